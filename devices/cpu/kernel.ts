@@ -1,0 +1,40 @@
+// What a fast CPU kernel is, and what it may use on the thread that runs it.
+import type { Attrs, InputSpec, OpRecord, OpSpec, TensorSpec } from '../../sdk/index.js';
+import type { Machine } from './machine.js';
+
+/**
+ * A tensor in the device's memory. Addresses are multiples of 16 and may pass 2 GiB, so they are never signed.
+ * A kernel may read up to 64 bytes past the end, but writes nothing there.
+ */
+export interface Located extends TensorSpec {
+  readonly address: number;
+}
+
+export interface KernelCall extends OpSpec {
+  readonly record: OpRecord;
+  readonly attrs: Attrs;
+  /** A host input has a `value` and no address. */
+  readonly inputs: readonly (Located & InputSpec)[];
+  /** Uninitialised, and apart from every input. */
+  readonly outputs: readonly Located[];
+  /** Address of the bytes that `workspace` asked for, which all threads share. */
+  readonly workspace: number;
+}
+
+/**
+ * A loop over `0..units`. Threads take ranges of it in any order, so the result must not depend on where ranges
+ * begin and end. A step starts when the one before it has finished.
+ */
+export interface Step {
+  readonly units: number;
+  /** May throw a StatusError on bad data. */
+  run(begin: number, end: number): void;
+}
+
+export interface CpuKernel {
+  /** Rough nanoseconds on one thread. It decides whether the op is queued and whether it is split. */
+  cost(op: OpSpec): number;
+  workspace?(op: OpSpec): number;
+  /** Every thread that takes part calls this with its own machine, and must get the same steps. */
+  plan(call: KernelCall, machine: Machine): readonly Step[];
+}

@@ -1,0 +1,51 @@
+// One thread's view of a CPU device: its memory, its scratch space and the WebAssembly instantiated over them.
+import compile from 'watr/compile';
+import { bytesPerElement, viewOf, type DType, type NumericData } from '../../sdk/index.js';
+
+export const PAGE_BYTES = 65536;
+export const MAX_PAGES = 65536;
+export const SCRATCH_BYTES = 4 << 20;
+
+/** The first line inside every generated module. */
+export const MEMORY_IMPORT = `(import "env" "memory" (memory 1 ${MAX_PAGES} shared))`;
+
+export type WasmFunction = (...args: number[]) => number;
+export type WasmExports = Readonly<Record<string, WasmFunction>>;
+
+export class Machine {
+  readonly #instances = new Map<string, WasmExports>();
+  #buffer: ArrayBufferLike;
+
+  /** @param scratch Address of `SCRATCH_BYTES` that only this thread uses, aligned to 64. Nothing there outlives a `run`. */
+  constructor(
+    readonly memory: WebAssembly.Memory,
+    readonly scratch: number,
+  ) {
+    this.#buffer = memory.buffer;
+  }
+
+  /** The exports of the module that `render` writes as text. It is assembled once per `key`. */
+  instance(key: string, render: () => string): WasmExports {
+    let exports = this.#instances.get(key);
+    if (!exports) {
+      const module = new WebAssembly.Module(compile(render()) as Uint8Array);
+      exports = new WebAssembly.Instance(module, { env: { memory: this.memory } }).exports as WasmExports;
+      this.#instances.set(key, exports);
+    }
+    return exports;
+  }
+
+  /** A buffer that reaches at least to `end`. */
+  bufferTo(end: number): ArrayBufferLike {
+    if (end > this.#buffer.byteLength) {
+      // Growing by nothing makes this thread notice at once that another has grown the memory.
+      if (end > this.memory.buffer.byteLength) this.memory.grow(0);
+      this.#buffer = this.memory.buffer;
+    }
+    return this.#buffer;
+  }
+
+  view(dtype: DType, address: number, length: number): NumericData {
+    return viewOf(dtype, this.bufferTo(address + length * bytesPerElement(dtype)), address, length);
+  }
+}

@@ -1,0 +1,24 @@
+import { readFileSync, rmSync } from 'node:fs';
+import typescript from '@rollup/plugin-typescript';
+
+// package.json is the one list of entries: each `types` path names the source of its `default` file.
+const manifest = JSON.parse(readFileSync('package.json', 'utf8'));
+const input = Object.fromEntries(
+  [...Object.values(manifest.exports), ...Object.values(manifest.imports ?? {})]
+    .filter((entry) => entry.types)
+    .map((entry) => [
+      entry.default.replace(/^\.\/dist\/|\.js$/g, ''),
+      entry.types.replace('./dist/types/', '').replace(/\.d\.ts$/, '.ts'),
+    ]),
+);
+
+export default {
+  input,
+  external: (id) => !id.startsWith('.') && !id.endsWith('.ts'),
+  output: { dir: 'dist', format: 'es', chunkFileNames: 'chunks/[name].js', minifyInternalExports: false },
+  plugins: [
+    { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },
+    // `npm run typecheck` checks types; leaving that out halves the build.
+    typescript({ noCheck: true, declaration: true, declarationDir: 'dist/types', outDir: 'dist' }),
+  ],
+};

@@ -1,0 +1,2 @@
+// tensoryard/ops: a typed function for each op.
+export {};

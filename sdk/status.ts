@@ -1,0 +1,92 @@
+// The one error type, and TensorFlow's canonical status codes.
+import { inspect } from 'node:util';
+
+/** The canonical codes; a code's position is its number in TensorFlow and gRPC. */
+export const STATUS_CODES = [
+  'OK',
+  'CANCELLED',
+  'UNKNOWN',
+  'INVALID_ARGUMENT',
+  'DEADLINE_EXCEEDED',
+  'NOT_FOUND',
+  'ALREADY_EXISTS',
+  'PERMISSION_DENIED',
+  'RESOURCE_EXHAUSTED',
+  'FAILED_PRECONDITION',
+  'ABORTED',
+  'OUT_OF_RANGE',
+  'UNIMPLEMENTED',
+  'INTERNAL',
+  'UNAVAILABLE',
+  'DATA_LOSS',
+  'UNAUTHENTICATED',
+] as const;
+
+export type StatusCode = (typeof STATUS_CODES)[number];
+
+export interface StatusDetails {
+  /** The op that failed. */
+  readonly op?: string;
+  /** Full name of the device on which it failed. */
+  readonly device?: string;
+  /** The member of the device's definition that failed. */
+  readonly hook?: string;
+  readonly cause?: unknown;
+}
+
+// A shared symbol, so that `instanceof` holds for errors from another installed copy of the SDK.
+const BRAND = Symbol.for('tensoryard.StatusError');
+
+/** Every error that the SDK throws. */
+export class StatusError extends Error {
+  readonly code: StatusCode;
+  readonly op?: string;
+  readonly device?: string;
+  readonly hook?: string;
+
+  constructor(code: StatusCode, message: string, details: StatusDetails = {}) {
+    super(message, details.cause === undefined ? undefined : { cause: details.cause });
+    if (!STATUS_CODES.includes(code)) {
+      throw invalid(`${show(code)} is not a status code. Use one of ${STATUS_CODES.join(', ')}.`);
+    }
+    this.code = code;
+    if (details.op !== undefined) this.op = details.op;
+    if (details.device !== undefined) this.device = details.device;
+    if (details.hook !== undefined) this.hook = details.hook;
+  }
+
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (this !== StatusError) return Function.prototype[Symbol.hasInstance].call(this, value);
+    return typeof value === 'object' && value !== null && BRAND in value;
+  }
+}
+Object.defineProperties(StatusError.prototype, {
+  name: { value: 'StatusError', writable: true, configurable: true },
+  [BRAND]: { value: true },
+});
+
+/** A caller's mistake. The message says what was given and what to do. */
+export function invalid(message: string): StatusError {
+  return new StatusError('INVALID_ARGUMENT', message);
+}
+
+/** Any value as one short line, for messages. */
+export function show(value: unknown): string {
+  const text = inspect(value, {
+    depth: 2,
+    maxArrayLength: 12,
+    maxStringLength: 100,
+    breakLength: Infinity,
+    compact: true,
+  });
+  return text.length > 160 ? `${text.slice(0, 157)}...` : text;
+}
+
+/** The code and text of anything thrown. */
+export function statusOf(thrown: unknown): { code: StatusCode; message: string } {
+  if (thrown instanceof StatusError) return { code: thrown.code, message: thrown.message };
+  if (!(thrown instanceof Error)) return { code: 'UNKNOWN', message: `threw ${show(thrown)}` };
+  const outOfMemory =
+    thrown instanceof RangeError && /allocation failed|Invalid typed array length/.test(thrown.message);
+  return { code: outOfMemory ? 'RESOURCE_EXHAUSTED' : 'UNKNOWN', message: thrown.message };
+}

@@ -1,0 +1,10 @@
+import { defineConfig } from 'vitest/config';
+
+export default defineConfig({
+  test: {
+    include: ['test/**/*.test.ts'],
+    testTimeout: 60_000,
+    // Tests import the built package, untransformed: worker threads load the same files.
+    server: { deps: { external: [/\/dist\//] } },
+  },
+});
