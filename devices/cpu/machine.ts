@@ -24,13 +24,13 @@ export class Machine {
     this.#buffer = memory.buffer;
   }
 
-  /** The exports of the module that `render` writes as text. It is assembled once per `key`. */
-  instance(key: string, render: () => string): WasmExports {
-    let exports = this.#instances.get(key);
+  /** The exports of the module with this text. It is assembled once, and found at once when given the same string. */
+  instance(text: string): WasmExports {
+    let exports = this.#instances.get(text);
     if (!exports) {
-      const module = new WebAssembly.Module(compile(render()) as Uint8Array);
-      exports = new WebAssembly.Instance(module, { env: { memory: this.memory } }).exports as WasmExports;
-      this.#instances.set(key, exports);
+      const module = new WebAssembly.Module(compile(text) as Uint8Array);
+      exports = new WebAssembly.Instance(module, { env: { memory: this.memory }, Math }).exports as WasmExports;
+      this.#instances.set(text, exports);
     }
     return exports;
   }
@@ -47,5 +47,9 @@ export class Machine {
 
   view(dtype: DType, address: number, length: number): NumericData {
     return viewOf(dtype, this.bufferTo(address + length * bytesPerElement(dtype)), address, length);
+  }
+
+  zero(address: number, bytes: number): void {
+    new Uint8Array(this.bufferTo(address + bytes), address, bytes).fill(0);
   }
 }

@@ -1,10 +1,19 @@
 // Which calls have a fast kernel.
 import type { OpRecord, OpSpec } from '../../../sdk/index.js';
 import type { CpuKernel } from '../kernel.js';
+import { mapChooser } from './map.js';
+import { MATMUL_KERNELS } from './matmul.js';
+import { REDUCE_KERNELS } from './reduce.js';
+import { SOFTMAX_KERNELS } from './softmax.js';
 
-const KERNELS = new Map<string, (op: OpSpec) => CpuKernel | undefined>();
+type Chooser = (op: OpSpec) => CpuKernel | undefined;
+
+const KERNELS = new Map(Object.entries({ ...MATMUL_KERNELS, ...REDUCE_KERNELS, ...SOFTMAX_KERNELS }));
+const choosers = new WeakMap<OpRecord, Chooser>();
 
 /** The fast kernel for this call, if it has one. Every thread gets the same answer. */
 export function fastKernelFor(record: OpRecord, op: OpSpec): CpuKernel | undefined {
-  return KERNELS.get(record.name)?.(op);
+  let choose = choosers.get(record);
+  if (!choose) choosers.set(record, (choose = KERNELS.get(record.name) ?? mapChooser(record)));
+  return choose(op);
 }

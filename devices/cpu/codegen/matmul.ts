@@ -1,0 +1,152 @@
+// The matmul template: a register tile, and the packing of the panels that it reads.
+import { load, loadSplat, shuffle, store, storePart, VECTOR_BYTES, type Lanes } from './lanes.js';
+import { add, call, lt, min, mul, ne, renderModule, sub, times, type Body, type Code } from './wat.js';
+
+// V8 has 15 vector registers on x64 and does all the loads of an iteration first. Eight sums, two vectors of B,
+// four splats of A and a product just fit; larger tiles spill, and unrolling or splatting A ahead gains nothing.
+export const TILE_ROWS = 4;
+const TILE_VECTORS = 2;
+/** Bytes in one row of a tile, and so of a panel of B. */
+export const TILE_BYTES = TILE_VECTORS * VECTOR_BYTES;
+
+/** All pitches and widths are in bytes. */
+export interface MatmulCode {
+  /** Cuts `depth` lines of `width` bytes into panels of B. */
+  packB(to: number, from: number, pitch: number, depth: number, width: number): void;
+  /** The same from the transpose: `lines` lines of `depth` elements. */
+  packTransposedB(to: number, from: number, pitch: number, depth: number, lines: number): void;
+  /** Cuts `depth` lines of a transposed A into panels of `TILE_ROWS` rows. */
+  packTransposedA(to: number, from: number, pitch: number, depth: number, width: number): void;
+  /** C = A B, or C += A B, for panels of B. A's elements are `aRow` and `aDepth` apart, and its tiles `aTile`. */
+  multiply(
+    a: number,
+    aRow: number,
+    aDepth: number,
+    aTile: number,
+    b: number,
+    c: number,
+    cPitch: number,
+    rows: number,
+    width: number,
+    depth: number,
+    accumulate: number,
+  ): void;
+}
+
+export function renderMatmul(lanes: Lanes): string {
+  return renderModule({
+    packB: (body) => writePack(body, TILE_BYTES),
+    packTransposedA: (body) => writePack(body, TILE_ROWS * lanes.size),
+    packTransposedB: (body) => writeTransposingPack(body, lanes),
+    strip: (body) => writeStrip(body, lanes),
+    multiply: writeMultiply,
+  });
+}
+
+/** The last panel is filled out with whatever follows in memory. Those lanes are computed and never stored. */
+function writePack(body: Body, panelBytes: number): void {
+  const { to, from, pitch, depth, width } = body.parameters('to', 'from', 'pitch', 'depth', 'width');
+  const panelStep = body.int(mul(depth, panelBytes));
+  // Four lines at a time fill whole cache lines of each panel, and are few enough streams to be prefetched.
+  const copyLines = (count: number) => {
+    const target = body.int(to);
+    const lines = times(count, (line) => body.int(add(from, mul(pitch, line))));
+    body.for(0, width, panelBytes, (column) => {
+      lines.forEach((start, line) => {
+        for (let offset = 0; offset < panelBytes; offset += VECTOR_BYTES) {
+          body.emit(store(target, load(add(start, column), offset), line * panelBytes + offset));
+        }
+      });
+      body.advance(target, panelStep);
+    });
+    body.advance(from, mul(pitch, count));
+    body.advance(to, count * panelBytes);
+    body.advance(depth, -count);
+  };
+  body.while(lt(3, depth), () => copyLines(4));
+  body.while(depth, () => copyLines(1));
+}
+
+/** A square of vectors, transposed by rounds of interleaving. */
+function transpose(body: Body, { count, size }: Lanes, square: Code[]): Code[] {
+  const half = count / 2;
+  for (let round = 1; round < count; round *= 2) {
+    const rows = square;
+    square = times(count, (row) => {
+      const picks = times(count, (lane) => (row % 2) * half + (lane >> 1) + (lane % 2) * count);
+      return body.vector(shuffle(size, picks, rows[row >> 1], rows[(row >> 1) + half]));
+    });
+  }
+  return square;
+}
+
+/** A panel's last square may spill into the next panel, which is written afterwards. */
+function writeTransposingPack(body: Body, lanes: Lanes): void {
+  const { to, from, pitch, depth, lines } = body.parameters('to', 'from', 'pitch', 'depth', 'lines');
+  body.for(0, lines, lanes.count * TILE_VECTORS, (first) => {
+    for (let vector = 0; vector < TILE_VECTORS; vector++) {
+      const starts = times(lanes.count, (lane) => {
+        const line = min(add(first, vector * lanes.count + lane), sub(lines, 1));
+        return body.int(add(from, mul(line, pitch)));
+      });
+      const target = body.int(to);
+      body.for(0, mul(depth, lanes.size), VECTOR_BYTES, (offset) => {
+        const square = starts.map((start) => body.vector(load(add(start, offset))));
+        transpose(body, lanes, square).forEach((row, index) => {
+          body.emit(store(target, row, index * TILE_BYTES + vector * VECTOR_BYTES));
+        });
+        body.advance(target, lanes.count * TILE_BYTES);
+      });
+    }
+    body.advance(to, mul(depth, TILE_BYTES));
+  });
+}
+
+/** One row of tiles. Rows past the last repeat it, and so store the same values to the same place. */
+function writeStrip(body: Body, lanes: Lanes): void {
+  const { a, aRow, aDepth, b, c, cPitch } = body.parameters('a', 'aRow', 'aDepth', 'b', 'c', 'cPitch');
+  const { lastRow, width, depth, accumulate } = body.parameters('lastRow', 'width', 'depth', 'accumulate');
+  const rowOffsets = (pitch: Code) => times(TILE_ROWS, (row) => (row ? body.int(mul(min(row, lastRow), pitch)) : 0));
+  const aOffsets = rowOffsets(aRow);
+  const cOffsets = rowOffsets(cPitch);
+
+  body.for(0, width, TILE_BYTES, (column) => {
+    const sums = times(TILE_ROWS, () => times(TILE_VECTORS, () => body.vector(lanes.constant(0))));
+    const aAt = body.int(a);
+    const panelEnd = body.int(add(b, mul(depth, TILE_BYTES)));
+    const addProducts = () => {
+      const bVectors = times(TILE_VECTORS, (vector) => body.vector(load(b, vector * VECTOR_BYTES)));
+      sums.forEach((row, index) => {
+        const splat = body.vector(loadSplat(lanes.size, add(aAt, aOffsets[index])));
+        row.forEach((sum, vector) => body.set(sum, lanes.mulAdd(splat, bVectors[vector], sum)));
+      });
+      body.advance(aAt, aDepth);
+      body.advance(b, TILE_BYTES);
+    };
+    body.doWhile(addProducts, ne(b, panelEnd));
+
+    const targets = cOffsets.map((offset) => body.int(add(c, column, offset)));
+    const left = body.int(sub(width, column));
+    for (let vector = 0; vector < TILE_VECTORS; vector++) {
+      const offset = vector * VECTOR_BYTES;
+      const eachRow = (write: (target: Code, sum: Code) => void) => () =>
+        targets.forEach((target, row) => write(target, sums[row][vector]));
+      const addOld = eachRow((target, sum) => body.set(sum, lanes.add(sum, load(target, offset))));
+      const storeAll = eachRow((target, sum) => body.emit(store(target, sum, offset)));
+      const storeSome = eachRow((target, sum) => storePart(body, lanes.size, add(target, offset), sum, left));
+      body.if(accumulate, addOld);
+      body.if(lt(offset + VECTOR_BYTES - 1, left), storeAll, () => body.if(lt(offset, left), storeSome));
+    }
+  });
+}
+
+/** The strip is a function of its own, so that a long first call moves to optimised code as soon as that is ready. */
+function writeMultiply(body: Body): void {
+  const { a, aRow, aDepth, aTile, b, c, cPitch } = body.parameters('a', 'aRow', 'aDepth', 'aTile', 'b', 'c', 'cPitch');
+  const { rows, width, depth, accumulate } = body.parameters('rows', 'width', 'depth', 'accumulate');
+  body.for(0, rows, TILE_ROWS, (row) => {
+    body.emit(call('strip', a, aRow, aDepth, b, c, cPitch, sub(sub(rows, row), 1), width, depth, accumulate));
+    body.advance(a, aTile);
+    body.advance(c, mul(cPitch, TILE_ROWS));
+  });
+}

@@ -1,0 +1,137 @@
+// Elementwise kernels: any expression, and so any op whose record has a scalar form.
+import { expr, sizeOf, type Attrs, type Expr, type OpRecord, type OpSpec } from '../../../sdk/index.js';
+import { canRender, nodesOf } from '../codegen/expression.js';
+import { inputsOf, renderMap, type MapCode } from '../codegen/map.js';
+import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
+import type { WalkFunction } from '../codegen/walk.js';
+import type { CpuKernel, KernelCall, Located, Step } from '../kernel.js';
+import type { Machine } from '../machine.js';
+import { byteStrides, coalesce, walkArguments } from './layout.js';
+import { ELEMENTS_PER_CALL, template } from './steps.js';
+
+/** Each input takes a bit of a mask, and a parameter for each axis. */
+const MAX_INPUTS = 24;
+const REMEMBERED_ATTRS = 8;
+
+const mapCode = template<MapCode, [Expr, number, number]>(renderMap);
+
+function nanosecondsOf({ op, dtype }: Expr): number {
+  if (op in FLOAT32_FUNCTIONS) return dtype === 'float64' ? 20 : op === 'pow' ? 5 : 1.5;
+  return op === 'const' ? 0 : op === 'input' ? 0.1 : 0.05;
+}
+
+class WalkStep implements Step {
+  constructor(
+    readonly units: number,
+    private readonly walk: WalkFunction,
+    private readonly args: readonly number[],
+  ) {}
+
+  run(begin: number, end: number): void {
+    const { walk, args } = this;
+    for (; begin < end; begin += ELEMENTS_PER_CALL) {
+      const stop = Math.min(end, begin + ELEMENTS_PER_CALL);
+      // Spreading the arguments takes longer than a small op's arithmetic.
+      if (args.length === 2) walk(begin, stop, args[0], args[1]);
+      else if (args.length === 3) walk(begin, stop, args[0], args[1], args[2]);
+      else walk(begin, stop, ...args);
+    }
+  }
+}
+
+export class MapKernel implements CpuKernel {
+  static readonly #byExpression = new Map<string, MapKernel>();
+
+  readonly #root: Expr;
+  readonly #inputs: readonly number[];
+  readonly #nanoseconds: number;
+  /** For each machine, the walks of one axis, by their mask of splats. */
+  readonly #flatWalks = new WeakMap<Machine, WalkFunction[]>();
+
+  private constructor(root: Expr, nodes: readonly Expr[]) {
+    this.#root = root;
+    this.#inputs = inputsOf(root).map(({ index }) => index);
+    this.#nanoseconds = nodes.reduce((sum, node) => sum + nanosecondsOf(node), 0.1);
+  }
+
+  /** The kernel of an expression, shared by all that are equal to it. Undefined if it has no vector form. */
+  static of(root: Expr): MapKernel | undefined {
+    const nodes = nodesOf(root);
+    if (!nodes.every(canRender) || inputsOf(root).length > MAX_INPUTS) return undefined;
+    const places = new Map(nodes.map((node, place) => [node, place]));
+    const detailOf = (node: Expr) => {
+      if (node.op === 'const') return Object.is(node.value, -0) ? '-0' : node.value;
+      return node.op === 'input' ? node.index : node.args.map((arg) => places.get(arg)).join();
+    };
+    const key = nodes.map((node) => `${node.op} ${node.dtype} ${detailOf(node)}`).join(';');
+    let kernel = MapKernel.#byExpression.get(key);
+    if (!kernel) MapKernel.#byExpression.set(key, (kernel = new MapKernel(root, nodes)));
+    return kernel;
+  }
+
+  cost(op: OpSpec): number {
+    return sizeOf(op.outputs[0].shape) * this.#nanoseconds;
+  }
+
+  plan(call: KernelCall, machine: Machine): Step[] {
+    return [this.step(machine, call.inputs, call.outputs[0])];
+  }
+
+  /** The output may be one of the inputs. */
+  step(machine: Machine, inputs: readonly Located[], output: Located): Step {
+    const size = sizeOf(output.shape);
+    const addresses = new Array<number>(this.#inputs.length + 1);
+    addresses[0] = output.address;
+    let splats = 0;
+    for (let i = 0; i < this.#inputs.length; i++) {
+      const { shape, address } = inputs[this.#inputs[i]];
+      const inputSize = sizeOf(shape);
+      if (inputSize !== size) {
+        if (inputSize !== 1) return this.#broadcastStep(machine, inputs, output);
+        splats |= 1 << i;
+      }
+      addresses[i + 1] = address;
+    }
+    let walks = this.#flatWalks.get(machine);
+    if (!walks) this.#flatWalks.set(machine, (walks = []));
+    return new WalkStep(size, (walks[splats] ??= mapCode(machine, this.#root, 1, splats).map), addresses);
+  }
+
+  #broadcastStep(machine: Machine, inputs: readonly Located[], output: Located): Step {
+    const operands = [output, ...this.#inputs.map((index) => inputs[index])];
+    const strides = operands.map((operand) => byteStrides(operand, output.shape.length));
+    const axes = coalesce(output.shape, strides);
+    const splats = this.#inputs.reduce((mask, _, i) => (axes[0].strides[i + 1] === 0 ? mask | (1 << i) : mask), 0);
+    const addresses = operands.map(({ address }) => address);
+    const { map } = mapCode(machine, this.#root, axes.length, splats);
+    return new WalkStep(sizeOf(output.shape), map, walkArguments(addresses, axes));
+  }
+}
+
+interface Choice {
+  attrs: Attrs;
+  readonly kernel: MapKernel | undefined;
+}
+
+function sameAttrs(a: Attrs, b: Attrs): boolean {
+  for (const name in a) if (!Object.is(a[name], b[name])) return false;
+  return true;
+}
+
+/** Chooses the kernels of a record with a scalar form. Its attributes, which include its dtypes, decide. */
+export function mapChooser(record: OpRecord): (op: OpSpec) => CpuKernel | undefined {
+  const choices: Choice[] = [];
+  let last: Choice | undefined;
+  return ({ attrs, inputs }) => {
+    if (last?.attrs === attrs) return last.kernel;
+    last = choices.find((choice) => sameAttrs(choice.attrs, attrs));
+    if (!last) {
+      const terms = inputs.map(({ dtype }, index) => expr.input(index, dtype));
+      const root = record.scalar?.(terms, attrs);
+      last = { attrs, kernel: root && MapKernel.of(root) };
+      if (choices.push(last) > REMEMBERED_ATTRS) choices.shift();
+    }
+    last.attrs = attrs;
+    return last.kernel;
+  };
+}

@@ -1,0 +1,72 @@
+// MatMul and BatchMatMulV2.
+import { isFloat, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
+import { LANES } from '../codegen/lanes.js';
+import type { CpuKernel } from '../kernel.js';
+import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
+import { productCost, productSteps, productWorkspace, storedMatrix, type Product } from './product.js';
+import type { KernelTable } from './steps.js';
+
+/** Which of an operand's matrices goes with a matrix of the result. */
+function broadcastBatch(batch: number, result: Shape, operand: Shape): number {
+  let index = 0;
+  for (let back = 3, stride = 1; back <= operand.length; back++) {
+    const length = operand[operand.length - back];
+    const resultLength = result[result.length - back];
+    if (length > 1) index += (batch % resultLength) * stride;
+    batch = Math.floor(batch / resultLength);
+    stride *= length;
+  }
+  return index;
+}
+
+/** With a vector on one side, each element of the matrix is used once, so it is folded where it lies, unpacked. */
+function matrixVectorKernel({ lanes, rows, depth, columns }: Product, transposeA: boolean, transposeB: boolean) {
+  const matrix = rows === 1 ? 1 : 0;
+  const results = rows * columns;
+  const alongLines = matrix === 1 ? transposeB : !transposeA;
+  const axis: FoldedAxis = { outer: alongLines ? results : 1, length: depth, inner: alongLines ? 1 : results };
+  return {
+    cost: () => (results * (depth + 8)) / 8,
+    workspace: () => foldWorkspace(axis, lanes),
+    plan({ inputs, outputs, workspace }, machine) {
+      const [from, weights] = [inputs[matrix].address, inputs[1 - matrix].address];
+      return foldSteps(machine, 'dot', lanes, axis, { from, weights, to: outputs[0].address, workspace });
+    },
+  } satisfies CpuKernel;
+}
+
+function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transposeB: boolean): CpuKernel | undefined {
+  const { dtype, shape } = outputs[0];
+  if (!isFloat(dtype)) return undefined;
+  const lanes = LANES[dtype];
+  const [aShape, bShape] = [inputs[0].shape, inputs[1].shape];
+  const depth = aShape[aShape.length - (transposeA ? 2 : 1)];
+  const columns = shape[shape.length - 1];
+  let rows = shape[shape.length - 2];
+  let batches = sizeOf(shape) / (rows * columns);
+  // Matrices that share one B are a single taller matrix.
+  if (!transposeA && sizeOf(bShape) === depth * columns) [rows, batches] = [rows * batches, 1];
+
+  const product: Product = { lanes, batches, rows, depth, columns };
+  if (batches === 1 && (rows === 1 || columns === 1)) return matrixVectorKernel(product, transposeA, transposeB);
+  return {
+    cost: () => productCost(product),
+    workspace: () => productWorkspace(product),
+    plan({ inputs: [a, b], outputs: [c], workspace }, machine) {
+      const operandsOf = (batch: number) => {
+        const aAt = a.address + broadcastBatch(batch, shape, aShape) * rows * depth * lanes.size;
+        const bAt = b.address + broadcastBatch(batch, shape, bShape) * depth * columns * lanes.size;
+        return [
+          storedMatrix(aAt, transposeA ? rows : depth, lanes, transposeA),
+          storedMatrix(bAt, transposeB ? depth : columns, lanes, transposeB),
+        ] as const;
+      };
+      return productSteps(machine, product, operandsOf, c.address, workspace);
+    },
+  };
+}
+
+export const MATMUL_KERNELS: KernelTable = {
+  MatMul: (op) => matmulKernel(op, !!op.attrs.transpose_a, !!op.attrs.transpose_b),
+  BatchMatMulV2: (op) => matmulKernel(op, !!op.attrs.adj_x, !!op.attrs.adj_y),
+};

@@ -1,0 +1,152 @@
+// Matrix products in cache-sized blocks, for operands that lie in memory or are gathered as they are needed.
+import type { Lanes } from '../codegen/lanes.js';
+import { renderMatmul, TILE_BYTES, TILE_ROWS, type MatmulCode } from '../codegen/matmul.js';
+import type { Step } from '../kernel.js';
+import type { Machine } from '../machine.js';
+import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
+import { ceilDiv, groupedStep, template, zeroStep } from './steps.js';
+
+/** An operand, stored as lines of adjacent elements: its rows, or its columns if it is `transposed`. */
+export interface Matrix {
+  readonly transposed: boolean;
+  /** Bytes from one line to the next. */
+  readonly pitch: number;
+  /** The address of a block of `lines` lines by `length` elements, neither above `DEPTH_BLOCK`. Good until the next call. */
+  locate(line: number, lines: number, start: number, length: number): number;
+}
+
+/** `batches` products of [rows, depth] by [depth, columns]. */
+export interface Product {
+  readonly lanes: Lanes;
+  readonly batches: number;
+  readonly rows: number;
+  readonly depth: number;
+  readonly columns: number;
+}
+
+// A block of B (256 KiB in float32) stays in the second-level cache, and four rows of A in the first.
+export const DEPTH_BLOCK = 256;
+const COLUMN_BLOCK = 256;
+const ROW_BLOCK = 64;
+
+// The layout of the scratch space.
+const PACKED_B = 0;
+const PACKED_A = 576 << 10;
+/** From this offset on, the scratch space is the caller's. */
+export const PRODUCT_SCRATCH = 768 << 10;
+
+const matmulCode = template<MatmulCode, [Lanes]>(renderMatmul);
+
+export function storedMatrix(address: number, lineLength: number, { size }: Lanes, transposed: boolean): Matrix {
+  const pitch = lineLength * size;
+  return { transposed, pitch, locate: (line, _, start) => address + line * pitch + start * size };
+}
+
+/** `begin` to `end` of each axis of a product. */
+export interface Block {
+  readonly rowBegin: number;
+  readonly rowEnd: number;
+  readonly columnBegin: number;
+  readonly columnEnd: number;
+  readonly depthBegin: number;
+  readonly depthEnd: number;
+}
+
+/** Writes a block of A B with its first element at `c`. Each element is summed in an order that only the depths decide. */
+export type MultiplyBlock = (a: Matrix, b: Matrix, block: Block, c: number, cPitch: number) => void;
+
+export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
+  const code = matmulCode(machine, lanes);
+  const { size } = lanes;
+  const packedA = machine.scratch + PACKED_A;
+  const packedB = machine.scratch + PACKED_B;
+  const panelRow = TILE_ROWS * size;
+
+  return (a, b, { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin, depthEnd }, c, cPitch) => {
+    const depthStep = ceilDiv(depthEnd - depthBegin, ceilDiv(depthEnd - depthBegin, DEPTH_BLOCK));
+    for (let column = columnBegin; column < columnEnd; column += COLUMN_BLOCK) {
+      const columns = Math.min(COLUMN_BLOCK, columnEnd - column);
+      const width = columns * size;
+      for (let k = depthBegin; k < depthEnd; k += depthStep) {
+        const depth = Math.min(depthStep, depthEnd - k);
+        const adding = k > depthBegin ? 1 : 0;
+        if (b.transposed) code.packTransposedB(packedB, b.locate(column, columns, k, depth), b.pitch, depth, columns);
+        else code.packB(packedB, b.locate(k, depth, column, columns), b.pitch, depth, width);
+
+        for (let row = rowBegin; row < rowEnd; row += ROW_BLOCK) {
+          const rows = Math.min(ROW_BLOCK, rowEnd - row);
+          const to = c + (row - rowBegin) * cPitch + (column - columnBegin) * size;
+          if (a.transposed) {
+            code.packTransposedA(packedA, a.locate(k, depth, row, rows), a.pitch, depth, rows * size);
+            code.multiply(packedA, size, panelRow, depth * panelRow, packedB, to, cPitch, rows, width, depth, adding);
+          } else {
+            const from = a.locate(row, rows, k, depth);
+            code.multiply(from, a.pitch, size, TILE_ROWS * a.pitch, packedB, to, cPitch, rows, width, depth, adding);
+          }
+        }
+      }
+    }
+  };
+}
+
+export function productCost({ lanes, batches, rows, depth, columns }: Product): number {
+  const tiles = ceilDiv(rows, TILE_ROWS) * ceilDiv(columns * lanes.size, TILE_BYTES);
+  return batches * (100 + tiles * (10 + 2 * depth) + (depth * columns) / 4);
+}
+
+/** A small result of a long sum has too few tiles to share out, so its depth is cut into slices that are added up. */
+function slicesOf({ batches, rows, depth, columns }: Product): FoldedAxis {
+  const inner = rows * columns;
+  const length = batches > 1 || inner > 1 << 16 ? 1 : Math.min(16, Math.max(1, Math.floor(depth / 1024)));
+  return { outer: 1, length, inner };
+}
+
+export function productWorkspace(product: Product): number {
+  const slices = slicesOf(product);
+  return slices.length === 1 ? 0 : bytesOfAxis(slices, product.lanes) + foldWorkspace(slices, product.lanes);
+}
+
+/**
+ * Each range packs its own part of B and reads its own part of A, which is least work when the ranges are near to
+ * square. So a result with few rows is cut into narrower bands of columns.
+ */
+function bandWidth({ rows }: Product): number {
+  return rows >= 512 ? COLUMN_BLOCK : rows >= 128 ? COLUMN_BLOCK / 2 : COLUMN_BLOCK / 4;
+}
+
+export function productSteps(
+  machine: Machine,
+  product: Product,
+  operandsOf: (batch: number) => readonly [Matrix, Matrix],
+  to: number,
+  workspace: number,
+): Step[] {
+  const { lanes, batches, rows, depth, columns } = product;
+  const pitch = columns * lanes.size;
+  if (depth === 0) return [zeroStep(machine, to, batches * rows * pitch)];
+
+  const multiply = blockMultiplier(machine, lanes);
+  const slices = slicesOf(product);
+  const sliced = slices.length > 1;
+  const band = bandWidth(product);
+  const bands = ceilDiv(columns, band);
+  const step = groupedStep(batches * slices.length * bands, ceilDiv(rows, TILE_ROWS), (group, begin, end) => {
+    const result = Math.floor(group / bands);
+    const slice = sliced ? result : 0;
+    const columnBegin = (group % bands) * band;
+    const block = {
+      rowBegin: begin * TILE_ROWS,
+      rowEnd: Math.min(rows, end * TILE_ROWS),
+      columnBegin,
+      columnEnd: Math.min(columns, columnBegin + band),
+      depthBegin: Math.floor((slice * depth) / slices.length),
+      depthEnd: Math.floor(((slice + 1) * depth) / slices.length),
+    };
+    const [a, b] = operandsOf(sliced ? 0 : result);
+    const corner = (sliced ? workspace : to) + (result * rows + block.rowBegin) * pitch + columnBegin * lanes.size;
+    multiply(a, b, block, corner, pitch);
+  });
+  if (!sliced) return [step];
+  const places = { from: workspace, to, workspace: workspace + bytesOfAxis(slices, lanes) };
+  return [step, ...foldSteps(machine, 'sum', lanes, slices, places)];
+}

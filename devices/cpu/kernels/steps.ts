@@ -1,0 +1,71 @@
+// Small pieces that kernels share when they plan their steps.
+import type { OpSpec } from '../../../sdk/index.js';
+import type { CpuKernel, Step } from '../kernel.js';
+import type { Machine } from '../machine.js';
+
+/** By op name: the kernel for a call, or undefined to leave it to the reference kernel. */
+export type KernelTable = Readonly<Record<string, (op: OpSpec) => CpuKernel | undefined>>;
+
+/** V8 moves to optimised code only between calls, so no call covers more elements than this. */
+export const ELEMENTS_PER_CALL = 1 << 16;
+
+/**
+ * Gives the exports of a template for each variant, assembled on first use. Finding them again builds no string,
+ * provided that the variant's parts are constants or the same objects.
+ */
+export function template<Exports, Variant extends unknown[]>(
+  render: (...variant: Variant) => string,
+): (machine: Machine, ...variant: Variant) => Exports {
+  interface Node {
+    readonly children: Map<unknown, Node>;
+    text?: string;
+  }
+  const root: Node = { children: new Map() };
+  return (machine, ...variant) => {
+    let node = root;
+    for (const part of variant) {
+      let child = node.children.get(part);
+      if (!child) node.children.set(part, (child = { children: new Map() }));
+      node = child;
+    }
+    return machine.instance((node.text ??= render(...variant))) as Exports;
+  };
+}
+
+export function ceilDiv(a: number, b: number): number {
+  return Math.ceil(a / b);
+}
+
+/** Rounds a size in bytes up, so that what follows it in a workspace is aligned. */
+export function aligned(bytes: number): number {
+  return ceilDiv(bytes, 64) * 64;
+}
+
+/**
+ * A step over `groups` groups of `size` units. `run` gets the part of one group that lies in a range, in pieces of
+ * at most `longest` units.
+ */
+export function groupedStep(
+  groups: number,
+  size: number,
+  run: (group: number, begin: number, end: number) => void,
+  longest = size,
+): Step {
+  return {
+    units: groups * size,
+    run(begin, end) {
+      while (begin < end) {
+        const group = Math.floor(begin / size);
+        const first = begin - group * size;
+        const count = Math.min(size - first, end - begin, longest);
+        run(group, first, first + count);
+        begin += count;
+      }
+    },
+  };
+}
+
+/** Sets `bytes` bytes to zero. */
+export function zeroStep(machine: Machine, address: number, bytes: number): Step {
+  return { units: bytes, run: (begin, end) => machine.zero(address + begin, end - begin) };
+}
