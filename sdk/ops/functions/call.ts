@@ -1,6 +1,6 @@
-// How a typed function finds its context.
+// How a typed function finds its context and reads its operands.
 import type { Context } from '../../context.js';
-import { StatusError } from '../../status.js';
+import { show, StatusError } from '../../status.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
 
@@ -20,4 +20,28 @@ export function callAll(op: string, operands: readonly Operand[], attrs?: Attrs)
 
 export function call(op: string, operands: readonly Operand[], attrs?: Attrs): Tensor {
   return contextOf(op, operands).execute(op, operands, attrs)[0];
+}
+
+/** The number of axes that an operand has, or will have as a tensor. */
+export function rankOf(operand: Operand): number {
+  if (isTensor(operand) || isVariable(operand)) return operand.shape.length;
+  if (Array.isArray(operand)) return operand.length === 0 ? 1 : 1 + rankOf(operand[0] as Operand);
+  return ArrayBuffer.isView(operand) ? 1 : 0;
+}
+
+export function axesOf(operand: Operand): number[] {
+  return Array.from({ length: rankOf(operand) }, (_, axis) => axis);
+}
+
+/** Checks an argument that stands for a list input, where a lone tensor is an easy slip. */
+export function listOf(op: string, operands: readonly Operand[]): readonly Operand[] {
+  if (Array.isArray(operands)) return operands as readonly Operand[];
+  throw new StatusError('INVALID_ARGUMENT', `${op}: give the tensors in one array, as in [a, b].`, { op });
+}
+
+/** For an op that may have no tensor among its operands. */
+export function callIn(ctx: Context, op: string, operands: readonly Operand[], attrs?: Attrs): Tensor {
+  if (typeof ctx?.execute === 'function') return ctx.execute(op, operands, attrs)[0];
+  const message = `${op}: the first argument is ${show(ctx)}. Give the context first, as in zeros(ctx, [2, 3]).`;
+  throw new StatusError('INVALID_ARGUMENT', message, { op });
 }

@@ -1,4 +1,35 @@
 // The built-in ops that compute or move values.
 import type { OpRecord } from '../record.js';
+import { ACTIVATION_OPS } from './activations.js';
+import { ARITHMETIC_OPS } from './arithmetic.js';
+import { CAST_OP } from './cast.js';
+import { CREATION_OPS } from './creation.js';
+import { INDEXING_OPS } from './indexing.js';
+import { JOINING_OPS } from './joining.js';
+import { LOGIC_OPS } from './logic.js';
+import { MATMUL_OPS } from './matmul.js';
+import { REARRANGING_OPS } from './rearranging.js';
+import { REDUCTION_OPS } from './reductions.js';
+import { SCAN_OPS } from './scans.js';
+import { SLICING_OPS } from './slicing.js';
+import { SOFTMAX_OPS } from './softmax.js';
+import { UNARY_OPS } from './unary.js';
+import { VIEW_OPS } from './views.js';
 
-export const STANDARD_OPS: readonly OpRecord[] = [];
+export const STANDARD_OPS: readonly OpRecord[] = [
+  ...UNARY_OPS,
+  ...ACTIVATION_OPS,
+  ...ARITHMETIC_OPS,
+  ...LOGIC_OPS,
+  CAST_OP,
+  ...REDUCTION_OPS,
+  ...SCAN_OPS,
+  ...VIEW_OPS,
+  ...CREATION_OPS,
+  ...REARRANGING_OPS,
+  ...SLICING_OPS,
+  ...JOINING_OPS,
+  ...INDEXING_OPS,
+  ...MATMUL_OPS,
+  ...SOFTMAX_OPS,
+];

@@ -1,0 +1,29 @@
+// Activation functions, and the fused ops of their gradients.
+import type { Operand, Tensor } from '../../values/tensor.js';
+import { call } from './call.js';
+
+/** `max(x, 0)`. */
+export const relu = (x: Operand): Tensor => call('Relu', [x]);
+/** `x` held between 0 and 6. */
+export const relu6 = (x: Operand): Tensor => call('Relu6', [x]);
+/** `x` where it is positive, else `alpha * x`. The default slope is 0.2. */
+export const leakyRelu = (x: Operand, alpha?: number): Tensor => call('LeakyRelu', [x], { alpha });
+/** `x` where it is positive, else `exp(x) - 1`. */
+export const elu = (x: Operand): Tensor => call('Elu', [x]);
+/** `log(1 + exp(x))`, without overflow. */
+export const softplus = (x: Operand): Tensor => call('Softplus', [x]);
+/** `1 / (1 + exp(-x))`. */
+export const sigmoid = (x: Operand): Tensor => call('Sigmoid', [x]);
+/** The hyperbolic tangent. */
+export const tanh = (x: Operand): Tensor => call('Tanh', [x]);
+/** Probabilities from logits, along the last axis. */
+export const softmax = (x: Operand): Tensor => call('Softmax', [x]);
+/** `log(softmax(x))`, without underflow. */
+export const logSoftmax = (x: Operand): Tensor => call('LogSoftmax', [x]);
+
+/** `dy` where `x` is positive, else 0. */
+export const reluGrad = (dy: Operand, x: Operand): Tensor => call('ReluGrad', [dy, x]);
+/** The gradient of `sigmoid`, from its result `y`. */
+export const sigmoidGrad = (y: Operand, dy: Operand): Tensor => call('SigmoidGrad', [y, dy]);
+/** The gradient of `tanh`, from its result `y`. */
+export const tanhGrad = (y: Operand, dy: Operand): Tensor => call('TanhGrad', [y, dy]);

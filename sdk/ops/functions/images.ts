@@ -1,0 +1,130 @@
+// Convolution, pooling and resizing of `[batch, height, width, channels]` tensors, and their backward ops.
+import type { Operand, Tensor } from '../../values/tensor.js';
+import type { Attrs } from '../attrs.js';
+import { call } from './call.js';
+
+/** `[vertical, horizontal]`, or one number for both. */
+export type Pair = number | readonly [number, number];
+
+export interface ConvOptions {
+  /** 1 by default. */
+  readonly strides?: Pair;
+  /** `VALID` (the default) pads nothing; `SAME` pads so that each stride has an output; or `[[top, bottom], [left, right]]`. */
+  readonly padding?: 'SAME' | 'VALID' | readonly [readonly [number, number], readonly [number, number]];
+  /** The spacing of the filter's taps; 1 by default. */
+  readonly dilations?: Pair;
+}
+
+export interface PoolOptions extends Pick<ConvOptions, 'padding'> {
+  /** The size of the window by default. */
+  readonly strides?: Pair;
+}
+
+export interface ResizeOptions {
+  /** Maps the corner pixels of the image onto those of the result. */
+  readonly alignCorners?: boolean;
+  /** Samples at the centres of pixels, as most image libraries do. */
+  readonly halfPixelCenters?: boolean;
+}
+
+function perAxis(pair: Pair): number[] {
+  return [1, ...(Array.isArray(pair) ? (pair as number[]) : [pair as number, pair as number]), 1];
+}
+
+function slideAttrs(strides: Pair, padding: ConvOptions['padding'] = 'VALID'): Attrs {
+  if (!Array.isArray(padding)) return { strides: perAxis(strides), padding: padding as string };
+  const amounts = (padding as number[][]).flat();
+  return { strides: perAxis(strides), padding: 'EXPLICIT', explicit_paddings: [0, 0, ...amounts, 0, 0] };
+}
+
+function convAttrs({ strides = 1, padding, dilations = 1 }: ConvOptions = {}): Attrs {
+  return { ...slideAttrs(strides, padding), dilations: perAxis(dilations) };
+}
+
+function poolAttrs(size: Pair, { strides = size, padding }: PoolOptions = {}): Attrs {
+  return { ...slideAttrs(strides, padding), ksize: perAxis(size) };
+}
+
+function resizeAttrs({ alignCorners, halfPixelCenters }: ResizeOptions = {}): Attrs {
+  return { align_corners: alignCorners, half_pixel_centers: halfPixelCenters };
+}
+
+/** Slides a `[height, width, inChannels, outChannels]` filter over `x`. */
+export function conv2d(x: Operand, filter: Operand, options?: ConvOptions): Tensor {
+  return call('Conv2D', [x, filter], convAttrs(options));
+}
+
+/** The gradient of `conv2d` for an input of `shape`, also known as a transposed convolution. */
+export function conv2dBackpropInput(shape: Operand, filter: Operand, dy: Operand, options?: ConvOptions): Tensor {
+  return call('Conv2DBackpropInput', [shape, filter, dy], convAttrs(options));
+}
+
+/** The gradient of `conv2d` for a filter of `shape`. */
+export function conv2dBackpropFilter(x: Operand, shape: Operand, dy: Operand, options?: ConvOptions): Tensor {
+  return call('Conv2DBackpropFilter', [x, shape, dy], convAttrs(options));
+}
+
+/** Slides a `[height, width, channels, multiplier]` filter over each channel of `x` on its own. */
+export function depthwiseConv2d(x: Operand, filter: Operand, options?: ConvOptions): Tensor {
+  return call('DepthwiseConv2dNative', [x, filter], convAttrs(options));
+}
+
+/** The gradient of `depthwiseConv2d` for an input of `shape`. */
+export function depthwiseConv2dBackpropInput(
+  shape: Operand,
+  filter: Operand,
+  dy: Operand,
+  options?: ConvOptions,
+): Tensor {
+  return call('DepthwiseConv2dNativeBackpropInput', [shape, filter, dy], convAttrs(options));
+}
+
+/** The gradient of `depthwiseConv2d` for a filter of `shape`. */
+export function depthwiseConv2dBackpropFilter(x: Operand, shape: Operand, dy: Operand, options?: ConvOptions): Tensor {
+  return call('DepthwiseConv2dNativeBackpropFilter', [x, shape, dy], convAttrs(options));
+}
+
+/** The largest element in each window of `size`. */
+export function maxPool(x: Operand, size: Pair, options?: PoolOptions): Tensor {
+  return call('MaxPool', [x], poolAttrs(size, options));
+}
+
+/** The gradient of `y = maxPool(x, size)`. At a tie, the first element of the window gets it. */
+export function maxPoolGrad(x: Operand, y: Operand, dy: Operand, size: Pair, options?: PoolOptions): Tensor {
+  return call('MaxPoolGrad', [x, y, dy], poolAttrs(size, options));
+}
+
+/** The elements of `dx` at the positions from which `y = maxPool(x, size)` took its own. */
+export function maxPoolGradGrad(x: Operand, y: Operand, dx: Operand, size: Pair, options?: PoolOptions): Tensor {
+  return call('MaxPoolGradGrad', [x, y, dx], poolAttrs(size, options));
+}
+
+/** The mean of each window of `size`. Padding is `SAME` or `VALID`, and does not count towards the mean. */
+export function avgPool(x: Operand, size: Pair, options?: PoolOptions): Tensor {
+  return call('AvgPool', [x], poolAttrs(size, options));
+}
+
+/** The gradient of `avgPool` for an input of `shape`. */
+export function avgPoolGrad(shape: Operand, dy: Operand, size: Pair, options?: PoolOptions): Tensor {
+  return call('AvgPoolGrad', [shape, dy], poolAttrs(size, options));
+}
+
+/** Resizes to `[height, width]` by linear interpolation. The result is float32. */
+export function resizeBilinear(x: Operand, size: Operand, options?: ResizeOptions): Tensor {
+  return call('ResizeBilinear', [x, size], resizeAttrs(options));
+}
+
+/** The gradient of `resizeBilinear`, with the shape and dtype of `x`. */
+export function resizeBilinearGrad(dy: Operand, x: Operand, options?: ResizeOptions): Tensor {
+  return call('ResizeBilinearGrad', [dy, x], resizeAttrs(options));
+}
+
+/** Resizes to `[height, width]` by copying the nearest pixel. */
+export function resizeNearestNeighbor(x: Operand, size: Operand, options?: ResizeOptions): Tensor {
+  return call('ResizeNearestNeighbor', [x, size], resizeAttrs(options));
+}
+
+/** The gradient of `resizeNearestNeighbor` for an input whose `[height, width]` is `size`. */
+export function resizeNearestNeighborGrad(dy: Operand, size: Operand, options?: ResizeOptions): Tensor {
+  return call('ResizeNearestNeighborGrad', [dy, size], resizeAttrs(options));
+}

@@ -1,0 +1,64 @@
+// Matrix products, biases, normalization and losses.
+import type { Operand, Tensor } from '../../values/tensor.js';
+import { call, callAll, rankOf } from './call.js';
+
+export interface MatMulOptions {
+  /** Swaps the last two axes of `a` first, at no cost. */
+  readonly transposeA?: boolean;
+  /** Swaps the last two axes of `b` first, at no cost. */
+  readonly transposeB?: boolean;
+}
+
+/** The matrix product over the last two axes. Any axes before those broadcast. */
+export function matMul(a: Operand, b: Operand, { transposeA, transposeB }: MatMulOptions = {}): Tensor {
+  return rankOf(a) > 2 || rankOf(b) > 2
+    ? call('BatchMatMulV2', [a, b], { adj_x: transposeA, adj_y: transposeB })
+    : call('MatMul', [a, b], { transpose_a: transposeA, transpose_b: transposeB });
+}
+
+/** Adds the vector `bias` along the last axis, or along axis 1 for `NCHW`. */
+export function biasAdd(x: Operand, bias: Operand, options?: { dataFormat?: 'NHWC' | 'NCHW' }): Tensor {
+  return call('BiasAdd', [x, bias], options && { data_format: options.dataFormat });
+}
+
+export interface BatchNormOptions {
+  readonly scale: Operand;
+  readonly offset: Operand;
+  /** The running mean. Training may leave it out, unless there is an `averageFactor`. */
+  readonly mean?: Operand;
+  /** The running variance; like `mean`. */
+  readonly variance?: Operand;
+  /** Added to the variance; 0.0001 by default. */
+  readonly epsilon?: number;
+  /** Normalizes by the statistics of this batch instead of the running ones. */
+  readonly training?: boolean;
+  /** In training, the weight of this batch in the statistics that are returned; 1 by default. */
+  readonly averageFactor?: number;
+}
+
+/** Normalizes each channel of an NHWC batch. Gives the result, and the running statistics after this batch. */
+export function batchNorm(x: Operand, options: BatchNormOptions): { y: Tensor; mean: Tensor; variance: Tensor } {
+  const inputs = [x, options.scale, options.offset, options.mean ?? [], options.variance ?? []];
+  const [y, mean, variance, ...reserved] = callAll('FusedBatchNormV3', inputs, {
+    epsilon: options.epsilon,
+    is_training: options.training ?? false,
+    exponential_avg_factor: options.averageFactor,
+  });
+  for (const tensor of reserved) tensor.dispose();
+  return { y, mean, variance };
+}
+
+function lossOf([loss, backprop]: Tensor[]): Tensor {
+  backprop.dispose();
+  return loss;
+}
+
+/** The loss of each row of `[batch, classes]` logits, against rows of probabilities. */
+export function softmaxCrossEntropy(logits: Operand, labels: Operand): Tensor {
+  return lossOf(callAll('SoftmaxCrossEntropyWithLogits', [logits, labels]));
+}
+
+/** The loss of each row of `[batch, classes]` logits, against one class index per row. */
+export function sparseSoftmaxCrossEntropy(logits: Operand, labels: Operand): Tensor {
+  return lossOf(callAll('SparseSoftmaxCrossEntropyWithLogits', [logits, labels]));
+}

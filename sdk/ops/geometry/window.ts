@@ -1,0 +1,88 @@
+// Where the window of a convolution or pooling op lies on an NHWC image.
+import { invalid, StatusError } from '../../status.js';
+import { formatShape, type Shape } from '../../values/shape.js';
+import type { Attrs } from '../attrs.js';
+
+/** Tap `t` of output position `o` reads input position `o * stride + t * dilation - before`, if there is one. */
+export interface WindowAxis {
+  readonly input: number;
+  readonly output: number;
+  /** The number of taps. */
+  readonly size: number;
+  readonly stride: number;
+  readonly dilation: number;
+  /** The padding ahead of the first input position. */
+  readonly before: number;
+}
+
+export interface WindowGeometry {
+  readonly batch: number;
+  readonly rows: WindowAxis;
+  readonly columns: WindowAxis;
+  /** The channels of the input. */
+  readonly channels: number;
+}
+
+/** The height and width entries of an attribute that has one per axis. */
+function spatial(name: string, values: readonly number[]): readonly number[] {
+  if (values.length !== 4 || values.some((value) => value < 1)) {
+    throw invalid(`attribute ${name} is ${formatShape(values)}. Give four positive numbers: [1, height, width, 1].`);
+  }
+  if (values[0] !== 1 || values[3] !== 1) {
+    const message = `attribute ${name} = ${formatShape(values)} is not supported. Use 1 for the batch and the channels.`;
+    throw new StatusError('UNIMPLEMENTED', message);
+  }
+  return values.slice(1, 3);
+}
+
+/** Top, bottom, left and right; zeros unless the padding is EXPLICIT. */
+function explicitPaddings(attrs: Attrs): readonly number[] {
+  const amounts = (attrs.explicit_paddings ?? []) as readonly number[];
+  if (attrs.padding !== 'EXPLICIT' && amounts.length === 0) return [0, 0, 0, 0];
+  const allowed = (amount: number, i: number) => (i >= 2 && i < 6 ? amount >= 0 : amount === 0);
+  if (attrs.padding === 'EXPLICIT' && amounts.length === 8 && amounts.every(allowed)) return amounts.slice(2, 6);
+  throw invalid(
+    `attribute explicit_paddings is ${formatShape(amounts)}. Give [0, 0, top, bottom, left, right, 0, 0], none negative, and only with padding 'EXPLICIT'.`,
+  );
+}
+
+/** The window of a `[height, width, ...]` filter. `attrs` are the op's: strides, padding and any dilations. */
+export function resolveWindow(image: Shape, filter: Shape, attrs: Attrs): WindowGeometry {
+  if (image.length !== 4)
+    throw invalid(`the input has shape ${formatShape(image)}. Give [batch, height, width, channels].`);
+  const strides = spatial('strides', attrs.strides as readonly number[]);
+  const dilations = spatial('dilations', (attrs.dilations ?? [1, 1, 1, 1]) as readonly number[]);
+  const paddings = explicitPaddings(attrs);
+  const [rows, columns] = [0, 1].map((axis): WindowAxis => {
+    const [input, size, stride, dilation] = [image[axis + 1], filter[axis], strides[axis], dilations[axis]];
+    const span = (size - 1) * dilation + 1;
+    if (attrs.padding === 'SAME') {
+      const output = Math.ceil(input / stride);
+      const before = Math.floor(Math.max(0, (output - 1) * stride + span - input) / 2);
+      return { input, output, size, stride, dilation, before };
+    }
+    const [before, after] = paddings.slice(2 * axis);
+    // Truncated as in TensorFlow, where a window that only just overhangs gives an empty output.
+    const output = Math.trunc((before + input + after - span + stride) / stride) || 0;
+    if (output < 0)
+      throw invalid(
+        `a window that spans ${span} does not fit axis ${axis + 1} of ${formatShape(image)}. Use a smaller one, or padding 'SAME'.`,
+      );
+    return { input, output, size, stride, dilation, before };
+  });
+  return { batch: image[0], rows, columns, channels: image[3] };
+}
+
+/** The window of a pooling op, whose size is the attribute `ksize`. Every window holds some of the image. */
+export function resolvePoolWindow(image: Shape, attrs: Attrs): WindowGeometry {
+  const size = spatial('ksize', attrs.ksize as readonly number[]);
+  const window = resolveWindow(image, size, attrs);
+  if (
+    explicitPaddings(attrs).some((amount, i) => amount >= size[i >> 1] || (amount > 0 && image[1 + (i >> 1)] === 0))
+  ) {
+    throw invalid(
+      `explicit_paddings leave a window of ${formatShape(size)} with nothing to pool. Pad by less than the window.`,
+    );
+  }
+  return window;
+}

@@ -1,0 +1,105 @@
+// Elementwise activation functions, and the fused ops of their gradients.
+import { FLOAT_TYPES, NUMBER_TYPES } from '../../values/dtype.js';
+import type { Tensor } from '../../values/tensor.js';
+import { attr } from '../attrs.js';
+import { expr } from '../expr.js';
+import * as ops from '../index.js';
+import { defineOp, type OpRecord } from '../record.js';
+import { binaryOp, mapElements, unaryOp } from './shared/elementwise.js';
+import { sample, values } from './shared/samples.js';
+import { input, likeFirstInput } from './shared/signature.js';
+
+const leak = (x: Tensor, passed: Tensor, alpha: number) => ops.where(ops.greater(x, 0), passed, ops.mul(passed, alpha));
+
+export const ACTIVATION_OPS: readonly OpRecord[] = [
+  unaryOp('Relu', {
+    types: NUMBER_TYPES,
+    names: ['features'],
+    compute: (x) => Math.max(x, 0),
+    computeAs: { int64: (x) => (x < 0n ? 0n : x) },
+    scalar: (x) => expr.max(x, 0),
+    decompose: (x) => ops.maximum(x, 0),
+    gradients: [(dy, _x, y) => ops.reluGrad(dy, y)],
+  }),
+  binaryOp('ReluGrad', {
+    types: FLOAT_TYPES,
+    names: ['gradients', 'features'],
+    sameShapes: true,
+    compute: (dy, x) => (x > 0 ? dy : 0),
+    scalar: (dy, x) => expr.select(expr.lt(0, x), dy, 0),
+    decompose: (dy, x) => ops.where(ops.greater(x, 0), dy, 0),
+    gradients: [(dz, _dy, x) => ops.reluGrad(dz, x), (dz) => ops.zerosLike(dz)],
+  }),
+  unaryOp('Relu6', {
+    types: NUMBER_TYPES,
+    names: ['features'],
+    compute: (x) => Math.min(Math.max(x, 0), 6),
+    computeAs: { int64: (x) => (x < 0n ? 0n : x > 6n ? 6n : x) },
+    scalar: (x) => expr.min(expr.max(x, 0), 6),
+    decompose: (x) => ops.minimum(ops.relu(x), 6),
+    gradients: [(dy, _x, y) => ops.where(ops.less(y, 6), ops.reluGrad(dy, y), 0)],
+  }),
+  defineOp({
+    name: 'LeakyRelu',
+    inputs: [input('features')],
+    attrs: { T: attr.type(FLOAT_TYPES, 'float32'), alpha: attr.float(0.2) },
+    infer: likeFirstInput,
+    reference: ({ inputs, attrs, outputs }) => mapElements(inputs, outputs[0], (x) => (x > 0 ? x : x * attrs.alpha)),
+    scalar: ([x], { alpha }) => expr.select(expr.lt(0, x), x, expr.mul(x, alpha)),
+    decompose: ({ inputs: [x], attrs }) => [leak(x, x, attrs.alpha)],
+    gradient: ({ inputs: [x], attrs }, [dy]) => [() => leak(x, dy, attrs.alpha)],
+    samples: (dtype) => [sample([values(dtype, [3, 7])]), sample([values(dtype, [9])], { alpha: 1.5 })],
+  }),
+  unaryOp('Elu', {
+    types: FLOAT_TYPES,
+    names: ['features'],
+    compute: (x) => (x < 0 ? Math.expm1(x) : x),
+    scalar: (x) => expr.select(expr.lt(x, 0), expr.expm1(x), x),
+    decompose: (x) => ops.where(ops.less(x, 0), ops.expm1(x), x),
+    gradients: [(dy, x, y) => ops.where(ops.less(x, 0), ops.mul(dy, ops.add(y, 1)), dy)],
+  }),
+  unaryOp('Softplus', {
+    types: FLOAT_TYPES,
+    names: ['features'],
+    compute: (x) => Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x))),
+    scalar: (x) => expr.add(expr.max(x, 0), expr.log1p(expr.exp(expr.neg(expr.abs(x))))),
+    decompose: (x) => ops.add(ops.relu(x), ops.log1p(ops.exp(ops.neg(ops.abs(x))))),
+    gradients: [(dy, x) => ops.mul(dy, ops.sigmoid(x))],
+  }),
+  unaryOp('Sigmoid', {
+    types: FLOAT_TYPES,
+    compute: (x) => 1 / (1 + Math.exp(-x)),
+    scalar: (x) => expr.div(1, expr.add(1, expr.exp(expr.neg(x)))),
+    decompose: (x) => ops.div(1, ops.add(1, ops.exp(ops.neg(x)))),
+    gradients: [(dy, _x, y) => ops.sigmoidGrad(y, dy)],
+  }),
+  binaryOp('SigmoidGrad', {
+    types: FLOAT_TYPES,
+    names: ['y', 'dy'],
+    sameShapes: true,
+    compute: (y, dy) => dy * y * (1 - y),
+    scalar: (y, dy) => expr.mul(expr.mul(dy, y), expr.sub(1, y)),
+    decompose: (y, dy) => ops.mul(ops.mul(dy, y), ops.sub(1, y)),
+    gradients: [(dz, y, dy) => ops.mul(ops.mul(dz, dy), ops.sub(1, ops.add(y, y))), (dz, y) => ops.sigmoidGrad(y, dz)],
+  }),
+  unaryOp('Tanh', {
+    types: FLOAT_TYPES,
+    compute: Math.tanh,
+    scalar: expr.tanh,
+    // From 20 on, tanh rounds to 1; the cap keeps the quotient from being infinity over infinity.
+    decompose(x) {
+      const grown = ops.expm1(ops.mul(ops.minimum(x, 20), 2));
+      return ops.div(grown, ops.add(grown, 2));
+    },
+    gradients: [(dy, _x, y) => ops.tanhGrad(y, dy)],
+  }),
+  binaryOp('TanhGrad', {
+    types: FLOAT_TYPES,
+    names: ['y', 'dy'],
+    sameShapes: true,
+    compute: (y, dy) => dy * (1 - y * y),
+    scalar: (y, dy) => expr.mul(dy, expr.sub(1, expr.mul(y, y))),
+    decompose: (y, dy) => ops.mul(dy, ops.sub(1, ops.square(y))),
+    gradients: [(dz, y, dy) => ops.mul(ops.mul(dz, dy), ops.mul(y, -2)), (dz, y) => ops.tanhGrad(y, dz)],
+  }),
+];

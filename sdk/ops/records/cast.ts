@@ -1,0 +1,49 @@
+// Conversion between dtypes.
+import { StatusError } from '../../status.js';
+import { isFloat, type DType } from '../../values/dtype.js';
+import { attr } from '../attrs.js';
+import { expr } from '../expr.js';
+import * as ops from '../index.js';
+import { defineOp, type OpRecord } from '../record.js';
+import { mapElements, unlessString } from './shared/elementwise.js';
+import { positives, sample, values } from './shared/samples.js';
+import { input, NUMBER_AND_BOOL_TYPES } from './shared/signature.js';
+
+/** Folds the bits that a double would drop into one, so that rounding again, to float32, is still right. */
+function withStickyBit(x: bigint): bigint {
+  return BigInt.asIntN(54, x) === x || (x & 2047n) === 0n ? x : (x | 2048n) & ~2047n;
+}
+
+/** What to store for each element. The array that stores it does the truncating, wrapping and rounding. */
+function converter(from: DType, to: DType): (x: never) => unknown {
+  if (from === to) return (x) => x;
+  if (to === 'bool') return (x) => Number(x) !== 0;
+  if (to === 'int64') return (x: number) => (Number.isFinite(x) ? BigInt(Math.trunc(x)) : 0n);
+  if (from !== 'int64' || to === 'float64') return Number;
+  return (x: bigint) => Number(to === 'float32' ? withStickyBit(x) : BigInt.asIntN(32, x));
+}
+
+export const CAST_OP: OpRecord = defineOp({
+  name: 'Cast',
+  inputs: [input('x', 'SrcT')],
+  attrs: { SrcT: attr.type(), DstT: attr.type(), Truncate: attr.bool(false) },
+  infer({ inputs, attrs: { SrcT, DstT, Truncate } }) {
+    if (Truncate)
+      throw new StatusError('UNIMPLEMENTED', 'attribute Truncate = true is not supported. Casts round to nearest.');
+    if ((SrcT === 'string') !== (DstT === 'string')) {
+      throw new StatusError(
+        'UNIMPLEMENTED',
+        `a cast from ${SrcT} to ${DstT} is not supported. Convert strings in JavaScript.`,
+      );
+    }
+    return [{ dtype: DstT, shape: inputs[0].shape }];
+  },
+  reference: ({ inputs, attrs, outputs }) =>
+    mapElements(inputs, outputs[0], converter(attrs.SrcT, attrs.DstT) as (x: number) => number),
+  scalar: ([x], { DstT }) => unlessString(expr.cast(x, DstT)),
+  gradient: ({ attrs }, [dy]) => (isFloat(attrs.SrcT) && isFloat(attrs.DstT) ? [() => ops.cast(dy, attrs.SrcT)] : []),
+  samples: (dtype) =>
+    (dtype === 'string' ? [dtype] : NUMBER_AND_BOOL_TYPES).map((DstT) =>
+      sample([(DstT === 'uint8' && isFloat(dtype) ? positives : values)(dtype, [3, 7])], { DstT }),
+    ),
+});

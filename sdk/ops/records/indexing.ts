@@ -1,0 +1,166 @@
+// Ops that take or give indices.
+import { invalid } from '../../status.js';
+import { INDEX_TYPES, INTEGER_TYPES, NUMBER_TYPES } from '../../values/dtype.js';
+import { checkShape, formatShape, sameShape, sizeOf, stridesOf } from '../../values/shape.js';
+import type { Tensor } from '../../values/tensor.js';
+import { attr } from '../attrs.js';
+import { aroundAxis, resolveGather, type GatherGeometry } from '../geometry/index.js';
+import * as ops from '../index.js';
+import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
+import { accumulate, blank, elementsOf } from './shared/elements.js';
+import { int, ints, sample, tensorOf, values } from './shared/samples.js';
+import {
+  checkRank,
+  countOf,
+  hostInput,
+  indexType,
+  input,
+  NUMBER_AND_BOOL_TYPES,
+  scalarOf,
+} from './shared/signature.js';
+
+const Tindices = attr.type(INDEX_TYPES);
+
+function gatherGeometry([params, indices, axis]: readonly InputSpec[], batchDims: number): GatherGeometry {
+  return resolveGather(params.shape, indices.shape, scalarOf(axis, 'the axis'), batchDims);
+}
+
+/** Adds each gathered slice back where it came from. Segments lead, so the gathered axis is brought forward. */
+function scatterBack(dy: Tensor, indices: Tensor, { batch, outer, length, inner, count }: GatherGeometry): Tensor {
+  const swapped = (x: Tensor, first: number, second: number) =>
+    outer === 1
+      ? ops.reshape(x, [batch, second, first, inner])
+      : ops.transpose(ops.reshape(x, [batch, first, second, inner]), [0, 2, 1, 3]);
+  let ids = ops.reshape(indices, [batch, count]);
+  if (batch > 1)
+    ids = ops.add(
+      ids,
+      Array.from({ length: batch }, (_, entry) => [entry * length]),
+    );
+  return swapped(ops.unsortedSegmentSum(swapped(dy, outer, count), ids, batch * length), length, outer);
+}
+
+const gather = defineOp({
+  name: 'GatherV2',
+  inputs: [input('params', 'Tparams'), input('indices', 'Tindices'), hostInput('axis', 'Taxis')],
+  attrs: { Tparams: attr.type(), Tindices, Taxis: attr.type(INDEX_TYPES), batch_dims: attr.int(0) },
+  infer: ({ inputs, attrs }) => [
+    { dtype: attrs.Tparams, shape: checkShape(gatherGeometry(inputs, attrs.batch_dims).shape) },
+  ],
+  reference({ inputs, attrs, outputs }) {
+    const { batch, outer, length, inner, count } = gatherGeometry(inputs, attrs.batch_dims);
+    const [params, gathered] = [elementsOf(inputs[0]), blank(outputs[0])];
+    for (let line = 0, to = 0; line < batch * outer; line++) {
+      for (let i = 0, at = Math.floor(line / outer) * count; i < count; i++, at++) {
+        const index = Number(inputs[1].data[at]);
+        if (index < 0 || index >= length)
+          throw invalid(`indices[${at}] = ${index} is not in [0, ${length}). Keep indices within the axis.`);
+        for (let j = 0, from = (line * length + index) * inner; j < inner; j++) gathered[to++] = params[from + j];
+      }
+    }
+    return [gathered];
+  },
+  gradient: ({ inputs: [params, indices], specs, attrs }, [dy]) => [
+    () => ops.reshape(scatterBack(dy, indices, gatherGeometry(specs, attrs.batch_dims)), params.shape),
+  ],
+  samples: (dtype) => [
+    sample([values(dtype, [4, 5]), ints(3, 0, 3), int(0)]),
+    sample([values(dtype, [2, 3, 4, 2]), tensorOf('int32', [2, 3], [1, 1, 0, 3, 2, 0]), int(2)], { batch_dims: 1 }),
+  ],
+});
+
+const segmentSum = defineOp({
+  name: 'UnsortedSegmentSum',
+  inputs: [input('data'), input('segment_ids', 'Tindices'), hostInput('num_segments', 'Tnumsegments')],
+  attrs: { T: attr.type(NUMBER_TYPES), Tindices, Tnumsegments: indexType },
+  infer({ inputs: [data, ids, count] }) {
+    if (!sameShape(data.shape.slice(0, ids.shape.length), ids.shape)) {
+      throw invalid(
+        `segment_ids has shape ${formatShape(ids.shape)}. Give the leading axes of the data's ${formatShape(data.shape)}.`,
+      );
+    }
+    return [{ dtype: data.dtype, shape: [countOf(count, 'num_segments'), ...data.shape.slice(ids.shape.length)] }];
+  },
+  reference({ inputs: [data, ids], outputs: [output] }) {
+    const [x, { length, inner }] = [elementsOf(data), aroundAxis(output.shape, 0)];
+    return [
+      accumulate(output, (sums, { add }) => {
+        for (let row = 0; row < ids.data.length; row++) {
+          const id = Number(ids.data[row]);
+          if (id >= length) throw invalid(`segment_ids[${row}] = ${id} is not in [0, ${length}). Raise num_segments.`);
+          if (id < 0) continue;
+          for (let j = 0; j < inner; j++) sums[id * inner + j] = add(sums[id * inner + j], x[row * inner + j]);
+        }
+      }),
+    ];
+  },
+  // Dropped slices read a row of zeros that is put in front.
+  gradient: ({ inputs: [, ids] }, [dy]) => [
+    () =>
+      ops.gather(
+        ops.pad(
+          dy,
+          dy.shape.map((_, axis) => [axis === 0 ? 1 : 0, 0]),
+        ),
+        ops.add(ops.maximum(ids, -1), 1),
+      ),
+  ],
+  samples: (dtype) => [sample([values(dtype, [5, 3]), ints(2, 0, -1, 2, 0), int(4)])],
+});
+
+const hotAxis = (indices: InputSpec, axis: number) => (axis === -1 ? indices.shape.length : axis);
+
+const oneHot = defineOp({
+  name: 'OneHot',
+  inputs: [input('indices', 'TI'), hostInput('depth', 'int32'), input('on_value'), input('off_value')],
+  attrs: { T: attr.type(), TI: attr.type(INTEGER_TYPES, 'int64'), axis: attr.int(-1, -1) },
+  infer({ inputs: [indices, depth, on, off], attrs: { T, axis } }) {
+    checkRank(on, 0, 'on_value');
+    checkRank(off, 0, 'off_value');
+    if (axis > indices.shape.length)
+      throw invalid(`attribute axis is ${axis}. Give -1, or 0 to ${indices.shape.length}.`);
+    return [
+      { dtype: T, shape: checkShape(indices.shape.toSpliced(hotAxis(indices, axis), 0, countOf(depth, 'depth'))) },
+    ];
+  },
+  reference({ inputs: [indices, , on, off], attrs, outputs: [output] }) {
+    const { length, inner } = aroundAxis(output.shape, hotAxis(indices, attrs.axis));
+    const marks = blank(output).fill(elementsOf(off)[0]);
+    for (let i = 0; i < indices.data.length; i++) {
+      const index = Number(indices.data[i]);
+      if (index >= 0 && index < length)
+        marks[(Math.floor(i / inner) * length + index) * inner + (i % inner)] = elementsOf(on)[0];
+    }
+    return [marks];
+  },
+  decompose({ inputs: [given, , on, off], attrs, outputs: [{ shape }] }) {
+    const axis = hotAxis(given, attrs.axis);
+    const indices = given.dtype === 'uint8' ? ops.cast(given, 'int32') : given;
+    const positions = tensorOf(
+      indices.dtype,
+      shape.map((length, other) => (other === axis ? length : 1)),
+      [...new Array(shape[axis]).keys()],
+    );
+    return [ops.where(ops.equal(ops.expandDims(indices, axis), ops.constant(given.context, positions)), on, off)];
+  },
+  gradient: () => [],
+  samples: (dtype) =>
+    [-1, 0].map((axis) => sample([ints(2, -1, 0, 5), int(5), values(dtype, []), values(dtype, [], 1)], { axis })),
+});
+
+const nonZeroOffsets = (x: InputSpec) => intsOf(x).flatMap((value, offset) => (value === 0 ? [] : [offset]));
+
+const where = defineOp({
+  name: 'Where',
+  inputs: [hostInput('input', 'T')],
+  attrs: { T: attr.type(NUMBER_AND_BOOL_TYPES, 'bool') },
+  infer: ({ inputs: [x] }) => [{ dtype: 'int64', shape: [nonZeroOffsets(x).length, x.shape.length] }],
+  reference({ inputs: [x], outputs: [{ shape }] }) {
+    const [strides, offsets, rank] = [stridesOf(x.shape), nonZeroOffsets(x), x.shape.length];
+    const coordinate = (i: number) => Math.floor(offsets[Math.floor(i / rank)] / strides[i % rank]) % x.shape[i % rank];
+    return [BigInt64Array.from({ length: sizeOf(shape) }, (_, i) => BigInt(coordinate(i)))];
+  },
+  samples: (dtype) => [sample([tensorOf(dtype, [2, 3], [1, 0, 0, 0, 1, 1])])],
+});
+
+export const INDEXING_OPS: readonly OpRecord[] = [gather, segmentSum, oneHot, where];

@@ -1,0 +1,106 @@
+// Ops that reorder or repeat elements.
+import { invalid } from '../../status.js';
+import { formatShape, stridesOf } from '../../values/shape.js';
+import { attr } from '../attrs.js';
+import { markAxes } from '../geometry/index.js';
+import * as ops from '../index.js';
+import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
+import { offsetsOf, takeElements } from './shared/elements.js';
+import { sumTo, unlessString } from './shared/elementwise.js';
+import { pickingRules } from './shared/picks.js';
+import { ints, sample, values } from './shared/samples.js';
+import { checkShapeIs, hostInput, indexType, input, shapeFrom, vectorOf } from './shared/signature.js';
+
+const T = attr.type();
+
+function permutationOf([{ shape }, perm]: readonly InputSpec[]): number[] {
+  const order = vectorOf(perm, 'perm', shape.length);
+  markAxes(order, shape.length);
+  return order.map((axis) => (axis < 0 ? axis + shape.length : axis));
+}
+
+const transpose = defineOp({
+  name: 'Transpose',
+  inputs: [input('x'), hostInput('perm', 'Tperm')],
+  attrs: { T, Tperm: indexType },
+  infer: ({ inputs }) => [
+    { dtype: inputs[0].dtype, shape: permutationOf(inputs).map((axis) => inputs[0].shape[axis]) },
+  ],
+  reference({ inputs, outputs }) {
+    const [order, strides] = [permutationOf(inputs), stridesOf(inputs[0].shape)];
+    return [
+      takeElements(
+        inputs[0],
+        offsetsOf(outputs[0].shape, (axis, i) => i * strides[order[axis]]),
+      ),
+    ];
+  },
+  gradient({ specs }, [dy]) {
+    const order = permutationOf(specs);
+    return [
+      () =>
+        ops.transpose(
+          dy,
+          order.map((_, axis) => order.indexOf(axis)),
+        ),
+    ];
+  },
+  samples: (dtype) => [sample([values(dtype, [5, 7]), ints(1, 0)]), sample([values(dtype, [2, 3, 4]), ints(1, 2, 0)])],
+});
+
+const broadcastTo = defineOp({
+  name: 'BroadcastTo',
+  inputs: [input('input'), hostInput('shape', 'Tidx')],
+  attrs: { T, Tidx: indexType },
+  ...pickingRules(([{ shape }, target]) => {
+    const lengths = shapeFrom(target, 'the shape');
+    const from = lengths.map((_, axis) => shape[axis - lengths.length + shape.length] ?? 1);
+    if (shape.length > lengths.length || from.some((length, axis) => length !== 1 && length !== lengths[axis])) {
+      throw invalid(
+        `cannot broadcast ${formatShape(shape)} to ${formatShape(lengths)}. From the last axis on, each length must be the target's or 1.`,
+      );
+    }
+    return { from, lengths, position: (axis, i) => i % from[axis] };
+  }),
+  scalar: ([x]) => unlessString(x),
+  gradient: ({ inputs: [x] }, [dy]) => [() => sumTo(dy, x.shape)],
+  samples: (dtype) => [sample([values(dtype, [3, 1]), ints(2, 3, 5)]), sample([values(dtype, []), ints(7)])],
+});
+
+const tile = defineOp({
+  name: 'Tile',
+  inputs: [input('input'), hostInput('multiples', 'Tmultiples')],
+  attrs: { T, Tmultiples: indexType },
+  ...pickingRules(([{ shape: from }, multiples]) => {
+    checkShapeIs(multiples, [from.length], 'multiples');
+    const lengths = shapeFrom(multiples, 'multiples').map((times, axis) => times * from[axis]);
+    return { from, lengths, position: (axis, i) => i % from[axis] };
+  }),
+  gradient: ({ inputs: [x], specs }, [dy]) => [
+    () => {
+      const copies = ops.reshape(
+        dy,
+        intsOf(specs[1]).flatMap((times, axis) => [times, x.shape[axis]]),
+      );
+      return ops.sum(
+        copies,
+        x.shape.map((_, axis) => 2 * axis),
+      );
+    },
+  ],
+  samples: (dtype) => [sample([values(dtype, [2, 1, 3]), ints(2, 3, 1)])],
+});
+
+const reverse = defineOp({
+  name: 'ReverseV2',
+  inputs: [input('tensor'), hostInput('axis', 'Tidx')],
+  attrs: { T, Tidx: indexType },
+  ...pickingRules(([{ shape }, axes]) => {
+    const reversed = markAxes(vectorOf(axes, 'axis'), shape.length);
+    return { from: shape, lengths: shape, position: (axis, i) => (reversed[axis] ? shape[axis] - 1 - i : i) };
+  }),
+  gradient: ({ specs }, [dy]) => [() => ops.reverse(dy, intsOf(specs[1]))],
+  samples: (dtype) => [sample([values(dtype, [2, 3, 5]), ints(-1, 0)])],
+});
+
+export const REARRANGING_OPS: readonly OpRecord[] = [transpose, broadcastTo, tile, reverse];

@@ -1,0 +1,113 @@
+// Builds the record of an elementwise op from its rule for one element.
+import type { DType, TensorData } from '../../../values/dtype.js';
+import { broadcastShapes, sameShape, type HostTensor, type Shape, type TensorSpec } from '../../../values/shape.js';
+import type { Tensor } from '../../../values/tensor.js';
+import { attr } from '../../attrs.js';
+import type { Expr } from '../../expr.js';
+import * as ops from '../../index.js';
+import { defineOp, type InputDef, type OpRecord, type ReferenceOp } from '../../record.js';
+import { blank, stretched } from './elements.js';
+import { sample, values } from './samples.js';
+import { checkSameShapes } from './signature.js';
+
+type Rule = (x: number, y: number, z: number) => number | boolean;
+
+/** What every op of one or two inputs states. `Args` is a tuple with an entry for each input. */
+interface Elementwise<Args extends readonly unknown[]> {
+  /** The dtypes of attribute `T`, or the one dtype of an op that has no `T`. */
+  readonly types: readonly DType[] | DType;
+  /** The output's dtype, if it is not that of the inputs. */
+  readonly result?: DType;
+  /** TensorFlow's names for the inputs, if they are not x and y. */
+  readonly names?: Each<Args, string>;
+  /** One element of the output. It serves every dtype that has no rule of its own, so it may be given bigints. */
+  readonly compute: (...elements: Each<Args, number>) => number | boolean;
+  readonly computeAs?: {
+    readonly [D in DType]?: (
+      ...elements: Each<Args, D extends 'int64' ? bigint : number>
+    ) => D extends 'int64' ? bigint : number;
+  };
+  readonly scalar?: (...inputs: Each<Args, Expr>) => Expr | undefined;
+  readonly decompose?: (...inputs: Each<Args, Tensor>) => Tensor | undefined;
+  /** One for each input, before it is summed back to that input's shape. Left out, the op stops gradients. */
+  readonly gradients?: Each<Args, (dy: Tensor, ...inputsAndOutput: [...Each<Args, Tensor>, Tensor]) => Tensor>;
+  /** Where each input of a sample comes from, if any values will not do. */
+  readonly domains?: Each<Args, typeof values>;
+  /** Refuses inputs whose shapes differ. */
+  readonly sameShapes?: boolean;
+}
+
+type Each<Args extends readonly unknown[], T> = { -readonly [K in keyof Args]: T };
+
+/** Applies `rule` to up to three inputs, broadcast to the output's shape. */
+export function mapElements(inputs: readonly HostTensor[], output: TensorSpec, rule: Rule): TensorData[] {
+  const [x, y = x, z = x] = inputs.map((input) => stretched(input, output.shape));
+  const result = blank(output);
+  for (let i = 0; i < result.length; i++) result[i] = rule(x[i], y[i], z[i]) as number;
+  return [result];
+}
+
+/** Undoes broadcasting in a gradient: sums `dy` over the axes along which `shape` was stretched. */
+export function sumTo(dy: Tensor, shape: Shape): Tensor {
+  if (sameShape(dy.shape, shape)) return dy;
+  const added = dy.shape.length - shape.length;
+  const axes = dy.shape.flatMap((length, axis) => (length !== 1 && shape[axis - added] !== length ? [axis] : []));
+  const summed = axes.length > 0 ? ops.sum(dy, axes) : dy;
+  return sameShape(summed.shape, shape) ? summed : ops.reshape(summed, shape);
+}
+
+/** An op's `scalar` for the dtypes that expressions cover, which is all but string. */
+export function unlessString(expression: Expr): Expr | undefined {
+  return expression.dtype === 'string' ? undefined : expression;
+}
+
+function elementwiseOp(
+  name: string,
+  op: Elementwise<unknown[]>,
+  names: readonly string[],
+  sampleShapes: Shape[][],
+): OpRecord {
+  const { types, result, scalar, decompose, gradients = [], domains, sameShapes } = op;
+  const last = names.length - 1;
+  return defineOp({
+    name,
+    inputs: names.map((input): InputDef => ({ name: input, type: typeof types === 'string' ? types : 'T' })),
+    attrs: typeof types === 'string' ? {} : { T: attr.type(types) },
+    infer({ inputs }) {
+      if (sameShapes) checkSameShapes(inputs);
+      return [{ dtype: result ?? inputs[0].dtype, shape: broadcastShapes(inputs[0].shape, inputs[last].shape) }];
+    },
+    reference: ({ inputs, outputs }: ReferenceOp) =>
+      mapElements(inputs, outputs[0], (op.computeAs?.[inputs[0].dtype] as Rule | undefined) ?? op.compute),
+    gradient: ({ inputs, outputs }, [dy]) =>
+      gradients.map((gradient, i) => () => sumTo(gradient(dy, ...inputs, outputs[0]), inputs[i].shape)),
+    decompose:
+      decompose &&
+      (({ inputs }) => {
+        const output = decompose(...inputs);
+        return output && [output];
+      }),
+    scalar: scalar && ((inputs) => (inputs[0].dtype === 'string' ? undefined : scalar(...inputs))),
+    samples: (dtype) =>
+      sampleShapes.map((shapes) => sample(shapes.map((shape, i) => (domains?.[i] ?? values)(dtype, shape, i)))),
+  });
+}
+
+export function unaryOp(name: string, op: Elementwise<[x: unknown]>): OpRecord {
+  return elementwiseOp(name, op as unknown as Elementwise<unknown[]>, op.names ?? ['x'], [[[3, 7]], [[]]]);
+}
+
+export function binaryOp(name: string, op: Elementwise<[x: unknown, y: unknown]>): OpRecord {
+  const [matrix, row, stack, column] = [[3, 7], [7], [2, 1, 3], [4, 1]];
+  const stretching = op.sameShapes
+    ? []
+    : [
+        [matrix, row],
+        [stack, column],
+        [[], row],
+      ];
+  return elementwiseOp(name, op as unknown as Elementwise<unknown[]>, op.names ?? ['x', 'y'], [
+    [matrix, matrix],
+    ...stretching,
+  ]);
+}

@@ -1,0 +1,55 @@
+// Ops that pick positions on each axis independently: slices, tiles, reversals and the like.
+import type { TensorData } from '../../../values/dtype.js';
+import { stridesOf, type HostTensor, type Shape } from '../../../values/shape.js';
+import type { Tensor } from '../../../values/tensor.js';
+import * as ops from '../../index.js';
+import type { InputSpec, OpRecord } from '../../record.js';
+import type { AttrDefs, Attrs } from '../../attrs.js';
+import { offsetsOf, takeElements } from './elements.js';
+
+/** On each axis, `lengths[axis]` positions of a tensor of shape `from`. */
+export interface Picks {
+  readonly from: Shape;
+  readonly lengths: Shape;
+  readonly position: (axis: number, i: number) => number;
+}
+
+/** The block of `lengths` that starts at `begin`. */
+export function blockOf(from: Shape, begin: readonly number[], lengths: Shape): Picks {
+  return { from, lengths, position: (axis, i) => begin[axis] + i };
+}
+
+export function pickedOffsets({ from, lengths, position }: Picks): Uint32Array {
+  const strides = stridesOf(from);
+  return offsetsOf(lengths, (axis, i) => position(axis, i) * strides[axis]);
+}
+
+export const pickElements = (x: HostTensor, picks: Picks): TensorData => takeElements(x, pickedOffsets(picks));
+
+/** The picks as one gather for each axis that they change. */
+function gatherPicks(x: Tensor, { from, lengths, position }: Picks): Tensor {
+  return lengths.reduce(
+    (picked, length, axis) => {
+      const positions = Int32Array.from({ length }, (_, i) => position(axis, i));
+      const unchanged = length === from[axis] && positions.every((at, i) => at === i);
+      return unchanged ? picked : ops.gather(picked, positions, axis);
+    },
+    ops.reshape(x, from),
+  );
+}
+
+/** The rules of an op that picks from its first input. The output has the shape `lengths`, unless `shape` is given. */
+export function pickingRules(
+  picksOf: (inputs: readonly InputSpec[], attrs: Attrs) => Picks & { readonly shape?: Shape },
+): Pick<OpRecord<AttrDefs>, 'infer' | 'reference' | 'decompose'> {
+  return {
+    infer({ inputs, attrs }) {
+      const { lengths, shape = lengths } = picksOf(inputs, attrs);
+      return [{ dtype: inputs[0].dtype, shape }];
+    },
+    reference: ({ inputs, attrs }) => [pickElements(inputs[0], picksOf(inputs, attrs))],
+    decompose: ({ inputs, specs, attrs, outputs }) => [
+      ops.reshape(gatherPicks(inputs[0], picksOf(specs, attrs)), outputs[0].shape),
+    ],
+  };
+}

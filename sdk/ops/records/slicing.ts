@@ -1,0 +1,165 @@
+// Ops that cut a block out of a tensor, or set one into a larger tensor.
+import { invalid } from '../../status.js';
+import { INDEX_TYPES } from '../../values/dtype.js';
+import { formatShape, sizeOf, type Shape } from '../../values/shape.js';
+import { attr, type Attrs } from '../attrs.js';
+import { call } from '../functions/call.js';
+import { resolveStridedSlice } from '../geometry/index.js';
+import * as ops from '../index.js';
+import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
+import { blank, elementsOf, putElements } from './shared/elements.js';
+import { blockOf, pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
+import { ints, sample, tensorOf, values } from './shared/samples.js';
+import { checkRank, checkShapeIs, hostInput, indexType, input, shapeFrom, vectorOf } from './shared/signature.js';
+
+const SLICE_TYPES = { T: attr.type(), Index: attr.type(INDEX_TYPES) };
+
+const slice = defineOp({
+  name: 'Slice',
+  inputs: [input('input'), hostInput('begin', 'Index'), hostInput('size', 'Index')],
+  attrs: SLICE_TYPES,
+  ...pickingRules(([{ shape }, start, size]) => {
+    const [begin, sizes] = [vectorOf(start, 'begin', shape.length), vectorOf(size, 'size', shape.length)];
+    const lengths = sizes.map((length, axis) => (length === -1 ? shape[axis] - begin[axis] : length));
+    if (lengths.some((length, axis) => begin[axis] < 0 || length < 0 || begin[axis] + length > shape[axis])) {
+      throw invalid(
+        `a block of size ${formatShape(sizes)} at ${formatShape(begin)} does not fit in ${formatShape(shape)}. Keep it inside; a size of -1 runs to the end.`,
+      );
+    }
+    return blockOf(shape, begin, lengths);
+  }),
+  gradient: ({ inputs: [x], specs }, [dy]) => [
+    () =>
+      ops.pad(
+        dy,
+        intsOf(specs[1]).map((before, axis) => [before, x.shape[axis] - before - dy.shape[axis]]),
+      ),
+  ],
+  samples: (dtype) => [sample([values(dtype, [3, 4, 5]), ints(1, 0, 2), ints(2, -1, 2)])],
+});
+
+const STRIDE_NAMES = ['begin', 'end', 'strides'];
+const STRIDE_INPUTS = STRIDE_NAMES.map((name) => hostInput(name, 'Index'));
+const NO_BITS = attr.int(0);
+const STRIDED_ATTRS = {
+  ...SLICE_TYPES,
+  begin_mask: NO_BITS,
+  end_mask: NO_BITS,
+  ellipsis_mask: NO_BITS,
+  new_axis_mask: NO_BITS,
+  shrink_axis_mask: NO_BITS,
+};
+
+/** Both strided ops have begin, end and strides as inputs 1 to 3. */
+const entriesOf = (inputs: readonly InputSpec[]) => STRIDE_NAMES.map((name, i) => vectorOf(inputs[i + 1], name));
+
+function stridedPicks(from: Shape, inputs: readonly InputSpec[], masks: Attrs): Picks & { shape: Shape } {
+  const [first, stop, steps] = entriesOf(inputs);
+  const { begin, strides, lengths, shape } = resolveStridedSlice(from, first, stop, steps, masks);
+  return { from, lengths, shape, position: (axis, i) => begin[axis] + i * strides[axis] };
+}
+
+const stridedSlice = defineOp({
+  name: 'StridedSlice',
+  inputs: [input('input'), ...STRIDE_INPUTS],
+  attrs: STRIDED_ATTRS,
+  ...pickingRules((inputs, attrs) => stridedPicks(inputs[0].shape, inputs, attrs)),
+  gradient: ({ inputs: [x], specs, attrs }, [dy]) => [
+    () => call('StridedSliceGrad', [x.shape, ...entriesOf(specs), dy], attrs),
+  ],
+  samples: (dtype) => [
+    sample([values(dtype, [4, 7]), ints(1, -1), ints(4, 0), ints(2, -3)]),
+    sample([values(dtype, [2, 3, 5]), ints(1, 0, 0, 0), ints(2, 0, 0, 4), ints(1, 1, 1, 2)], {
+      shrink_axis_mask: 1,
+      ellipsis_mask: 2,
+      new_axis_mask: 4,
+      end_mask: 8,
+    }),
+  ],
+});
+
+const stridedSliceGrad = defineOp({
+  name: 'StridedSliceGrad',
+  inputs: [hostInput('shape', 'Index'), ...STRIDE_INPUTS, input('dy')],
+  attrs: STRIDED_ATTRS,
+  infer({ inputs, attrs }) {
+    const shape = shapeFrom(inputs[0], 'the shape');
+    checkShapeIs(inputs[4], stridedPicks(shape, inputs, attrs).shape, 'dy');
+    return [{ dtype: attrs.T, shape }];
+  },
+  reference: ({ inputs, attrs, outputs: [output] }) => [
+    putElements(blank(output), pickedOffsets(stridedPicks(output.shape, inputs, attrs)), inputs[4]),
+  ],
+  decompose({ inputs, specs, attrs, outputs: [{ shape }] }) {
+    if (attrs.T === 'bool' || attrs.T === 'string') return undefined;
+    const offsets = Int32Array.from(pickedOffsets(stridedPicks(shape, specs, attrs)));
+    return [
+      ops.reshape(ops.unsortedSegmentSum(ops.reshape(inputs[4], [offsets.length]), offsets, sizeOf(shape)), shape),
+    ];
+  },
+  gradient: ({ specs, attrs }, [dx]) => [
+    null,
+    null,
+    null,
+    null,
+    () => call('StridedSlice', [dx, ...entriesOf(specs)], attrs),
+  ],
+  samples: (dtype) => [sample([ints(4, 7), ints(1, -1), ints(4, 0), ints(2, -3), values(dtype, [2, 2])])],
+});
+
+/** The amounts ahead of each axis, and after it. */
+function paddingsOf([{ shape }, paddings]: readonly InputSpec[]): number[][] {
+  const amounts = intsOf(paddings);
+  if (shape.length > 0 || amounts.length > 0) checkShapeIs(paddings, [shape.length, 2], 'paddings');
+  if (amounts.some((amount) => amount < 0))
+    throw invalid(`paddings are ${formatShape(amounts)}. Give none that is negative; slice cuts.`);
+  return [0, 1].map((side) => shape.map((_, axis) => amounts[2 * axis + side]));
+}
+
+function padOp(name: string, takesValue: boolean): OpRecord {
+  return defineOp({
+    name,
+    inputs: [input('input'), hostInput('paddings', 'Tpaddings'), ...(takesValue ? [input('constant_values')] : [])],
+    attrs: { T: attr.type(), Tpaddings: indexType },
+    infer({ inputs, attrs }) {
+      if (takesValue) checkRank(inputs[2], 0, 'constant_values');
+      const [before, after] = paddingsOf(inputs);
+      return [{ dtype: attrs.T, shape: inputs[0].shape.map((length, axis) => before[axis] + length + after[axis]) }];
+    },
+    reference({ inputs, outputs: [output] }) {
+      const padded = takesValue ? blank(output).fill(elementsOf(inputs[2])[0]) : blank(output);
+      return [
+        putElements(padded, pickedOffsets(blockOf(output.shape, paddingsOf(inputs)[0], inputs[0].shape)), inputs[0]),
+      ];
+    },
+    decompose({ inputs: [x, , value], specs }) {
+      const [before, after] = paddingsOf(specs);
+      const margin = (shape: Shape) =>
+        takesValue ? ops.broadcastTo(value, shape) : ops.zeros(x.context, shape, x.dtype);
+      const padAxis = (inner: typeof x, axis: number) => {
+        const [ahead, behind] = [before[axis], after[axis]].map((length) =>
+          length > 0 ? [margin(inner.shape.with(axis, length))] : [],
+        );
+        return ops.concat([...ahead, inner, ...behind], axis);
+      };
+      return [[...x.shape.keys()].reduce(padAxis, ops.identity(x))];
+    },
+    // As in TensorFlow, the constant has no gradient.
+    gradient: ({ inputs: [x], specs }, [dy]) => [() => ops.slice(dy, paddingsOf(specs)[0], x.shape)],
+    samples: (dtype) => [
+      sample([
+        values(dtype, [2, 3]),
+        tensorOf('int32', [2, 2], [1, 0, 2, 1]),
+        ...(takesValue ? [values(dtype, [], 1)] : []),
+      ]),
+    ],
+  });
+}
+
+export const SLICING_OPS: readonly OpRecord[] = [
+  slice,
+  stridedSlice,
+  stridedSliceGrad,
+  padOp('Pad', false),
+  padOp('PadV2', true),
+];

@@ -1,0 +1,152 @@
+// Softmax along the last axis, and the cross-entropy losses built on it.
+import { invalid } from '../../status.js';
+import { FLOAT_TYPES, INDEX_TYPES } from '../../values/dtype.js';
+import { broadcastShapes, formatShape, type Shape, type TensorSpec } from '../../values/shape.js';
+import type { Tensor } from '../../values/tensor.js';
+import { attr } from '../attrs.js';
+import * as ops from '../index.js';
+import { defineOp, type OpInputs, type OpRecord } from '../record.js';
+import { accumulate, blank, elementsOf, stretched, type Elements } from './shared/elements.js';
+import { sumTo } from './shared/elementwise.js';
+import { ints, sample, tensorOf, values } from './shared/samples.js';
+import { checkHasAxes, checkRank, checkShapeIs, input, likeFirstInput } from './shared/signature.js';
+
+const KEEP = { keepDims: true };
+const T = attr.type(FLOAT_TYPES);
+
+/** The log-softmax of each row, in double precision. */
+function logProbabilities(logits: Elements, shape: Shape): Float64Array {
+  const [result, classes] = [Float64Array.from(logits), shape.at(-1)!];
+  for (let start = 0; start < result.length; start += classes) {
+    const row = result.subarray(start, start + classes);
+    const peak = row.reduce((a, b) => Math.max(a, b));
+    const logTotal = Math.log(row.reduce((total, x) => total + Math.exp(x - peak), 0));
+    for (let i = 0; i < classes; i++) row[i] = row[i] - peak - logTotal;
+  }
+  return result;
+}
+
+/** Logits with each row's largest at zero, so that exp cannot overflow. */
+const shifted = (logits: Tensor) => ops.sub(logits, ops.max(logits, -1, KEEP));
+
+const softmaxGradient = (dy: Tensor, y: Tensor) => ops.mul(y, ops.sub(dy, ops.sum(ops.mul(dy, y), -1, KEEP)));
+
+const ROW_OP = {
+  inputs: [input('logits')],
+  attrs: { T },
+  infer(op: OpInputs) {
+    checkHasAxes(op.inputs[0], 1, 'logits');
+    return likeFirstInput(op);
+  },
+  samples: (dtype: TensorSpec['dtype']) => [sample([values(dtype, [3, 7])]), sample([values(dtype, [2, 2, 5])])],
+};
+
+const softmax = defineOp({
+  ...ROW_OP,
+  name: 'Softmax',
+  reference: ({ inputs: [x] }) => [accumulate(x, (y) => y.set(logProbabilities(elementsOf(x), x.shape).map(Math.exp)))],
+  decompose({ inputs: [x] }) {
+    const weights = ops.exp(shifted(x));
+    return [ops.div(weights, ops.sum(weights, -1, KEEP))];
+  },
+  gradient: ({ outputs: [y] }, [dy]) => [() => softmaxGradient(dy, y)],
+});
+
+const logSoftmax = defineOp({
+  ...ROW_OP,
+  name: 'LogSoftmax',
+  reference: ({ inputs: [x] }) => [accumulate(x, (y) => y.set(logProbabilities(elementsOf(x), x.shape)))],
+  decompose({ inputs }) {
+    const x = shifted(inputs[0]);
+    return [ops.sub(x, ops.log(ops.sum(ops.exp(x), -1, KEEP)))];
+  },
+  gradient: ({ outputs: [y] }, [dy]) => [() => ops.sub(dy, ops.mul(ops.exp(y), ops.sum(dy, -1, KEEP)))],
+});
+
+/** A loss for each row, and its gradient for the logits: the probabilities less the labels. */
+function lossOutputs({ dtype }: TensorSpec, shape: Shape): TensorSpec[] {
+  return [
+    { dtype, shape: [shape[0]] },
+    { dtype, shape },
+  ];
+}
+
+/** The gradient through both outputs. The second has one only when a gradient is differentiated again. */
+function logitsGradient(logits: Tensor, backprop: Tensor, [dLoss, dBackprop]: readonly Tensor[]): Tensor {
+  const throughLoss = ops.mul(ops.expandDims(dLoss, 1), backprop);
+  return ops.add(throughLoss, softmaxGradient(dBackprop, ops.softmax(logits)));
+}
+
+const crossEntropy = defineOp({
+  name: 'SoftmaxCrossEntropyWithLogits',
+  inputs: [input('features'), input('labels')],
+  attrs: { T },
+  infer({ inputs: [logits, labels] }) {
+    const shape = broadcastShapes(logits.shape, labels.shape);
+    if (shape.length !== 2)
+      throw invalid(`the logits and labels broadcast to ${formatShape(shape)}. Give [batch, classes].`);
+    return lossOutputs(logits, shape);
+  },
+  reference({ inputs, outputs }) {
+    const { shape } = outputs[1];
+    const [logs, labels] = [logProbabilities(stretched(inputs[0], shape), shape), stretched(inputs[1], shape)];
+    return [
+      accumulate(outputs[0], (loss) => logs.forEach((log, i) => (loss[Math.floor(i / shape[1])] -= labels[i] * log))),
+      blank(outputs[1]).map((_, i) => Math.exp(logs[i]) - labels[i]),
+    ];
+  },
+  decompose({ inputs: [logits, labels], outputs }) {
+    const logs = ops.logSoftmax(ops.broadcastTo(logits, outputs[1].shape));
+    return [ops.neg(ops.sum(ops.mul(labels, logs), 1)), ops.sub(ops.exp(logs), labels)];
+  },
+  gradient({ inputs: [given, labels], outputs: [, backprop] }, upstream) {
+    const logits = given.shape.at(-1) === backprop.shape[1] ? given : ops.broadcastTo(given, backprop.shape);
+    const [dLoss, dBackprop] = upstream;
+    return [
+      () => sumTo(logitsGradient(logits, backprop, upstream), given.shape),
+      () => sumTo(ops.neg(ops.add(ops.mul(ops.expandDims(dLoss, 1), ops.logSoftmax(logits)), dBackprop)), labels.shape),
+    ];
+  },
+  samples: (dtype) => [
+    sample([values(dtype, [2, 3]), tensorOf(dtype, [2, 3], [0, 1, 0, 0.25, 0.25, 0.5])]),
+    sample([values(dtype, [3, 2]), tensorOf(dtype, [1, 2], [0.75, 0.25])]),
+  ],
+});
+
+const sparseCrossEntropy = defineOp({
+  name: 'SparseSoftmaxCrossEntropyWithLogits',
+  inputs: [input('features'), input('labels', 'Tlabels')],
+  attrs: { T, Tlabels: attr.type(INDEX_TYPES, 'int64') },
+  infer({ inputs: [logits, labels] }) {
+    checkRank(logits, 2, 'the logits');
+    checkShapeIs(labels, [logits.shape[0]], 'labels');
+    if (logits.shape[1] === 0)
+      throw invalid(`the logits have shape ${formatShape(logits.shape)}. Give at least one class.`);
+    return lossOutputs(logits, logits.shape);
+  },
+  reference({ inputs: [logits, labels], outputs }) {
+    const [logs, [batch, classes]] = [logProbabilities(elementsOf(logits), logits.shape), logits.shape];
+    const loss = blank(outputs[0]);
+    const backprop = accumulate(outputs[1], (differences) => {
+      differences.set(logs.map(Math.exp));
+      for (let row = 0; row < batch; row++) {
+        const label = Number(labels.data[row]);
+        if (label < 0 || label >= classes)
+          throw invalid(`labels[${row}] is ${label}. Use a class from 0 to ${classes - 1}.`);
+        loss[row] = -logs[row * classes + label];
+        differences[row * classes + label] -= 1;
+      }
+    });
+    return [loss, backprop];
+  },
+  // The gather fails on a label out of range, and never multiplies a masked logit by zero.
+  decompose({ inputs: [logits, labels] }) {
+    const logs = ops.logSoftmax(logits);
+    const marks = ops.oneHot(labels, logits.shape[1], { dtype: logits.dtype });
+    return [ops.neg(ops.gather(logs, labels, 1, { batchDims: 1 })), ops.sub(ops.exp(logs), marks)];
+  },
+  gradient: ({ inputs, outputs }, upstream) => [() => logitsGradient(inputs[0], outputs[1], upstream)],
+  samples: (dtype) => [sample([values(dtype, [3, 7]), ints(6, 0, 2)])],
+});
+
+export const SOFTMAX_OPS: readonly OpRecord[] = [softmax, logSoftmax, crossEntropy, sparseCrossEntropy];
