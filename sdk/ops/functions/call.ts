@@ -25,7 +25,7 @@ export function call(op: string, operands: readonly Operand[], attrs?: Attrs): T
 /** The number of axes that an operand has, or will have as a tensor. */
 export function rankOf(operand: Operand): number {
   if (isTensor(operand) || isVariable(operand)) return operand.shape.length;
-  if (Array.isArray(operand)) return operand.length === 0 ? 1 : 1 + rankOf(operand[0] as Operand);
+  if (Array.isArray(operand)) return operand.length === 0 ? 1 : 1 + rankOf(operand[0]);
   return ArrayBuffer.isView(operand) ? 1 : 0;
 }
 

@@ -2,14 +2,19 @@
 import type { OpRecord } from '../record.js';
 import { ACTIVATION_OPS } from './activations.js';
 import { ARITHMETIC_OPS } from './arithmetic.js';
+import { BATCH_NORM_OP } from './batch-norm.js';
 import { CAST_OP } from './cast.js';
+import { CONVOLUTION_OPS } from './convolution.js';
 import { CREATION_OPS } from './creation.js';
 import { INDEXING_OPS } from './indexing.js';
 import { JOINING_OPS } from './joining.js';
 import { LOGIC_OPS } from './logic.js';
 import { MATMUL_OPS } from './matmul.js';
+import { POOLING_OPS } from './pooling.js';
+import { RANDOM_OPS } from './random.js';
 import { REARRANGING_OPS } from './rearranging.js';
 import { REDUCTION_OPS } from './reductions.js';
+import { RESIZE_OPS } from './resize.js';
 import { SCAN_OPS } from './scans.js';
 import { SLICING_OPS } from './slicing.js';
 import { SOFTMAX_OPS } from './softmax.js';
@@ -32,4 +37,9 @@ export const STANDARD_OPS: readonly OpRecord[] = [
   ...INDEXING_OPS,
   ...MATMUL_OPS,
   ...SOFTMAX_OPS,
+  ...CONVOLUTION_OPS,
+  ...POOLING_OPS,
+  BATCH_NORM_OP,
+  ...RESIZE_OPS,
+  ...RANDOM_OPS,
 ];
