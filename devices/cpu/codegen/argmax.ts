@@ -1,5 +1,6 @@
-// Finds where the first maximum or minimum lies, along rows or down columns of 32-bit elements. NaN never wins.
-import { I32, load, select, store, VECTOR_BYTES, type Lanes } from './lanes.js';
+// Finds where the first maximum or minimum lies, along rows or down columns of 32-bit elements.
+// As in the reference kernel, a NaN wins only by coming first.
+import { I32, load, loadSplat, select, store, VECTOR_BYTES, type Lanes } from './lanes.js';
 import { foldRow, lenientMonoidOf } from './reduce.js';
 import { add, and, eq, loadInt, lt, op, renderModule, type Code } from './wat.js';
 
@@ -19,7 +20,8 @@ export function renderArgmax(fold: 'max' | 'min', lanes: Lanes, indexBytes: numb
     rows(body) {
       const { to, from, rows, width } = body.parameters('to', 'from', 'rows', 'width');
       body.for(0, rows, 1, () => {
-        const best = foldRow(body, lanes, monoid, width, (offset, extra) => load(add(from, offset), extra));
+        const fromFirst = { ...monoid, identity: body.vector(loadSplat(4, from)) };
+        const best = foldRow(body, lanes, fromFirst, width, (offset, extra) => load(add(from, offset), extra));
         const [offset, hits] = [body.int(-VECTOR_BYTES), body.int(0)];
         const search = () => {
           body.advance(offset, VECTOR_BYTES);
@@ -37,10 +39,11 @@ export function renderArgmax(fold: 'max' | 'min', lanes: Lanes, indexBytes: numb
       const { to, from, pitch, rows, width, best } = body.parameters('to', 'from', 'pitch', 'rows', 'width', 'best');
       const places = body.int(add(best, and(add(width, VECTOR_BYTES - 1), -VECTOR_BYTES)));
       body.for(0, width, VECTOR_BYTES, (offset) => {
-        body.emit(store(add(best, offset), monoid.identity));
+        body.emit(store(add(best, offset), load(add(from, offset))));
         body.emit(store(add(places, offset), I32.constant(0)));
       });
-      body.for(0, rows, 1, (row) => {
+      body.for(1, rows, 1, (row) => {
+        body.advance(from, pitch);
         const here = body.vector(I32.op('splat', row));
         body.for(0, width, VECTOR_BYTES, (offset) => {
           const [old, value] = [best, from].map((start) => body.vector(load(add(start, offset))));
@@ -48,7 +51,6 @@ export function renderArgmax(fold: 'max' | 'min', lanes: Lanes, indexBytes: numb
           body.emit(store(add(places, offset), select(wins, here, load(add(places, offset)))));
           body.emit(store(add(best, offset), monoid.combine(old, value)));
         });
-        body.advance(from, pitch);
       });
       body.for(0, width, 4, (offset) => {
         body.emit(storeIndex(to, loadInt(add(places, offset))));

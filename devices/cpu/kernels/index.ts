@@ -1,14 +1,32 @@
 // Which calls have a fast kernel.
 import type { OpRecord, OpSpec } from '../../../sdk/index.js';
 import type { CpuKernel } from '../kernel.js';
+import { BATCH_NORM_KERNELS } from './batch-norm.js';
+import { CONVOLUTION_KERNELS } from './convolution.js';
+import { COPY_KERNELS } from './copy.js';
+import { DEPTHWISE_KERNELS } from './depthwise.js';
+import { GATHER_KERNELS } from './gather.js';
 import { mapChooser } from './map.js';
 import { MATMUL_KERNELS } from './matmul.js';
+import { POOLING_KERNELS } from './pooling.js';
 import { REDUCE_KERNELS } from './reduce.js';
 import { SOFTMAX_KERNELS } from './softmax.js';
 
 type Chooser = (op: OpSpec) => CpuKernel | undefined;
 
-const KERNELS = new Map(Object.entries({ ...MATMUL_KERNELS, ...REDUCE_KERNELS, ...SOFTMAX_KERNELS }));
+const KERNELS = new Map(
+  Object.entries({
+    ...MATMUL_KERNELS,
+    ...REDUCE_KERNELS,
+    ...SOFTMAX_KERNELS,
+    ...COPY_KERNELS,
+    ...GATHER_KERNELS,
+    ...CONVOLUTION_KERNELS,
+    ...DEPTHWISE_KERNELS,
+    ...POOLING_KERNELS,
+    ...BATCH_NORM_KERNELS,
+  }),
+);
 const choosers = new WeakMap<OpRecord, Chooser>();
 
 /** The fast kernel for this call, if it has one. Every thread gets the same answer. */

@@ -1,5 +1,14 @@
 // Elementwise kernels: any expression, and so any op whose record has a scalar form.
-import { expr, sizeOf, type Attrs, type Expr, type OpRecord, type OpSpec } from '../../../sdk/index.js';
+import {
+  expr,
+  sizeOf,
+  type AttrDefs,
+  type Attrs,
+  type AttrsOf,
+  type Expr,
+  type OpRecord,
+  type OpSpec,
+} from '../../../sdk/index.js';
 import { canRender, nodesOf } from '../codegen/expression.js';
 import { inputsOf, renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
@@ -7,7 +16,7 @@ import type { WalkFunction } from '../codegen/walk.js';
 import type { CpuKernel, KernelCall, Located, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { byteStrides, coalesce, walkArguments } from './layout.js';
-import { ELEMENTS_PER_CALL, template } from './steps.js';
+import { template, WalkStep } from './steps.js';
 
 /** Each input takes a bit of a mask, and a parameter for each axis. */
 const MAX_INPUTS = 24;
@@ -18,25 +27,6 @@ const mapCode = template<MapCode, [Expr, number, number]>(renderMap);
 function nanosecondsOf({ op, dtype }: Expr): number {
   if (op in FLOAT32_FUNCTIONS) return dtype === 'float64' ? 20 : op === 'pow' ? 5 : 1.5;
   return op === 'const' ? 0 : op === 'input' ? 0.1 : 0.05;
-}
-
-class WalkStep implements Step {
-  constructor(
-    readonly units: number,
-    private readonly walk: WalkFunction,
-    private readonly args: readonly number[],
-  ) {}
-
-  run(begin: number, end: number): void {
-    const { walk, args } = this;
-    for (; begin < end; begin += ELEMENTS_PER_CALL) {
-      const stop = Math.min(end, begin + ELEMENTS_PER_CALL);
-      // Spreading the arguments takes longer than a small op's arithmetic.
-      if (args.length === 2) walk(begin, stop, args[0], args[1]);
-      else if (args.length === 3) walk(begin, stop, args[0], args[1], args[2]);
-      else walk(begin, stop, ...args);
-    }
-  }
 }
 
 export class MapKernel implements CpuKernel {
@@ -127,7 +117,7 @@ export function mapChooser(record: OpRecord): (op: OpSpec) => CpuKernel | undefi
     last = choices.find((choice) => sameAttrs(choice.attrs, attrs));
     if (!last) {
       const terms = inputs.map(({ dtype }, index) => expr.input(index, dtype));
-      const root = record.scalar?.(terms, attrs);
+      const root = record.scalar?.(terms, attrs as AttrsOf<AttrDefs>);
       last = { attrs, kernel: root && MapKernel.of(root) };
       if (choices.push(last) > REMEMBERED_ATTRS) choices.shift();
     }

@@ -1,5 +1,5 @@
 // Reductions over any axes, and the places of maxima and minima.
-import { bytesPerElement, intsOf, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
+import { aroundAxis, bytesPerElement, intsOf, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
 import { renderArgmax, type ArgmaxCode } from '../codegen/argmax.js';
 import { LANES, type Lanes } from '../codegen/lanes.js';
 import type { Fold } from '../codegen/reduce.js';
@@ -8,10 +8,6 @@ import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.j
 import { ceilDiv, ELEMENTS_PER_CALL, groupedStep, template, type KernelTable } from './steps.js';
 
 const argmaxCode = template<ArgmaxCode, ['max' | 'min', Lanes, number]>(renderArgmax);
-
-function axisOf(shape: Shape, axis: number): FoldedAxis {
-  return { outer: sizeOf(shape.slice(0, axis)), length: shape[axis], inner: sizeOf(shape.slice(axis + 1)) };
-}
 
 function reducedAxes({ inputs }: OpSpec): number[] {
   return intsOf(inputs[1]).map((axis) => (axis < 0 ? axis + inputs[0].shape.length : axis));
@@ -32,7 +28,7 @@ function foldOrder(shape: Shape, reduced: readonly number[]): FoldedAxis[] {
   return folded
     .sort((a, b) => lengths[b] - lengths[a])
     .map((place) => {
-      const axis = axisOf(lengths, place);
+      const axis = aroundAxis(lengths, place);
       lengths[place] = 1;
       return axis;
     });
@@ -79,7 +75,7 @@ const ARGMAX_UNITS_AT_ONCE = 16;
 function argmaxKernel(op: OpSpec, fold: 'max' | 'min'): CpuKernel | undefined {
   const { dtype, shape } = op.inputs[0];
   if ((dtype !== 'float32' && dtype !== 'int32') || sizeOf(shape) === 0) return undefined;
-  const axis = axisOf(shape, reducedAxes(op)[0]);
+  const axis = aroundAxis(shape, reducedAxes(op)[0]);
   const { outer, length, inner } = axis;
   const indexBytes = bytesPerElement(op.outputs[0].dtype);
   return {

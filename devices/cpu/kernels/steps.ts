@@ -1,5 +1,6 @@
 // Small pieces that kernels share when they plan their steps.
 import type { OpSpec } from '../../../sdk/index.js';
+import type { WalkFunction } from '../codegen/walk.js';
 import type { CpuKernel, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
@@ -63,6 +64,26 @@ export function groupedStep(
       }
     },
   };
+}
+
+/** A walk over `units` elements. `args` follow the range. */
+export class WalkStep implements Step {
+  constructor(
+    readonly units: number,
+    private readonly walk: WalkFunction,
+    private readonly args: readonly number[],
+  ) {}
+
+  run(begin: number, end: number): void {
+    const { walk, args } = this;
+    for (; begin < end; begin += ELEMENTS_PER_CALL) {
+      const stop = Math.min(end, begin + ELEMENTS_PER_CALL);
+      // Spreading the arguments takes longer than a small op's arithmetic.
+      if (args.length === 2) walk(begin, stop, args[0], args[1]);
+      else if (args.length === 3) walk(begin, stop, args[0], args[1], args[2]);
+      else walk(begin, stop, ...args);
+    }
+  }
 }
 
 /** Sets `bytes` bytes to zero. */
