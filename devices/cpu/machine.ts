@@ -52,4 +52,9 @@ export class Machine {
   zero(address: number, bytes: number): void {
     new Uint8Array(this.bufferTo(address + bytes), address, bytes).fill(0);
   }
+
+  copy(to: number, from: number, bytes: number): void {
+    const buffer = this.bufferTo(Math.max(to, from) + bytes);
+    new Uint8Array(buffer, to, bytes).set(new Uint8Array(buffer, from, bytes));
+  }
 }

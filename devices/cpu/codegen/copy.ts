@@ -1,7 +1,7 @@
 // The copy template: strided copies, and movement by index. Only the size of an element matters.
-import { I32, load, loadSplat, storeLow, storeRun, type Lanes } from './lanes.js';
+import { I32, load, loadSplat, store, storeLow, storeRun, transpose, VECTOR_BYTES, type Lanes } from './lanes.js';
 import { writeWalk, type WalkFunction } from './walk.js';
-import { add, div, eq, loadInt, lt, mul, op, rem, renderModule, sub, type Code } from './wat.js';
+import { add, div, eq, loadInt, lt, mul, op, rem, renderModule, sub, times, type Code } from './wat.js';
 
 /** How a row is copied: as adjacent elements, from one element, as zeros, or element by element at any strides. */
 export type RowKind = 'run' | 'fill' | 'zero' | 'strided';
@@ -29,6 +29,27 @@ export function renderCopy(size: number, rank: number, kind: RowKind): string {
         if (kind === 'run') return storeRun(body, size, to, bytes, (offset) => load(add(from, offset)));
         const value = body.vector(element);
         body.if(eq(toStride, size), () => storeRun(body, size, to, bytes, () => value), oneByOne);
+      }),
+  });
+}
+
+/**
+ * Transposes squares with as many elements on a side as a vector has lanes. The walk counts squares. Along its last
+ * axis the source moves by that many lines, and along the one before it the target does.
+ */
+export function renderSquareCopy(lanes: Lanes, rank: number): string {
+  return renderModule({
+    copy: (body) =>
+      writeWalk(body, rank, 2, undefined, ([to, from], count, [, fromStride], [toStride]) => {
+        const [toPitch, fromPitch] = [toStride, fromStride].map((stride) =>
+          body.int(op('i32.div_s', stride, lanes.count)),
+        );
+        body.for(0, count, 1, () => {
+          const square = times(lanes.count, (line) => body.vector(load(add(from, mul(fromPitch, line)))));
+          transpose(body, lanes, square).forEach((row, line) => body.emit(store(add(to, mul(toPitch, line)), row)));
+          body.advance(to, VECTOR_BYTES);
+          body.advance(from, fromStride);
+        });
       }),
   });
 }

@@ -126,7 +126,7 @@ function operate(body: Body, node: Operation, args: Code[]): Code {
 }
 
 /** An elementary function of locals. float64 goes lane by lane through JavaScript's `Math`. */
-export function applyFunction(body: Body, name: string, lanes: Lanes, args: Code[]): Code {
+function applyFunction(body: Body, name: string, lanes: Lanes, args: Code[]): Code {
   const [x, y] = args;
   if (lanes === F32) return FLOAT32_FUNCTIONS[name](body, x, y);
   const result = byMath(F64, name, args);

@@ -129,6 +129,19 @@ export class Lanes {
   }
 }
 
+/** A square of vectors, transposed by rounds of interleaving. */
+export function transpose(body: Body, { count, size }: Lanes, square: Code[]): Code[] {
+  const half = count / 2;
+  for (let round = 1; round < count; round *= 2) {
+    const rows = square;
+    square = times(count, (row) => {
+      const picks = times(count, (lane) => (row % 2) * half + (lane >> 1) + (lane % 2) * count);
+      return body.vector(shuffle(size, picks, rows[row >> 1], rows[(row >> 1) + half]));
+    });
+  }
+  return square;
+}
+
 export const F32 = new Lanes('f32x4', 4);
 export const F64 = new Lanes('f64x2', 8);
 export const I32 = new Lanes('i32x4', 4);

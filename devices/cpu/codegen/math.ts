@@ -5,8 +5,8 @@ import { callMath, op, times, type Body, type Code } from './wat.js';
 
 /** (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2: 1.4e-8 of e^r - 1. */
 const EXP = [0.49999997, 0.16666545, 0.0416674614, 0.00836640503, 0.00138683082];
-/** The same with a term fewer: 1.1e-7 of e^r. */
-const SHORT_EXP = [0.499992311, 0.166671187, 0.0418902785, 0.00831220951];
+/** (2^f - 1) / f for |f| <= 1 / 2: 9.3e-8 of 2^f. */
+const EXP2 = [0.693147004, 0.240222454, 0.055507075, 0.00967136119, 0.00132710615];
 /** (2 atanh(s) - 2s) / s^3 in s^2, for |s| <= 3 - sqrt(8): 8e-10. */
 const LOG = [0.666667759, 0.399775833, 0.298708081];
 /** 2 atanh(s) / (s ln(2)) in s^2, in float64: 4e-12. */
@@ -66,18 +66,22 @@ function reduceByLn2(body: Body, x: Code, bias: number): { exponent: Code; r: Co
 
 const powerOfTwo = (biased: Code) => op('i32x4.shl', biased, MANTISSA_BITS);
 
-/** e^r - 1 for a reduced r. Terms are taken in pairs, because the length of the chain is what limits the speed. */
-function reducedExpm1(body: Body, r: Code, [c0, c1, c2, c3, c4]: readonly number[]): Code {
+/** Terms are taken in pairs, because the length of the chain is what limits the speed. */
+function pairedPolynomial(x: Code, square: Code, [c0, c1, ...higher]: readonly number[]): Code {
+  if (c1 === undefined) return F32.constant(c0);
+  const pair = F32.mulAdd(x, c1, c0);
+  return higher.length > 0 ? F32.mulAdd(square, pairedPolynomial(x, square, higher), pair) : pair;
+}
+
+function reducedExpm1(body: Body, r: Code): Code {
   const square = body.vector(F32.mul(r, r));
-  const third = F32.mulAdd(r, c3, c2);
-  const high = c4 === undefined ? third : F32.mulAdd(square, c4, third);
-  return F32.mulAdd(square, F32.mulAdd(square, high, F32.mulAdd(r, c1, c0)), r);
+  return F32.mulAdd(square, pairedPolynomial(r, square, EXP), r);
 }
 
 /** e^r 2^n, scaled in two halves so that it overflows and underflows as it should. `exponent` holds n + 2 * 127. */
 function scaledExp(body: Body, r: Code, exponent: Code): Code {
   const half = body.vector(op('i32x4.shr_u', exponent, 1));
-  const scaled = F32.mul(F32.add(reducedExpm1(body, r, EXP), 1), powerOfTwo(half));
+  const scaled = F32.mul(F32.add(reducedExpm1(body, r), 1), powerOfTwo(half));
   return F32.mul(scaled, powerOfTwo(I32.sub(exponent, half)));
 }
 
@@ -86,18 +90,26 @@ function exp(body: Body, x: Code): Code {
   return scaledExp(body, r, exponent);
 }
 
-/** e^x for x <= 0 or NaN, with zero in place of results too small to be normal. */
-export function expOfNegative(body: Body, x: Code): Code {
-  // The bound gives n = -127, whose power of two comes out as zero.
-  const { exponent, r } = reduceByLn2(body, body.vector(atLeast(x, -88)), EXPONENT_BIAS);
-  return F32.mul(F32.add(reducedExpm1(body, r, SHORT_EXP), 1), powerOfTwo(exponent));
+/**
+ * The first half of a quick e^x, for x <= 0 or NaN. Its relative error grows with |x|, as that of x itself does, and
+ * results too small to be normal are zero.
+ */
+export function startQuickExp(body: Body, x: Code): [scale: Code, fraction: Code] {
+  // At the bound, the power of two comes out as zero.
+  const power = body.vector(atLeast(F32.mul(x, Math.LOG2E), -EXPONENT_BIAS));
+  const exponent = body.vector(F32.add(power, ROUNDER + EXPONENT_BIAS));
+  return [body.vector(powerOfTwo(exponent)), body.vector(F32.sub(power, F32.sub(exponent, ROUNDER + EXPONENT_BIAS)))];
+}
+
+export function finishQuickExp(body: Body, [scale, fraction]: readonly Code[]): Code {
+  return F32.mul(pairedPolynomial(fraction, body.vector(F32.mul(fraction, fraction)), [1, ...EXP2]), scale);
 }
 
 /** (e^x - 1) 2^`shift`, for an x whose result is in range. */
 function shiftedExpm1(body: Body, x: Code, shift: number): Code {
   const { exponent, r } = reduceByLn2(body, x, EXPONENT_BIAS + shift);
   const scale = body.vector(powerOfTwo(exponent));
-  return body.vector(F32.mulAdd(scale, reducedExpm1(body, r, EXP), F32.sub(scale, 2 ** shift)));
+  return body.vector(F32.mulAdd(scale, reducedExpm1(body, r), F32.sub(scale, 2 ** shift)));
 }
 
 function expm1(body: Body, x: Code): Code {
@@ -112,8 +124,9 @@ function tanh(body: Body, x: Code): Code {
 
 function erf(body: Body, x: Code): Code {
   const size = body.vector(atMost(F32.op('abs', x), 4));
-  const near = F32.mulAdd(size, polynomial(F32, body.vector(F32.mul(size, size)), ERF), size);
-  const far = F32.sub(1, expOfNegative(body, polynomial(F32, body.vector(F32.sub(size, 1)), LOG_ERFC)));
+  const evaluate = (t: Code, terms: readonly number[]) => pairedPolynomial(t, body.vector(F32.mul(t, t)), terms);
+  const near = F32.mulAdd(size, evaluate(body.vector(F32.mul(size, size)), ERF), size);
+  const far = F32.sub(1, finishQuickExp(body, startQuickExp(body, evaluate(body.vector(F32.sub(size, 1)), LOG_ERFC))));
   return bitOr(select(F32.op('lt', size, 1), near, far), signOf(x));
 }
 
@@ -193,7 +206,7 @@ function pow(body: Body, x: Code, y: Code): Code {
   return select(isUnitPower(F32, x, y), F32.constant(1), signed);
 }
 
-export const FLOAT32_FUNCTIONS: Readonly<Record<string, (body: Body, x: Code, y: Code) => Code>> = {
+export const FLOAT32_FUNCTIONS: Readonly<Record<string, (body: Body, ...args: Code[]) => Code>> = {
   exp,
   expm1,
   log: (body, x) => log(body, x),

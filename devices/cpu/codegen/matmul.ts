@@ -1,5 +1,5 @@
 // The matmul template: a register tile, and the packing of the panels that it reads.
-import { load, loadSplat, shuffle, store, storePart, VECTOR_BYTES, type Lanes } from './lanes.js';
+import { load, loadSplat, store, storePart, transpose, VECTOR_BYTES, type Lanes } from './lanes.js';
 import { add, call, lt, min, mul, ne, renderModule, sub, times, type Body, type Code } from './wat.js';
 
 // V8 has 15 vector registers on x64 and does all the loads of an iteration first. Eight sums, two vectors of B,
@@ -9,14 +9,19 @@ const TILE_VECTORS = 2;
 /** Bytes in one row of a tile, and so of a panel of B. */
 export const TILE_BYTES = TILE_VECTORS * VECTOR_BYTES;
 
-/** All pitches and widths are in bytes. */
+/**
+ * - `b`: `depth` lines of `width` bytes, as panels of B.
+ * - `transposedB`: the same from the transpose, `width` lines of `depth` elements.
+ * - `transposedA`: `depth` lines of `width` bytes, as panels of `TILE_ROWS` rows of A.
+ */
+export type PackKind = 'b' | 'transposedB' | 'transposedA';
+
+export interface PackCode {
+  pack(to: number, from: number, pitch: number, depth: number, width: number): void;
+}
+
+/** Pitches and the width are in bytes. */
 export interface MatmulCode {
-  /** Cuts `depth` lines of `width` bytes into panels of B. */
-  packB(to: number, from: number, pitch: number, depth: number, width: number): void;
-  /** The same from the transpose: `lines` lines of `depth` elements. */
-  packTransposedB(to: number, from: number, pitch: number, depth: number, lines: number): void;
-  /** Cuts `depth` lines of a transposed A into panels of `TILE_ROWS` rows. */
-  packTransposedA(to: number, from: number, pitch: number, depth: number, width: number): void;
   /** C = A B, or C += A B, for panels of B. A's elements are `aRow` and `aDepth` apart, and its tiles `aTile`. */
   multiply(
     a: number,
@@ -34,13 +39,12 @@ export interface MatmulCode {
 }
 
 export function renderMatmul(lanes: Lanes): string {
-  return renderModule({
-    packB: (body) => writePack(body, TILE_BYTES),
-    packTransposedA: (body) => writePack(body, TILE_ROWS * lanes.size),
-    packTransposedB: (body) => writeTransposingPack(body, lanes),
-    strip: (body) => writeStrip(body, lanes),
-    multiply: writeMultiply,
-  });
+  return renderModule({ strip: (body) => writeStrip(body, lanes), multiply: writeMultiply });
+}
+
+export function renderPack(lanes: Lanes, kind: PackKind): string {
+  if (kind === 'transposedB') return renderModule({ pack: (body) => writeTransposingPack(body, lanes) });
+  return renderModule({ pack: (body) => writePack(body, kind === 'b' ? TILE_BYTES : TILE_ROWS * lanes.size) });
 }
 
 /** The last panel is filled out with whatever follows in memory. Those lanes are computed and never stored. */
@@ -65,19 +69,6 @@ function writePack(body: Body, panelBytes: number): void {
   };
   body.while(lt(3, depth), () => copyLines(4));
   body.while(depth, () => copyLines(1));
-}
-
-/** A square of vectors, transposed by rounds of interleaving. */
-function transpose(body: Body, { count, size }: Lanes, square: Code[]): Code[] {
-  const half = count / 2;
-  for (let round = 1; round < count; round *= 2) {
-    const rows = square;
-    square = times(count, (row) => {
-      const picks = times(count, (lane) => (row % 2) * half + (lane >> 1) + (lane % 2) * count);
-      return body.vector(shuffle(size, picks, rows[row >> 1], rows[(row >> 1) + half]));
-    });
-  }
-  return square;
 }
 
 /** A panel's last square may spill into the next panel, which is written afterwards. */

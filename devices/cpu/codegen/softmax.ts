@@ -1,8 +1,8 @@
 // Softmax and its relatives over rows of float32, each row finished while it is in the cache.
-import { F32, load, loadSplat, store, storeLow, storePart, storeRun } from './lanes.js';
-import { expOfNegative, FLOAT32_FUNCTIONS } from './math.js';
+import { F32, load, loadSplat, store, storeLow, storePart, storeRun, VECTOR_BYTES } from './lanes.js';
+import { finishQuickExp, FLOAT32_FUNCTIONS, startQuickExp } from './math.js';
 import { foldRow, lenientMonoidOf, monoidOf } from './reduce.js';
-import { add, call, loadInt, min, mul, renderModule, sub, type Body, type Code } from './wat.js';
+import { add, call, loadInt, min, mul, renderModule, sub, type Body, type Code, type Int } from './wat.js';
 
 /** The cross-entropies write their gradient to `to`. */
 export type SoftmaxKind = 'softmax' | 'logSoftmax' | 'crossEntropy' | 'sparseCrossEntropy';
@@ -31,9 +31,12 @@ export function renderSoftmax(kind: SoftmaxKind): string {
       const { to, from, width, loss, labels } = body.parameters('to', 'from', 'width', 'loss', 'labels');
       // A NaN that the maximum passes over still reaches the sum.
       const peak = foldRow(body, F32, lenientMonoidOf('max', F32), width, (at, extra) => load(add(from, at), extra));
-      const shifted = (offset: Code) => F32.sub(load(add(from, offset)), peak);
+      const shifted = (offset: Int, extra = 0) => F32.sub(load(add(from, offset), extra), peak);
+      // Each turn finishes one vector and starts the next: two short chains overlap better than one long one.
+      const started = startQuickExp(body, shifted(0));
       const total = sumRow(body, width, (offset, partial) => {
-        const value = body.vector(expOfNegative(body, shifted(offset)));
+        const value = body.vector(finishQuickExp(body, started));
+        startQuickExp(body, shifted(offset, VECTOR_BYTES)).forEach((next, part) => body.set(started[part], next));
         if (kind === 'logSoftmax') return value;
         if (partial) storePart(body, 4, add(to, offset), value, partial);
         else body.emit(store(add(to, offset), value));
@@ -43,7 +46,7 @@ export function renderSoftmax(kind: SoftmaxKind): string {
       const probability = (offset: Code) => F32.mul(load(add(to, offset)), scale);
       if (kind === 'softmax') return storeRun(body, 4, to, width, probability);
 
-      const logTotal = body.vector(FLOAT32_FUNCTIONS.log(body, total, total));
+      const logTotal = body.vector(FLOAT32_FUNCTIONS.log(body, total));
       if (kind === 'logSoftmax') return storeRun(body, 4, to, width, (offset) => F32.sub(shifted(offset), logTotal));
 
       const surprise = (offset: Code) => F32.sub(logTotal, shifted(offset));

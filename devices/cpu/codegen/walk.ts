@@ -10,14 +10,14 @@ export type WalkFunction = (begin: number, end: number, ...rest: number[]) => vo
 
 /**
  * @param fixedStrides The strides along the last axis, if they are known already.
- * @param writeRow Gets locals of its own, which it may change.
+ * @param writeRow Gets locals of its own, which it may change, and the strides along the row and between rows.
  */
 export function writeWalk(
   body: Body,
   rank: number,
   operands: number,
   fixedStrides: readonly number[] | undefined,
-  writeRow: (addresses: Code[], count: Code, strides: readonly Int[]) => void,
+  writeRow: (addresses: Code[], count: Code, strides: readonly Int[], rowStrides: readonly Int[]) => void,
 ): void {
   const { begin, end } = body.parameters('begin', 'end');
   const addresses = times(operands, () => body.parameter());
@@ -28,7 +28,7 @@ export function writeWalk(
   const strides = fixedStrides ?? last.strides;
   const row = (column: Code, count: Code) => {
     const starts = addresses.map((address, operand) => body.int(add(address, mul(column, strides[operand]))));
-    writeRow(starts, body.int(count), strides);
+    writeRow(starts, body.int(count), strides, outer[0]?.strides ?? []);
   };
   if (rank === 1) return row(begin, sub(end, begin));
 

@@ -40,6 +40,8 @@ export function times<T>(count: number, make: (index: number) => T): T[] {
   return Array.from({ length: count }, (_, index) => make(index));
 }
 
+const NONZERO_VECTOR = /\(v128\.const i32x4 (?!0 0 0 0\))[^)]*\)/g;
+
 /** The statements and locals of one function. */
 export class Body {
   readonly #types: ValueType[] = [];
@@ -114,9 +116,18 @@ export class Body {
   }
 
   render(name: string): string {
+    // Vector constants are made once, on entry: newer versions of V8 would build them anew in each turn of a loop.
+    const constants = new Map<Code, Code>();
+    const statements = this.#statements
+      .splice(0)
+      .join('\n')
+      .replace(NONZERO_VECTOR, (constant) => {
+        if (!constants.has(constant)) constants.set(constant, this.vector(constant));
+        return constants.get(constant)!;
+      });
     const parameters = ' (param i32)'.repeat(this.#parameters);
     const locals = this.#types.map((type) => ` (local ${type})`).join('');
-    return `(func $${name} (export "${name}")${parameters}${locals}\n${this.#statements.join('\n')})`;
+    return `(func $${name} (export "${name}")${parameters}${locals}\n${this.#statements.join('\n')}\n${statements})`;
   }
 }
 

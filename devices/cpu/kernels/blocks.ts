@@ -1,6 +1,7 @@
 // Plans strided copies of blocks of elements.
 import { sizeOf, type Shape } from '../../../sdk/index.js';
-import { renderCopy, type CopyCode, type RowKind } from '../codegen/copy.js';
+import { renderCopy, renderSquareCopy, type CopyCode, type RowKind } from '../codegen/copy.js';
+import { F32, F64, type Lanes } from '../codegen/lanes.js';
 import type { Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { coalesce, walkArguments, type Axis } from './layout.js';
@@ -23,33 +24,45 @@ export interface BlockCopy {
 const TRANSPOSE_TILE = 16;
 
 const copyCode = template<CopyCode, [number, number, RowKind]>(renderCopy);
+const squareCopyCode = template<CopyCode, [Lanes, number]>(renderSquareCopy);
 
 function rowKind(size: number, [toStride, fromStride]: readonly number[]): RowKind {
   if (fromStride === 0) return 'fill';
   return toStride === size && fromStride === size ? 'run' : 'strided';
 }
 
+/** `length` steps along an axis, each of `step` elements. */
+function stepping({ strides }: Axis, length: number, step = 1): Axis {
+  return { length, strides: strides.map((stride) => stride * step) };
+}
+
 function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCopy): Step[] {
-  const walk = (axes: Axis[], skipped = 0) => {
-    const [{ strides }] = axes;
-    const { copy } = copyCode(machine, size, axes.length, from ? rowKind(size, strides) : 'zero');
-    const addresses = [to.address + skipped * strides[0], (from ?? to).address + skipped * strides[1]];
+  const [last = { length: 1, strides: [size, size] }, ...outer] = coalesce(shape, [to.strides, (from ?? to).strides]);
+  const kind = from ? rowKind(size, last.strides) : 'zero';
+  const walk = (axes: Axis[], skip?: Axis, { copy } = copyCode(machine, size, axes.length, kind)) => {
+    const addresses = [to, from ?? to].map(({ address }, i) => address + (skip ? skip.length * skip.strides[i] : 0));
     return new WalkStep(sizeOf(axes.map(({ length }) => length)), copy, walkArguments(addresses, axes));
   };
-  const [last = { length: 1, strides: [size, size] }, ...outer] = coalesce(shape, [to.strides, (from ?? to).strides]);
-  const across = outer.find(({ strides }) => strides[1] === size);
-  if (!across || last.length <= TRANSPOSE_TILE || rowKind(size, last.strides) !== 'strided') {
-    return [walk([last, ...outer])];
-  }
+
+  // The axis along which the source is adjacent, when that is not the one along which the target is.
+  const across = kind === 'strided' && last.strides[0] === size && outer.find(({ strides }) => strides[1] === size);
+  const lanes = size === 4 ? F32 : F64;
+  const side = lanes.count;
+  if (!across || size === 1 || last.length < side || across.length < side) return [walk([last, ...outer])];
+
   const others = outer.filter((axis) => axis !== across);
-  const rest = last.length % TRANSPOSE_TILE;
-  const tiles = {
-    length: (last.length - rest) / TRANSPOSE_TILE,
-    strides: last.strides.map((stride) => stride * TRANSPOSE_TILE),
-  };
+  const tile = Math.min(TRANSPOSE_TILE, last.length - (last.length % side));
+  const [tiled, squared] = [last.length - (last.length % tile), across.length - (across.length % side)];
+  const squares = [
+    stepping(last, tile / side, side),
+    stepping(across, squared / side, side),
+    stepping(last, tiled / tile, tile),
+    ...others,
+  ];
   return [
-    walk([{ ...last, length: TRANSPOSE_TILE }, across, tiles, ...others]),
-    walk([{ ...last, length: rest }, across, ...others], last.length - rest),
+    walk(squares, undefined, squareCopyCode(machine, lanes, squares.length)),
+    walk([stepping(last, last.length - tiled), across, ...others], stepping(last, tiled)),
+    walk([stepping(last, tiled), stepping(across, across.length - squared), ...others], stepping(across, squared)),
   ];
 }
 

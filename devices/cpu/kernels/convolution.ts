@@ -1,5 +1,5 @@
 // Conv2D and its gradients, as products with a matrix of patches that exists only a block at a time.
-import { isFloat, resolveWindow, sizeOf, type OpSpec, type Shape, type WindowGeometry } from '../../../sdk/index.js';
+import { resolveWindow, sizeOf, type OpSpec, type Shape, type WindowGeometry } from '../../../sdk/index.js';
 import { LANES, type Lanes } from '../codegen/lanes.js';
 import { PATCH_GEOMETRY, renderPatches, type PatchCode } from '../codegen/patches.js';
 import type { CpuKernel, Step } from '../kernel.js';
@@ -118,12 +118,12 @@ function scatterStep(machine: Machine, convolution: Convolution, dy: Matrix, fil
   };
 }
 
-/** Undefined for what is left to the reference kernel: empty operands, and filters for groups of channels. */
+/** Undefined if an operand is empty, which leaves the zeros to the reference kernel. */
 function convolutionOf({ attrs, outputs: [{ dtype }] }: OpSpec, images: Shape, filter: Shape): Convolution | undefined {
   const window = resolveWindow(images, filter, attrs);
-  const { batch, rows, columns, channels } = window;
+  const { batch, rows, columns } = window;
   const pixels = batch * rows.output * columns.output;
-  if (!isFloat(dtype) || filter[2] !== channels || pixels * sizeOf(images) * sizeOf(filter) === 0) return undefined;
+  if (pixels * sizeOf(images) * sizeOf(filter) === 0) return undefined;
   const pointwise = [rows, columns].every((axis) => axis.size === 1 && axis.stride === 1 && axis.output === axis.input);
   return { lanes: LANES[dtype], window, pixels, patch: sizeOf(filter) / filter[3], filters: filter[3], pointwise };
 }

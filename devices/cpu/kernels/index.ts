@@ -9,6 +9,7 @@ import { GATHER_KERNELS } from './gather.js';
 import { mapChooser } from './map.js';
 import { MATMUL_KERNELS } from './matmul.js';
 import { POOLING_KERNELS } from './pooling.js';
+import { RANDOM_KERNELS } from './random.js';
 import { REDUCE_KERNELS } from './reduce.js';
 import { SOFTMAX_KERNELS } from './softmax.js';
 
@@ -25,6 +26,7 @@ const KERNELS = new Map(
     ...DEPTHWISE_KERNELS,
     ...POOLING_KERNELS,
     ...BATCH_NORM_KERNELS,
+    ...RANDOM_KERNELS,
   }),
 );
 const choosers = new WeakMap<OpRecord, Chooser>();

@@ -1,6 +1,14 @@
 // Matrix products in cache-sized blocks, for operands that lie in memory or are gathered as they are needed.
 import type { Lanes } from '../codegen/lanes.js';
-import { renderMatmul, TILE_BYTES, TILE_ROWS, type MatmulCode } from '../codegen/matmul.js';
+import {
+  renderMatmul,
+  renderPack,
+  TILE_BYTES,
+  TILE_ROWS,
+  type MatmulCode,
+  type PackCode,
+  type PackKind,
+} from '../codegen/matmul.js';
 import type { Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
@@ -36,6 +44,7 @@ const PACKED_A = 576 << 10;
 export const PRODUCT_SCRATCH = 768 << 10;
 
 const matmulCode = template<MatmulCode, [Lanes]>(renderMatmul);
+const packCode = template<PackCode, [Lanes, PackKind]>(renderPack);
 
 export function storedMatrix(address: number, lineLength: number, { size }: Lanes, transposed: boolean): Matrix {
   const pitch = lineLength * size;
@@ -63,6 +72,8 @@ export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
   const panelRow = TILE_ROWS * size;
 
   return (a, b, { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin, depthEnd }, c, cPitch) => {
+    const packB = packCode(machine, lanes, b.transposed ? 'transposedB' : 'b');
+    const packA = a.transposed && packCode(machine, lanes, 'transposedA');
     const depthStep = ceilDiv(depthEnd - depthBegin, ceilDiv(depthEnd - depthBegin, DEPTH_BLOCK));
     for (let column = columnBegin; column < columnEnd; column += COLUMN_BLOCK) {
       const columns = Math.min(COLUMN_BLOCK, columnEnd - column);
@@ -70,14 +81,14 @@ export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
       for (let k = depthBegin; k < depthEnd; k += depthStep) {
         const depth = Math.min(depthStep, depthEnd - k);
         const adding = k > depthBegin ? 1 : 0;
-        if (b.transposed) code.packTransposedB(packedB, b.locate(column, columns, k, depth), b.pitch, depth, columns);
-        else code.packB(packedB, b.locate(k, depth, column, columns), b.pitch, depth, width);
+        if (b.transposed) packB.pack(packedB, b.locate(column, columns, k, depth), b.pitch, depth, columns);
+        else packB.pack(packedB, b.locate(k, depth, column, columns), b.pitch, depth, width);
 
         for (let row = rowBegin; row < rowEnd; row += ROW_BLOCK) {
           const rows = Math.min(ROW_BLOCK, rowEnd - row);
           const to = c + (row - rowBegin) * cPitch + (column - columnBegin) * size;
-          if (a.transposed) {
-            code.packTransposedA(packedA, a.locate(k, depth, row, rows), a.pitch, depth, rows * size);
+          if (packA) {
+            packA.pack(packedA, a.locate(k, depth, row, rows), a.pitch, depth, rows * size);
             code.multiply(packedA, size, panelRow, depth * panelRow, packedB, to, cPitch, rows, width, depth, adding);
           } else {
             const from = a.locate(row, rows, k, depth);
@@ -130,21 +141,28 @@ export function productSteps(
   const sliced = slices.length > 1;
   const band = bandWidth(product);
   const bands = ceilDiv(columns, band);
-  const step = groupedStep(batches * slices.length * bands, ceilDiv(rows, TILE_ROWS), (group, begin, end) => {
-    const result = Math.floor(group / bands);
-    const slice = sliced ? result : 0;
-    const columnBegin = (group % bands) * band;
-    const block = {
-      rowBegin: begin * TILE_ROWS,
-      rowEnd: Math.min(rows, end * TILE_ROWS),
-      columnBegin,
-      columnEnd: Math.min(columns, columnBegin + band),
-      depthBegin: Math.floor((slice * depth) / slices.length),
-      depthEnd: Math.floor(((slice + 1) * depth) / slices.length),
-    };
+  const strips = ceilDiv(rows, TILE_ROWS);
+  // A unit is one strip of tiles in one band of one result. Whole bands that are neighbours are multiplied as one.
+  const step = groupedStep(batches * slices.length, bands * strips, (result, begin, end) => {
     const [a, b] = operandsOf(sliced ? 0 : result);
-    const corner = (sliced ? workspace : to) + (result * rows + block.rowBegin) * pitch + columnBegin * lanes.size;
-    multiply(a, b, block, corner, pitch);
+    const slice = sliced ? result : 0;
+    while (begin < end) {
+      const strip = begin % strips;
+      const wholeBands = strip === 0 ? Math.floor((end - begin) / strips) : 0;
+      const count = wholeBands * strips || Math.min(strips - strip, end - begin);
+      const columnBegin = Math.floor(begin / strips) * band;
+      const block = {
+        rowBegin: strip * TILE_ROWS,
+        rowEnd: Math.min(rows, (strip + count) * TILE_ROWS),
+        columnBegin,
+        columnEnd: Math.min(columns, columnBegin + (wholeBands || 1) * band),
+        depthBegin: Math.floor((slice * depth) / slices.length),
+        depthEnd: Math.floor(((slice + 1) * depth) / slices.length),
+      };
+      const corner = (result * rows + block.rowBegin) * pitch + columnBegin * lanes.size;
+      multiply(a, b, block, (sliced ? workspace : to) + corner, pitch);
+      begin += count;
+    }
   });
   if (!sliced) return [step];
   const places = { from: workspace, to, workspace: workspace + bytesOfAxis(slices, lanes) };
