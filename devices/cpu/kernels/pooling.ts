@@ -2,14 +2,17 @@
 import {
   bilinearPositions,
   bytesOf,
+  expr,
   nearestPositions,
   resolvePoolWindow,
+  sizeOf,
   type Attrs,
   type OpSpec,
   type Shape,
 } from '../../../sdk/index.js';
 import type { TapKind } from '../codegen/taps.js';
 import type { CpuKernel } from '../kernel.js';
+import { MapKernel } from './map.js';
 import type { KernelTable } from './steps.js';
 import { canRun, inverted, tapCost, tapStep, windowTaps, type AxisTaps, type TapPass } from './taps.js';
 
@@ -52,8 +55,20 @@ function passKernel({ inputs, outputs }: OpSpec, from: number, pass: TapPass): C
   };
 }
 
-function resizeKernel(op: OpSpec, kind: TapKind, tapsOf: ResizeTaps): CpuKernel | undefined {
-  return passKernel(op, 0, resizePass(kind, tapsOf, op.inputs[0].shape, op.outputs[0].shape, op.attrs));
+/** The output is float32 whatever the images are, so those of other dtypes are converted first. */
+function bilinearKernel(op: OpSpec): CpuKernel | undefined {
+  const { dtype, shape } = op.inputs[0];
+  const pass = resizePass('scaled', bilinearTaps, shape, op.outputs[0].shape, op.attrs);
+  const convert = dtype !== 'float32' && MapKernel.of(expr.cast(expr.input(0, dtype), 'float32'));
+  if (!convert || !canRun(pass)) return passKernel(op, 0, pass);
+  return {
+    cost: () => sizeOf(shape) / 4 + tapCost(pass),
+    workspace: () => sizeOf(shape) * 4,
+    plan: ({ inputs, outputs, workspace }, machine) => [
+      convert.step(machine, inputs, { dtype: 'float32', shape, address: workspace }),
+      tapStep(machine, pass, { to: outputs[0].address, from: workspace }),
+    ],
+  };
 }
 
 function resizeGradientKernel(op: OpSpec, tapsOf: ResizeTaps): CpuKernel | undefined {
@@ -80,9 +95,10 @@ export const POOLING_KERNELS: KernelTable = {
   MaxPoolGrad: maxPoolGradientKernel,
   AvgPool: (op) => passKernel(op, 0, poolPass('mean', op.inputs[0].shape, op.attrs)),
   AvgPoolGrad: (op) => passKernel(op, 1, inverted(poolPass('scaled', op.outputs[0].shape, op.attrs))),
-  ResizeBilinear: (op) => resizeKernel(op, 'scaled', bilinearTaps),
+  ResizeBilinear: bilinearKernel,
   ResizeBilinearGrad: (op) => resizeGradientKernel(op, bilinearTaps),
   // The maximum of one tap is that tap exactly, even if it is a negative zero.
-  ResizeNearestNeighbor: (op) => resizeKernel(op, 'max', nearestTaps),
+  ResizeNearestNeighbor: (op) =>
+    passKernel(op, 0, resizePass('max', nearestTaps, op.inputs[0].shape, op.outputs[0].shape, op.attrs)),
   ResizeNearestNeighborGrad: (op) => resizeGradientKernel(op, nearestTaps),
 };

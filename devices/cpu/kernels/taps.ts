@@ -76,15 +76,20 @@ function buildTable(address: number, targets: number, taps: AxisTaps, stride: nu
   const weights = floats ? new Float32Array(words.buffer) : words;
   // A counting sort: each target's entry starts as the word at which its taps begin, and moves on as they are placed.
   const next = new Int32Array(targets + 1);
-  taps.list((target) => (next[target + 1] += TAP_BYTES / 4));
+  const listed: number[] = [];
+  taps.list((target, source, weight) => {
+    listed.push(target, source, weight);
+    next[target + 1] += TAP_BYTES / 4;
+  });
   for (let target = 0; target <= targets; target++) {
     next[target] += target === 0 ? targets + 1 : next[target - 1];
     words[target] = address + next[target] * 4;
   }
-  taps.list((target, source, weight) => {
-    words[next[target]++] = source * stride;
-    weights[next[target]++] = weight;
-  });
+  for (let at = 0; at < listed.length; at += 3) {
+    const target = listed[at];
+    words[next[target]++] = listed[at + 1] * stride;
+    weights[next[target]++] = listed[at + 2];
+  }
   return words;
 }
 
