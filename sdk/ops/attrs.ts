@@ -17,7 +17,9 @@ export interface AttrDef<T extends AttrValue = AttrValue> {
 }
 
 export type AttrDefs = Readonly<Record<string, AttrDef>>;
-export type AttrsOf<Defs extends AttrDefs> = { readonly [K in keyof Defs]: ReturnType<Defs[K]['check']> };
+export type AttrsOf<Defs extends AttrDefs> = string extends keyof Defs
+  ? Attrs
+  : { readonly [K in keyof Defs]: ReturnType<Defs[K]['check']> };
 
 function refuse(name: string, value: unknown, expected: string): never {
   throw invalid(`attribute ${name} is ${show(value)}. Give ${expected}.`);

@@ -76,10 +76,14 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
   /** The plain kernel, against which all others are checked. It throws a StatusError on bad data. */
   reference?(op: ReferenceOp<AttrsOf<Defs>>): TensorData[];
   /**
-   * Written in ops. `upstream` has one tensor per output, zeros where no gradient arrived. An op that stops
+   * Written in ops. `upstream` has one tensor per output, zeros where `arrived` is false. An op that stops
    * gradients returns `[]`; differentiating through one with no `gradient` at all is an error.
    */
-  gradient?(op: TensorOp<AttrsOf<Defs>, Tensor>, upstream: readonly Tensor[]): InputGradients;
+  gradient?(
+    op: TensorOp<AttrsOf<Defs>, Tensor>,
+    upstream: readonly Tensor[],
+    arrived: readonly boolean[],
+  ): InputGradients;
   /** The op in terms of others, or undefined if this call has no such form. The tensors have no values. */
   decompose?(op: TensorOp<AttrsOf<Defs>>): Tensor[] | undefined;
   /**
@@ -93,7 +97,7 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
 
 /** Defines an op. Its functions see each attribute with the type that `attrs` gives it. */
 export function defineOp<const Defs extends AttrDefs>(record: OpRecord<Defs>): OpRecord {
-  return record;
+  return record as unknown as OpRecord;
 }
 
 /** The values of a host input, as numbers. */

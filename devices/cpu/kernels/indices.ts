@@ -1,5 +1,5 @@
 // Checks indices that lie in device memory, before generated code follows them.
-import { bytesPerElement, sizeOf, StatusError, type AttrDefs, type AttrsOf } from '../../../sdk/index.js';
+import { bytesPerElement, sizeOf, StatusError } from '../../../sdk/index.js';
 import type { KernelCall, Located, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
@@ -8,7 +8,7 @@ function refuse({ record, inputs, attrs, outputs }: KernelCall, machine: Machine
   const hostInputs = inputs.map(({ dtype, shape, address, value }) => {
     return { dtype, shape, value, data: value ?? machine.view(dtype, address, sizeOf(shape)) };
   });
-  record.reference?.({ inputs: hostInputs, attrs: attrs as AttrsOf<AttrDefs>, outputs });
+  record.reference?.({ inputs: hostInputs, attrs: attrs, outputs });
   throw new StatusError('INTERNAL', `the reference kernel of ${record.name} accepted an index that is out of range.`);
 }
 

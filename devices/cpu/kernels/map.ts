@@ -1,14 +1,5 @@
 // Elementwise kernels: any expression, and so any op whose record has a scalar form.
-import {
-  expr,
-  sizeOf,
-  type AttrDefs,
-  type Attrs,
-  type AttrsOf,
-  type Expr,
-  type OpRecord,
-  type OpSpec,
-} from '../../../sdk/index.js';
+import { expr, sizeOf, type Attrs, type Expr, type OpRecord, type OpSpec } from '../../../sdk/index.js';
 import { canRender, nodesOf } from '../codegen/expression.js';
 import { inputsOf, renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
@@ -117,7 +108,7 @@ export function mapChooser(record: OpRecord): (op: OpSpec) => CpuKernel | undefi
     last = choices.find((choice) => sameAttrs(choice.attrs, attrs));
     if (!last) {
       const terms = inputs.map(({ dtype }, index) => expr.input(index, dtype));
-      const root = record.scalar?.(terms, attrs as AttrsOf<AttrDefs>);
+      const root = record.scalar?.(terms, attrs);
       last = { attrs, kernel: root && MapKernel.of(root) };
       if (choices.push(last) > REMEMBERED_ATTRS) choices.shift();
     }

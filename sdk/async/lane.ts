@@ -1,0 +1,108 @@
+// Keeps one device's calls in program order while some of them have to wait.
+import { chain, Future, settleAll, type Eventual } from './future.js';
+import { Queue } from './queue.js';
+import type { Scheduler } from './scheduler.js';
+
+interface Job {
+  readonly after: readonly Future<unknown>[];
+  readonly call: () => unknown;
+  readonly result: Future<unknown>;
+  readonly bytes: number;
+}
+
+const ROOM = { jobs: 4096, bytes: 256 << 20 };
+
+/**
+ * A job waits at the head for its inputs, which is safe if those come from jobs already in some lane. A custom
+ * device's job adds more jobs when it runs, so its result is open-ended: a physical job that needs one waits
+ * outside, where it cannot hold up the very calls that it depends on.
+ */
+export class Lane {
+  /** No call is waiting or outstanding, so the next may run at once. */
+  idle = true;
+  readonly #jobs = new Queue<Job>();
+  readonly #unfinished = new Set<Future<unknown>>();
+  #waiting = 0;
+  #holds = 0;
+  #calling = false;
+  #bytes = 0;
+  #waitingForHead = false;
+
+  constructor(
+    readonly scheduler: Scheduler,
+    readonly isCustom: boolean,
+  ) {}
+
+  get awaitsPromise(): boolean {
+    return this.#holds > 0;
+  }
+
+  /** How full it is. Above 1, callers are held back. */
+  get load(): number {
+    return Math.max(this.#waiting / ROOM.jobs, this.#bytes / ROOM.bytes);
+  }
+
+  /**
+   * Runs `call` after all earlier calls, once every future in `after` has settled.
+   * @param bytes Host memory that the call holds until it runs.
+   */
+  run<T>(after: readonly Future<unknown>[], call: () => Eventual<T>, bytes = 0): Eventual<T> {
+    if (this.idle && after.length === 0) return call();
+    const result = new Future<T>(this.scheduler);
+    result.openEnded = this.isCustom || after.some((future) => future.openEnded && future.state === 'pending');
+    this.#waiting++;
+    this.#bytes += bytes;
+    this.#admit({ after, call, result, bytes });
+    return result;
+  }
+
+  /** Counts `work` as unfinished until it settles. It holds up no call. */
+  include(work: Future<unknown>): void {
+    this.#unfinished.add(work);
+    work.whenSettled(() => this.#unfinished.delete(work));
+  }
+
+  /** Like `run`, but also after all the work that has been included so far. */
+  runLast<T>(call: () => Eventual<T>): Eventual<T> {
+    return chain(settleAll([...this.#unfinished]), () => this.run([], call));
+  }
+
+  /** No later call starts until `future` has settled. */
+  hold(future: Future<unknown>): void {
+    this.idle = false;
+    this.#holds++;
+    future.whenSettled(() => {
+      this.#holds--;
+      this.#advance();
+    });
+  }
+
+  #admit(job: Job): void {
+    const awaited = this.isCustom ? undefined : job.after.find((f) => f.openEnded && f.state === 'pending');
+    if (awaited) return awaited.whenSettled(() => this.#admit(job));
+    this.#jobs.push(job);
+    if (this.idle) this.scheduler.post(() => this.#advance());
+    this.idle = false;
+  }
+
+  #advance(): void {
+    while (this.#holds === 0 && !this.#calling && !this.#waitingForHead) {
+      const job = this.#jobs.first;
+      if (!job) return void (this.idle = true);
+      const awaited = job.after.find((future) => future.state === 'pending');
+      if (awaited) {
+        this.#waitingForHead = true;
+        return awaited.whenSettled(() => {
+          this.#waitingForHead = false;
+          this.#advance();
+        });
+      }
+      this.#jobs.shift();
+      this.#waiting--;
+      this.#bytes -= job.bytes;
+      this.#calling = true;
+      job.result.follow(job.call);
+      this.#calling = false;
+    }
+  }
+}

@@ -1,0 +1,180 @@
+// The dispatching thread's one queue, and every way of waiting on it.
+import { show, StatusError } from '../status.js';
+import { Future, type Eventual } from './future.js';
+import { Queue } from './queue.js';
+
+/** Collects what other threads have finished, and says whether more is awaited. */
+export type Poll = () => boolean;
+
+/** How often deadlines are checked, and dead threads noticed, while nothing rings. */
+const TICK_MS = 100;
+/** Sleeping and waking costs some 50 us, so a blocking wait spins for about this long first. */
+const SPIN_MS = 0.02;
+
+export class Scheduler {
+  /** Other threads add one to it and notify it when they finish something that is awaited. */
+  readonly doorbell = new Int32Array(new SharedArrayBuffer(4));
+  readonly #tasks = new Queue<() => void>();
+  readonly #polls = new Set<Poll>();
+  /** For each outstanding promise, what to do once its time is up. */
+  readonly #deadlines = new Set<{ at: number; expire: () => void }>();
+  readonly #conditions = new Map<() => boolean, Future<void>>();
+  #pollAgain = false;
+  #pumpScheduled = false;
+  #listening = false;
+  #waiters = 0;
+  #ticker: NodeJS.Timeout | undefined;
+
+  /** Whether `advance` might find something to do. */
+  get busy(): boolean {
+    return this.#polls.size > 0 || this.#tasks.length > 0;
+  }
+
+  post(task: () => void): void {
+    this.#tasks.push(task);
+    this.#schedulePump();
+  }
+
+  /** Calls `poll` whenever the doorbell rings or a tick passes, until it returns false. */
+  watch(poll: Poll): void {
+    this.#polls.add(poll);
+    this.#pollAgain = true;
+    this.#schedulePump();
+  }
+
+  /** Does all that can be done without waiting. Tasks may call it again. */
+  advance(): void {
+    do {
+      this.#pollAgain = false;
+      for (const poll of this.#polls) if (!poll()) this.#polls.delete(poll);
+      for (let task; (task = this.#tasks.shift());) task();
+      for (const [holds, future] of this.#conditions) if (holds() && this.#conditions.delete(holds)) future.resolve();
+    } while (this.#pollAgain || this.#tasks.length > 0);
+  }
+
+  /** Settles once `holds`, which is asked after each piece of progress. */
+  when(holds: () => boolean): Eventual<void> {
+    if (holds()) return;
+    const future = new Future<void>(this);
+    this.#conditions.set(holds, future);
+    return future;
+  }
+
+  /** Blocks until `done`. Returns false, rather than hang, if only the event loop could bring that about. */
+  blockUntil(done: () => boolean): boolean {
+    for (;;) {
+      const rings = Atomics.load(this.doorbell, 0);
+      this.advance();
+      if (done()) return true;
+      if (this.#polls.size === 0) return false;
+      const spinEnd = performance.now() + SPIN_MS;
+      while (Atomics.load(this.doorbell, 0) === rings && performance.now() < spinEnd);
+      Atomics.wait(this.doorbell, 0, rings, TICK_MS);
+    }
+  }
+
+  /** @param what Names the wait in the error that says it cannot block. */
+  block<T>(value: Eventual<T>, what: string): T {
+    if (!(value instanceof Future)) return value;
+    if (this.blockUntil(() => value.state !== 'pending')) return value.get();
+    throw new StatusError(
+      'FAILED_PRECONDITION',
+      `${what} cannot block: it waits on a promise from an asynchronous device, which needs the event loop. ` +
+        `Use await tensor.data() or await tensor.ready() first, or host that device on a thread with workerDevice.`,
+    );
+  }
+
+  /** A promise for `value`. It keeps the process alive while a thread or a device's promise is still at work. */
+  async wait<T>(value: Eventual<T>, signal?: AbortSignal): Promise<T> {
+    throwIfAborted(signal);
+    if (!(value instanceof Future)) return value;
+    let wake!: () => void;
+    this.#waiters++;
+    this.#updateTicker();
+    await new Promise<void>((resolve) => {
+      wake = resolve;
+      value.whenSettled(wake);
+      signal?.addEventListener('abort', wake);
+    });
+    signal?.removeEventListener('abort', wake);
+    this.#waiters--;
+    this.#updateTicker();
+    if (value.state === 'pending') throwIfAborted(signal);
+    return value.get();
+  }
+
+  /** Calls `expire` after `ms`, unless the returned function is called first. */
+  setDeadline(ms: number, expire: () => void): () => void {
+    const deadline = { at: performance.now() + ms, expire };
+    this.#deadlines.add(deadline);
+    this.#updateTicker();
+    return () => {
+      this.#deadlines.delete(deadline);
+      this.#schedulePump();
+    };
+  }
+
+  /** Finishes what is queued and lets go of the event loop. */
+  close(): void {
+    this.#polls.clear();
+    this.#deadlines.clear();
+    this.#pump();
+    Atomics.notify(this.doorbell, 0);
+  }
+
+  #schedulePump(): void {
+    if (this.#pumpScheduled) return;
+    this.#pumpScheduled = true;
+    queueMicrotask(() => {
+      this.#pumpScheduled = false;
+      this.#pump();
+    });
+  }
+
+  #pump(): void {
+    const rings = Atomics.load(this.doorbell, 0);
+    this.advance();
+    this.#updateTicker();
+    if (this.#polls.size === 0 || this.#listening) return;
+    const waiting = Atomics.waitAsync(this.doorbell, 0, rings);
+    if (!waiting.async) return this.#schedulePump();
+    this.#listening = true;
+    void waiting.value.then(() => {
+      this.#listening = false;
+      this.#pump();
+    });
+  }
+
+  #tick(): void {
+    const now = performance.now();
+    // Promises that settled while the thread was blocked get their turn before any deadline is judged.
+    setImmediate(() => {
+      for (const deadline of this.#deadlines) {
+        if (deadline.at <= now && this.#deadlines.delete(deadline)) deadline.expire();
+      }
+      this.#pump();
+    });
+  }
+
+  // `Atomics.waitAsync` does not keep the process alive, so the ticker does that for as long as someone waits.
+  #updateTicker(): void {
+    if (this.#polls.size === 0 && this.#deadlines.size === 0) {
+      clearInterval(this.#ticker);
+      this.#ticker = undefined;
+      return;
+    }
+    this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
+    if (this.#waiters > 0) this.#ticker.ref();
+    else this.#ticker.unref();
+  }
+}
+
+function throwIfAborted(signal: AbortSignal | undefined): void {
+  if (!signal?.aborted) return;
+  const cause: unknown = signal.reason;
+  const timedOut = cause instanceof Error && cause.name === 'TimeoutError';
+  const why = cause instanceof Error ? cause.message : show(cause);
+  throw new StatusError(timedOut ? 'DEADLINE_EXCEEDED' : 'CANCELLED', `The wait was ended by its signal: ${why}`, {
+    cause,
+  });
+}

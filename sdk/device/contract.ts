@@ -1,0 +1,186 @@
+// The device contract. A device stores values and runs ops; the SDK does checking, placement, lifetimes and variables.
+import type { Deferred } from '../async/future.js';
+import type { Poll } from '../async/scheduler.js';
+import type { Context } from '../context.js';
+import type { Explanation } from '../dispatch/explain.js';
+import type { Attrs } from '../ops/attrs.js';
+import type { InputSpec, OpRecord, OpSpec } from '../ops/record.js';
+import type { StatusError } from '../status.js';
+import type { TensorData, ValueType } from '../values/dtype.js';
+import type { HostTensor, TensorSpec } from '../values/shape.js';
+import type { Operand, Tensor } from '../values/tensor.js';
+
+/** A value, or a promise of one. Until a promise settles, the device gets no other call. */
+export type Eventually<T> = T | PromiseLike<T>;
+
+/** `true` or nothing accepts an op. `false`, or better a reason, declines it. */
+export type Support = boolean | string | undefined;
+
+export interface DeviceInput<Payload> extends InputSpec {
+  /** Borrowed. Elements are in row-major order, so one payload may arrive under several shapes. A host input has none. */
+  readonly payload: Payload;
+}
+
+/** An op as a physical device gets it: checked, with every input on the device. */
+export interface DeviceOp<Payload = unknown> extends OpSpec {
+  readonly inputs: readonly DeviceInput<Payload>[];
+}
+
+export interface Kernel<Payload = unknown> {
+  /** Constrains the op's main type attribute. */
+  readonly dtypes?: readonly ValueType[];
+  supports?(op: OpSpec): Support;
+  /** One payload per output, handed over. An output may be an input's payload. */
+  run(op: DeviceOp<Payload>, host: DeviceHost): Eventually<readonly Payload[]>;
+}
+
+interface DeviceBase<Payload, Methods> {
+  /** A local name such as `ACME:0`, or a full one. */
+  readonly name: string;
+  /** Ops that the device adds to the context. */
+  readonly ops?: readonly OpRecord[];
+  /** Called once, before any other member. */
+  open?(host: DeviceHost): Eventually<void>;
+  /** What the handle from `ctx.register` offers besides `name`. */
+  methods?(host: DeviceHost): Methods;
+  /** Called once per payload, after the last op that uses it has been passed to the device. */
+  release?(payload: Payload, host: DeviceHost): void;
+  /** For a device with its own queue: finishes all that it has accepted. */
+  sync?(host: DeviceHost): Eventually<void>;
+  /** Text for printing, in place of the values. */
+  summary?(payload: Payload, host: DeviceHost): string;
+  /** The device's own figures for `ctx.memory({ detail: true })`. */
+  memory?(): Readonly<Record<string, number>>;
+  /** Called once: when registration fails, or else after the last `release`. It has a host if `open` was due. */
+  dispose?(host?: DeviceHost): Eventually<void>;
+}
+
+/** A device that owns storage. The dispatcher copies inputs onto it, and it may decline any op. */
+export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends DeviceBase<Payload, Methods> {
+  readonly kind?: 'physical';
+  /** The dtypes that it stores. Default: all. */
+  readonly dtypes?: readonly ValueType[];
+  /** Makes a payload, which may be any value. `data` is the device's to keep. */
+  copyIn(tensor: HostTensor, host: DeviceHost): Eventually<Payload>;
+  /** The payload's values. The SDK copies them before it makes another call. */
+  copyOut(payload: NoInfer<Payload>, spec: TensorSpec, host: DeviceHost): Eventually<TensorData>;
+  /** Kernels by op name. They come before `supports` and `execute`. */
+  readonly kernels?: Readonly<Record<string, Kernel<NoInfer<Payload>>>>;
+  /** Whether `execute` takes this op. Default: it takes all. */
+  supports?(op: OpSpec, host: DeviceHost): Support;
+  /** Like a kernel's `run`, for any op. What it throws poisons the outputs. */
+  execute?(op: DeviceOp<NoInfer<Payload>>, host: DeviceHost): Eventually<readonly NoInfer<Payload>[]>;
+  /** For a device with its own queue: waits for one payload, and throws if it failed. Default: `sync`. */
+  ready?(payload: NoInfer<Payload>, host: DeviceHost): Eventually<void>;
+  /** For a device with its own queue: how full that is. Above 1, callers are held back; it should then `watch` until it is half empty. */
+  load?(): number;
+  /** Saves a copy each way: `copyIn` only borrows `data`, and what `copyOut` gives stays valid until `release`. */
+  readonly hostMemory?: boolean;
+  /** Makes a payload of outside memory without copying it, or returns undefined to have `copyIn` called. */
+  adopt?(tensor: HostTensor, host: DeviceHost): NoInfer<Payload> | undefined;
+  /** Copies between devices that have the same `family` go through `copyFrom`, not through the host. */
+  readonly family?: string | symbol;
+  /** Copies the payload of another device of the family. That payload may be released as soon as this returns. */
+  copyFrom?(source: DeviceInput<NoInfer<Payload>>, host: DeviceHost): Eventually<NoInfer<Payload>>;
+}
+
+export interface CustomInput<Payload> extends InputSpec {
+  /** The input as it is, wherever it lives. Borrowed. */
+  readonly tensor: Tensor;
+  /** Set if the tensor is on this device. */
+  readonly payload: Payload | undefined;
+  /** A JavaScript value or a host input: it belongs to no device, and any may use it. */
+  readonly unplaced: boolean;
+}
+
+/** An op as a custom device gets it. */
+export interface CustomOp<Payload = unknown> {
+  readonly name: string;
+  readonly attrs: Attrs;
+  readonly inputs: readonly CustomInput<Payload>[];
+  /** Undefined only on a device with `describe`, when the outputs depend on the parts of a parallel tensor. */
+  readonly outputs: readonly TensorSpec[] | undefined;
+  /** The full name that the scope asked for, which may be another device's. Empty outside any scope. */
+  readonly requested: string;
+}
+
+/** What is copied onto a custom device. */
+export interface CopySource extends HostTensor {
+  /** The tensor as it is. Borrowed. Prefer it to `data`, which is a blocking read. */
+  readonly tensor: Tensor;
+  /** Only its values matter, as when it is made from JavaScript ones: a group may give them to every component. */
+  readonly literal: boolean;
+}
+
+/**
+ * A device that gets each op routed to it with the inputs as they are. Its members run outside all scopes, and
+ * what they throw reaches the caller at once.
+ */
+export interface CustomDevice<Payload = unknown, Methods = unknown> extends DeviceBase<Payload, Methods> {
+  readonly kind: 'custom';
+  copyIn(source: CopySource, host: DeviceHost): Eventually<Payload>;
+  /** The values, or a tensor on another device that holds them, handed over. */
+  copyOut(payload: NoInfer<Payload>, spec: TensorSpec, host: DeviceHost): Eventually<Tensor | TensorData>;
+  /** For each output a payload, or a tensor that is to stay where it is. Both are handed over. */
+  execute(op: CustomOp<NoInfer<Payload>>, host: DeviceHost): Eventually<readonly (NoInfer<Payload> | Tensor)[]>;
+  /** A payload's dtype and shape, in place of the inferred ones. */
+  describe?(payload: NoInfer<Payload>): TensorSpec;
+  /** Asked when the device holds an input: true runs the op here whatever the scope, false follows the scope. */
+  pin?(op: Pick<CustomOp, 'name' | 'attrs' | 'requested'>): boolean;
+  /** Makes the device a wrapper of another, with `unwrap`. */
+  readonly over?: string | { readonly name: string };
+  /** The tensor inside a payload. Borrowed. */
+  unwrap?(payload: NoInfer<Payload>): Tensor;
+  /** Shortens the time that the devices below it may go without progress, for as long as it is registered. */
+  readonly timeoutMs?: number;
+  /** Makes the device a group of others, with `pack` and `unpack`. */
+  readonly components?: readonly (string | { readonly name: string })[];
+  /** A payload from borrowed tensors. */
+  pack?(parts: readonly Tensor[], host: DeviceHost): NoInfer<Payload>;
+  /** The tensors inside a payload, one per component. Borrowed. */
+  unpack?(payload: NoInfer<Payload>): readonly Tensor[];
+}
+
+export type Device<Payload = unknown, Methods = unknown> =
+  PhysicalDevice<Payload, Methods> | CustomDevice<Payload, Methods>;
+
+/** What `ctx.register` gives. It is accepted wherever a device name is. */
+export type DeviceHandle<Methods = unknown> = { readonly name: string } & Methods;
+
+/** A device's way to the context that it is registered in. Tensors that it returns are the device's to dispose. */
+export interface DeviceHost {
+  /** The device's full name. */
+  readonly name: string;
+  readonly context: Context;
+  /** Full names of the device's `over` and `components`. */
+  readonly over: string | undefined;
+  readonly components: readonly string[];
+  /** How long this device may go without progress. It changes as devices are built on it. */
+  readonly timeoutMs: number;
+
+  /** Runs an op on another device, below all scopes, tapes and `tidy`. */
+  execute(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Tensor[];
+  /** What `execute` would do. */
+  explain(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Explanation;
+  /** The values of `tensor` on another device. A `literal` goes to the host if that does not store its dtype. */
+  copy(tensor: Tensor, device: string, options?: { readonly literal?: boolean }): Tensor;
+  /** Another handle to the same values. */
+  retain(tensor: Tensor): Tensor;
+  /** For `methods`: runs an op on this device as the program would, through its tapes, `tidy` and wrappers. */
+  dispatch(op: string, inputs: readonly Operand[], attrs?: Attrs): Tensor[];
+  /** The components of `device`, under any wrappers. Empty unless it is a group. */
+  componentsOf(device: string): readonly string[];
+  record(op: string): OpRecord | undefined;
+
+  /** Records the late failure of an op for `ctx.sync`. Reads of what it poisoned should throw the returned error. */
+  fail(op: string, thrown: unknown): StatusError;
+  /** The device can do no more. Its pending and later calls fail with the returned error's code. */
+  lost(reason: unknown): StatusError;
+
+  /** For a device on other threads: a result that any member may return, and that blocking reads can wait for. */
+  defer<T>(): Deferred<T>;
+  /** Calls `poll` whenever `doorbell` rings, and ten times a second, until it returns false. */
+  watch(poll: Poll): void;
+  /** Another thread rings it with `Atomics.add(doorbell, 0, 1)` and then `Atomics.notify(doorbell, 0)`. */
+  readonly doorbell: Int32Array;
+}

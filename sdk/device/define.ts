@@ -1,0 +1,78 @@
+// Checks a device's definition.
+import { completeName } from '../names.js';
+import { checkMembers, checkOptions, isObject, option, type OptionRule } from '../options.js';
+import { invalid, show } from '../status.js';
+import { VALUE_TYPES } from '../values/dtype.js';
+import type { CustomDevice, Device, PhysicalDevice } from './contract.js';
+
+const hooks = (...names: string[]): Record<string, OptionRule> =>
+  Object.fromEntries(names.map((name) => [name, option.function]));
+
+const DTYPES = option.listOf(option.oneOf(...VALUE_TYPES));
+const COMMON = {
+  name: option.required(option.string),
+  kind: option.oneOf('physical', 'custom'),
+  ops: option.array,
+  copyIn: option.required(option.function),
+  copyOut: option.required(option.function),
+  ...hooks('open', 'methods', 'release', 'sync', 'summary', 'memory', 'dispose'),
+};
+const PHYSICAL = {
+  dtypes: DTYPES,
+  kernels: option.object,
+  hostMemory: option.boolean,
+  ...hooks('supports', 'execute', 'ready', 'load', 'adopt', 'copyFrom'),
+};
+const CUSTOM = {
+  execute: option.required(option.function),
+  over: option.device,
+  timeoutMs: option.duration,
+  components: option.listOf(option.device),
+  ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack'),
+};
+const KERNEL = { run: option.required(option.function), dtypes: DTYPES, supports: option.function };
+
+/** Members that are of no use without another. */
+const NEEDS = [
+  ['supports', 'execute'],
+  ['copyFrom', 'family'],
+  ['over', 'unwrap'],
+  ['components', 'pack'],
+  ['components', 'unpack'],
+];
+
+export function checkDevice(device: unknown): asserts device is Device {
+  if (!isObject(device)) {
+    const remedy =
+      typeof device === 'function' ? 'Call the factory first.' : 'Make one with defineDevice or wrapDevice.';
+    throw invalid(`${show(device)} is not a device. ${remedy}`);
+  }
+  const where = typeof device.name === 'string' ? `Device ${device.name}` : 'A device';
+  const [own, other] = device.kind === 'custom' ? [CUSTOM, PHYSICAL] : [PHYSICAL, CUSTOM];
+  checkMembers(where, device, { ...COMMON, ...own });
+  completeName(device.name as string);
+  for (const member in other) {
+    if (device[member] === undefined || member in own) continue;
+    const kind = own === CUSTOM ? 'physical' : 'custom';
+    throw invalid(`${where}: only a ${kind} device has ${member}. Remove it, or set kind: '${kind}'.`);
+  }
+  for (const [member, needed] of NEEDS) {
+    if (device[member] !== undefined && device[needed] === undefined) {
+      throw invalid(`${where}: it has ${member} but no ${needed}. Add that too.`);
+    }
+  }
+  for (const [op, kernel] of Object.entries(device.kernels ?? {}))
+    checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);
+}
+
+/** Checks a device and infers its types. The payload is whatever `copyIn` returns. */
+export function defineDevice<Payload, Methods = unknown>(
+  device: PhysicalDevice<Payload, Methods>,
+): PhysicalDevice<Payload, Methods>;
+export function defineDevice<Payload, Methods = unknown>(
+  device: CustomDevice<Payload, Methods>,
+): CustomDevice<Payload, Methods>;
+export function defineDevice(device: Device): Device {
+  checkDevice(device);
+  return device;
+}

@@ -1,0 +1,359 @@
+// A registered device. This is the one module that calls a device's members; it checks and labels what comes back.
+import { Future, isThenable, type Eventual } from '../async/future.js';
+import { Lane } from '../async/lane.js';
+import type { CopyPolicy } from '../dispatch/scope.js';
+import { shortName, type DeviceName } from '../names.js';
+import type { OpSpec } from '../ops/record.js';
+import type { Runtime } from '../runtime.js';
+import { show, StatusError, statusOf } from '../status.js';
+import { arrayNameOf, copyOf, isDataOf, type DType, type TensorData } from '../values/dtype.js';
+import { formatSpec, sizeOf, type HostTensor, type TensorSpec } from '../values/shape.js';
+import { Store, type Storage } from '../values/storage.js';
+import { isTensor, type Tensor } from '../values/tensor.js';
+import type {
+  CopySource,
+  CustomDevice,
+  CustomOp,
+  Device,
+  DeviceHost,
+  DeviceInput,
+  DeviceOp,
+  Eventually,
+  Kernel,
+  PhysicalDevice,
+} from './contract.js';
+import { createHost } from './host.js';
+
+export type DeviceState = 'ready' | 'lost' | 'closed';
+
+const unchanged = <T>(value: T): T => value;
+
+export class Driver {
+  readonly name: string;
+  readonly isCustom: boolean;
+  /** The device at the bottom of its stack of wrappers: itself, unless it has `over`. */
+  readonly backing: Driver;
+  readonly lane: Lane;
+  readonly store: Store;
+  readonly host: DeviceHost;
+  /** Why it takes no more calls. */
+  failure: StatusError | undefined;
+  /** How long it may go without progress. */
+  timeoutMs: number;
+  #closed = false;
+  readonly #kernels: ReadonlyMap<string, Kernel>;
+  readonly #outstanding = new Set<Future<unknown>>();
+
+  constructor(
+    readonly runtime: Runtime,
+    readonly definition: Device,
+    readonly parsedName: DeviceName,
+    readonly over: Driver | undefined,
+    readonly components: readonly Driver[],
+  ) {
+    this.name = parsedName.toString();
+    this.isCustom = definition.kind === 'custom';
+    this.backing = over?.backing ?? this;
+    this.lane = new Lane(runtime.scheduler, this.isCustom);
+    this.store = new Store();
+    this.timeoutMs = runtime.options.timeoutMs;
+    this.#kernels = new Map(Object.entries(this.physical.kernels ?? {}));
+    this.host = createHost(this);
+  }
+
+  get label(): string {
+    return shortName(this.name);
+  }
+
+  get state(): DeviceState {
+    return this.#closed ? 'closed' : this.failure ? 'lost' : 'ready';
+  }
+
+  get physical(): PhysicalDevice {
+    return this.definition as PhysicalDevice;
+  }
+
+  get custom(): CustomDevice {
+    return this.definition as CustomDevice;
+  }
+
+  /** How full its queues are. Above 1, callers are held back. */
+  get load(): number {
+    return Math.max(this.lane.load, this.failure ? 0 : (this.physical.load?.() ?? 0));
+  }
+
+  /** Whether it is `other`, or a wrapper somewhere above it. */
+  covers(other: Driver): boolean {
+    return this === other || (this.over?.covers(other) ?? false);
+  }
+
+  stores(dtype: DType): boolean {
+    const { dtypes } = this.physical;
+    return dtypes === undefined || dtype === 'resource' || dtypes.includes(dtype);
+  }
+
+  /** Why a physical device will not run `op`, or undefined if it will. */
+  declines(op: OpSpec, mainType: DType | undefined): string | undefined {
+    const device = this.physical;
+    if (device.dtypes) {
+      const placed = [...op.inputs.filter((input) => input.value === undefined), ...op.outputs];
+      const stranger = placed.find(({ dtype }) => !this.stores(dtype));
+      if (stranger) return `it does not store ${stranger.dtype}`;
+    }
+    const kernel = this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined;
+    if (!kernel && !device.execute) return `it has no ${op.name} kernel`;
+    if (kernel?.dtypes && mainType && !(kernel.dtypes as DType[]).includes(mainType)) {
+      return `its ${op.name} kernel takes ${kernel.dtypes.join(', ')}, not ${mainType}`;
+    }
+    let support: unknown;
+    try {
+      support = kernel ? kernel.supports?.(op) : device.supports?.(op, this.host);
+      if (isThenable(support)) throw new StatusError('INTERNAL', 'it returned a promise. Answer at once.');
+    } catch (thrown) {
+      throw this.stamp(thrown, 'supports', op.name);
+    }
+    if (support === undefined || support === true) return undefined;
+    return typeof support === 'string' && support !== '' ? support : `it declined ${op.name}`;
+  }
+
+  execute(op: DeviceOp): Eventual<readonly unknown[]> {
+    const kernel = this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined;
+    const hook = kernel ? 'run' : 'execute';
+    return this.#call(
+      hook,
+      op.name,
+      () => (kernel ? kernel.run(op, this.host) : this.physical.execute!(op, this.host)),
+      (outputs) => this.#checkOutputs(outputs, op, hook),
+    );
+  }
+
+  executeCustom(op: CustomOp, policy: CopyPolicy): Eventual<readonly unknown[]> {
+    const { custom, host } = this;
+    const call = (): Eventually<readonly unknown[]> =>
+      this.runtime.scopes.runBare(policy, () => custom.execute(op, host));
+    return this.#call('execute', op.name, call, (outputs) => this.#checkOutputs(outputs, op, 'execute'));
+  }
+
+  copyIn(source: HostTensor | CopySource): Eventual<unknown> {
+    return this.call('copyIn', () => this.definition.copyIn(source as CopySource, this.host));
+  }
+
+  copyFrom(source: DeviceInput<unknown>): Eventual<unknown> {
+    return this.call('copyFrom', () => this.physical.copyFrom!(source, this.host));
+  }
+
+  /** A tensor, from a custom device; else the values, which only a `hostMemory` device lends rather than gives. */
+  copyOut(storage: Storage, { dtype, shape }: TensorSpec): Eventual<TensorData | Tensor> {
+    const spec = { dtype, shape };
+    const check = (data: unknown): TensorData | Tensor => {
+      if (
+        this.isCustom &&
+        isTensor(data) &&
+        data.device !== this.name &&
+        data.dtype === dtype &&
+        sizeOf(data.shape) === sizeOf(shape)
+      )
+        return data;
+      if (isDataOf(dtype, data) && data.length === sizeOf(shape))
+        return this.physical.hostMemory ? data : copyOf(dtype, data);
+      const suspects = storage.producer
+        ? `copyOut, and the ${storage.producer} kernel that made the payload`
+        : 'copyIn and copyOut';
+      throw this.fault(
+        'copyOut',
+        storage.producer,
+        data,
+        `a ${formatSpec(spec)} tensor needs ${sizeOf(shape)} elements in a ${arrayNameOf(dtype)}. Check ${suspects}.`,
+      );
+    };
+    return this.#call(
+      'copyOut',
+      undefined,
+      () => this.#bare(() => this.definition.copyOut(storage.payload, spec, this.host)),
+      check,
+    );
+  }
+
+  /** A custom payload's own dtype and shape, if the device tells them. If that fails, the payload is released. */
+  describe(payload: unknown, op: string): TensorSpec | undefined {
+    try {
+      return this.custom.describe?.(payload);
+    } catch (thrown) {
+      this.release(payload);
+      throw this.stamp(thrown, 'describe', op);
+    }
+  }
+
+  /** Calls any other member that may return a promise. */
+  call<T>(hook: string, member: () => Eventually<T>, op?: string): Eventual<T> {
+    return this.#call(hook, op, () => this.#bare(member), unchanged);
+  }
+
+  /** Calls a member that answers at once. */
+  ask<T>(hook: string, member: () => T, op?: string): T {
+    try {
+      return this.#bare(member);
+    } catch (thrown) {
+      throw this.stamp(thrown, hook, op);
+    }
+  }
+
+  /** Never throws: nobody is there to catch it, so a failure waits for `ctx.sync`. */
+  release(payload: unknown): void {
+    if (!this.definition.release) return;
+    // Waiting calls hold their own inputs, so only a call that is under way has to end first.
+    if (this.lane.awaitsPromise && !this.failure) void this.lane.run([], () => this.#release(payload));
+    else this.#release(payload);
+  }
+
+  /** Fails its pending and later calls. */
+  lose(reason: unknown): StatusError {
+    const { code, message } = statusOf(reason);
+    const text = `${this.label} is lost: ${typeof reason === 'string' ? reason : message}`;
+    return this.#stop(
+      new StatusError(code === 'DEADLINE_EXCEEDED' ? code : 'UNAVAILABLE', text, { device: this.name, cause: reason }),
+    );
+  }
+
+  /** Releases every payload and disposes of the device. Tensors that were on it then fail with `error`. */
+  async close(error: StatusError, timeoutMs: number): Promise<void> {
+    this.#stop(error);
+    this.runtime.scheduler.advance();
+    this.store.evacuate(this.failure!);
+    this.#closed = true;
+    if (!this.definition.dispose) return;
+    const disposed = this.#guard('dispose', undefined, () => this.definition.dispose!(this.host), unchanged, timeoutMs);
+    await this.runtime.scheduler.wait(disposed);
+  }
+
+  /** Labels what a member threw. An error that already names its op and device is only passing through. */
+  stamp(thrown: unknown, hook: string, op?: string): StatusError {
+    if (this.runtime.failures.knows(thrown) || (thrown instanceof StatusError && thrown.hook !== undefined))
+      return thrown;
+    if (this.isCustom && thrown instanceof StatusError) {
+      // A custom device's own status reaches the caller unchanged.
+      if (thrown.op === undefined && Object.isExtensible(thrown))
+        Object.assign(thrown, { op, device: this.name, hook });
+      return thrown;
+    }
+    const { code, message } = statusOf(thrown);
+    const text = op === undefined ? `${hook} failed on ${this.label}` : `${op} failed on ${this.label} (${hook})`;
+    return new StatusError(code, `${text}: ${message}`, { op, device: this.name, hook, cause: thrown });
+  }
+
+  /** The error for a call on a device that is lost or closed. */
+  refusal(hook: string, op?: string): StatusError {
+    const { code, message } = this.failure!;
+    return new StatusError(code, `${op ?? hook} cannot run: ${message}`, {
+      op,
+      device: this.name,
+      hook,
+      cause: this.failure,
+    });
+  }
+
+  /** The device broke the contract. */
+  fault(hook: string, op: string | undefined, returned: unknown, expected: string): StatusError {
+    const message = `${hook} of ${this.label} returned ${show(returned)}, but ${expected}`;
+    return new StatusError('INTERNAL', message, { op, device: this.name, hook });
+  }
+
+  #checkOutputs(outputs: unknown, op: DeviceOp | CustomOp, hook: string): readonly unknown[] {
+    if (Array.isArray(outputs) && (op.outputs === undefined || outputs.length === op.outputs.length)) return outputs;
+    const error = this.fault(
+      hook,
+      op.name,
+      outputs,
+      `${op.name} needs an array with one item per output (${op.outputs?.length ?? 'any number'}).`,
+    );
+    for (const output of Array.isArray(outputs) ? new Set(outputs) : []) {
+      if (op.inputs.some((input) => input.payload === output || (input as { tensor?: Tensor }).tensor === output))
+        continue;
+      if (this.isCustom && isTensor(output)) output.dispose();
+      else this.release(output);
+    }
+    throw error;
+  }
+
+  #release(payload: unknown): void {
+    try {
+      this.definition.release!(payload, this.host);
+    } catch (thrown) {
+      this.runtime.failures.report(this.stamp(thrown, 'release'));
+    }
+  }
+
+  #stop(error: StatusError): StatusError {
+    this.failure ??= error;
+    for (const future of this.#outstanding) future.reject(this.failure);
+    this.#outstanding.clear();
+    return this.failure;
+  }
+
+  #bare<T>(member: () => T): T {
+    const { scopes } = this.runtime;
+    return this.isCustom ? scopes.runBare(scopes.current().copyPolicy, member) : member();
+  }
+
+  #call<T, U>(hook: string, op: string | undefined, member: () => Eventually<T>, check: (value: T) => U): Eventual<U> {
+    if (this.failure) throw this.refusal(hook, op);
+    return this.#guard(hook, op, member, check, this.timeoutMs);
+  }
+
+  #guard<T, U>(
+    hook: string,
+    op: string | undefined,
+    member: () => Eventually<T>,
+    check: (value: T) => U,
+    timeoutMs: number,
+  ): Eventual<U> {
+    let result: Eventually<T>;
+    try {
+      result = member();
+    } catch (thrown) {
+      throw this.stamp(thrown, hook, op);
+    }
+    return isThenable(result) ? this.#await(result, hook, op, check, timeoutMs) : check(result);
+  }
+
+  #await<T, U>(
+    result: PromiseLike<T>,
+    hook: string,
+    op: string | undefined,
+    check: (value: T) => U,
+    timeoutMs: number,
+  ): Future<U> {
+    const { scheduler } = this.runtime;
+    const future = new Future<U>(scheduler);
+    future.openEnded = this.isCustom;
+    this.#outstanding.add(future);
+    const settle = (outcome: () => T): void => {
+      if (!this.#outstanding.delete(future)) return;
+      future.follow(() => check(this.ask(hook, outcome, op)));
+    };
+    if (result instanceof Future) {
+      // The device has a queue of its own, which keeps the order and minds the deadline.
+      result.whenSettled(() => settle(() => result.get() as T));
+      return future;
+    }
+    this.lane.hold(future);
+    const what = op === undefined ? hook : `${op} (${hook})`;
+    const expire = (): void => {
+      const late = new StatusError(
+        'DEADLINE_EXCEEDED',
+        `the promise for ${what} did not settle within ${timeoutMs} ms.`,
+      );
+      if (this.#closed) future.reject(this.stamp(late, hook));
+      else this.lose(late);
+    };
+    future.whenSettled(scheduler.setDeadline(timeoutMs, expire));
+    Promise.resolve(result).then(
+      (value) => settle(() => value),
+      (thrown: unknown) =>
+        settle(() => {
+          throw thrown;
+        }),
+    );
+    return future;
+  }
+}

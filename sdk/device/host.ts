@@ -1,0 +1,54 @@
+// What a device may ask of its context.
+import { Future } from '../async/future.js';
+import { copyObserved, dispatch, executeOn } from '../dispatch/dispatcher.js';
+import { explain } from '../dispatch/explain.js';
+import { checkTensor } from '../values/handle.js';
+import type { DeviceHost } from './contract.js';
+import type { Driver } from './driver.js';
+
+export function createHost(driver: Driver): DeviceHost {
+  const { runtime } = driver;
+  const { devices, scheduler } = runtime;
+  // One guard per poll, so that watching the same poll twice adds nothing.
+  const guarded = new WeakMap<() => boolean, () => boolean>();
+  return {
+    name: driver.name,
+    context: runtime.context,
+    over: driver.over?.name,
+    components: Object.freeze(driver.components.map((component) => component.name)),
+    get timeoutMs() {
+      return driver.timeoutMs;
+    },
+    doorbell: scheduler.doorbell,
+
+    execute: (op, inputs, attrs, device) => executeOn(runtime, op, inputs, attrs, devices.requestFor(device)),
+    explain: (op, inputs, attrs, device) => explain(runtime, op, inputs, attrs, devices.requestFor(device)),
+    copy: (tensor, device, options) =>
+      copyObserved(checkTensor(runtime, tensor, 'copy'), devices.get(device), options?.literal),
+    retain: (tensor) => checkTensor(runtime, tensor, 'retain').share(),
+    dispatch: (op, inputs, attrs) => dispatch(runtime, op, inputs, attrs, driver),
+    componentsOf: (device) => devices.get(device).backing.host.components,
+    record: (op) => runtime.ops.find(op)?.record,
+
+    fail(op, thrown) {
+      const error = driver.stamp(thrown, 'execute', op);
+      runtime.failures.report(error);
+      return error;
+    },
+    lost: (reason) => driver.lose(reason),
+    defer: () => new Future(scheduler),
+    watch(poll) {
+      if (!guarded.has(poll)) guarded.set(poll, () => pollSafely(driver, poll));
+      scheduler.watch(guarded.get(poll)!);
+    },
+  };
+}
+
+function pollSafely(driver: Driver, poll: () => boolean): boolean {
+  try {
+    return driver.state !== 'closed' && poll();
+  } catch (thrown) {
+    driver.lose(thrown);
+    return false;
+  }
+}

@@ -1,0 +1,168 @@
+// Turns what a caller passed into a checked call on tensors, and infers its outputs.
+import type { Attrs } from '../ops/attrs.js';
+import type { InputSpec, OpSpec } from '../ops/record.js';
+import type { Signature } from '../ops/signature.js';
+import type { Runtime } from '../runtime.js';
+import { invalid, show, StatusError, statusOf } from '../status.js';
+import type { DType, TensorData } from '../values/dtype.js';
+import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
+import { evidentDType, toHostTensor } from '../values/literal.js';
+import { bytesOf, formatShape, MAX_RANK, sizeOf, type HostTensor, type TensorSpec } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import { isTensor, isVariable, type Operand } from '../values/tensor.js';
+import { readValues } from './read.js';
+
+export interface Call {
+  readonly runtime: Runtime;
+  readonly signature: Signature;
+  /** Borrowed. */
+  readonly inputs: readonly TensorHandle[];
+  readonly attrs: Attrs;
+  /** Inputs that were made for this call, and end with it. */
+  readonly temporaries: readonly TensorHandle[];
+}
+
+/** A call as a physical device gets it. The payloads are filled in once the inputs are there. */
+export interface DescribedOp extends OpSpec {
+  readonly inputs: readonly (InputSpec & { payload: unknown })[];
+}
+
+const NONE: readonly TensorHandle[] = [];
+const MAX_ELEMENTS = 2 ** 32;
+
+/** @param read Gives the value of a variable that is used as an ordinary operand. */
+export function prepareCall(
+  runtime: Runtime,
+  signature: Signature,
+  operands: readonly Operand[],
+  given: Attrs | undefined,
+  read: (handle: TensorHandle) => TensorHandle,
+): Call {
+  const list: unknown = operands;
+  if (!Array.isArray(list)) throw invalid(`the inputs are ${show(operands)}. Give an array of them.`);
+  if (signature.role === 'variable') given = withVariableType(signature, operands, given);
+  if (areLiveTensors(runtime, operands)) {
+    return { runtime, signature, inputs: operands, attrs: signature.bind(operands, given), temporaries: NONE };
+  }
+  signature.checkCount(operands.length);
+  const temporaries: TensorHandle[] = [];
+  const temporary = (tensor: TensorHandle): TensorHandle => (temporaries.push(tensor), tensor);
+  try {
+    const tensors = Array.from(operands as unknown[], (operand, i) => {
+      if (isTensor(operand)) return checkTensor(runtime, operand, `input ${i}`);
+      if (!isVariable(operand)) return undefined;
+      const handle = checkTensor(runtime, operand.handle, `input ${i}`);
+      return signature.inputAt(i, operands.length).type === 'resource' ? handle : temporary(read(handle));
+    });
+    const dtypes = tensors.map((tensor) => tensor?.dtype);
+    const inputs = tensors.map((tensor, i) => {
+      if (tensor) return tensor;
+      const dtype = (dtypes[i] = signature.literalType(i, dtypes, given, evidentDType(operands[i])));
+      return temporary(unplacedTensor(runtime, convertLiteral(operands[i], dtype, i)));
+    });
+    return { runtime, signature, inputs, attrs: signature.bind(inputs, given), temporaries };
+  } catch (error) {
+    disposeAll(temporaries);
+    throw error;
+  }
+}
+
+function areLiveTensors(runtime: Runtime, operands: readonly unknown[]): operands is readonly TensorHandle[] {
+  for (let i = 0; i < operands.length; i++) {
+    const operand = operands[i];
+    if (!(operand instanceof TensorHandle) || operand.disposed || operand.runtime !== runtime) return false;
+  }
+  return true;
+}
+
+/** A handle knows its variable's dtype, so the attribute may be left out. */
+function withVariableType(
+  signature: Signature,
+  [target, value]: readonly unknown[],
+  given: Attrs | undefined,
+): Attrs | undefined {
+  const handle = isVariable(target) ? target.handle : target;
+  const dtype = handle instanceof TensorHandle ? handle.storage.cell?.dtype : undefined;
+  const settled = given?.dtype !== undefined || isTensor(value) || isVariable(value);
+  return dtype === undefined || settled || !signature.record.attrs.dtype ? given : { ...given, dtype };
+}
+
+function convertLiteral(values: unknown, dtype: DType, index: number): HostTensor {
+  if (dtype === 'resource') throw invalid(`input ${index} is ${show(values)}. Give a variable or its handle.`);
+  try {
+    return toHostTensor(values, dtype);
+  } catch (error) {
+    const { code, message } = statusOf(error);
+    throw new StatusError(code, `input ${index}: ${message}`);
+  }
+}
+
+/** A tensor whose values are only on the dispatching thread. It keeps `data`. */
+export function unplacedTensor(runtime: Runtime, { dtype, shape, data }: HostTensor): TensorHandle {
+  const storage = new Storage(runtime.devices.host, bytesOf({ dtype, shape }), 'operand');
+  storage.known = data;
+  return new TensorHandle(dtype, freezeShape(shape), storage);
+}
+
+/** Reads the host inputs, blocking if need be, and infers the outputs. */
+export function describeCall(call: Call): DescribedOp {
+  const { signature, attrs } = call;
+  const inputs = describeInputs(call);
+  const outputs = signature.record.infer({ inputs, attrs });
+  for (let i = 0; i < outputs.length; i++) if (outputs[i].shape !== inputs[0]?.shape) checkOutput(outputs[i]);
+  return { name: signature.name, attrs, inputs, outputs };
+}
+
+export function describeInputs({ signature, inputs }: Pick<Call, 'signature' | 'inputs'>): DescribedOp['inputs'] {
+  const specs = new Array<DescribedOp['inputs'][number]>(inputs.length);
+  for (let i = 0; i < inputs.length; i++) {
+    const input = inputs[i];
+    const value = signature.isHostInput(i, inputs.length) ? hostValueOf(input, i) : undefined;
+    specs[i] = { dtype: input.dtype, shape: input.shape, payload: undefined, value };
+  }
+  return specs;
+}
+
+function hostValueOf(tensor: TensorHandle, index: number): TensorData {
+  const { known, error, device } = tensor.storage;
+  if (known && !error) return known;
+  return device.runtime.scheduler.block(readValues(tensor, 'own'), `reading input ${index}, which decides a shape,`);
+}
+
+function checkOutput({ shape }: TensorSpec): void {
+  freezeShape(shape);
+  if (shape.length > MAX_RANK) throw invalid(`the result would have ${shape.length} axes. Use at most ${MAX_RANK}.`);
+  if (sizeOf(shape) < MAX_ELEMENTS) return;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `the result would have shape ${formatShape(shape)}. A tensor holds under 2^32 elements; work in pieces.`,
+  );
+}
+
+/** Whether the call's outputs depend on things that differ between the parts of a parallel tensor. */
+export function variesByPart({ signature, inputs }: Pick<Call, 'signature' | 'inputs'>): boolean {
+  for (let i = 0; i < inputs.length; i++) {
+    const input = inputs[i];
+    if (!input.storage.device.isCustom) continue;
+    if (isRagged(input)) return true;
+    if (signature.isHostInput(i, inputs.length) && !input.storage.known && input.backing.components.length > 0)
+      return true;
+  }
+  return false;
+}
+
+export function isRagged({ shape }: TensorSpec): boolean {
+  for (let axis = 0; axis < shape.length; axis++) if (shape[axis] < 0) return true;
+  return false;
+}
+
+/** Names the op in an error that names none. */
+export function labelError(runtime: Runtime, thrown: unknown, op: string, label = op): StatusError {
+  if (runtime.failures.knows(thrown) || (thrown instanceof StatusError && (thrown.op ?? thrown.hook) !== undefined)) {
+    if (runtime.failures.knows(thrown)) runtime.failures.observe(thrown);
+    return thrown;
+  }
+  const { code, message } = statusOf(thrown);
+  const { device, cause } = thrown instanceof StatusError ? thrown : { device: undefined, cause: thrown };
+  return new StatusError(code, `${label}: ${message}`, { op, device, cause });
+}

@@ -1,0 +1,119 @@
+// The way of an op: check, place, run, and hand the outputs to the program.
+import type { Driver } from '../device/driver.js';
+import type { Request } from '../device/registry.js';
+import type { Attrs } from '../ops/attrs.js';
+import type { Runtime } from '../runtime.js';
+import { recordCall, recordCopy } from '../tape/recording.js';
+import { disposeAll, type TensorHandle } from '../values/handle.js';
+import type { Operand } from '../values/tensor.js';
+import { holdBack } from './backpressure.js';
+import { labelError, prepareCall, type Call } from './call.js';
+import { runCustom } from './custom.js';
+import { explainCopy, explainStep } from './explain.js';
+import { runPhysical } from './physical.js';
+import { place, type Placement } from './placement.js';
+import type { CopyPolicy } from './scope.js';
+import { copyTo } from './transfer.js';
+
+/**
+ * Runs an op for the program, under its scopes.
+ * @param addressee The device to run on whatever the scope, unless the scope is one of its wrappers.
+ */
+export function dispatch(
+  runtime: Runtime,
+  name: string,
+  operands: readonly Operand[],
+  attrs: Attrs | undefined,
+  addressee?: Driver,
+): TensorHandle[] {
+  admit(runtime);
+  const signature = runtime.ops.get(name);
+  const scope = runtime.scopes.current();
+  let call: Call | undefined;
+  try {
+    const request = addressee ? addressTo(addressee, scope.request) : scope.request;
+    call = prepareCall(runtime, signature, operands, attrs, addressee ? readWhereItIs : readInScope);
+    const placement = scope.dryRun ? undefined : place(call, request);
+    const outputs = placement ? run(call, placement, request, scope.copyPolicy) : scope.dryRun!(call);
+    for (let i = 0; i < outputs.length; i++) runtime.lifetimes.track(outputs[i], scope.tidy);
+    if (scope.recording && placement) recordCall(scope.recording, call, outputs, placement.device);
+    return outputs;
+  } catch (error) {
+    throw labelError(runtime, error, name);
+  } finally {
+    if (call) disposeAll(call.temporaries);
+  }
+}
+
+/** Runs an op for a device or for the SDK, below all scopes. The outputs are the caller's. */
+export function executeOn(
+  runtime: Runtime,
+  name: string,
+  operands: readonly Operand[],
+  attrs: Attrs | undefined,
+  request: Request,
+  policy: CopyPolicy = runtime.scopes.current().copyPolicy,
+): TensorHandle[] {
+  const signature = runtime.ops.get(name);
+  let call: Call | undefined;
+  try {
+    const read = (handle: TensorHandle): TensorHandle =>
+      executeOn(runtime, 'ReadVariableOp', [handle], undefined, request)[0];
+    call = prepareCall(runtime, signature, operands, attrs, read);
+    return run(call, place(call, request), request, policy);
+  } catch (error) {
+    throw labelError(runtime, error, name);
+  } finally {
+    if (call) disposeAll(call.temporaries);
+  }
+}
+
+function run(call: Call, placement: Placement, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
+  const { trail } = call.runtime;
+  if (!trail.watched) return runOn(placement.device, call, request, policy);
+  return trail.record(explainStep(call, placement, request), () => runOn(placement.device, call, request, policy));
+}
+
+function runOn(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
+  return device.isCustom ? runCustom(call, device, request, policy) : runPhysical(call, device, policy);
+}
+
+/** `tensor.to(device)`. */
+export function moveTensor(tensor: TensorHandle, device: Driver): TensorHandle {
+  const { runtime } = device;
+  admit(runtime);
+  const scope = runtime.scopes.current();
+  const moved = runtime.lifetimes.track(copyObserved(tensor, device), scope.tidy);
+  if (scope.recording) recordCopy(scope.recording, tensor, moved);
+  return moved;
+}
+
+/** `copyTo`, seen by the context's observers. */
+export function copyObserved(tensor: TensorHandle, device: Driver, literal = false): TensorHandle {
+  const { trail } = device.runtime;
+  if (!trail.watched || tensor.storage.isVirtual) return copyTo(tensor, device, literal);
+  return trail.record(explainCopy(tensor, device), () => copyTo(tensor, device, literal));
+}
+
+/** Comes before each thing that the program starts. */
+export function admit(runtime: Runtime): void {
+  runtime.checkOpen();
+  runtime.lifetimes.checkRoom();
+  // A loop that never awaits would otherwise leave waiting copies undone until its next read.
+  if (runtime.scheduler.busy) runtime.scheduler.advance();
+  if (runtime.crowded.size > 0) holdBack(runtime);
+}
+
+function addressTo(device: Driver, scoped: Request | undefined): Request {
+  const { devices } = device.runtime;
+  if (device.state === 'closed') throw device.refusal('execute');
+  return scoped && devices.find(scoped.text)?.covers(device) ? scoped : devices.requestFor(device.name);
+}
+
+export function readInScope(handle: TensorHandle): TensorHandle {
+  return dispatch(handle.runtime, 'ReadVariableOp', [handle], undefined)[0];
+}
+
+export function readWhereItIs(handle: TensorHandle): TensorHandle {
+  return dispatch(handle.runtime, 'ReadVariableOp', [handle], undefined, handle.storage.device)[0];
+}

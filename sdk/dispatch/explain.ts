@@ -1,0 +1,170 @@
+// Placement decisions as data: before an op runs for `ctx.explain`, and as it runs for observers.
+import type { Driver } from '../device/driver.js';
+import type { Request } from '../device/registry.js';
+import type { Attrs } from '../ops/attrs.js';
+import type { Runtime } from '../runtime.js';
+import { disposeAll, TensorHandle } from '../values/handle.js';
+import { bytesOf } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import type { Operand } from '../values/tensor.js';
+import { describeCall, labelError, prepareCall, variesByPart, type Call } from './call.js';
+import { checkCopies, placedInputs } from './physical.js';
+import { place, type Placement, type PlacementReason } from './placement.js';
+import { chooseStrategy, type DecompositionStep, type Strategy } from './strategy.js';
+import { needsCopy } from './transfer.js';
+
+export interface InputCopy {
+  /** The input's position. */
+  readonly input: number;
+  readonly from: string;
+  readonly to: string;
+  readonly bytes: number;
+}
+
+export interface Explanation {
+  readonly op: string;
+  /** The full name that the scope asked for. Empty outside any scope. */
+  readonly requested: string;
+  /** The full name of the device that runs the op. */
+  readonly device: string;
+  readonly reason: PlacementReason;
+  /** By a kernel, by the op's decomposition, by a custom device's `execute`, or by the SDK without the device. */
+  readonly by: 'kernel' | 'decomposition' | 'custom' | 'sdk';
+  /** After a fallback: the device that was chosen first, why it declined, and the bytes of output that go back to it. */
+  readonly declined?: { readonly device: string; readonly why: string; readonly bytesBack: number };
+  /** Inputs that are copied. One that already has a mirror on the device is not. */
+  readonly copies: readonly InputCopy[];
+  /** What it leads to: the op below a wrapper, the op on each component, or the steps of a decomposition. */
+  readonly children: readonly Explanation[];
+}
+
+/** What would happen to an op, down to the physical devices. It throws what the op would throw. */
+export function explain(
+  runtime: Runtime,
+  name: string,
+  operands: readonly Operand[],
+  attrs: Attrs | undefined,
+  request: Request | undefined,
+): Explanation {
+  const signature = runtime.ops.get(name);
+  let call: Call | undefined;
+  try {
+    call = prepareCall(runtime, signature, operands, attrs, (handle) => valueBehind(handle).share());
+    return explainDeeply(call, request);
+  } catch (error) {
+    throw labelError(runtime, error, name);
+  } finally {
+    if (call) disposeAll(call.temporaries);
+  }
+}
+
+function explainDeeply(call: Call, request: Request | undefined): Explanation {
+  const placement = place(call, request);
+  const { device } = placement;
+  const { devices, scopes } = call.runtime;
+  if (!device.isCustom) checkCopies(call, device, scopes.current().copyPolicy, () => undefined);
+  else if (!variesByPart(call)) describeCall(call);
+  const step = explainStep(call, placement, request, true);
+  const below = (target: Driver, open: (input: TensorHandle) => TensorHandle | undefined): Explanation => {
+    const inputs = call.inputs.map((input) =>
+      input.storage.device === device ? lookInside(input, target, open) : input,
+    );
+    return explainDeeply({ ...call, inputs }, devices.requestFor(target.name));
+  };
+  if (device.over) return { ...step, children: [below(device.over, ({ inner }) => inner)] };
+  if (device.components.length === 0 || call.signature.role === 'group') return step;
+  return { ...step, children: device.components.map((component, k) => below(component, ({ parts }) => parts?.[k])) };
+}
+
+/** One decision, without what a custom device then does. */
+export function explainStep(
+  call: Call,
+  { device, reason }: Placement,
+  request: Request | undefined,
+  withSteps = false,
+): Explanation {
+  const step = {
+    op: call.signature.name,
+    requested: request?.text ?? '',
+    device: device.name,
+    reason,
+    copies: [],
+    children: [],
+  };
+  if (device.isCustom) return { ...step, by: 'custom' };
+  const op = variesByPart(call) ? undefined : describeCall(call);
+  const strategy: Strategy = op ? chooseStrategy(call, op, device) : { how: 'kernel' };
+  if (strategy.how !== 'fallback') {
+    const children = withSteps && strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [];
+    return { ...step, by: doerOf(strategy), copies: strategy.how === 'fold' ? [] : copiesTo(call, device), children };
+  }
+  const { host } = call.runtime.devices;
+  const bytesBack = op!.outputs.reduce((sum, spec) => sum + (device.stores(spec.dtype) ? bytesOf(spec) : 0), 0);
+  const declined = { device: device.name, why: strategy.why, bytesBack };
+  return { ...explainStep(call, { device: host, reason: 'fallback' }, request, withSteps), declined };
+}
+
+/** A direct copy, as if it were an op named `Copy`. */
+export function explainCopy(tensor: TensorHandle, device: Driver): Explanation {
+  const { name } = device;
+  const moves = device.isCustom ? false : needsCopy(innermost(tensor), device);
+  const copies = moves ? [{ input: 0, from: tensor.device, to: name, bytes: tensor.storage.bytes }] : [];
+  return {
+    op: 'Copy',
+    requested: name,
+    device: name,
+    reason: 'scope',
+    by: device.isCustom ? 'custom' : 'sdk',
+    copies,
+    children: [],
+  };
+}
+
+function doerOf({ how }: Strategy): Explanation['by'] {
+  return how === 'kernel' || how === 'decomposition' ? how : 'sdk';
+}
+
+function explainSteps(steps: readonly DecompositionStep[], device: Driver): Explanation[] {
+  return steps.map(({ op, strategy }) => ({
+    op,
+    requested: device.name,
+    device: device.name,
+    reason: 'scope',
+    by: doerOf(strategy),
+    copies: [],
+    children: strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [],
+  }));
+}
+
+function copiesTo(call: Call, device: Driver): InputCopy[] {
+  const copied = new Set<unknown>();
+  return placedInputs(call).flatMap((input) => {
+    const tensor = call.inputs[input];
+    const source = innermost(tensor);
+    if (!needsCopy(source, device) || copied.has(source.storage)) return [];
+    copied.add(source.storage);
+    return [{ input, from: tensor.device, to: device.name, bytes: tensor.storage.bytes }];
+  });
+}
+
+function innermost(tensor: TensorHandle): TensorHandle {
+  const { inner } = tensor;
+  return inner ? innermost(inner) : tensor;
+}
+
+/** Stands for the value of a variable without reading it. Borrowed, and only good for placement. */
+function valueBehind({ shape, storage }: TensorHandle): TensorHandle {
+  const { dtype, value } = storage.cell!;
+  return new TensorHandle(dtype, value?.shape ?? shape, value?.storage ?? storage);
+}
+
+/** What is inside an input of a custom device, or a stand-in on `target` while that is pending. */
+function lookInside(
+  input: TensorHandle,
+  target: Driver,
+  open: (input: TensorHandle) => TensorHandle | undefined,
+): TensorHandle {
+  const inside = open(input);
+  if (!inside) return new TensorHandle(input.dtype, input.shape, new Storage(target, input.storage.bytes, 'kernel'));
+  return inside.dtype === 'resource' && input.dtype !== 'resource' ? valueBehind(inside) : inside;
+}

@@ -1,0 +1,77 @@
+// Making tensors from JavaScript values and from outside memory.
+import type { Driver } from '../device/driver.js';
+import type { Request } from '../device/registry.js';
+import type { Runtime } from '../runtime.js';
+import type { ValueType } from '../values/dtype.js';
+import { TensorHandle } from '../values/handle.js';
+import { toHostTensor } from '../values/literal.js';
+import { bytesOf, type HostTensor, type Shape } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import { unplacedTensor } from './call.js';
+import { isSmallInteger } from './fold.js';
+import { placeByRequest } from './placement.js';
+import { copyTo, homeFor } from './transfer.js';
+import { copyOf } from '../values/dtype.js';
+
+/** A new tensor on the requested device. The caller's array is neither kept nor changed. */
+export function createLiteral(
+  runtime: Runtime,
+  values: unknown,
+  dtype: ValueType | undefined,
+  shape: Shape | undefined,
+  request: Request | undefined,
+): TensorHandle {
+  const given = toHostTensor(values, dtype, shape, true);
+  const placement = placeByRequest(runtime, request);
+  const device = homeFor(given.dtype, placement.device);
+  // An idle physical device has taken its copy by the time that this returns.
+  const borrows = given.data !== values || (!device.isCustom && device.lane.idle && !isSmallInteger(given));
+  using literal = unplacedTensor(runtime, borrows ? given : { ...given, data: copyOf(given.dtype, given.data) });
+  const create = (): TensorHandle => copyTo(literal, device, true);
+  if (!runtime.trail.watched) return create();
+  const step = {
+    op: 'Const',
+    requested: request?.text ?? '',
+    device: device.name,
+    reason: placement.reason,
+    copies: [],
+    children: [],
+  };
+  const declined = { device: placement.device.name, why: `it does not store ${given.dtype}`, bytesBack: 0 };
+  const by = device.isCustom ? 'custom' : 'sdk';
+  return runtime.trail.record(
+    device === placement.device ? { ...step, by } : { ...step, by, reason: 'fallback', declined },
+    create,
+  );
+}
+
+/**
+ * A tensor that uses `memory` in place if its device can, and else a copy.
+ * @param onFree Called once nothing uses `memory` any more, unless this throws.
+ */
+export function adoptMemory(
+  runtime: Runtime,
+  memory: HostTensor,
+  request: Request | undefined,
+  onFree: () => void,
+): TensorHandle {
+  const { dtype, shape, data } = memory;
+  const inPlace = adoptInPlace(memory, homeFor(dtype, placeByRequest(runtime, request).device));
+  if (inPlace) {
+    inPlace.onFree = onFree;
+    return new TensorHandle(dtype, Object.freeze(shape), inPlace);
+  }
+  const copy = createLiteral(runtime, data, dtype as ValueType, shape, request);
+  onFree();
+  return copy;
+}
+
+function adoptInPlace(memory: HostTensor, device: Driver): Storage | undefined {
+  const { physical, host } = device;
+  if (!physical.adopt || device.failure || !device.stores(memory.dtype) || !device.lane.idle) return undefined;
+  const payload = device.ask('adopt', () => physical.adopt!(memory, host));
+  if (payload === undefined) return undefined;
+  const storage = new Storage(device, bytesOf(memory), 'copy');
+  storage.own(payload);
+  return storage;
+}

@@ -1,0 +1,156 @@
+// Running an op that has been placed on a physical device.
+import type { Driver } from '../device/driver.js';
+import { invalid, StatusError } from '../status.js';
+import { checkTensor, disposeAll, TensorHandle } from '../values/handle.js';
+import { bytesOf, formatSpec, sameShape } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import { describeCall, unplacedTensor, type Call, type DescribedOp } from './call.js';
+import { computeOnHost, fold, rememberResults } from './fold.js';
+import { produce } from './produce.js';
+import { bareScope, tidy, type CopyPolicy } from './scope.js';
+import { chooseStrategy } from './strategy.js';
+import { copyTo, residentOn, toPhysical } from './transfer.js';
+import { runVariableOp } from './variables.js';
+
+export function runPhysical(call: Call, device: Driver, policy: CopyPolicy): TensorHandle[] {
+  const { signature, inputs } = call;
+  let fromCustom = false;
+  for (let i = 0; i < inputs.length; i++) fromCustom ||= inputs[i].storage.device.isCustom;
+  if (policy !== 'silent') checkCopies(call, device, policy, call.runtime.options.onWarning);
+  if (!fromCustom || signature.role === 'group') return runDescribed(call, describeCall(call), device);
+  const lowered: TensorHandle[] = [];
+  try {
+    inputs.forEach((input, i) =>
+      lowered.push(signature.isHostInput(i, inputs.length) ? input.share() : toPhysical(input)),
+    );
+    const physical = { ...call, inputs: lowered };
+    return runDescribed(physical, describeCall(physical), device);
+  } finally {
+    disposeAll(lowered);
+  }
+}
+
+/** Positions of the inputs whose values the device needs. */
+export function placedInputs({ signature, inputs }: Call): number[] {
+  if (signature.role === 'static') return [];
+  return [...inputs.keys()].filter((i) => inputs[i].dtype !== 'resource' && !signature.isHostInput(i, inputs.length));
+}
+
+/** Applies the copy policy to each input that is on another physical device. */
+export function checkCopies(call: Call, device: Driver, policy: CopyPolicy, warn: (message: string) => void): void {
+  const { name } = call.signature;
+  // Identity is how one copies on purpose.
+  if (policy === 'silent' || name === 'Identity') return;
+  for (const i of placedInputs(call)) {
+    const input = call.inputs[i];
+    const { device: from, isVirtual } = input.storage;
+    if (from === device || from.isCustom || isVirtual || (policy === 'silent_for_int32' && input.dtype === 'int32'))
+      continue;
+    const misplaced = `input ${i} (${formatSpec(input)}) is on ${from.name}, but the op runs on ${device.name}`;
+    const remedy = `Move it first with .to('${device.label}').`;
+    if (policy === 'warn') warn(`${name}: ${misplaced}, so it is copied. ${remedy}`);
+    else throw invalid(`${misplaced}, and the copy policy is '${policy}'. ${remedy}`);
+  }
+}
+
+function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+  switch (chooseStrategy(call, op, device).how) {
+    case 'kernel':
+      return runKernel(call, op, device);
+    case 'view':
+      return collect(op, ({ dtype, shape }, i) => {
+        const input = call.inputs[i];
+        return dtype === 'resource' ? input.share() : new TensorHandle(dtype, shape, residentOn(input, device));
+      });
+    case 'fold':
+      return call.inputs.length > 0 ? fold(call, op, device) : runConstant(call, op, device);
+    case 'variable':
+      return runVariableOp(call, op, device);
+    case 'decomposition':
+      return runDecomposition(call, op, device);
+    case 'fallback':
+      return runOnHost(call, op, device);
+  }
+}
+
+/** One tensor per output, or none if making one fails. */
+function collect(
+  op: DescribedOp,
+  make: (spec: DescribedOp['outputs'][number], index: number) => TensorHandle,
+): TensorHandle[] {
+  const outputs: TensorHandle[] = [];
+  try {
+    op.outputs.forEach((spec, i) => outputs.push(make(spec, i)));
+    return outputs;
+  } catch (error) {
+    disposeAll(outputs);
+    throw error;
+  }
+}
+
+function runKernel(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+  const { inputs } = call;
+  const sources: Storage[] = [];
+  const storages = new Array<Storage>(op.outputs.length);
+  const outputs = new Array<TensorHandle>(storages.length);
+  for (let i = 0; i < storages.length; i++) {
+    const spec = op.outputs[i];
+    storages[i] = new Storage(device, bytesOf(spec), 'kernel', op.name);
+    outputs[i] = new TensorHandle(spec.dtype, spec.shape, storages[i]);
+  }
+  try {
+    for (let i = 0; i < inputs.length; i++)
+      if (op.inputs[i].value === undefined) sources.push(residentOn(inputs[i], device));
+    produce(device, sources, storages, () => {
+      for (let i = 0, next = 0; i < op.inputs.length; i++) {
+        if (op.inputs[i].value === undefined) op.inputs[i].payload = sources[next++].payload;
+      }
+      return device.execute(op);
+    });
+  } finally {
+    for (let i = 0; i < sources.length; i++) sources[i].release();
+  }
+  rememberResults(call, op, outputs);
+  return outputs;
+}
+
+function runConstant(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+  const { runtime } = call;
+  const results = computeOnHost(call, op);
+  return collect(op, ({ dtype, shape }, i) => {
+    using literal = unplacedTensor(runtime, { dtype, shape, data: results[i] });
+    return copyTo(literal, device, true);
+  });
+}
+
+function runDecomposition(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+  const { runtime, signature, inputs, attrs } = call;
+  let outputs: TensorHandle[] = [];
+  tidy(runtime, { ...bareScope('silent'), request: runtime.devices.requestFor(device.name) }, () => {
+    const results = signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs })!;
+    outputs = collect(op, (spec, i) => {
+      const result = checkTensor(runtime, results[i], `output ${i} of its decomposition`);
+      if (result.dtype === spec.dtype && sameShape(result.shape, spec.shape)) return copyTo(result, device);
+      throw new StatusError(
+        'INTERNAL',
+        `output ${i} of its decomposition is ${formatSpec(result)}, not ${formatSpec(spec)}.`,
+      );
+    });
+  });
+  return outputs;
+}
+
+function runOnHost(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+  const results = runDescribed(call, op, call.runtime.devices.host);
+  try {
+    return collect(op, ({ dtype }, i) => {
+      if (!device.stores(dtype)) return results[i].share();
+      const output = copyTo(results[i], device);
+      // The next op may well fall back too. A view's result is itself mirrored there, and must not point back.
+      if (!results[i].storage.mirrors?.has(device)) output.storage.addMirror(results[i].storage.retain());
+      return output;
+    });
+  } finally {
+    disposeAll(results);
+  }
+}

@@ -1,0 +1,61 @@
+// Getting values, or the news that they are ready, from a device.
+import { chain, ensure, Future, settleAll, type Eventual } from '../async/future.js';
+import { invalid } from '../status.js';
+import { copyOf, type TensorData } from '../values/dtype.js';
+import { TensorHandle } from '../values/handle.js';
+import { isTensor } from '../values/tensor.js';
+import { inOrder, throwIfPoisoned } from './produce.js';
+
+/** What is borrowed must not be changed, and is valid only while the tensor's storage lives. */
+export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData> {
+  const { dtype, storage } = tensor;
+  const { device, known } = storage;
+  if (dtype === 'resource') throw invalid("A variable's handle has no values. Read the variable instead.");
+  throwIfPoisoned([storage]);
+  // A kernel's result is read from its device even when it is known, so that a wrong kernel shows.
+  if (known && storage.origin !== 'kernel' && !device.isCustom) return mode === 'own' ? copyOf(dtype, known) : known;
+  return chain(copyOut(tensor, mode), (out) =>
+    isTensor(out)
+      ? ensure(
+          () => readValues(out, 'own'),
+          () => out.dispose(),
+        )
+      : out,
+  );
+}
+
+/** One call of the device's `copyOut`. A custom device may answer with a tensor, which is then the caller's. */
+export function copyOut(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData | TensorHandle> {
+  const { dtype, storage } = tensor;
+  const { device } = storage;
+  return inOrder(device, [storage], () => {
+    throwIfPoisoned([storage]);
+    const out = device.copyOut(storage, tensor) as Eventual<TensorData | TensorHandle>;
+    return mode === 'own' && device.physical.hostMemory ? chain(out, (data) => copyOf(dtype, data as TensorData)) : out;
+  });
+}
+
+/** Settles when the values are computed, and fails if they are poisoned. */
+export function whenReady(tensor: TensorHandle): Eventual<void> {
+  const { storage } = tensor;
+  const { device, cell } = storage;
+  throwIfPoisoned([storage]);
+  if (storage.isVirtual) return;
+  if (cell && !device.isCustom)
+    return cell.value && whenReady(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
+  return inOrder(device, [storage], () => {
+    throwIfPoisoned([storage]);
+    const { inner, parts = inner && [inner] } = tensor;
+    if (parts) return settleAll(parts.map(whenPartReady));
+    const { physical, host } = device;
+    if (physical.ready) return device.call('ready', () => physical.ready!(storage.payload, host));
+    return device.call('sync', () => physical.sync?.(host));
+  });
+}
+
+/** Never throws, so that every part is awaited before the first failure is reported. */
+function whenPartReady(part: TensorHandle): Future<void> {
+  const future = new Future<void>(part.runtime.scheduler);
+  future.follow(() => whenReady(part));
+  return future;
+}

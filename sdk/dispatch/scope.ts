@@ -1,0 +1,88 @@
+// What the enclosing blocks have set up. It follows `await`, so concurrent tasks each have their own.
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { isThenable } from '../async/future.js';
+import type { Request } from '../device/registry.js';
+import type { Runtime } from '../runtime.js';
+import type { Recording } from '../tape/recording.js';
+import type { TensorHandle } from '../values/handle.js';
+import { Owner } from '../values/lifetimes.js';
+import type { Call } from './call.js';
+
+/** What happens to an input that is on another physical device than its op. */
+export const COPY_POLICIES = ['silent', 'warn', 'explicit', 'silent_for_int32'] as const;
+export type CopyPolicy = (typeof COPY_POLICIES)[number];
+
+export interface Scope {
+  readonly request: Request | undefined;
+  readonly copyPolicy: CopyPolicy;
+  readonly tidy: Owner | undefined;
+  readonly recording: Recording | undefined;
+  /** Takes each op in place of a device. */
+  readonly dryRun: ((call: Call) => TensorHandle[]) | undefined;
+}
+
+export function bareScope(copyPolicy: CopyPolicy): Scope {
+  return { request: undefined, copyPolicy, tidy: undefined, recording: undefined, dryRun: undefined };
+}
+
+export class Scopes {
+  readonly root: Scope;
+  readonly #bare = Object.fromEntries(COPY_POLICIES.map((policy) => [policy, bareScope(policy)]));
+  // Made on first use: on Node 20 each enabled storage slows every `await` in the process.
+  #storage: AsyncLocalStorage<Scope> | undefined;
+
+  constructor(copyPolicy: CopyPolicy) {
+    this.root = this.#bare[copyPolicy];
+  }
+
+  current(): Scope {
+    return this.#storage?.getStore() ?? this.root;
+  }
+
+  run<T>(scope: Scope, fn: () => T): T {
+    if (scope === this.current()) return fn();
+    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn);
+  }
+
+  /** Runs `fn` with some of the current scope replaced. */
+  within<T>(changes: Partial<Scope>, fn: () => T): T {
+    return this.run({ ...this.current(), ...changes }, fn);
+  }
+
+  /** Runs `fn` outside all scopes, but for a copy policy. */
+  runBare<T>(copyPolicy: CopyPolicy, fn: () => T): T {
+    return this.run(this.#bare[copyPolicy], fn);
+  }
+
+  close(): void {
+    this.#storage?.disable();
+    this.#storage = undefined;
+  }
+}
+
+/** Runs `fn`, then `end`: at once, or when the promise that `fn` returns has settled. */
+export function untilSettled<T>(fn: () => T, end: (result?: unknown) => void): T {
+  const fail = (error: unknown): never => {
+    end();
+    throw error;
+  };
+  let result: T;
+  try {
+    result = fn();
+  } catch (error) {
+    return fail(error);
+  }
+  if (isThenable(result)) return result.then((value) => (end(value), value), fail) as T;
+  end(result);
+  return result;
+}
+
+/** Runs `fn` in a new `tidy`, inside the current scope with `changes`. */
+export function tidy<T>({ scopes, lifetimes }: Runtime, changes: Partial<Scope>, fn: () => T): T {
+  const scope = { ...scopes.current(), ...changes };
+  const owner = new Owner(scope.tidy?.live);
+  return untilSettled(
+    () => scopes.run({ ...scope, tidy: owner }, fn),
+    (result) => lifetimes.end(owner, result),
+  );
+}

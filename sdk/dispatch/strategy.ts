@@ -1,0 +1,99 @@
+// How a physical device gets an op done. Nothing here runs a kernel.
+import type { Driver } from '../device/driver.js';
+import type { OpSpec } from '../ops/record.js';
+import { invalid, StatusError } from '../status.js';
+import { freezeShape, TensorHandle } from '../values/handle.js';
+import { Storage } from '../values/storage.js';
+import { describeCall, type Call } from './call.js';
+import { fold, isShapeArithmetic } from './fold.js';
+import { bareScope, tidy } from './scope.js';
+
+export interface DecompositionStep {
+  readonly op: string;
+  readonly strategy: Strategy;
+}
+
+export type Strategy =
+  | { readonly how: 'kernel' | 'view' | 'fold' | 'variable' }
+  | { readonly how: 'decomposition'; readonly steps: readonly DecompositionStep[] }
+  /** `why` completes "The device cannot run the op: ...". */
+  | { readonly how: 'fallback'; readonly why: string };
+
+const KERNEL = { how: 'kernel' } as const;
+/** Decompositions that lead back to their own op end here. */
+const MAX_DEPTH = 12;
+
+/** Throws if the op can run nowhere, or only on the host when that is not allowed. */
+export function chooseStrategy(call: Call, op: OpSpec, device: Driver): Strategy {
+  const strategy = strategyOn(call, op, device, 0);
+  if (strategy.how !== 'fallback') return strategy;
+  const { devices, options } = call.runtime;
+  const refusal = `${device.label} cannot run it: ${strategy.why}.`;
+  const onHost = device === devices.host ? strategy : strategyOn(call, op, devices.host, 0);
+  if (onHost.how === 'fallback') {
+    const host = device === devices.host ? '' : ` Nor can the host: ${onHost.why}.`;
+    throw new StatusError('NOT_FOUND', `${refusal}${host} Run it on a device that has a kernel for it.`, {
+      device: device.name,
+    });
+  }
+  if (options.fallback) return strategy;
+  const remedy = 'Add a kernel, place the op elsewhere, or set fallback: true to run it on the host.';
+  throw new StatusError('INVALID_ARGUMENT', `${refusal} ${remedy}`, { device: device.name });
+}
+
+function strategyOn(call: Call, op: OpSpec, device: Driver, depth: number): Strategy {
+  const { signature } = call;
+  if (signature.role === 'group') {
+    if (signature.name === 'PackParts')
+      throw new StatusError('UNIMPLEMENTED', `${device.label} has no components. Pack onto a parallel device.`);
+    throw invalid(
+      `it was placed on ${device.label}, which has no components. Give it a parallel tensor, outside any other device's scope.`,
+    );
+  }
+  if (signature.role === 'variable') return { how: 'variable' };
+  if (signature.role === 'static' || isShapeArithmetic(call, op)) return { how: 'fold' };
+  if (signature.role === 'view') {
+    const stranger = op.outputs.find(({ dtype }) => !device.stores(dtype));
+    return stranger ? { how: 'fallback', why: `it does not store ${stranger.dtype}` } : { how: 'view' };
+  }
+  const why = device.declines(op, signature.mainTypeOf(op.attrs, op.inputs));
+  if (why === undefined) return KERNEL;
+  const steps = depth < MAX_DEPTH ? dryRun(call, op, device, depth) : undefined;
+  if (!steps) return { how: 'fallback', why };
+  const missing = steps.find(({ strategy }) => strategy.how === 'fallback');
+  return missing
+    ? { how: 'fallback', why: `${why}, and its decomposition needs ${missing.op}` }
+    : { how: 'decomposition', steps };
+}
+
+/** The ops that the decomposition of `call` would run, found by running it on tensors without values. */
+function dryRun(call: Call, op: OpSpec, device: Driver, depth: number): DecompositionStep[] | undefined {
+  const { runtime, signature, inputs, attrs } = call;
+  if (!signature.record.decompose) return undefined;
+  const steps: DecompositionStep[] = [];
+  let hopeless = false;
+  const take = (inner: Call): TensorHandle[] => {
+    const spec = describeCall(inner);
+    if (!hopeless) {
+      const strategy = strategyOn(inner, spec, device, depth + 1);
+      steps.push({ op: spec.name, strategy });
+      hopeless = strategy.how === 'fallback';
+    }
+    if (isShapeArithmetic(inner, spec) || (inner.signature.role === 'static' && inner.inputs.length > 0))
+      return fold(inner, spec, device);
+    return spec.outputs.map(({ dtype, shape }) => {
+      const storage = new Storage(device, 0, 'kernel');
+      storage.error = NO_VALUES;
+      return new TensorHandle(dtype, freezeShape(shape), storage);
+    });
+  };
+  const decomposes = tidy(runtime, { ...bareScope('silent'), dryRun: take }, () =>
+    Boolean(signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs })),
+  );
+  return decomposes ? steps : undefined;
+}
+
+const NO_VALUES = new StatusError(
+  'FAILED_PRECONDITION',
+  'its decomposition read a tensor. It may use shapes and host inputs only.',
+);

@@ -1,0 +1,61 @@
+// Variable ops on a physical device. A variable points at ordinary storage, and an update makes it point elsewhere.
+import type { Driver } from '../device/driver.js';
+import type { OpSpec } from '../ops/record.js';
+import { checkAssignable } from '../ops/variable-ops.js';
+import { invalid, StatusError } from '../status.js';
+import type { DType } from '../values/dtype.js';
+import { TensorHandle } from '../values/handle.js';
+import { Storage, type Cell } from '../values/storage.js';
+import type { Call } from './call.js';
+import { executeOn } from './dispatcher.js';
+import { homeFor, residentOn } from './transfer.js';
+
+export function newCell(dtype: DType): Cell {
+  return { dtype, trainable: false, value: undefined };
+}
+
+export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHandle[] {
+  const { runtime, attrs } = call;
+  if (op.name === 'VarHandleOp') {
+    const storage = new Storage(placed, 0, 'kernel', op.name);
+    storage.cell = newCell(attrs.dtype as DType);
+    return [new TensorHandle('resource', op.outputs[0].shape, storage)];
+  }
+  const [handle, value] = call.inputs;
+  const { device } = handle.storage;
+  const cell = handle.storage.cell!;
+  const current = cell.value;
+  if (device.state === 'closed' && op.name !== 'DestroyResourceOp') throw device.failure!;
+  if (attrs.dtype !== undefined && attrs.dtype !== cell.dtype) {
+    throw invalid(`the variable holds ${cell.dtype}, not ${attrs.dtype as string}. Convert with cast.`);
+  }
+  const absent = 'the variable has no value: it was never assigned, or has been destroyed. Assign it first.';
+  switch (op.name) {
+    case 'ReadVariableOp':
+      if (!current) throw new StatusError('FAILED_PRECONDITION', absent);
+      return [new TensorHandle(cell.dtype, current.shape, current.storage.retain())];
+    case 'AssignVariableOp':
+      replace(cell, { storage: residentOn(value, homeFor(cell.dtype, device)), shape: value.shape });
+      return [];
+    case 'DestroyResourceOp':
+      if (!current && !attrs.ignore_lookup_error) throw new StatusError('NOT_FOUND', absent);
+      replace(cell, undefined);
+      return [];
+    default: {
+      if (!current) throw new StatusError('NOT_FOUND', absent);
+      checkAssignable(current.shape, value.shape);
+      const inputs = [new TensorHandle(cell.dtype, current.shape, current.storage), value];
+      const arithmetic = op.name === 'AssignAddVariableOp' ? 'AddV2' : 'Sub';
+      const request = runtime.devices.requestFor(device.name);
+      using updated = executeOn(runtime, arithmetic, inputs, undefined, request, 'silent')[0];
+      replace(cell, { storage: residentOn(updated, homeFor(cell.dtype, device)), shape: current.shape });
+      return [];
+    }
+  }
+}
+
+function replace(cell: Cell, value: Cell['value']): void {
+  const old = cell.value;
+  cell.value = value;
+  old?.storage.release();
+}

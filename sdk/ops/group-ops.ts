@@ -1,0 +1,45 @@
+// Records of the ops that make and open the tensors of a group, such as a parallel device.
+import { invalid } from '../status.js';
+import { formatSpec, sameShape, type TensorSpec } from '../values/shape.js';
+import type { Tensor } from '../values/tensor.js';
+import { attr } from './attrs.js';
+import { call, callAll } from './functions/call.js';
+import { defineOp, type OpRecord } from './record.js';
+
+/** The spec of a tensor made of `parts`: -1 on each axis where they differ. */
+export function specOfParts(parts: readonly TensorSpec[]): TensorSpec {
+  const { dtype } = parts[0];
+  let { shape } = parts[0];
+  for (let k = 1; k < parts.length; k++) {
+    const part = parts[k];
+    if (part.dtype !== dtype || part.shape.length !== shape.length) {
+      throw invalid(
+        `the parts are ${parts.map(formatSpec).join(', ')}. Give them one dtype and one rank; only their lengths may differ.`,
+      );
+    }
+    if (!sameShape(shape, part.shape)) shape = shape.map((length, axis) => (length === part.shape[axis] ? length : -1));
+  }
+  return { dtype, shape };
+}
+
+export const GROUP_OPS: readonly OpRecord[] = [
+  defineOp({
+    name: 'PackParts',
+    role: 'group',
+    inputs: [{ name: 'parts', type: 'T', count: 'N' }],
+    attrs: { T: attr.type(), N: attr.int(undefined, 1) },
+    infer: ({ inputs }) => [specOfParts(inputs)],
+    gradient({ inputs }, upstream) {
+      let parts: Tensor[] | undefined;
+      return inputs.map((_, k) => () => (parts ??= callAll('UnpackParts', upstream, { num: inputs.length }))[k]);
+    },
+  }),
+  defineOp({
+    name: 'UnpackParts',
+    role: 'group',
+    inputs: [{ name: 'value', type: 'T' }],
+    attrs: { T: attr.type(), num: attr.int(undefined, 1) },
+    infer: ({ inputs: [{ dtype, shape }], attrs }) => Array.from({ length: attrs.num }, () => ({ dtype, shape })),
+    gradient: (_op, upstream) => [() => call('PackParts', upstream)],
+  }),
+];

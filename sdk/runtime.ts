@@ -1,0 +1,88 @@
+// All the state of one context, as the SDK's modules share it.
+import { Failures } from './async/failures.js';
+import { Scheduler } from './async/scheduler.js';
+import type { Context } from './context.js';
+import type { Driver } from './device/driver.js';
+import { DeviceRegistry, type Request } from './device/registry.js';
+import { COPY_POLICIES, Scopes, type CopyPolicy } from './dispatch/scope.js';
+import { Trail } from './dispatch/trail.js';
+import type { FileSystem } from './files.js';
+import { OpTable } from './ops/table.js';
+import { option } from './options.js';
+import { StatusError } from './status.js';
+import { Lifetimes } from './values/lifetimes.js';
+
+export interface DispatchOptions {
+  /** Where an op runs if neither a scope nor an input decides. It may be registered later. Default: `CPU:0`. */
+  readonly defaultDevice?: string;
+  /** Run elsewhere when the requested device does not exist. Default: false, so that a typo is an error. */
+  readonly softPlacement?: boolean;
+  /** Run on the host when the device has no kernel for an op. Default: true. */
+  readonly fallback?: boolean;
+  /** As in TensorFlow, inputs do not attract ops, and a scope that changes the type keeps the index. Default: false. */
+  readonly tensorflowPlacement?: boolean;
+  /** What happens to an input on another physical device than its op. Default: `silent`, which copies it. */
+  readonly copyPolicy?: CopyPolicy;
+  /** A device that makes no progress for this long is lost, with DEADLINE_EXCEEDED. Default: five minutes. */
+  readonly timeoutMs?: number;
+  /** Default: `console.warn`. */
+  readonly onWarning?: (message: string) => void;
+}
+
+export const DISPATCH_OPTIONS = {
+  defaultDevice: option.string,
+  softPlacement: option.boolean,
+  fallback: option.boolean,
+  tensorflowPlacement: option.boolean,
+  copyPolicy: option.oneOf(...COPY_POLICIES),
+  timeoutMs: option.duration,
+  onWarning: option.function,
+};
+
+export class Runtime {
+  readonly options: Required<Omit<DispatchOptions, 'defaultDevice'>>;
+  readonly ops = new OpTable();
+  readonly devices: DeviceRegistry;
+  /** Devices whose registration is under way. */
+  readonly opening = new Set<Driver>();
+  /** Devices whose queues have filled, and not yet drained. */
+  readonly crowded = new Set<Driver>();
+  /** By URL scheme, in lower case. */
+  readonly fileSystems = new Map<string, FileSystem>();
+  readonly scheduler = new Scheduler();
+  readonly failures = new Failures();
+  readonly lifetimes = new Lifetimes();
+  readonly scopes: Scopes;
+  readonly trail: Trail;
+  readonly defaultRequest: Request | undefined;
+  /** Set once `close` is called. Queued work goes on, but the program can start no more. */
+  closed = false;
+
+  constructor(
+    readonly context: Context,
+    options: DispatchOptions,
+  ) {
+    this.options = {
+      softPlacement: options.softPlacement ?? false,
+      fallback: options.fallback ?? true,
+      tensorflowPlacement: options.tensorflowPlacement ?? false,
+      copyPolicy: options.copyPolicy ?? 'silent',
+      timeoutMs: options.timeoutMs ?? 300_000,
+      onWarning: options.onWarning ?? ((message) => console.warn(`tensoryard: ${message}`)),
+    };
+    this.devices = new DeviceRegistry(this.options.tensorflowPlacement);
+    this.scopes = new Scopes(this.options.copyPolicy);
+    this.trail = new Trail(this.options.onWarning);
+    const { defaultDevice } = options;
+    if (defaultDevice !== undefined) {
+      this.defaultRequest = /:\d+$/.test(defaultDevice)
+        ? this.devices.requestFor(defaultDevice)
+        : this.devices.enter(undefined, defaultDevice);
+    }
+  }
+
+  checkOpen(): void {
+    if (this.closed)
+      throw new StatusError('FAILED_PRECONDITION', 'The context is closed. Make another with createContext.');
+  }
+}

@@ -1,0 +1,65 @@
+// A block of ops that tapes see as one, with a gradient of its own.
+import { readInScope } from '../dispatch/dispatcher.js';
+import { tidy } from '../dispatch/scope.js';
+import { checkMembers, checkValue, option } from '../options.js';
+import type { Runtime } from '../runtime.js';
+import { invalid } from '../status.js';
+import { checkTensor } from '../values/handle.js';
+import { isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import type { Backward } from './entry.js';
+import { record } from './recording.js';
+
+export interface CustomGradient<Value extends Tensor | readonly Tensor[]> {
+  readonly value: Value;
+  /** Intermediate results that `gradient` needs. All others are freed when `forward` returns. */
+  readonly save?: readonly Tensor[];
+  /** One gradient per input, or null, from one upstream gradient per output. */
+  gradient(
+    upstream: readonly Tensor[],
+    forward: {
+      readonly inputs: readonly Tensor[];
+      readonly outputs: readonly Tensor[];
+      readonly saved: readonly Tensor[];
+    },
+  ): readonly (Tensor | null)[];
+}
+
+const RESULT = { value: option.required(option.any), gradient: option.required(option.function), save: option.array };
+
+export function customGradient<Value extends Tensor | readonly Tensor[]>(
+  runtime: Runtime,
+  operands: readonly (Tensor | Variable)[],
+  forward: (...inputs: Tensor[]) => CustomGradient<Value>,
+): Value {
+  const where = 'customGradient';
+  checkValue(where, 'the inputs', operands, option.array);
+  checkValue(where, 'forward', forward, option.function);
+  return tidy(runtime, {}, () => {
+    const { recording, tidy: owner } = runtime.scopes.current();
+    const inputs = operands.map((operand, i) => {
+      const tensor = checkTensor(runtime, isVariable(operand) ? operand.handle : operand, `${where}: input ${i}`);
+      return isVariable(operand) ? readInScope(tensor) : tensor;
+    });
+    const result = runtime.scopes.within({ recording: undefined }, () => forward(...inputs));
+    checkValue(where, 'what forward returned', result, option.object);
+    checkMembers(`${where}: in what forward returned`, result, RESULT);
+    const values = [result.value].flat().map((value) => checkTensor(runtime, value, `${where}: value`));
+    const saved = (result.save ?? []).map((value) => checkTensor(runtime, value, `${where}: save`));
+    const outputs = values.map((value) => runtime.lifetimes.track(value.share(), owner));
+    // A saved value is taken as its output, so that a second derivative sees how it depends on the inputs.
+    const asOutput = saved.map((tensor) => values.indexOf(tensor));
+    const count = inputs.length;
+    const backward: Backward = (kept, outputs, upstream) => {
+      const saved = kept.slice(count).map((tensor, i) => outputs[asOutput[i]] ?? tensor);
+      const gradients: unknown = result.gradient(upstream, { inputs: kept.slice(0, count), outputs, saved });
+      if (Array.isArray(gradients) && gradients.length === count)
+        return gradients.map((g: Tensor | null) => g && (() => g));
+      throw invalid(
+        `${where}: gradient must return an array with one tensor, or null, for each of the ${count} inputs.`,
+      );
+    };
+    if (recording && outputs.length > 0)
+      record(recording, { name: where, device: outputs[0].storage.device, backward }, inputs, outputs, saved);
+    return (Array.isArray(result.value) ? outputs : outputs[0]) as Tensor | readonly Tensor[] as Value;
+  });
+}

@@ -1,0 +1,84 @@
+// What a tape keeps of one op, and for how long.
+import type { Driver } from '../device/driver.js';
+import type { InputGradients } from '../ops/record.js';
+import { disposeAll, type TensorHandle } from '../values/handle.js';
+import type { Tensor } from '../values/tensor.js';
+
+/** A value's identity on tapes, shared by the program's handle and the handles that entries keep. */
+export class TapeNode {
+  /** Live handles, among them the saved inputs of later entries. */
+  uses = 1;
+  /** The entries, one per tape, that it is an output of. */
+  readonly producers: Entry[] = [];
+
+  release(): void {
+    if (--this.uses === 0) for (const entry of this.producers) entry.freeIfUnused();
+  }
+}
+
+export function nodeOf(tensor: TensorHandle): TapeNode {
+  tensor.node ??= new TapeNode();
+  if (tensor.guard) tensor.guard.node = tensor.node;
+  return tensor.node;
+}
+
+/** Another handle that tapes take for the same value. */
+export function alias(tensor: TensorHandle, node = tensor.node): TensorHandle {
+  const handle = tensor.share();
+  handle.node = node;
+  if (node) node.uses++;
+  return handle;
+}
+
+/** The gradients of an op's inputs. `inputs` starts with those that can have one. */
+export type Backward = (
+  inputs: readonly TensorHandle[],
+  outputs: readonly TensorHandle[],
+  upstream: readonly Tensor[],
+  arrived: readonly boolean[],
+) => InputGradients;
+
+/** Entries that wait to be freed. Freeing one can end the use of another, down a chain too long for the stack. */
+const doomed: Entry[] = [];
+
+export class Entry {
+  readonly inputs: readonly TensorHandle[];
+  /** Undefined for an output that cannot have a gradient. */
+  readonly outputNodes: readonly (TapeNode | undefined)[];
+  /** Backward passes that still need it. */
+  pins = 0;
+  // These do not count as uses, or no entry would ever be unused.
+  readonly #outputs: readonly TensorHandle[];
+
+  /** @param device Where the op ran, and so where its gradient runs. */
+  constructor(
+    readonly entries: Set<Entry>,
+    readonly name: string,
+    readonly device: Driver,
+    readonly backward: Backward,
+    inputs: readonly TensorHandle[],
+    outputs: readonly TensorHandle[],
+  ) {
+    this.inputs = inputs.map((input) => alias(input));
+    this.outputNodes = outputs.map(({ node }) => node);
+    this.#outputs = outputs.map((output) => output.share());
+    for (const node of this.outputNodes) node?.producers.push(this);
+    entries.add(this);
+  }
+
+  /** New handles to the outputs. */
+  openOutputs(): TensorHandle[] {
+    return this.#outputs.map((output, i) => alias(output, this.outputNodes[i]));
+  }
+
+  freeIfUnused(): void {
+    if (this.outputNodes.every((node) => !node?.uses)) this.free();
+  }
+
+  free(): void {
+    if (this.pins > 0 || !this.entries.delete(this)) return;
+    if (doomed.push(this) > 1) return;
+    for (const entry of doomed) disposeAll([...entry.inputs, ...entry.#outputs]);
+    doomed.length = 0;
+  }
+}

@@ -1,0 +1,65 @@
+// Puts ops on the tapes that are recording.
+import type { Driver } from '../device/driver.js';
+import type { Call } from '../dispatch/call.js';
+import { isFloat } from '../values/dtype.js';
+import type { TensorHandle } from '../values/handle.js';
+import { Entry, nodeOf, type Backward, type TapeNode } from './entry.js';
+import { backwardOf } from './gradients.js';
+
+/** What one tape knows. */
+export interface TapeLog {
+  readonly watched: WeakSet<TapeNode>;
+  /** In program order. */
+  readonly entries: Set<Entry>;
+  /** It records no more. */
+  spent: boolean;
+}
+
+/** One `record` or `pause` block. For each tape, the innermost block that has not ended decides. */
+export interface Recording {
+  readonly log: TapeLog;
+  readonly paused: boolean;
+  readonly outer: Recording | undefined;
+  ended: boolean;
+}
+
+function activeLogs(innermost: Recording): TapeLog[] {
+  const paused = new Map<TapeLog, boolean>();
+  for (let block: Recording | undefined = innermost; block; block = block.outer) {
+    if (!block.ended && !paused.has(block.log)) paused.set(block.log, block.paused);
+  }
+  return [...paused.keys()].filter((log) => !paused.get(log) && !log.spent);
+}
+
+/** @param extra Tensors that `backward` needs besides the inputs. It gets them after those. */
+export function record(
+  recording: Recording,
+  op: { readonly name: string; readonly device: Driver; readonly backward: Backward },
+  inputs: readonly TensorHandle[],
+  outputs: readonly TensorHandle[],
+  extra: readonly TensorHandle[] = [],
+): void {
+  const differentiable = outputs.filter(({ dtype }) => isFloat(dtype));
+  if (differentiable.length === 0) return;
+  for (const log of activeLogs(recording)) {
+    for (const input of inputs) if (input.storage.cell?.trainable) log.watched.add(nodeOf(input));
+    if (!inputs.some(({ node }) => node && log.watched.has(node))) continue;
+    for (const output of differentiable) log.watched.add(nodeOf(output));
+    new Entry(log.entries, op.name, op.device, op.backward, [...inputs, ...extra], outputs);
+  }
+}
+
+export function recordCall(
+  recording: Recording,
+  { signature, inputs, attrs }: Call,
+  outputs: readonly TensorHandle[],
+  device: Driver,
+): void {
+  record(recording, { name: signature.name, device, backward: backwardOf(signature, attrs, device) }, inputs, outputs);
+}
+
+/** The gradient of a copy is the upstream one, which then lands on the source's device like any other. */
+export function recordCopy(recording: Recording, source: TensorHandle, copy: TensorHandle): void {
+  const backward: Backward = (_inputs, _outputs, [upstream]) => [() => upstream];
+  record(recording, { name: 'Copy', device: copy.storage.device, backward }, [source], [copy]);
+}

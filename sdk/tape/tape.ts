@@ -1,0 +1,147 @@
+// The gradient tape.
+import { dispatch } from '../dispatch/dispatcher.js';
+import { tidy, untilSettled } from '../dispatch/scope.js';
+import { checkOptions, checkValue, option } from '../options.js';
+import type { Runtime } from '../runtime.js';
+import { invalid, StatusError } from '../status.js';
+import { isFloat } from '../values/dtype.js';
+import { checkTensor, type TensorHandle } from '../values/handle.js';
+import { isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import { backward, checkGradient } from './backward.js';
+import { nodeOf } from './entry.js';
+import type { TapeLog } from './recording.js';
+
+export interface TapeOptions {
+  /** Allows more than one `gradient` call. */
+  readonly persistent?: boolean;
+}
+
+export interface GradientOptions {
+  /** The gradient of each target. Null, or none, stands for ones. */
+  readonly upstream?: Tensor | readonly (Tensor | null)[];
+  /** What a source gets if no target depends on it. Default: `null`. */
+  readonly unconnected?: 'null' | 'zero';
+}
+
+type Source = Tensor | Variable;
+
+/** Records ops on watched tensors and trainable variables. What it keeps of an op goes when that op's results do. */
+export class Tape implements Disposable {
+  readonly #runtime: Runtime;
+  readonly #persistent: boolean;
+  readonly #log: TapeLog = { watched: new WeakSet(), entries: new Set(), spent: false };
+
+  /** Use `ctx.tape()`. */
+  constructor(runtime: Runtime, options?: TapeOptions) {
+    checkOptions('tape', options, { persistent: option.boolean });
+    this.#runtime = runtime;
+    this.#persistent = options?.persistent ?? false;
+  }
+
+  /** Records the ops that use `sources` from now on. Only floats can be watched. */
+  watch(...sources: readonly (Source | readonly Source[])[]): void {
+    this.#checkLive('watch');
+    for (const tensor of this.#handles(sources.flat(), 'watch')) {
+      if (isFloat(tensor.storage.cell?.dtype ?? tensor.dtype)) this.#log.watched.add(nodeOf(tensor));
+    }
+  }
+
+  /** Records while `fn` runs, across its awaits, and returns its result. */
+  record<T>(fn: () => T): T {
+    this.#checkLive('record');
+    return this.#block('record', false, fn);
+  }
+
+  /** Keeps what `fn` does off this tape. */
+  pause<T>(fn: () => T): T {
+    return this.#block('pause', true, fn);
+  }
+
+  /** The gradient of the sum of `targets`, for each source and on that source's device. */
+  gradient(
+    targets: Tensor | readonly Tensor[],
+    sources: readonly Source[],
+    options?: GradientOptions,
+  ): (Tensor | null)[];
+  gradient(targets: Tensor | readonly Tensor[], source: Source, options?: GradientOptions): Tensor | null;
+  gradient(
+    targets: Tensor | readonly Tensor[],
+    sources: Source | readonly Source[],
+    options?: GradientOptions,
+  ): (Tensor | null)[] | Tensor | null {
+    const runtime = this.#runtime;
+    this.#checkLive('gradient');
+    checkOptions('gradient', options, { upstream: option.any, unconnected: option.oneOf('null', 'zero') });
+    const outputs = [targets].flat().map((target) => checkTensor(runtime, target, 'gradient: a target'));
+    const inputs = this.#handles([sources].flat(), 'gradient: a source');
+    const upstream = this.#upstream(outputs, options?.upstream);
+    let gradients: (TensorHandle | null)[];
+    try {
+      const request = { targets: outputs, sources: inputs, upstream, consume: !this.#persistent };
+      gradients = this.pause(() => backward(runtime, this.#log, request));
+    } finally {
+      if (!this.#persistent) this.dispose();
+    }
+    const results = tidy(runtime, {}, () => {
+      for (const gradient of gradients) if (gradient) runtime.lifetimes.track(gradient, runtime.scopes.current().tidy);
+      return gradients.map((gradient, i) => gradient ?? (options?.unconnected === 'zero' ? zerosFor(inputs[i]) : null));
+    });
+    return Array.isArray(sources) ? results : results[0];
+  }
+
+  /** Frees what the tape keeps. One that is not persistent does so at its `gradient` call. */
+  dispose(): void {
+    this.#log.spent = true;
+    for (const entry of this.#log.entries) entry.free();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  #block<T>(what: string, paused: boolean, fn: () => T): T {
+    const { scopes } = this.#runtime;
+    this.#runtime.checkOpen();
+    checkValue(what, 'the argument', fn, option.function);
+    const recording = { log: this.#log, paused, outer: scopes.current().recording, ended: false };
+    return untilSettled(
+      () => scopes.within({ recording }, fn),
+      () => (recording.ended = true),
+    );
+  }
+
+  #handles(sources: readonly Source[], where: string): TensorHandle[] {
+    return sources.map((source) => checkTensor(this.#runtime, isVariable(source) ? source.handle : source, where));
+  }
+
+  #upstream(targets: readonly TensorHandle[], given: GradientOptions['upstream']): (TensorHandle | undefined)[] {
+    if (given === undefined) return [];
+    const upstream = [given].flat();
+    if (upstream.length !== targets.length) {
+      throw invalid(
+        `gradient: ${upstream.length} upstream gradients were given for ${targets.length} targets. Give one for each, or null.`,
+      );
+    }
+    return upstream.map((value, i) => {
+      if (value === null) return undefined;
+      const gradient = checkTensor(this.#runtime, value, `gradient: upstream ${i}`);
+      checkGradient(gradient, targets[i], `gradient: upstream ${i}`);
+      return gradient;
+    });
+  }
+
+  #checkLive(what: string): void {
+    if (!this.#log.spent) return;
+    const why = this.#persistent
+      ? 'was disposed. Make another'
+      : 'was used or disposed. For several gradient calls, use ctx.tape({ persistent: true })';
+    throw new StatusError('INVALID_ARGUMENT', `${what}: this tape ${why}.`);
+  }
+}
+
+function zerosFor(source: TensorHandle): TensorHandle {
+  const { runtime, storage } = source;
+  const [value] =
+    source.dtype === 'resource' ? dispatch(runtime, 'ReadVariableOp', [source], undefined, storage.device) : [source];
+  return dispatch(runtime, 'ZerosLike', [value], undefined, storage.device)[0];
+}

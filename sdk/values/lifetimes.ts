@@ -1,0 +1,131 @@
+// Who frees the program's tensors: a `tidy`, or else, as a last resort, the garbage collector.
+import { getHeapStatistics } from 'node:v8';
+import { StatusError } from '../status.js';
+import { TensorHandle } from './handle.js';
+import { isTensor, isVariable } from './tensor.js';
+
+/** A `tidy` block, or the list of tensors that are in none. */
+export class Owner {
+  ended = false;
+  #tensors: TensorHandle[] = [];
+  #sweepAt = 1024;
+
+  constructor(readonly parent?: Owner) {}
+
+  /** Work that outlives its `tidy` belongs to the nearest one that is still running. */
+  get live(): Owner | undefined {
+    return this.ended ? this.parent?.live : this;
+  }
+
+  add(tensor: TensorHandle): void {
+    tensor.owner = this;
+    if (this.#tensors.push(tensor) < this.#sweepAt) return;
+    this.#tensors = this.takeAll();
+    this.#sweepAt = Math.max(1024, this.#tensors.length * 2);
+  }
+
+  /** The list is swept lazily, so only the commonest case is worth a look now. */
+  forget(tensor: TensorHandle): void {
+    const tensors = this.#tensors;
+    if (tensors.length > 0 && tensors[tensors.length - 1] === tensor) tensors.pop();
+  }
+
+  takeAll(): TensorHandle[] {
+    return this.#tensors.splice(0).filter((tensor) => tensor.owner === this);
+  }
+}
+
+/** A live tensor takes under 500 bytes of heap, so this many leave the program half of it. */
+const MAX_TENSORS = Math.floor(getHeapStatistics().heap_size_limit / 1024);
+
+export class Lifetimes {
+  /** Tensors that the program holds. */
+  count = 0;
+  readonly #untidied = new Owner();
+  #guardScheduled = false;
+  readonly #finalizer = new FinalizationRegistry<TensorHandle>((guard) => guard.dispose());
+
+  checkRoom(): void {
+    if (this.count < MAX_TENSORS) return;
+    throw new StatusError(
+      'RESOURCE_EXHAUSTED',
+      `${this.count} tensors are alive, which is all that the JavaScript heap has room for. ${FREE_TENSORS_HINT}`,
+    );
+  }
+
+  /** Hands `tensor` to the program. */
+  track(tensor: TensorHandle, tidy: Owner | undefined): TensorHandle {
+    this.count++;
+    this.#give(tensor, tidy);
+    return tensor;
+  }
+
+  untrack(tensor: TensorHandle): void {
+    this.count--;
+    tensor.owner!.forget(tensor);
+    tensor.owner = undefined;
+    if (tensor.guard) this.#finalizer.unregister(tensor.guard);
+    tensor.guard = undefined;
+  }
+
+  /** Takes `tensor` out of its `tidy`. */
+  keep(tensor: TensorHandle): void {
+    if (tensor.owner && tensor.owner !== this.#untidied) this.#give(tensor, undefined);
+  }
+
+  /** Disposes of what `tidy` holds, except what is inside `result`, which passes to the next one out. */
+  end(tidy: Owner, result: unknown): void {
+    tidy.ended = true;
+    const tensors = tidy.takeAll();
+    if (tensors.length === 0) return;
+    const spared = tensorsInside(result);
+    for (const tensor of tensors) {
+      if (spared.has(tensor)) this.#give(tensor, tidy.parent);
+      else tensor.dispose();
+    }
+  }
+
+  #give(tensor: TensorHandle, tidy: Owner | undefined): void {
+    const owner = tidy?.live;
+    if (owner) return owner.add(tensor);
+    this.#untidied.add(tensor);
+    if (this.#guardScheduled) return;
+    // Finalizers cannot run before the next turn, so most tensors are gone before they would need registering.
+    this.#guardScheduled = true;
+    setImmediate(() => this.#guardSurvivors()).unref();
+  }
+
+  #guardSurvivors(): void {
+    this.#guardScheduled = false;
+    for (const tensor of this.#untidied.takeAll()) {
+      const guard = new TensorHandle(tensor.dtype, tensor.shape, tensor.storage);
+      guard.owner = tensor.owner;
+      guard.node = tensor.node;
+      tensor.guard = guard;
+      this.#finalizer.register(tensor, guard, guard);
+    }
+  }
+}
+
+export const FREE_TENSORS_HINT =
+  'Free the tensors that you are done with: wrap each step in ctx.tidy, or call dispose.';
+
+/** Every tensor that `root` leads to through arrays, maps, sets and own data properties. */
+export function tensorsInside(root: unknown): Set<unknown> {
+  const found = new Set<unknown>();
+  const seen = new Set<unknown>();
+  const visit = (value: unknown): void => {
+    if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) return;
+    if (isTensor(value)) found.add(value);
+    else if (!isVariable(value)) seen.add(value);
+  };
+  visit(root);
+  for (const container of seen) {
+    if (Array.isArray(container) || container instanceof Set || container instanceof Map) {
+      for (const item of container) visit(item);
+    } else {
+      for (const { value } of Object.values(Object.getOwnPropertyDescriptors(container))) visit(value);
+    }
+  }
+  return found;
+}

@@ -1,0 +1,92 @@
+// The implementation of `Variable`: a handle, and the ops on it.
+import { inspect, type InspectOptions } from 'node:util';
+import type { Context } from '../context.js';
+import { dispatch } from '../dispatch/dispatcher.js';
+import { shortName } from '../names.js';
+import type { Runtime } from '../runtime.js';
+import type { DType } from './dtype.js';
+import type { TensorHandle } from './handle.js';
+import { describeTensor } from './print.js';
+import { formatSpec, type Shape } from './shape.js';
+import { VARIABLE_BRAND, type Operand, type Tensor, type Variable } from './tensor.js';
+
+export class VariableHandle implements Variable {
+  readonly dtype: DType;
+  readonly shape: Shape;
+
+  /** Makes a variable in the current scope. `initial` is borrowed. */
+  static create(runtime: Runtime, initial: TensorHandle, trainable: boolean): VariableHandle {
+    const { dtype, shape } = initial;
+    const [handle] = dispatch(runtime, 'VarHandleOp', [], { dtype, shape });
+    try {
+      dispatch(runtime, 'AssignVariableOp', [handle, initial], undefined);
+    } catch (error) {
+      handle.dispose();
+      throw error;
+    }
+    runtime.lifetimes.keep(handle);
+    handle.storage.cell!.trainable = trainable;
+    return new VariableHandle(handle);
+  }
+
+  constructor(readonly handle: TensorHandle) {
+    this.dtype = handle.storage.cell!.dtype;
+    this.shape = handle.shape;
+  }
+
+  get [VARIABLE_BRAND](): true {
+    return true;
+  }
+
+  get context(): Context {
+    return this.handle.context;
+  }
+
+  get device(): string {
+    return this.handle.device;
+  }
+
+  get trainable(): boolean {
+    return this.handle.storage.cell!.trainable;
+  }
+
+  read(): Tensor {
+    return dispatch(this.handle.runtime, 'ReadVariableOp', [this.handle], undefined)[0];
+  }
+
+  assign(value: Operand): void {
+    dispatch(this.handle.runtime, 'AssignVariableOp', [this.handle, value], undefined);
+  }
+
+  assignAdd(value: Operand): void {
+    dispatch(this.handle.runtime, 'AssignAddVariableOp', [this.handle, value], undefined);
+  }
+
+  assignSub(value: Operand): void {
+    dispatch(this.handle.runtime, 'AssignSubVariableOp', [this.handle, value], undefined);
+  }
+
+  dispose(): void {
+    const { handle } = this;
+    const { runtime, storage } = handle;
+    if (handle.disposed) return;
+    try {
+      if (!runtime.closed && !storage.device.failure)
+        dispatch(runtime, 'DestroyResourceOp', [handle], undefined, storage.device);
+    } finally {
+      handle.dispose();
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  toString(): string {
+    return `Variable ${formatSpec(this)} on ${shortName(this.device)}`;
+  }
+
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return describeTensor(this.handle, this.toString(), options);
+  }
+}
