@@ -1,1 +1,28 @@
+// tensoryard: the SDK, and a context with the default devices.
+import { cpuDevice, MAX_THREADS, threadsEach } from './devices/cpu/index.js';
+import { checkOptions, Context, DISPATCH_OPTIONS, option, type DispatchOptions } from './sdk/index.js';
+
 export * from './sdk/index.js';
+
+export interface ContextOptions extends DispatchOptions {
+  /** How many CPU devices there are, from `CPU:0` on. Default: 1. */
+  readonly cpus?: number;
+  /** Threads of each CPU device. Default: the machine's cores, shared among them. */
+  readonly threads?: number;
+}
+
+const OPTIONS = { cpus: option.integer(1, 256), threads: option.integer(1, MAX_THREADS), ...DISPATCH_OPTIONS };
+
+/** A context with its CPU devices. It starts no thread until an op is large enough to need one. */
+export async function createContext(options?: ContextOptions): Promise<Context> {
+  checkOptions('createContext', options, OPTIONS);
+  const { cpus = 1, threads = threadsEach(cpus), ...dispatch } = options ?? {};
+  const context = await Context.create(cpuDevice({ name: 'CPU:0', threads }), dispatch);
+  try {
+    for (let index = 1; index < cpus; index++) await context.register(cpuDevice({ name: `CPU:${index}`, threads }));
+    return context;
+  } catch (error) {
+    await context.close();
+    throw error;
+  }
+}

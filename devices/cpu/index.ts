@@ -1,0 +1,57 @@
+// tensoryard/devices/cpu: a shared WebAssembly memory, and threads that run generated SIMD kernels in it.
+import { availableParallelism } from 'node:os';
+import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
+import { Engine, type CpuBuffer } from './engine.js';
+
+export const MAX_THREADS = 128;
+/** Each thread takes some 15 MB, and few ops gain from more. */
+const MAX_DEFAULT_THREADS = 16;
+const FAMILY = Symbol('cpu');
+
+export interface CpuDeviceOptions {
+  readonly name: string;
+  /** Default: the machine's cores, up to 16. */
+  readonly threads?: number;
+  /** Bytes that its tensors may take. Default: all of its 4 GiB. */
+  readonly memoryLimit?: number;
+}
+
+/** Threads for each of `devices` that share the machine's cores. */
+export function threadsEach(devices: number): number {
+  return Math.min(MAX_DEFAULT_THREADS, Math.max(1, Math.floor(availableParallelism() / devices)));
+}
+
+/** A CPU device for one context. `createContext({ cpus })` registers these. */
+export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> {
+  checkOptions('cpuDevice', options, {
+    name: option.required(option.string),
+    threads: option.integer(1, MAX_THREADS),
+    memoryLimit: option.integer(1, 2 ** 32),
+  });
+  const { name, threads = threadsEach(1), memoryLimit = Infinity } = options;
+  let engine: Engine;
+  return defineDevice<CpuBuffer>({
+    name,
+    hostMemory: true,
+    family: FAMILY,
+    open(host) {
+      if (engine)
+        throw new StatusError(
+          'FAILED_PRECONDITION',
+          'it was registered before. Call cpuDevice again for each registration.',
+        );
+      engine = new Engine(host, threads, memoryLimit);
+    },
+    copyIn: (tensor) => engine.copyIn(tensor),
+    copyOut: (buffer, spec) => engine.copyOut(buffer, spec),
+    copyFrom: (source) => engine.copyFrom(source),
+    supports: (op, host) => host.record(op.name)?.reference !== undefined || `${op.name} has no reference kernel`,
+    execute: (op) => engine.execute(op),
+    ready: (buffer) => engine.ready(buffer),
+    sync: () => engine.sync(),
+    load: () => engine.load,
+    memory: () => engine.figures,
+    release: (buffer) => engine.release(buffer),
+    dispose: (host) => (engine?.host === host ? engine.close() : undefined),
+  });
+}

@@ -1,0 +1,232 @@
+// The dispatching thread's end of a queue of commands, which one other thread carries out in order.
+import { MessageChannel, receiveMessageOnPort, type MessagePort, type Transferable } from 'node:worker_threads';
+import {
+  Queue,
+  StatusError,
+  type Deferred,
+  type DeviceHost,
+  type Eventually,
+  type StatusCode,
+} from '../../sdk/index.js';
+import { encode } from './codec.js';
+import { Ring } from './ring.js';
+import { createSignals, Slot, State } from './signals.js';
+import { Thread } from './thread.js';
+
+/** What a command's handler returned or threw. */
+export interface Reply {
+  readonly ticket: number;
+  readonly value?: unknown;
+  readonly error?: { readonly code: StatusCode; readonly message: string };
+}
+
+export interface SendOptions {
+  /** Called on this thread, in order, once the command is done. */
+  readonly onDone?: (reply: Reply | undefined) => void;
+  /** Sends by structured clone, which carries shared memory and large arrays, and moves the listed buffers. */
+  readonly transfer?: readonly Transferable[];
+  /** Memory that the command holds until it is done. */
+  readonly bytes?: number;
+}
+
+export interface ChannelOptions {
+  /** URL of a module, and the name of its function that calls `serve`. */
+  readonly module: string;
+  readonly name: string;
+  readonly data: unknown;
+  readonly execArgv?: readonly string[];
+  /** A shorter limit than the host's on going without progress. */
+  readonly timeoutMs?: number;
+}
+
+const ROOM = { commands: 1024, bytes: 256 << 20 };
+const MAX_RING_MESSAGE = 16 << 10;
+const START_TIMEOUT_MS = 30_000;
+
+export class Channel {
+  /** For `waitForTicket` on other threads. */
+  readonly signals = createSignals();
+  /** Tickets count from 1, so 0 is always done. */
+  sent = 0;
+  done = 0;
+  readonly #host: DeviceHost;
+  readonly #timeoutMs: number;
+  readonly #ring = new Ring(this.signals);
+  readonly #port: MessagePort;
+  readonly #threads: Thread[] = [];
+  readonly #inFlight = new Queue<SendOptions | undefined>();
+  readonly #replies = new Queue<Reply>();
+  readonly #waiters = new Map<number, (() => void)[]>();
+  #repliesTaken = 0;
+  #bytes = 0;
+  #draining = false;
+  /** What was last seen of the thread, and since when. */
+  #progress = { done: -1, state: 0, since: 0 };
+  #lastWords: string | undefined;
+  #failure: StatusError | undefined;
+
+  constructor(host: DeviceHost, { module, name, data, execArgv, timeoutMs }: ChannelOptions) {
+    const { port1, port2 } = new MessageChannel();
+    this.#host = host;
+    this.#timeoutMs = timeoutMs ?? Infinity;
+    this.#port = port1;
+    const task = {
+      module,
+      name,
+      data: { ring: this.#ring.buffer, data },
+      signals: this.signals,
+      doorbell: host.doorbell,
+      port: port2,
+    };
+    this.#threads.push(new Thread(task, (why) => this.#fail(why), execArgv));
+  }
+
+  /** Why it takes no more commands. */
+  get failure(): StatusError | undefined {
+    return this.#failure;
+  }
+
+  /** How full the queue is. See `PhysicalDevice.load`. */
+  get load(): number {
+    return Math.max((this.sent - this.done) / ROOM.commands, this.#bytes / ROOM.bytes);
+  }
+
+  /** Starts a thread that works for the first. The channel fails if either dies. */
+  addThread(module: string, name: string, data: unknown): void {
+    const task = { module, name, data, signals: this.signals, doorbell: this.#host.doorbell };
+    this.#threads.push(new Thread(task, (why) => this.#fail(why)));
+  }
+
+  /** Queues a command without ever blocking, and returns its ticket. */
+  send(command: unknown, options?: SendOptions): number {
+    if (this.#failure) throw this.#failure;
+    const ticket = this.sent + 1;
+    const message = options?.transfer ? undefined : encode(command);
+    if (!message || message.length > MAX_RING_MESSAGE || !this.#ring.write(ticket, message)) {
+      this.#port.postMessage(command, options?.transfer);
+    }
+    this.sent = ticket;
+    this.#inFlight.push(options);
+    this.#bytes += options?.bytes ?? 0;
+    Atomics.store(this.signals, Slot.SENT, ticket);
+    if (Atomics.compareExchange(this.signals, Slot.SLEEPING, 1, 0) === 1) Atomics.notify(this.signals, Slot.SENT);
+    if (!this.#draining && this.load > 1) {
+      this.#draining = true;
+      this.#host.watch(this.#poll);
+    }
+    return ticket;
+  }
+
+  /** Takes note of the commands that have been done. */
+  collect(): void {
+    if (this.done === this.sent) return;
+    const done = this.done + ((Atomics.load(this.signals, Slot.DONE) - this.done) | 0);
+    if (Atomics.load(this.signals, Slot.REPLIES) !== (this.#repliesTaken | 0)) this.#readPort();
+    while (this.done < done) {
+      const ticket = this.done + 1;
+      this.#retire(this.#replies.first?.ticket === ticket ? this.#replies.shift() : undefined);
+    }
+  }
+
+  /** What `result` gives once command `ticket` is done: at once, if it already is. */
+  whenDone<T>(ticket: number, result: () => T): Eventually<T> {
+    if (ticket > this.done) this.collect();
+    if (ticket <= this.done) return result();
+    const deferred: Deferred<T> = this.#host.defer();
+    const waiters = this.#waiters.get(ticket) ?? [];
+    this.#waiters.set(ticket, waiters);
+    waiters.push(() => {
+      try {
+        deferred.resolve(result());
+      } catch (error) {
+        deferred.reject(error);
+      }
+    });
+    this.#host.watch(this.#poll);
+    return deferred;
+  }
+
+  /** Ends the threads, wherever they are. */
+  async close(): Promise<void> {
+    this.#abandon(new StatusError('CANCELLED', 'The device was closed.'));
+    await Promise.all(this.#threads.map((thread) => thread.stop()));
+  }
+
+  readonly #poll = (): boolean => {
+    // The wish is posted before each look, so that the thread cannot finish unnoticed in between.
+    for (let wanted; (wanted = this.#nextWanted()) !== undefined;) {
+      Atomics.store(this.signals, Slot.RING_AT, wanted);
+      Atomics.store(this.signals, Slot.RING_WANTED, 1);
+      this.collect();
+      if (this.done < wanted) return this.#checkHealth();
+    }
+    Atomics.store(this.signals, Slot.RING_WANTED, 0);
+    return false;
+  };
+
+  #nextWanted(): number | undefined {
+    this.#draining &&= this.load > 0.5;
+    let wanted = this.#draining ? this.done + Math.ceil((this.sent - this.done) / 2) : undefined;
+    // With many waiters, hearing of every command is cheaper than finding the earliest.
+    if (this.#waiters.size > 16) return this.done + 1;
+    for (const ticket of this.#waiters.keys()) wanted = Math.min(wanted ?? ticket, ticket);
+    return wanted;
+  }
+
+  #checkHealth(): boolean {
+    const state = Atomics.load(this.signals, Slot.STATE);
+    const now = performance.now();
+    if (this.#progress.done !== this.done || this.#progress.state !== state)
+      this.#progress = { done: this.done, state, since: now };
+    const limit = state === State.STARTING ? START_TIMEOUT_MS : Math.min(this.#timeoutMs, this.#host.timeoutMs);
+    if (state === State.DEAD) this.#fail('its thread ended.');
+    else if (now - this.#progress.since > limit) {
+      const what =
+        state === State.STARTING
+          ? `did not start in ${limit} ms.`
+          : `finished no command in ${limit} ms. If its ops take that long, raise timeoutMs.`;
+      this.#fail(new StatusError('DEADLINE_EXCEEDED', `its thread ${what}`));
+    }
+    return !this.#failure;
+  }
+
+  #readPort(): void {
+    for (let received; (received = receiveMessageOnPort(this.#port));) {
+      const message = received.message as Reply | { death: string };
+      if ('death' in message) this.#lastWords = message.death;
+      else {
+        this.#replies.push(message);
+        this.#repliesTaken++;
+      }
+    }
+  }
+
+  #retire(reply: Reply | undefined): void {
+    const options = this.#inFlight.shift();
+    const ticket = ++this.done;
+    this.#bytes -= options?.bytes ?? 0;
+    options?.onDone?.(reply);
+    const waiters = this.#waiters.size > 0 ? this.#waiters.get(ticket) : undefined;
+    if (!waiters) return;
+    this.#waiters.delete(ticket);
+    for (const waiter of waiters) waiter();
+  }
+
+  #fail(reason: string | StatusError): void {
+    if (this.#failure) return;
+    this.collect();
+    this.#readPort();
+    this.#abandon(this.#host.lost(this.#lastWords ?? reason));
+    for (const thread of this.#threads) void thread.stop();
+  }
+
+  /** The SDK has already failed all that waited on this device. */
+  #abandon(failure: StatusError): void {
+    if (this.#failure) return;
+    this.#failure = failure;
+    Atomics.store(this.signals, Slot.STATE, State.DEAD);
+    this.#waiters.clear();
+    this.#port.close();
+    while (this.done < this.sent) this.#retire({ ticket: this.done + 1, error: failure });
+  }
+}

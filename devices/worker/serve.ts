@@ -1,0 +1,65 @@
+// The other thread's end of a channel.
+import { receiveMessageOnPort } from 'node:worker_threads';
+import { isThenable, statusOf } from '../../sdk/index.js';
+import type { Reply } from './channel.js';
+import { decode } from './codec.js';
+import { Ring } from './ring.js';
+import { reached, ringDoorbell, Slot, spinWhile, State } from './signals.js';
+import type { ThreadTask } from './thread.js';
+
+/** The thread's own timers and promises get a turn at least this often. */
+const TURN_MS = 5;
+
+/** What `ChannelOptions.data` held. */
+export function dataOf(task: ThreadTask): unknown {
+  return (task.data as { data: unknown }).data;
+}
+
+/**
+ * Carries out commands in order, from the next turn of the event loop on.
+ * @param handle What it returns, unless undefined, or throws is the reply. A promise holds up later commands.
+ */
+export function serve(task: ThreadTask, handle: (command: never) => unknown): void {
+  Atomics.compareExchange(task.signals, Slot.STATE, State.STARTING, State.RUNNING);
+  // A fault in the loop itself is an unhandled rejection, which ends the thread.
+  setImmediate(() => void loop(task, handle));
+}
+
+async function loop({ signals, doorbell, port, data }: ThreadTask, handle: (command: never) => unknown): Promise<void> {
+  const ring = new Ring(signals, (data as { ring: SharedArrayBuffer }).ring);
+  const reply = (message: Reply): void => {
+    port!.postMessage(message);
+    Atomics.add(signals, Slot.REPLIES, 1);
+  };
+  let turnEnd = performance.now() + TURN_MS;
+  for (let ticket = 1; ; ticket++) {
+    while (!reached(Atomics.load(signals, Slot.SENT), ticket)) {
+      if (waitBriefly(signals, ticket - 1)) continue;
+      await Atomics.waitAsync(signals, Slot.SENT, (ticket - 1) | 0).value;
+      turnEnd = performance.now() + TURN_MS;
+    }
+    const command = (ring.read(ticket, decode) ?? receiveMessageOnPort(port!)!.message) as never;
+    try {
+      let value = handle(command);
+      if (isThenable(value)) value = await value;
+      if (value !== undefined) reply({ ticket, value });
+    } catch (thrown) {
+      reply({ ticket, error: statusOf(thrown) });
+    }
+    Atomics.store(signals, Slot.DONE, ticket);
+    if (Atomics.load(signals, Slot.FOLLOWERS) > 0) Atomics.notify(signals, Slot.DONE);
+    const wanted =
+      Atomics.load(signals, Slot.RING_WANTED) === 1 && reached(ticket, Atomics.load(signals, Slot.RING_AT));
+    if (wanted && Atomics.exchange(signals, Slot.RING_WANTED, 0) === 1) ringDoorbell(doorbell);
+    if (performance.now() < turnEnd) continue;
+    await new Promise(setImmediate);
+    turnEnd = performance.now() + TURN_MS;
+  }
+}
+
+/** Waits for another command without giving up the thread, which wakes sooner. False leaves `SLEEPING` set. */
+function waitBriefly(signals: Int32Array, sent: number): boolean {
+  if (spinWhile(signals, Slot.SENT, sent | 0)) return true;
+  Atomics.store(signals, Slot.SLEEPING, 1);
+  return Atomics.wait(signals, Slot.SENT, sent | 0, 1) !== 'timed-out';
+}

@@ -1,0 +1,59 @@
+// The counters that a channel's two threads share, and how each waits on them.
+
+// Each writer has a cache line (16 slots) of its own.
+export const Slot = {
+  /** Commands sent. Like all counts here, it wraps at 32 bits. */
+  SENT: 0,
+  /** Ring bytes written. */
+  WRITTEN: 1,
+  /** The doorbell is wanted once this many commands are done. */
+  RING_AT: 2,
+  RING_WANTED: 3,
+  DONE: 16,
+  /** Ring bytes read. */
+  READ: 17,
+  REPLIES: 18,
+  SLEEPING: 19,
+  STATE: 32,
+  /** Other threads that sleep on `DONE`. */
+  FOLLOWERS: 33,
+} as const;
+
+export const State = { STARTING: 0, RUNNING: 1, DEAD: 2 } as const;
+
+export function createSignals(): Int32Array {
+  return new Int32Array(new SharedArrayBuffer(48 * 4));
+}
+
+/** Whether the wrapping `count` has come to `ticket`. */
+export function reached(count: number, ticket: number): boolean {
+  return ((count - ticket) | 0) >= 0;
+}
+
+export function ringDoorbell(doorbell: Int32Array): void {
+  Atomics.add(doorbell, 0, 1);
+  Atomics.notify(doorbell, 0);
+}
+
+/** Waking a sleeper costs some 50 us. A longer spin than this starves the other threads when cores are few. */
+const SPIN_MS = 0.03;
+
+/** Spins briefly while the slot holds `value`, and says whether it changed. */
+export function spinWhile(counters: Int32Array, slot: number, value: number): boolean {
+  for (const end = performance.now() + SPIN_MS; performance.now() < end;) {
+    for (let i = 0; i < 32; i++) if (Atomics.load(counters, slot) !== value) return true;
+  }
+  return false;
+}
+
+/** Blocks until another channel's thread has done command `ticket`. False if that thread has died instead. */
+export function waitForTicket(signals: Int32Array, ticket: number): boolean {
+  for (let done; !reached((done = Atomics.load(signals, Slot.DONE)), ticket);) {
+    if (Atomics.load(signals, Slot.STATE) === State.DEAD) return false;
+    if (spinWhile(signals, Slot.DONE, done)) continue;
+    Atomics.add(signals, Slot.FOLLOWERS, 1);
+    Atomics.wait(signals, Slot.DONE, done, 100);
+    Atomics.sub(signals, Slot.FOLLOWERS, 1);
+  }
+  return true;
+}

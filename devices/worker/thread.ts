@@ -1,0 +1,67 @@
+// Starting and stopping one thread.
+import { createRequire } from 'node:module';
+import { pathToFileURL } from 'node:url';
+import type { MessagePort } from 'node:worker_threads';
+import type { Piscina } from 'piscina';
+import { StatusError, statusOf } from '../../sdk/index.js';
+
+/** What `entry.ts` is given. */
+export interface ThreadTask {
+  /** URL of the module. */
+  readonly module: string;
+  /** Its function to call with `data`. The thread lives on after that has returned. */
+  readonly name: string;
+  readonly data: unknown;
+  /** Marked dead, with a ring of the doorbell, if the thread exits. */
+  readonly signals: Int32Array;
+  readonly doorbell: Int32Array;
+  /** Takes commands, and carries replies and the thread's last words. */
+  readonly port?: MessagePort;
+}
+
+const require = createRequire(import.meta.url);
+
+/** The URL of a file that threads load, by its name among this package's `imports`. */
+export function threadModule(name: string): string {
+  try {
+    return pathToFileURL(require.resolve(name)).href;
+  } catch (cause) {
+    const message = `The thread file ${name} of tensoryard cannot be found. If the program is bundled, mark tensoryard as external.`;
+    throw new StatusError('FAILED_PRECONDITION', message, { cause });
+  }
+}
+
+/** A pool of one, since piscina does not tie tasks to threads. It never keeps the process alive once started. */
+export class Thread {
+  readonly #pool: Piscina;
+  #stopped: Promise<void> | undefined;
+
+  /** @param onDeath Called from the event loop if the thread ends before `stop`. */
+  constructor(task: ThreadTask, onDeath: (why: string) => void, execArgv: readonly string[] = []) {
+    const { Piscina } = require('piscina') as typeof import('piscina');
+    this.#pool = new Piscina({
+      filename: threadModule('#thread'),
+      // With 0, the thread would only start from the event loop, which a blocking wait never reaches.
+      minThreads: 1,
+      maxThreads: 1,
+      // Otherwise an idle thread blocks inside piscina, and its timers and promises stall.
+      atomics: 'disabled',
+      recordTiming: false,
+      execArgv: [...execArgv],
+    });
+    const die = (why: string): void => {
+      if (this.#stopped) return;
+      // Left alone, the pool would start an empty thread in its place.
+      void this.stop();
+      onDeath(why);
+    };
+    const fail = (error: unknown): void => die(`its thread failed: ${statusOf(error).message}`);
+    this.#pool.on('error', fail);
+    this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
+    this.#pool.run(task, { transferList: task.port ? [task.port] : [] }).catch(fail);
+  }
+
+  stop(): Promise<void> {
+    return (this.#stopped ??= this.#pool.destroy().catch(() => undefined));
+  }
+}
