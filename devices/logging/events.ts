@@ -1,0 +1,52 @@
+// What the logging device reports, and how it reads as text.
+import {
+  formatSpec,
+  shortName,
+  type Attrs,
+  type Explanation,
+  type StatusError,
+  type TensorSpec,
+} from '../../sdk/index.js';
+
+export interface LoggedTensor extends TensorSpec {
+  /** Where it lives, below the logging device. */
+  readonly device: string;
+}
+
+/** Plain data, which holds no tensor alive. */
+export interface LogEvent {
+  readonly kind: 'op' | 'copyIn' | 'copyOut';
+  /** The op's name; `CopyIn` or `CopyOut` for a copy. */
+  readonly op: string;
+  /** The logging device. */
+  readonly device: string;
+  /** What the scope asked for. Empty outside any scope. */
+  readonly requested: string;
+  readonly attrs: Attrs;
+  readonly inputs: readonly LoggedTensor[];
+  readonly outputs: readonly LoggedTensor[];
+  /** The devices that did the work, below all wrappers and groups. */
+  readonly ranOn: readonly string[];
+  /** How the op was placed below the logging device. */
+  readonly placement?: Explanation;
+  /** Why the op was refused. */
+  readonly error?: StatusError;
+}
+
+/** As in `[LOG:0] MatMul(float32[2,3], float32[3,4]) -> float32[2,4] on CPU:0, CPU:1`. */
+export function formatEvent({ op, device, inputs, outputs, ranOn, placement, error }: LogEvent): string {
+  const call = `[${shortName(device)}] ${op}(${inputs.map(formatSpec).join(', ')})`;
+  if (error) return `${call} failed with ${error.code}: ${error.message}`;
+  const results = outputs.length > 0 ? ` -> ${outputs.map(formatSpec).join(', ')}` : '';
+  const where = ranOn.length > 0 ? ` on ${ranOn.map(shortName).join(', ')}` : '';
+  const notes = placement ? notesOn(placement) : [];
+  return call + results + where + (notes.length > 0 ? ` (${notes.join('; ')})` : '');
+}
+
+function notesOn({ declined, copies, children }: Explanation): string[] {
+  return [
+    ...(declined ? [`fell back from ${shortName(declined.device)}: ${declined.why}`] : []),
+    ...copies.map(({ input, from, bytes }) => `input ${input} copied from ${shortName(from)}, ${bytes} bytes`),
+    ...children.flatMap(notesOn),
+  ];
+}

@@ -1,0 +1,72 @@
+// Values on their way into and out of a parallel device.
+import { formatSpec, invalid, normalizeAxis, sameShape, shortName, type Tensor } from '../../sdk/index.js';
+import type { Mesh, Parts } from './mesh.js';
+
+const HOST = 'CPU:0';
+
+export function pack(mesh: Mesh, tensors: readonly Tensor[]): Parts {
+  const { components, name } = mesh.host;
+  if (tensors.length !== components.length) {
+    throw invalid(
+      `${tensors.length} parts were given, but ${shortName(name)} has ${components.length} components. Give one for each.`,
+    );
+  }
+  tensors.forEach((tensor, k) => checkOutside(mesh, tensor, `part ${k}`));
+  return { parts: tensors.map((tensor, k) => mesh.move(tensor, components[k])) };
+}
+
+export function replicate(mesh: Mesh, tensor: Tensor): Parts {
+  return { parts: mesh.host.components.map((component) => mesh.move(tensor, component)) };
+}
+
+export function replicaIds(mesh: Mesh): Parts {
+  const id = (k: number): Tensor => mesh.run('Identity', [k], { T: 'int32' }, HOST)[0];
+  return { parts: mesh.host.components.map((component, k) => mesh.move(id(k), component)) };
+}
+
+/** Lengths that add up to `length`, the first few one longer than the rest if it does not divide. */
+export function evenLengths(length: number, count: number): number[] {
+  return Array.from({ length: count }, (_, k) => Math.floor(length / count) + (k < length % count ? 1 : 0));
+}
+
+/** @param lengths Of each leaf's piece. Default: as even as can be. */
+export function shard(mesh: Mesh, tensor: Tensor, axis: number, lengths?: readonly number[]): Parts {
+  checkOutside(mesh, tensor, 'the tensor');
+  const length = tensor.shape[normalizeAxis(axis, tensor.shape.length)];
+  return mesh.assemble(split(mesh, tensor, axis, lengths ?? evenLengths(length, mesh.leaves.length), tensor.device));
+}
+
+/** The parts joined along `axis`, on the host. */
+export function gather(mesh: Mesh, parts: Parts, axis: number): Tensor {
+  const pieces = mesh.flatten(parts);
+  checkJoinable(mesh, pieces, axis);
+  return join(mesh, pieces, axis, HOST);
+}
+
+export function split(mesh: Mesh, tensor: Tensor, axis: number, lengths: readonly number[], device: string): Tensor[] {
+  return lengths.length === 1
+    ? [tensor]
+    : mesh.run('SplitV', [tensor, lengths, axis], { num_split: lengths.length }, device);
+}
+
+export function join(mesh: Mesh, pieces: readonly Tensor[], axis: number, device: string): Tensor {
+  const moved = pieces.map((piece) => mesh.move(piece, device));
+  return moved.length === 1 ? moved[0] : mesh.run('ConcatV2', [...moved, axis], undefined, device)[0];
+}
+
+/** Throws unless the pieces' shapes are equal, but for `axis` if there is one. */
+export function checkJoinable(mesh: Mesh, pieces: readonly Tensor[], axis?: number): void {
+  const free = axis === undefined ? undefined : normalizeAxis(axis, pieces[0].shape.length);
+  const fixed = ({ shape }: Tensor): readonly number[] => (free === undefined ? shape : shape.with(free, 0));
+  if (pieces.every((piece) => sameShape(fixed(piece), fixed(pieces[0])))) return;
+  const list = pieces.map((piece, k) => `${formatSpec(piece)} on ${shortName(mesh.leaves[k])}`).join(', ');
+  throw invalid(`the parts are ${list}. Give them one shape${free === undefined ? '' : `, apart from axis ${free}`}.`);
+}
+
+function checkOutside({ host }: Mesh, tensor: Tensor, what: string): void {
+  if (tensor.backingDevice !== host.name) return;
+  throw invalid(
+    `${what} is already on ${shortName(host.name)}; a literal made inside its scope is too. ` +
+      `Give an ordinary tensor or JavaScript values, or unpack it first.`,
+  );
+}

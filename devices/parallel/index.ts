@@ -1,0 +1,85 @@
+// tensoryard/devices/parallel: a device whose tensors have one part on each of its components.
+import {
+  checkOptions,
+  defineDevice,
+  invalid,
+  option,
+  specOfParts,
+  StatusError,
+  type CustomDevice,
+  type DeviceRef,
+} from '../../sdk/index.js';
+import { pack, replicate } from './boundary.js';
+import { execute } from './execute.js';
+import { Mesh, type Parts } from './mesh.js';
+import { methodsOf, type ParallelMethods } from './methods.js';
+import { PARALLEL_OPS } from './records.js';
+
+export type { ParallelHandle, ParallelMethods } from './methods.js';
+export type { Reduction } from './records.js';
+
+export interface ParallelOptions {
+  /** Default: `PARALLEL:0`. */
+  readonly name?: string;
+  /** Registered devices of any kind, in order. One may appear twice. */
+  readonly components: readonly DeviceRef[];
+  /** Refuses ops that reach it only through their inputs, outside any device scope. */
+  readonly strictScope?: boolean;
+  /** Replicates ordinary tensors that its ops are given, rather than refusing them. */
+  readonly implicitReplicate?: boolean;
+}
+
+const OPTIONS = {
+  name: option.string,
+  components: option.required(option.listOf(option.device)),
+  strictScope: option.boolean,
+  implicitReplicate: option.boolean,
+};
+
+/** A device that runs each op once on every component. */
+export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, ParallelMethods> {
+  checkOptions('parallelDevice', options, OPTIONS);
+  const { name = 'PARALLEL:0', components, strictScope = false, implicitReplicate = false } = options;
+  return defineDevice<Parts, ParallelMethods>({
+    kind: 'custom',
+    name,
+    components: [...components],
+    ops: PARALLEL_OPS,
+    methods: methodsOf,
+    execute(op, host) {
+      if (strictScope && op.requested === '') {
+        throw invalid(
+          `${op.name} has an input on ${name}, which has strictScope. Run it inside ctx.device('${name}', ...).`,
+        );
+      }
+      return execute(op, host, implicitReplicate);
+    },
+    copyIn({ tensor, literal }, host) {
+      using mesh = new Mesh(host);
+      if (tensor.device === host.name)
+        return mesh.handOver({ parts: mesh.run('UnpackParts', [tensor], { num: components.length }, host.name) });
+      if (literal) return mesh.handOver(replicate(mesh, tensor));
+      throw new StatusError(
+        'UNIMPLEMENTED',
+        `A tensor cannot simply be copied onto ${name}. Say how with replicate, shard or pack.`,
+      );
+    },
+    copyOut({ parts }, _spec, host) {
+      if (parts.length === 1) return host.retain(parts[0]);
+      throw new StatusError(
+        'UNIMPLEMENTED',
+        `A tensor on ${name} has ${parts.length} values, one per component. Get them with unpack or gather.`,
+      );
+    },
+    pack(tensors, host) {
+      using mesh = new Mesh(host);
+      specOfParts(tensors);
+      return mesh.handOver(pack(mesh, tensors));
+    },
+    unpack: ({ parts }) => parts,
+    describe: ({ parts }) => specOfParts(parts),
+    release({ parts }) {
+      for (const part of parts) part.dispose();
+    },
+  });
+}

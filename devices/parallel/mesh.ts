@@ -1,0 +1,68 @@
+// A parallel device's components as one flat list of leaves, however they nest, for the length of one op.
+import type { Attrs, DeviceHost, Operand, Tensor } from '../../sdk/index.js';
+
+/** A parallel device's payload. */
+export interface Parts {
+  readonly parts: readonly Tensor[];
+}
+
+/** Every tensor that it makes is freed with it. */
+export class Mesh implements Disposable {
+  /** The devices at the bottom, in order. */
+  readonly leaves: readonly string[];
+  readonly #made: Tensor[] = [];
+
+  constructor(readonly host: DeviceHost) {
+    const below = (device: string): readonly string[] => {
+      const components = host.componentsOf(device);
+      return components.length === 0 ? [device] : components.flatMap(below);
+    };
+    this.leaves = host.components.flatMap(below);
+  }
+
+  run(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Tensor[] {
+    const outputs = this.host.execute(op, inputs, attrs, device);
+    for (const output of outputs) this.#made.push(output);
+    return outputs;
+  }
+
+  /** `tensor` on `device`, or on each component of that. */
+  move(tensor: Tensor, device: string): Tensor {
+    const moved = this.host.copy(tensor, device, { literal: true });
+    this.#made.push(moved);
+    return moved;
+  }
+
+  /** One tensor per leaf. */
+  flatten({ parts }: Parts): Tensor[] {
+    const open = (part: Tensor, device: string): Tensor[] => {
+      const components = this.host.componentsOf(device);
+      if (components.length === 0) return [part];
+      return this.run('UnpackParts', [part], { num: components.length }, device).flatMap((inner, k) =>
+        open(inner, components[k]),
+      );
+    };
+    return parts.flatMap((part, k) => open(part, this.host.components[k]));
+  }
+
+  /** A payload from one tensor per leaf, each moved to its leaf. It is still the mesh's until `handOver`. */
+  assemble(tensors: readonly Tensor[]): Parts {
+    let next = 0;
+    const build = (device: string): Tensor => {
+      const components = this.host.componentsOf(device);
+      return components.length === 0
+        ? this.move(tensors[next++], device)
+        : this.run('PackParts', components.map(build), undefined, device)[0];
+    };
+    return { parts: this.host.components.map(build) };
+  }
+
+  /** New handles, which outlive the mesh. */
+  handOver({ parts }: Parts): Parts {
+    return { parts: parts.map((part) => this.host.retain(part)) };
+  }
+
+  [Symbol.dispose](): void {
+    for (const tensor of this.#made.splice(0).reverse()) tensor.dispose();
+  }
+}
