@@ -1,6 +1,6 @@
 // How a typed function finds its context and reads its operands.
 import type { Context } from '../../context.js';
-import { show, StatusError } from '../../status.js';
+import { invalid, show, StatusError } from '../../status.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
 
@@ -20,6 +20,17 @@ export function callAll(op: string, operands: readonly Operand[], attrs?: Attrs)
 
 export function call(op: string, operands: readonly Operand[], attrs?: Attrs): Tensor {
   return contextOf(op, operands).execute(op, operands, attrs)[0];
+}
+
+/** Refuses options that are not among `names`, so that a typo is never ignored. The op checks their values. */
+export function known<Options extends object>(
+  options: Options | undefined,
+  ...names: (keyof Options)[]
+): Partial<Options> {
+  if (options === undefined) return {};
+  const plain = typeof options === 'object' && options !== null && !Array.isArray(options);
+  if (plain && Object.keys(options).every((name) => names.includes(name as keyof Options))) return options;
+  throw invalid(`the options are ${show(options)}. Give an object with any of ${names.join(', ')}.`);
 }
 
 /** The number of axes that an operand has, or will have as a tensor. */

@@ -3,7 +3,7 @@ import type { Context } from '../../context.js';
 import type { DType } from '../../values/dtype.js';
 import type { HostTensor } from '../../values/shape.js';
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { call, callIn } from './call.js';
+import { call, callIn, known } from './call.js';
 
 /** Zeros with the shape and dtype of `x`. */
 export const zerosLike = (x: Operand): Tensor => call('ZerosLike', [x]);
@@ -43,8 +43,8 @@ export interface RandomOptions {
   readonly dtype?: 'float32' | 'float64';
 }
 
-function random(ctx: Context, op: string, shape: Operand, options: Partial<RandomOptions> = {}): Tensor {
-  const { seed = [], dtype } = options;
+function random(ctx: Context, op: string, shape: Operand, options: RandomOptions): Tensor {
+  const { seed = [], dtype } = known(options, 'seed', 'dtype');
   return callIn(ctx, op, [shape, typeof seed === 'number' ? [seed, 0] : seed], { dtype });
 }
 

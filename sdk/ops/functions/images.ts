@@ -1,7 +1,7 @@
 // Convolution, pooling and resizing of `[batch, height, width, channels]` tensors, and their backward ops.
 import type { Operand, Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
-import { call } from './call.js';
+import { call, known } from './call.js';
 
 /** `[vertical, horizontal]`, or one number for both. */
 export type Pair = number | readonly [number, number];
@@ -37,15 +37,18 @@ function slideAttrs(strides: Pair, padding: ConvOptions['padding'] = 'VALID'): A
   return { strides: perAxis(strides), padding: 'EXPLICIT', explicit_paddings: [0, 0, ...amounts, 0, 0] };
 }
 
-function convAttrs({ strides = 1, padding, dilations = 1 }: ConvOptions = {}): Attrs {
+function convAttrs(options?: ConvOptions): Attrs {
+  const { strides = 1, padding, dilations = 1 } = known(options, 'strides', 'padding', 'dilations');
   return { ...slideAttrs(strides, padding), dilations: perAxis(dilations) };
 }
 
-function poolAttrs(size: Pair, { strides = size, padding }: PoolOptions = {}): Attrs {
+function poolAttrs(size: Pair, options?: PoolOptions): Attrs {
+  const { strides = size, padding } = known(options, 'strides', 'padding');
   return { ...slideAttrs(strides, padding), ksize: perAxis(size) };
 }
 
-function resizeAttrs({ alignCorners, halfPixelCenters }: ResizeOptions = {}): Attrs {
+function resizeAttrs(options?: ResizeOptions): Attrs {
+  const { alignCorners, halfPixelCenters } = known(options, 'alignCorners', 'halfPixelCenters');
   return { align_corners: alignCorners, half_pixel_centers: halfPixelCenters };
 }
 

@@ -1,19 +1,14 @@
 // Ops that take or give indices.
 import type { DType } from '../../values/dtype.js';
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { call } from './call.js';
+import { call, known } from './call.js';
 
 /**
  * The slices of `x` at `indices` along `axis`. The first `batchDims` axes of `x` and `indices` are matched up.
  * An index out of range fails the result.
  */
-export function gather(
-  x: Operand,
-  indices: Operand,
-  axis: Operand = 0,
-  { batchDims }: { batchDims?: number } = {},
-): Tensor {
-  return call('GatherV2', [x, indices, axis], { batch_dims: batchDims });
+export function gather(x: Operand, indices: Operand, axis: Operand = 0, options?: { batchDims?: number }): Tensor {
+  return call('GatherV2', [x, indices, axis], { batch_dims: known(options, 'batchDims').batchDims });
 }
 
 /** Adds each slice of `x` to the row that its id names, among `count` rows. Negative ids are dropped. */
@@ -32,7 +27,8 @@ export interface OneHotOptions {
 }
 
 /** Marks each index on a new axis of length `depth`. An index out of range marks nothing. */
-export function oneHot(indices: Operand, depth: Operand, { on, off, axis, dtype }: OneHotOptions = {}): Tensor {
+export function oneHot(indices: Operand, depth: Operand, options?: OneHotOptions): Tensor {
+  const { on, off, axis, dtype } = known(options, 'on', 'off', 'axis', 'dtype');
   const [one, zero] = dtype === 'bool' ? [true, false] : [1, 0];
   return call('OneHot', [indices, depth, on ?? one, off ?? zero], { axis, T: dtype });
 }

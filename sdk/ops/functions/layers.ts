@@ -1,6 +1,6 @@
 // Matrix products, biases, normalization and losses.
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { call, callAll, rankOf } from './call.js';
+import { call, callAll, known, rankOf } from './call.js';
 
 export interface MatMulOptions {
   /** Swaps the last two axes of `a` first, at no cost. */
@@ -10,7 +10,8 @@ export interface MatMulOptions {
 }
 
 /** The matrix product over the last two axes. Any axes before those broadcast. */
-export function matMul(a: Operand, b: Operand, { transposeA, transposeB }: MatMulOptions = {}): Tensor {
+export function matMul(a: Operand, b: Operand, options?: MatMulOptions): Tensor {
+  const { transposeA, transposeB } = known(options, 'transposeA', 'transposeB');
   return rankOf(a) > 2 || rankOf(b) > 2
     ? call('BatchMatMulV2', [a, b], { adj_x: transposeA, adj_y: transposeB })
     : call('MatMul', [a, b], { transpose_a: transposeA, transpose_b: transposeB });
@@ -18,7 +19,7 @@ export function matMul(a: Operand, b: Operand, { transposeA, transposeB }: MatMu
 
 /** Adds the vector `bias` along the last axis, or along axis 1 for `NCHW`. */
 export function biasAdd(x: Operand, bias: Operand, options?: { dataFormat?: 'NHWC' | 'NCHW' }): Tensor {
-  return call('BiasAdd', [x, bias], options && { data_format: options.dataFormat });
+  return call('BiasAdd', [x, bias], { data_format: known(options, 'dataFormat').dataFormat });
 }
 
 export interface BatchNormOptions {
@@ -37,8 +38,9 @@ export interface BatchNormOptions {
 }
 
 /** Normalizes each channel of an NHWC batch. Gives the result, and the running statistics after this batch. */
-export function batchNorm(x: Operand, options: BatchNormOptions): { y: Tensor; mean: Tensor; variance: Tensor } {
-  const inputs = [x, options.scale, options.offset, options.mean ?? [], options.variance ?? []];
+export function batchNorm(x: Operand, given: BatchNormOptions): { y: Tensor; mean: Tensor; variance: Tensor } {
+  const options = known(given, 'scale', 'offset', 'mean', 'variance', 'epsilon', 'training', 'averageFactor');
+  const inputs = [x, ...[options.scale, options.offset, options.mean, options.variance].map((vector) => vector ?? [])];
   const [y, mean, variance, ...reserved] = callAll('FusedBatchNormV3', inputs, {
     epsilon: options.epsilon,
     is_training: options.training ?? false,

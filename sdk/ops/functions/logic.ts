@@ -1,6 +1,6 @@
 // Comparisons, boolean logic and selection. Operands broadcast as in NumPy.
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { call, callAll, listOf } from './call.js';
+import { call, callAll, known, listOf } from './call.js';
 
 /** `a == b`. NaN equals nothing. */
 export const equal = (a: Operand, b: Operand): Tensor => call('Equal', [a, b]);
@@ -30,6 +30,6 @@ export const isFinite = (x: Operand): Tensor => call('IsFinite', [x]);
 export const where = (condition: Operand, a: Operand, b: Operand): Tensor => call('SelectV2', [condition, a, b]);
 
 /** Fails if the scalar `condition` is false, quoting `summarize` elements of each of `data`. `ctx.sync()` reports it. */
-export function assert(condition: Operand, data: readonly Operand[], { summarize }: { summarize?: number } = {}): void {
-  callAll('Assert', [condition, ...listOf('Assert', data)], { summarize });
+export function assert(condition: Operand, data: readonly Operand[], options?: { summarize?: number }): void {
+  callAll('Assert', [condition, ...listOf('Assert', data)], known(options, 'summarize'));
 }

@@ -1,6 +1,6 @@
 // Reductions, and other ops that run along an axis.
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { axesOf, call, callAll } from './call.js';
+import { axesOf, call, callAll, known } from './call.js';
 
 export interface ReduceOptions {
   /** Keeps each reduced axis, with length 1. */
@@ -11,7 +11,7 @@ export interface ReduceOptions {
 export type Reduction = (x: Operand, axes?: Operand | null, options?: ReduceOptions) => Tensor;
 
 function reduction(op: string): Reduction {
-  return (x, axes, options) => call(op, [x, axes ?? axesOf(x)], { keep_dims: options?.keepDims });
+  return (x, axes, options) => call(op, [x, axes ?? axesOf(x)], { keep_dims: known(options, 'keepDims').keepDims });
 }
 
 export interface IndexOptions {
@@ -35,13 +35,13 @@ export const all = reduction('All');
 export const any = reduction('Any');
 
 /** The index of the largest element along `axis`; the lowest index at a tie. */
-export function argMax(x: Operand, axis: Operand = 0, { dtype = 'int32' }: IndexOptions = {}): Tensor {
-  return call('ArgMax', [x, axis], { output_type: dtype });
+export function argMax(x: Operand, axis: Operand = 0, options?: IndexOptions): Tensor {
+  return call('ArgMax', [x, axis], { output_type: known(options, 'dtype').dtype ?? 'int32' });
 }
 
 /** The index of the smallest element along `axis`; the lowest index at a tie. */
-export function argMin(x: Operand, axis: Operand = 0, { dtype = 'int32' }: IndexOptions = {}): Tensor {
-  return call('ArgMin', [x, axis], { output_type: dtype });
+export function argMin(x: Operand, axis: Operand = 0, options?: IndexOptions): Tensor {
+  return call('ArgMin', [x, axis], { output_type: known(options, 'dtype').dtype ?? 'int32' });
 }
 
 export interface CumsumOptions {
@@ -52,12 +52,12 @@ export interface CumsumOptions {
 }
 
 /** Running sums along `axis`. */
-export function cumsum(x: Operand, axis: Operand = 0, { exclusive, reverse }: CumsumOptions = {}): Tensor {
-  return call('Cumsum', [x, axis], { exclusive, reverse });
+export function cumsum(x: Operand, axis: Operand = 0, options?: CumsumOptions): Tensor {
+  return call('Cumsum', [x, axis], known(options, 'exclusive', 'reverse'));
 }
 
 /** The `k` largest elements along the last axis, largest first, and where they are. */
-export function topK(x: Operand, k: Operand = 1, { dtype }: IndexOptions = {}): { values: Tensor; indices: Tensor } {
-  const [values, indices] = callAll('TopKV2', [x, k], { index_type: dtype });
+export function topK(x: Operand, k: Operand = 1, options?: IndexOptions): { values: Tensor; indices: Tensor } {
+  const [values, indices] = callAll('TopKV2', [x, k], { index_type: known(options, 'dtype').dtype });
   return { values, indices };
 }

@@ -1,7 +1,7 @@
 // Ops that measure a tensor, or give its elements another shape, order or dtype.
 import type { DType } from '../../values/dtype.js';
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { axesOf, call, callAll, listOf } from './call.js';
+import { axesOf, call, callAll, known, listOf } from './call.js';
 import type { IndexOptions } from './reductions.js';
 
 /** A new handle to the same storage. */
@@ -36,8 +36,10 @@ export function reverse(x: Operand, axes: Operand = axesOf(x)): Tensor {
 }
 
 /** The shape of `x` as a tensor. It never waits for the values of `x`. */
-export const shape = (x: Operand, { dtype }: IndexOptions = {}): Tensor => call('Shape', [x], { out_type: dtype });
+export const shape = (x: Operand, options?: IndexOptions): Tensor =>
+  call('Shape', [x], { out_type: known(options, 'dtype').dtype });
 /** The number of elements, as a scalar tensor. */
-export const size = (x: Operand, { dtype }: IndexOptions = {}): Tensor => call('Size', [x], { out_type: dtype });
+export const size = (x: Operand, options?: IndexOptions): Tensor =>
+  call('Size', [x], { out_type: known(options, 'dtype').dtype });
 /** The number of axes, as a scalar tensor. */
 export const rank = (x: Operand): Tensor => call('Rank', [x]);

@@ -1,7 +1,7 @@
 // Cutting tensors apart, and joining or padding them.
 import { isTensor, isVariable, type Operand, type Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
-import { call, callAll, listOf } from './call.js';
+import { call, callAll, known, listOf } from './call.js';
 
 /** The length of an axis, where it is known. The op itself reports an axis that is not there. */
 function lengthOf(x: Operand, axis: number): number | undefined {
@@ -43,7 +43,8 @@ export interface SliceMasks {
   readonly shrinkAxisMask?: number;
 }
 
-function maskAttrs(masks: SliceMasks): Attrs {
+function maskAttrs(given?: SliceMasks): Attrs {
+  const masks = known(given, 'beginMask', 'endMask', 'ellipsisMask', 'newAxisMask', 'shrinkAxisMask');
   return {
     begin_mask: masks.beginMask,
     end_mask: masks.endMask,
@@ -54,13 +55,7 @@ function maskAttrs(masks: SliceMasks): Attrs {
 }
 
 /** NumPy's `x[begin:end:stride, ...]`. Negative positions count from the end, and strides default to 1. */
-export function stridedSlice(
-  x: Operand,
-  begin: Operand,
-  end: Operand,
-  strides?: Operand,
-  masks: SliceMasks = {},
-): Tensor {
+export function stridedSlice(x: Operand, begin: Operand, end: Operand, strides?: Operand, masks?: SliceMasks): Tensor {
   strides ??= new Array<number>(lengthOf(begin, 0) ?? 0).fill(1);
   return call('StridedSlice', [x, begin, end, strides], maskAttrs(masks));
 }
@@ -72,7 +67,7 @@ export function stridedSliceGrad(
   end: Operand,
   strides: Operand,
   dy: Operand,
-  masks: SliceMasks = {},
+  masks?: SliceMasks,
 ): Tensor {
   return call('StridedSliceGrad', [shape, begin, end, strides, dy], maskAttrs(masks));
 }
