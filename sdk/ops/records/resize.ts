@@ -76,10 +76,8 @@ function forEachBlend(
 
 /** `x` times one weight for each position on `axis`. */
 function weighted(x: Tensor, weight: Float32Array, axis: number): Tensor {
-  return ops.mul(
-    x,
-    ops.constant(x.context, { dtype: 'float32', shape: [1, 1, 1, 1].with(axis, weight.length), data: weight }),
-  );
+  const data = x.dtype === 'float32' ? weight : Float64Array.from(weight);
+  return ops.mul(x, ops.constant(x.context, { dtype: x.dtype, shape: [1, 1, 1, 1].with(axis, weight.length), data }));
 }
 
 const asDtype = (x: Tensor, dtype: DType) => (x.dtype === dtype ? x : ops.cast(x, dtype));
@@ -136,7 +134,7 @@ const bilinearGrad = defineOp({
       const high = weighted(dy, weight, axis);
       return ops.add(sumAlong(ops.sub(dy, high), axis, lower, shape[axis]), sumAlong(high, axis, upper, shape[axis]));
     };
-    return [asDtype(SPATIAL_AXES.reduce(spreadAlong, grads), dtype)];
+    return [SPATIAL_AXES.reduce(spreadAlong, asDtype(grads, dtype))];
   },
   gradient: ({ inputs: [dy], attrs }, [dx]) => [() => ops.resizeBilinear(dx, dy.shape.slice(1, 3), optionsOf(attrs))],
   samples: (dtype) => resizeSamples([values('float32', SAMPLE_TO), values(dtype, SAMPLE_FROM)]),

@@ -72,9 +72,14 @@ function lossOutputs({ dtype }: TensorSpec, shape: Shape): TensorSpec[] {
 }
 
 /** The gradient through both outputs. The second has one only when a gradient is differentiated again. */
-function logitsGradient(logits: Tensor, backprop: Tensor, [dLoss, dBackprop]: readonly Tensor[]): Tensor {
+function logitsGradient(
+  logits: Tensor,
+  backprop: Tensor,
+  [dLoss, dBackprop]: readonly Tensor[],
+  arrived: readonly boolean[],
+): Tensor {
   const throughLoss = ops.mul(ops.expandDims(dLoss, 1), backprop);
-  return ops.add(throughLoss, softmaxGradient(dBackprop, ops.softmax(logits)));
+  return arrived[1] ? ops.add(throughLoss, softmaxGradient(dBackprop, ops.softmax(logits))) : throughLoss;
 }
 
 const crossEntropy = defineOp({
@@ -99,11 +104,11 @@ const crossEntropy = defineOp({
     const logs = ops.logSoftmax(ops.broadcastTo(logits, outputs[1].shape));
     return [ops.neg(ops.sum(ops.mul(labels, logs), 1)), ops.sub(ops.exp(logs), labels)];
   },
-  gradient({ inputs: [given, labels], outputs: [, backprop] }, upstream) {
+  gradient({ inputs: [given, labels], outputs: [, backprop] }, upstream, arrived) {
     const logits = given.shape.at(-1) === backprop.shape[1] ? given : ops.broadcastTo(given, backprop.shape);
     const [dLoss, dBackprop] = upstream;
     return [
-      () => sumTo(logitsGradient(logits, backprop, upstream), given.shape),
+      () => sumTo(logitsGradient(logits, backprop, upstream, arrived), given.shape),
       () => sumTo(ops.neg(ops.add(ops.mul(ops.expandDims(dLoss, 1), ops.logSoftmax(logits)), dBackprop)), labels.shape),
     ];
   },
@@ -145,7 +150,9 @@ const sparseCrossEntropy = defineOp({
     const marks = ops.oneHot(labels, logits.shape[1], { dtype: logits.dtype });
     return [ops.neg(ops.gather(logs, labels, 1, { batchDims: 1 })), ops.sub(ops.exp(logs), marks)];
   },
-  gradient: ({ inputs, outputs }, upstream) => [() => logitsGradient(inputs[0], outputs[1], upstream)],
+  gradient: ({ inputs, outputs }, upstream, arrived) => [
+    () => logitsGradient(inputs[0], outputs[1], upstream, arrived),
+  ],
   samples: (dtype) => [sample([values(dtype, [3, 7]), ints(6, 0, 2)])],
 });
 
