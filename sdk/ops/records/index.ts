@@ -43,3 +43,10 @@ export const STANDARD_OPS: readonly OpRecord[] = [
   ...RESIZE_OPS,
   ...RANDOM_OPS,
 ];
+
+/** With kernels for these alone, a device trains an MLP or a CNN without fallback: the other ops decompose into them. */
+export const PRIMITIVE_OPS: readonly string[] = [
+  ...['AddV2', 'Mul', 'RealDiv', 'Sqrt', 'Exp', 'Log', 'Less', 'Equal', 'SelectV2', 'Cast'],
+  ...['Sum', 'Max', 'MatMul'],
+  ...['Transpose', 'ConcatV2', 'GatherV2', 'UnsortedSegmentSum'],
+];

@@ -1,0 +1,2 @@
+// tensoryard/testing: checks for the authors of ops, gradients and devices.
+export * from './gradients.js';

@@ -1,0 +1,86 @@
+// Gradients as transformations of functions, on top of the tape.
+import { contextOf } from '../ops/functions/call.js';
+import { zerosLike } from '../ops/index.js';
+import { checkValue, option } from '../options.js';
+import { invalid, show } from '../status.js';
+import type { CustomGradient } from '../tape/custom-gradient.js';
+import { isTensor, type Tensor, type Variable } from '../values/tensor.js';
+import { floatBranches, withLeaves, type Mirror, type Tree } from './tree.js';
+
+type Source = Tensor | Variable;
+export type Loss = Tensor | Promise<Tensor>;
+/** `T`, or a promise of it if the function that was differentiated returns one. */
+export type Following<Result, T> = Result extends Promise<unknown> ? Promise<T> : T;
+
+function after<T>(value: unknown, next: (value: unknown) => T): T | Promise<T> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}
+
+/** Records `f`, and gives what `finish` makes of its value and gradients. Every other tensor is freed. */
+export function differentiate<T>(
+  where: string,
+  sources: readonly Source[],
+  f: () => Loss,
+  finish: (value: Tensor, gradients: (Tensor | null)[]) => T,
+): T | Promise<T> {
+  const ctx = sources[0].context;
+  return ctx.tidy(() => {
+    const tape = ctx.tape();
+    for (const source of sources) tape.watch(source);
+    return after(tape.record(f), (value) => {
+      if (!isTensor(value)) throw invalid(`${where}: the function returned ${show(value)}. Return one tensor.`);
+      return finish(value, tape.gradient([value], sources));
+    });
+  });
+}
+
+function transform(
+  where: string,
+  f: (...args: never) => Loss,
+  pick: (value: Tensor, grad: unknown) => unknown,
+): unknown {
+  checkValue(where, 'f', f, option.function);
+  return (...args: unknown[]) => {
+    const sources = floatBranches(where, args[0]).map(({ leaf }) => leaf);
+    const zerosFor = (source: Source) => source.context.device(source.device, () => zerosLike(source));
+    return differentiate(
+      where,
+      sources,
+      () => f(...(args as never)),
+      (value, gradients) =>
+        pick(
+          value,
+          withLeaves(
+            args[0],
+            gradients.map((gradient, i) => gradient ?? zerosFor(sources[i])),
+          ),
+        ),
+    );
+  };
+}
+
+/**
+ * Turns `f` into a function that gives the gradient of the sum of its result for its first argument: a tensor, a
+ * variable, or arrays and objects of them. The gradient has that structure, with zeros for what `f` does not use.
+ */
+export function grad<X extends Tree<Source>, Rest extends unknown[], Result extends Loss>(
+  f: (x: X, ...rest: Rest) => Result,
+): (x: X, ...rest: Rest) => Following<Result, Mirror<X, Tensor>> {
+  return transform('grad', f, (_, grad) => grad) as never;
+}
+
+/** Like `grad`, but the new function gives the result of `f` too. */
+export function valueAndGrad<X extends Tree<Source>, Rest extends unknown[], Result extends Loss>(
+  f: (x: X, ...rest: Rest) => Result,
+): (x: X, ...rest: Rest) => Following<Result, { value: Tensor; grad: Mirror<X, Tensor> }> {
+  return transform('valueAndGrad', f, (value, grad) => ({ value, grad })) as never;
+}
+
+/** A function that runs `forward`, and whose gradient is the one that `forward` returns beside its value. */
+export function customGradient<Inputs extends Tensor[], Value extends Tensor | readonly Tensor[]>(
+  forward: (...inputs: Inputs) => CustomGradient<Value>,
+): (...inputs: { [K in keyof Inputs]: Source }) => Value {
+  checkValue('customGradient', 'forward', forward, option.function);
+  return (...inputs) =>
+    contextOf('customGradient', inputs).customGradient(inputs, (...tensors) => forward(...(tensors as Inputs)));
+}

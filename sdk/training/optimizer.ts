@@ -1,0 +1,131 @@
+// What all optimizers share: their variables, the state kept beside each, and where updates run.
+import { zeros, zerosLike } from '../ops/index.js';
+import { checkValue, option } from '../options.js';
+import { invalid, show } from '../status.js';
+import { formatSpec } from '../values/shape.js';
+import { isTensor, isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import { differentiate, type Following, type Loss } from './grad.js';
+import { floatBranches, type Mirror, type Tree } from './tree.js';
+
+/** How one variable is updated. */
+export interface UpdateRule<Slot extends string> {
+  readonly name: string;
+  /** The state that each variable needs. It starts at zero, as a scalar or with the variable's shape. */
+  readonly slots: Readonly<Record<Slot, 'scalar' | 'full'>>;
+  /** Updates the slots, and gives what to subtract from the variable. */
+  step(gradient: Tensor, slots: Readonly<Record<Slot, Variable>>, learningRate: number): Tensor;
+}
+
+interface Trained {
+  readonly path: readonly string[];
+  readonly variable: Variable;
+  readonly slots: Readonly<Record<string, Variable>>;
+}
+
+export const LEARNING_RATE = option.rule(
+  'a finite number, 0 or more',
+  (rate) => Number.isFinite(rate) && (rate as number) >= 0,
+);
+
+/** Runs `work` on the variable's device, whatever the caller's scope, and frees the tensors that it makes. */
+function beside<T>(variable: Variable, work: () => T): T {
+  return variable.context.tidy(() => variable.context.device(variable.device, work));
+}
+
+function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
+  const { context, device, dtype } = variable;
+  return beside(variable, () =>
+    context.variable(form === 'full' ? zerosLike(variable) : zeros(context, [], dtype), { device, trainable: false }),
+  );
+}
+
+/** Updates a fixed set of variables from their gradients. `sgd` and `adam` make one. */
+export class Optimizer<Variables extends Tree<Variable> = Tree<Variable>> implements Disposable {
+  /** Read at each step, so a schedule may change it. */
+  learningRate: number;
+  /** The optimizer's own variables, named like `weights/momentum`. Save and restore them with the model's. */
+  readonly state: Readonly<Record<string, Variable>>;
+  readonly #rule: UpdateRule<string>;
+  readonly #trained: readonly Trained[];
+
+  constructor(variables: Variables, learningRate: number, rule: UpdateRule<string>) {
+    const branches = floatBranches(rule.name, variables);
+    for (const { path, leaf } of branches) {
+      if (!isVariable(leaf))
+        throw invalid(
+          `${rule.name}: ${path.join('/') || 'the value'} is a tensor, which cannot change. Make it with ctx.variable.`,
+        );
+    }
+    // A variable that is shared between layers is updated once, under its first name.
+    const firstPaths = new Map(branches.toReversed().map(({ path, leaf }) => [leaf, path]));
+    this.#trained = branches
+      .filter(({ path, leaf }) => firstPaths.get(leaf) === path)
+      .map(({ path, leaf }) => {
+        const slots = Object.entries(rule.slots).map(
+          ([slot, form]) => [slot, createSlot(leaf as Variable, form)] as const,
+        );
+        return { path, variable: leaf as Variable, slots: Object.fromEntries(slots) };
+      });
+    this.#rule = rule;
+    this.learningRate = learningRate;
+    this.state = Object.fromEntries(
+      this.#trained.flatMap(({ path, slots }) =>
+        Object.entries(slots).map(([slot, state]) => [[...path, slot].join('/'), state]),
+      ),
+    );
+  }
+
+  /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
+  apply(gradients: Mirror<Variables, Tensor | null>): void {
+    this.#update(
+      this.#trained.map(({ path }) =>
+        path.reduce<unknown>((node, key) => (node as Record<string, unknown> | undefined)?.[key], gradients),
+      ),
+    );
+  }
+
+  /** Takes one step down the gradient of `loss`, which may be async. Returns the loss, and frees all other tensors. */
+  minimize<Result extends Loss>(loss: () => Result): Following<Result, Tensor> {
+    const where = `${this.#rule.name}.minimize`;
+    checkValue(where, 'the loss', loss, option.function);
+    return differentiate(
+      where,
+      this.#trained.map(({ variable }) => variable),
+      loss,
+      (value, gradients) => {
+        if (gradients.every((gradient) => gradient === null)) {
+          throw invalid(`${where}: the loss depends on none of the variables. Compute it inside the function.`);
+        }
+        this.#update(gradients);
+        return value;
+      },
+    ) as Following<Result, Tensor>;
+  }
+
+  /** Frees the state. The variables themselves stay. */
+  dispose(): void {
+    for (const state of Object.values(this.state)) state.dispose();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  #update(gradients: readonly unknown[]): void {
+    const { name } = this.#rule;
+    checkValue(name, 'learningRate', this.learningRate, LEARNING_RATE);
+    // All are checked first, so that a mistake leaves no step half taken.
+    this.#trained.forEach(({ path, variable }, i) => {
+      const gradient = gradients[i];
+      if (gradient === null || (isTensor(gradient) && formatSpec(gradient) === formatSpec(variable))) return;
+      const found = isTensor(gradient) ? formatSpec(gradient) : show(gradient);
+      throw invalid(
+        `${name}: the gradient of ${path.join('/') || 'the variable'} is ${found}. Give a ${formatSpec(variable)} tensor, or null.`,
+      );
+    });
+    this.#trained.forEach(({ variable, slots }, i) => {
+      const gradient = gradients[i] as Tensor | null;
+      if (gradient) beside(variable, () => variable.assignSub(this.#rule.step(gradient, slots, this.learningRate)));
+    });
+  }
+}

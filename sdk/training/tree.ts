@@ -1,0 +1,55 @@
+// Tensors or variables held in arrays and plain objects, to any depth.
+import { invalid, show } from '../status.js';
+import { isFloat } from '../values/dtype.js';
+import { isTensor, isVariable, type Tensor, type Variable } from '../values/tensor.js';
+
+export type Tree<Leaf> = Leaf | readonly Tree<Leaf>[] | { readonly [key: string]: Tree<Leaf> };
+
+/** The structure of `T`, with `Leaf` in place of each tensor or variable. */
+export type Mirror<T, Leaf> = [Tree<Variable>] extends [T]
+  ? Tree<Leaf>
+  : T extends Tensor | Variable
+    ? Leaf
+    : { -readonly [K in keyof T]: Mirror<T[K], Leaf> };
+
+export interface Branch {
+  /** The keys that lead to the leaf. */
+  readonly path: readonly string[];
+  readonly leaf: Tensor | Variable;
+}
+
+function mapLeaves(
+  where: string,
+  node: unknown,
+  change: (branch: Branch) => unknown,
+  path: string[] = [],
+  above: unknown[] = [],
+): unknown {
+  if (isTensor(node) || isVariable(node)) return change({ path, leaf: node });
+  if (typeof node !== 'object' || node === null || ArrayBuffer.isView(node) || above.includes(node)) {
+    const found = `${path.length > 0 ? `${path.join('/')} is` : 'it was given'} ${show(node)}`;
+    throw invalid(`${where}: ${found}. Give a tensor or a variable, or arrays and objects of them.`);
+  }
+  const below = (key: string, child: unknown) => mapLeaves(where, child, change, [...path, key], [...above, node]);
+  if (Array.isArray(node)) return node.map((child, i) => below(String(i), child));
+  return Object.fromEntries(Object.entries(node).map(([key, child]) => [key, below(key, child)]));
+}
+
+/** The leaves of a tree that is to be differentiated: at least one, and all floats. */
+export function floatBranches(where: string, tree: unknown): Branch[] {
+  const branches: Branch[] = [];
+  mapLeaves(where, tree, (branch) => branches.push(branch));
+  if (branches.length === 0) throw invalid(`${where}: ${show(tree)} holds no tensor or variable. Give at least one.`);
+  const odd = branches.find(({ leaf }) => !isFloat(leaf.dtype));
+  if (odd)
+    throw invalid(
+      `${where}: ${odd.path.join('/') || 'the value'} is ${odd.leaf.dtype}, which has no gradient. Cast it to a float.`,
+    );
+  return branches;
+}
+
+/** The structure of `tree`, with `leaves` in the order of its branches. */
+export function withLeaves<T, Leaf>(tree: T, leaves: readonly Leaf[]): Mirror<T, Leaf> {
+  let next = 0;
+  return mapLeaves('withLeaves', tree, () => leaves[next++]) as Mirror<T, Leaf>;
+}

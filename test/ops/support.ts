@@ -1,0 +1,54 @@
+// Devices and helpers for tests that go through every op record.
+import {
+  defineDevice,
+  runReference,
+  STANDARD_OPS,
+  type Context,
+  type DType,
+  type HostTensor,
+  type OpRecord,
+  type OpSample,
+  type Tensor,
+  type TensorData,
+} from 'tensoryard';
+
+/** A device that runs reference kernels: those of the ops that `accepts` names, or all. */
+export function referenceDevice(name: string, accepts: (op: string) => boolean = () => true) {
+  return defineDevice({
+    name,
+    copyIn: ({ data }): TensorData => data,
+    copyOut: (data) => data,
+    supports: (op) => accepts(op.name),
+    execute: (op, host) =>
+      runReference(
+        host.record(op.name)!,
+        op,
+        op.inputs.map(({ payload }) => payload),
+      ),
+  });
+}
+
+export function upload(ctx: Context, { dtype, shape, data }: HostTensor, device?: string): Tensor {
+  return ctx.tensor(data, { dtype, shape, device });
+}
+
+export function download(tensor: Tensor): HostTensor {
+  return { dtype: tensor.dtype, shape: tensor.shape, data: tensor.dataSync() };
+}
+
+/** The dtypes of a record's main type attribute. An op without one has a single set of samples. */
+export function dtypesOf(record: OpRecord): readonly DType[] {
+  if (record.inputs[0]?.type === 'bool' && !('T' in record.attrs)) return ['bool'];
+  return Object.values(record.attrs).find(({ allowed }) => allowed)?.allowed ?? ['bool'];
+}
+
+export function samplesOf(record: OpRecord, dtypes = dtypesOf(record)): (OpSample & { label: string })[] {
+  return dtypes.flatMap((dtype) =>
+    record.samples!(dtype).map((sample, i) => ({ ...sample, label: `${dtype} sample ${i}` })),
+  );
+}
+
+/** Rows for `test.each`. */
+export function recordsWhere(wanted: (record: OpRecord) => unknown = () => true): [string, OpRecord][] {
+  return STANDARD_OPS.filter(wanted).map((record) => [record.name, record]);
+}
