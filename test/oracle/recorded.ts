@@ -1,0 +1,57 @@
+// Reads the recorded op cases, and compares results by the rule in ops.md.
+import { readFileSync } from 'node:fs';
+import { allocate, formatSpec, isFloat, type Attrs, type HostTensor, type ValueType } from 'tensoryard';
+
+interface RecordedTensor {
+  dtype: ValueType;
+  shape: number[];
+  data: (number | string | boolean)[];
+}
+
+export interface Tolerance {
+  rtol?: number;
+  atol?: number;
+}
+
+export interface RecordedCase extends Tolerance {
+  id: string;
+  op: string;
+  attrs: Attrs;
+  inputs: HostTensor[];
+  outputs?: HostTensor[];
+  error?: string;
+  grad?: { upstream: (HostTensor | null)[]; inputs: (HostTensor | null)[] };
+}
+
+function decode({ dtype, shape, data }: RecordedTensor): HostTensor {
+  const convert = dtype === 'int64' ? BigInt : dtype === 'string' ? String : Number;
+  const decoded = allocate(dtype, data.length);
+  data.forEach((element, i) => (decoded[i] = convert(element)));
+  return { dtype, shape, data: decoded };
+}
+
+function readCases(file: string | URL): RecordedCase[] {
+  const lines = readFileSync(file, 'utf8').trim().split('\n');
+  return lines.map((line) => JSON.parse(line, (_, value) => (Array.isArray(value?.data) ? decode(value) : value)));
+}
+
+const FILES = ['ops.jsonl', 'extra-ops.jsonl'].map((name) => new URL(name, import.meta.url));
+export const RECORDED_CASES = process.env.RECORDED_OPS ? readCases(process.env.RECORDED_OPS) : FILES.flatMap(readCases);
+
+/** How `got` departs from `want`, if it does. With `signedZeros`, 0 and -0 differ. */
+export function mismatch(
+  got: HostTensor,
+  want: HostTensor,
+  tolerance: Tolerance = {},
+  signedZeros = false,
+): string | undefined {
+  if (formatSpec(got) !== formatSpec(want)) return `got ${formatSpec(got)}, want ${formatSpec(want)}`;
+  const standard = want.dtype === 'float32' ? 1e-5 : 1e-12;
+  const { rtol = standard, atol = standard } = tolerance;
+  for (let i = 0; i < want.data.length; i++) {
+    const [x, y] = [got.data[i] as number, want.data[i] as number];
+    const close = isFloat(want.dtype) && Number.isFinite(y) && Math.abs(x - y) <= atol + rtol * Math.abs(y);
+    if (!Object.is(x, y) && (!close || (signedZeros && x === y))) return `element ${i} is ${x}, want ${y}`;
+  }
+  return undefined;
+}
