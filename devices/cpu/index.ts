@@ -3,6 +3,8 @@ import { availableParallelism } from 'node:os';
 import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
 import { Engine, type CpuBuffer } from './engine.js';
 
+export { hasFastKernel } from './select.js';
+
 export const MAX_THREADS = 128;
 /** Each thread takes some 15 MB, and few ops gain from more. */
 const MAX_DEFAULT_THREADS = 16;

@@ -31,3 +31,8 @@ export function kernelFor(record: OpRecord, op: OpSpec): CpuKernel {
   for (const { shape } of op.outputs) if (sizeOf(shape) > 0) return fastKernelFor(record, op) ?? REFERENCE;
   return REFERENCE;
 }
+
+/** Whether a CPU device runs this call with a generated kernel. */
+export function hasFastKernel(record: OpRecord, op: OpSpec): boolean {
+  return kernelFor(record, op) !== REFERENCE;
+}

@@ -12,6 +12,8 @@ export interface AttrDef<T extends AttrValue = AttrValue> {
   readonly default?: T;
   /** For `type` and `types`: the dtypes that the op takes. */
   readonly allowed?: readonly DType[];
+  /** For `string`: TensorFlow's choices that are refused as UNIMPLEMENTED. */
+  readonly unimplemented?: readonly string[];
   /** Returns the value to use, or throws a StatusError. */
   check(value: unknown, name: string): T;
 }
@@ -90,6 +92,7 @@ export const attr = {
   ): AttrDef<C> => ({
     kind: 'string',
     default: fallback,
+    unimplemented,
     check(value, name) {
       if (choices.includes(value as C)) return value as C;
       const expected = choices.map(show).join(' or ');

@@ -1,0 +1,183 @@
+// Prints docs/ops.md from the op records. `npm run docs:ops` saves it, and a test checks that the page is current.
+import { readdirSync, readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { format, resolveConfig } from 'prettier';
+import { createContext, defineDevice, PRIMITIVE_OPS, STANDARD_OPS, VALUE_TYPES } from 'tensoryard';
+import { hasFastKernel } from 'tensoryard/devices/cpu';
+
+const OP_DOCS = fileURLToPath(new URL('../docs/ops.md', import.meta.url));
+const FUNCTIONS = new URL('../sdk/ops/functions/', import.meta.url);
+
+const code = (names) => names.map((name) => `\`${name}\``).join(', ');
+const SHORT_NAMES = { float32: 'f32', float64: 'f64', int32: 'i32', int64: 'i64', uint8: 'u8' };
+const listDtypes = (dtypes) =>
+  dtypes.length === VALUE_TYPES.length ? 'all' : dtypes.map((dtype) => SHORT_NAMES[dtype] ?? dtype).join(' ');
+
+/** For each op, the exported functions that run it. A function with the op's own name is listed alone. */
+function functionsByOp() {
+  const found = new Map();
+  for (const file of readdirSync(FUNCTIONS).sort()) {
+    const declarations = readFileSync(new URL(file, FUNCTIONS), 'utf8').split(/^(?=export |function )/m);
+    for (const declaration of declarations) {
+      const name = /^export (?:const|function) (\w+)/.exec(declaration)?.[1];
+      for (const [, op] of name ? declaration.matchAll(/'([A-Z]\w+)'/g) : [])
+        found.set(op, new Set(found.get(op)).add(name));
+    }
+  }
+  return (op) => {
+    const names = [...(found.get(op) ?? [])];
+    const own = names.filter((name) => name.toLowerCase() === op.toLowerCase());
+    return own.length > 0 ? own : names;
+  };
+}
+
+function dtypesOf({ inputs, attrs }) {
+  if (inputs[0]?.type === 'bool' && !attrs.T) return ['bool'];
+  return Object.values(attrs).find(({ allowed }) => allowed)?.allowed ?? [];
+}
+
+const upload = (ctx, inputs) => inputs.map(({ data, dtype, shape }) => ctx.tensor(data, { dtype, shape }));
+
+function hasGradient(ctx, record) {
+  if (!record.gradient || !dtypesOf(record).includes('float32')) return false;
+  const [{ inputs, attrs }] = record.samples('float32');
+  const [tensors, tape] = [upload(ctx, inputs), ctx.tape()];
+  tape.watch(tensors);
+  const outputs = tape.record(() => ctx.execute(record.name, tensors, attrs));
+  return tape.gradient(outputs, tensors).some((gradient) => gradient !== null);
+}
+
+/** Asks where the record's samples would run, on a device that lacks only this op and on one with only the primitives. */
+async function probe(record) {
+  const ctx = await createContext();
+  let fast;
+  const device = (name, supports) =>
+    ctx.register(
+      defineDevice({ name, copyIn: ({ data }) => data, copyOut: (data) => data, supports, execute: () => [] }),
+    );
+  const lacking = await device('LACKING:0', (op) => {
+    if (op.name === record.name) fast ||= hasFastKernel(record, op);
+    return op.name !== record.name;
+  });
+  const primitive = await device('PRIMITIVE:0', ({ name }) => PRIMITIVE_OPS.includes(name));
+
+  const result = { differentiable: hasGradient(ctx, record), fast: [], steps: new Set(), onPrimitives: [] };
+  for (const dtype of dtypesOf(record)) {
+    fast = false;
+    let runs = true;
+    for (const { inputs, attrs } of record.samples(dtype)) {
+      const tensors = upload(ctx, inputs);
+      const explain = (where) => ctx.device(where, () => ctx.explain(record.name, tensors, attrs));
+      for (const { op, by } of explain(lacking).children)
+        if (by !== 'sdk' && dtype === dtypesOf(record)[0]) result.steps.add(op);
+      runs &&= explain(primitive).reason !== 'fallback';
+    }
+    if (fast) result.fast.push(dtype);
+    if (runs) result.onPrimitives.push(dtype);
+  }
+  await ctx.close();
+  return result;
+}
+
+async function rowOf(record, functionsOf) {
+  const { differentiable, fast, steps, onPrimitives } = await probe(record);
+  const form = record.role
+    ? `none needed (${record.role})`
+    : PRIMITIVE_OPS.includes(record.name)
+      ? '**primitive**'
+      : [...steps].sort().join(', ');
+  const cells = [
+    record.name,
+    code(functionsOf(record.name)),
+    listDtypes(dtypesOf(record)),
+    differentiable ? 'yes' : '',
+  ];
+  return `| ${[...cells, record.role ? '' : listDtypes(fast), listDtypes(onPrimitives), form].join(' | ')} |`;
+}
+
+/** The choices of string attributes that the records refuse as UNIMPLEMENTED, with the ops that refuse each. */
+function unimplementedRows() {
+  const opsByChoice = new Map();
+  for (const { name, attrs } of STANDARD_OPS) {
+    for (const [attribute, { unimplemented = [] }] of Object.entries(attrs)) {
+      for (const key of unimplemented.map((choice) => `\`${attribute}: '${choice}'\``))
+        opsByChoice.set(key, [...(opsByChoice.get(key) ?? []), name]);
+    }
+  }
+  return [...opsByChoice].map(([choice, ops]) => `| ${choice} | ${ops.join(', ')} |`);
+}
+
+async function renderOpDocs() {
+  const functionsOf = functionsByOp();
+  const rows = [];
+  for (const record of STANDARD_OPS.toSorted((a, b) => (a.name < b.name ? -1 : 1)))
+    rows.push(await rowOf(record, functionsOf));
+  const page = `<!-- Generated from the op records by \`npm run docs:ops\`. -->
+
+# Ops
+
+There are ${STANDARD_OPS.length} ops, under TensorFlow's names, inputs and attributes. Call one by its function in \`tensoryard/ops\`, or by name:
+
+\`\`\`js
+import { createContext } from 'tensoryard';
+import { matMul, relu, sum } from 'tensoryard/ops';
+
+const ctx = await createContext();
+const a = ctx.tensor([[1, -2], [3, 4]]);
+console.log(await sum(relu(matMul(a, a, { transposeB: true })), 1).array()); // [5, 25]
+const [product] = ctx.execute('MatMul', [a, a], { transpose_b: true });
+console.log(product.shape); // [2, 2]
+await ctx.close();
+\`\`\`
+
+An operand is a tensor, a variable, or a JavaScript value, which takes the dtype that the op expects. Dtypes are never promoted; \`cast\` converts.
+Functions that need no tensor, such as \`zeros\`, \`ones\`, \`range\` and \`randomNormal\`, take the context first.
+
+A mistake in shapes, dtypes or attributes throws at the call. A fault in the data (an index out of range, an integer divided by zero) fails the reads of the result.
+
+## Primitives
+
+With kernels for these ${PRIMITIVE_OPS.length} ops (\`PRIMITIVE_OPS\`), a device trains an MLP or a CNN with \`fallback: false\`:
+
+${code(PRIMITIVE_OPS)}
+
+It must store float32, int32 and bool. Other ops decompose into these, so each further kernel is a speed-up.
+
+## All ops
+
+| Column | Meaning |
+|---|---|
+| Dtypes | Those of the op's main type attribute: f32, f64, i32, i64, u8, bool and string. |
+| Gradient | Whether gradients flow through it. They are written in ops, and [differentiate again](training.md). |
+| CPU SIMD | CPU devices run every op natively: these dtypes with a [generated kernel](cpu-kernels.md), the rest with the reference kernel. The logging and parallel devices pass every op to the devices under them. |
+| Primitives | The dtypes that run without fallback on a device that has only the primitives. |
+| Decomposition | The ops that run in its place on a device with no kernel for it. The SDK itself runs views and static ops, on any device. |
+
+| Op | Function | Dtypes | Gradient | CPU SIMD | Primitives | Decomposition |
+|---|---|---|---|---|---|---|
+${rows.join('\n')}
+
+## Not supported
+
+These are refused as UNIMPLEMENTED, by name.
+
+| Attribute or input | Ops |
+|---|---|
+${unimplementedRows().join('\n')}
+| \`strides\`, \`dilations\` or \`ksize\` other than 1 on the batch or channel axis | Convolution and pooling |
+| A filter with fewer input channels than the image (grouped convolution) | Conv2D and its backward ops |
+| \`Truncate: true\`, or to or from string | Cast |
+
+## Results
+
+\`test/oracle\` holds results recorded from TensorFlow 2.19.1, and the rule by which every device is compared with them.
+
+- Integers wrap. Integer RealDiv, Reciprocal and Mean truncate towards zero.
+- At a tie, ArgMax, ArgMin, TopKV2 and the gradient of MaxPool take the first element; the gradients of Max and Min are shared equally.
+- As in TensorFlow, no gradient reaches PadV2's constant or FusedBatchNormV3's running statistics, and the gradient of SoftmaxCrossEntropyWithLogits assumes that each row of labels sums to 1.
+- A float cast to an integer that cannot hold it, and a NaN in ArgMax, ArgMin, TopKV2 or pooling, give results that may differ between devices.
+`;
+  return format(page, { ...(await resolveConfig(OP_DOCS)), filepath: OP_DOCS });
+}
+
+process.stdout.write(await renderOpDocs());
