@@ -1,15 +1,15 @@
 // Checks indices that lie in device memory, before generated code follows them.
-import { bytesPerElement, sizeOf, StatusError } from '../../../sdk/index.js';
+import { bytesPerElement, runReference, sizeOf, StatusError } from '../../../sdk/index.js';
 import type { KernelCall, Located, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
 /** The reference kernel words the refusal, so that it reads the same on every path. */
-function refuse({ record, inputs, attrs, outputs }: KernelCall, machine: Machine): never {
-  const hostInputs = inputs.map(({ dtype, shape, address, value }) => {
-    return { dtype, shape, value, data: value ?? machine.view(dtype, address, sizeOf(shape)) };
-  });
-  record.reference?.({ inputs: hostInputs, attrs: attrs, outputs });
-  throw new StatusError('INTERNAL', `the reference kernel of ${record.name} accepted an index that is out of range.`);
+function refuse(call: KernelCall, machine: Machine): never {
+  const data = call.inputs.map(
+    ({ dtype, shape, address, value }) => value ?? machine.view(dtype, address, sizeOf(shape)),
+  );
+  runReference(call.record, call, data);
+  throw new StatusError('INTERNAL', `the reference kernel of ${call.name} accepted an index that is out of range.`);
 }
 
 /**
