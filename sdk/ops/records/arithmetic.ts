@@ -25,9 +25,22 @@ function forIntegers(rule: (x: number, y: number) => number) {
   return { int32: rule, uint8: rule, int64: rule as unknown as (x: bigint, y: bigint) => bigint };
 }
 
-/** `y` where `takeY` holds or `y` is NaN, else `x`. */
-const chooseKeepingNaN = (takeY: Tensor, x: Tensor, y: Tensor) =>
-  ops.where(takeY, y, isFloat(x.dtype) ? ops.where(ops.equal(y, y), x, y) : x);
+/** Maximum or Minimum. `prefersY` says where the second input wins; at a tie, the first gets the gradient. */
+function extremeOp(
+  name: string,
+  compute: typeof larger,
+  scalar: typeof expr.max,
+  prefersY: (x: Tensor, y: Tensor) => Tensor,
+): OpRecord {
+  return binaryOp(name, {
+    types: NUMBER_TYPES,
+    compute,
+    scalar,
+    // A NaN in y loses every comparison, so it is chosen separately.
+    decompose: (x, y) => ops.where(prefersY(x, y), y, isFloat(x.dtype) ? ops.where(ops.equal(y, y), x, y) : x),
+    gradients: [(dz, x, y) => ops.where(prefersY(x, y), 0, dz), (dz, x, y) => ops.where(prefersY(x, y), dz, 0)],
+  });
+}
 
 const BINARY_OPS = [
   binaryOp('AddV2', {
@@ -97,20 +110,8 @@ const BINARY_OPS = [
     ],
     domains: [positives, positives],
   }),
-  binaryOp('Maximum', {
-    types: NUMBER_TYPES,
-    compute: larger,
-    scalar: expr.max,
-    decompose: (x, y) => chooseKeepingNaN(ops.less(x, y), x, y),
-    gradients: [(dz, x, y) => ops.where(ops.less(x, y), 0, dz), (dz, x, y) => ops.where(ops.less(x, y), dz, 0)],
-  }),
-  binaryOp('Minimum', {
-    types: NUMBER_TYPES,
-    compute: smaller,
-    scalar: expr.min,
-    decompose: (x, y) => chooseKeepingNaN(ops.less(y, x), x, y),
-    gradients: [(dz, x, y) => ops.where(ops.less(y, x), 0, dz), (dz, x, y) => ops.where(ops.less(y, x), dz, 0)],
-  }),
+  extremeOp('Maximum', larger, expr.max, ops.less),
+  extremeOp('Minimum', smaller, expr.min, (x, y) => ops.less(y, x)),
   binaryOp('SquaredDifference', {
     types: SIGNED_TYPES,
     compute: (x, y) => (x - y) * (x - y),

@@ -3,7 +3,7 @@ import { invalid } from '../../status.js';
 import { NUMBER_TYPES, type TensorData } from '../../values/dtype.js';
 import { broadcastShapes, formatShape, sizeOf, type HostTensor, type TensorSpec } from '../../values/shape.js';
 import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
+import { attr, type Attrs } from '../attrs.js';
 import * as ops from '../index.js';
 import { defineOp, type InputGradients, type OpRecord } from '../record.js';
 import { accumulate, broadcastOffsets, elementsOf } from './shared/elements.js';
@@ -72,6 +72,23 @@ function productGradients(
   ];
 }
 
+/** The rules of a product whose attributes `flags` transpose its two inputs. */
+function productRules(
+  flags: readonly [string, string],
+  checkOperand: (x: TensorSpec, name: string) => void,
+): Pick<OpRecord, 'infer' | 'reference' | 'gradient'> {
+  const flips = (attrs: Attrs): [boolean, boolean] => [attrs[flags[0]] === true, attrs[flags[1]] === true];
+  return {
+    infer({ inputs, attrs }) {
+      checkOperand(inputs[0], 'the first input');
+      checkOperand(inputs[1], 'the second input');
+      return inferProduct(inputs, ...flips(attrs));
+    },
+    reference: ({ inputs, attrs, outputs }) => [multiply(inputs, outputs[0], ...flips(attrs))],
+    gradient: ({ inputs, attrs }, [dy]) => productGradients(inputs, dy, ...flips(attrs)),
+  };
+}
+
 const OFF = attr.bool(false);
 const TRANSPOSITIONS = [false, true].flatMap((a) => [false, true].map((b) => [a, b]));
 
@@ -80,13 +97,7 @@ const matMul = defineOp({
   name: 'MatMul',
   inputs: [input('a'), input('b')],
   attrs: { T: attr.type(NUMBER_TYPES), transpose_a: OFF, transpose_b: OFF, grad_a: OFF, grad_b: OFF },
-  infer({ inputs, attrs }) {
-    checkRank(inputs[0], 2, 'a');
-    checkRank(inputs[1], 2, 'b');
-    return inferProduct(inputs, attrs.transpose_a, attrs.transpose_b);
-  },
-  reference: ({ inputs, attrs, outputs }) => [multiply(inputs, outputs[0], attrs.transpose_a, attrs.transpose_b)],
-  gradient: ({ inputs, attrs }, [dy]) => productGradients(inputs, dy, attrs.transpose_a, attrs.transpose_b),
+  ...productRules(['transpose_a', 'transpose_b'], (x, name) => checkRank(x, 2, name)),
   samples: (dtype) =>
     TRANSPOSITIONS.map(([a, b]) =>
       sample([values(dtype, a ? [5, 3] : [3, 5]), values(dtype, b ? [7, 5] : [5, 7], 1)], {
@@ -100,13 +111,7 @@ const batchMatMul = defineOp({
   name: 'BatchMatMulV2',
   inputs: [input('x'), input('y')],
   attrs: { T: attr.type(NUMBER_TYPES), adj_x: OFF, adj_y: OFF, grad_x: OFF, grad_y: OFF },
-  infer({ inputs, attrs }) {
-    checkHasAxes(inputs[0], 2, 'x');
-    checkHasAxes(inputs[1], 2, 'y');
-    return inferProduct(inputs, attrs.adj_x, attrs.adj_y);
-  },
-  reference: ({ inputs, attrs, outputs }) => [multiply(inputs, outputs[0], attrs.adj_x, attrs.adj_y)],
-  gradient: ({ inputs, attrs }, [dy]) => productGradients(inputs, dy, attrs.adj_x, attrs.adj_y),
+  ...productRules(['adj_x', 'adj_y'], (x, name) => checkHasAxes(x, 2, name)),
   decompose({ inputs, attrs, outputs: [output] }) {
     if (sizeOf(output.shape) === 0) return [ops.zeros(inputs[0].context, output.shape, output.dtype)];
     const [xs, ys] = inputs.map((x) => {
