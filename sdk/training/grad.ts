@@ -63,17 +63,25 @@ function transform(
  * Turns `f` into a function that gives the gradient of the sum of its result for its first argument: a tensor, a
  * variable, or arrays and objects of them. The gradient has that structure, with zeros for what `f` does not use.
  */
+export function grad<Rest extends unknown[], Result extends Loss>(
+  f: (x: Source, ...rest: Rest) => Result,
+): (x: Source, ...rest: Rest) => Following<Result, Tensor>;
 export function grad<X extends Tree<Source>, Rest extends unknown[], Result extends Loss>(
   f: (x: X, ...rest: Rest) => Result,
-): (x: X, ...rest: Rest) => Following<Result, Mirror<X, Tensor>> {
-  return transform('grad', f, (_, grad) => grad) as never;
+): (x: X, ...rest: Rest) => Following<Result, Mirror<X, Tensor>>;
+export function grad(f: (...args: never) => Loss): unknown {
+  return transform('grad', f, (_, grad) => grad);
 }
 
 /** Like `grad`, but the new function gives the result of `f` too. */
+export function valueAndGrad<Rest extends unknown[], Result extends Loss>(
+  f: (x: Source, ...rest: Rest) => Result,
+): (x: Source, ...rest: Rest) => Following<Result, { value: Tensor; grad: Tensor }>;
 export function valueAndGrad<X extends Tree<Source>, Rest extends unknown[], Result extends Loss>(
   f: (x: X, ...rest: Rest) => Result,
-): (x: X, ...rest: Rest) => Following<Result, { value: Tensor; grad: Mirror<X, Tensor> }> {
-  return transform('valueAndGrad', f, (value, grad) => ({ value, grad })) as never;
+): (x: X, ...rest: Rest) => Following<Result, { value: Tensor; grad: Mirror<X, Tensor> }>;
+export function valueAndGrad(f: (...args: never) => Loss): unknown {
+  return transform('valueAndGrad', f, (value, grad) => ({ value, grad }));
 }
 
 /** A function that runs `forward`, and whose gradient is the one that `forward` returns beside its value. */

@@ -5,7 +5,7 @@ import { invalid, show } from '../status.js';
 import { formatSpec } from '../values/shape.js';
 import { isTensor, isVariable, type Tensor, type Variable } from '../values/tensor.js';
 import { differentiate, type Following, type Loss } from './grad.js';
-import { floatBranches, type Mirror, type Tree } from './tree.js';
+import { floatBranches, type Tree } from './tree.js';
 
 /** How one variable is updated. */
 export interface UpdateRule<Slot extends string> {
@@ -40,7 +40,7 @@ function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
 }
 
 /** Updates a fixed set of variables from their gradients. `sgd` and `adam` make one. */
-export class Optimizer<Variables extends Tree<Variable> = Tree<Variable>> implements Disposable {
+export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   /** Read at each step, so a schedule may change it. */
   learningRate: number;
   /** The optimizer's own variables, named like `weights/momentum`. Save and restore them with the model's. */
@@ -48,7 +48,7 @@ export class Optimizer<Variables extends Tree<Variable> = Tree<Variable>> implem
   readonly #rule: UpdateRule<string>;
   readonly #trained: readonly Trained[];
 
-  constructor(variables: Variables, learningRate: number, rule: UpdateRule<string>) {
+  constructor(variables: Tree<Variable>, learningRate: number, rule: UpdateRule<string>) {
     const branches = floatBranches(rule.name, variables);
     for (const { path, leaf } of branches) {
       if (!isVariable(leaf))
@@ -76,7 +76,7 @@ export class Optimizer<Variables extends Tree<Variable> = Tree<Variable>> implem
   }
 
   /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
-  apply(gradients: Mirror<Variables, Tensor | null>): void {
+  apply(gradients: Gradients): void {
     this.#update(
       this.#trained.map(({ path }) =>
         path.reduce<unknown>((node, key) => (node as Record<string, unknown> | undefined)?.[key], gradients),

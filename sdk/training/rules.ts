@@ -2,9 +2,11 @@
 import { add, div, mul, sqrt, square, sub } from '../ops/index.js';
 import { checkOptions, option } from '../options.js';
 import { invalid } from '../status.js';
-import type { Operand, Variable } from '../values/tensor.js';
+import type { Operand, Tensor, Variable } from '../values/tensor.js';
 import { LEARNING_RATE, Optimizer } from './optimizer.js';
-import type { Tree } from './tree.js';
+import type { Mirror, Tree } from './tree.js';
+
+type OptimizerFor<Variables> = Optimizer<Mirror<Variables, Tensor | null>>;
 
 const DECAY = option.rule(
   'a number from 0 up to, but not including, 1',
@@ -24,7 +26,7 @@ export interface SgdOptions {
 export function sgd<Variables extends Tree<Variable>>(
   variables: Variables,
   options: SgdOptions = {},
-): Optimizer<Variables> {
+): OptimizerFor<Variables> {
   checkOptions('sgd', options, { learningRate: LEARNING_RATE, momentum: DECAY, nesterov: option.boolean });
   const { learningRate = 0.01, momentum = 0, nesterov } = options;
   if (nesterov && momentum === 0)
@@ -61,7 +63,7 @@ function track(mean: Variable, value: Operand, decay: number): void {
 export function adam<Variables extends Tree<Variable>>(
   variables: Variables,
   options: AdamOptions = {},
-): Optimizer<Variables> {
+): OptimizerFor<Variables> {
   checkOptions('adam', options, { learningRate: LEARNING_RATE, beta1: DECAY, beta2: DECAY, epsilon: DECAY });
   const { learningRate = 0.001, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8 } = options;
   return new Optimizer(variables, learningRate, {
