@@ -43,12 +43,10 @@ function changesOf({ inputs, attrs = {} }: OpSample): fc.Arbitrary<OpSample> {
     ];
     if (x.dtype === 'int32') {
       forms.push(
-        fc
-          .tuple(fc.nat(), small)
-          .map(([at, value]) => ({
-            ...x,
-            data: (x.data as Int32Array).map((old, j) => (j === at % x.data.length ? value : old)),
-          })),
+        fc.tuple(fc.nat(), small).map(([at, value]) => ({
+          ...x,
+          data: (x.data as Int32Array).map((old, j) => (j === at % x.data.length ? value : old)),
+        })),
       );
     }
     return fc.oneof(...forms).map((changed) => ({ inputs: inputs.with(i, changed), attrs }));
