@@ -29,11 +29,20 @@ export function evenLengths(length: number, count: number): number[] {
   return Array.from({ length: count }, (_, k) => Math.floor(length / count) + (k < length % count ? 1 : 0));
 }
 
-/** @param lengths Of each leaf's piece. Default: as even as can be. */
-export function shard(mesh: Mesh, tensor: Tensor, axis: number, lengths?: readonly number[]): Parts {
+export function lengthsAlong(pieces: readonly Tensor[], axis: number): number[] {
+  return pieces.map(({ shape }) => shape[normalizeAxis(axis, shape.length)]);
+}
+
+/** @param like Its parts give the lengths of the pieces. Default: as even as can be. */
+export function shard(mesh: Mesh, tensor: Tensor, axis: number, like?: Parts): Parts {
   checkOutside(mesh, tensor, 'the tensor');
-  const length = tensor.shape[normalizeAxis(axis, tensor.shape.length)];
-  return mesh.assemble(split(mesh, tensor, axis, lengths ?? evenLengths(length, mesh.leaves.length), tensor.device));
+  return mesh.assemble(scatter(mesh, tensor, axis, tensor.device, like && lengthsAlong(mesh.flatten(like), axis)));
+}
+
+/** Cuts `tensor`, on `device`, into a piece for each leaf. */
+export function scatter(mesh: Mesh, tensor: Tensor, axis: number, device: string, lengths?: number[]): Tensor[] {
+  const [length] = lengthsAlong([tensor], axis);
+  return split(mesh, tensor, axis, lengths ?? evenLengths(length, mesh.leaves.length), device);
 }
 
 /** The parts joined along `axis`, on the host. */

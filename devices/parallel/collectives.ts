@@ -1,6 +1,6 @@
 // Collectives as ordered copies and arithmetic. Components never meet inside a kernel, so none can hang another.
-import { isFloat, type Tensor } from '../../sdk/index.js';
-import { checkJoinable } from './boundary.js';
+import { invalid, isFloat, normalizeAxis, shortName, type Tensor } from '../../sdk/index.js';
+import { checkJoinable, evenLengths, join, lengthsAlong, scatter, split } from './boundary.js';
 import type { Mesh, Parts } from './mesh.js';
 import type { Reduction } from './records.js';
 
@@ -13,14 +13,84 @@ export function allReduce(mesh: Mesh, values: readonly Parts[], reduction: Reduc
   for (const pieces of lists) checkJoinable(mesh, pieces);
   // The leaves take turns, and all reduce before any waits for a copy.
   const results = lists.map((pieces, i) => reduce(mesh, pieces, reduction, leaves[i % leaves.length]));
-  return results.map((result) => mesh.assemble(leaves.map(() => result)));
+  return results.map((result) => mesh.spread(result));
+}
+
+export function allGather(mesh: Mesh, value: Parts, axis: number): Parts {
+  const pieces = mesh.flatten(value);
+  checkJoinable(mesh, pieces, axis);
+  return mesh.spread(join(mesh, pieces, axis, mesh.leaves[0]));
+}
+
+/** @param like Its parts give the lengths of the slices. Default: as even as can be. */
+export function reduceScatter(mesh: Mesh, value: Parts, reduction: Reduction, axis: number, like?: Parts): Parts {
+  const pieces = mesh.flatten(value);
+  checkJoinable(mesh, pieces);
+  const lengths = like && lengthsAlong(mesh.flatten(like), axis);
+  const slices = pieces.map((piece, k) => scatter(mesh, piece, axis, mesh.leaves[k], lengths));
+  return exchange(mesh, slices, (received, leaf) => reduce(mesh, received, reduction, leaf));
+}
+
+export function broadcast(mesh: Mesh, value: Parts, root: number): Parts {
+  checkRoot(mesh, root);
+  return mesh.spread(mesh.flatten(value)[root]);
+}
+
+/** The transpose of `broadcast`: the sum of the parts on the root, and zeros shaped like `like` elsewhere. */
+export function reduceToRoot(mesh: Mesh, value: Parts, like: Parts, root: number): Parts {
+  checkRoot(mesh, root);
+  const pieces = mesh.flatten(value);
+  checkJoinable(mesh, pieces);
+  const resultOf = (piece: Tensor, k: number): Tensor =>
+    k === root ? reduce(mesh, pieces, 'sum', mesh.leaves[k]) : mesh.run('ZerosLike', [piece], {}, mesh.leaves[k])[0];
+  return mesh.assemble(mesh.flatten(like).map(resultOf));
+}
+
+export function allToAll(mesh: Mesh, value: Parts, splitAxis: number, concatAxis: number): Parts {
+  const pieces = mesh.flatten(value);
+  checkJoinable(mesh, pieces, concatAxis);
+  const slices = pieces.map((piece, k) => scatter(mesh, piece, splitAxis, mesh.leaves[k]));
+  return exchange(mesh, slices, (received, leaf) => join(mesh, received, concatAxis, leaf));
+}
+
+/** Undoes the `allToAll` of `like`, which is also its transpose. */
+export function allToAllBack(mesh: Mesh, value: Parts, like: Parts, splitAxis: number, concatAxis: number): Parts {
+  const originals = mesh.flatten(like);
+  const rank = originals[0].shape.length;
+  const oneAxis = normalizeAxis(splitAxis, rank) === normalizeAxis(concatAxis, rank);
+  const lengths = lengthsAlong(originals, concatAxis);
+  const slices = mesh.flatten(value).map((piece, k) => {
+    const received = oneAxis ? lengths.map((length) => evenLengths(length, lengths.length)[k]) : lengths;
+    return split(mesh, piece, concatAxis, received, mesh.leaves[k]);
+  });
+  return exchange(mesh, slices, (returned, leaf) => join(mesh, returned, splitAxis, leaf));
+}
+
+/** Leaf k combines slice k of every leaf. */
+function exchange(
+  mesh: Mesh,
+  slices: readonly (readonly Tensor[])[],
+  combine: (received: Tensor[], leaf: string) => Tensor,
+): Parts {
+  // All copies are queued before any arithmetic, so that no leaf waits for another's result.
+  const received = mesh.leaves.map((leaf, k) => slices.map((sent) => mesh.move(sent[k], leaf)));
+  return mesh.assemble(mesh.leaves.map((leaf, k) => combine(received[k], leaf)));
 }
 
 function reduce(mesh: Mesh, pieces: readonly Tensor[], reduction: Reduction, device: string): Tensor {
   const run = (op: string, ...inputs: (Tensor | number)[]): Tensor => mesh.run(op, inputs, undefined, device)[0];
   const moved = pieces.map((piece) => mesh.move(piece, device));
   if (moved.length === 1) return moved[0];
-  if (reduction !== 'sum' && reduction !== 'mean') return moved.reduce((a, b) => run(PAIRWISE[reduction], a, b));
-  const sum = run('AddN', ...moved);
-  return reduction === 'sum' ? sum : run(isFloat(sum.dtype) ? 'RealDiv' : 'FloorDiv', sum, moved.length);
+  if (reduction === 'sum') return run('AddN', ...moved);
+  if (reduction !== 'mean') return moved.reduce((a, b) => run(PAIRWISE[reduction], a, b));
+  // A sum of integers could overflow where their mean does not.
+  if (!isFloat(moved[0].dtype)) return run('Mean', run('Pack', ...moved), 0);
+  return run('RealDiv', run('AddN', ...moved), moved.length);
+}
+
+function checkRoot({ leaves, host }: Mesh, root: number): void {
+  if (root < leaves.length) return;
+  throw invalid(
+    `the root is ${root}, but ${shortName(host.name)} has ${leaves.length} replicas. Give one from 0 to ${leaves.length - 1}.`,
+  );
 }

@@ -2,7 +2,6 @@
 import { inspect } from 'node:util';
 import {
   invalid,
-  normalizeAxis,
   shortName,
   StatusError,
   type CustomInput,
@@ -11,71 +10,59 @@ import {
   type Tensor,
 } from '../../sdk/index.js';
 import { gather, replicaIds, replicate, shard } from './boundary.js';
-import { allReduce } from './collectives.js';
+import { allGather, allReduce, allToAll, allToAllBack, broadcast, reduceScatter, reduceToRoot } from './collectives.js';
+import { realCause } from './failure.js';
 import { Mesh, type Parts } from './mesh.js';
 import type { Reduction } from './records.js';
 
 type Output = Parts | Tensor;
-/** The parts of input `index`. */
-type PartsOf = (index: number) => Parts;
 
-const GROUP_OPS = new Map<string, (mesh: Mesh, op: CustomOp<Parts>, partsOf: PartsOf) => readonly Output[]>([
-  ['Replicate', (mesh, { inputs: [input] }) => [input.payload ?? replicate(mesh, input.tensor)]],
-  ['Shard', (mesh, { inputs, attrs }) => [shard(mesh, inputs[0].tensor, attrs.axis as number)]],
+/** An op across the components. Each reads only the attributes that its record gives it. */
+interface GroupCall extends Readonly<Record<'axis' | 'root' | 'split_axis' | 'concat_axis', number>> {
+  readonly reduction: Reduction;
+  readonly inputs: readonly CustomInput<Parts>[];
+  /** The parts of input `index`. */
+  readonly parts: (index: number) => Parts;
+}
+
+const GROUP_OPS = new Map<string, (mesh: Mesh, call: GroupCall) => Output | Output[]>([
+  ['Replicate', (mesh, { inputs: [input] }) => input.payload ?? replicate(mesh, input.tensor)],
+  ['Shard', (mesh, { inputs, axis }) => shard(mesh, inputs[0].tensor, axis)],
+  ['ShardLike', (mesh, { inputs, parts, axis }) => shard(mesh, inputs[0].tensor, axis, parts(1))],
+  ['GatherParts', (mesh, { parts, axis }) => gather(mesh, parts(0), axis)],
+  ['ReplicaIds', replicaIds],
+  ['AllReduce', (mesh, { inputs, parts, reduction }) => allReduce(mesh, [...inputs.keys()].map(parts), reduction)],
+  ['AllGather', (mesh, { parts, axis }) => allGather(mesh, parts(0), axis)],
+  ['ReduceScatter', (mesh, { parts, reduction, axis }) => reduceScatter(mesh, parts(0), reduction, axis)],
+  ['ReduceScatterLike', (mesh, { parts, axis }) => reduceScatter(mesh, parts(0), 'sum', axis, parts(1))],
+  ['BroadcastPart', (mesh, { parts, root }) => broadcast(mesh, parts(0), root)],
+  ['ReduceToRoot', (mesh, { parts, root }) => reduceToRoot(mesh, parts(0), parts(1), root)],
+  ['AllToAll', (mesh, { parts, split_axis, concat_axis }) => allToAll(mesh, parts(0), split_axis, concat_axis)],
   [
-    'ShardLike',
-    (mesh, { inputs, attrs }, partsOf) => {
-      const axis = normalizeAxis(attrs.axis as number, inputs[1].shape.length);
-      return [
-        shard(
-          mesh,
-          inputs[0].tensor,
-          axis,
-          mesh.flatten(partsOf(1)).map(({ shape }) => shape[axis]),
-        ),
-      ];
-    },
-  ],
-  ['GatherParts', (mesh, { attrs }, partsOf) => [gather(mesh, partsOf(0), attrs.axis as number)]],
-  ['ReplicaIds', (mesh) => [replicaIds(mesh)]],
-  [
-    'AllReduce',
-    (mesh, { inputs, attrs }, partsOf) =>
-      allReduce(
-        mesh,
-        inputs.map((_, i) => partsOf(i)),
-        attrs.reduction as Reduction,
-      ),
+    'AllToAllBack',
+    (mesh, { parts, split_axis, concat_axis }) => allToAllBack(mesh, parts(0), parts(1), split_axis, concat_axis),
   ],
 ]);
 
 export function execute(op: CustomOp<Parts>, host: DeviceHost, implicitReplicate: boolean): readonly Output[] {
   const group = GROUP_OPS.get(op.name);
-  if (!group && op.inputs.every(isAtHand))
-    return fanOut(
-      op,
-      op.inputs.map(({ payload }) => payload),
-      host,
-    );
+  if (!group && op.inputs.every(isAtHand)) return fanOut(op, op.inputs, host);
 
   using mesh = new Mesh(host);
-  const partsOf: PartsOf = (index) => {
+  const parts = (index: number): Parts => {
     const { payload, unplaced, tensor } = op.inputs[index];
     if (payload) return payload;
     if (!unplaced && (!implicitReplicate || tensor.dtype === 'resource')) throw foreignInput(op, index, host);
     return replicate(mesh, tensor);
   };
   const handOver = (output: Output): Output => ('dtype' in output ? host.retain(output) : mesh.handOver(output));
-  if (group) return group(mesh, op, partsOf).map(handOver);
+  if (group) return [group(mesh, { ...op.attrs, inputs: op.inputs, parts } as GroupCall)].flat().map(handOver);
   if (op.name === 'ReadVariableOp' && implicitReplicate) {
     const { tensor } = op.inputs[0];
     return [handOver(replicate(mesh, mesh.run(op.name, [tensor], op.attrs, tensor.device)[0]))];
   }
-  return fanOut(
-    op,
-    op.inputs.map((input, i) => (isAtHand(input) ? input.payload : partsOf(i))),
-    host,
-  );
+  const inputs = op.inputs.map((input, i) => (isAtHand(input) ? input : { ...input, payload: parts(i) }));
+  return fanOut(op, inputs, host);
 }
 
 function isAtHand({ payload, unplaced }: CustomInput<Parts>): boolean {
@@ -83,24 +70,38 @@ function isAtHand({ payload, unplaced }: CustomInput<Parts>): boolean {
 }
 
 /**
- * Runs the op once on each component. Each call returns at once, so those with threads work at the same time.
- * @param inputs Undefined for an input that every component takes as it is.
+ * Runs the op once on each component, also after one has refused it. Each call returns at once, so those with threads
+ * work at the same time. Every component takes an input without a payload as it is.
  */
-function fanOut(op: CustomOp<Parts>, inputs: readonly (Parts | undefined)[], host: DeviceHost): Parts[] {
+function fanOut(op: CustomOp<Parts>, inputs: readonly CustomInput<Parts>[], host: DeviceHost): Parts[] {
   const { components } = host;
   const results: Tensor[][] = [];
-  try {
-    for (let k = 0; k < components.length; k++) {
-      const operands = inputs.map((input, i) => (input ? input.parts[k] : op.inputs[i].tensor));
-      results.push(host.execute(op.name, operands, op.attrs, components[k]));
+  let failures: StatusError[] | undefined;
+  for (let k = 0; k < components.length; k++) {
+    try {
+      const operands = inputs.map(({ payload, tensor }) => (payload ? payload.parts[k] : tensor));
+      const outputs = host.execute(op.name, operands, op.attrs, components[k]);
+      results.push(outputs);
+      if (outputs.length !== results[0].length) throw unequalOutputs(op, outputs, results[0]);
+    } catch (error) {
+      (failures ??= []).push(onComponent(error as StatusError, op, k, host));
     }
-  } catch (error) {
-    for (const outputs of results) for (const output of outputs) output.dispose();
-    const { code, message, device = components[results.length], hook } = error as StatusError;
-    const where = `component ${results.length} of ${shortName(host.name)}, ${shortName(components[results.length])}`;
-    throw new StatusError(code, `${message} (On ${where}.)`, { op: op.name, device, hook, cause: error });
   }
-  return results[0].map((_, i) => ({ parts: results.map((outputs) => outputs[i]) }));
+  if (!failures) return results[0].map((_, i) => ({ parts: results.map((outputs) => outputs[i]) }));
+  for (const output of results.flat()) output.dispose();
+  throw realCause(failures);
+}
+
+function onComponent(cause: StatusError, op: CustomOp<Parts>, k: number, host: DeviceHost): StatusError {
+  const { code, message, device = host.components[k], hook } = cause;
+  const where = `component ${k} of ${shortName(host.name)}, ${shortName(host.components[k])}`;
+  return new StatusError(code, `${message} (On ${where}.)`, { op: op.name, device, hook, cause });
+}
+
+function unequalOutputs(op: CustomOp<Parts>, outputs: readonly Tensor[], first: readonly Tensor[]): StatusError {
+  return invalid(
+    `${op.name} gave ${outputs.length} outputs here, but ${first.length} on an earlier component. Every component must give as many.`,
+  );
 }
 
 function foreignInput(op: CustomOp<Parts>, index: number, host: DeviceHost): StatusError {

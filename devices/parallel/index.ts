@@ -11,12 +11,16 @@ import {
 } from '../../sdk/index.js';
 import { pack, replicate } from './boundary.js';
 import { execute } from './execute.js';
+import { throwIfFailed } from './failure.js';
 import { Mesh, type Parts } from './mesh.js';
 import { methodsOf, type ParallelMethods } from './methods.js';
 import { PARALLEL_OPS } from './records.js';
 
+export * from './data-parallel.js';
+export { allGather, allReduce, allToAll, broadcast, reduceScatter, replicaIds } from './functions.js';
 export type { ParallelHandle, ParallelMethods } from './methods.js';
 export type { Reduction } from './records.js';
+export type { Nested, Tensors } from './structure.js';
 
 export interface ParallelOptions {
   /** Default: `PARALLEL:0`. */
@@ -27,6 +31,8 @@ export interface ParallelOptions {
   readonly strictScope?: boolean;
   /** Replicates ordinary tensors that its ops are given, rather than refusing them. */
   readonly implicitReplicate?: boolean;
+  /** A component that makes no progress for this long is lost, with DEADLINE_EXCEEDED. Default: the context's. */
+  readonly timeoutMs?: number;
 }
 
 const OPTIONS = {
@@ -34,16 +40,18 @@ const OPTIONS = {
   components: option.required(option.listOf(option.device)),
   strictScope: option.boolean,
   implicitReplicate: option.boolean,
+  timeoutMs: option.duration,
 };
 
 /** A device that runs each op once on every component. */
 export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, ParallelMethods> {
   checkOptions('parallelDevice', options, OPTIONS);
-  const { name = 'PARALLEL:0', components, strictScope = false, implicitReplicate = false } = options;
+  const { name = 'PARALLEL:0', components, strictScope = false, implicitReplicate = false, timeoutMs } = options;
   return defineDevice<Parts, ParallelMethods>({
     kind: 'custom',
     name,
     components: [...components],
+    timeoutMs,
     ops: PARALLEL_OPS,
     methods: methodsOf,
     execute(op, host) {
@@ -66,6 +74,7 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
     },
     copyOut({ parts }, _spec, host) {
       if (parts.length === 1) return host.retain(parts[0]);
+      throwIfFailed(parts, host);
       throw new StatusError(
         'UNIMPLEMENTED',
         `A tensor on ${name} has ${parts.length} values, one per component. Get them with unpack or gather.`,

@@ -6,18 +6,21 @@ export interface Parts {
   readonly parts: readonly Tensor[];
 }
 
+/** The devices at the bottom, in order. */
+export function leavesOf(host: DeviceHost, components = host.components): string[] {
+  return components.flatMap((device) => {
+    const below = host.componentsOf(device);
+    return below.length === 0 ? [device] : leavesOf(host, below);
+  });
+}
+
 /** Every tensor that it makes is freed with it. */
 export class Mesh implements Disposable {
-  /** The devices at the bottom, in order. */
   readonly leaves: readonly string[];
   readonly #made: Tensor[] = [];
 
   constructor(readonly host: DeviceHost) {
-    const below = (device: string): readonly string[] => {
-      const components = host.componentsOf(device);
-      return components.length === 0 ? [device] : components.flatMap(below);
-    };
-    this.leaves = host.components.flatMap(below);
+    this.leaves = leavesOf(host);
   }
 
   run(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Tensor[] {
@@ -55,6 +58,11 @@ export class Mesh implements Disposable {
         : this.run('PackParts', components.map(build), undefined, device)[0];
     };
     return { parts: this.host.components.map(build) };
+  }
+
+  /** A payload with `tensor` on every leaf. */
+  spread(tensor: Tensor): Parts {
+    return this.assemble(this.leaves.map(() => tensor));
   }
 
   /** New handles, which outlive the mesh. */

@@ -1,45 +1,77 @@
 // The handle of a parallel device. Each method is an op, so tapes, `tidy` and wrappers see it.
-import type { DeviceHandle, DeviceHost, Operand, Tensor, Variable } from '../../sdk/index.js';
-import type { Reduction } from './records.js';
+import {
+  checkValue,
+  option,
+  type Context,
+  type DeviceHandle,
+  type DeviceHost,
+  type Operand,
+  type Tensor,
+  type Variable,
+} from '../../sdk/index.js';
+import { collectivesOf, type Collectives } from './functions.js';
+import { leavesOf } from './mesh.js';
+import { isContainer, valuesIn, withValues, zipValues, type Nested, type Tensors } from './structure.js';
 
 type Value = Tensor | Variable;
 
-export interface ParallelMethods {
+export interface ParallelMethods extends Collectives {
+  readonly context: Context;
   /** Full names, in order. */
   readonly components: readonly string[];
+  /** The components, with those that are parallel devices replaced by their own replicas. */
+  readonly replicas: readonly string[];
   /** One tensor from a part for each component. Each part moves to its component; their lengths may differ. */
   pack(parts: readonly Operand[]): Tensor;
-  /** The parts, in the order of the components. */
-  unpack(value: Value): Tensor[];
+  /** Packs arrays or objects of one structure, place by place. */
+  pack<T extends Nested<Operand>>(parts: readonly T[]): Tensors<T>;
+  /** The parts, in the order of the components. An array or object gives one of its structure for each. */
+  unpack<T extends Nested<Value>>(value: T): Tensors<T>[];
   /** The same value on every component. */
   replicate(value: Operand): Tensor;
-  /** Splits along `axis` (default 0). If the length does not divide, the first parts are one longer. */
+  /** Splits along `axis` (default 0) among the replicas. If the length does not divide, the first parts are one longer. */
   shard(value: Operand, axis?: number): Tensor;
-  /** Joins the parts along `axis` (default 0), on the host. */
+  /** Joins the replicas' parts along `axis` (default 0), on the host. */
   gather(value: Value, axis?: number): Tensor;
   /** An int32 scalar that is k on component k. */
   replicaIds(): Tensor;
-  /** Combines the parts element by element (default: sum), and gives every component the result. */
-  allReduce(value: Value, reduction?: Reduction): Tensor;
-  allReduce(values: readonly Value[], reduction?: Reduction): Tensor[];
 }
 
 export type ParallelHandle = DeviceHandle<ParallelMethods>;
 
 export function methodsOf(host: DeviceHost): ParallelMethods {
-  const { components } = host;
-  const allReduce = (value: Value | readonly Value[], reduction?: Reduction): Tensor | Tensor[] => {
-    const results = host.dispatch('AllReduce', [value].flat(), { reduction });
-    return Array.isArray(value) ? results : results[0];
+  const { components, context } = host;
+  const packOne = (parts: readonly unknown[]): Tensor => host.dispatch('PackParts', parts as Operand[])[0];
+  const unpackOne = (value: unknown): Tensor[] =>
+    host.dispatch('UnpackParts', [value as Value], { num: components.length });
+
+  // `tidy` frees what was made for a structure if a later value in it is refused.
+  const pack = (parts: readonly unknown[]): unknown => {
+    checkValue('pack', 'the list of parts', parts, option.array);
+    return parts.some(isContainer) ? context.tidy(() => zipValues('pack', parts, packOne)) : packOne(parts);
+  };
+  const unpack = (value: unknown): unknown[] => {
+    if (!isContainer(value)) return unpackOne(value);
+    return context.tidy(() => {
+      const unpacked = valuesIn('unpack', value).map(unpackOne);
+      return components.map((_, k) =>
+        withValues(
+          value,
+          unpacked.map((parts) => parts[k]),
+        ),
+      );
+    });
   };
   return {
+    context,
     components,
-    pack: (parts) => host.dispatch('PackParts', parts)[0],
-    unpack: (value) => host.dispatch('UnpackParts', [value], { num: components.length }),
+    replicas: Object.freeze(leavesOf(host)),
+    pack: pack as ParallelMethods['pack'],
+    unpack: unpack as ParallelMethods['unpack'],
     replicate: (value) => host.dispatch('Replicate', [value])[0],
     shard: (value, axis) => host.dispatch('Shard', [value], { axis })[0],
     gather: (value, axis) => host.dispatch('GatherParts', [value], { axis })[0],
     replicaIds: () => host.dispatch('ReplicaIds', [])[0],
-    allReduce: allReduce as ParallelMethods['allReduce'],
+    ...collectivesOf((op, inputs, attrs) => host.dispatch(op, inputs, attrs)),
   };
 }

@@ -5,9 +5,11 @@ import {
   normalizeAxis,
   NUMBER_TYPES,
   type Attrs,
+  type AttrDef,
   type OpRecord,
   type Tensor,
   type TensorSpec,
+  type ValueType,
 } from '../../sdk/index.js';
 import { add, cast, div, equal, mul, sub, where } from '../../sdk/ops/index.js';
 
@@ -15,22 +17,29 @@ export const REDUCTIONS = ['sum', 'mean', 'product', 'min', 'max'] as const;
 export type Reduction = (typeof REDUCTIONS)[number];
 
 const VALUE = { name: 'value', type: 'T' };
+const AXIS = attr.int(0);
+const REDUCTION = attr.oneOf(REDUCTIONS, 'sum');
 
 function run(op: string, inputs: readonly Tensor[], attrs?: Attrs): Tensor {
   return inputs[0].context.execute(op, inputs, attrs)[0];
 }
 
-/** The length along `axis` depends on the number of components, which only the device knows. */
-function resizedAlong({ dtype, shape }: TensorSpec, axis: number): TensorSpec[] {
-  return [{ dtype, shape: shape.with(normalizeAxis(axis, shape.length), -1) }];
+/** The lengths along `axes` depend on the number of components, which only the device knows. */
+function resizedAlong({ dtype, shape }: TensorSpec, axes: Readonly<Record<string, number>>): TensorSpec[] {
+  const resized = Object.entries(axes).map(([name, axis]) => normalizeAxis(axis, shape.length, name));
+  return [{ dtype, shape: shape.map((length, axis) => (resized.includes(axis) ? -1 : length)) }];
 }
 
-/** The gradient for each component's `x`, given their reduction `y` and the sum `total` of their upstream gradients. */
-function reductionGradient(reduction: Reduction, x: Tensor, y: Tensor, total: Tensor): Tensor {
-  const across = (value: Tensor, how: Reduction): Tensor => run('AllReduce', [value], { reduction: how });
-  if (reduction === 'sum' || reduction === 'mean') return total;
+function across(value: Tensor, reduction: Reduction): Tensor {
+  return run('AllReduce', [value], { reduction });
+}
+
+/** The gradient for each component's `x`, given their reduction `y` and the sum `total` of the gradients of `y`. */
+function reductionGradient(reduction: Reduction, x: Tensor, y: () => Tensor, total: Tensor): Tensor {
+  if (reduction === 'sum') return total;
+  if (reduction === 'mean') return div(total, across(x.context.tensor(1, { dtype: x.dtype as ValueType }), 'sum'));
   if (reduction !== 'product') {
-    const chosen = cast(equal(x, y), x.dtype);
+    const chosen = cast(equal(x, y()), x.dtype);
     return mul(total, div(chosen, across(chosen, 'sum')));
   }
   // The product of the other parts, without dividing by a zero.
@@ -40,7 +49,45 @@ function reductionGradient(reduction: Reduction, x: Tensor, y: Tensor, total: Te
   return where(equal(otherZeros, 0), mul(total, div(across(nonZero, 'product'), nonZero)), 0);
 }
 
+/**
+ * A linear op and its transpose, each the gradient of the other. The transpose also takes the op's input, for the
+ * lengths of its parts.
+ * @param axes The attributes that name an axis whose length changes.
+ */
+function transposes(
+  name: string,
+  transpose: string,
+  axes: Readonly<Record<string, AttrDef<number>>>,
+  others: Readonly<Record<string, AttrDef>> = {},
+): OpRecord[] {
+  const attrs = { T: attr.type(), ...axes, ...others };
+  const axesOf = (given: Attrs): Record<string, number> =>
+    Object.fromEntries(Object.keys(axes).map((key) => [key, given[key] as number]));
+  return [
+    defineOp({
+      name,
+      role: 'group',
+      inputs: [VALUE],
+      attrs,
+      infer: (op) => resizedAlong(op.inputs[0], axesOf(op.attrs)),
+      gradient: (op, [upstream]) => [() => run(transpose, [upstream, op.inputs[0]], op.attrs)],
+    }),
+    defineOp({
+      name: transpose,
+      role: 'group',
+      inputs: [VALUE, { name: 'like', type: 'T' }],
+      attrs,
+      infer: ({ inputs: [, { dtype, shape }] }) => [{ dtype, shape }],
+      gradient: (op, upstream) => [() => run(name, upstream, op.attrs)],
+    }),
+  ];
+}
+
 export const PARALLEL_OPS: readonly OpRecord[] = [
+  ...transposes('GatherParts', 'ShardLike', { axis: AXIS }),
+  ...transposes('AllGather', 'ReduceScatterLike', { axis: AXIS }),
+  ...transposes('AllToAll', 'AllToAllBack', { split_axis: AXIS, concat_axis: AXIS }),
+  ...transposes('BroadcastPart', 'ReduceToRoot', {}, { root: attr.int(0, 0) }),
   defineOp({
     name: 'Replicate',
     role: 'group',
@@ -54,27 +101,9 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'Shard',
     role: 'group',
     inputs: [VALUE],
-    attrs: { T: attr.type(), axis: attr.int(0) },
-    infer: ({ inputs, attrs }) => resizedAlong(inputs[0], attrs.axis),
+    attrs: { T: attr.type(), axis: AXIS },
+    infer: ({ inputs, attrs: { axis } }) => resizedAlong(inputs[0], { axis }),
     gradient: ({ attrs: { axis } }, upstream) => [() => run('GatherParts', upstream, { axis })],
-  }),
-  defineOp({
-    name: 'ShardLike',
-    role: 'group',
-    inputs: [VALUE, { name: 'like', type: 'T' }],
-    attrs: { T: attr.type(), axis: attr.int(0) },
-    infer: ({ inputs: [, { dtype, shape }] }) => [{ dtype, shape }],
-    gradient: ({ attrs: { axis } }, upstream) => [() => run('GatherParts', upstream, { axis })],
-  }),
-  defineOp({
-    name: 'GatherParts',
-    role: 'group',
-    inputs: [VALUE],
-    attrs: { T: attr.type(), axis: attr.int(0) },
-    infer: ({ inputs, attrs }) => resizedAlong(inputs[0], attrs.axis),
-    gradient: ({ inputs: [value], attrs: { axis } }, [upstream]) => [
-      () => run('ShardLike', [upstream, value], { axis }),
-    ],
   }),
   defineOp({
     name: 'ReplicaIds',
@@ -87,12 +116,28 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'AllReduce',
     role: 'group',
     inputs: [{ name: 'values', type: 'T' }],
-    attrs: { T: attr.types(NUMBER_TYPES), reduction: attr.oneOf(REDUCTIONS, 'sum') },
+    attrs: { T: attr.types(NUMBER_TYPES), reduction: REDUCTION },
     infer: ({ inputs }) => inputs.map(({ dtype, shape }) => ({ dtype, shape })),
-    gradient: ({ inputs, outputs, attrs: { reduction } }, upstream) =>
-      inputs.map((x, i) => () => {
-        const total = run('AllReduce', [upstream[i]], { reduction: reduction === 'mean' ? 'mean' : 'sum' });
-        return reductionGradient(reduction, x, outputs[i], total);
-      }),
+    gradient({ inputs, outputs, attrs: { reduction } }, upstream, arrived) {
+      const used = [...inputs.keys()].filter((i) => arrived[i]);
+      const totals = inputs[0].context.execute(
+        'AllReduce',
+        used.map((i) => upstream[i]),
+      );
+      return inputs.map((x, i) =>
+        used.includes(i) ? () => reductionGradient(reduction, x, () => outputs[i], totals[used.indexOf(i)]) : null,
+      );
+    },
+  }),
+  defineOp({
+    name: 'ReduceScatter',
+    role: 'group',
+    inputs: [VALUE],
+    attrs: { T: attr.type(NUMBER_TYPES), reduction: REDUCTION, axis: AXIS },
+    infer: ({ inputs, attrs: { axis } }) => resizedAlong(inputs[0], { axis }),
+    gradient({ inputs: [x], outputs: [y], attrs: { reduction, axis } }, [upstream]) {
+      const whole = (slices: Tensor): Tensor => run('AllGather', [slices], { axis });
+      return [() => reductionGradient(reduction, x, () => whole(y), whole(upstream))];
+    },
   }),
 ];

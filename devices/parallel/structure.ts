@@ -1,0 +1,59 @@
+// Values held in arrays and plain objects, to any depth.
+import { invalid, isTensor, isVariable, show, type Literal, type Tensor, type Variable } from '../../sdk/index.js';
+
+export type Nested<Leaf> = Leaf | readonly Nested<Leaf>[] | { readonly [key: string]: Nested<Leaf> };
+
+/** The structure of `T`, with a tensor for each value in it. */
+export type Tensors<T, Leaf = Tensor> = T extends Tensor | Variable | Literal
+  ? Leaf
+  : { -readonly [K in keyof T]: Tensors<T[K], Leaf> };
+
+const MAX_DEPTH = 64;
+
+/** An array of JavaScript values is one value, not a container. */
+export function isContainer(node: unknown): node is Record<string, unknown> {
+  let first = node;
+  for (let depth = 0; Array.isArray(first) && depth < MAX_DEPTH; depth++) first = first[0];
+  if (isTensor(first) || isVariable(first)) return first !== node;
+  return typeof first === 'object' && first !== null && !Array.isArray(first) && !ArrayBuffer.isView(first);
+}
+
+/** The structure that all of `nodes` share, with `combine` of their values at each place. */
+export function zipValues(
+  where: string,
+  nodes: readonly unknown[],
+  combine: (values: readonly unknown[]) => unknown,
+  path: readonly string[] = [],
+): unknown {
+  const [first] = nodes;
+  if (!nodes.some(isContainer)) return combine(nodes);
+  if (path.length === MAX_DEPTH)
+    throw invalid(`${where}: the values nest over ${MAX_DEPTH} deep. Is one inside itself?`);
+  const outline = (node: unknown): string =>
+    isContainer(node) ? JSON.stringify([Array.isArray(node), Object.keys(node).sort()]) : '';
+  const odd = nodes.findIndex((node) => outline(node) !== outline(first));
+  if (odd >= 0) {
+    const place = path.length > 0 ? ` at ${path.join('/')}` : '';
+    throw invalid(
+      `${where}: part 0 has ${show(first)}${place}, but part ${odd} has ${show(nodes[odd])}. Give them one structure.`,
+    );
+  }
+  const below = (key: string): unknown => {
+    const children = (nodes as Record<string, unknown>[]).map((node) => node[key]);
+    return zipValues(where, children, combine, [...path, key]);
+  };
+  if (Array.isArray(first)) return first.map((_, i) => below(String(i)));
+  return Object.fromEntries(Object.keys(first as object).map((key) => [key, below(key)]));
+}
+
+export function valuesIn(where: string, node: unknown): unknown[] {
+  const values: unknown[] = [];
+  zipValues(where, [node], ([value]) => values.push(value));
+  return values;
+}
+
+/** The structure of `node`, with `values` in the order of `valuesIn`. */
+export function withValues(node: unknown, values: readonly unknown[]): unknown {
+  let next = 0;
+  return zipValues('withValues', [node], () => values[next++]);
+}
