@@ -1,0 +1,124 @@
+// The element types of files, and how their bytes become a tensor's data and back.
+import { endianness } from 'node:os';
+import { invalid, StatusError, viewOf, type DType, type NumericData, type ValueType } from '../../sdk/index.js';
+import { damaged } from './file-errors.js';
+
+export type ByteOrder = 'little' | 'big';
+
+export interface Element {
+  /** Its name in each format. NumPy has no bfloat16. */
+  readonly safetensors: string;
+  readonly npy?: string;
+  readonly width: number;
+  /** What it loads as, without loss. */
+  readonly dtype: ValueType;
+  /** From aligned bytes in this machine's order. Absent where they are the dtype's own. */
+  readonly widen?: (bytes: Uint8Array) => NumericData;
+}
+
+function view<T>(
+  Class: { new (buffer: ArrayBufferLike, offset: number, length: number): T; BYTES_PER_ELEMENT: number },
+  bytes: Uint8Array,
+): T {
+  return new Class(bytes.buffer, bytes.byteOffset, bytes.length / Class.BYTES_PER_ELEMENT);
+}
+
+function fromHalves(bytes: Uint8Array): Float32Array {
+  const halves = view(Uint16Array, bytes);
+  const floats = new Float32Array(halves.length);
+  const bits = new Uint32Array(floats.buffer);
+  for (let i = 0; i < halves.length; i++) {
+    const exponent = (halves[i] >> 10) & 31;
+    const fraction = halves[i] & 1023;
+    if (exponent === 0) floats[i] = fraction * 2 ** -24;
+    else bits[i] = ((exponent === 31 ? 255 : exponent + 127 - 15) << 23) | (fraction << 13);
+    bits[i] |= (halves[i] >> 15) << 31;
+  }
+  return floats;
+}
+
+function fromBrainFloats(bytes: Uint8Array): Float32Array {
+  const bits = new Uint32Array(view(Uint16Array, bytes));
+  for (let i = 0; i < bits.length; i++) bits[i] <<= 16;
+  return new Float32Array(bits.buffer);
+}
+
+function fromUnsigned64(bytes: Uint8Array): BigInt64Array {
+  const values = view(BigInt64Array, bytes);
+  const large = values.find((value) => value < 0n);
+  if (large === undefined) return values;
+  throw new StatusError(
+    'OUT_OF_RANGE',
+    `it holds ${BigInt.asUintN(64, large)}, which int64 cannot. Save it as a float.`,
+  );
+}
+
+export const ELEMENTS: readonly Element[] = [
+  { safetensors: 'F64', npy: 'f8', width: 8, dtype: 'float64' },
+  { safetensors: 'F32', npy: 'f4', width: 4, dtype: 'float32' },
+  { safetensors: 'I64', npy: 'i8', width: 8, dtype: 'int64' },
+  { safetensors: 'I32', npy: 'i4', width: 4, dtype: 'int32' },
+  { safetensors: 'U8', npy: 'u1', width: 1, dtype: 'uint8' },
+  { safetensors: 'BOOL', npy: 'b1', width: 1, dtype: 'bool' },
+  { safetensors: 'F16', npy: 'f2', width: 2, dtype: 'float32', widen: fromHalves },
+  { safetensors: 'BF16', width: 2, dtype: 'float32', widen: fromBrainFloats },
+  { safetensors: 'I8', npy: 'i1', width: 1, dtype: 'int32', widen: (bytes) => new Int32Array(view(Int8Array, bytes)) },
+  {
+    safetensors: 'I16',
+    npy: 'i2',
+    width: 2,
+    dtype: 'int32',
+    widen: (bytes) => new Int32Array(view(Int16Array, bytes)),
+  },
+  {
+    safetensors: 'U16',
+    npy: 'u2',
+    width: 2,
+    dtype: 'int32',
+    widen: (bytes) => new Int32Array(view(Uint16Array, bytes)),
+  },
+  {
+    safetensors: 'U32',
+    npy: 'u4',
+    width: 4,
+    dtype: 'int64',
+    widen: (bytes) => BigInt64Array.from(view(Uint32Array, bytes), BigInt),
+  },
+  { safetensors: 'U64', npy: 'u8', width: 8, dtype: 'int64', widen: fromUnsigned64 },
+];
+
+/** The element that `dtype` is written as. */
+export function elementOf(dtype: DType, what: string): Element {
+  const element = ELEMENTS.find((each) => each.dtype === dtype && !each.widen);
+  if (element) return element;
+  throw invalid(
+    `${what} has dtype ${dtype}, which files do not hold. Give numbers or bools; keep text in the metadata.`,
+  );
+}
+
+/** Takes over `bytes`. */
+export function decode(
+  bytes: Uint8Array,
+  { width, dtype, widen }: Element,
+  order: ByteOrder,
+  what: string,
+): NumericData {
+  const aligned = inOrder(bytes.byteOffset % width === 0 ? bytes : new Uint8Array(bytes), width, order);
+  if (dtype === 'bool' && aligned.some((byte) => byte > 1))
+    throw damaged(`${what} is bool, but has a byte that is not 0 or 1`);
+  return widen ? widen(aligned) : viewOf(dtype, aligned.buffer, aligned.byteOffset, aligned.length / width);
+}
+
+/** Takes over `data`. */
+export function encode(data: NumericData, order: ByteOrder): Uint8Array {
+  return inOrder(new Uint8Array(data.buffer, data.byteOffset, data.byteLength), data.BYTES_PER_ELEMENT, order);
+}
+
+/** Converts in place between this machine's byte order and `order`. */
+function inOrder(bytes: Uint8Array, width: number, order: ByteOrder): Uint8Array {
+  if (width === 1 || (order === 'little') === (endianness() === 'LE')) return bytes;
+  Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)[
+    width === 2 ? 'swap16' : width === 4 ? 'swap32' : 'swap64'
+  ]();
+  return bytes;
+}

@@ -1,0 +1,23 @@
+// The errors that file systems and formats share.
+import { invalid, show, StatusError } from '../../sdk/index.js';
+
+export function isDirectory(path: string): StatusError {
+  return new StatusError('FAILED_PRECONDITION', `${path} is a directory. Give the path of a file.`);
+}
+
+export function checkRange(path: string, size: number, offset: number, length: number): void {
+  if (!isCount(offset) || !isCount(length)) {
+    throw invalid(`${path}: the range is ${show(offset)}, ${show(length)}. Give an offset and a length in bytes.`);
+  }
+  if (offset + length <= size) return;
+  throw new StatusError('OUT_OF_RANGE', `${path} has ${size} bytes, so ${length} cannot be read from byte ${offset}.`);
+}
+
+export function isCount(value: unknown): value is number {
+  return Number.isSafeInteger(value) && (value as number) >= 0;
+}
+
+/** The file is truncated or inconsistent. */
+export function damaged(cause: string): StatusError {
+  return new StatusError('DATA_LOSS', `${cause}. Use another copy of the file, or save it again.`);
+}

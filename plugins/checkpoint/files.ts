@@ -1,0 +1,173 @@
+// From a path or URL to its file system, and the frame around each read or write of a whole file.
+import { resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import {
+  checkValue,
+  invalid,
+  option,
+  StatusError,
+  statusOf,
+  type Context,
+  type FileSystem,
+  type ReadableFile,
+  type WritableFile,
+} from '../../sdk/index.js';
+import { LOCAL_FILES } from './local-files.js';
+import { MemoryFiles } from './memory-files.js';
+
+/** A local path, or a URL whose scheme is `file`, `mem` or one that a plugin has registered. */
+export type Path = string | URL;
+
+/** A file that someone else will close. */
+export type OpenFile = Omit<ReadableFile, 'close'>;
+
+interface ContextFiles {
+  readonly memory: MemoryFiles;
+  /** By path, the end of the last save that is under way. */
+  readonly saves: Map<string, Promise<unknown>>;
+}
+
+/** Each entry goes with its context, and no other context sees it. */
+const FILES = new WeakMap<Context, ContextFiles>();
+
+const CONTEXT = option.rule(
+  'the context first',
+  (value) => typeof (value as Partial<Context>)?.fileSystem === 'function',
+);
+const PATH = option.rule(
+  'a path or a URL',
+  (value) => value instanceof URL || (typeof value === 'string' && value !== ''),
+);
+
+export function checkTarget(where: string, ctx: Context, path: Path): void {
+  checkValue(where, 'the first argument', ctx, CONTEXT);
+  checkValue(where, 'the path', path, PATH);
+}
+
+function filesOf(ctx: Context): ContextFiles {
+  if (!FILES.has(ctx)) FILES.set(ctx, { memory: new MemoryFiles(), saves: new Map() });
+  return FILES.get(ctx)!;
+}
+
+function locate(ctx: Context, path: Path): { system: FileSystem; url: string } {
+  const url = String(path);
+  const scheme = /^([a-z][a-z\d+.-]*):\/\//i.exec(url)?.[1].toLowerCase();
+  if (scheme === undefined) return { system: LOCAL_FILES, url: resolve(url) };
+  const system = ctx.fileSystem(scheme) ?? (scheme === 'mem' ? filesOf(ctx).memory : undefined);
+  if (system) return { system, url };
+  if (scheme !== 'file') {
+    const remedy = `Use a local path or mem://, or add one with host.registerFileSystem('${scheme}', ...) in a plugin.`;
+    throw new StatusError('UNIMPLEMENTED', `there is no file system for ${scheme}://. ${remedy}`);
+  }
+  try {
+    return { system: LOCAL_FILES, url: fileURLToPath(url) };
+  } catch (error) {
+    throw invalid(`${url} is not a local file: ${statusOf(error).message}. Write it as file:///path.`);
+  }
+}
+
+/** Opens a file of any scheme for ranged reads. */
+export async function openFile(ctx: Context, path: Path): Promise<ReadableFile> {
+  checkTarget('openFile', ctx, path);
+  const { system, url } = locate(ctx, path);
+  return system.open(url);
+}
+
+/** Starts a file of any scheme. Its path keeps what it held until `commit`. */
+export async function createFile(ctx: Context, path: Path): Promise<WritableFile> {
+  checkTarget('createFile', ctx, path);
+  const { system, url } = locate(ctx, path);
+  return system.create(url);
+}
+
+/** Runs `work` on the open file, whose reads `signal` can end. Every failure is a StatusError that names the path. */
+export function reading<T>(
+  where: string,
+  ctx: Context,
+  path: Path,
+  signal: AbortSignal | undefined,
+  work: (file: OpenFile) => Promise<T>,
+): Promise<T> {
+  return labelled(where, path, async () => {
+    const opening = openFile(ctx, path);
+    const close = (): Promise<void> => opening.then((file) => file.close());
+    try {
+      const file = await unlessAborted(opening, signal);
+      const read = async (offset: number, length: number): Promise<Uint8Array> => {
+        const bytes = await unlessAborted(file.read(offset, length), signal);
+        if (bytes?.length === length) return bytes;
+        throw new StatusError('DATA_LOSS', `its file system gave ${bytes?.length} bytes for a read of ${length}.`);
+      };
+      return await work({ size: file.size, read });
+    } finally {
+      await cleanUp(close(), signal);
+    }
+  });
+}
+
+/** Puts what `work` writes at `path`, whole or not at all. Writes to one path land in the order of the calls. */
+export function writing(
+  where: string,
+  ctx: Context,
+  path: Path,
+  signal: AbortSignal | undefined,
+  work: (write: WritableFile['write']) => Promise<void>,
+): Promise<void> {
+  return labelled(where, path, async () => {
+    const { system, url } = locate(ctx, path);
+    const { saves } = filesOf(ctx);
+    const earlier = saves.get(url);
+    const save = async (): Promise<void> => {
+      const creating = Promise.resolve(system.create(url));
+      try {
+        const file = await unlessAborted(creating, signal);
+        await work((bytes) => unlessAborted(file.write(bytes), signal));
+        await unlessAborted(earlier, signal);
+        await unlessAborted(file.commit(), signal);
+      } catch (error) {
+        await cleanUp(
+          creating.then((file) => file.abort()),
+          signal,
+        );
+        throw error;
+      }
+    };
+    const saving = save();
+    const ended: Promise<unknown> = Promise.allSettled([earlier, saving]).then(
+      () => saves.get(url) === ended && saves.delete(url),
+    );
+    saves.set(url, ended);
+    await saving;
+  });
+}
+
+/** A failure to clean up must not hide the outcome. */
+async function cleanUp(work: Promise<void>, signal: AbortSignal | undefined): Promise<void> {
+  await unlessAborted(work, signal).catch(() => undefined);
+}
+
+async function labelled<T>(where: string, path: Path, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (cause) {
+    const { code, message } = statusOf(cause);
+    const { op, device } = cause instanceof StatusError ? cause : { op: undefined, device: undefined };
+    const text = message.includes(String(path)) ? message : `${String(path)}: ${message}`;
+    throw new StatusError(code, `${where}: ${text}`, { op, device, cause });
+  }
+}
+
+function unlessAborted<T>(work: Promise<T> | T, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => {
+      const cause: unknown = signal!.reason;
+      const code = cause instanceof Error && cause.name === 'TimeoutError' ? 'DEADLINE_EXCEEDED' : 'CANCELLED';
+      reject(new StatusError(code, 'the wait was ended by its signal.', { cause }));
+    };
+    if (signal?.aborted) abort();
+    signal?.addEventListener('abort', abort);
+    Promise.resolve(work)
+      .finally(() => signal?.removeEventListener('abort', abort))
+      .then(resolve, reject);
+  });
+}

@@ -1,0 +1,177 @@
+// Loading safetensors as new tensors, or into variables.
+import {
+  checkOptions,
+  checkValue,
+  formatSpec,
+  invalid,
+  isVariable,
+  option,
+  shortName,
+  show,
+  StatusError,
+  type Context,
+  type DeviceRef,
+  type HostTensor,
+  type Shape,
+  type Tensor,
+  type ValueType,
+  type Variable,
+  type WaitOptions,
+} from '../../sdk/index.js';
+import { decode, type Element } from './elements.js';
+import { checkTarget, reading, type OpenFile, type Path } from './files.js';
+import { assemble, checkOwnValue, layoutOf, NAMED_VALUES, type Layout } from './layout.js';
+import { groupParts, PART_COUNTS } from './parts.js';
+import { readHeader, type Entry } from './safetensors.js';
+
+export interface LoadOptions extends WaitOptions {
+  /** Default: that of the scope. */
+  readonly device?: DeviceRef;
+  /** Reads only these. Default: all. */
+  readonly names?: readonly string[];
+}
+
+export interface CheckpointDescription {
+  readonly metadata: Record<string, string>;
+  /** `dtype` is what it loads as, if it can. `shapes` has one item, or one per replica if those differed. */
+  readonly tensors: Record<string, { dtype: ValueType | undefined; storedAs: string; shapes: Shape[] }>;
+}
+
+const NAMES = option.rule(
+  'an array of strings',
+  (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'),
+);
+
+/** What a file holds, from its header alone. */
+export async function describeCheckpoint(
+  ctx: Context,
+  path: Path,
+  options?: WaitOptions,
+): Promise<CheckpointDescription> {
+  const where = 'describeCheckpoint';
+  checkTarget(where, ctx, path);
+  checkOptions(where, options, { signal: option.signal });
+  return reading(where, ctx, path, options?.signal, async (file) => {
+    const { entries, metadata } = await readHeader(file);
+    const tensors = [...groupParts(entries, metadata)].map(([name, parts]) => {
+      const [{ element, dtype }] = parts;
+      return [name, { dtype: element?.dtype, storedAs: dtype, shapes: parts.map(({ shape }) => shape) }] as const;
+    });
+    return {
+      metadata: Object.fromEntries(Object.entries(metadata).filter(([key]) => key !== PART_COUNTS)),
+      tensors: Object.fromEntries(tensors),
+    };
+  });
+}
+
+/**
+ * The file's tensors, by name. A parallel device gets each value on all replicas, or each saved part on its own; any
+ * other device gets the later parts as `name@1`, `name@2` and so on.
+ */
+export async function loadTensors(ctx: Context, path: Path, options?: LoadOptions): Promise<Record<string, Tensor>> {
+  const where = 'loadTensors';
+  checkTarget(where, ctx, path);
+  checkOptions(where, options, { device: option.device, names: NAMES, signal: option.signal });
+  const layout = layoutOf(ctx, options?.device);
+  const load = async (file: OpenFile): Promise<[string, Tensor][]> => {
+    const saved = await readSaved(file);
+    const chosen = [...new Set(options?.names ?? saved.keys())].map((name) => partsOf(saved, name));
+    const groups = layout.replicas > 1 ? chosen : chosen.flat().map((part) => [part]);
+    for (const parts of groups) checkFits(parts, layout);
+    const tensors: [string, Tensor][] = [];
+    for (const parts of groups) tensors.push([parts[0].name, assemble(ctx, layout, await readParts(file, parts))]);
+    return tensors;
+  };
+  return Object.fromEntries(await ctx.tidy(() => reading(where, ctx, path, options?.signal, load)));
+}
+
+/**
+ * Assigns each variable the saved value of its name; the file may hold more. If anything is missing or does not fit,
+ * none is changed. A plain variable gets part 0 of a parallel value.
+ */
+export async function restore(
+  ctx: Context,
+  path: Path,
+  variables: Readonly<Record<string, Variable>>,
+  options?: WaitOptions,
+): Promise<void> {
+  const where = 'restore';
+  checkTarget(where, ctx, path);
+  checkValue(where, 'the third argument', variables, NAMED_VALUES);
+  checkOptions(where, options, { signal: option.signal });
+  const targets = Object.entries(variables).map(([name, variable]) => {
+    checkOwnValue(where, ctx, show(name), variable);
+    if (isVariable(variable)) return { name, variable, layout: layoutOf(ctx, variable.device) };
+    throw invalid(`${where}: ${show(name)} is a tensor, which cannot change. Give a variable, or use loadTensors.`);
+  });
+  const load = async (file: OpenFile): Promise<void> => {
+    const saved = await readSaved(file);
+    const groups = targets.map(({ name, variable, layout }) => {
+      const parts = partsOf(saved, name).slice(0, layout.replicas > 1 ? undefined : 1);
+      checkFits(parts, layout);
+      for (const part of parts) checkAssignable(part, variable);
+      return parts;
+    });
+    const values: Tensor[] = [];
+    for (const [i, parts] of groups.entries())
+      values.push(assemble(ctx, targets[i].layout, await readParts(file, parts)));
+    for (const value of values) await value.ready(options);
+    // Nothing is awaited from here on, so no code sees the variables half restored.
+    const gone = targets.find(({ variable }) => variable.handle.disposed);
+    if (gone)
+      throw new StatusError('FAILED_PRECONDITION', `the variable ${show(gone.name)} was disposed. Make a new one.`);
+    targets.forEach(({ variable }, i) => ctx.device(variable.device, () => variable.assign(values[i])));
+  };
+  await ctx.detached(() => ctx.tidy(() => reading(where, ctx, path, options?.signal, load)));
+}
+
+async function readSaved(file: OpenFile): Promise<Map<string, Entry[]>> {
+  const { entries, metadata } = await readHeader(file);
+  return groupParts(entries, metadata);
+}
+
+function partsOf(saved: ReadonlyMap<string, Entry[]>, name: string): Entry[] {
+  const parts = saved.get(name);
+  if (parts) return parts;
+  throw new StatusError('NOT_FOUND', `it has no tensor ${show(name)}. Its names are ${show([...saved.keys()])}.`);
+}
+
+function elementIn({ name, dtype, element }: Entry): Element {
+  if (element) return element;
+  throw new StatusError(
+    'UNIMPLEMENTED',
+    `tensor ${show(name)} is ${dtype}, which cannot be loaded. Convert it, or leave it out with the names option.`,
+  );
+}
+
+function checkFits(parts: readonly Entry[], { device, replicas }: Layout): void {
+  elementIn(parts[0]);
+  if (parts.length === 1 || parts.length === replicas) return;
+  throw invalid(
+    `${show(parts[0].name)} was saved from ${parts.length} replicas that differed, but ${shortName(device)} has ${replicas}. ` +
+      `Use a device with ${parts.length}, or load the parts on the host and shard them again.`,
+  );
+}
+
+function checkAssignable(part: Entry, variable: Variable): void {
+  const { name, shape } = part;
+  const { dtype } = elementIn(part);
+  const fits =
+    shape.length === variable.shape.length &&
+    variable.shape.every((length, axis) => length < 0 || length === shape[axis]);
+  if (fits && dtype === variable.dtype) return;
+  throw invalid(
+    `${show(name)} is ${formatSpec({ dtype, shape })} in the file, but its variable is ${formatSpec(variable)}. ` +
+      `Make the variable match, or convert the result of loadTensors.`,
+  );
+}
+
+async function readParts(file: OpenFile, parts: readonly Entry[]): Promise<HostTensor[]> {
+  const values: HostTensor[] = [];
+  for (const part of parts) {
+    const element = elementIn(part);
+    const data = decode(await file.read(part.offset, part.length), element, 'little', `tensor ${show(part.name)}`);
+    values.push({ dtype: element.dtype, shape: part.shape, data });
+  }
+  return values;
+}

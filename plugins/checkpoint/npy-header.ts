@@ -1,0 +1,104 @@
+// The .npy header: a magic string, a version, a length, then a Python dict with the dtype, order and shape.
+import { MAX_RANK, show, sizeOf, StatusError, type Shape } from '../../sdk/index.js';
+import { ELEMENTS, type ByteOrder, type Element } from './elements.js';
+import { damaged, isCount } from './file-errors.js';
+import type { OpenFile } from './files.js';
+
+export const NPY_MAGIC = '\x93NUMPY';
+const ALIGNMENT = 64;
+/** Only structured dtypes, which cannot be loaded, need more than a few hundred bytes. */
+const MAX_HEADER_BYTES = 2 ** 20;
+
+export interface NpyHeader {
+  readonly element: Element;
+  readonly byteOrder: ByteOrder;
+  readonly fortranOrder: boolean;
+  readonly shape: Shape;
+}
+
+/** The bytes before the dict. Version 1 has a 2-byte length, and the others a 4-byte one. */
+function prefixBytes(version: number): number {
+  return version === 1 ? 10 : 12;
+}
+
+export function encodeNpyHeader({ element, byteOrder, fortranOrder, shape }: NpyHeader, version: number): Uint8Array {
+  const descr = (element.width === 1 ? '|' : byteOrder === 'big' ? '>' : '<') + element.npy;
+  const tuple = shape.length === 1 ? `${shape[0]},` : shape.join(', ');
+  const dict = `{'descr': '${descr}', 'fortran_order': ${fortranOrder ? 'True' : 'False'}, 'shape': (${tuple}), }`;
+  const start = prefixBytes(version);
+  const header = Buffer.alloc(Math.ceil((start + dict.length + 1) / ALIGNMENT) * ALIGNMENT, ' ');
+  header.write(NPY_MAGIC + String.fromCharCode(version, 0), 'latin1');
+  header.writeUIntLE(header.length - start, 8, start - 8);
+  header.write(dict, start);
+  header.write('\n', header.length - 1);
+  return header;
+}
+
+/** The header, checked against the file's size, and where the data starts. */
+export async function readNpyHeader(file: OpenFile): Promise<NpyHeader & { readonly offset: number }> {
+  const prefix = Buffer.from(await file.read(0, Math.min(file.size, prefixBytes(2))));
+  const magic = prefix.toString('latin1', 0, NPY_MAGIC.length);
+  if (!NPY_MAGIC.startsWith(magic)) {
+    throw damaged(
+      `it is not a .npy file${magic.startsWith('PK') ? ' but a zip archive, such as .npz, to unpack first' : ''}`,
+    );
+  }
+  if (file.size < prefixBytes(2)) throw damaged(`it is truncated: ${file.size} bytes cannot hold a .npy header`);
+  const [major, minor] = prefix.subarray(NPY_MAGIC.length);
+  if (major < 1 || major > 3 || minor !== 0) {
+    throw new StatusError('UNIMPLEMENTED', `it has format version ${major}.${minor}. Save it as 1.0, 2.0 or 3.0.`);
+  }
+  const start = prefixBytes(major);
+  const length = prefix.readUIntLE(8, start - 8);
+  const offset = start + length;
+  if (offset > file.size)
+    throw damaged(`it is truncated: its header ends at byte ${offset}, but the file has ${file.size}`);
+  if (length > MAX_HEADER_BYTES) throw damaged(`its header has ${length} bytes, over the limit of ${MAX_HEADER_BYTES}`);
+  const header = parseDict(Buffer.from(await file.read(start, length)).toString(major === 3 ? 'utf8' : 'latin1'));
+  const [needed, found] = [sizeOf(header.shape) * header.element.width, file.size - offset];
+  if (needed === found) return { ...header, offset };
+  const verdict = needed > found ? 'truncated' : 'too long';
+  throw damaged(`it is ${verdict}: shape ${show(header.shape)} needs ${needed} bytes of data, but it has ${found}`);
+}
+
+/** Nothing is evaluated: each value must be a plain string, a boolean or a tuple. */
+function parseDict(text: string): NpyHeader {
+  if (/['"]descr['"]\s*:\s*\[/.test(text)) throw unsupported('a structured dtype');
+  const body = /^\{(.*)\}$/s.exec(text.trim())?.[1].trim() ?? '';
+  const member = /(['"])(\w+)\1\s*:\s*('[^']*'|"[^"]*"|\w+|\([^()]*\))\s*(?:,\s*|$)/gy;
+  const matches = [...body.matchAll(member)];
+  const fields = Object.fromEntries(matches.map(([, , key, value]) => [key, value]));
+  const { descr, fortran_order: order, shape } = fields;
+  if (matches.map(([whole]) => whole).join('') !== body || matches.length !== 3 || !descr || !order || !shape) {
+    throw damaged(`its header is ${show(text.trim())}, not a dict of descr, fortran_order and shape`);
+  }
+  if (order !== 'True' && order !== 'False') throw damaged(`its fortran_order is ${show(order)}, not True or False`);
+  return { ...parseDescr(descr), fortranOrder: order === 'True', shape: parseShape(shape) };
+}
+
+function parseDescr(quoted: string): Pick<NpyHeader, 'element' | 'byteOrder'> {
+  const [, order, code] = /^['"]([<>|=]?)([a-zA-Z]\d*(?:\[\w+\])?)['"]$/.exec(quoted) ?? [];
+  if (code === undefined) throw damaged(`its descr is ${show(quoted)}, not a dtype`);
+  const element = ELEMENTS.find(({ npy }) => npy === code);
+  if (!element) throw unsupported(`the dtype ${quoted}`);
+  return { element, byteOrder: order === '>' ? 'big' : 'little' };
+}
+
+function parseShape(tuple: string): Shape {
+  const items = tuple
+    .slice(1, -1)
+    .split(',')
+    .map((item) => item.trim());
+  // Python 2 wrote lengths as `3L`. `(3)` is a number, not a tuple.
+  const isTuple = tuple.startsWith('(') && (items.at(-1) === '' ? items.pop() === '' : items.length > 1);
+  const shape = items.map((item) => (/^\d+L?$/.test(item) ? parseInt(item, 10) : NaN));
+  if (isTuple && shape.every(isCount) && shape.length <= MAX_RANK) return shape;
+  throw damaged(`its shape is ${show(tuple)}, not a tuple of at most ${MAX_RANK} lengths`);
+}
+
+function unsupported(what: string): StatusError {
+  return new StatusError(
+    'UNIMPLEMENTED',
+    `it has ${what}, which cannot be loaded. Save it as floats, integers or bools.`,
+  );
+}

@@ -1,0 +1,138 @@
+// The safetensors header: an 8-byte length, then JSON that gives each tensor's dtype, shape and range of bytes.
+import { invalid, MAX_RANK, option, show, sizeOf, statusOf, type Shape } from '../../sdk/index.js';
+import { ELEMENTS, type Element } from './elements.js';
+import { damaged, isCount } from './file-errors.js';
+import type { OpenFile } from './files.js';
+import { NPY_MAGIC } from './npy-header.js';
+
+export const METADATA = '__metadata__';
+const LENGTH_BYTES = 8;
+/** The reference implementation's limit. */
+const MAX_HEADER_BYTES = 100_000_000;
+/** Valid in a file, but with no dtype here. */
+const FOREIGN_DTYPE = /^(F4|F6_\w+|F8_\w+|C64)$/;
+
+export type Metadata = Readonly<Record<string, string>>;
+
+export const STRINGS = option.rule(
+  'an object whose values are strings',
+  (value) => option.object.accepts(value) && Object.values(value as object).every((text) => typeof text === 'string'),
+);
+
+export interface Entry {
+  readonly name: string;
+  /** As the file spells it. */
+  readonly dtype: string;
+  /** Undefined if it cannot be loaded. */
+  readonly element: Element | undefined;
+  readonly shape: Shape;
+  /** From the start of the file. */
+  readonly offset: number;
+  readonly length: number;
+}
+
+/** The header for tensors whose data follows in this order. */
+export function encodeHeader(
+  tensors: readonly { readonly name: string; readonly element: Element; readonly shape: Shape }[],
+  metadata: Metadata,
+): Uint8Array {
+  let end = 0;
+  const members: [string, unknown][] = tensors.map(({ name, element, shape }) => [
+    name,
+    { dtype: element.safetensors, shape, data_offsets: [end, (end += sizeOf(shape) * element.width)] },
+  ]);
+  if (Object.keys(metadata).length > 0) members.unshift([METADATA, metadata]);
+  const json = Buffer.from(JSON.stringify(Object.fromEntries(members)));
+  // Spaces align the data for readers that map the file.
+  const length = Math.ceil(json.length / 8) * 8;
+  if (length > MAX_HEADER_BYTES) {
+    throw invalid(`the names and metadata take ${length} bytes. Keep them under ${MAX_HEADER_BYTES}.`);
+  }
+  const header = Buffer.alloc(LENGTH_BYTES + length, ' ');
+  header.writeBigUInt64LE(BigInt(length));
+  json.copy(header, LENGTH_BYTES);
+  return header;
+}
+
+/** Checks the whole header against the file's size, so that no entry can ask for more memory than the file has. */
+export async function readHeader(file: OpenFile): Promise<{ entries: Entry[]; metadata: Metadata }> {
+  if (file.size < LENGTH_BYTES) throw damaged(`it is truncated: ${file.size} bytes cannot hold a safetensors header`);
+  const prefix = Buffer.from(await file.read(0, LENGTH_BYTES));
+  if (prefix.toString('latin1', 0, 6) === NPY_MAGIC) throw invalid('it is a .npy file. Read it with loadNpy.');
+  const length = prefix.readBigUInt64LE();
+  if (length > file.size - LENGTH_BYTES) {
+    throw damaged(`it is truncated, or not safetensors: its header claims ${length} bytes of the ${file.size} it has`);
+  }
+  if (length > MAX_HEADER_BYTES) throw damaged(`its header has ${length} bytes, over the limit of ${MAX_HEADER_BYTES}`);
+  const start = LENGTH_BYTES + Number(length);
+  const { [METADATA]: given, ...tensors } = parseObject(await file.read(LENGTH_BYTES, Number(length)));
+  const metadata = given ?? {};
+  if (!STRINGS.accepts(metadata)) throw damaged(`its ${METADATA} is ${show(metadata)}, not an object of strings`);
+  const entries = Object.entries(tensors).map(([name, fields]) => parseEntry(name, fields, start));
+  checkCoverage(entries, start, file.size);
+  return { entries, metadata: metadata as Metadata };
+}
+
+function parseObject(bytes: Uint8Array): Record<string, unknown> {
+  let text: string;
+  let header: unknown;
+  try {
+    text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes);
+    header = JSON.parse(text);
+  } catch (error) {
+    throw damaged(`its header is not JSON in UTF-8 (${statusOf(error).message})`);
+  }
+  if (!option.object.accepts(header)) throw damaged(`its header is ${show(header)}, not an object`);
+  checkUniqueKeys(text);
+  return header as Record<string, unknown>;
+}
+
+/** `JSON.parse` keeps the last of two equal keys, where another reader may keep the first. `json` is valid. */
+function checkUniqueKeys(json: string): void {
+  const open: Set<unknown>[] = [];
+  let [start, end] = [0, 0];
+  for (let i = 0; i < json.length; i++) {
+    if (json[i] === '{') open.push(new Set());
+    else if (json[i] === '}') open.pop();
+    else if (json[i] === '"') {
+      for (start = i++; json[i] !== '"'; i++) if (json[i] === '\\') i++;
+      end = i + 1;
+    } else if (json[i] === ':') {
+      const key: unknown = JSON.parse(json.slice(start, end));
+      if (open.at(-1)!.has(key)) throw damaged(`its header has the key ${show(key)} twice`);
+      open.at(-1)!.add(key);
+    }
+  }
+}
+
+function parseEntry(name: string, fields: unknown, start: number): Entry {
+  const bad = (what: string, value: unknown): Error => damaged(`tensor ${show(name)} has ${what} ${show(value)}`);
+  if (!option.object.accepts(fields)) throw bad('the description', fields);
+  const { dtype, shape, data_offsets: range } = fields as Record<string, unknown>;
+  const element = ELEMENTS.find(({ safetensors }) => safetensors === dtype);
+  if (typeof dtype !== 'string' || !(element || FOREIGN_DTYPE.test(dtype))) throw bad('the unknown dtype', dtype);
+  if (!areCounts(shape) || shape.length > MAX_RANK) throw bad('the shape', shape);
+  if (!areCounts(range) || range.length !== 2 || range[0] > range[1]) throw bad('the data_offsets', range);
+  const length = range[1] - range[0];
+  if (element && sizeOf(shape) * element.width !== length)
+    throw bad(`${length} bytes for ${dtype} and the shape`, shape);
+  return { name, dtype, element, shape, offset: start + range[0], length };
+}
+
+function areCounts(value: unknown): value is number[] {
+  return Array.isArray(value) && value.every(isCount);
+}
+
+/** Every byte after the header belongs to exactly one tensor. */
+function checkCoverage(entries: readonly Entry[], start: number, size: number): void {
+  let end = start;
+  for (const { name, offset, length } of entries.toSorted((a, b) => a.offset - b.offset || a.length - b.length)) {
+    if (offset + length > size) {
+      throw damaged(`it is truncated: tensor ${show(name)} ends at byte ${offset + length}, but the file has ${size}`);
+    }
+    if (offset < end) throw damaged(`tensor ${show(name)} overlaps another`);
+    if (offset > end) throw damaged(`there is a gap of ${offset - end} bytes before tensor ${show(name)}`);
+    end += length;
+  }
+  if (end < size) throw damaged(`${size - end} bytes at its end belong to no tensor`);
+}
