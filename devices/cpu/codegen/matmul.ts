@@ -1,11 +1,13 @@
 // The matmul template: a register tile, and the packing of the panels that it reads.
 import { load, loadSplat, store, storePart, transpose, VECTOR_BYTES, type Lanes } from './lanes.js';
-import { add, call, lt, min, mul, ne, renderModule, sub, times, type Body, type Code } from './wat.js';
+import { add, and, call, eq, lt, min, mul, renderModule, sub, times, type Body, type Code } from './wat.js';
 
-// V8 has 15 vector registers on x64 and does all the loads of an iteration first. Eight sums, two vectors of B,
-// four splats of A and a product just fit; larger tiles spill, and unrolling or splatting A ahead gains nothing.
+// V8 has 15 vector registers on x64 and does all the loads between two branches first. Eight sums, two vectors of B,
+// four splats of A and a product just fit; larger tiles spill, and packing or splatting A ahead gains nothing.
 export const TILE_ROWS = 4;
 const TILE_VECTORS = 2;
+/** Turns of the depth loop in each pass through it, which gains 5 to 10%. Eight gain little more. */
+const UNROLLED = 4;
 /** Bytes in one row of a tile, and so of a panel of B. */
 export const TILE_BYTES = TILE_VECTORS * VECTOR_BYTES;
 
@@ -104,17 +106,27 @@ function writeStrip(body: Body, lanes: Lanes): void {
   body.for(0, width, TILE_BYTES, (column) => {
     const sums = times(TILE_ROWS, () => times(TILE_VECTORS, () => body.vector(lanes.constant(0))));
     const aAt = body.int(a);
-    const panelEnd = body.int(add(b, mul(depth, TILE_BYTES)));
-    const addProducts = () => {
-      const bVectors = times(TILE_VECTORS, (vector) => body.vector(load(b, vector * VECTOR_BYTES)));
+    const addProducts = (turn: number) => {
+      const bVectors = times(TILE_VECTORS, (vector) => body.vector(load(b, turn * TILE_BYTES + vector * VECTOR_BYTES)));
       sums.forEach((row, index) => {
         const splat = body.vector(loadSplat(lanes.size, add(aAt, aOffsets[index])));
         row.forEach((sum, vector) => body.set(sum, lanes.mulAdd(splat, bVectors[vector], sum)));
       });
       body.advance(aAt, aDepth);
-      body.advance(b, TILE_BYTES);
     };
-    body.doWhile(addProducts, ne(b, panelEnd));
+    const addTurns = (turns: number, count: Code) => {
+      const end = body.int(add(b, mul(count, TILE_BYTES)));
+      body.while(lt(b, end), (leaveIf) => {
+        for (let turn = 0; turn < turns; turn++) {
+          // Never taken, as nothing lies at address 0. The branch keeps V8 from doing every turn's loads first.
+          if (turn > 0) leaveIf(eq(aAt, 0));
+          addProducts(turn);
+        }
+        body.advance(b, turns * TILE_BYTES);
+      });
+    };
+    addTurns(UNROLLED, and(depth, -UNROLLED));
+    addTurns(1, and(depth, UNROLLED - 1));
 
     const targets = cOffsets.map((offset) => body.int(add(c, column, offset)));
     const left = body.int(sub(width, column));

@@ -23,7 +23,6 @@ export const sub = binary('sub');
 export const mul = binary('mul');
 export const and = binary('and');
 export const eq = binary('eq');
-export const ne = binary('ne');
 // Addresses and counts pass 2^31, so these are unsigned.
 export const div = binary('div_u');
 export const rem = binary('rem_u');
@@ -95,14 +94,15 @@ export class Body {
     this.emit('))');
   }
 
-  doWhile(body: () => void, condition: Code): void {
-    this.emit('(loop');
-    body();
-    this.emit(`(br_if 0 ${condition}))`);
+  /** `leaveIf` is for the loop's own statements, not for those nested in another. */
+  doWhile(body: (leaveIf: (condition: Code) => void) => void, condition: Code): void {
+    this.emit('(block (loop');
+    body((done) => this.emit(`(br_if 1 ${done})`));
+    this.emit(`(br_if 0 ${condition})))`);
   }
 
   /** The test is at the bottom, because V8 hoists constants only from code that precedes every exit of a loop. */
-  while(condition: Code, body: () => void): void {
+  while(condition: Code, body: (leaveIf: (condition: Code) => void) => void): void {
     this.if(condition, () => this.doWhile(body, condition));
   }
 
