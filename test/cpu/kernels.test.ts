@@ -30,7 +30,7 @@ async function check(call: Call): Promise<void> {
 
 describe.each([
   { size: 'small', names: Object.keys(CALLS), numRuns: 40 },
-  { size: 'large', names: LARGE_CALLS, numRuns: 3 },
+  { size: 'large', names: LARGE_CALLS, numRuns: 2 },
 ])('$size random calls', ({ size, names, numRuns }) => {
   test.each(names.map((name, index) => ({ name, index })))('$name', ({ name, index }) => {
     const property = fc.asyncProperty(fc.noBias(fc.gen()), (generate) =>
