@@ -89,6 +89,17 @@ describe('a caller that runs far ahead', () => {
     expect((await x.data())[1023]).toBe(5000);
   });
 
+  test('does not overfill a small device with its uploads', async () => {
+    const ctx = await open();
+    await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 1, memoryLimit: 8 << 20 }));
+    keepBusy(ctx, 'SMALL:0', 128).dispose();
+    const batch = new Float32Array(2 ** 18).fill(1);
+    for (let step = 0; step < 50; step++) {
+      ctx.tidy(() => void ctx.device('SMALL:0', () => mean(add(ctx.tensor(batch), ctx.tensor(batch)))));
+    }
+    await expectNoLeaks(ctx);
+  });
+
   test('can await room on an asynchronous device', async () => {
     const ctx = await open();
     const held = gate();
