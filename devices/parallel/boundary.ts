@@ -1,5 +1,13 @@
 // Values on their way into and out of a parallel device.
-import { formatSpec, invalid, normalizeAxis, sameShape, shortName, type Tensor } from '../../sdk/index.js';
+import {
+  formatSpec,
+  invalid,
+  normalizeAxis,
+  sameShape,
+  shortName,
+  type Tensor,
+  type TensorSpec,
+} from '../../sdk/index.js';
 import type { Mesh, Parts } from './mesh.js';
 
 const HOST = 'CPU:0';
@@ -68,8 +76,12 @@ export function checkJoinable(mesh: Mesh, pieces: readonly Tensor[], axis?: numb
   const free = axis === undefined ? undefined : normalizeAxis(axis, pieces[0].shape.length);
   const fixed = ({ shape }: Tensor): readonly number[] => (free === undefined ? shape : shape.with(free, 0));
   if (pieces.every((piece) => sameShape(fixed(piece), fixed(pieces[0])))) return;
-  const list = pieces.map((piece, k) => `${formatSpec(piece)} on ${shortName(mesh.leaves[k])}`).join(', ');
+  const list = listParts(pieces, mesh.leaves);
   throw invalid(`the parts are ${list}. Give them one shape${free === undefined ? '' : `, apart from axis ${free}`}.`);
+}
+
+export function listParts(parts: readonly TensorSpec[], devices: readonly string[]): string {
+  return parts.map((part, k) => `${formatSpec(part)} on ${shortName(devices[k])}`).join(', ');
 }
 
 function checkOutside({ host }: Mesh, tensor: Tensor, what: string): void {

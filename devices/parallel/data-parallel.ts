@@ -18,7 +18,7 @@ import {
 import { expandDims, greater, mean, mul, reshape, sum, where } from '../../sdk/ops/index.js';
 import { evenLengths } from './boundary.js';
 import type { ParallelHandle } from './methods.js';
-import { valuesIn, withValues, type Nested, type Tensors } from './structure.js';
+import { isValue, valuesIn, withValues, type Nested, type Tensors } from './structure.js';
 
 export interface DataParallelOptions<Variables extends Nested<Variable>, Batch extends Tensor[]> {
   /** From a shard of each tensor of the batch, the mean loss of its examples, or the loss of each. */
@@ -41,7 +41,9 @@ const OPTIMIZER = option.rule(
 );
 const OPTIONS = {
   loss: option.required(option.function),
-  variables: option.required(option.any),
+  variables: option.required(
+    option.rule('a variable, or arrays and objects of them', (value) => typeof value === 'object'),
+  ),
   optimizer: option.required(OPTIMIZER),
 };
 
@@ -114,7 +116,7 @@ function onShards<Batch extends Tensor[], Result>(
   const ctx = mesh.context;
   return (...batch) => {
     const lengths = batch.map((value) =>
-      isTensor(value) || isVariable(value) ? value.shape[0] : (value as Partial<ArrayLike<unknown>> | null)?.length,
+      isValue(value) ? value.shape[0] : (value as Partial<ArrayLike<unknown>> | null)?.length,
     );
     const [examples] = lengths;
     if (!examples || lengths.some((length) => length !== examples)) {

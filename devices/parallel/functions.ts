@@ -3,19 +3,16 @@ import {
   checkValue,
   type Context,
   invalid,
-  isTensor,
-  isVariable,
   option,
   show,
+  StatusError,
   type Attrs,
   type Operand,
   type Tensor,
-  type Variable,
 } from '../../sdk/index.js';
 import type { Reduction } from './records.js';
-import { isContainer } from './structure.js';
+import { isContainer, isValue, type Value } from './structure.js';
 
-type Value = Tensor | Variable;
 type Run = (op: string, inputs: readonly Operand[], attrs?: Attrs) => Tensor[];
 
 /** Each works over the replicas: the components, or with nesting the devices at the bottom, in order. */
@@ -53,7 +50,7 @@ export function collectivesOf(run: Run): Collectives {
 
 export const { allReduce, allGather, reduceScatter, broadcast, allToAll } = collectivesOf((op, inputs, attrs) => {
   const [first] = inputs;
-  if (isTensor(first) || isVariable(first)) return first.context.execute(op, inputs, attrs);
+  if (isValue(first)) return runInScope(first.context, op, inputs, attrs);
   throw invalid(`${op}: the value is ${show(first)}. Give a tensor or a variable on a parallel device.`);
 });
 
@@ -65,5 +62,15 @@ const CONTEXT = option.rule(
 /** An int32 scalar that is k on component k of the parallel device whose scope this is. */
 export function replicaIds(ctx: Context): Tensor {
   checkValue('replicaIds', 'the argument', ctx, CONTEXT);
-  return ctx.execute('ReplicaIds', [])[0];
+  return runInScope(ctx, 'ReplicaIds', [])[0];
+}
+
+function runInScope(ctx: Context, op: string, inputs: readonly Operand[], attrs?: Attrs): Tensor[] {
+  try {
+    return ctx.execute(op, inputs, attrs);
+  } catch (error) {
+    // The ops come with the first parallel device, so until then they are not found.
+    if (!(error instanceof StatusError) || error.code !== 'NOT_FOUND' || error.device !== undefined) throw error;
+    throw invalid(`${op}: the context has no parallel device. Register one, and give this a tensor on it.`);
+  }
 }

@@ -10,7 +10,7 @@ import {
   type DeviceRef,
 } from '../../sdk/index.js';
 import { pack, replicate } from './boundary.js';
-import { execute } from './execute.js';
+import { execute, hasPartOnHost } from './execute.js';
 import { throwIfFailed } from './failure.js';
 import { Mesh, type Parts } from './mesh.js';
 import { methodsOf, type ParallelMethods } from './methods.js';
@@ -60,7 +60,8 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
           `${op.name} has an input on ${name}, which has strictScope. Run it inside ctx.device('${name}', ...).`,
         );
       }
-      return execute(op, host, implicitReplicate);
+      if (!hasPartOnHost(op, host)) return execute(op, host, implicitReplicate);
+      return host.context.copyPolicy('silent', () => execute(op, host, implicitReplicate));
     },
     copyIn({ tensor, literal }, host) {
       using mesh = new Mesh(host);

@@ -1,19 +1,27 @@
 // The handle of a parallel device. Each method is an op, so tapes, `tidy` and wrappers see it.
 import {
   checkValue,
+  invalid,
   option,
   type Context,
   type DeviceHandle,
   type DeviceHost,
   type Operand,
   type Tensor,
-  type Variable,
 } from '../../sdk/index.js';
+import { listParts } from './boundary.js';
 import { collectivesOf, type Collectives } from './functions.js';
 import { leavesOf } from './mesh.js';
-import { isContainer, valuesIn, withValues, zipValues, type Nested, type Tensors } from './structure.js';
-
-type Value = Tensor | Variable;
+import {
+  isContainer,
+  isValue,
+  type Value,
+  valuesIn,
+  withValues,
+  zipValues,
+  type Nested,
+  type Tensors,
+} from './structure.js';
 
 export interface ParallelMethods extends Collectives {
   readonly context: Context;
@@ -41,7 +49,11 @@ export type ParallelHandle = DeviceHandle<ParallelMethods>;
 
 export function methodsOf(host: DeviceHost): ParallelMethods {
   const { components, context } = host;
-  const packOne = (parts: readonly unknown[]): Tensor => host.dispatch('PackParts', parts as Operand[])[0];
+  const packOne = (parts: readonly unknown[]): Tensor => {
+    // The op would name only the first dtype that differs.
+    if (parts.length === components.length && parts.every(isValue)) checkOneDType(parts, components);
+    return host.dispatch('PackParts', parts as Operand[])[0];
+  };
   const unpackOne = (value: unknown): Tensor[] =>
     host.dispatch('UnpackParts', [value as Value], { num: components.length });
 
@@ -74,4 +86,9 @@ export function methodsOf(host: DeviceHost): ParallelMethods {
     replicaIds: () => host.dispatch('ReplicaIds', [])[0],
     ...collectivesOf((op, inputs, attrs) => host.dispatch(op, inputs, attrs)),
   };
+}
+
+function checkOneDType(parts: readonly Value[], components: readonly string[]): void {
+  if (parts.every(({ dtype }) => dtype === parts[0].dtype)) return;
+  throw invalid(`pack: the parts are ${listParts(parts, components)}. Give them one dtype; cast converts a tensor.`);
 }

@@ -1,6 +1,7 @@
 // Values held in arrays and plain objects, to any depth.
 import { invalid, isTensor, isVariable, show, type Literal, type Tensor, type Variable } from '../../sdk/index.js';
 
+export type Value = Tensor | Variable;
 export type Nested<Leaf> = Leaf | readonly Nested<Leaf>[] | { readonly [key: string]: Nested<Leaf> };
 
 /** The structure of `T`, with a tensor for each value in it. */
@@ -10,11 +11,15 @@ export type Tensors<T, Leaf = Tensor> = T extends Tensor | Variable | Literal
 
 const MAX_DEPTH = 64;
 
+export function isValue(node: unknown): node is Value {
+  return isTensor(node) || isVariable(node);
+}
+
 /** An array of JavaScript values is one value, not a container. */
 export function isContainer(node: unknown): node is Record<string, unknown> {
   let first = node;
   for (let depth = 0; Array.isArray(first) && depth < MAX_DEPTH; depth++) first = first[0];
-  if (isTensor(first) || isVariable(first)) return first !== node;
+  if (isValue(first)) return first !== node;
   return typeof first === 'object' && first !== null && !Array.isArray(first) && !ArrayBuffer.isView(first);
 }
 

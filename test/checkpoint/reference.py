@@ -1,0 +1,74 @@
+"""Reads and writes files with NumPy and safetensors. Both commands print what the files in a folder hold, as JSON."""
+
+import json
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+LOADS_AS = {
+    "float16": "float32",
+    "bfloat16": "float32",
+    "int8": "int32",
+    "int16": "int32",
+    "uint16": "int32",
+    "uint32": "int64",
+    "uint64": "int64",
+}
+
+
+def describe(array):
+    dtype = np.dtype(LOADS_AS.get(array.dtype.name, array.dtype.name))
+    return {"dtype": dtype.name, "shape": array.shape, "hex": array.astype(dtype).tobytes().hex()}
+
+
+def samples():
+    random = np.random.default_rng(0)
+    for name in ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]:
+        limits = np.iinfo(name)
+        yield name, random.integers(limits.min, min(limits.max, 2**63 - 1), (2, 3, 4), name, endpoint=True)
+    for name in ["float16", "float32", "float64"]:
+        yield name, random.normal(size=(3, 1, 5, 2)).astype(name)
+    yield "bool", random.random((4, 3)) < 0.5
+    yield "scalar", np.array(2.5, "float32")
+    yield "empty", np.zeros((3, 0), "int32")
+
+
+def write(folder):
+    arrays = dict(samples())
+    files = {}
+    for name, array in arrays.items():
+        for version in [1, 2, 3]:
+            for order in "CF":
+                for byte_order, label in [("<", "little"), (">", "big")]:
+                    path = folder / f"{name}-{version}-{order}-{label}.npy"
+                    with path.open("wb") as file:
+                        stored = array.astype(array.dtype.newbyteorder(byte_order), order=order)
+                        np.lib.format.write_array(file, stored, (version, 0))
+                    files[path.name] = describe(array)
+    for dtype in [np.float16, ml_dtypes.bfloat16]:
+        every = np.arange(2**16, dtype="uint16").view(dtype)
+        # Converting a NaN may change its bits, so only one of them is kept.
+        arrays[f"every {every.dtype.name}"] = np.append(every[~np.isnan(every)], dtype("nan"))
+    save_file(arrays, folder / "all.safetensors", {"from": "python"})
+    files["all.safetensors"] = {name: describe(array) for name, array in arrays.items()}
+    return files
+
+
+def read(folder):
+    files = {}
+    for path in folder.glob("*.npy"):
+        array = np.load(path)
+        with path.open("rb") as file:
+            version = np.lib.format.read_magic(file)[0]
+        files[path.name] = {**describe(array), "version": version, "order": array.dtype.str[0], "fortran": np.isfortran(array)}
+    with safe_open(folder / "all.safetensors", "numpy") as file:
+        files["all.safetensors"] = {name: describe(file.get_tensor(name)) for name in file.keys()}
+        files["metadata"] = file.metadata()
+    return files
+
+
+print(json.dumps({"read": read, "write": write}[sys.argv[1]](Path(sys.argv[2]))))

@@ -1,0 +1,74 @@
+// Both formats against NumPy and the safetensors library, in both directions.
+import { execFileSync, spawnSync } from 'node:child_process';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { NumericData, Tensor } from 'tensoryard';
+import { describeCheckpoint, loadNpy, loadTensors, saveNpy, saveTensors } from 'tensoryard/plugins/checkpoint';
+import { describe, expect, test } from 'vitest';
+import { openContext, openMesh, sampleTensors, temporaryFolder } from './support.js';
+
+// Naming an interpreter makes these tests required.
+const named = process.env.TENSORYARD_NUMPY_PYTHON;
+const python = named ?? 'python3';
+const skipped = !named && spawnSync(python, ['-c', 'import numpy, safetensors, ml_dtypes']).status !== 0;
+if (skipped) {
+  process.stderr.write(
+    'Skipping the checks against NumPy and safetensors: set TENSORYARD_NUMPY_PYTHON to a Python that has numpy, safetensors and ml_dtypes.\n',
+  );
+}
+
+function reference(command: 'read' | 'write', folder: string): Record<string, any> {
+  const script = fileURLToPath(new URL('./reference.py', import.meta.url));
+  return JSON.parse(
+    execFileSync(python, [script, command, folder], { encoding: 'utf8', maxBuffer: 2 ** 26, timeout: 50_000 }),
+  );
+}
+
+const described = (tensor: Tensor) => ({
+  dtype: tensor.dtype,
+  shape: tensor.shape,
+  hex: Buffer.from((tensor.dataSync() as NumericData).buffer).toString('hex'),
+});
+const allDescribed = (tensors: Record<string, Tensor>) =>
+  Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [name, described(tensor)]));
+
+describe.skipIf(skipped)('NumPy and safetensors', () => {
+  test('what they write loads bit for bit, including every float16 and bfloat16', async () => {
+    const ctx = await openContext();
+    const folder = temporaryFolder();
+    const { 'all.safetensors': tensors, ...arrays } = reference('write', folder);
+    expect(Object.keys(arrays)).toHaveLength(14 * 12);
+    for (const [name, array] of Object.entries(arrays)) {
+      expect(described(await loadNpy(ctx, join(folder, name))), name).toEqual(array);
+    }
+    expect(allDescribed(await loadTensors(ctx, join(folder, 'all.safetensors')))).toEqual(tensors);
+    expect((await describeCheckpoint(ctx, join(folder, 'all.safetensors'))).metadata).toEqual({ from: 'python' });
+  });
+
+  test('they read what is saved, bit for bit', async () => {
+    const { ctx, mesh } = await openMesh();
+    const folder = temporaryFolder();
+    const tensors = sampleTensors(ctx);
+    const [first, second] = [ctx.tensor([1]), ctx.tensor([2, 3])];
+    const parallel = { 重み: mesh.pack([first, second]), equal: mesh.replicate(first) };
+    await saveTensors(ctx, join(folder, 'all.safetensors'), { ...tensors, ...parallel }, { metadata: { step: '3' } });
+    const expected: Record<string, unknown> = {
+      'all.safetensors': allDescribed({ ...tensors, 重み: first, '重み@1': second, equal: first }),
+      metadata: { step: '3', 'tensoryard.parts': '{"重み":2}' },
+    };
+    for (const [name, tensor] of Object.entries(tensors)) {
+      for (let form = 0; form < 12; form++) {
+        const options = {
+          byteOrder: form & 1 ? 'big' : 'little',
+          fortranOrder: !!(form & 2),
+          version: (form >> 2) + 1,
+        };
+        await saveNpy(ctx, join(folder, `${name}-${form}.npy`), tensor, options as never);
+        const order = name === 'bool' || name === 'uint8' ? '|' : form & 1 ? '>' : '<';
+        const fortran = options.fortranOrder && ['float32', 'float64', 'int32'].includes(name);
+        expected[`${name}-${form}.npy`] = { ...described(tensor), version: options.version, order, fortran };
+      }
+    }
+    expect(reference('read', folder)).toEqual(expected);
+  });
+});
