@@ -1,6 +1,6 @@
 // tensoryard: the SDK, and a context with the default devices.
 import { cpuDevice, MAX_THREADS, threadsEach } from './devices/cpu/index.js';
-import { checkOptions, Context, DISPATCH_OPTIONS, option, type DispatchOptions } from './sdk/index.js';
+import { checkOptions, Context, DISPATCH_OPTIONS, option, type DispatchOptions, type Plugin } from './sdk/index.js';
 
 export * from './sdk/index.js';
 
@@ -9,17 +9,29 @@ export interface ContextOptions extends DispatchOptions {
   readonly cpus?: number;
   /** Threads of each CPU device. Default: the machine's cores, shared among them. */
   readonly threads?: number;
+  /** Used in order, after the CPU devices are there. */
+  readonly plugins?: readonly Plugin[];
+  /** Whether a native BLAS may be used. The kernels are portable WebAssembly either way. Default: `auto`. */
+  readonly blas?: 'auto' | false;
 }
 
-const OPTIONS = { cpus: option.integer(1, 256), threads: option.integer(1, MAX_THREADS), ...DISPATCH_OPTIONS };
+const OPTIONS = {
+  cpus: option.integer(1, 256),
+  threads: option.integer(1, MAX_THREADS),
+  plugins: option.array,
+  blas: option.oneOf('auto', false),
+  ...DISPATCH_OPTIONS,
+};
 
 /** A context with its CPU devices. It starts no thread until an op is large enough to need one. */
 export async function createContext(options?: ContextOptions): Promise<Context> {
   checkOptions('createContext', options, OPTIONS);
-  const { cpus = 1, threads = threadsEach(cpus), ...dispatch } = options ?? {};
+  const { cpus = 1, threads = threadsEach(cpus), plugins = [], ...rest } = options ?? {};
+  const dispatch = Object.fromEntries(Object.entries(rest).filter(([name]) => name in DISPATCH_OPTIONS));
   const context = await Context.create(cpuDevice({ name: 'CPU:0', threads }), dispatch);
   try {
     for (let index = 1; index < cpus; index++) await context.register(cpuDevice({ name: `CPU:${index}`, threads }));
+    for (const plugin of plugins) await context.use(plugin);
     return context;
   } catch (error) {
     await context.close();

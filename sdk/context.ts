@@ -2,7 +2,16 @@
 import { isThenable } from './async/future.js';
 import type { Device, DeviceHandle, Eventually } from './device/contract.js';
 import type { DeviceState } from './device/driver.js';
-import { closeAll, DEFAULT_CLOSE_TIMEOUT_MS, drain, register, stackOf, unregister } from './device/lifecycle.js';
+import {
+  clearCaches,
+  closeAll,
+  DEFAULT_CLOSE_TIMEOUT_MS,
+  drain,
+  made,
+  register,
+  stackOf,
+  unregister,
+} from './device/lifecycle.js';
 import { memoryOf, type MemoryReport } from './device/memory.js';
 import type { Request } from './device/registry.js';
 import { whenRoom } from './dispatch/backpressure.js';
@@ -15,13 +24,15 @@ import type { Observer } from './dispatch/trail.js';
 import type { FileSystem } from './files.js';
 import type { Attrs } from './ops/attrs.js';
 import { checkOptions, checkValue, option } from './options.js';
+import { install } from './plugins/install.js';
+import type { Plugin } from './plugins/plugin.js';
 import { DISPATCH_OPTIONS, Runtime, type DispatchOptions } from './runtime.js';
 import { invalid, show, statusOf } from './status.js';
 import { customGradient, type CustomGradient } from './tape/custom-gradient.js';
 import { Tape, type TapeOptions } from './tape/tape.js';
 import { isDataOf, VALUE_TYPES, type NumericData, type ValueType } from './values/dtype.js';
 import { checkTensor } from './values/handle.js';
-import { tensorsInside } from './values/lifetimes.js';
+import { tensorsInside, type TensorTracker } from './values/lifetimes.js';
 import { toHostTensor } from './values/literal.js';
 import { checkShape, type Shape } from './values/shape.js';
 import {
@@ -91,7 +102,7 @@ export class Context implements AsyncDisposable {
 
   /** Adds a device. If that fails, the device is disposed. */
   async register<Payload, Methods>(device: Eventually<Device<Payload, Methods>>): Promise<DeviceHandle<Methods>> {
-    return (await register(this.#runtime, isThenable(device) ? await device : device)) as DeviceHandle<Methods>;
+    return (await register(this.#runtime, isThenable(device) ? await made(device) : device)) as DeviceHandle<Methods>;
   }
 
   /** Lets the device's queued work end, then disposes of it and frees its name. Tensors left on it are lost. */
@@ -99,6 +110,17 @@ export class Context implements AsyncDisposable {
     checkOptions('unregister', options, CLOSE_OPTIONS);
     const runtime = this.#open();
     await unregister(runtime, runtime.devices.get(device), options?.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
+  }
+
+  /** Runs a plugin's `setup`. If that fails, nothing of the plugin stays. */
+  use(plugin: Plugin): Promise<void> {
+    return install(this.#runtime, plugin);
+  }
+
+  /** Lets queued work end, then deletes the states that plugins' kernels have created. */
+  async clearCaches(): Promise<void> {
+    const runtime = this.#open();
+    await runtime.scheduler.wait(clearCaches(runtime));
   }
 
   listDevices(): DeviceInfo[] {
@@ -197,7 +219,7 @@ export class Context implements AsyncDisposable {
 
   /** Tells `observer` where each op, literal and copy went. Returns the function that stops it. */
   observe(observer: Observer): () => void {
-    return this.#open('observe', observer).trail.add(observer);
+    return this.#open('observe', observer).trail.observers.add(observer);
   }
 
   /** Runs `fn`, across its awaits, with its ops on `device`. The name merges onto the outer scope's; null clears that. */
@@ -250,6 +272,11 @@ export class Context implements AsyncDisposable {
   memory(options?: { readonly detail?: boolean }): MemoryReport {
     checkOptions('memory', options, { detail: option.boolean });
     return memoryOf(this.#runtime, options?.detail ?? false);
+  }
+
+  /** Notes where each new tensor is made, until it is stopped. That costs some microseconds a tensor. */
+  trackTensors(): TensorTracker {
+    return this.#open().lifetimes.startTracker();
   }
 
   /** Waits for the work queued so far, on all devices or on one and those below it. Throws failures that no read has. */

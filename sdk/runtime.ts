@@ -2,13 +2,16 @@
 import { Failures } from './async/failures.js';
 import { Scheduler } from './async/scheduler.js';
 import type { Context } from './context.js';
+import type { Span } from './device/contract.js';
 import type { Driver } from './device/driver.js';
 import { DeviceRegistry, type Request } from './device/registry.js';
 import { COPY_POLICIES, Scopes, type CopyPolicy } from './dispatch/scope.js';
 import { Trail } from './dispatch/trail.js';
 import type { FileSystem } from './files.js';
+import { Observers } from './observers.js';
 import { OpTable } from './ops/table.js';
 import { option } from './options.js';
+import { KernelTable } from './plugins/kernels.js';
 import { StatusError } from './status.js';
 import { Lifetimes } from './values/lifetimes.js';
 
@@ -42,6 +45,9 @@ export const DISPATCH_OPTIONS = {
 export class Runtime {
   readonly options: Required<Omit<DispatchOptions, 'defaultDevice'>>;
   readonly ops = new OpTable();
+  readonly kernels = new KernelTable();
+  /** Names of the plugins in use. */
+  readonly plugins = new Set<string>();
   readonly devices: DeviceRegistry;
   /** Devices whose registration is under way. */
   readonly opening = new Set<Driver>();
@@ -54,6 +60,7 @@ export class Runtime {
   readonly lifetimes = new Lifetimes();
   readonly scopes: Scopes;
   readonly trail: Trail;
+  readonly spans: Observers<Span>;
   readonly defaultRequest: Request | undefined;
   /** Set once `close` is called. Queued work goes on, but the program can start no more. */
   closed = false;
@@ -72,17 +79,19 @@ export class Runtime {
     };
     this.devices = new DeviceRegistry(this.options.tensorflowPlacement);
     this.scopes = new Scopes(this.options.copyPolicy);
-    this.trail = new Trail(this.options.onWarning);
+    this.trail = new Trail(new Observers(this.options.onWarning));
+    this.spans = new Observers(this.options.onWarning);
     const { defaultDevice } = options;
     if (defaultDevice !== undefined) {
-      this.defaultRequest = /:\d+$/.test(defaultDevice)
-        ? this.devices.requestFor(defaultDevice)
-        : this.devices.enter(undefined, defaultDevice);
+      // Its type need not be registered yet.
+      const name = /^[A-Z][A-Z\d_]*$/.test(defaultDevice) ? `${defaultDevice}:0` : defaultDevice;
+      const isOneDevice = /^[^/]+:\d+$/.test(name);
+      this.defaultRequest = isOneDevice ? this.devices.requestFor(name) : this.devices.enter(undefined, name);
     }
   }
 
   checkOpen(): void {
-    if (this.closed)
+    if (this.closed && !this.scopes.current().inDevice)
       throw new StatusError('FAILED_PRECONDITION', 'The context is closed. Make another with createContext.');
   }
 }

@@ -1,5 +1,14 @@
 // What the dispatching thread asks of a CPU device's threads.
-import { STANDARD_OPS, type Attrs, type DType, type OpRecord, type Shape, type TensorData } from '../../sdk/index.js';
+import {
+  STANDARD_OPS,
+  type Attrs,
+  type DType,
+  type OpRecord,
+  type Reduction,
+  type ResolvedModule,
+  type Shape,
+  type TensorData,
+} from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from '../worker/index.js';
 import type { KernelCall } from './kernel.js';
 
@@ -15,11 +24,37 @@ export type RunCommand = readonly [
   outputs: PackedTensor[],
   workspace: number,
 ];
-/** Introduces another CPU device. */
-export type PeerCommand = readonly ['peer', id: number, memory: WebAssembly.Memory, signals: Int32Array | undefined];
-/** Copies from a peer, once it has done its command `ticket`. */
-export type CopyCommand = readonly ['copy', peer: number, ticket: number, from: number, to: number, bytes: number];
-export type Command = RunCommand | PeerCommand | CopyCommand;
+/** Imports a plugin's op record or kernel. */
+export type LoadCommand = readonly ['load', code: number, source: ResolvedModule];
+/** A call by a loaded record or kernel. */
+export type PluginCommand = readonly ['op' | 'kernel', code: number, call: RunCommand];
+
+/** Introduces a CPU device. Without a memory, it is the thread's own. */
+export type PeerCommand = readonly [
+  'peer',
+  id: number,
+  memory: WebAssembly.Memory | undefined,
+  signals: Int32Array | undefined,
+];
+/** Bytes in a peer's memory, which are there once it has done its command `ticket`. */
+export type Source = readonly [peer: number, ticket: number, address: number];
+export type CopyCommand = readonly ['copy', from: Source, to: number, bytes: number];
+/** Reduces `count` elements of each source. */
+export type ReduceCommand = readonly [
+  'reduce',
+  reduction: Reduction,
+  dtype: DType,
+  from: Source[],
+  to: number,
+  count: number,
+  workspace: number,
+];
+
+export type Command =
+  RunCommand | LoadCommand | PluginCommand | PeerCommand | CopyCommand | ReduceCommand | readonly ['clear'];
+
+/** What the other threads did for a command: which thread, from when, until when. */
+export type HelperSpans = (readonly [thread: number, start: number, end: number])[];
 
 /** The records that every thread has. */
 export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(
@@ -32,7 +67,10 @@ export function packCall({ name, attrs, inputs, outputs, workspace }: KernelCall
   return ['run', top, name, packAttrs(attrs), inputs.map(pack), outputs.map(pack), workspace];
 }
 
-export function unpackCall([, , name, attrs, inputs, outputs, workspace]: RunCommand): KernelCall {
+export function unpackCall(
+  [, , name, attrs, inputs, outputs, workspace]: RunCommand,
+  record = SHARED_RECORDS.get(name)!,
+): KernelCall {
   const unpack = ([dtype, shape, address, value]: PackedTensor): KernelCall['inputs'][number] => ({
     dtype,
     shape,
@@ -41,7 +79,7 @@ export function unpackCall([, , name, attrs, inputs, outputs, workspace]: RunCom
   });
   return {
     name,
-    record: SHARED_RECORDS.get(name)!,
+    record,
     attrs: unpackAttrs(attrs),
     inputs: inputs.map(unpack),
     outputs: outputs.map(unpack),

@@ -1,7 +1,9 @@
 // tensoryard/devices/cpu: a shared WebAssembly memory, and threads that run generated SIMD kernels in it.
 import { availableParallelism } from 'node:os';
 import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
-import { Engine, type CpuBuffer } from './engine.js';
+import type { CpuBuffer } from './buffer.js';
+import { Engine } from './engine.js';
+import { allReduce, copyFrom } from './exchange.js';
 
 export { hasFastKernel } from './select.js';
 
@@ -35,6 +37,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> 
   return defineDevice<CpuBuffer>({
     name,
     hostMemory: true,
+    timesItself: true,
     family: FAMILY,
     open(host) {
       if (engine)
@@ -45,13 +48,19 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> 
       engine = new Engine(host, threads, memoryLimit);
     },
     copyIn: (tensor) => engine.copyIn(tensor),
-    copyOut: (buffer, spec) => engine.copyOut(buffer, spec),
-    copyFrom: (source) => engine.copyFrom(source),
+    copyOut: (buffer, spec) => engine.crew.when(buffer.ticket, () => engine.read(buffer, spec)),
+    copyFrom: (source) => copyFrom(engine, source),
+    allReduce,
     supports: (op, host) => host.record(op.name)?.reference !== undefined || `${op.name} has no reference kernel`,
     execute: (op) => engine.execute(op),
-    ready: (buffer) => engine.ready(buffer),
-    sync: () => engine.sync(),
-    load: () => engine.load,
+    runModuleKernel: (op, kernel) => engine.runModuleKernel(op, kernel),
+    clearCaches: () => engine.crew.clearCaches(),
+    ready: (buffer) =>
+      engine.crew.when(buffer.ticket, () => {
+        if (buffer.error) throw buffer.error;
+      }),
+    sync: () => engine.crew.when(engine.crew.sent, () => undefined),
+    load: () => engine.crew.load,
     memory: () => engine.figures,
     release: (buffer) => engine.release(buffer),
     dispose: (host) => (engine?.host === host ? engine.close() : undefined),

@@ -1,12 +1,21 @@
 // Splits the steps of an op among a device's threads. Each takes chunks until none is left, so none waits for a late one.
-import { StatusError } from '../../sdk/index.js';
+import { clock, StatusError } from '../../sdk/index.js';
 import { decode, encode, spinWhile } from '../worker/index.js';
-import { unpackCall, type RunCommand } from './commands.js';
+import { unpackCall, type HelperSpans, type RunCommand } from './commands.js';
 import type { Step } from './kernel.js';
 import type { Machine } from './machine.js';
 import { kernelFor } from './select.js';
 
-const Slot = { UNCLAIMED: 0, FINISHED: 16, FAILED: 17, COMMAND: 32, LENGTH: 33, STEP: 34, CHUNKS: 35 } as const;
+const Slot = {
+  UNCLAIMED: 0,
+  FINISHED: 16,
+  FAILED: 17,
+  COMMAND: 32,
+  LENGTH: 33,
+  STEP: 34,
+  CHUNKS: 35,
+  TIMING: 36,
+} as const;
 const COUNTER_BYTES = 256;
 const MAX_COMMAND_BYTES = 64 << 10;
 /** A few chunks each even out threads that start late or run slowly. */
@@ -15,37 +24,43 @@ const MIN_CHUNK_NS = 25_000;
 /** Below this, waking a second thread takes longer than it saves. */
 export const MIN_SPLIT_NS = 150_000;
 
-export function createBoard(): SharedArrayBuffer {
-  return new SharedArrayBuffer(COUNTER_BYTES + MAX_COMMAND_BYTES);
+export function createBoard(threads: number): SharedArrayBuffer {
+  return new SharedArrayBuffer(COUNTER_BYTES + MAX_COMMAND_BYTES + threads * 16);
 }
 
 /** One thread's part in the team. The board describes one step, and does not change while any chunk is claimed. */
 export class TeamMember {
   readonly #counters: Int32Array;
   readonly #command: Uint8Array;
+  /** For each thread, when it began and ended its work on the command. */
+  readonly #times: Float64Array;
   #planned = { id: 0, steps: [] as readonly Step[] };
 
   constructor(
     readonly machine: Machine,
     board: SharedArrayBuffer,
+    readonly index: number,
     readonly threads: number,
   ) {
     this.#counters = new Int32Array(board, 0, COUNTER_BYTES / 4);
-    this.#command = new Uint8Array(board, COUNTER_BYTES);
+    this.#command = new Uint8Array(board, COUNTER_BYTES, MAX_COMMAND_BYTES);
+    this.#times = new Float64Array(board, COUNTER_BYTES + MAX_COMMAND_BYTES);
   }
 
   /** Runs a command, with the others' help if it is large. */
-  lead(command: RunCommand): void {
+  lead(command: RunCommand, timing: boolean): HelperSpans | undefined {
     const { steps, cost } = this.#plan(command);
     const most =
       cost < MIN_SPLIT_NS || this.threads === 1
         ? 1
         : Math.min(this.threads * CHUNKS_PER_THREAD, Math.floor(cost / MIN_CHUNK_NS));
     const posted = most > 1 && this.#post(command, steps);
+    this.#counters[Slot.TIMING] = timing ? 1 : 0;
     steps.forEach((step, index) => {
       if (posted && step.units > 1) this.#share(step, index, Math.min(most, step.units));
       else step.run(0, step.units);
     });
+    return timing && posted ? this.#takeSpans() : undefined;
   }
 
   /** Helps for as long as the thread lives. */
@@ -54,6 +69,16 @@ export class TeamMember {
       this.#takeChunks();
       if (!spinWhile(this.#counters, Slot.UNCLAIMED, 0)) Atomics.wait(this.#counters, Slot.UNCLAIMED, 0);
     }
+  }
+
+  #takeSpans(): HelperSpans {
+    const times = this.#times;
+    const spans = Array.from(
+      { length: this.threads },
+      (_, thread) => [thread, times[2 * thread], times[2 * thread + 1]] as const,
+    );
+    times.fill(0);
+    return spans.filter(([thread, start]) => thread > 0 && start > 0);
   }
 
   #plan(command: RunCommand): { steps: readonly Step[]; cost: number } {
@@ -95,6 +120,8 @@ export class TeamMember {
     for (let unclaimed; (unclaimed = Atomics.load(counters, Slot.UNCLAIMED)) > 0;) {
       if (Atomics.compareExchange(counters, Slot.UNCLAIMED, unclaimed, unclaimed - 1) !== unclaimed) continue;
       const chunks = counters[Slot.CHUNKS];
+      const timing = counters[Slot.TIMING] === 1;
+      if (timing) this.#times[2 * this.index] ||= clock();
       try {
         const step = this.#postedSteps()[counters[Slot.STEP]];
         const edge = (chunk: number): number => Math.floor((step.units * chunk) / chunks);
@@ -102,6 +129,7 @@ export class TeamMember {
       } catch {
         Atomics.store(counters, Slot.FAILED, 1);
       }
+      if (timing) this.#times[2 * this.index + 1] = clock();
       if (Atomics.add(counters, Slot.FINISHED, 1) === chunks - 1) Atomics.notify(counters, Slot.FINISHED);
     }
   }

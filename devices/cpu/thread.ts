@@ -1,43 +1,51 @@
 // What a CPU device's threads run: one leads, taking commands from the channel, and the others help it.
-import { StatusError } from '../../sdk/index.js';
-import { dataOf, serve, waitForTicket, type ThreadTask } from '../worker/index.js';
-import type { Command, CopyCommand } from './commands.js';
+import { dataOf, isTiming, serve, type ThreadTask } from '../worker/index.js';
+import type { Command } from './commands.js';
 import { Machine } from './machine.js';
+import { Peers } from './peers.js';
+import { PluginCode } from './plugin-code.js';
 import { TeamMember } from './team.js';
 
 export interface ThreadData {
+  readonly device: string;
   readonly memory: WebAssembly.Memory;
+  readonly index: number;
   readonly scratch: number;
   readonly board: SharedArrayBuffer;
   readonly threads: number;
 }
 
-interface Peer {
-  readonly machine: Machine;
-  readonly signals: Int32Array | undefined;
-}
-
-function join({ memory, scratch, board, threads }: ThreadData): TeamMember {
-  return new TeamMember(new Machine(memory, scratch), board, threads);
+function join({ memory, scratch, board, index, threads }: ThreadData): TeamMember {
+  return new TeamMember(new Machine(memory, scratch), board, index, threads);
 }
 
 export function lead(task: ThreadTask): void {
-  const member = join(dataOf(task) as ThreadData);
-  const peers = new Map<number, Peer>();
+  const data = dataOf(task) as ThreadData;
+  const member = join(data);
+  const peers = new Peers(member.machine);
+  const plugins = new PluginCode(member.machine, data.device);
   serve(task, (command: Command) => {
-    if (command[0] === 'run') member.lead(command);
-    else if (command[0] === 'copy') copy(command, peers.get(command[1])!, member.machine);
-    else peers.set(command[1], { machine: new Machine(command[2], 0), signals: command[3] });
+    switch (command[0]) {
+      case 'run':
+        return member.lead(command, isTiming(task));
+      case 'copy':
+        return peers.copy(command);
+      case 'reduce':
+        return peers.reduce(command);
+      case 'peer':
+        return peers.add(command);
+      case 'load':
+        return plugins.load(command);
+      case 'op':
+      case 'kernel':
+        return plugins.run(command);
+      case 'clear':
+        return plugins.states.clear();
+    }
   });
 }
 
 export function help(task: ThreadTask): void {
   const member = join(task.data as ThreadData);
   setImmediate(() => member.help());
-}
-
-function copy([, , ticket, from, to, bytes]: CopyCommand, peer: Peer, machine: Machine): void {
-  if (peer.signals && !waitForTicket(peer.signals, ticket))
-    throw new StatusError('UNAVAILABLE', 'the device that it copies from is lost.');
-  (machine.view('uint8', to, bytes) as Uint8Array).set(peer.machine.view('uint8', from, bytes) as Uint8Array);
 }

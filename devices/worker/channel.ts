@@ -1,4 +1,5 @@
 // The dispatching thread's end of a queue of commands, which one other thread carries out in order.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { MessageChannel, receiveMessageOnPort, type MessagePort, type Transferable } from 'node:worker_threads';
 import {
   Queue,
@@ -10,21 +11,27 @@ import {
 } from '../../sdk/index.js';
 import { encode } from './codec.js';
 import { Ring } from './ring.js';
-import { createSignals, Slot, State } from './signals.js';
+import { createSignals, Slot, State, waitForTicket } from './signals.js';
 import { Thread } from './thread.js';
 
 /** What a command's handler returned or threw. */
 export interface Reply {
   readonly ticket: number;
   readonly value?: unknown;
+  /** When it started and ended, if a profiler is listening. */
+  readonly span?: readonly [number, number];
   readonly error?: { readonly code: StatusCode; readonly message: string };
 }
 
 export interface SendOptions {
+  /** The op that it carries out, for profiles and errors. */
+  readonly op?: string;
   /** Called on this thread, in order, once the command is done. */
   readonly onDone?: (reply: Reply | undefined) => void;
   /** Sends by structured clone, which carries shared memory and large arrays, and moves the listed buffers. */
   readonly transfer?: readonly Transferable[];
+  /** Commands of other channels that it sleeps on. That time is theirs to account for. */
+  readonly after?: readonly (readonly [channel: Channel, ticket: number])[];
   /** Memory that the command holds until it is done. */
   readonly bytes?: number;
 }
@@ -42,6 +49,7 @@ export interface ChannelOptions {
 const ROOM = { commands: 1024, bytes: 256 << 20 };
 const MAX_RING_MESSAGE = 16 << 10;
 const START_TIMEOUT_MS = 30_000;
+const FINISH_MS = 5000;
 
 export class Channel {
   /** For `waitForTicket` on other threads. */
@@ -49,7 +57,7 @@ export class Channel {
   /** Tickets count from 1, so 0 is always done. */
   sent = 0;
   done = 0;
-  readonly #host: DeviceHost;
+  #host!: DeviceHost;
   readonly #timeoutMs: number;
   readonly #ring = new Ring(this.signals);
   readonly #port: MessagePort;
@@ -57,6 +65,8 @@ export class Channel {
   readonly #inFlight = new Queue<SendOptions | undefined>();
   readonly #replies = new Queue<Reply>();
   readonly #waiters = new Map<number, (() => void)[]>();
+  /** Waiters whose command is done. They may start anything, so they are not called in the middle of collecting. */
+  readonly #due: (() => void)[] = [];
   #repliesTaken = 0;
   #bytes = 0;
   #draining = false;
@@ -65,20 +75,25 @@ export class Channel {
   #lastWords: string | undefined;
   #failure: StatusError | undefined;
 
-  constructor(host: DeviceHost, { module, name, data, execArgv, timeoutMs }: ChannelOptions) {
+  /** Starts the thread. Commands can be sent as soon as `attach` has been called. */
+  constructor({ module, name, data, execArgv, timeoutMs }: ChannelOptions) {
     const { port1, port2 } = new MessageChannel();
-    this.#host = host;
     this.#timeoutMs = timeoutMs ?? Infinity;
     this.#port = port1;
-    const task = {
-      module,
-      name,
-      data: { ring: this.#ring.buffer, data },
-      signals: this.signals,
-      doorbell: host.doorbell,
-      port: port2,
-    };
+    const task = { module, name, data: { ring: this.#ring.buffer, data }, signals: this.signals, port: port2 };
     this.#threads.push(new Thread(task, (why) => this.#fail(why), execArgv));
+  }
+
+  /** What the thread's function returned. */
+  get started(): Promise<unknown> {
+    return this.#threads[0].started;
+  }
+
+  attach(host: DeviceHost): this {
+    if (this.#failure) throw this.#failure;
+    this.#host = host;
+    this.#port.postMessage(host.doorbell);
+    return this;
   }
 
   /** Why it takes no more commands. */
@@ -93,7 +108,7 @@ export class Channel {
 
   /** Starts a thread that works for the first. The channel fails if either dies. */
   addThread(module: string, name: string, data: unknown): void {
-    const task = { module, name, data, signals: this.signals, doorbell: this.#host.doorbell };
+    const task = { module, name, data, signals: this.signals };
     this.#threads.push(new Thread(task, (why) => this.#fail(why)));
   }
 
@@ -108,19 +123,20 @@ export class Channel {
     this.sent = ticket;
     this.#inFlight.push(options);
     this.#bytes += options?.bytes ?? 0;
+    this.signals[Slot.TIMING] = this.#host?.timing ? 1 : 0;
     Atomics.store(this.signals, Slot.SENT, ticket);
     if (Atomics.compareExchange(this.signals, Slot.SLEEPING, 1, 0) === 1) Atomics.notify(this.signals, Slot.SENT);
-    if (!this.#draining && this.load > 1) {
+    if (!this.#draining && this.#host && this.load > 1) {
       this.#draining = true;
       this.#host.watch(this.#poll);
     }
     return ticket;
   }
 
-  /** Takes note of the commands that have been done. */
-  collect(): void {
-    if (this.done === this.sent) return;
-    const done = this.done + ((Atomics.load(this.signals, Slot.DONE) - this.done) | 0);
+  /** Takes note of the commands that have been done, up to `last`. */
+  collect(last = this.sent): void {
+    if (this.done >= last) return;
+    const done = Math.min(last, this.done + ((Atomics.load(this.signals, Slot.DONE) - this.done) | 0));
     if (Atomics.load(this.signals, Slot.REPLIES) !== (this.#repliesTaken | 0)) this.#readPort();
     while (this.done < done) {
       const ticket = this.done + 1;
@@ -146,6 +162,22 @@ export class Channel {
     return deferred;
   }
 
+  /** Blocks until command `ticket` is done. That cannot deadlock, since the thread never waits for this one. */
+  blockUntilDone(ticket: number): void {
+    for (this.collect(); this.done < ticket && this.#checkHealth(); this.collect())
+      waitForTicket(this.signals, ticket, 100);
+  }
+
+  /** Sends a last command, and waits up to `ms` for it. It needs no host, so it serves a device that is being closed. */
+  async finish(command: unknown, ms = FINISH_MS): Promise<Reply | undefined> {
+    let reply: Reply | undefined;
+    if (!this.#host) this.#port.postMessage(new Int32Array(new SharedArrayBuffer(4)));
+    const ticket = this.send(command, { onDone: (given) => (reply = given) });
+    const end = performance.now() + ms;
+    for (this.collect(); this.done < ticket && performance.now() < end; this.collect()) await sleep(1);
+    return reply;
+  }
+
   /** Ends the threads, wherever they are. */
   async close(): Promise<void> {
     this.#abandon(new StatusError('CANCELLED', 'The device was closed.'));
@@ -158,13 +190,18 @@ export class Channel {
       Atomics.store(this.signals, Slot.RING_AT, wanted);
       Atomics.store(this.signals, Slot.RING_WANTED, 1);
       this.collect();
-      if (this.done < wanted) return this.#checkHealth();
+      if (this.done < wanted && this.#due.length === 0) return this.#checkHealth();
     }
     Atomics.store(this.signals, Slot.RING_WANTED, 0);
     return false;
   };
 
+  #callDue(): void {
+    while (this.#due.length > 0) for (const waiter of this.#due.splice(0)) waiter();
+  }
+
   #nextWanted(): number | undefined {
+    this.#callDue();
     this.#draining &&= this.load > 0.5;
     let wanted = this.#draining ? this.done + Math.ceil((this.sent - this.done) / 2) : undefined;
     // With many waiters, hearing of every command is cheaper than finding the earliest.
@@ -176,7 +213,11 @@ export class Channel {
   #checkHealth(): boolean {
     const state = Atomics.load(this.signals, Slot.STATE);
     const now = performance.now();
-    if (this.#progress.done !== this.done || this.#progress.state !== state)
+    const awaited = this.#inFlight.first?.after?.find(
+      ([channel, ticket]) => (channel.collect(ticket), channel.done < ticket),
+    )?.[0];
+    if (awaited) awaited.#checkHealth();
+    if (awaited || this.#progress.done !== this.done || this.#progress.state !== state)
       this.#progress = { done: this.done, state, since: now };
     const limit = state === State.STARTING ? START_TIMEOUT_MS : Math.min(this.#timeoutMs, this.#host.timeoutMs);
     if (state === State.DEAD) this.#fail('its thread ended.');
@@ -184,7 +225,7 @@ export class Channel {
       const what =
         state === State.STARTING
           ? `did not start in ${limit} ms.`
-          : `finished no command in ${limit} ms. If its ops take that long, raise timeoutMs.`;
+          : `did not finish ${this.#inFlight.first?.op ?? 'a command'} in ${limit} ms. If its ops take that long, raise timeoutMs.`;
       this.#fail(new StatusError('DEADLINE_EXCEEDED', `its thread ${what}`));
     }
     return !this.#failure;
@@ -205,28 +246,33 @@ export class Channel {
     const options = this.#inFlight.shift();
     const ticket = ++this.done;
     this.#bytes -= options?.bytes ?? 0;
+    if (reply?.span && options?.op)
+      this.#host.recordSpan({ op: options.op, thread: 'thread 0', start: reply.span[0], end: reply.span[1] });
+    if (options?.after) for (const [channel, awaited] of options.after) channel.collect(awaited);
     options?.onDone?.(reply);
     const waiters = this.#waiters.size > 0 ? this.#waiters.get(ticket) : undefined;
     if (!waiters) return;
     this.#waiters.delete(ticket);
-    for (const waiter of waiters) waiter();
+    for (const waiter of waiters) this.#due.push(waiter);
   }
 
   #fail(reason: string | StatusError): void {
     if (this.#failure) return;
     this.collect();
     this.#readPort();
-    this.#abandon(this.#host.lost(this.#lastWords ?? reason));
+    const why = this.#lastWords ?? reason;
+    const during = this.#inFlight.first?.op;
+    const blamed = typeof why === 'string' && during ? `${why} (It was running ${during}.)` : why;
+    this.#abandon(this.#host?.lost(blamed) ?? new StatusError('UNAVAILABLE', `The device is lost: ${String(why)}`));
     for (const thread of this.#threads) void thread.stop();
   }
 
-  /** The SDK has already failed all that waited on this device. */
   #abandon(failure: StatusError): void {
     if (this.#failure) return;
     this.#failure = failure;
     Atomics.store(this.signals, Slot.STATE, State.DEAD);
-    this.#waiters.clear();
     this.#port.close();
     while (this.done < this.sent) this.#retire({ ticket: this.done + 1, error: failure });
+    this.#callDue();
   }
 }

@@ -1,6 +1,6 @@
 // The other thread's end of a channel.
 import { receiveMessageOnPort } from 'node:worker_threads';
-import { isThenable, statusOf } from '../../sdk/index.js';
+import { clock, isThenable, statusOf } from '../../sdk/index.js';
 import type { Reply } from './channel.js';
 import { decode } from './codec.js';
 import { Ring } from './ring.js';
@@ -15,6 +15,18 @@ export function dataOf(task: ThreadTask): unknown {
   return (task.data as { data: unknown }).data;
 }
 
+/** A blocked dispatching thread gets no events, so it is told through shared memory and the port. */
+export function announceDeath({ signals, port }: ThreadTask, why: string): void {
+  if (Atomics.load(signals, Slot.STATE) === State.DEAD) return;
+  port?.postMessage({ death: why });
+  Atomics.store(signals, Slot.STATE, State.DEAD);
+}
+
+/** Whether a profiler is listening. */
+export function isTiming({ signals }: ThreadTask): boolean {
+  return signals[Slot.TIMING] === 1;
+}
+
 /**
  * Carries out commands in order, from the next turn of the event loop on.
  * @param handle What it returns, unless undefined, or throws is the reply. A promise holds up later commands.
@@ -25,12 +37,13 @@ export function serve(task: ThreadTask, handle: (command: never) => unknown): vo
   setImmediate(() => void loop(task, handle));
 }
 
-async function loop({ signals, doorbell, port, data }: ThreadTask, handle: (command: never) => unknown): Promise<void> {
+async function loop({ signals, port, data }: ThreadTask, handle: (command: never) => unknown): Promise<void> {
   const ring = new Ring(signals, (data as { ring: SharedArrayBuffer }).ring);
   const reply = (message: Reply): void => {
     port!.postMessage(message);
     Atomics.add(signals, Slot.REPLIES, 1);
   };
+  let doorbell: Int32Array | undefined;
   let turnEnd = performance.now() + TURN_MS;
   for (let ticket = 1; ; ticket++) {
     while (!reached(Atomics.load(signals, Slot.SENT), ticket)) {
@@ -38,11 +51,16 @@ async function loop({ signals, doorbell, port, data }: ThreadTask, handle: (comm
       await Atomics.waitAsync(signals, Slot.SENT, (ticket - 1) | 0).value;
       turnEnd = performance.now() + TURN_MS;
     }
+    if (signals[Slot.STATE] === State.DEAD) return;
+    // It is posted before the first command.
+    doorbell ??= receiveMessageOnPort(port!)!.message as Int32Array;
     const command = (ring.read(ticket, decode) ?? receiveMessageOnPort(port!)!.message) as never;
+    const start = signals[Slot.TIMING] === 1 ? clock() : undefined;
     try {
       let value = handle(command);
       if (isThenable(value)) value = await value;
-      if (value !== undefined) reply({ ticket, value });
+      if (value !== undefined || start !== undefined)
+        reply({ ticket, value, span: start === undefined ? undefined : [start, clock()] });
     } catch (thrown) {
       reply({ ticket, error: statusOf(thrown) });
     }

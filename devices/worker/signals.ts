@@ -9,6 +9,8 @@ export const Slot = {
   /** The doorbell is wanted once this many commands are done. */
   RING_AT: 2,
   RING_WANTED: 3,
+  /** Commands are to be timed. */
+  TIMING: 4,
   DONE: 16,
   /** Ring bytes read. */
   READ: 17,
@@ -46,10 +48,11 @@ export function spinWhile(counters: Int32Array, slot: number, value: number): bo
   return false;
 }
 
-/** Blocks until another channel's thread has done command `ticket`. False if that thread has died instead. */
-export function waitForTicket(signals: Int32Array, ticket: number): boolean {
+/** Blocks until another channel's thread has done command `ticket`. False if it dies or `ms` pass first. */
+export function waitForTicket(signals: Int32Array, ticket: number, ms = Infinity): boolean {
+  const end = performance.now() + ms;
   for (let done; !reached((done = Atomics.load(signals, Slot.DONE)), ticket);) {
-    if (Atomics.load(signals, Slot.STATE) === State.DEAD) return false;
+    if (Atomics.load(signals, Slot.STATE) === State.DEAD || performance.now() >= end) return false;
     if (spinWhile(signals, Slot.DONE, done)) continue;
     Atomics.add(signals, Slot.FOLLOWERS, 1);
     Atomics.wait(signals, Slot.DONE, done, 100);

@@ -12,9 +12,8 @@ export interface ThreadTask {
   /** Its function to call with `data`. The thread lives on after that has returned. */
   readonly name: string;
   readonly data: unknown;
-  /** Marked dead, with a ring of the doorbell, if the thread exits. */
+  /** Marked dead if the thread exits. */
   readonly signals: Int32Array;
-  readonly doorbell: Int32Array;
   /** Takes commands, and carries replies and the thread's last words. */
   readonly port?: MessagePort;
 }
@@ -33,6 +32,8 @@ export function threadModule(name: string): string {
 
 /** A pool of one, since piscina does not tie tasks to threads. It never keeps the process alive once started. */
 export class Thread {
+  /** What the task's function returned. */
+  readonly started: Promise<unknown>;
   readonly #pool: Piscina;
   #stopped: Promise<void> | undefined;
 
@@ -58,7 +59,8 @@ export class Thread {
     const fail = (error: unknown): void => die(`its thread failed: ${statusOf(error).message}`);
     this.#pool.on('error', fail);
     this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
-    this.#pool.run(task, { transferList: task.port ? [task.port] : [] }).catch(fail);
+    this.started = this.#pool.run(task, { transferList: task.port ? [task.port] : [] });
+    this.started.catch(fail);
   }
 
   stop(): Promise<void> {

@@ -73,7 +73,7 @@ export class Lane {
     this.#holds++;
     future.whenSettled(() => {
       this.#holds--;
-      this.#advance();
+      this.#wake();
     });
   }
 
@@ -81,28 +81,33 @@ export class Lane {
     const awaited = this.isCustom ? undefined : job.after.find((f) => f.openEnded && f.state === 'pending');
     if (awaited) return awaited.whenSettled(() => this.#admit(job));
     this.#jobs.push(job);
-    if (this.idle) this.scheduler.post(() => this.#advance());
+    if (this.idle) this.#wake();
     this.idle = false;
   }
 
-  #advance(): void {
-    while (this.#holds === 0 && !this.#calling && !this.#waitingForHead) {
-      const job = this.#jobs.first;
-      if (!job) return void (this.idle = true);
-      const awaited = job.after.find((future) => future.state === 'pending');
-      if (awaited) {
-        this.#waitingForHead = true;
-        return awaited.whenSettled(() => {
-          this.#waitingForHead = false;
-          this.#advance();
-        });
-      }
-      this.#jobs.shift();
-      this.#waiting--;
-      this.#bytes -= job.bytes;
-      this.#calling = true;
-      job.result.follow(job.call);
-      this.#calling = false;
+  /** The next job starts only after the last one's inputs and unwanted outputs have been released. */
+  #wake(): void {
+    this.scheduler.postLast(() => this.#step());
+  }
+
+  #step(): void {
+    if (this.#holds > 0 || this.#calling || this.#waitingForHead) return;
+    const job = this.#jobs.first;
+    if (!job) return void (this.idle = true);
+    const awaited = job.after.find((future) => future.state === 'pending');
+    if (awaited) {
+      this.#waitingForHead = true;
+      return awaited.whenSettled(() => {
+        this.#waitingForHead = false;
+        this.#wake();
+      });
     }
+    this.#jobs.shift();
+    this.#waiting--;
+    this.#bytes -= job.bytes;
+    this.#calling = true;
+    job.result.follow(job.call);
+    this.#calling = false;
+    this.#wake();
   }
 }

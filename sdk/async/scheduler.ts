@@ -15,6 +15,7 @@ export class Scheduler {
   /** Other threads add one to it and notify it when they finish something that is awaited. */
   readonly doorbell = new Int32Array(new SharedArrayBuffer(4));
   readonly #tasks = new Queue<() => void>();
+  readonly #lastTasks = new Queue<() => void>();
   readonly #polls = new Set<Poll>();
   /** For each outstanding promise, what to do once its time is up. */
   readonly #deadlines = new Set<{ at: number; expire: () => void }>();
@@ -27,11 +28,17 @@ export class Scheduler {
 
   /** Whether `advance` might find something to do. */
   get busy(): boolean {
-    return this.#polls.size > 0 || this.#tasks.length > 0;
+    return this.#polls.size > 0 || this.#tasks.length > 0 || this.#lastTasks.length > 0;
   }
 
   post(task: () => void): void {
     this.#tasks.push(task);
+    this.#schedulePump();
+  }
+
+  /** Runs `task` once all that has been posted, and all that follows from that, has run. */
+  postLast(task: () => void): void {
+    this.#lastTasks.push(task);
     this.#schedulePump();
   }
 
@@ -47,7 +54,7 @@ export class Scheduler {
     do {
       this.#pollAgain = false;
       for (const poll of this.#polls) if (!poll()) this.#polls.delete(poll);
-      for (let task; (task = this.#tasks.shift());) task();
+      for (let task; (task = this.#tasks.shift() ?? this.#lastTasks.shift());) task();
       for (const [holds, future] of this.#conditions) if (holds() && this.#conditions.delete(holds)) future.resolve();
     } while (this.#pollAgain || this.#tasks.length > 0);
   }

@@ -5,6 +5,7 @@ import type { Context } from '../context.js';
 import type { Explanation } from '../dispatch/explain.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { InputSpec, OpRecord, OpSpec } from '../ops/record.js';
+import type { ResolvedModule } from '../plugins/modules.js';
 import type { StatusError } from '../status.js';
 import type { TensorData, ValueType } from '../values/dtype.js';
 import type { HostTensor, TensorSpec } from '../values/shape.js';
@@ -24,6 +25,8 @@ export interface DeviceInput<Payload> extends InputSpec {
 /** An op as a physical device gets it: checked, with every input on the device. */
 export interface DeviceOp<Payload = unknown> extends OpSpec {
   readonly inputs: readonly DeviceInput<Payload>[];
+  /** A plugin's kernel on a CPU device's thread also gets a `payload`, which it may fill and return to save a copy. */
+  readonly outputs: readonly (TensorSpec & { readonly payload?: Payload })[];
 }
 
 export interface Kernel<Payload = unknown> {
@@ -32,6 +35,26 @@ export interface Kernel<Payload = unknown> {
   supports?(op: OpSpec): Support;
   /** One payload per output, handed over. An output may be an input's payload. */
   run(op: DeviceOp<Payload>, host: DeviceHost): Eventually<readonly Payload[]>;
+}
+
+export type Reduction = 'sum' | 'mean' | 'product' | 'min' | 'max';
+
+/** A plugin's kernel, for a device's threads to load. The same object comes with every call. */
+export interface ModuleKernel extends ResolvedModule {
+  /** Names it in errors. */
+  readonly hook: string;
+}
+
+/** The time that one op took on one thread, in milliseconds of `clock`. */
+export interface Span {
+  readonly op: string;
+  readonly device: string;
+  /** `main` for the dispatching thread. */
+  readonly thread: string;
+  readonly start: number;
+  readonly end: number;
+  /** It is one thread's share of an op that has a span of its own on another. */
+  readonly helps?: boolean;
 }
 
 interface DeviceBase<Payload, Methods> {
@@ -74,7 +97,7 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
   ready?(payload: NoInfer<Payload>, host: DeviceHost): Eventually<void>;
   /** For a device with its own queue: how full that is. Above 1, callers are held back; it should then `watch` until it is half empty. */
   load?(): number;
-  /** Saves a copy each way: `copyIn` only borrows `data`, and what `copyOut` gives stays valid until `release`. */
+  /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and what `copyOut` gives stays valid until `release`. */
   readonly hostMemory?: boolean;
   /** Makes a payload of outside memory without copying it, or returns undefined to have `copyIn` called. */
   adopt?(tensor: HostTensor, host: DeviceHost): NoInfer<Payload> | undefined;
@@ -82,6 +105,22 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
   readonly family?: string | symbol;
   /** Copies the payload of another device of the family. That payload may be released as soon as this returns. */
   copyFrom?(source: DeviceInput<NoInfer<Payload>>, host: DeviceHost): Eventually<NoInfer<Payload>>;
+  /** All-reduces pieces on devices of the family: a new payload on the device of each, or undefined to decline. */
+  allReduce?(
+    pieces: readonly DeviceInput<NoInfer<Payload>>[],
+    reduction: Reduction,
+    host: DeviceHost,
+  ): readonly NoInfer<Payload>[] | undefined;
+  /** For a device with threads: runs a plugin's kernel there. Undefined, like a function kernel, runs it here on typed arrays. */
+  runModuleKernel?(
+    op: DeviceOp<NoInfer<Payload>>,
+    kernel: ModuleKernel,
+    host: DeviceHost,
+  ): Eventually<readonly NoInfer<Payload>[]> | undefined;
+  /** Deletes the states of such kernels, at `ctx.clearCaches`. */
+  clearCaches?(): Eventually<void>;
+  /** It calls `host.recordSpan` for its ops, so the SDK does not time the calls that only queue them. */
+  readonly timesItself?: boolean;
 }
 
 export interface CustomInput<Payload> extends InputSpec {
@@ -171,9 +210,17 @@ export interface DeviceHost {
   /** The components of `device`, under any wrappers. Empty unless it is a group. */
   componentsOf(device: string): readonly string[];
   record(op: string): OpRecord | undefined;
+  /** For a group: one result per piece, if the pieces' devices have an `allReduce` of their own and take this one. */
+  allReduce(pieces: readonly Tensor[], reduction: Reduction): Tensor[] | undefined;
 
+  /** Whether a profiler wants spans. */
+  readonly timing: boolean;
+  recordSpan(span: Omit<Span, 'device'>): void;
+
+  /** What a member threw on another thread, as the error that the SDK would have made of it here. */
+  label(thrown: unknown, hook: string, op?: string): StatusError;
   /** Records the late failure of an op for `ctx.sync`. Reads of what it poisoned should throw the returned error. */
-  fail(op: string, thrown: unknown): StatusError;
+  fail(op: string, thrown: unknown, hook?: string): StatusError;
   /** The device can do no more. Its pending and later calls fail with the returned error's code. */
   lost(reason: unknown): StatusError;
 

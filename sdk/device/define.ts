@@ -21,7 +21,7 @@ const PHYSICAL = {
   dtypes: DTYPES,
   kernels: option.object,
   hostMemory: option.boolean,
-  ...hooks('supports', 'execute', 'ready', 'load', 'adopt', 'copyFrom'),
+  ...hooks('supports', 'execute', 'ready', 'load', 'adopt', 'copyFrom', 'allReduce', 'runModuleKernel', 'clearCaches'),
 };
 const CUSTOM = {
   execute: option.required(option.function),
@@ -36,6 +36,7 @@ const KERNEL = { run: option.required(option.function), dtypes: DTYPES, supports
 const NEEDS = [
   ['supports', 'execute'],
   ['copyFrom', 'family'],
+  ['allReduce', 'family'],
   ['over', 'unwrap'],
   ['components', 'pack'],
   ['components', 'unpack'],

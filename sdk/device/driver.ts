@@ -3,7 +3,6 @@ import { Future, isThenable, type Eventual } from '../async/future.js';
 import { Lane } from '../async/lane.js';
 import type { CopyPolicy } from '../dispatch/scope.js';
 import { shortName, type DeviceName } from '../names.js';
-import type { OpSpec } from '../ops/record.js';
 import type { Runtime } from '../runtime.js';
 import { show, StatusError, statusOf } from '../status.js';
 import { arrayNameOf, copyOf, isDataOf, type DType, type TensorData } from '../values/dtype.js';
@@ -19,10 +18,10 @@ import type {
   DeviceInput,
   DeviceOp,
   Eventually,
-  Kernel,
   PhysicalDevice,
 } from './contract.js';
 import { createHost } from './host.js';
+import { Runners } from './runners.js';
 
 export type DeviceState = 'ready' | 'lost' | 'closed';
 
@@ -36,12 +35,12 @@ export class Driver {
   readonly lane: Lane;
   readonly store: Store;
   readonly host: DeviceHost;
+  readonly runners: Runners;
   /** Why it takes no more calls. */
   failure: StatusError | undefined;
   /** How long it may go without progress. */
   timeoutMs: number;
   #closed = false;
-  readonly #kernels: ReadonlyMap<string, Kernel>;
   readonly #outstanding = new Set<Future<unknown>>();
 
   constructor(
@@ -57,8 +56,8 @@ export class Driver {
     this.lane = new Lane(runtime.scheduler, this.isCustom);
     this.store = new Store();
     this.timeoutMs = runtime.options.timeoutMs;
-    this.#kernels = new Map(Object.entries(this.physical.kernels ?? {}));
     this.host = createHost(this);
+    this.runners = new Runners(this);
   }
 
   get label(): string {
@@ -79,7 +78,12 @@ export class Driver {
 
   /** How full its queues are. Above 1, callers are held back. */
   get load(): number {
-    return Math.max(this.lane.load, this.failure ? 0 : (this.physical.load?.() ?? 0));
+    try {
+      return Math.max(this.lane.load, this.failure ? 0 : (this.physical.load?.() ?? 0));
+    } catch (thrown) {
+      this.lose(this.stamp(thrown, 'load'));
+      return 0;
+    }
   }
 
   /** Whether it is `other`, or a wrapper somewhere above it. */
@@ -92,39 +96,21 @@ export class Driver {
     return dtypes === undefined || dtype === 'resource' || dtypes.includes(dtype);
   }
 
-  /** Why a physical device will not run `op`, or undefined if it will. */
-  declines(op: OpSpec, mainType: DType | undefined): string | undefined {
-    const device = this.physical;
-    if (device.dtypes) {
-      const placed = [...op.inputs.filter((input) => input.value === undefined), ...op.outputs];
-      const stranger = placed.find(({ dtype }) => !this.stores(dtype));
-      if (stranger) return `it does not store ${stranger.dtype}`;
-    }
-    const kernel = this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined;
-    if (!kernel && !device.execute) return `it has no ${op.name} kernel`;
-    if (kernel?.dtypes && mainType && !(kernel.dtypes as DType[]).includes(mainType)) {
-      return `its ${op.name} kernel takes ${kernel.dtypes.join(', ')}, not ${mainType}`;
-    }
-    let support: unknown;
+  /** Runs `op` by one of a physical device's members, or by a plugin's kernel. */
+  execute(
+    hook: string,
+    member: (op: DeviceOp) => Eventually<readonly unknown[]>,
+    op: DeviceOp,
+  ): Eventual<readonly unknown[]> {
+    if (this.failure) throw this.refusal(hook, op.name);
+    let result: Eventually<readonly unknown[]>;
     try {
-      support = kernel ? kernel.supports?.(op) : device.supports?.(op, this.host);
-      if (isThenable(support)) throw new StatusError('INTERNAL', 'it returned a promise. Answer at once.');
+      result = member(op);
     } catch (thrown) {
-      throw this.stamp(thrown, 'supports', op.name);
+      throw this.stamp(thrown, hook, op.name);
     }
-    if (support === undefined || support === true) return undefined;
-    return typeof support === 'string' && support !== '' ? support : `it declined ${op.name}`;
-  }
-
-  execute(op: DeviceOp): Eventual<readonly unknown[]> {
-    const kernel = this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined;
-    const hook = kernel ? 'run' : 'execute';
-    return this.#call(
-      hook,
-      op.name,
-      () => (kernel ? kernel.run(op, this.host) : this.physical.execute!(op, this.host)),
-      (outputs) => this.#checkOutputs(outputs, op, hook),
-    );
+    if (!isThenable(result)) return this.#checkOutputs(result, op, hook);
+    return this.#await(result, hook, op.name, (outputs) => this.#checkOutputs(outputs, op, hook), this.timeoutMs);
   }
 
   executeCustom(op: CustomOp, policy: CopyPolicy): Eventual<readonly unknown[]> {
@@ -143,7 +129,7 @@ export class Driver {
   }
 
   /** A tensor, from a custom device; else the values, which only a `hostMemory` device lends rather than gives. */
-  copyOut(storage: Storage, { dtype, shape }: TensorSpec): Eventual<TensorData | Tensor> {
+  copyOut(storage: Pick<Storage, 'payload' | 'producer'>, { dtype, shape }: TensorSpec): Eventual<TensorData | Tensor> {
     const spec = { dtype, shape };
     const check = (data: unknown): TensorData | Tensor => {
       if (
@@ -220,6 +206,7 @@ export class Driver {
     this.#stop(error);
     this.runtime.scheduler.advance();
     this.store.evacuate(this.failure!);
+    this.runners.clear();
     this.#closed = true;
     if (!this.definition.dispose) return;
     const disposed = this.#guard('dispose', undefined, () => this.definition.dispose!(this.host), unchanged, timeoutMs);
@@ -228,8 +215,8 @@ export class Driver {
 
   /** Labels what a member threw. An error that already names its op and device is only passing through. */
   stamp(thrown: unknown, hook: string, op?: string): StatusError {
-    if (this.runtime.failures.knows(thrown) || (thrown instanceof StatusError && thrown.hook !== undefined))
-      return thrown;
+    if (this.runtime.failures.knows(thrown) || (this.failure && thrown === this.failure)) return thrown as StatusError;
+    if (thrown instanceof StatusError && thrown.hook !== undefined) return thrown;
     if (this.isCustom && thrown instanceof StatusError) {
       // A custom device's own status reaches the caller unchanged.
       if (thrown.op === undefined && Object.isExtensible(thrown))

@@ -1,5 +1,6 @@
 // What a device may ask of its context.
 import { Future } from '../async/future.js';
+import { allReduceNatively } from '../dispatch/all-reduce.js';
 import { copyObserved, dispatch, executeOn } from '../dispatch/dispatcher.js';
 import { explain } from '../dispatch/explain.js';
 import { checkTensor } from '../values/handle.js';
@@ -29,9 +30,20 @@ export function createHost(driver: Driver): DeviceHost {
     dispatch: (op, inputs, attrs) => dispatch(runtime, op, inputs, attrs, driver),
     componentsOf: (device) => devices.get(device).backing.host.components,
     record: (op) => runtime.ops.find(op)?.record,
+    allReduce: (pieces, reduction) =>
+      allReduceNatively(
+        pieces.map((piece) => checkTensor(runtime, piece, 'allReduce')),
+        reduction,
+      ),
 
-    fail(op, thrown) {
-      const error = driver.stamp(thrown, 'execute', op);
+    get timing() {
+      return runtime.spans.any;
+    },
+    recordSpan: (span) => runtime.spans.tell({ ...span, device: driver.name }),
+
+    label: (thrown, hook, op) => driver.stamp(thrown, hook, op),
+    fail(op, thrown, hook = 'execute') {
+      const error = driver.stamp(thrown, hook, op);
       runtime.failures.report(error);
       return error;
     },

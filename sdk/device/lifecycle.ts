@@ -1,13 +1,24 @@
 // Registering devices, waiting for them and closing them.
-import { chain, ensure, recover, type Eventual } from '../async/future.js';
+import { chain, ensure, recover, settleAll, type Eventual } from '../async/future.js';
 import { isObject } from '../options.js';
 import type { Runtime } from '../runtime.js';
-import { invalid, show, StatusError } from '../status.js';
+import { invalid, show, StatusError, statusOf } from '../status.js';
 import type { CustomDevice, Device, DeviceHandle } from './contract.js';
 import { checkDevice } from './define.js';
 import { Driver } from './driver.js';
 
 export const DEFAULT_CLOSE_TIMEOUT_MS = 10_000;
+
+/** What an asynchronous factory makes. */
+export async function made<T>(promise: PromiseLike<T>): Promise<T> {
+  try {
+    return await promise;
+  } catch (cause) {
+    if (cause instanceof StatusError) throw cause;
+    const { code, message } = statusOf(cause);
+    throw new StatusError(code, `A device's factory failed: ${message}`, { hook: 'factory', cause });
+  }
+}
 
 /** Registers `device`, or disposes of it and throws. */
 export async function register(runtime: Runtime, device: Device): Promise<DeviceHandle> {
@@ -106,6 +117,16 @@ function drainOne(driver: Driver): Eventual<void> {
     () => driver.lane.runLast(sync),
     (error) => runtime.failures.report(error as StatusError),
   );
+}
+
+export function clearCaches(runtime: Runtime): Eventual<void> {
+  const drivers = runtime.devices.all.filter(({ isCustom }) => !isCustom);
+  const clear = (driver: Driver): Eventual<void> =>
+    driver.lane.run([], () => {
+      driver.runners.clear();
+      return driver.failure ? undefined : driver.call('clearCaches', () => driver.physical.clearCaches?.());
+    });
+  return chain(drain(runtime, runtime.devices.all), () => settleAll(drivers.map(clear)));
 }
 
 export async function unregister(runtime: Runtime, driver: Driver, timeoutMs: number): Promise<void> {

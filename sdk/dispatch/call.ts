@@ -1,10 +1,10 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
 import type { Attrs } from '../ops/attrs.js';
-import type { InputSpec, OpSpec } from '../ops/record.js';
+import type { OpSpec } from '../ops/record.js';
 import type { Signature } from '../ops/signature.js';
 import type { Runtime } from '../runtime.js';
 import { invalid, show, StatusError, statusOf } from '../status.js';
-import type { DType, TensorData } from '../values/dtype.js';
+import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../values/dtype.js';
 import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
 import { evidentDType, toHostTensor } from '../values/literal.js';
 import { bytesOf, formatShape, MAX_RANK, sizeOf, type HostTensor, type TensorSpec } from '../values/shape.js';
@@ -24,7 +24,7 @@ export interface Call {
 
 /** A call as a physical device gets it. The payloads are filled in once the inputs are there. */
 export interface DescribedOp extends OpSpec {
-  readonly inputs: readonly (InputSpec & { payload: unknown })[];
+  readonly inputs: readonly (TensorSpec & { payload: unknown; value: TensorData | undefined })[];
 }
 
 const NONE: readonly TensorHandle[] = [];
@@ -109,6 +109,7 @@ export function describeCall(call: Call): DescribedOp {
   const { signature, attrs } = call;
   const inputs = describeInputs(call);
   const outputs = signature.record.infer({ inputs, attrs });
+  if (!signature.isBuiltIn) checkInferred(outputs);
   for (let i = 0; i < outputs.length; i++) if (outputs[i].shape !== inputs[0]?.shape) checkOutput(outputs[i]);
   return { name: signature.name, attrs, inputs, outputs };
 }
@@ -123,10 +124,29 @@ export function describeInputs({ signature, inputs }: Pick<Call, 'signature' | '
   return specs;
 }
 
+/** Gives a `value` to the inputs with these names too. */
+export function readHostInputs({ signature, inputs }: Call, op: DescribedOp, names: readonly string[]): void {
+  inputs.forEach((input, i) => {
+    if (names.includes(signature.inputAt(i, inputs.length).name)) op.inputs[i].value ??= hostValueOf(input, i);
+  });
+}
+
 function hostValueOf(tensor: TensorHandle, index: number): TensorData {
   const { known, error, device } = tensor.storage;
   if (known && !error) return known;
   return device.runtime.scheduler.block(readValues(tensor, 'own'), `reading input ${index}, which decides a shape,`);
+}
+
+function checkInferred(outputs: unknown): void {
+  const isSpec = (spec: Partial<TensorSpec> | undefined): boolean =>
+    (spec?.dtype === 'resource' || VALUE_TYPES.includes(spec?.dtype as ValueType)) &&
+    Array.isArray(spec!.shape) &&
+    spec!.shape.every((length) => Number.isSafeInteger(length) && length >= -1);
+  if (Array.isArray(outputs) && outputs.every(isSpec)) return;
+  throw new StatusError(
+    'INTERNAL',
+    `its infer returned ${show(outputs)}. It must return a { dtype, shape } for each output.`,
+  );
 }
 
 function checkOutput({ shape }: TensorSpec): void {

@@ -10,8 +10,10 @@ import { bytesOf, formatSpec, sameShape, type TensorSpec } from '../values/shape
 import { Storage } from '../values/storage.js';
 import { isTensor } from '../values/tensor.js';
 import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from './call.js';
+import { rememberResults } from './fold.js';
 import { fillOutputs, inOrder, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
 import type { CopyPolicy } from './scope.js';
+import { forkVariable } from './variable-forks.js';
 import { newCell } from './variables.js';
 
 export function runCustom(
@@ -52,7 +54,18 @@ export function runCustom(
       return device.executeCustom(op, policy);
     });
     if (!(results instanceof Future)) return adoptOutputs(call, device, own, results, specs);
-    return pendingOutputs(call, device, own, results, specs, tensors);
+    const { name, role } = call.signature;
+    if (
+      role === 'variable' &&
+      name !== 'DestroyResourceOp' &&
+      tensors.length > 0 &&
+      tensors[0].storage.device !== device
+    ) {
+      forkVariable(tensors[0], name !== 'ReadVariableOp', results);
+    }
+    const outputs = pendingOutputs(call, device, own, results, specs, tensors);
+    rememberResults(call, described!, outputs);
+    return outputs;
   } finally {
     if (!(results instanceof Future)) disposeAll(tensors);
   }

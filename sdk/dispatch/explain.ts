@@ -92,14 +92,15 @@ export function explainStep(
     children: [],
   };
   if (device.isCustom) return { ...step, by: 'custom' };
-  const op = variesByPart(call) ? undefined : describeCall(call);
-  const strategy: Strategy = op ? chooseStrategy(call, op, device) : { how: 'kernel' };
+  if (variesByPart(call)) return { ...step, by: 'kernel', copies: copiesTo(call, device) };
+  const op = describeCall(call);
+  const strategy = chooseStrategy(call, op, device);
   if (strategy.how !== 'fallback') {
     const children = withSteps && strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [];
     return { ...step, by: doerOf(strategy), copies: strategy.how === 'fold' ? [] : copiesTo(call, device), children };
   }
   const { host } = call.runtime.devices;
-  const bytesBack = op!.outputs.reduce((sum, spec) => sum + (device.stores(spec.dtype) ? bytesOf(spec) : 0), 0);
+  const bytesBack = op.outputs.reduce((sum, spec) => sum + (device.stores(spec.dtype) ? bytesOf(spec) : 0), 0);
   const declined = { device: device.name, why: strategy.why, bytesBack };
   return { ...explainStep(call, { device: host, reason: 'fallback' }, request, withSteps), declined };
 }

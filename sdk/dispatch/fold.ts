@@ -55,15 +55,12 @@ export function fold(call: Call, op: OpSpec, device: Driver): TensorHandle[] {
   return outputs;
 }
 
-/** After a device has taken an op on small integer literals, works out the results here as well. */
+/** After a device has taken an op on shapes or small integer literals, works out the results here as well. */
 export function rememberResults(call: Call, op: OpSpec, outputs: readonly TensorHandle[]): void {
-  if (
-    !isComputable(call) ||
-    outputs.length === 0 ||
-    !outputs.every((output) => isSmallInteger(output) && !output.storage.error)
-  )
-    return;
-  if (!call.inputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS)) return;
+  const isStatic = call.signature.role === 'static';
+  if (!(isStatic || isComputable(call)) || outputs.length === 0) return;
+  if (!outputs.every((output) => isSmallInteger(output) && !output.storage.error)) return;
+  if (!isStatic && !call.inputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS)) return;
   try {
     computeOnHost(call, op).forEach((data, i) => (outputs[i].storage.known ??= data));
   } catch {

@@ -1,10 +1,11 @@
 // Running an op that has been placed on a physical device.
 import type { Driver } from '../device/driver.js';
+import type { Runner } from '../device/runners.js';
 import { invalid, StatusError } from '../status.js';
 import { checkTensor, disposeAll, TensorHandle } from '../values/handle.js';
 import { bytesOf, formatSpec, sameShape } from '../values/shape.js';
 import { Storage } from '../values/storage.js';
-import { describeCall, unplacedTensor, type Call, type DescribedOp } from './call.js';
+import { describeCall, readHostInputs, unplacedTensor, type Call, type DescribedOp } from './call.js';
 import { computeOnHost, fold, rememberResults } from './fold.js';
 import { produce } from './produce.js';
 import { bareScope, tidy, type CopyPolicy } from './scope.js';
@@ -54,9 +55,10 @@ export function checkCopies(call: Call, device: Driver, policy: CopyPolicy, warn
 }
 
 function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
-  switch (chooseStrategy(call, op, device).how) {
+  const strategy = chooseStrategy(call, op, device);
+  switch (strategy.how) {
     case 'kernel':
-      return runKernel(call, op, device);
+      return runKernel(call, op, device, strategy.runner);
     case 'view':
       return collect(op, ({ dtype, shape }, i) => {
         const input = call.inputs[i];
@@ -88,8 +90,9 @@ function collect(
   }
 }
 
-function runKernel(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+function runKernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[] {
   const { inputs } = call;
+  if (runner.hostInputs) readHostInputs(call, op, runner.hostInputs);
   const sources: Storage[] = [];
   const storages = new Array<Storage>(op.outputs.length);
   const outputs = new Array<TensorHandle>(storages.length);
@@ -105,7 +108,7 @@ function runKernel(call: Call, op: DescribedOp, device: Driver): TensorHandle[] 
       for (let i = 0, next = 0; i < op.inputs.length; i++) {
         if (op.inputs[i].value === undefined) op.inputs[i].payload = sources[next++].payload;
       }
-      return device.execute(op);
+      return runner.run(op);
     });
   } finally {
     for (let i = 0; i < sources.length; i++) sources[i].release();

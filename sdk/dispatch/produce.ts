@@ -1,5 +1,5 @@
 // Makes a call on a device when its turn has come and its inputs are there, and fills in or poisons its outputs.
-import { chain, Future, type Eventual } from '../async/future.js';
+import { chain, Future, recover, type Eventual } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
 import { StatusError } from '../status.js';
 import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
@@ -23,6 +23,19 @@ export function inOrder<T>(
   const result = device.lane.run(after, call, upload?.bytes);
   if (result instanceof Future) keepUntil(result, sources);
   if (device.load > 1) device.runtime.crowded.add(device);
+  return result;
+}
+
+/**
+ * Runs `call`, which only reads `storage`, without waiting for later work that may itself be waiting for the read.
+ * A wrapper's tensors are opened by the SDK, so not even its outstanding promise comes first.
+ */
+export function whenReadable<T>(storage: Storage, call: () => Eventual<T>): Eventual<T> {
+  const { device, pending } = storage;
+  const read = (): Eventual<T> => (throwIfPoisoned([storage]), call());
+  if (!device.over && (pending || device.lane.awaitsPromise)) return inOrder(device, [storage], read);
+  const result = pending ? pending.after(read) : read();
+  if (result instanceof Future) keepUntil(result, [storage]);
   return result;
 }
 
@@ -105,10 +118,8 @@ function isOutOfMemory(device: Driver, error: unknown): boolean {
 }
 
 /** When the device is full, drops the mirrors on it and tries once more. */
-function withRoom<T>(device: Driver, call: () => T): T {
-  try {
-    return call();
-  } catch (error) {
+function withRoom<T>(device: Driver, call: () => Eventual<T>): Eventual<T> {
+  return recover(call, (error) => {
     if (!isOutOfMemory(device, error)) throw error;
     const { mirrored, count, bytes } = device.store;
     if (mirrored.size > 0) {
@@ -118,5 +129,5 @@ function withRoom<T>(device: Driver, call: () => T): T {
     const { message, op, hook } = error as StatusError;
     const text = `${message} It holds ${count} tensors in ${bytes} bytes. ${FREE_TENSORS_HINT}`;
     throw new StatusError('RESOURCE_EXHAUSTED', text, { op, hook, device: device.name, cause: error });
-  }
+  });
 }

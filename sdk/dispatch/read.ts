@@ -4,7 +4,7 @@ import { invalid } from '../status.js';
 import { copyOf, type TensorData } from '../values/dtype.js';
 import { TensorHandle } from '../values/handle.js';
 import { isTensor } from '../values/tensor.js';
-import { inOrder, throwIfPoisoned } from './produce.js';
+import { throwIfPoisoned, whenReadable } from './produce.js';
 
 /** What is borrowed must not be changed, and is valid only while the tensor's storage lives. */
 export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData> {
@@ -28,8 +28,7 @@ export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventu
 export function copyOut(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData | TensorHandle> {
   const { dtype, storage } = tensor;
   const { device } = storage;
-  return inOrder(device, [storage], () => {
-    throwIfPoisoned([storage]);
+  return whenReadable(storage, () => {
     const out = device.copyOut(storage, tensor) as Eventual<TensorData | TensorHandle>;
     return mode === 'own' && device.physical.hostMemory ? chain(out, (data) => copyOf(dtype, data as TensorData)) : out;
   });
@@ -43,8 +42,7 @@ export function whenReady(tensor: TensorHandle): Eventual<void> {
   if (storage.isVirtual) return;
   if (cell && !device.isCustom)
     return cell.value && whenReady(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
-  return inOrder(device, [storage], () => {
-    throwIfPoisoned([storage]);
+  return whenReadable(storage, () => {
     const { inner, parts = inner && [inner] } = tensor;
     if (parts) return settleAll(parts.map(whenPartReady));
     const { physical, host } = device;

@@ -17,12 +17,14 @@ export interface Scope {
   readonly copyPolicy: CopyPolicy;
   readonly tidy: Owner | undefined;
   readonly recording: Recording | undefined;
+  /** It is a device's own code that is running. */
+  readonly inDevice: boolean;
   /** Takes each op in place of a device. */
   readonly dryRun: ((call: Call) => TensorHandle[]) | undefined;
 }
 
 export function bareScope(copyPolicy: CopyPolicy): Scope {
-  return { request: undefined, copyPolicy, tidy: undefined, recording: undefined, dryRun: undefined };
+  return { request: undefined, copyPolicy, tidy: undefined, recording: undefined, inDevice: true, dryRun: undefined };
 }
 
 export class Scopes {
@@ -32,7 +34,7 @@ export class Scopes {
   #storage: AsyncLocalStorage<Scope> | undefined;
 
   constructor(copyPolicy: CopyPolicy) {
-    this.root = this.#bare[copyPolicy];
+    this.root = { ...bareScope(copyPolicy), inDevice: false };
   }
 
   current(): Scope {
@@ -49,7 +51,7 @@ export class Scopes {
     return this.run({ ...this.current(), ...changes }, fn);
   }
 
-  /** Runs `fn` outside all scopes, but for a copy policy. */
+  /** Runs a device's code outside all scopes, but for a copy policy. */
   runBare<T>(copyPolicy: CopyPolicy, fn: () => T): T {
     return this.run(this.#bare[copyPolicy], fn);
   }

@@ -1,6 +1,8 @@
 // How a physical device gets an op done. Nothing here runs a kernel.
 import type { Driver } from '../device/driver.js';
+import type { Runner } from '../device/runners.js';
 import type { OpSpec } from '../ops/record.js';
+import { describeKernel } from '../plugins/kernels.js';
 import { invalid, StatusError } from '../status.js';
 import { freezeShape, TensorHandle } from '../values/handle.js';
 import { Storage } from '../values/storage.js';
@@ -14,12 +16,12 @@ export interface DecompositionStep {
 }
 
 export type Strategy =
-  | { readonly how: 'kernel' | 'view' | 'fold' | 'variable' }
+  | { readonly how: 'kernel'; readonly runner: Runner }
+  | { readonly how: 'view' | 'fold' | 'variable' }
   | { readonly how: 'decomposition'; readonly steps: readonly DecompositionStep[] }
   /** `why` completes "The device cannot run the op: ...". */
   | { readonly how: 'fallback'; readonly why: string };
 
-const KERNEL = { how: 'kernel' } as const;
 /** Decompositions that lead back to their own op end here. */
 const MAX_DEPTH = 12;
 
@@ -32,7 +34,10 @@ export function chooseStrategy(call: Call, op: OpSpec, device: Driver): Strategy
   const onHost = device === devices.host ? strategy : strategyOn(call, op, devices.host, 0);
   if (onHost.how === 'fallback') {
     const host = device === devices.host ? '' : ` Nor can the host: ${onHost.why}.`;
-    throw new StatusError('NOT_FOUND', `${refusal}${host} Run it on a device that has a kernel for it.`, {
+    const listed = (call.runtime.kernels.of(op.name) ?? [])
+      .map((kernel) => ` There is a kernel ${describeKernel(kernel)}.`)
+      .join('');
+    throw new StatusError('NOT_FOUND', `${refusal}${host}${listed} Run it on a device that has a kernel for it.`, {
       device: device.name,
     });
   }
@@ -56,9 +61,9 @@ function strategyOn(call: Call, op: OpSpec, device: Driver, depth: number): Stra
     const stranger = op.outputs.find(({ dtype }) => !device.stores(dtype));
     return stranger ? { how: 'fallback', why: `it does not store ${stranger.dtype}` } : { how: 'view' };
   }
-  const why = device.declines(op, signature.mainTypeOf(op.attrs, op.inputs));
-  if (why === undefined) return KERNEL;
-  const steps = depth < MAX_DEPTH ? dryRun(call, op, device, depth) : undefined;
+  const why = device.runners.select(op, signature.mainTypeOf(op.attrs, op.inputs));
+  if (typeof why !== 'string') return { how: 'kernel', runner: why };
+  const steps = depth < MAX_DEPTH && op.attrs._kernel === undefined ? dryRun(call, op, device, depth) : undefined;
   if (!steps) return { how: 'fallback', why };
   const missing = steps.find(({ strategy }) => strategy.how === 'fallback');
   return missing

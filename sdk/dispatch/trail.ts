@@ -1,26 +1,17 @@
 // Tells observers what each op really did.
-import { statusOf } from '../status.js';
+import type { Observers } from '../observers.js';
 import type { Explanation } from './explain.js';
 
 export type Observer = (placement: Explanation) => void;
 
 export class Trail {
-  watched = false;
-  readonly #observers = new Set<{ readonly observer: Observer }>();
   /** The children of the op that is running now. */
   #siblings: Explanation[] | undefined;
 
-  constructor(readonly warn: (message: string) => void) {}
+  constructor(readonly observers: Observers<Explanation>) {}
 
-  /** Returns the function that stops it. */
-  add(observer: Observer): () => void {
-    const entry = { observer };
-    this.#observers.add(entry);
-    this.watched = true;
-    return () => {
-      this.#observers.delete(entry);
-      this.watched = this.#observers.size > 0;
-    };
+  get watched(): boolean {
+    return this.observers.any;
   }
 
   /** Ops that `run` leads to become the children of `step`. An op that throws is not reported. */
@@ -34,17 +25,7 @@ export class Trail {
       this.#siblings = siblings;
     }
     if (siblings) siblings.push({ ...step, children });
-    else this.#tell({ ...step, children });
+    else this.observers.tell({ ...step, children });
     return result;
-  }
-
-  #tell(placement: Explanation): void {
-    for (const { observer } of [...this.#observers]) {
-      try {
-        observer(placement);
-      } catch (thrown) {
-        this.warn(`An observer failed on ${placement.op}: ${statusOf(thrown).message}`);
-      }
-    }
   }
 }

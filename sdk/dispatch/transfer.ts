@@ -2,7 +2,7 @@
 import { chain, ensure, Future, type Eventual } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
 import { invalid, type StatusError } from '../status.js';
-import type { DType, TensorData } from '../values/dtype.js';
+import { copyOf, type DType, type TensorData } from '../values/dtype.js';
 import { TensorHandle } from '../values/handle.js';
 import { Storage } from '../values/storage.js';
 import { isSmallInteger } from './fold.js';
@@ -69,7 +69,11 @@ function stepDown(tensor: TensorHandle): TensorHandle {
     );
   let out = copyOut(tensor, 'own');
   if (dtype === 'resource') out = scheduler.block(out, 'reaching the variable');
-  if (out instanceof TensorHandle) return out;
+  if (out instanceof TensorHandle) {
+    // A payload that a reshape shared comes back under its first shape.
+    using inner = out;
+    return new TensorHandle(dtype, shape, inner.storage.retain());
+  }
   const data = chain(out, (arrived) => {
     if (!(arrived instanceof TensorHandle)) return arrived;
     using inner = arrived;
@@ -103,8 +107,9 @@ function copyStorage(tensor: TensorHandle, device: Driver): Storage {
 }
 
 function emptyCopy(tensor: TensorHandle, device: Driver): Storage {
-  const copy = new Storage(device, tensor.storage.bytes, 'copy');
-  if (isSmallInteger(tensor)) copy.known = tensor.storage.known;
+  const { bytes, origin, known } = tensor.storage;
+  const copy = new Storage(device, bytes, origin === 'kernel' ? 'kernel' : 'copy');
+  if (isSmallInteger(tensor)) copy.known = known;
   return copy;
 }
 
@@ -125,6 +130,8 @@ function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<Tenso
       payload,
     ]);
   produce(device, [source], [copy], copyIn, { future, bytes: source.bytes });
+  // The values may be the program's own array, which a later try must not find changed.
+  if (copy.pending && source.isVirtual && values === source.known) values = copyOf(dtype, source.known);
   return copy;
 }
 

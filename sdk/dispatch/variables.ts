@@ -35,11 +35,11 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
       if (!current) throw new StatusError('FAILED_PRECONDITION', absent);
       return [new TensorHandle(cell.dtype, current.shape, current.storage.retain())];
     case 'AssignVariableOp':
-      replace(cell, { storage: residentOn(value, homeFor(cell.dtype, device)), shape: value.shape });
+      setValue(cell, { storage: residentOn(value, homeFor(cell.dtype, device)), shape: value.shape });
       return [];
     case 'DestroyResourceOp':
       if (!current && !attrs.ignore_lookup_error) throw new StatusError('NOT_FOUND', absent);
-      replace(cell, undefined);
+      setValue(cell, undefined);
       return [];
     default: {
       if (!current) throw new StatusError('NOT_FOUND', absent);
@@ -48,13 +48,13 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
       const arithmetic = op.name === 'AssignAddVariableOp' ? 'AddV2' : 'Sub';
       const request = runtime.devices.requestFor(device.name);
       using updated = executeOn(runtime, arithmetic, inputs, undefined, request, 'silent')[0];
-      replace(cell, { storage: residentOn(updated, homeFor(cell.dtype, device)), shape: current.shape });
+      setValue(cell, { storage: residentOn(updated, homeFor(cell.dtype, device)), shape: current.shape });
       return [];
     }
   }
 }
 
-function replace(cell: Cell, value: Cell['value']): void {
+export function setValue(cell: Cell, value: Cell['value']): void {
   const old = cell.value;
   cell.value = value;
   old?.storage.release();

@@ -1,4 +1,5 @@
 // The op record: everything that is known about an op, in one place.
+import type { ResolvedModule } from '../plugins/modules.js';
 import type { DType, TensorData } from '../values/dtype.js';
 import type { HostTensor, TensorSpec } from '../values/shape.js';
 import type { Tensor } from '../values/tensor.js';
@@ -91,6 +92,8 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
    * element, from one expression per input (host inputs included, and unused). Undefined if these dtypes have none.
    */
   scalar?(inputs: readonly Expr[], attrs: AttrsOf<Defs>): Expr | undefined;
+  /** Where threads load the record from. The SDK sets it on an op that is registered by module. */
+  readonly source?: ResolvedModule;
   /** Valid calls with `dtype` as the main type, away from the ties and kinks of the gradient. */
   samples?(dtype: DType): readonly OpSample[];
 }

@@ -13,14 +13,15 @@ export function runReference(record: OpRecord, op: OpSpec, data: readonly (Tenso
   if (!record.reference)
     throw new StatusError('NOT_FOUND', `${record.name} has no reference kernel. Add one to its record.`);
   const inputs = op.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, value, data: value ?? data[i]! }));
-  const results: unknown = record.reference({ inputs, attrs, outputs });
+  return checkResults(op, record.reference({ inputs, attrs, outputs }));
+}
+
+/** Checks that a kernel's `results` are the arrays that the op's outputs need. */
+export function checkResults({ name, outputs }: OpSpec, results: unknown): TensorData[] {
   const fits = (result: unknown, i: number): boolean =>
     isDataOf(outputs[i].dtype, result) && result.length === sizeOf(outputs[i].shape);
   if (Array.isArray(results) && results.length === outputs.length && results.every(fits))
     return results as TensorData[];
   const expected = outputs.map((spec) => `a ${arrayNameOf(spec.dtype)} for ${formatSpec(spec)}`).join(', ');
-  throw new StatusError(
-    'INTERNAL',
-    `the reference kernel of ${record.name} returned ${show(results)}. It must return [${expected}].`,
-  );
+  throw new StatusError('INTERNAL', `the kernel returned ${show(results)}. For ${name} it must return [${expected}].`);
 }

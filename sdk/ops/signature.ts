@@ -4,8 +4,11 @@ import { isObject } from '../options.js';
 import { invalid, show } from '../status.js';
 import { VALUE_TYPES, type DType, type ValueType } from '../values/dtype.js';
 import type { TensorSpec } from '../values/shape.js';
-import type { Attrs, AttrValue } from './attrs.js';
+import { attr, type Attrs, type AttrValue } from './attrs.js';
 import type { InputDef, OpRecord } from './record.js';
+
+/** Any op may ask for a labelled kernel. */
+const KERNEL_LABEL = attr.string();
 
 export class Signature {
   readonly name: string;
@@ -17,12 +20,19 @@ export class Signature {
   /** The last call, since the next is usually like it. */
   #last: { readonly dtypes: readonly DType[]; readonly attrs: Attrs; readonly allDefault: boolean } | undefined;
 
-  constructor(readonly record: OpRecord) {
+  constructor(
+    readonly record: OpRecord,
+    /** What its functions return needs no checking. */
+    readonly isBuiltIn: boolean,
+  ) {
     const { inputs, attrs } = record;
     this.name = record.name;
     this.role = record.role;
     this.hasHostInputs = inputs.some((input) => input.host);
-    this.#mainType = Object.keys(attrs).find((name) => attrs[name].kind === 'type');
+    const isOfHostInput = (name: string): boolean => inputs.some(({ type, host }) => host && type === name);
+    const types = Object.keys(attrs).filter((name) => attrs[name].kind === 'type');
+    // In `All`, the only type attribute is that of the axes, and the input's fixed dtype counts instead.
+    this.#mainType = inputs.every(({ host }) => host) || !isOfHostInput(types[0]) ? types[0] : undefined;
     this.#list = inputs.findIndex(({ type, count }) => count !== undefined || attrs[type]?.kind === 'types');
   }
 
@@ -91,7 +101,7 @@ export class Signature {
     this.checkCount(inputs.length);
     if (given !== undefined && !isObject(given)) throw invalid(`the attributes are ${show(given)}. Give an object.`);
     for (const name in given) {
-      if (Object.hasOwn(defs, name)) continue;
+      if (Object.hasOwn(defs, name) || name === '_kernel') continue;
       const names = Object.keys(defs).join(', ');
       throw invalid(
         `there is no attribute ${show(name)}. ${names ? `The attributes are ${names}.` : 'The op has none.'}`,
@@ -109,6 +119,7 @@ export class Signature {
       const checked = defs[name].check(value, name);
       attrs[name] = Array.isArray(checked) ? Object.freeze(checked) : checked;
     }
+    if (given?._kernel !== undefined) attrs._kernel = KERNEL_LABEL.check(given._kernel, '_kernel');
     return attrs;
   }
 
@@ -155,5 +166,5 @@ function haveTypes(inputs: readonly TensorSpec[], dtypes: readonly DType[]): boo
 
 function sameAttrs(a: Attrs, b: Attrs): boolean {
   for (const name in a) if (!Object.is(a[name], b[name])) return false;
-  return true;
+  return a._kernel === b._kernel;
 }

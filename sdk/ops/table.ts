@@ -1,28 +1,24 @@
 // The ops that one context knows.
-import { checkMembers, checkValue, option } from '../options.js';
+import { checkValue, option } from '../options.js';
 import { show, StatusError } from '../status.js';
+import { checkRecord } from './check-record.js';
 import { GROUP_OPS } from './group-ops.js';
 import type { OpRecord } from './record.js';
 import { STANDARD_OPS } from './records/index.js';
 import { Signature } from './signature.js';
 import { VARIABLE_OPS } from './variable-ops.js';
 
-const RECORD = {
-  name: option.required(option.string),
-  inputs: option.required(option.array),
-  attrs: option.required(option.object),
-  infer: option.required(option.function),
-};
+const BUILT_IN = new Map([...STANDARD_OPS, ...VARIABLE_OPS, ...GROUP_OPS].map((record) => [record.name, record]));
 
 export class OpTable {
-  readonly #records = new Map([...STANDARD_OPS, ...VARIABLE_OPS, ...GROUP_OPS].map((record) => [record.name, record]));
+  readonly #records = new Map(BUILT_IN);
   readonly #signatures = new Map<string, Signature>();
 
   find(name: string): Signature | undefined {
     let signature = this.#signatures.get(name);
     if (signature) return signature;
     const record = this.#records.get(name);
-    if (record) this.#signatures.set(name, (signature = new Signature(record)));
+    if (record) this.#signatures.set(name, (signature = new Signature(record, BUILT_IN.has(name))));
     return signature;
   }
 
@@ -46,13 +42,17 @@ export class OpTable {
   /** Adds all or none. Adding the same record again does nothing. */
   addAll(records: readonly OpRecord[]): void {
     for (const record of records) {
-      checkValue('An op', 'its record', record, option.object);
-      checkMembers('An op', record, RECORD);
+      checkRecord(record);
       if ((this.#records.get(record.name) ?? record) === record) continue;
       throw new StatusError('ALREADY_EXISTS', `There is already an op ${record.name}. Choose another name.`, {
         op: record.name,
       });
     }
     for (const record of records) this.#records.set(record.name, record);
+  }
+
+  remove(name: string): void {
+    this.#records.delete(name);
+    this.#signatures.delete(name);
   }
 }

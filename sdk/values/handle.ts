@@ -31,7 +31,7 @@ export class TensorHandle implements Tensor {
   constructor(
     readonly dtype: DType,
     readonly shape: Shape,
-    readonly storage: Storage,
+    public storage: Storage,
   ) {}
 
   get [TENSOR_BRAND](): true {

@@ -2,7 +2,7 @@
 import { getHeapStatistics } from 'node:v8';
 import { StatusError } from '../status.js';
 import { TensorHandle } from './handle.js';
-import { isTensor, isVariable } from './tensor.js';
+import { isTensor, isVariable, type Tensor } from './tensor.js';
 
 /** A `tidy` block, or the list of tensors that are in none. */
 export class Owner {
@@ -38,10 +38,20 @@ export class Owner {
 /** A live tensor takes under 500 bytes of heap, so this many leave the program half of it. */
 const MAX_TENSORS = Math.floor(getHeapStatistics().heap_size_limit / 1024);
 
+export interface TensorTracker {
+  /** The tensors and variable handles made since it started that are still alive, each with its stack trace. */
+  live(): { readonly tensor: Tensor; readonly site: string }[];
+  stop(): void;
+}
+
+/** Enough to reach the program's own frames through a backward pass. */
+const SITE_FRAMES = 40;
+
 export class Lifetimes {
   /** Tensors that the program holds. */
   count = 0;
   readonly #untidied = new Owner();
+  readonly #trackers = new Set<Map<TensorHandle, Error>>();
   #guardScheduled = false;
   readonly #finalizer = new FinalizationRegistry<TensorHandle>((guard) => guard.dispose());
 
@@ -56,12 +66,14 @@ export class Lifetimes {
   /** Hands `tensor` to the program. */
   track(tensor: TensorHandle, tidy: Owner | undefined): TensorHandle {
     this.count++;
+    if (this.#trackers.size > 0) this.#noteSite(tensor);
     this.#give(tensor, tidy);
     return tensor;
   }
 
   untrack(tensor: TensorHandle): void {
     this.count--;
+    if (this.#trackers.size > 0) for (const sites of this.#trackers) sites.delete(tensor);
     tensor.owner!.forget(tensor);
     tensor.owner = undefined;
     if (tensor.guard) this.#finalizer.unregister(tensor.guard);
@@ -83,6 +95,24 @@ export class Lifetimes {
       if (spared.has(tensor)) this.#give(tensor, tidy.parent);
       else tensor.dispose();
     }
+  }
+
+  startTracker(): TensorTracker {
+    const sites = new Map<TensorHandle, Error>();
+    this.#trackers.add(sites);
+    const live: TensorTracker['live'] = () =>
+      [...sites]
+        .filter(([tensor]) => !tensor.disposed)
+        .map(([tensor, { stack = '' }]) => ({ tensor, site: stack.slice(stack.indexOf('\n') + 1) }));
+    return { live, stop: () => void this.#trackers.delete(sites) };
+  }
+
+  #noteSite(tensor: TensorHandle): void {
+    const limit = Error.stackTraceLimit;
+    Error.stackTraceLimit = SITE_FRAMES;
+    const site = new Error();
+    Error.stackTraceLimit = limit;
+    for (const sites of this.#trackers) sites.set(tensor, site);
   }
 
   #give(tensor: TensorHandle, tidy: Owner | undefined): void {

@@ -6,8 +6,8 @@ import type { DType, TensorData } from './dtype.js';
 import type { Shape } from './shape.js';
 
 /**
- * - `kernel`: a device computed it.
- * - `copy`: it was copied onto its device.
+ * - `kernel`: a device computed it, or the value that it is a copy of.
+ * - `copy`: it was copied onto its device from JavaScript values.
  * - `operand`: a JavaScript value given to an op. It has no payload and no place of its own.
  * - `shape`: computed from shapes on the dispatching thread. It has a place but no payload.
  */

@@ -269,3 +269,14 @@ describe('a lost device', () => {
     await expectTensor(neg(x), device, -1);
   });
 });
+
+test('a load member that throws loses the device', async () => {
+  const ctx = await open();
+  await addAcme(ctx, {
+    load() {
+      throw new Error('no figure');
+    },
+  });
+  const read = async () => ctx.tensor(1, { device: 'ACME:0' }).data();
+  await expectReject(read(), 'UNAVAILABLE', 'no figure');
+});

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { StatusError, type ContextOptions, type CustomDevice } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
-import { add, identity, neg } from 'tensoryard/ops';
+import { add, identity, neg, reshape } from 'tensoryard/ops';
 import { expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, open } from '../support/core.js';
 import { addBox, addWrapper, boxDevice, runUnboxed, type Box } from '../support/core-devices.js';
@@ -266,4 +266,11 @@ test('C21: nothing of one request carries over to the next call of the same op',
       -1,
     );
   }
+});
+
+test('a copy keeps its shape when copyOut answers with a payload that a reshape shared', async () => {
+  const ctx = await open();
+  await addBox(ctx, { execute: ({ inputs }) => [inputs[0].payload!] });
+  const column = reshape(ctx.tensor([1, 2], { device: 'BOX:0' }), [2, 1]);
+  await expectTensor(column.to('CPU:0'), 'CPU:0', [[1], [2]]);
 });

@@ -57,3 +57,17 @@ test('a poisoned host input throws at the call, and counts as observed', async (
   expectThrow(() => reshape(ctx.tensor([1]), poisoned(ctx)), 'INVALID_ARGUMENT', 'FloorDiv');
   await expect(ctx.sync()).resolves.toBeUndefined();
 });
+
+test('a shape taken on an asynchronous wrapper does not block', async () => {
+  const ctx = await open();
+  await addWrapper(ctx, 'SLOW:0', 'CPU:0', randomDelay(1));
+  const x = ctx.tensor([[1], [2]], { device: 'SLOW:0' });
+  expect(reshape(ctx.tensor([3, 4]), shape(x)).shape).toEqual([2, 1]);
+});
+
+test('arithmetic on small integer literals does not block on an asynchronous wrapper', async () => {
+  const ctx = await open();
+  await addWrapper(ctx, 'SLOW:0', 'CPU:0', randomDelay(1));
+  const lengths = add(ctx.tensor([1, 0], { dtype: 'int32', device: 'SLOW:0' }), 1);
+  expect(reshape(ctx.tensor([3, 4]), lengths).shape).toEqual([2, 1]);
+});

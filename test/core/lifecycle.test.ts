@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { wrapDevice } from 'tensoryard';
 import { add, neg, sum } from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, gate, keepBusy, open } from '../support/core.js';
@@ -127,4 +128,30 @@ describe('close', () => {
     await keepBusy(await open(), 'CPU:0', 256).ready();
     await expectTensor(sum(kept), 'CPU:0', 512 ** 3);
   });
+});
+
+test('close lets a wrapper finish an op whose outputs it reads', async () => {
+  const ctx = await open();
+  const [held, checked] = [gate(), [] as unknown[]];
+  await ctx.register(
+    wrapDevice({
+      name: 'CHECK:0',
+      async execute(op, next) {
+        await held.passed;
+        const outputs = next(op);
+        checked.push(await outputs[0].array());
+        return outputs;
+      },
+    }),
+  );
+  neg(ctx.tensor(1, { device: 'CHECK:0' }));
+  const closing = ctx.close();
+  held.open();
+  await closing;
+  expect(checked).toEqual([-1]);
+});
+
+test('a factory that rejects gives a StatusError', async () => {
+  const ctx = await open();
+  await expectReject(ctx.register(Promise.reject(new Error('no driver'))), 'UNKNOWN', 'no driver');
 });

@@ -1,7 +1,7 @@
 import { cpuDevice } from 'tensoryard/devices/cpu';
-import { exp, neg, sum, zeros } from 'tensoryard/ops';
+import { exp, mean, neg, sum, zeros } from 'tensoryard/ops';
 import { expect, test } from 'vitest';
-import { expectNoLeaks, expectTensor, expectThrow, memoryOn, open } from '../support/core.js';
+import { expectNoLeaks, expectTensor, expectThrow, keepBusy, memoryOn, open } from '../support/core.js';
 import { addAcme } from '../support/core-devices.js';
 
 const MIB = 1 << 20;
@@ -78,4 +78,16 @@ test('a loop that disposes of nothing runs out of memory at a call, and is told 
   expectThrow(() => ctx.tidy(() => Array.from({ length: 100 }, allocate)), 'RESOURCE_EXHAUSTED', 'SMALL:0', 'ctx.tidy');
   for (let step = 0; step < 100; step++) allocate().dispose();
   await expectNoLeaks(ctx);
+});
+
+test('mirrors make way on a device that is busy', async () => {
+  const ctx = await open();
+  await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 1, memoryLimit: 3.5 * 2 ** 20 }));
+  await addAcme(ctx);
+  const sources = [1, 2, 3, 4, 5, 6].map((value) =>
+    ctx.tensor(new Float32Array(2 ** 18).fill(value), { device: 'ACME:0' }),
+  );
+  keepBusy(ctx, 'SMALL:0', 128).dispose();
+  const means = sources.map((source) => ctx.device('SMALL:0', () => mean(source)));
+  expect(await Promise.all(means.map((tensor) => tensor.array()))).toEqual([1, 2, 3, 4, 5, 6]);
 });

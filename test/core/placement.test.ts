@@ -213,3 +213,9 @@ describe('copies', () => {
     for (const name of ['CPU:7', 'CPU:*', 'CPU']) expectThrow(() => x.to(name), 'INVALID_ARGUMENT', name);
   });
 });
+
+test('defaultDevice may be the bare type of a device that is registered later', async () => {
+  const ctx = await open({ defaultDevice: 'ACME' });
+  await addAcme(ctx);
+  await expectTensor(ctx.tensor(1), 'ACME:0', 1);
+});

@@ -1,3 +1,5 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { StatusError } from 'tensoryard';
 import { add, cast, gather, identity, neg, sum } from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
 import {
@@ -84,4 +86,21 @@ test('syncing one device reports the failures of that device and those below it'
   poisoned(ctx, 'WRAP:0');
   await expect(ctx.sync({ device: 'CPU:2' })).resolves.toBeUndefined();
   await expectReject(ctx.sync({ device: 'WRAP:0' }), 'INVALID_ARGUMENT', 'CPU:1');
+});
+
+test('poison survives queued copies that go back and forth between CPU devices', async () => {
+  const ctx = await open();
+  keepBusy(ctx, 'CPU:1');
+  const there = neg(poisoned(ctx, 'CPU:1', 100).to('CPU:2'));
+  const back = there.to('CPU:1');
+  await sleep(2000);
+  await expectReject(there.data(), 'INVALID_ARGUMENT', 'FloorDiv');
+  await expectReject(back.data(), 'INVALID_ARGUMENT', 'FloorDiv');
+});
+
+test('a copy of small integers is poisoned when the kernel that makes them fails later', async () => {
+  const ctx = await open();
+  await addAcme(ctx, { kernels: { Neg: { run: () => Promise.reject(new StatusError('DATA_LOSS', 'bit flip')) } } });
+  const copy = neg(ctx.tensor([1], { dtype: 'int32', device: 'ACME:0' })).to('CPU:1');
+  await expectReject(copy.data(), 'DATA_LOSS', 'bit flip');
 });

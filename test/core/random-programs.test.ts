@@ -52,7 +52,7 @@ async function run(ctx: Context, { length, home, steps }: Program, spread: boole
     const beside = (tensor: Tensor, target: string): Tensor =>
       /WRAP/.test(tensor.device) ? tensor.to(place(target)) : tensor;
     if (action === 'copy') store(() => slots[a].to(place(device)));
-    else if (action === 'load') store(() => ctx.device(null, () => variable.read()));
+    else if (action === 'load') store(() => variable.read());
     else if (action === 'assign') ctx.tidy(() => variable.assign(beside(slots[a], home)));
     else if (action === 'update') ctx.tidy(() => variable.assignAdd(mod(beside(slots[a], home), 2).to(place(home))));
     else if (action === 'read') reads.push(slots[a].data());

@@ -1,5 +1,6 @@
 import { inspect } from 'node:util';
 import type { Literal } from 'tensoryard';
+import { cpuDevice } from 'tensoryard/devices/cpu';
 import { identity, mean, range, reshape } from 'tensoryard/ops';
 import { describe, expect, test, vi } from 'vitest';
 import { expectNoLeaks, expectTensor, expectThrow, full, keepBusy, open, poisoned } from '../support/core.js';
@@ -106,4 +107,14 @@ describe('printing', () => {
     await ctx.close();
     expect(inspect(pending)).toContain('<context closed>');
   });
+});
+
+test('a Buffer is copied even when its upload has to wait for room', async () => {
+  const ctx = await open();
+  await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 1, memoryLimit: 3 << 20 }));
+  keepBusy(ctx, 'SMALL:0').dispose();
+  const bytes = Buffer.alloc(2 << 20, 7);
+  const tensor = ctx.tensor(bytes, { device: 'SMALL:0' });
+  bytes.fill(0);
+  expect((await tensor.data())[0]).toBe(7);
 });

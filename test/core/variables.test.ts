@@ -2,7 +2,7 @@ import { defineOp } from 'tensoryard';
 import { add, neg } from 'tensoryard/ops';
 import { expect, test } from 'vitest';
 import { expectNoLeaks, expectTensor, expectThrow, full, open } from '../support/core.js';
-import { addAcme, addBox, randomDelay } from '../support/core-devices.js';
+import { addAcme, addBox, addWrapper, randomDelay } from '../support/core-devices.js';
 
 test('V1: a variable lives where it is asked to, or else with its initial value, and never moves', async () => {
   const ctx = await open();
@@ -120,4 +120,21 @@ test('a disposed variable refuses use, and its reads live on', async () => {
   variable.dispose();
   expectThrow(() => variable.read(), 'FAILED_PRECONDITION', 'variable was disposed');
   expect(await value.array()).toBe('text');
+});
+
+test('V5: a read through an asynchronous wrapper is a snapshot too', async () => {
+  const ctx = await open();
+  await addWrapper(ctx, 'SLOW:0', 'CPU:0', randomDelay(1));
+  const variable = ctx.variable(1);
+  const negated = ctx.device('SLOW:0', () => neg(variable));
+  variable.assign(100);
+  await expectTensor(negated, 'SLOW:0', -1);
+});
+
+test('an assignment through an asynchronous wrapper is seen by the next read outside it', async () => {
+  const ctx = await open();
+  await addWrapper(ctx, 'SLOW:0', 'CPU:0', randomDelay(1));
+  const variable = ctx.variable(1);
+  ctx.device('SLOW:0', () => variable.assign(100));
+  await expectTensor(variable.read(), 'CPU:0', 100);
 });

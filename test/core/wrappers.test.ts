@@ -120,3 +120,27 @@ test('a wrapper that forgets to return is told what to do', async () => {
 test('a wrapper needs its device to exist', async () => {
   await expectReject(addWrapper(await open(), 'WRAP:0', 'GPU:0'), 'INVALID_ARGUMENT', 'WRAP:0', 'GPU:0');
 });
+
+test('two wrappers that await their outputs can feed each other', async () => {
+  const ctx = await open({ timeoutMs: 1000 });
+  for (const name of ['CHECK:0', 'CHECK:1']) {
+    await ctx.register(
+      wrapDevice({
+        name,
+        async execute(op, next) {
+          await sleep(1);
+          const outputs = next(op);
+          await outputs[0].ready();
+          return outputs;
+        },
+      }),
+    );
+  }
+  const x = ctx.tensor(1, { device: 'CHECK:1' });
+  const y = ctx.device('CHECK:0', () => neg(x));
+  await expectTensor(
+    ctx.device('CHECK:1', () => neg(y)),
+    'CHECK:1',
+    1,
+  );
+});

@@ -1,0 +1,90 @@
+// Copies and all-reduce between CPU devices. Their threads read each other's memory, and sleep on each other's tickets.
+import {
+  bytesOf,
+  bytesPerElement,
+  sizeOf,
+  type DeviceInput,
+  type Eventually,
+  type Reduction,
+} from '../../sdk/index.js';
+import type { CpuBuffer } from './buffer.js';
+import type { Engine } from './engine.js';
+import { REDUCE_BLOCK_BYTES, reductionKernel } from './peers.js';
+
+/** Up to this, what is ready is copied on the calling thread. */
+const MAX_INLINE_COPY_BYTES = 1 << 20;
+/** Below this, slicing the work takes more commands than it saves time. */
+const MIN_SLICED_BYTES = 128 << 10;
+/** Slices start at multiples of this many elements, which keeps them aligned. */
+const SLICE_STEP = 64;
+
+export function copyFrom(engine: Engine, input: DeviceInput<CpuBuffer>): Eventually<CpuBuffer> {
+  const { dtype, shape, payload: source } = input;
+  const peer = source.engine;
+  const bytes = bytesOf(input);
+  peer.crew.isIdle();
+  if (source.error) throw source.error;
+  if (!source.block || (source.ticket <= peer.crew.done && bytes <= MAX_INLINE_COPY_BYTES)) {
+    return engine.copyIn({ dtype, shape, data: peer.read(source, input) });
+  }
+  const from = engine.crew.sourceOf(source);
+  const copy = engine.allocate(bytes);
+  engine.crew.queue(['copy', from, copy.block!.address, bytes], { op: 'Copy', reads: [source], writes: [copy] });
+  return copy;
+}
+
+/** Each device reduces its own slice of all the pieces, and then fetches the others' slices. */
+export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: Reduction): CpuBuffer[] | undefined {
+  const [{ dtype, shape }] = pieces;
+  const bytes = bytesOf(pieces[0]);
+  if (pieces.length < 2 || bytes < MIN_SLICED_BYTES || !reductionKernel(reduction, dtype, pieces.length))
+    return undefined;
+  const sources = pieces.map(({ payload }) => payload);
+  const width = bytesPerElement(dtype);
+  const edge = (k: number): number =>
+    Math.min(sizeOf(shape), Math.ceil((sizeOf(shape) * k) / pieces.length / SLICE_STEP) * SLICE_STEP);
+  const results: CpuBuffer[] = [];
+  const workspaces: CpuBuffer[] = [];
+  try {
+    for (const { engine } of sources) {
+      results.push(engine.allocate(bytes));
+      workspaces.push(engine.allocate(REDUCE_BLOCK_BYTES * pieces.length));
+    }
+    const reducedAt = results.map((result, k) => {
+      const { crew } = result.engine;
+      const offset = edge(k) * width;
+      const from = sources.map((source) => crew.sourceOf(source, offset));
+      const command = [
+        'reduce',
+        reduction,
+        dtype,
+        from,
+        result.block!.address + offset,
+        edge(k + 1) - edge(k),
+        workspaces[k].block!.address,
+      ] as const;
+      crew.queue(command, { op: 'AllReduce', reads: sources, writes: [result, workspaces[k]] });
+      return result.ticket;
+    });
+    results.forEach((result, k) => {
+      const { crew } = result.engine;
+      results.forEach((other, j) => {
+        if (j === k) return;
+        const offset = edge(j) * width;
+        const command = [
+          'copy',
+          crew.sourceOf(other, offset, reducedAt[j]),
+          result.block!.address + offset,
+          edge(j + 1) * width - offset,
+        ] as const;
+        crew.queue(command, { op: 'AllReduce', reads: [other], writes: [result] });
+      });
+    });
+    return results;
+  } catch (error) {
+    for (const result of results) result.engine.release(result);
+    throw error;
+  } finally {
+    for (const workspace of workspaces) workspace.engine.release(workspace);
+  }
+}

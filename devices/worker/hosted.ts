@@ -1,0 +1,280 @@
+// The thread of a worker device: makes the device, and calls it for each command.
+import {
+  defineDevice,
+  invalid,
+  isThenable,
+  KernelStates,
+  loadModule,
+  show,
+  StatusError,
+  statusOf,
+  type DeviceHost,
+  type DeviceOp,
+  type Eventually,
+  type KernelCode,
+  type OpSpec,
+  type PhysicalDevice,
+  type ResolvedModule,
+} from '../../sdk/index.js';
+import { writeConsoleDirectly } from './console.js';
+import { unpackOp, type Answer, type Command, type Description, type Failure, type Request } from './messages.js';
+import { dataOf, serve } from './serve.js';
+import { threadHost } from './thread-host.js';
+import type { ThreadTask } from './thread.js';
+
+/** A payload, with the number of ids that stand for it; or the failure that left an id without one. */
+type Slot = { readonly payload: unknown; ids: number; readonly failure?: undefined } | { readonly failure: Failure };
+
+export async function host(task: ThreadTask): Promise<Answer<Description>> {
+  writeConsoleDirectly();
+  try {
+    const device = defineDevice((await loadModule(dataOf(task) as ResolvedModule)) as PhysicalDevice);
+    if ((device.kind as string) === 'custom') {
+      throw invalid(
+        `${device.name} is a custom device, which works through the context's other devices. Register it in place, over a worker device.`,
+      );
+    }
+    const hosted = new Hosted(device, task);
+    serve(task, (command: Command) => hosted.handle(command));
+    return { value: describe(device) };
+  } catch (thrown) {
+    return { failure: { ...statusOf(thrown), id: 0, hook: 'factory', op: undefined } };
+  }
+}
+
+function describe(device: PhysicalDevice): Description {
+  return {
+    name: device.name,
+    dtypes: device.dtypes,
+    kernels: Object.entries(device.kernels ?? {}).map(([op, kernel]) => ({
+      op,
+      dtypes: kernel.dtypes,
+      asks: 'supports' in kernel,
+    })),
+    execute: device.execute && { asks: device.supports !== undefined },
+    ops: (device.ops ?? []).map(({ name }) => name),
+    hasMemory: device.memory !== undefined,
+  };
+}
+
+class Hosted {
+  readonly #slots = new Map<number, Slot>();
+  readonly #forms = new Map<number, { readonly op: OpSpec; readonly kernel: number | undefined }>();
+  readonly #kernels = new Map<
+    number,
+    { readonly hook: string; readonly code?: KernelCode<unknown>; readonly thrown?: unknown }
+  >();
+  readonly #failures = new WeakMap<object, Failure>();
+  /** Failures that no command has answered with, until the next `sync`. */
+  readonly #unreported: Failure[] = [];
+  #failureCount = 0;
+  #host: DeviceHost | undefined;
+  #states = new KernelStates('');
+  #methods: Record<string, (...args: unknown[]) => unknown> = {};
+
+  constructor(
+    readonly device: PhysicalDevice,
+    readonly task: ThreadTask,
+  ) {}
+
+  handle([released, request]: Command): Eventually<Answer> {
+    for (const id of released) this.#release(id);
+    const { device } = this;
+    const host = this.#host!;
+    switch (request[0]) {
+      case 'run':
+        return this.#run(request);
+      case 'copyIn':
+        return this.#produce('copyIn', undefined, request[1], 1, [], () =>
+          then(device.copyIn(request[2], host), (payload) => [payload]),
+        );
+      case 'copyOut':
+        // A copy, or the whole buffer that a view points into would cross the thread.
+        return this.#withPayload('copyOut', request[1], (payload) =>
+          then(device.copyOut(payload, { dtype: request[2], shape: request[3] }, host), compact),
+        );
+      case 'ready':
+        return this.#withPayload('ready', request[1], (payload) =>
+          device.ready ? device.ready(payload, host) : device.sync?.(host),
+        );
+      case 'supports':
+        return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
+      case 'load':
+        return loadModule(request[2]).then(
+          (code) => void this.#kernels.set(request[1], { hook: request[2].hook, code: code as KernelCode<unknown> }),
+          (thrown: unknown) => void this.#kernels.set(request[1], { hook: request[2].hook, thrown }),
+        );
+      case 'method':
+        return this.#answer(request[1], undefined, () =>
+          then(this.#methods[request[1]](...request[2]), structuredClone),
+        );
+      case 'open':
+        return this.#answer('open', undefined, () => this.#open(request[1], request[2]));
+      case 'sync':
+        return then(
+          this.#answer('sync', undefined, () => device.sync?.(host)),
+          (answer) => this.#firstUnreported() ?? answer,
+        );
+      case 'memory':
+        return this.#answer('memory', undefined, () => device.memory!());
+      case 'clearCaches':
+        return this.#answer('delete', undefined, () => this.#states.clear());
+      case 'dispose':
+        return this.#answer('dispose', undefined, () => this.#dispose());
+      case 'release':
+        return undefined;
+    }
+  }
+
+  async #open(name: string, timeoutMs: number): Promise<string[]> {
+    const { device } = this;
+    const fail = (op: string, thrown: unknown, hook = 'execute'): StatusError => {
+      const { code, message } = statusOf(thrown);
+      const error = new StatusError(code, message, { op, hook, device: name });
+      this.#unreported.push(this.#failure(error, hook, op));
+      return error;
+    };
+    this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, task: this.task });
+    this.#states = new KernelStates(name);
+    await device.open?.(this.#host);
+    this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
+    return Object.keys(this.#methods).filter((method) => typeof this.#methods[method] === 'function');
+  }
+
+  async #dispose(): Promise<void> {
+    try {
+      this.#states.clear();
+    } finally {
+      await this.device.dispose?.(this.#host);
+    }
+  }
+
+  #supports(op: OpSpec): unknown {
+    const { device } = this;
+    const kernel = device.kernels && Object.hasOwn(device.kernels, op.name) ? device.kernels[op.name] : undefined;
+    return kernel ? kernel.supports?.(op) : device.supports?.(op, this.#host!);
+  }
+
+  #run([, form, ids, firstOutput, packed, packedKernel]: Extract<
+    Request,
+    readonly ['run', ...unknown[]]
+  >): Eventually<Answer> {
+    if (packed) this.#forms.set(form, { op: unpackOp(packed), kernel: packedKernel ?? undefined });
+    const { op: spec, kernel: kernelId } = this.#forms.get(form)!;
+    const { name, attrs, outputs } = spec;
+    const slots = ids.map((id) => this.#slots.get(id));
+    const poison = slots.find((slot) => slot?.failure);
+    if (poison) return void outputs.forEach((_, i) => this.#slots.set(firstOutput + i, poison));
+    const payloadOf = (slot: Slot | undefined): unknown => (slot && !slot.failure ? slot.payload : undefined);
+    const inputs = spec.inputs.map(({ dtype, shape, value }, i) => ({
+      dtype,
+      shape,
+      payload: payloadOf(slots[i]),
+      value,
+    }));
+    const op: DeviceOp = { name, attrs, inputs, outputs };
+    const { device } = this;
+    const plugin = kernelId === undefined ? undefined : this.#kernels.get(kernelId)!;
+    const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
+    return this.#produce(plugin?.hook ?? (own ? 'run' : 'execute'), name, firstOutput, outputs.length, slots, () => {
+      if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
+      if (!plugin.code) throw plugin.thrown;
+      return this.#states.run(plugin.code, op);
+    });
+  }
+
+  /** Gives ids from `first` on the payloads that `make` returns, or its failure. */
+  #produce(
+    hook: string,
+    op: string | undefined,
+    first: number,
+    count: number,
+    inputs: readonly (Slot | undefined)[],
+    make: () => Eventually<readonly unknown[]>,
+  ): Eventually<Answer> {
+    const store = (payloads: readonly unknown[]): void => {
+      const known = [...inputs];
+      const slots = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
+        const shared = known.find((slot) => slot && !slot.failure && Object.is(slot.payload, payload));
+        const slot = shared && !shared.failure ? shared : { payload, ids: 0 };
+        slot.ids++;
+        known.push(slot);
+        return slot;
+      });
+      if (Array.isArray(payloads) && slots.length === count)
+        return slots.forEach((slot, i) => this.#slots.set(first + i, slot));
+      for (const slot of slots) this.#drop(slot);
+      throw new StatusError(
+        'INTERNAL',
+        `it returned ${show(payloads)}, but ${op} needs an array with one item per output (${count}).`,
+      );
+    };
+    return then(
+      this.#answer(hook, op, () => then(make(), store)),
+      (answer) => {
+        if (answer?.failure) for (let i = 0; i < count; i++) this.#slots.set(first + i, answer);
+        return answer;
+      },
+    );
+  }
+
+  #withPayload(hook: string, id: number, use: (payload: unknown) => unknown): Eventually<Answer> {
+    const slot = this.#slots.get(id)!;
+    return slot.failure ? slot : this.#answer(hook, undefined, () => use(slot.payload));
+  }
+
+  #answer(hook: string, op: string | undefined, call: () => unknown): Eventually<Answer> {
+    const succeed = (value: unknown): Answer => (value === undefined ? undefined : { value });
+    const fail = (thrown: unknown): Answer => ({ failure: this.#failure(thrown, hook, op) });
+    try {
+      const result = call();
+      return isThenable(result) ? Promise.resolve(result).then(succeed, fail) : succeed(result);
+    } catch (thrown) {
+      return fail(thrown);
+    }
+  }
+
+  /** An error from `host.fail` is one failure however often it is thrown. */
+  #failure(thrown: unknown, hook: string, op: string | undefined): Failure {
+    const isLabelled = thrown instanceof StatusError && thrown.hook !== undefined;
+    const failure = (isLabelled && this.#failures.get(thrown)) || {
+      ...statusOf(thrown),
+      id: ++this.#failureCount,
+      hook,
+      op,
+    };
+    if (isLabelled) this.#failures.set(thrown, failure);
+    return failure;
+  }
+
+  #firstUnreported(): Answer {
+    const failure = this.#unreported.shift();
+    return failure && { failure };
+  }
+
+  #release(id: number): void {
+    const slot = this.#slots.get(id);
+    this.#slots.delete(id);
+    if (slot && !slot.failure) this.#drop(slot);
+  }
+
+  #drop(slot: Extract<Slot, { ids: number }>): void {
+    try {
+      if (--slot.ids === 0) this.device.release?.(slot.payload, this.#host!);
+    } catch (thrown) {
+      this.#unreported.push(this.#failure(thrown, 'release', undefined));
+    }
+  }
+}
+
+function then<T, U>(value: Eventually<T>, next: (value: T) => Eventually<U>): Eventually<U> {
+  return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
+}
+
+/** What the dispatching thread can check: an array that owns its memory, or else a description. */
+function compact(data: unknown): unknown {
+  if (Array.isArray(data) && data.every((item) => typeof item === 'string')) return data;
+  if (!ArrayBuffer.isView(data) || data instanceof DataView) return show(data);
+  const isWhole = data.buffer instanceof ArrayBuffer && data.byteLength === data.buffer.byteLength;
+  return isWhole ? data : (Uint8Array.prototype.slice as (this: unknown) => unknown).call(data);
+}

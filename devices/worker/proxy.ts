@@ -1,0 +1,123 @@
+// `workerDevice`: stands in, on the dispatching thread, for a device that lives on another.
+import {
+  checkOptions,
+  defineDevice,
+  invalid,
+  MODULE_REF,
+  option,
+  resolveModule,
+  StatusError,
+  statusOf,
+  type Kernel,
+  type ModuleRef,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
+import { Channel } from './channel.js';
+import type { Answer, Description } from './messages.js';
+import { Remote } from './remote.js';
+import { threadModule } from './thread.js';
+
+export interface WorkerOptions extends ModuleRef {
+  /** Replaces the device's own name. */
+  readonly name?: string;
+  /** Node options for the thread. Default: none. */
+  readonly execArgv?: readonly string[];
+  /** The device is lost if one call takes longer. Default: the context's `timeoutMs`. */
+  readonly timeoutMs?: number;
+}
+
+/** The hosted device's own methods, which answer by promise. Arguments and results go by structured clone. */
+export type WorkerMethods = Readonly<Record<string, (...args: unknown[]) => Promise<unknown>>>;
+
+const OPTIONS = {
+  ...MODULE_REF,
+  name: option.string,
+  execArgv: option.rule(
+    'an array of strings',
+    (args) => Array.isArray(args) && args.every((arg) => typeof arg === 'string'),
+  ),
+  timeoutMs: option.duration,
+};
+/** For starting a thread and loading modules, on top of the time that the factory may take. */
+const LOAD_MS = 10_000;
+const DEFAULT_FACTORY_MS = 50_000;
+
+/** Hosts a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
+export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
+  checkOptions('workerDevice', options, OPTIONS);
+  const { name, execArgv, timeoutMs } = options;
+  const source = resolveModule(options);
+  let channel: Channel;
+  try {
+    channel = new Channel({ module: threadModule('#device-thread'), name: 'host', data: source, execArgv, timeoutMs });
+  } catch (error) {
+    throw error instanceof StatusError
+      ? error
+      : invalid(`workerDevice: the thread cannot start: ${statusOf(error).message}. Check execArgv.`);
+  }
+  return describe(channel, source.module, LOAD_MS + Math.min(timeoutMs ?? DEFAULT_FACTORY_MS, 2 ** 30))
+    .then((description) => standIn(channel, { ...description, name: name ?? description.name }))
+    .catch(async (error: unknown) => {
+      await channel.close();
+      throw error;
+    });
+}
+
+async function describe(channel: Channel, module: string, limitMs: number): Promise<Description> {
+  const where = `workerDevice: ${module}`;
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise<never>((_, reject) => {
+    timer = setTimeout(
+      () => reject(new StatusError('DEADLINE_EXCEEDED', `${where} made no device in ${limitMs} ms.`)),
+      limitMs,
+    );
+  });
+  const started = channel.started.catch((cause: unknown) => {
+    throw new StatusError('UNAVAILABLE', `${where} ended its thread: ${statusOf(cause).message}`, { cause });
+  });
+  const answer = (await Promise.race([started, late]).finally(() => clearTimeout(timer))) as NonNullable<
+    Answer<Description>
+  >;
+  if (!answer.failure) return answer.value;
+  throw new StatusError(answer.failure.code, `${where} made no device: ${answer.failure.message}`, { hook: 'factory' });
+}
+
+function standIn(channel: Channel, description: Description): PhysicalDevice<number, WorkerMethods> {
+  const remote = new Remote(channel);
+  const kernelOf = ({
+    asks,
+    dtypes,
+  }: Pick<Description['kernels'][number], 'asks'> & Pick<Kernel, 'dtypes'>): Kernel<number> => ({
+    dtypes,
+    supports: asks ? (op) => remote.supports(op) : undefined,
+    run: (op) => remote.run(op),
+  });
+  const execute = description.execute && kernelOf(description.execute);
+  let methods: readonly string[] = [];
+  return defineDevice<number, WorkerMethods>({
+    name: description.name,
+    dtypes: description.dtypes,
+    timesItself: true,
+    async open(host) {
+      const unknown = description.ops.filter((op) => !host.record(op));
+      if (unknown.length > 0)
+        throw invalid(`its ops ${unknown.join(', ')} cannot leave its thread. Register them first, with a plugin.`);
+      methods = await remote.open(host);
+    },
+    methods: () =>
+      Object.fromEntries(methods.map((method) => [method, (...args: unknown[]) => remote.callMethod(method, args)])),
+    kernels: Object.fromEntries(description.kernels.map((kernel) => [kernel.op, kernelOf(kernel)])),
+    supports: execute?.supports?.bind(execute),
+    execute: execute?.run.bind(execute),
+    runModuleKernel: (op, kernel) => remote.run(op, kernel),
+    copyIn: (tensor) => remote.copyIn(tensor),
+    copyOut: (id, { dtype, shape }) => remote.ask(['copyOut', id, dtype, shape]),
+    ready: (id) => remote.ask(['ready', id]),
+    sync: () => remote.ask(['sync']),
+    clearCaches: () => remote.ask(['clearCaches']),
+    memory: description.hasMemory ? () => remote.askNow(['memory']) : undefined,
+    load: () => channel.load,
+    release: (id) => remote.release(id),
+    dispose: (host) => remote.close(host),
+  });
+}

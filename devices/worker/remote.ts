@@ -1,0 +1,224 @@
+// Turns calls on a worker device into commands for its thread.
+import {
+  bytesOf,
+  keyOfAttrs,
+  sameShape,
+  StatusError,
+  statusOf,
+  type DeviceHost,
+  type DeviceOp,
+  type Eventually,
+  type HostTensor,
+  type ModuleKernel,
+  type OpSpec,
+  type Support,
+} from '../../sdk/index.js';
+import type { Channel, Reply, SendOptions } from './channel.js';
+import { packOp, type Answer, type Command, type Failure, type Request } from './messages.js';
+
+const MAX_REMEMBERED = 4096;
+const MAX_UNSENT_RELEASES = 256;
+/** Larger uploads are moved rather than copied through the ring. */
+const MAX_RING_UPLOAD_BYTES = 4096;
+
+export class Remote {
+  readonly #channel: Channel;
+  #host: DeviceHost | undefined;
+  #nextPayload = 1;
+  /** Answers that are awaited. */
+  #asked = 0;
+  #released: number[] = [];
+  #flushScheduled = false;
+  /** By op name, the last call that was sent in full. */
+  readonly #forms = new Map<
+    string,
+    { readonly form: number; op: OpSpec; kernel: number | undefined; readonly options: SendOptions }
+  >();
+  readonly #kernels = new Map<ModuleKernel, number>();
+  readonly #support = new Map<string, Support>();
+  readonly #errors = new Map<number, StatusError>();
+
+  constructor(channel: Channel) {
+    this.#channel = channel;
+  }
+
+  /** Gives the names of the device's methods. */
+  open(host: DeviceHost): Eventually<string[]> {
+    if (this.#host)
+      throw new StatusError(
+        'FAILED_PRECONDITION',
+        'it was registered before. Call workerDevice again for each registration.',
+      );
+    this.#host = host;
+    this.#channel.attach(host);
+    return this.ask(['open', host.name, host.timeoutMs]);
+  }
+
+  /** The first call of each kind waits for the thread, and so for all that is queued. */
+  supports(op: OpSpec): Support {
+    const specs = [...op.inputs, ...op.outputs].map(
+      (spec: OpSpec['inputs'][number]) => `${spec.dtype} ${spec.shape.join()} ${spec.value?.join()}`,
+    );
+    const key = `${op.name} ${keyOfAttrs(op.attrs)} ${specs.join(';')}`;
+    if (this.#support.has(key)) return this.#support.get(key);
+    // On a lost device the op is let through, to fail as all its ops do.
+    if (this.#channel.failure) return true;
+    let support: Support;
+    try {
+      support = this.askNow(['supports', packOp(op)]);
+    } catch (error) {
+      if (this.#channel.failure) return true;
+      throw error;
+    }
+    remember(this.#support, key, support);
+    return support;
+  }
+
+  run(op: DeviceOp<number>, moduleKernel?: ModuleKernel): number[] {
+    const kernel = moduleKernel && this.#load(moduleKernel);
+    const first = this.#nextPayload;
+    const inputs = op.inputs.map(({ payload }) => payload ?? 0);
+    let last = this.#forms.get(op.name);
+    const repeats = last !== undefined && last.kernel === kernel && isSameCall(last.op, op);
+    if (!last)
+      this.#forms.set(
+        op.name,
+        (last = { form: this.#forms.size, op, kernel, options: { op: op.name, onDone: this.#noteFailure } }),
+      );
+    this.#send(
+      repeats ? ['run', last.form, inputs, first] : ['run', last.form, inputs, first, packOp(op), kernel],
+      last.options,
+    );
+    last.op = op;
+    last.kernel = kernel;
+    return op.outputs.map(() => this.#nextPayload++);
+  }
+
+  copyIn(tensor: HostTensor): number {
+    const { dtype, shape, data } = tensor;
+    const id = this.#nextPayload++;
+    const bytes = bytesOf(tensor);
+    // Strings go by structured clone too, which keeps every code unit.
+    const transfer = Array.isArray(data)
+      ? []
+      : bytes > MAX_RING_UPLOAD_BYTES
+        ? [data.buffer as ArrayBuffer]
+        : undefined;
+    this.#send(['copyIn', id, { dtype, shape, data }], { op: 'CopyIn', transfer, bytes, onDone: this.#noteFailure });
+    return id;
+  }
+
+  release(id: number): void {
+    if (this.#channel.failure) return;
+    if (this.#released.push(id) >= MAX_UNSENT_RELEASES) return this.#flush();
+    if (this.#flushScheduled) return;
+    this.#flushScheduled = true;
+    queueMicrotask(() => {
+      this.#flushScheduled = false;
+      this.#flush();
+    });
+  }
+
+  ask<T>(request: Request, options?: SendOptions): Eventually<T> {
+    let reply: Reply | undefined;
+    const ticket = this.#send(request, { ...options, onDone: (given) => (reply = given) });
+    this.#asked++;
+    return this.#channel.whenDone(ticket, () => {
+      this.#asked--;
+      return this.#valueOf<T>(reply);
+    });
+  }
+
+  askNow<T>(request: Request): T {
+    let reply: Reply | undefined;
+    this.#channel.blockUntilDone(this.#send(request, { onDone: (given) => (reply = given) }));
+    return this.#valueOf(reply);
+  }
+
+  async callMethod(name: string, args: unknown[]): Promise<unknown> {
+    try {
+      return await this.ask(['method', name, args], { transfer: [] });
+    } catch (cause) {
+      if (cause instanceof StatusError) throw cause;
+      throw new StatusError(
+        'INVALID_ARGUMENT',
+        `${name}: its arguments cannot be sent to a thread: ${statusOf(cause).message}`,
+        { cause },
+      );
+    }
+  }
+
+  /** Lets the device dispose of itself, if it gets to that soon enough, and ends its thread. */
+  async close(host: DeviceHost | undefined): Promise<void> {
+    const channel = this.#channel;
+    if (this.#host && this.#host !== host) return;
+    try {
+      if (channel.failure) return;
+      // Calls that are still outstanding have already outlasted the deadline of `close`.
+      const reply = await channel.finish([this.#released.splice(0), ['dispose']], this.#asked > 0 ? 0 : undefined);
+      if (!reply?.error) this.#valueOf(reply);
+    } finally {
+      await channel.close();
+    }
+  }
+
+  #send(request: Request, options?: SendOptions): number {
+    const command: Command = [this.#released, request];
+    const ticket = this.#channel.send(command, options);
+    if (this.#released.length > 0) this.#released = [];
+    return ticket;
+  }
+
+  #flush(): void {
+    if (this.#released.length > 0 && !this.#channel.failure) this.#send(['release'], { onDone: this.#noteFailure });
+  }
+
+  #load(source: ModuleKernel): number {
+    if (!this.#kernels.has(source)) {
+      this.#send(['load', this.#kernels.size, source], { transfer: [] });
+      this.#kernels.set(source, this.#kernels.size);
+    }
+    return this.#kernels.get(source)!;
+  }
+
+  readonly #noteFailure = (reply: Reply | undefined): void => {
+    const failure = (reply?.value as Answer)?.failure;
+    if (failure) this.#host!.fail(failure.op ?? failure.hook, this.#errorFor(failure));
+    // The device is lost, and with it work that nobody may ever read.
+    else if (reply?.error)
+      this.#host!.fail('execute', this.#channel.failure ?? new StatusError(reply.error.code, reply.error.message));
+  };
+
+  #valueOf<T>(reply: Reply | undefined): T {
+    if (reply?.error) throw this.#channel.failure ?? new StatusError(reply.error.code, reply.error.message);
+    const answer = reply?.value as Answer<T>;
+    if (answer?.failure) throw this.#errorFor(answer.failure);
+    return answer?.value as T;
+  }
+
+  #errorFor({ id, code, message, hook, op }: Failure): StatusError {
+    return (
+      this.#errors.get(id) ??
+      remember(
+        this.#errors,
+        id,
+        this.#host?.label(new StatusError(code, message), hook, op) ?? new StatusError(code, message),
+      )
+    );
+  }
+}
+
+function remember<K, V>(map: Map<K, V>, key: K, value: V): V {
+  if (map.size >= MAX_REMEMBERED) map.delete(map.keys().next().value!);
+  map.set(key, value);
+  return value;
+}
+
+/** The outputs follow from these. */
+function isSameCall(a: OpSpec, b: OpSpec): boolean {
+  if (a.attrs !== b.attrs || a.inputs.length !== b.inputs.length) return false;
+  return a.inputs.every(({ dtype, shape, value }, i) => {
+    const other = b.inputs[i];
+    return dtype === other.dtype && value === other.value && sameShape(shape, other.shape);
+  });
+}

@@ -1,0 +1,63 @@
+// The `host` that a device gets on a worker thread, where there is no context.
+import { STANDARD_OPS, StatusError, statusOf, type Deferred, type DeviceHost, type OpRecord } from '../../sdk/index.js';
+import { announceDeath } from './serve.js';
+import type { ThreadTask } from './thread.js';
+
+interface Facts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail'> {
+  readonly ops: readonly OpRecord[];
+  readonly task: ThreadTask;
+}
+
+export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceHost {
+  const records = new Map([...STANDARD_OPS, ...ops].map((record) => [record.name, record]));
+  const doorbell = new Int32Array(new SharedArrayBuffer(4));
+  const polls = new Set<() => boolean>();
+  const absent = (member: string) => (): never => {
+    throw new StatusError(
+      'FAILED_PRECONDITION',
+      `host.${member} needs the context, which is on another thread. Register this device in place.`,
+    );
+  };
+  const listen = async (poll: () => boolean): Promise<void> => {
+    for (let rings = Atomics.load(doorbell, 0); poll(); rings = Atomics.load(doorbell, 0))
+      await Atomics.waitAsync(doorbell, 0, rings, 100).value;
+    polls.delete(poll);
+  };
+  return {
+    name,
+    timeoutMs,
+    doorbell,
+    fail,
+    over: undefined,
+    components: [],
+    timing: false,
+    get context() {
+      return absent('context')();
+    },
+    execute: absent('execute'),
+    explain: absent('explain'),
+    copy: absent('copy'),
+    retain: absent('retain'),
+    dispatch: absent('dispatch'),
+    componentsOf: absent('componentsOf'),
+    allReduce: absent('allReduce'),
+    record: (op) => records.get(op),
+    recordSpan: () => undefined,
+    label: (thrown, hook, op) =>
+      new StatusError(statusOf(thrown).code, statusOf(thrown).message, { op, hook, device: name }),
+    lost(reason) {
+      const why = typeof reason === 'string' ? reason : statusOf(reason).message;
+      announceDeath(task, why);
+      return new StatusError('UNAVAILABLE', why, { device: name });
+    },
+    defer<T>(): Deferred<T> {
+      let settle!: Pick<Deferred<T>, 'resolve' | 'reject'>;
+      return Object.assign(new Promise<T>((resolve, reject) => (settle = { resolve, reject })), settle);
+    },
+    watch(poll) {
+      if (polls.has(poll)) return void poll();
+      polls.add(poll);
+      queueMicrotask(() => void listen(poll));
+    },
+  };
+}

@@ -1,0 +1,75 @@
+// tensoryard/plugins/profiler: times each op on the thread where it ran.
+import { writeFile } from 'node:fs/promises';
+import {
+  API_VERSION,
+  checkOptions,
+  definePlugin,
+  option,
+  StatusError,
+  statusOf,
+  type Plugin,
+  type Span,
+} from '../../sdk/index.js';
+import { formatTable, Totals, type ProfileRow } from './table.js';
+import { chromeTrace, type ChromeTrace } from './trace.js';
+
+export type { ChromeTrace, ProfileRow };
+
+export interface ProfilerOptions {
+  /** Spans kept for the trace. The table counts all. Default: a million. */
+  readonly maxSpans?: number;
+}
+
+/** Ops on other threads are heard of late, so await `ctx.sync()` before looking. */
+export interface Profiler extends Plugin {
+  /** One row per op and device, the slowest first. */
+  rows(): ProfileRow[];
+  /** The rows as text. */
+  table(): string;
+  /** For chrome://tracing and Perfetto: a lane for each device and thread. */
+  trace(): ChromeTrace;
+  writeTrace(path: string | URL): Promise<void>;
+  /** Forgets all so far, as after a warm-up. */
+  clear(): void;
+  /** Ends the timing, and its cost. What was collected stays. */
+  stop(): void;
+}
+
+/** A plugin that profiles from `ctx.use` on. */
+export function profiler(options?: ProfilerOptions): Profiler {
+  checkOptions('profiler', options, { maxSpans: option.integer(0, 2 ** 26) });
+  const { maxSpans = 1_000_000 } = options ?? {};
+  const stops: (() => void)[] = [];
+  let spans: Span[] = [];
+  let dropped = 0;
+  let totals = new Totals();
+  const take = (span: Span): void => {
+    totals.add(span);
+    if (spans.length < maxSpans) spans.push(span);
+    else dropped++;
+  };
+  return definePlugin<Profiler>({
+    name: 'profiler',
+    apiVersion: API_VERSION,
+    setup: (host) => stops.push(host.observeSpans(take)),
+    rows: () => totals.rows(),
+    table: () => formatTable(totals.rows()),
+    trace: () => chromeTrace(spans, dropped),
+    async writeTrace(path) {
+      try {
+        await writeFile(path, JSON.stringify(chromeTrace(spans, dropped)));
+      } catch (cause) {
+        const code = (cause as NodeJS.ErrnoException).code === 'ENOENT' ? 'NOT_FOUND' : 'FAILED_PRECONDITION';
+        throw new StatusError(
+          code,
+          `writeTrace: ${statusOf(cause).message}. Give the path of a file in a writable folder.`,
+          { cause },
+        );
+      }
+    },
+    clear() {
+      [spans, dropped, totals] = [[], 0, new Totals()];
+    },
+    stop: () => stops.splice(0).forEach((stop) => stop()),
+  });
+}

@@ -1,0 +1,47 @@
+// Spans in the Trace Event format. A device is shown as a process, and its threads as that process's.
+import { shortName, type Span } from '../../sdk/index.js';
+
+export interface TraceEvent {
+  /** `X` is a span, and `M` names a lane. */
+  readonly ph: 'X' | 'M';
+  readonly name: string;
+  readonly pid: number;
+  readonly tid: number;
+  /** Microseconds since the first span. */
+  readonly ts?: number;
+  readonly dur?: number;
+  readonly args?: { readonly name: string };
+}
+
+export interface ChromeTrace {
+  readonly traceEvents: readonly TraceEvent[];
+  readonly otherData: { readonly droppedSpans: number };
+}
+
+export function chromeTrace(spans: readonly Span[], droppedSpans: number): ChromeTrace {
+  const origin = spans.reduce((first, { start }) => Math.min(first, start), Infinity);
+  const names: TraceEvent[] = [];
+  const ids = new Map<string, number>();
+  const idOf = (key: string, name: (id: number) => TraceEvent): number => {
+    if (!ids.has(key)) names.push(name(ids.set(key, ids.size + 1).size));
+    return ids.get(key)!;
+  };
+  const events = spans.map(({ op, device, thread, start, end }): TraceEvent => {
+    const pid = idOf(device, (pid) => ({
+      ph: 'M',
+      name: 'process_name',
+      pid,
+      tid: 0,
+      args: { name: shortName(device) },
+    }));
+    const tid = idOf(`${device} ${thread}`, (tid) => ({
+      ph: 'M',
+      name: 'thread_name',
+      pid,
+      tid,
+      args: { name: thread },
+    }));
+    return { ph: 'X', name: op, pid, tid, ts: (start - origin) * 1000, dur: (end - start) * 1000 };
+  });
+  return { traceEvents: [...names, ...events], otherData: { droppedSpans } };
+}

@@ -1,0 +1,63 @@
+// Keeps variable ops in program order when an asynchronous custom device will only get to one later.
+import type { Future } from '../async/future.js';
+import { StatusError } from '../status.js';
+import type { TensorHandle } from '../values/handle.js';
+import { bytesOf } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import { executeOn } from './dispatcher.js';
+import { pendOn, throwIfPoisoned } from './produce.js';
+import { homeFor } from './transfer.js';
+import { setValue } from './variables.js';
+
+/** The handles on physical devices behind `handle`. Undefined if a device on the way does not show them. */
+function leavesOf(handle: TensorHandle): TensorHandle[] | undefined {
+  if (!handle.storage.device.isCustom) return [handle];
+  const { inner, parts = inner && [inner] } = handle;
+  const leaves = parts?.map(leavesOf);
+  return leaves?.every((leaf) => leaf !== undefined) ? leaves.flat() : undefined;
+}
+
+/**
+ * Points `handle`, which only the device holds, at a private copy of its variable as that is now. If the op
+ * writes, the real variable is given whatever the copy holds once `done` has settled.
+ */
+export function forkVariable(handle: TensorHandle, writes: boolean, done: Future<unknown>): void {
+  const { runtime, shape, storage } = handle;
+  const real = leavesOf(handle);
+  if (!real) return;
+  const { dtype } = storage.cell!;
+  using fork = executeOn(
+    runtime,
+    'VarHandleOp',
+    [],
+    { dtype, shape },
+    runtime.devices.requestFor(storage.device.name),
+  )[0];
+  const forked = leavesOf(fork);
+  if (!forked) return;
+  real.forEach((leaf, k) => {
+    const { value } = leaf.storage.cell!;
+    setValue(forked[k].storage.cell!, value && { ...value, storage: value.storage.retain() });
+    if (writes && (value ?? !shape.includes(-1))) writeBack(forked[k].storage.retain(), leaf, done);
+  });
+  handle.storage = fork.storage.retain();
+  storage.release();
+}
+
+/** Takes over one reference to `fork`. */
+function writeBack(fork: Storage, real: TensorHandle, done: Future<unknown>): void {
+  const cell = real.storage.cell!;
+  const shape = cell.value?.shape ?? real.shape;
+  const device = homeFor(cell.dtype, real.storage.device);
+  const later = new Storage(device, bytesOf({ dtype: cell.dtype, shape }), 'kernel');
+  const fill = (): void => {
+    const written = fork.cell!.value?.storage;
+    if (!written) throw new StatusError('FAILED_PRECONDITION', 'The variable was never assigned.');
+    throwIfPoisoned([written]);
+    later.borrow(written);
+  };
+  const filled = done.after(() => fork.cell!.value?.storage.pending?.after(fill) ?? fill());
+  filled.whenSettled(() => fork.release());
+  pendOn(device, [later], filled);
+  setValue(cell, { storage: later, shape });
+}

@@ -1,0 +1,36 @@
+// Functions that are told of events. One that throws gets a warning, and disturbs nothing else.
+import { statusOf } from './status.js';
+
+export class Observers<Event extends { readonly op: string }> {
+  /** Whether anyone listens. Events are only worth making if so. */
+  any = false;
+  readonly #entries = new Set<{ readonly observer: (event: Event) => void }>();
+
+  constructor(readonly warn: (message: string) => void) {}
+
+  /** Returns the function that stops it. */
+  add(observer: (event: Event) => void): () => void {
+    const entry = { observer };
+    this.#entries.add(entry);
+    this.any = true;
+    return () => {
+      this.#entries.delete(entry);
+      this.any = this.#entries.size > 0;
+    };
+  }
+
+  tell(event: Event): void {
+    for (const { observer } of [...this.#entries]) {
+      try {
+        observer(event);
+      } catch (thrown) {
+        this.warn(`An observer failed on ${event.op}: ${statusOf(thrown).message}`);
+      }
+    }
+  }
+}
+
+/** Milliseconds on a clock that all threads share. */
+export function clock(): number {
+  return Number(process.hrtime.bigint()) / 1e6;
+}

@@ -1,0 +1,40 @@
+// Checks an op record that comes from outside the SDK.
+import { checkMembers, checkOptions, checkValue, isObject, option } from '../options.js';
+import { VALUE_TYPES } from '../values/dtype.js';
+import type { OpRecord } from './record.js';
+
+const RECORD = {
+  name: option.required(
+    option.rule('a name such as MyOp', (name) => typeof name === 'string' && /^[A-Za-z_]\w*$/.test(name)),
+  ),
+  inputs: option.required(option.array),
+  attrs: option.required(option.object),
+  role: option.oneOf('view', 'static', 'group'),
+  infer: option.required(option.function),
+  reference: option.function,
+  gradient: option.function,
+  decompose: option.function,
+  scalar: option.function,
+  samples: option.function,
+};
+const ATTR = option.rule(
+  'what a builder such as attr.float() returns',
+  (def) => isObject(def) && typeof def.check === 'function',
+);
+
+export function checkRecord(record: OpRecord): void {
+  checkValue('An op', 'its record', record, option.object);
+  const where = typeof record.name === 'string' ? `Op ${record.name}` : 'An op';
+  checkMembers(where, record, RECORD);
+  const attrs = Object.entries(record.attrs);
+  for (const [name, def] of attrs) checkValue(where, `attribute ${name}`, def, ATTR);
+  const named = (...kinds: string[]): string[] =>
+    attrs.filter(([, { kind }]) => kinds.includes(kind)).map(([name]) => name);
+  const input = {
+    name: option.required(option.string),
+    type: option.required(option.oneOf(...named('type', 'types'), ...VALUE_TYPES, 'resource')),
+    count: option.rule('the name of one of its int attributes', (name) => named('int').includes(name as string)),
+    host: option.boolean,
+  };
+  record.inputs.forEach((def, i) => checkOptions(`${where}, input ${i}`, def ?? null, input));
+}

@@ -1,0 +1,167 @@
+import { threadId } from 'node:worker_threads';
+import { workerDevice } from 'tensoryard/devices/worker';
+import { abs, exp, floor, leakyRelu, neg } from 'tensoryard/ops';
+import { describe, expect, it } from 'vitest';
+import acme from './fixtures/acme.mjs';
+import { ACME, failure, open, sharedCounters } from './support';
+
+async function hosted(options?, rest?) {
+  const ctx = await open();
+  const device = await ctx.register(workerDevice({ module: ACME, options, ...rest }));
+  return { ctx, device, x: ctx.tensor([1, 2], { device }) };
+}
+
+describe('workerDevice', () => {
+  it.each([false, true])(
+    'runs a long chain in order and reads it blocking (asynchronous driver: %s)',
+    async (isAsync) => {
+      const { x, device } = await hosted({ async: isAsync });
+      let y = neg(x);
+      for (let i = 0; i < (isAsync ? 50 : 5000); i++) {
+        using old = y;
+        y = neg(old);
+      }
+      expect([y.device, ...y.dataSync()]).toEqual([device.name, -1, -2]);
+    },
+  );
+
+  it("keeps the module's name unless given one, and offers its methods", async () => {
+    const { ctx, device } = await hosted();
+    const second = await ctx.register(workerDevice({ module: ACME.href, name: 'ACME:1' }));
+    expect([device.name, second.name].map((name) => name.slice(-6))).toEqual(['ACME:0', 'ACME:1']);
+    expect(new Set([threadId, await device.threadId(), await second.threadId()]).size).toBe(3);
+    expect(await device.double(4)).toBe(8);
+    expect((await failure(() => device.double(() => 1))).code).toBe('INVALID_ARGUMENT');
+  });
+
+  it("falls back as the device would in place, with the device's own reasons", async () => {
+    const { ctx, device, x } = await hosted({ declineScalars: true });
+    const whyNot = (op, input) => ctx.explain(op, [input]).declined?.why;
+    expect(whyNot('Neg', x)).toBeUndefined();
+    expect(whyNot('Neg', ctx.tensor(1, { device }))).toMatch(/scalars are too small/);
+    expect(whyNot('Neg', ctx.tensor([1], { device, dtype: 'float64' }))).toMatch(/takes float32/);
+    expect(neg(exp(x)).dataSync()[0]).toBeCloseTo(-Math.E);
+  });
+
+  it('carries every value unchanged, as data and as attributes, small or large', async () => {
+    const { ctx, device, x } = await hosted();
+    const specials = [-0, NaN, Infinity, -Infinity, 5e-324];
+    const large = Float32Array.from({ length: 100_000 }, (_, i) => i);
+    for (const data of [
+      Float64Array.from(specials),
+      BigInt64Array.of(-(2n ** 63n), 2n ** 63n - 1n),
+      ['', '\ud800é'],
+      large,
+      new Float32Array(0),
+    ]) {
+      expect(ctx.tensor(data, { device }).dataSync()).toEqual(data);
+    }
+    expect(large.length).toBe(100_000);
+    for (const alpha of specials.slice(0, 4)) expect(leakyRelu(x, alpha).dataSync()[0]).toBe(alpha);
+  });
+
+  it('releases each payload once, shared ones too, and disposes once', async () => {
+    const counters = sharedCounters();
+    const { ctx, x } = await hosted({ counters });
+    const same = floor(x);
+    neg(x).dispose();
+    x.dispose();
+    await ctx.sync();
+    expect([counters[0], ...same.dataSync()]).toEqual([1, 1, 2]);
+    await ctx.close();
+    expect([...counters]).toEqual([2, 1]);
+  });
+
+  describe.each([
+    ['in place', (options) => acme(options)],
+    ['in a worker', (options) => workerDevice({ module: ACME, options })],
+  ])('a faulty kernel %s', (_, make) => {
+    it.each([
+      ['throws', 'OUT_OF_RANGE', /Abs failed on ACME:0 \(run\): the board is too small/],
+      ['throwsText', 'UNKNOWN', /ACME:0 \(run\).*'oops'/],
+      ['twoOutputs', 'INTERNAL', /(run of ACME:0|ACME:0 \(run\)).*one item per output/],
+      ['short', 'INTERNAL', /copyOut of ACME:0.*needs 2 elements.*Abs kernel/],
+      ['wrongType', 'INTERNAL', /copyOut of ACME:0.*Float32Array.*Abs kernel/],
+    ])('that %s gets an error naming it, and the device goes on', async (onAbs, code, message) => {
+      const ctx = await open();
+      const x = ctx.tensor([1, 2], { device: await ctx.register(make({ onAbs })) });
+      const error = await failure(() => abs(x).dataSync());
+      expect([error.code, error.op]).toEqual([code, 'Abs']);
+      expect(error.message).toMatch(message);
+      await ctx.sync();
+      expect(await neg(x).array()).toEqual([-1, -2]);
+    });
+
+    it('poisons what follows, and is reported by one sync', async () => {
+      const ctx = await open();
+      const y = neg(abs(ctx.tensor([1], { device: await ctx.register(make({ onAbs: 'throws' })) })));
+      const error = await failure(() => ctx.sync());
+      await ctx.sync();
+      expect(await failure(() => y.to('CPU:0').ready())).toBe(error);
+      await ctx.sync();
+    });
+  });
+
+  describe.each(['data', 'dataSync', 'sync'])('seen through %s', (read) => {
+    it.each([
+      ['exits', 'UNAVAILABLE', /exited with code 3/],
+      ['crashesLater', 'UNAVAILABLE', /the board is too small/],
+      ['reportsLoss', 'UNAVAILABLE', /unplugged/],
+      ['spins', 'DEADLINE_EXCEEDED', /Abs/],
+      ['neverSettles', 'DEADLINE_EXCEEDED', /Abs/],
+    ])('a thread that %s loses its device alone, which can be replaced', async (onAbs, code, message) => {
+      const { ctx, device, x } = await hosted({ onAbs }, { timeoutMs: code === 'UNAVAILABLE' ? 60_000 : 1000 });
+      const y = abs(x);
+      const error = await failure(() => (read === 'sync' ? ctx.sync() : y[read]()));
+      expect([error.code, error.device]).toEqual([code, device.name]);
+      expect(error.message).toMatch(message);
+      if (onAbs !== 'reportsLoss') await ctx.sync();
+      expect((await failure(() => neg(x).data())).code).toBe(code);
+      expect((await failure(() => device.double(1))).code).toBe(code);
+      expect([ctx.listDevices()[1].state, await neg(ctx.tensor(1)).array()]).toEqual(['lost', -1]);
+
+      await ctx.unregister(device);
+      const fresh = await ctx.register(workerDevice({ module: ACME }));
+      expect(await neg(ctx.tensor([5], { device: fresh })).array()).toEqual([-5]);
+      expect((await failure(() => x.data())).code).toBe(code);
+    });
+  });
+
+  it('is ended by close when it hangs', async () => {
+    const { ctx, x } = await hosted({ onAbs: 'spins' });
+    const read = failure(() => abs(x).data());
+    await ctx.close({ timeoutMs: 50 });
+    expect((await read).code).toBe('CANCELLED');
+  });
+
+  it('loads TypeScript', async () => {
+    const ctx = await open();
+    const device = await ctx.register(workerDevice({ module: new URL('fixtures/typed.ts', import.meta.url) }));
+    expect([...neg(ctx.tensor([1], { device })).dataSync()]).toEqual([-1]);
+  });
+
+  it.each([
+    [{ module: './absent.mjs' }, 'NOT_FOUND', /absent.mjs cannot be loaded/],
+    [{ module: ACME, options: { failFactory: true } }, 'PERMISSION_DENIED', /no licence/],
+    [{ module: ACME, options: { f() {} } }, 'INVALID_ARGUMENT', /plain data/],
+    [{ module: ACME, execArgv: ['--no-such-flag'] }, 'INVALID_ARGUMENT', /execArgv/],
+    [{ module: ACME, nmae: 'X:0' }, 'INVALID_ARGUMENT', /unknown option 'nmae'/],
+    [{ module: 'tensoryard/devices/logging', export: 'loggingDevice' }, 'INVALID_ARGUMENT', /custom device/],
+    [{ module: 'data:text/javascript,process.exit(2)' }, 'UNAVAILABLE', /ended its thread/],
+    [{ module: ACME, name: 'CPU:0' }, 'ALREADY_EXISTS', /already registered/],
+  ])('says why it cannot be registered (%#)', async (options, code, message) => {
+    const ctx = await open();
+    const error = await failure(() => ctx.register(workerDevice(options)));
+    expect([error.code, ctx.listDevices().length]).toEqual([code, 1]);
+    expect(error.message).toMatch(message);
+  });
+
+  it('hosts a device that has threads of its own', async () => {
+    const ctx = await open();
+    const device = await ctx.register(
+      workerDevice({ module: 'tensoryard/devices/cpu', export: 'cpuDevice', options: { name: 'CPU:1' } }),
+    );
+    const y = exp(ctx.tensor(new Float32Array(1 << 20), { device }));
+    expect([y.device, y.dataSync().at(-1)]).toEqual([device.name, 1]);
+  });
+});
