@@ -1,19 +1,21 @@
 // Collectives as ordered copies and arithmetic. Components never meet inside a kernel, so none can hang another.
-import { invalid, isFloat, normalizeAxis, shortName, type Tensor } from '../../sdk/index.js';
+import { invalid, isFloat, normalizeAxis, shortName, type Reduction, type Tensor } from '../../sdk/index.js';
 import { checkJoinable, evenLengths, join, lengthsAlong, scatter, split } from './boundary.js';
 import type { Mesh, Parts } from './mesh.js';
-import type { Reduction } from './records.js';
 
 const PAIRWISE = { product: 'Mul', min: 'Minimum', max: 'Maximum' } as const;
 
-/** Each value is reduced once, in leaf order, and copied to the other leaves, so all get the same bits. */
+/** Unless the leaves have a way of their own, each value is reduced once and copied, so all get the same bits. */
 export function allReduce(mesh: Mesh, values: readonly Parts[], reduction: Reduction): Parts[] {
   const { leaves } = mesh;
   const lists = values.map((value) => mesh.flatten(value));
   for (const pieces of lists) checkJoinable(mesh, pieces);
   // The leaves take turns, and all reduce before any waits for a copy.
-  const results = lists.map((pieces, i) => reduce(mesh, pieces, reduction, leaves[i % leaves.length]));
-  return results.map((result) => mesh.spread(result));
+  const results = lists.map(
+    (pieces, i) =>
+      mesh.allReduceNatively(pieces, reduction) ?? reduce(mesh, pieces, reduction, leaves[i % leaves.length]),
+  );
+  return results.map((result) => (Array.isArray(result) ? mesh.assemble(result) : mesh.spread(result)));
 }
 
 export function allGather(mesh: Mesh, value: Parts, axis: number): Parts {

@@ -7,13 +7,13 @@ import {
   type CustomInput,
   type CustomOp,
   type DeviceHost,
+  type Reduction,
   type Tensor,
 } from '../../sdk/index.js';
 import { gather, replicaIds, replicate, shard } from './boundary.js';
 import { allGather, allReduce, allToAll, allToAllBack, broadcast, reduceScatter, reduceToRoot } from './collectives.js';
 import { realCause } from './failure.js';
 import { Mesh, type Parts } from './mesh.js';
-import type { Reduction } from './records.js';
 
 type Output = Parts | Tensor;
 

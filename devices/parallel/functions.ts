@@ -8,9 +8,9 @@ import {
   StatusError,
   type Attrs,
   type Operand,
+  type Reduction,
   type Tensor,
 } from '../../sdk/index.js';
-import type { Reduction } from './records.js';
 import { isContainer, isValue, type Value } from './structure.js';
 
 type Run = (op: string, inputs: readonly Operand[], attrs?: Attrs) => Tensor[];

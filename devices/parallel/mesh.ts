@@ -1,5 +1,5 @@
 // A parallel device's components as one flat list of leaves, however they nest, for the length of one op.
-import type { Attrs, DeviceHost, Operand, Tensor } from '../../sdk/index.js';
+import type { Attrs, DeviceHost, Operand, Reduction, Tensor } from '../../sdk/index.js';
 
 /** A parallel device's payload. */
 export interface Parts {
@@ -34,6 +34,13 @@ export class Mesh implements Disposable {
     const moved = this.host.copy(tensor, device, { literal: true });
     this.#made.push(moved);
     return moved;
+  }
+
+  /** One result per piece, if their devices all-reduce by their own means. */
+  allReduceNatively(pieces: readonly Tensor[], reduction: Reduction): Tensor[] | undefined {
+    const results = pieces.length > 1 ? this.host.allReduce(pieces, reduction) : undefined;
+    if (results) this.#made.push(...results);
+    return results;
   }
 
   /** One tensor per leaf. */

@@ -7,18 +7,16 @@ import {
   type Attrs,
   type AttrDef,
   type OpRecord,
+  type Reduction,
   type Tensor,
   type TensorSpec,
   type ValueType,
 } from '../../sdk/index.js';
 import { add, cast, div, equal, mul, sub, where } from '../../sdk/ops/index.js';
 
-export const REDUCTIONS = ['sum', 'mean', 'product', 'min', 'max'] as const;
-export type Reduction = (typeof REDUCTIONS)[number];
-
 const VALUE = { name: 'value', type: 'T' };
 const AXIS = attr.int(0);
-const REDUCTION = attr.oneOf(REDUCTIONS, 'sum');
+const REDUCTION = attr.oneOf<Reduction>(['sum', 'mean', 'product', 'min', 'max'], 'sum');
 
 function run(op: string, inputs: readonly Tensor[], attrs?: Attrs): Tensor {
   return inputs[0].context.execute(op, inputs, attrs)[0];
