@@ -1,8 +1,9 @@
 // Data-parallel training: each batch is sharded over CPU devices, and their gradients are all-reduced.
 import { createContext, sgd } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
-import { parallelDevice } from 'tensoryard/devices/parallel';
-import { argMax, div, sparseSoftmaxCrossEntropy, sum } from 'tensoryard/ops';
+import { dataParallelStep, parallelDevice, shardedInference } from 'tensoryard/devices/parallel';
+import { argMax, sparseSoftmaxCrossEntropy } from 'tensoryard/ops';
+import { Checkpoint } from './checkpoint.js';
 import { batchOf, loadDigits, PIXELS, shuffled } from './data.js';
 import { MODELS } from './models.js';
 import { readOptions } from './options.js';
@@ -11,6 +12,7 @@ import { Progress } from './progress.js';
 const BATCH = 128;
 const TEST_BATCH = 1000;
 const LEARNING_RATE = 0.1;
+const STEPS_PER_SAVE = 50;
 
 const options = readOptions();
 const [train, test] = [loadDigits('train'), loadDigits('t10k')];
@@ -20,23 +22,17 @@ const parallel = await ctx.register(parallelDevice({ components: ctx.listDevices
 const logger = await ctx.register(loggingDevice({ over: parallel }));
 
 const model = ctx.device(parallel, () => MODELS[options.model](ctx));
-const variables = Object.values(model.variables).flatMap(Object.values);
+const { variables } = model;
 const optimizer = sgd(variables, { momentum: 0.9 });
+const trainStep = dataParallelStep(parallel, {
+  loss: (images, labels) => sparseSoftmaxCrossEntropy(model.logits(images), labels),
+  variables,
+  optimizer,
+});
+const classify = shardedInference(parallel, (images) => argMax(model.logits(images), 1));
 
-/** Queues one step on `device`, and returns its loss. */
-function trainStep(device, { images, labels }) {
-  return ctx.tidy(() => {
-    const batch = ctx.tensor(images, { shape: [labels.length, PIXELS] });
-    return ctx.device(device, () => {
-      const [x, y] = [parallel.shard(batch), parallel.shard(labels)];
-      const tape = ctx.tape();
-      // Each component's share of the batch's mean loss, so that the shares add up to it.
-      const share = tape.record(() => div(sum(sparseSoftmaxCrossEntropy(model.logits(x), y)), labels.length));
-      const [loss, ...gradients] = parallel.allReduce([share, ...tape.gradient([share], variables)], 'sum');
-      optimizer.apply(gradients);
-      return parallel.unpack(loss)[0];
-    });
-  });
+function tensorOf(images) {
+  return ctx.tensor(images, { shape: [images.length / PIXELS, PIXELS] });
 }
 
 async function testAccuracy() {
@@ -46,35 +42,42 @@ async function testAccuracy() {
       test,
       Array.from({ length: TEST_BATCH }, (_, i) => first + i),
     );
-    const guesses = await ctx.tidy(() => {
-      const x = parallel.shard(ctx.tensor(images, { shape: [TEST_BATCH, PIXELS] }));
-      return parallel.gather(argMax(model.logits(x), 1)).data();
-    });
+    const guesses = await ctx.tidy(() => classify(tensorOf(images)).data());
     correct += labels.filter((label, i) => label === guesses[i]).length;
   }
   return correct / test.count;
 }
 
 const stepsPerEpoch = Math.floor(train.count / BATCH);
-const steps = options.steps ?? model.epochs * stepsPerEpoch;
-console.log(
-  `Training the ${options.model} on ${options.devices} CPU device(s). The first step runs through a logging device:`,
-);
-const progress = new Progress(steps);
-let order;
-for (let step = 0; step < steps; step++) {
-  const place = step % stepsPerEpoch;
-  if (place === 0) order = shuffled(train.count, step / stepsPerEpoch);
-  // A short warm-up, then a straight line down to zero.
-  optimizer.learningRate = LEARNING_RATE * Math.min((step + 1) / 20, 1 - step / steps);
-  const loss = trainStep(
-    step === 0 ? logger : parallel,
-    batchOf(train, order.subarray(place * BATCH, (place + 1) * BATCH)),
+const plannedSteps = model.epochs * stepsPerEpoch;
+const steps = options.steps ?? plannedSteps;
+
+// The batch and the learning rate depend only on the step's number, so a resumed run goes on as an unbroken one would.
+async function trainFrom(first) {
+  console.log(
+    `Training the ${options.model} on ${options.devices} CPU device(s). The first step runs through a logging device:`,
   );
-  progress.update(step + 1, BATCH, await loss.array());
-  loss.dispose();
+  const progress = new Progress(steps);
+  let order;
+  for (let step = first; step < steps; step++) {
+    const place = step % stepsPerEpoch;
+    if (place === 0 || step === first) order = shuffled(train.count, Math.floor(step / stepsPerEpoch));
+    // A short warm-up, then a straight line down to almost zero.
+    optimizer.learningRate = LEARNING_RATE * Math.min((step + 1) / 20, Math.max(1 - step / plannedSteps, 0.01));
+    const { images, labels } = batchOf(train, order.subarray(place * BATCH, (place + 1) * BATCH));
+    const loss = await ctx.tidy(() => {
+      const x = tensorOf(images);
+      return ctx.device(step === first ? logger : parallel, () => trainStep(x, labels)).array();
+    });
+    progress.update(step + 1, BATCH, loss);
+    if ((step + 1) % STEPS_PER_SAVE === 0 || step + 1 === steps) await checkpoint?.save(step + 1);
+  }
+  await ctx.sync();
+  console.log(`trained for ${progress.seconds.toFixed(1)} s at ${progress.rate}`);
 }
-await ctx.sync();
-console.log(`trained for ${progress.seconds.toFixed(1)} s at ${progress.rate}`);
+
+const checkpoint = options.checkpoint && new Checkpoint(ctx, options, variables, optimizer);
+const done = checkpoint ? await checkpoint.resume() : 0;
+if (done < steps) await trainFrom(done);
 console.log(`test accuracy: ${(100 * (await testAccuracy())).toFixed(1)}%`);
 await ctx.close();

@@ -1,12 +1,19 @@
 // The examples and pages that use the parallel device and checkpoints, run as a user would run them.
-import { execFile } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { expect, test } from 'vitest';
+import { describeCheckpoint, saveTensors } from 'tensoryard/plugins/checkpoint';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { openContext, temporaryFolder } from '../checkpoint/support.js';
+
+const ROOT = new URL('../..', import.meta.url);
+const MNIST = 'examples/mnist/index.js';
 
 async function node(...args: string[]): Promise<string> {
   const options = {
-    cwd: new URL('../..', import.meta.url),
+    cwd: ROOT,
     env: { ...process.env, FORCE_COLOR: '0' },
     timeout: 55_000,
   };
@@ -28,4 +35,50 @@ test.each(['parallel.md', 'checkpoints.md'])('the code in docs/%s prints what it
   const expected = [...code.matchAll(/^console\.log.*; \/\/ (.*)$/gm)].map(([, line]) => line);
   expect(expected.length).toBeGreaterThan(1);
   expect((await node('--input-type=module', '--eval', code)).trim().split('\n')).toEqual(expected);
+});
+
+test('MNIST, stopped and then killed, resumes to the weights of an unbroken run', async () => {
+  const ctx = await openContext();
+  const folder = temporaryFolder();
+  const [unbroken, broken] = [join(folder, 'unbroken'), join(folder, 'broken')];
+  const whole = await node(MNIST, '--steps', '160', '--checkpoint', unbroken);
+  const [accuracy, percent] = /test accuracy: (.*)%/.exec(whole)!;
+  expect(Number(percent)).toBeGreaterThan(90);
+
+  await node(MNIST, '--steps', '7', '--checkpoint', broken);
+  const child = spawn(process.execPath, [MNIST, '--steps', '160', '--checkpoint', broken], {
+    cwd: ROOT,
+    stdio: 'ignore',
+  });
+  const closed = once(child, 'close');
+  onTestFinished(() => void child.kill('SIGKILL'));
+  const savedStep = async () => Number((await describeCheckpoint(ctx, broken)).metadata.step);
+  await vi.waitUntil(async () => (await savedStep()) >= 50, { timeout: 50_000, interval: 5 });
+  child.kill('SIGKILL');
+  await closed;
+
+  const step = await savedStep();
+  const resumed = await node(MNIST, '--steps', '160', '--checkpoint', broken);
+  expect(resumed).toContain(`Resuming from step ${step}`);
+  expect(resumed).toContain(accuracy);
+  expect(readFileSync(broken).equals(readFileSync(unbroken))).toBe(true);
+  expect(await node(MNIST, '--steps', '160', '--checkpoint', broken, '--devices', '3')).toContain(accuracy);
+}, 120_000);
+
+test('MNIST explains a checkpoint that it cannot use, and leaves the file alone', async () => {
+  const folder = temporaryFolder();
+  const [other, damaged] = [join(folder, 'other'), join(folder, 'damaged')];
+  await saveTensors(await openContext(), other, {}, { metadata: { model: 'cnn', step: '3' } });
+  writeFileSync(damaged, 'cut');
+  for (const [path, message] of [
+    [other, 'not a checkpoint of the mlp'],
+    [damaged, 'truncated'],
+    [join(folder, 'no', 'file'), 'its directory exists'],
+  ]) {
+    await expect(node(MNIST, '--checkpoint', path)).rejects.toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining(message),
+    });
+  }
+  expect(readFileSync(damaged, 'utf8')).toBe('cut');
 });
