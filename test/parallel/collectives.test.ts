@@ -216,3 +216,39 @@ test('bad arguments say what is wrong', async () => {
   ];
   for (const [mistake, message] of mistakes) await expectFailure(mistake, 'INVALID_ARGUMENT', message);
 });
+
+test.each(REDUCTIONS)(
+  'a large %s, which the CPU threads share, agrees with its op at the extremes too',
+  async (reduction) => {
+    const { ctx, mesh } = await openMesh(3);
+    const EXTREMES = { float32: NaN, float64: -Infinity, int32: 2 ** 31 - 1, int64: 2n ** 60n + 1n, uint8: 255 } as any;
+    for (const dtype of NUMBER_TYPES) {
+      const extremes = ops.fill(ctx, [3, 2], EXTREMES[dtype], dtype);
+      const whole = ops.concat([ops.tile(wholeTensor(ctx, [3, 101], dtype), [1, 700]), extremes], 1);
+      const expected = await REDUCE[reduction](whole, 0).data();
+      for (const part of mesh.unpack(mesh.allReduce(mesh.shard(whole), reduction))) {
+        const actual = await part.data();
+        expect(
+          expected.findIndex((value: unknown, i: number) => !Object.is(value, actual[i])),
+          dtype,
+        ).toBe(-1);
+      }
+    }
+  },
+);
+
+test("a failure on a CPU's threads reaches its peers in a large all-reduce, and the next one works", async () => {
+  const { ctx, mesh } = await openMesh(3);
+  const indices = (last: number) => Int32Array.from({ length: 500_000 }, (_, i) => (i === 499_999 ? last : 0));
+  const totalWith = (last: number) =>
+    mesh.allReduce(ops.gather(mesh.replicate([2]), mesh.pack([0, last, 0].map(indices))));
+  for (const part of mesh.unpack(totalWith(9)))
+    await expectFailure(() => part.data(), 'INVALID_ARGUMENT', /GatherV2.*CPU:1/);
+  await expectFailure(() => (totalWith(9), ctx.sync()), 'INVALID_ARGUMENT', /GatherV2.*CPU:1/);
+  const total = totalWith(0);
+  expect([await partsOf(mesh, ops.min(total)), await partsOf(mesh, ops.max(total))]).toEqual([
+    [6, 6, 6],
+    [6, 6, 6],
+  ]);
+  await ctx.sync();
+});
