@@ -66,7 +66,8 @@ def read(folder):
             version = np.lib.format.read_magic(file)[0]
         files[path.name] = {**describe(array), "version": version, "order": array.dtype.str[0], "fortran": np.isfortran(array)}
     with safe_open(folder / "all.safetensors", "numpy") as file:
-        files["all.safetensors"] = {name: describe(file.get_tensor(name)) for name in file.keys()}
+        names = file.keys()
+        files["all.safetensors"] = {name: describe(file.get_tensor(name)) for name in names}
         files["metadata"] = file.metadata()
     return files
 
