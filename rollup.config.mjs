@@ -14,7 +14,8 @@ const input = Object.fromEntries(
 
 export default {
   input,
-  external: (id) => !id.startsWith('.') && !id.endsWith('.ts'),
+  // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
+  external: (id) => !id.startsWith('.') && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
   output: { dir: 'dist', format: 'es', chunkFileNames: 'chunks/[name].js', minifyInternalExports: false },
   plugins: [
     { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },
