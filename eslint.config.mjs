@@ -4,7 +4,7 @@ import globals from 'globals';
 import { dirname, relative, resolve, sep } from 'node:path';
 import tseslint from 'typescript-eslint';
 
-const SOURCE = ['index.ts', 'sdk/**/*.ts', 'devices/**/*.ts', 'plugins/**/*.ts', 'cli/**/*.ts'];
+const SOURCE = ['index.ts', 'sdk/**/*.ts', 'devices/**/*.ts', 'plugins/**/*.ts', 'testing/**/*.ts', 'cli/**/*.ts'];
 
 /** The unit that a file belongs to: `sdk`, `devices/cpu`, `examples`, ... */
 function unitOf(file) {
@@ -18,9 +18,10 @@ function layeringFault(file, target) {
   if (from === to) return undefined;
   if (from === 'sdk') return 'The SDK imports nothing outside sdk/.';
   if (['examples', 'bench', 'test'].includes(from)) {
-    return /^(index\.|sdk|devices|plugins|cli|dist)/.test(to) ? 'Import the package by name.' : undefined;
+    return /^(index\.|sdk|devices|plugins|testing|cli|dist)/.test(to) ? 'Import the package by name.' : undefined;
   }
-  if (to === 'index.js' && from !== 'cli') return 'Devices and plugins build on sdk/index.js, not on the main entry.';
+  if (to === 'index.js' && from !== 'cli' && from !== 'testing')
+    return 'Devices and plugins build on sdk/index.js, not on the main entry.';
   const entries = ['index.js', `${to}/index.js`, 'sdk/ops/index.js', 'sdk/testing/index.js'];
   return entries.includes(target) ? undefined : `Import ${to} by its public entry, ${to}/index.js.`;
 }
@@ -34,7 +35,7 @@ const layering = {
       let message;
       if (source.value.startsWith('.')) {
         message = layeringFault(file, fromRoot(resolve(dirname(context.filename), source.value)));
-      } else if (/^tensoryard(\/|$)/.test(source.value) && /^(sdk|devices|plugins)\//.test(file)) {
+      } else if (/^tensoryard(\/|$)/.test(source.value) && /^(sdk|devices|plugins|testing|cli)\//.test(file)) {
         message = 'Source imports public entries by relative path, so that the build can follow them.';
       }
       if (message) context.report({ node: source, message });
@@ -49,7 +50,7 @@ const layering = {
 };
 
 export default defineConfig(
-  { ignores: ['dist'] },
+  { ignores: ['dist', 'cli/template'] },
   js.configs.recommended,
   tseslint.configs.recommended,
   {

@@ -4,7 +4,17 @@ import { existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-const SOURCES = ['index.ts', 'sdk', 'devices', 'plugins', 'cli', 'package.json', 'rollup.config.mjs', 'tsconfig.json'];
+const SOURCES = [
+  'index.ts',
+  'sdk',
+  'devices',
+  'plugins',
+  'testing',
+  'cli',
+  'package.json',
+  'rollup.config.mjs',
+  'tsconfig.json',
+];
 
 /** When anything under `path` last changed; 0 if there is nothing. */
 function changedAt(path) {

@@ -1,0 +1,89 @@
+#!/usr/bin/env node
+// The `tensoryard` command: its arguments, its errors and its exit status.
+import { Command, CommanderError, InvalidArgumentError } from 'commander';
+import { StatusError } from '../index.js';
+import { check, type CheckFlags } from './check.js';
+import { listDevices, type DevicesFlags } from './devices.js';
+import { ownManifest } from './installation.js';
+import { scaffold, type NewFlags } from './new.js';
+import { CONFIG_FILE } from './settings.js';
+
+/** A device that fails its checks gives 1. */
+const EXIT_MISTAKE = 2;
+
+const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+function parseNumber(text: string): number {
+  if (text.trim() !== '' && Number.isFinite(Number(text)) && Number(text) >= 0) return Number(text);
+  throw new InvalidArgumentError('Give a number that is not negative, such as 5000 or 1e-4.');
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new InvalidArgumentError(`${(error as Error).message}. Give JSON, such as '{"lanes":4}'.`);
+  }
+}
+
+const program = new Command('tensoryard')
+  .description('Write, check and list tensor devices.')
+  .version(ownManifest().version)
+  .showHelpAfterError('(add --help for usage)')
+  .exitOverride();
+
+function commandWithPlugins(usage: string): Command {
+  return program
+    .command(usage)
+    .option('--plugin <module>', 'load a plugin or a device first: a path or a package name (repeatable)', collect)
+    .option('--config <file>', `read settings from this file (default: ${CONFIG_FILE}, if it exists)`)
+    .option('--no-config', 'read no settings file')
+    .option('--json', 'print JSON, and send all other output to standard error');
+}
+
+program
+  .command('new')
+  .description('write a TypeScript plugin project with a device and its tests')
+  .argument('<dir>', 'a new or empty folder')
+  .option('--name <package>', "the package's name (default: from the folder's)")
+  .option('--type <TYPE>', "the device's type, as in TYPE:0 (default: from the package's name)")
+  .option(
+    '--sdk <spec>',
+    'where npm gets tensoryard: a version range, a URL or a tarball (default: a copy of this one)',
+  )
+  .action((dir: string, flags: NewFlags) => scaffold(dir, flags));
+
+commandWithPlugins('check')
+  .description('run the conformance kit on a device; the exit status is 1 if a check fails')
+  .argument('<module>', 'a path or a package name whose default export makes the device')
+  .option('--export <name>', 'use this export of the module')
+  .option('--options <json>', "the factory's argument", parseJson)
+  .option('--worker', 'host the device on a thread of its own')
+  .option('--only <pattern>', 'run just these checks, such as MatMul or behaviour/leaks (repeatable)', collect)
+  .option('--skip <pattern>', 'leave out these checks, such as Erf/float64 (repeatable)', collect)
+  .option('--tolerance <number>', 'the relative error allowed in floats', parseNumber)
+  .option('--timeout <ms>', 'how long one call on the device may take (default: 10000)', parseNumber)
+  .option('--verbose', 'list every op, skip and failure')
+  .action((module: string, flags: CheckFlags) => check(module, flags));
+
+commandWithPlugins('devices')
+  .description("list the default devices and the plugins' devices")
+  .action((flags: DevicesFlags) => listDevices(flags));
+
+const flushed = (stream: NodeJS.WriteStream): Promise<unknown> => new Promise((resolve) => stream.write('', resolve));
+
+// A reader such as `head` may close the pipe early.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof StatusError) console.error(`error: ${error.message}`);
+  else if (!(error instanceof CommanderError)) throw error;
+  process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : EXIT_MISTAKE;
+}
+await Promise.all([flushed(process.stdout), flushed(process.stderr)]);
+// A faulty plugin may have left a timer or a thread running.
+process.exit();

@@ -1,0 +1,40 @@
+// Finds and imports the modules that users name, TypeScript included.
+import { existsSync, statSync } from 'node:fs';
+import { isAbsolute, join, resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { resolve as resolveImport } from 'import-meta-resolve';
+import { StatusError, statusOf } from '../index.js';
+
+/** What `import` would find from a file in `folder`, which matters when the command is installed elsewhere. */
+function findPackage(name: string, folder: string): string | undefined {
+  try {
+    return resolveImport(name, pathToFileURL(join(folder, 'index.js')).href);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The URL of a file, given from `folder` as in a shell; failing that, of a package. */
+export function locate(specifier: string, folder = process.cwd()): string {
+  const path = resolve(folder, specifier);
+  if (existsSync(path) && statSync(path).isFile()) return pathToFileURL(path).href;
+  const found = isAbsolute(specifier) || specifier.startsWith('.') ? undefined : findPackage(specifier, folder);
+  if (found !== undefined) return found;
+  const what = existsSync(path) ? 'is a folder' : 'does not exist';
+  const remedy = 'Give the path of a module, or the name of an installed package.';
+  throw new StatusError('NOT_FOUND', `${path} ${what}. ${remedy}`);
+}
+
+export async function importModule(url: string): Promise<Record<string, unknown>> {
+  const isTypeScript = /\.[cm]?ts$/.test(url);
+  // Importing the project's own tsx teaches Node to load TypeScript.
+  const loader = isTypeScript ? findPackage('tsx', process.cwd()) : undefined;
+  try {
+    if (loader) await import(loader);
+    return (await import(url)) as Record<string, unknown>;
+  } catch (cause) {
+    const remedy = isTypeScript && !loader ? ' To load TypeScript, run: npm install --save-dev tsx' : '';
+    const message = `${url} cannot be loaded: ${statusOf(cause).message}${remedy}`;
+    throw new StatusError('INVALID_ARGUMENT', message, { cause });
+  }
+}

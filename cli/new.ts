@@ -1,0 +1,120 @@
+// `tensoryard new`: writes a plugin project from the template.
+import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { builtinModules } from 'node:module';
+import { basename, dirname, join, resolve } from 'node:path';
+import { API_VERSION, invalid, show, StatusError } from '../index.js';
+import { ownManifest, PACKAGE_ROOT, packSelf } from './installation.js';
+
+export interface NewFlags {
+  readonly name?: string;
+  readonly type?: string;
+  readonly sdk?: string;
+}
+
+const TEMPLATE = join(PACKAGE_ROOT, 'cli', 'template');
+const TOOLS = ['@types/node', 'tsx', 'typescript', 'vitest'];
+// These two rules also make the values safe to put into source code as they are.
+const PACKAGE_NAME = /^(@[a-z0-9][a-z0-9._-]*\/)?[a-z0-9][a-z0-9._-]*$/;
+const DEVICE_TYPE = /^[A-Za-z][A-Za-z0-9_]{0,63}$/;
+/** CPU:0 is the host, and the others are segments of a full device name. */
+const RESERVED_TYPE = /^(cpu|job|replica|task|device)$/i;
+
+const isPackageName = (name: string): boolean =>
+  PACKAGE_NAME.test(name) && name.length <= 214 && ![...builtinModules, ...TOOLS, 'tensoryard'].includes(name);
+const isDeviceType = (type: string): boolean => DEVICE_TYPE.test(type) && !RESERVED_TYPE.test(type);
+
+function nameFor(folder: string, given: string | undefined): string {
+  if (given !== undefined) {
+    if (isPackageName(given)) return given;
+    throw invalid(`--name is ${show(given)}. Give an unused npm name in lower case, such as acme-device.`);
+  }
+  const words =
+    basename(folder)
+      .normalize('NFKD')
+      .replace(/\p{M}/gu, '')
+      .toLowerCase()
+      .match(/[a-z0-9]+/g) ?? [];
+  return [words.join('-'), `${words.join('-')}-plugin`].find(isPackageName) ?? 'my-device';
+}
+
+function typeFor(name: string, given: string | undefined): string {
+  if (given !== undefined) {
+    if (isDeviceType(given)) return given;
+    throw invalid(
+      `--type is ${show(given)}. Give a letter followed by letters, digits or _, such as ACME; CPU is taken.`,
+    );
+  }
+  const words = basename(name).toUpperCase().split(/[._-]/);
+  return words.find((word) => isDeviceType(word) && !['TENSORYARD', 'MY', 'PLUGIN'].includes(word)) ?? 'ACME';
+}
+
+function manifestFor(name: string, sdk: string): object {
+  const { version, engines, devDependencies } = ownManifest();
+  return {
+    name,
+    version: '0.1.0',
+    type: 'module',
+    engines,
+    files: ['dist'],
+    exports: { '.': './dist/index.js', './device': './dist/device.js' },
+    scripts: {
+      build: 'tsc -p tsconfig.build.json',
+      check: 'tensoryard check src/device.ts',
+      prepack: 'npm run build',
+      test: 'vitest run',
+      typecheck: 'tsc',
+    },
+    peerDependencies: { tensoryard: `^${version}` },
+    devDependencies: { tensoryard: sdk, ...Object.fromEntries(TOOLS.map((tool) => [tool, devDependencies[tool]])) },
+  };
+}
+
+function checkEmpty(folder: string): void {
+  if (!existsSync(folder)) return;
+  if (statSync(folder).isDirectory() && readdirSync(folder).every((entry) => entry === '.git')) return;
+  throw new StatusError('ALREADY_EXISTS', `${folder} exists and is not an empty folder. Name a new or empty one.`);
+}
+
+function filesFor(folder: string, flags: NewFlags): Map<string, string | Buffer> {
+  const name = nameFor(folder, flags.name);
+  const values: Record<string, string> = { NAME: name, TYPE: typeFor(name, flags.type), API_VERSION: `${API_VERSION}` };
+  const files = new Map<string, string | Buffer>();
+  for (const path of readdirSync(TEMPLATE, { recursive: true, encoding: 'utf8' })) {
+    if (statSync(join(TEMPLATE, path)).isDirectory()) continue;
+    const text = readFileSync(join(TEMPLATE, path), 'utf8').replace(
+      /__(NAME|TYPE|API_VERSION)__/g,
+      (_, key: string) => values[key],
+    );
+    // npm leaves a .gitignore out of packages, so the template's has no dot.
+    files.set(path === 'gitignore' ? '.gitignore' : path, text);
+  }
+  const tarball = `vendor/tensoryard-${ownManifest().version}.tgz`;
+  if (flags.sdk === undefined) files.set(tarball, packSelf());
+  // npm would look for a relative path from the new folder, not from here.
+  const sdk =
+    flags.sdk && /^[./\\]|\.tgz$/.test(flags.sdk) && existsSync(flags.sdk) ? `file:${resolve(flags.sdk)}` : flags.sdk;
+  return files.set('package.json', `${JSON.stringify(manifestFor(name, sdk ?? `file:${tarball}`), null, 2)}\n`);
+}
+
+function quoted(path: string): string {
+  const safe = path.startsWith('-') ? `./${path}` : path;
+  return /^[\w./@-]+$/.test(safe) ? safe : `'${safe.replaceAll("'", "'\\''")}'`;
+}
+
+export function scaffold(dir: string, flags: NewFlags): void {
+  if (dir === '') throw invalid('The folder is empty text. Name one, such as acme-device.');
+  const folder = resolve(dir);
+  try {
+    checkEmpty(folder);
+    for (const [path, content] of filesFor(folder, flags)) {
+      mkdirSync(dirname(join(folder, path)), { recursive: true });
+      writeFileSync(join(folder, path), content, { flag: 'wx' });
+    }
+  } catch (cause) {
+    if (!(cause instanceof Error && 'syscall' in cause)) throw cause;
+    throw new StatusError('FAILED_PRECONDITION', `${folder} cannot be written: ${cause.message}`, { cause });
+  }
+  console.log(
+    `Wrote ${folder}. The device is in src/device.ts. Next:\n\n  cd ${quoted(dir)}\n  npm install\n  npm test`,
+  );
+}

@@ -1,0 +1,22 @@
+// The devices that come with the package pass the conformance kit.
+import { STANDARD_OPS } from 'tensoryard';
+import { loggingDevice } from 'tensoryard/devices/logging';
+import { parallelDevice } from 'tensoryard/devices/parallel';
+import { workerDevice } from 'tensoryard/devices/worker';
+import { assertConforms, checkDevice } from 'tensoryard/testing';
+import { expect, test } from 'vitest';
+
+const NEED_KERNELS = STANDARD_OPS.filter(({ role }) => role === undefined).map(({ name }) => name);
+
+test.each(
+  Object.entries({
+    logging: () => loggingDevice({ sink: () => undefined }),
+    parallel: () => parallelDevice({ components: ['CPU:0', 'CPU:1'] }),
+    'worker-hosted fake': () => workerDevice({ module: 'tensoryard/testing', export: 'fakeDevice' }),
+  }),
+)('the %s device conforms', { timeout: 300_000 }, async (_, factory) => {
+  const report = await checkDevice(factory, { context: { cpus: 2 }, timeoutMs: 60_000 });
+  assertConforms(report);
+  expect(report.skips).toEqual([]);
+  expect(Object.keys(report.coverage.native)).toEqual(NEED_KERNELS);
+});

@@ -1,0 +1,210 @@
+// Checks on what a device does between ops: ownership, order, memory and failures.
+import { sameShape, sizeOf, StatusError, type NumericData, type Tensor, type ValueType } from '../../sdk/index.js';
+import { valuesOf, type Case } from './cases.js';
+import { expectSame, Finding } from './compare.js';
+import { expectResults, failureOf, type Proven } from './ops.js';
+import { HOST, type Rig, type Target } from './rig.js';
+import { NotApplicable, type Check } from './runner.js';
+import { expectHolds, probeFor } from './storage.js';
+
+/** What the op checks have learnt about the device. */
+export interface Evidence {
+  /** A few cases, for any check. */
+  readonly calls: readonly Proven[];
+  /** One case of every op with a kernel. */
+  readonly kernels: readonly Proven[];
+  readonly failing: Case | undefined;
+}
+
+type Behaviour = (rig: Rig, evidence: Evidence) => Promise<void>;
+
+const range = (length: number): number[] => [...Array(length).keys()];
+const disposeAll = (tensors: readonly Tensor[]): void => tensors.forEach((tensor) => tensor.dispose());
+
+function expectOutputs(target: Target, outputs: readonly Tensor[], proven: Proven, when: string): Promise<void> {
+  return expectResults(target, outputs, proven, (i) => `${when}, output ${i} of ${proven.call.op}`);
+}
+
+/** The device stores values and runs its ops, all started before any is awaited. */
+export async function expectWorking(rig: Rig, target: Target, { calls }: Evidence, when: string): Promise<void> {
+  const probe = probeFor(rig);
+  await Promise.all([
+    expectHolds(target, `${when}, a tensor`, target.put(probe), probe),
+    ...calls.map(async (proven) => expectOutputs(target, target.run(proven.call), proven, when)),
+  ]);
+}
+
+const aliasing: Behaviour = async (rig) => {
+  const [probe, other] = [probeFor(rig), probeFor(rig, 1)];
+  const { dtype, shape, data } = valuesOf(probe);
+  const overwrite = (array: unknown[]): void => array.forEach((_, i) => (array[i] = other.pattern[0]));
+  const tensor = rig.ctx.tensor(data, { dtype: dtype as ValueType, shape, device: rig.name });
+  overwrite(data as unknown[]);
+  await expectHolds(
+    rig,
+    "with hostMemory, copyIn must copy. After the caller's array changed, the tensor",
+    tensor,
+    probe,
+  );
+  for (const part of await rig.read(tensor)) overwrite(part.data as unknown[]);
+  await expectHolds(rig, 'after the result of a read changed, the tensor', tensor, probe);
+};
+
+const adoption: Behaviour = async (rig, { calls }) => {
+  const inputs = [probeFor(rig), ...calls.flatMap(({ call }) => call.inputs)];
+  for (const input of inputs.filter(({ dtype }) => dtype !== 'string')) {
+    const values = valuesOf(input);
+    const options = { dtype: values.dtype as ValueType, shape: values.shape, device: rig.name };
+    const tensor = rig.ctx.adopt(values.data as NumericData, options);
+    await expectHolds(rig, 'an adopted tensor', tensor, input);
+    tensor.dispose();
+    await rig.ctx.sync();
+    expectSame("after its tensor was disposed, the caller's adopted array", values, valuesOf(input));
+  }
+};
+
+const liveTensors: Behaviour = async (rig, { kernels }) => {
+  const probes = range(8).map((shift) => probeFor(rig, shift));
+  const stored = probes.map((probe) => rig.put(probe));
+  const results = kernels.map(({ call }) => rig.run(call));
+  // Each op again on other values, to overwrite any buffer that it keeps for its results.
+  for (const { call } of kernels) {
+    rig.run({ ...call, inputs: call.inputs.map((x) => (x.host ? x : { ...x, pattern: x.pattern.toReversed() })) });
+  }
+  await Promise.all([
+    ...stored.map((tensor, i) => expectHolds(rig, `among other live tensors, tensor ${i}`, tensor, probes[i])),
+    ...kernels.map((proven, i) => expectOutputs(rig, results[i], proven, 'after later ops')),
+  ]);
+};
+
+const views: Behaviour = async (rig, { kernels }) => {
+  const reshape = (tensor: Tensor, shape: readonly number[]): Tensor =>
+    rig.ctx.execute('Reshape', [tensor, Int32Array.from(shape)])[0];
+  const probe = probeFor(rig);
+  const shape = probe.shape.toReversed();
+  await expectHolds(rig, 'a reshaped tensor', reshape(rig.put(probe), shape), { ...probe, shape });
+  for (const proven of kernels) {
+    const inputs = proven.call.inputs.map((input) =>
+      input.host ? rig.put(input) : reshape(rig.put({ ...input, shape: [1, sizeOf(input.shape)] }), input.shape),
+    );
+    const when = 'take shapes from the op, not from the payload. With reshaped inputs';
+    await expectOutputs(rig, rig.execute(proven.call, inputs), proven, when);
+  }
+};
+
+const release: Behaviour = async (rig, { kernels }) => {
+  const probe = probeFor(rig);
+  const [first, twin] = [rig.put(probe), rig.put(probe)];
+  first.dispose();
+  rig.put(probeFor(rig, 1));
+  await expectHolds(rig, 'after an equal tensor was released, a tensor', twin, probe);
+  for (const proven of kernels) {
+    const inputs = proven.call.inputs.map((input) => rig.put(input));
+    const [dropped, kept] = [rig.execute(proven.call, inputs), rig.execute(proven.call, inputs)];
+    await rig.ctx.sync();
+    disposeAll([...inputs, ...dropped]);
+    // Whatever was freed too early is now taken and overwritten.
+    for (const input of proven.call.inputs) rig.put({ ...input, pattern: input.pattern.toReversed() });
+    await expectOutputs(rig, kept, proven, 'after its inputs and an equal result were released');
+  }
+};
+
+/** A device with a queue has to keep each read and release behind the ops that came before it. */
+const order: Behaviour = async (rig, { calls }) => {
+  const feedsItself = ({ call: { inputs, elementwise }, expected: [output] }: Proven): boolean =>
+    elementwise && output.dtype === inputs[0].dtype && sameShape(output.shape, inputs[0].shape);
+  const step = (call: Case, first: Tensor): Tensor[] => {
+    const inputs = [first, ...call.inputs.slice(1).map((input) => rig.put(input))];
+    const outputs = rig.execute(call, inputs);
+    disposeAll(inputs);
+    return outputs;
+  };
+  const start = (call: Case): Tensor[] =>
+    call.inputs.length > 0 ? step(call, rig.put(call.inputs[0])) : rig.run(call);
+  const when = 'with ops queued and their inputs released without a wait';
+
+  const queued = range(4).flatMap(() => calls.map((proven) => ({ proven, outputs: start(proven.call) })));
+  await Promise.all(queued.toReversed().map(({ proven, outputs }) => expectOutputs(rig, outputs, proven, when)));
+
+  for (const proven of calls.filter(feedsItself)) {
+    let [patient] = start(proven.call);
+    for (let i = 0; i < 3; i++) {
+      await patient.ready();
+      [patient] = step(proven.call, patient);
+    }
+    const expected = (await rig.read(patient)).slice(0, 1);
+    const hasty = range(3).reduce(([tensor]) => step(proven.call, tensor), start(proven.call));
+    await expectOutputs(rig, hasty.slice(0, 1), { ...proven, expected }, `${when}, in a chain`);
+  }
+};
+
+const variables: Behaviour = async (rig) => {
+  const [before, after] = [probeFor(rig), probeFor(rig, 1)];
+  let variable;
+  try {
+    variable = rig.ctx.variable(rig.put(before), { device: rig.name });
+  } catch (error) {
+    throw error instanceof StatusError && error.code === 'UNIMPLEMENTED' ? new NotApplicable(error.message) : error;
+  }
+  using held = variable;
+  const snapshot = held.read();
+  held.assign(rig.put(after));
+  await expectHolds(rig, 'after an assignment, the variable', held.read(), after);
+  await expectHolds(rig, 'after an assignment, an earlier read of the variable', snapshot, before);
+};
+
+/** The SDK's count of what is stored below a custom device, and the device's own figures. */
+function usageOf({ ctx, audit }: Rig): Record<string, number> {
+  const own = Object.entries(audit.device.memory?.() ?? {}).filter(([name]) => !/^(total|peak)/.test(name));
+  const { bytes, tensors } = ctx.memory();
+  return {
+    'the bytes on physical devices': bytes,
+    'the number of tensors': tensors,
+    ...Object.fromEntries(own.map(([name, figure]) => [`the ${name} figure of memory()`, figure])),
+  };
+}
+
+/** Caches and pools fill once; a leak grows with every round. */
+const leaks: Behaviour = async (rig, { kernels, failing }) => {
+  const rounds: Record<string, number>[] = [];
+  for (let round = 0; round < 4; round++) {
+    await rig.tidy(async () => {
+      await rig.readAll([rig.put(probeFor(rig)), ...kernels.flatMap(({ call }) => rig.run(call))]);
+      if (failing) await failureOf(rig, () => rig.run(failing));
+    });
+    await rig.ctx.sync();
+    rounds.push(usageOf(rig));
+  }
+  for (const name in rounds[0]) {
+    const figures = rounds.map((usage) => usage[name]);
+    if (figures.some((figure, i) => i > 0 && !(figure > figures[i - 1]))) continue;
+    throw new Finding(
+      `${name} grew with each round of the same work, all of it disposed: ${figures.join(', ')}. ` +
+        'Free each payload in release, and each temporary in its op. A running count is named total... or peak....',
+    );
+  }
+};
+
+const errors: Behaviour = async (rig, evidence) => {
+  const { ctx } = rig;
+  const probe = probeFor(rig);
+  const bystander = rig.put(probe);
+  const { failing } = evidence;
+  if (failing) await failureOf(rig, () => rig.run(failing));
+  if (rig.audit.device.kind !== 'custom') {
+    const poisoned = ctx.device(HOST, () => ctx.execute('GatherV2', [rig.put(probe, HOST), 99, 0])[0]);
+    const failure = await failureOf(rig, () => [poisoned.to(rig.name)]);
+    if (!failure) throw new Finding('a tensor that had failed on the host could be read from the device.');
+  }
+  await expectHolds(rig, 'after an op failed, an unrelated tensor', bystander, probe);
+  await expectWorking(rig, rig, evidence, 'after an op failed');
+};
+
+const BEHAVIOURS = { aliasing, adoption, 'live-tensors': liveTensors, views, release, order, variables, leaks, errors };
+
+export function behaviourChecks(evidence: Evidence): Check[] {
+  return Object.entries(BEHAVIOURS).map(([name, behaviour]) => ({
+    id: `behaviour/${name}`,
+    run: (rig) => rig.tidy(() => behaviour(rig, evidence)),
+  }));
+}

@@ -1,0 +1,157 @@
+// The calls that an op is tried on: its record's samples, and edge cases derived from them.
+import {
+  allocate,
+  isFloat,
+  isInteger,
+  sizeOf,
+  type Attrs,
+  type DType,
+  type HostTensor,
+  type OpRecord,
+  type OpSample,
+  type Scalar,
+  type Shape,
+  type TensorSpec,
+} from '../../sdk/index.js';
+
+export interface CaseInput extends TensorSpec {
+  /** Repeated until the shape is full, so that a large case still prints as one line. */
+  readonly pattern: readonly Scalar[];
+  readonly host?: boolean;
+}
+
+export interface Case {
+  readonly op: string;
+  /** The last segment of its id. */
+  readonly label: string;
+  /**
+   * - `sample`: from the record.
+   * - `shape`: a sample with other lengths. The op may not take them.
+   * - `special`: NaN, infinities and the ends of the integer ranges.
+   * - `bad`: data that is meant to fail. The op may find nothing wrong with it.
+   */
+  readonly kind: 'sample' | 'shape' | 'special' | 'bad';
+  readonly inputs: readonly CaseInput[];
+  readonly attrs: Attrs | undefined;
+  /** Each element of the output depends on one element of each input. */
+  readonly elementwise: boolean;
+}
+
+/** Prime, and just over the usual vector widths and tiles. */
+const ODD_LENGTH = 67;
+/** Prime, and over the 65,535 at which 16-bit indices and grid limits give out. */
+export const LARGE_LENGTH = 70_001;
+const ELEMENTWISE_SHAPES: readonly Shape[] = [[], [0], [2, 0, 3], [1], [ODD_LENGTH], [2, 1, 3, 1, 2, 2]];
+
+const SPECIAL_FLOATS = [NaN, Infinity, -Infinity, 0, -0, 1, -1, 0.5, -2.5, 100, -100];
+export const SPECIAL_VALUES: Partial<Record<DType, readonly Scalar[]>> = {
+  float32: SPECIAL_FLOATS,
+  float64: SPECIAL_FLOATS,
+  int32: [2 ** 31 - 1, -(2 ** 31), 1, -1, 7],
+  int64: [2n ** 63n - 1n, -(2n ** 63n), 2n ** 53n + 1n, 1n, -1n],
+  uint8: [255, 128, 1],
+};
+
+export function valuesOf({ dtype, shape, pattern }: CaseInput): HostTensor {
+  const data = allocate(dtype, sizeOf(shape));
+  const start = Math.min(pattern.length, data.length);
+  for (let i = 0; i < start; i++) (data as Scalar[])[i] = pattern[i];
+  for (let filled = start; filled > 0 && filled < data.length; filled *= 2) data.copyWithin(filled, 0, filled);
+  return { dtype, shape, data };
+}
+
+/** The values that an op's main type may have. An op without one is tried once, on the dtype of its first input. */
+export function mainTypesOf({ attrs, inputs }: OpRecord): readonly DType[] {
+  const main = Object.values(attrs).find(({ kind }) => kind === 'type');
+  if (main?.allowed) return main.allowed.filter((dtype) => dtype !== 'resource');
+  const first = inputs.at(0)?.type;
+  return [first === undefined || first in attrs ? 'float32' : (first as DType)];
+}
+
+/** The smallest come first, so that the first failure is the easiest to read. */
+export function casesOf(record: OpRecord, dtype: DType): Case[] {
+  const samples = (record.samples?.(dtype) ?? []).map((sample, i) => fromSample(record, sample, i));
+  const [first] = samples;
+  if (!first) return [];
+  const edges = first.elementwise ? [...specialCases(first), ...reshapedCases(first, dtype)] : [];
+  // A pooling gradient takes the forward op's output, which other lengths would put out of step with its input.
+  const resizable = !record.inputs.some(({ name }) => name === 'orig_output');
+  const resized = resizable && !first.elementwise ? samples.slice(0, 2).flatMap(resizedCases) : [];
+  return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall)];
+}
+
+/** A length that occurs on several axes multiplies up, and the reference kernels are slow. */
+const isSmall = ({ inputs }: Case): boolean => inputs.every(({ shape }) => sizeOf(shape) <= 4 * ODD_LENGTH ** 2);
+
+function fromSample(record: OpRecord, { inputs, attrs }: OpSample, index: number): Case {
+  const list = record.inputs.findIndex(({ type, count }) => count ?? record.attrs[type]?.kind === 'types');
+  const extra = inputs.length - record.inputs.length;
+  const definitionOf = (i: number) => record.inputs[list < 0 || i < list ? i : Math.max(list, i - extra)];
+  return {
+    op: record.name,
+    label: `sample-${index}`,
+    kind: 'sample',
+    attrs,
+    inputs: inputs.map(({ dtype, shape, data }, i) => ({
+      dtype,
+      shape,
+      pattern: Array.from<Scalar>(data),
+      host: definitionOf(i).host,
+    })),
+    elementwise: record.scalar !== undefined && !record.inputs.some(({ host }) => host),
+  };
+}
+
+function vary(base: Case, kind: Case['kind'], label: string, change: (input: CaseInput, i: number) => object): Case {
+  const inputs = base.inputs.map((input, i) => (input.host ? input : { ...input, ...change(input, i) }));
+  return { ...base, kind, label, inputs };
+}
+
+function reshapedCases(sample: Case, dtype: DType): Case[] {
+  if (sample.inputs.some(({ pattern }) => pattern.length === 0)) return [];
+  const shapes = dtype === 'float32' ? [...ELEMENTWISE_SHAPES, [LARGE_LENGTH]] : ELEMENTWISE_SHAPES;
+  return shapes.map((shape) => vary(sample, 'shape', `shape-${shape.join('x') || 'scalar'}`, () => ({ shape })));
+}
+
+/** Changes each length wherever it occurs, which keeps the inputs in agreement without knowing the op. */
+function resizedCases(sample: Case): Case[] {
+  const placed = sample.inputs.filter(({ host }) => !host);
+  if (placed.some(({ pattern }) => pattern.length === 0)) return [];
+  const lengths = [...new Set(placed.flatMap(({ shape }) => shape))].filter((length) => length > 1);
+  return [0, 1, ODD_LENGTH].flatMap((to) =>
+    lengths.map((from) =>
+      vary(sample, 'shape', `${sample.label}-length-${from}-as-${to}`, ({ shape }) => ({
+        shape: shape.map((length) => (length === from ? to : length)),
+      })),
+    ),
+  );
+}
+
+/** Every pair of special values, for the first two inputs that have any. */
+function specialCases(sample: Case): Case[] {
+  const [first, second] = sample.inputs.filter(({ dtype }) => SPECIAL_VALUES[dtype]);
+  // A float that an integer type cannot hold has no agreed cast.
+  const isUndefinedCast = sample.op === 'Cast' && first && isFloat(first.dtype);
+  if (!first || isUndefinedCast || sample.inputs.some(({ pattern }) => pattern.length === 0)) return [];
+  const [rows, columns] = [SPECIAL_VALUES[first.dtype]!, second ? SPECIAL_VALUES[second.dtype]! : [0]];
+  const shape = [rows.length * columns.length];
+  return [
+    vary(sample, 'special', 'special-values', (input) => {
+      if (input === first) return { shape, pattern: rows.flatMap((value) => columns.map(() => value)) };
+      return input === second ? { shape, pattern: columns } : { shape };
+    }),
+  ];
+}
+
+/** Zero divisors, indices out of range and false conditions, wherever an integer or a bool could be one. */
+function badCases(sample: Case): Case[] {
+  const index = sample.inputs.findLastIndex(({ dtype, host }) => !host && (isInteger(dtype) || dtype === 'bool'));
+  if (index < 0) return [];
+  const { dtype } = sample.inputs[index];
+  const numbers = dtype === 'bool' ? [0] : dtype === 'uint8' ? [0, 100] : [0, 100, -1];
+  return numbers.map((number) =>
+    vary(sample, 'bad', `bad-data-${String(number).replace('-', 'minus-')}`, (_, i) =>
+      i === index ? { pattern: [dtype === 'int64' ? BigInt(number) : number] } : {},
+    ),
+  );
+}

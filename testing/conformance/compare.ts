@@ -1,0 +1,45 @@
+// Compares a device's values with the expected ones.
+import { formatShape, formatSpec, isFloat, sameShape, stridesOf, type HostTensor } from '../../sdk/index.js';
+import { literalOf } from './reproduction.js';
+
+export interface Closeness {
+  /** The error allowed in a float, relative to its size but at least to 1. Other dtypes must be equal. */
+  readonly tolerance: number;
+  /** Judges by the largest element: a sum that cancels keeps the rounding of its terms. */
+  readonly byLargest?: boolean;
+}
+
+/** Says how `actual` differs, if it does. Without `closeness` even the sign of a zero counts. */
+export function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Closeness): string | undefined {
+  if (actual.dtype !== expected.dtype || !sameShape(actual.shape, expected.shape)) {
+    return `is ${formatSpec(actual)}, but should be ${formatSpec(expected)}`;
+  }
+  const inexact = closeness !== undefined && isFloat(expected.dtype);
+  const [got, wanted] = [actual.data as Float64Array, expected.data as Float64Array];
+  let floor = 1;
+  if (inexact && closeness.byLargest)
+    for (const x of wanted) if (Number.isFinite(x)) floor = Math.max(floor, Math.abs(x));
+  let [first, count] = [-1, 0];
+  for (let i = 0; i < wanted.length; i++) {
+    if (Object.is(got[i], wanted[i])) continue;
+    const isClose =
+      inexact &&
+      Number.isFinite(wanted[i]) &&
+      Math.abs(got[i] - wanted[i]) <= closeness.tolerance * Math.max(floor, Math.abs(wanted[i]));
+    if (!isClose && count++ === 0) first = i;
+  }
+  if (count === 0) return undefined;
+  const { shape } = expected;
+  const position = stridesOf(shape).map((stride, axis) => Math.floor(first / stride) % shape[axis]);
+  const where = shape.length > 0 ? ` at ${formatShape(position)}` : '';
+  const extent = `${count} of ${wanted.length} elements differ${inexact ? `; tolerance ${closeness.tolerance}` : ''}`;
+  return `has ${literalOf(got[first])}${where}, but should have ${literalOf(wanted[first])} (${extent})`;
+}
+
+/** A check's finding, as opposed to an error that the device raised. */
+export class Finding extends Error {}
+
+export function expectSame(what: string, actual: HostTensor, expected: HostTensor, closeness?: Closeness): void {
+  const difference = differenceOf(actual, expected, closeness);
+  if (difference) throw new Finding(`${what} ${difference}.`);
+}

@@ -1,0 +1,234 @@
+// Checks each op that the device claims against the reference, and finds out which those are.
+import { isFloat, StatusError, type DType, type HostTensor, type OpRecord, type Tensor } from '../../sdk/index.js';
+import { checkGradients } from '../../sdk/testing/index.js';
+import { casesOf, mainTypesOf, valuesOf, type Case } from './cases.js';
+import { expectSame, Finding, type Closeness } from './compare.js';
+import { differentiate, isStandard, type Differentiated, type Outcome, type Reference } from './reference.js';
+import type { Coverage } from './report.js';
+import { codeFor } from './reproduction.js';
+import type { Rig, Target } from './rig.js';
+import { NotApplicable, type Runner } from './runner.js';
+
+/** A case that has passed on its own, so that its failing among others points to the device's behaviour. */
+export interface Proven {
+  readonly call: Case;
+  readonly expected: readonly HostTensor[];
+  readonly closeness: Closeness;
+  readonly native: boolean;
+}
+
+/** `sdk` is for views and shapes, which no device has to do. */
+type Claim = keyof Coverage | 'sdk';
+
+export async function expectResults(
+  target: Target,
+  results: readonly Tensor[],
+  { expected, closeness }: Pick<Proven, 'expected' | 'closeness'>,
+  describe: (index: number) => string,
+): Promise<void> {
+  for (const [i, parts] of (await target.readAll(results)).entries()) {
+    for (const part of parts) expectSame(describe(i), part, expected[i], closeness);
+  }
+}
+
+export class OpChecks {
+  readonly coverage = { native: {}, decomposed: {}, fallback: {} } as Record<keyof Coverage, Record<string, DType[]>>;
+  readonly proven: Proven[] = [];
+  /** A call that fails on its data, and did so on the device too. */
+  failing: Case | undefined;
+
+  constructor(
+    readonly runner: Runner,
+    readonly reference: Reference,
+    /** Behaviour checks are to run, and need cases even of the ops that `only` leaves out. */
+    readonly needsCases: boolean,
+  ) {}
+
+  async check(record: OpRecord): Promise<void> {
+    const { runner } = this;
+    if (!record.samples || !(record.reference ?? record.decompose ?? record.role)) {
+      const id = `op/${record.name}`;
+      const reason = 'its record needs samples, and a reference kernel or a decomposition';
+      if (runner.admits(id)) runner.skips.push({ id, reason });
+      return;
+    }
+    for (const dtype of mainTypesOf(record)) {
+      let hasNoKernel = false;
+      for (const call of casesOf(record, dtype)) {
+        if (hasNoKernel && call.kind !== 'sample') break;
+        const path = `${record.name}/${dtype}/${call.label}`;
+        const differentiable = call.kind === 'sample' && record.gradient !== undefined && isFloat(dtype);
+        const ids = differentiable ? [`op/${path}`, `gradient/${path}`] : [`op/${path}`];
+        const isNeeded = this.needsCases && (call.label === 'sample-0' || call.kind === 'bad');
+        if (!isNeeded && !ids.some((id) => runner.selection.includes(id))) continue;
+        const claim = await this.#claimOn(call, dtype, ids[0]);
+        if (claim === 'absent') hasNoKernel = true;
+        if (claim === undefined || claim === 'fallback' || claim === 'absent') continue;
+        // What a decomposition makes of NaN or of bad data is not up to the device.
+        if (claim !== 'native' && (call.kind === 'special' || call.kind === 'bad')) continue;
+        await this.#checkValues(ids[0], call, claim);
+        if (differentiable) await this.#checkGradient(ids[1], call, isStandard(record));
+      }
+    }
+  }
+
+  /**
+   * `absent` is a fallback that no other shape would change. Undefined if the op does not take the call, or the
+   * device cannot be asked.
+   */
+  async #claimOn(call: Case, dtype: DType, id: string): Promise<Claim | 'absent' | undefined> {
+    const { runner } = this;
+    if (call.kind !== 'sample' && !this.#isValid(call)) return undefined;
+    const rig = await runner.rig();
+    // Its checks are then counted as skipped.
+    if (!rig || runner.hasBroken(call.op)) return 'sdk';
+    let claim: Claim;
+    let isAbsent: boolean;
+    try {
+      const { by, declined } = rig.explain(call);
+      isAbsent = /^it (has no \w+ kernel|does not store)/.test(declined?.why ?? '');
+      claim = declined ? 'fallback' : by === 'decomposition' ? 'decomposed' : by === 'sdk' ? 'sdk' : 'native';
+    } catch (error) {
+      await (runner.admits(id, call.op) ? runner.fail(id, call.op, error) : runner.recover(call.op, error));
+      return undefined;
+    }
+    if (claim === 'sdk' || (call.kind !== 'sample' && claim !== 'native')) return claim;
+    const dtypes = (this.coverage[claim][call.op] ??= []);
+    if (!dtypes.includes(dtype)) dtypes.push(dtype);
+    return isAbsent ? 'absent' : claim;
+  }
+
+  #isValid(call: Case): boolean {
+    try {
+      this.reference.explain(call);
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  #closeness(id: string, call: Case, expected: readonly HostTensor[], byLargest: boolean): Closeness {
+    const dtypes = [...call.inputs, ...expected].map(({ dtype }) => dtype);
+    return { tolerance: this.runner.selection.toleranceFor(id, dtypes), byLargest };
+  }
+
+  async #checkValues(id: string, call: Case, claim: Claim): Promise<void> {
+    const { reference, runner } = this;
+    const expected = await reference.outcomeOf(() => reference.run(call));
+    const fails = expected instanceof StatusError;
+    if (!expected || (call.kind === 'bad' && !fails) || (call.kind === 'shape' && fails)) return;
+    const proven = fails
+      ? undefined
+      : {
+          call,
+          expected,
+          closeness: this.#closeness(id, call, expected, !call.elementwise),
+          native: claim === 'native',
+        };
+    let used!: Rig;
+    const passed = await runner.run({
+      id,
+      group: call.op,
+      run: (rig) =>
+        (used = rig).tidy(() =>
+          proven ? expectValues(rig, proven) : expectFailure(rig, call, expected as StatusError),
+        ),
+      code: () => this.#code(used, call, expected),
+    });
+    const { selection } = runner;
+    const trusted = passed || (!selection.includes(id) && selection.reasonToSkip(id) === undefined);
+    if (trusted && !proven) this.failing ??= call;
+    if (trusted && proven && call.kind === 'sample' && claim !== 'sdk') this.proven.push(proven);
+  }
+
+  async #checkGradient(id: string, call: Case, standard: boolean): Promise<void> {
+    const { reference, runner } = this;
+    if (!runner.selection.includes(id)) return;
+    let gradient!: Differentiated;
+    const expected = await reference.outcomeOf(() => (gradient = differentiate(reference, call)).gradients);
+    if (standard && (!expected || expected instanceof StatusError || expected.length === 0)) return;
+    let used!: Rig;
+    await runner.run({
+      id,
+      group: call.op,
+      run: async (rig) => {
+        used = rig;
+        // The reference shares a new op's gradient rule with the device, so only differences can judge that.
+        if (!standard) await this.#expectSoundRule(call);
+        if (!expected || expected instanceof StatusError) throw expected ?? new Finding('its gradient rule throws.');
+        const wanted = { expected, closeness: this.#closeness(id, call, expected, true) };
+        const describe = (i: number): string => `the gradient for input ${gradient.sources[i]}`;
+        await rig.tidy(() =>
+          expectResults(
+            rig,
+            claimed(rig, () => differentiate(rig, call).gradients),
+            wanted,
+            describe,
+          ),
+        );
+      },
+      code: () => this.#code(used, call, expected ?? [], gradient),
+    });
+  }
+
+  async #expectSoundRule(call: Case): Promise<void> {
+    const { reference } = this;
+    const { failures } = await reference.ctx.tidy(() => {
+      const inputs = call.inputs.map((input) => reference.put(input));
+      return checkGradients((...moved) => reference.execute(call, moved), inputs);
+    });
+    if (failures.length > 0) throw new Finding(`the op's gradient rule is wrong: ${failures[0].message}`);
+  }
+
+  #code(rig: Rig, call: Case, expected: Outcome, gradient?: Differentiated): string {
+    return codeFor(call, {
+      device: rig.name,
+      homes: call.inputs.map((input) => rig.homeOf(input)),
+      gradient,
+      expected: expected instanceof StatusError ? expected.code : expected,
+    });
+  }
+}
+
+/** A custom device has no `supports`: it declines an op by throwing UNIMPLEMENTED. */
+function claimed<T>(rig: Rig, run: () => T): T {
+  try {
+    return run();
+  } catch (error) {
+    const declines =
+      rig.audit.device.kind === 'custom' && error instanceof StatusError && error.code === 'UNIMPLEMENTED';
+    throw declines ? new NotApplicable(error.message) : error;
+  }
+}
+
+async function expectValues(rig: Rig, proven: Proven): Promise<void> {
+  const { call } = proven;
+  const inputs = call.inputs.map((input) => rig.put(input));
+  const outputs = claimed(rig, () => rig.execute(call, inputs));
+  const [, after] = await Promise.all([expectResults(rig, outputs, proven, (i) => `output ${i}`), rig.readAll(inputs)]);
+  after.forEach((parts, i) => {
+    for (const part of parts)
+      expectSame(`inputs are borrowed, but after the op input ${i}`, part, valuesOf(call.inputs[i]));
+  });
+}
+
+/** The status of running `call` and waiting for it. */
+export async function failureOf(target: Target, run: () => readonly Tensor[]): Promise<unknown> {
+  const attempt = async () => Promise.allSettled(run().map((output) => target.read(output)));
+  const reads = await attempt().catch((reason: unknown) => [{ status: 'rejected', reason } as const]);
+  const [synced] = await Promise.allSettled([target.ctx.sync()]);
+  // An op without outputs can only fail through `sync`; otherwise the reads have to.
+  const outcomes = reads.length > 0 ? reads : [synced];
+  return outcomes.every((outcome) => outcome.status === 'rejected') ? outcomes[0].reason : undefined;
+}
+
+async function expectFailure(rig: Rig, call: Case, expected: StatusError): Promise<void> {
+  const failure = await failureOf(rig, () => claimed(rig, () => rig.run(call)));
+  if (failure instanceof NotApplicable) throw failure;
+  const wanted = `The reference fails with ${expected.code}: ${expected.message}`;
+  if (!(failure instanceof StatusError)) throw new Finding(`the op gave a result for bad data. ${wanted}`);
+  if (failure.code === 'DEADLINE_EXCEEDED') throw failure;
+  if (failure.code !== expected.code) {
+    throw new Finding(`the op failed with ${failure.code} (${failure.message}). Throw a StatusError. ${wanted}`);
+  }
+}

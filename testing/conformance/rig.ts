@@ -1,0 +1,194 @@
+// A context with the device under test in it, and the few things that checks do with one.
+import {
+  createContext,
+  defineDevice,
+  DeviceName,
+  shortName,
+  type Context,
+  type ContextOptions,
+  type Device,
+  type DeviceHost,
+  type DType,
+  type Eventually,
+  type Explanation,
+  type HostTensor,
+  type PhysicalDevice,
+  type Tensor,
+  type ValueType,
+} from '../../index.js';
+import { Audit } from './audit.js';
+import { valuesOf, type Case, type CaseInput } from './cases.js';
+import { Finding } from './compare.js';
+import { Watchdog, within } from './deadline.js';
+
+export const HOST = 'CPU:0';
+
+export interface RigOptions {
+  readonly factory: () => Eventually<Device>;
+  readonly context: ContextOptions | undefined;
+  readonly setup: ((ctx: Context) => unknown) | undefined;
+  readonly timeoutMs: number;
+}
+
+/** Somewhere to run a case: the device under test, something built on it, or the reference. */
+export class Target {
+  constructor(
+    readonly ctx: Context,
+    readonly name: string,
+    readonly host: DeviceHost,
+  ) {}
+
+  /** Host inputs stay on the host, as in a program. */
+  homeOf(input: CaseInput): string {
+    return input.host ? HOST : this.name;
+  }
+
+  put(input: CaseInput, device = this.homeOf(input)): Tensor {
+    const { dtype, shape, data } = valuesOf(input);
+    return this.ctx.tensor(data, { dtype: dtype as ValueType, shape, device });
+  }
+
+  execute({ op, attrs }: Case, inputs: readonly Tensor[]): Tensor[] {
+    return this.ctx.device(this.name, () => this.ctx.execute(op, inputs, attrs));
+  }
+
+  run(call: Case): Tensor[] {
+    const inputs = call.inputs.map((input) => this.put(input));
+    return this.execute(call, inputs);
+  }
+
+  /** The values of each part of a tensor that is on a group, and else its own. All reads start before this returns. */
+  read(tensor: Tensor): Promise<HostTensor[]> {
+    return Promise.all(
+      this.#partsOf(tensor).map(async (part) => ({ dtype: part.dtype, shape: part.shape, data: await part.data() })),
+    );
+  }
+
+  readAll(tensors: readonly Tensor[]): Promise<HostTensor[][]> {
+    return Promise.all(tensors.map((tensor) => this.read(tensor)));
+  }
+
+  /** How the devices at the bottom would do `call`. It runs nothing on them. */
+  explain({ op, inputs, attrs }: Case): Explanation {
+    const bottom = (step: Explanation): Explanation =>
+      step.by === 'custom' && step.children.length > 0 ? bottom(step.children[0]) : step;
+    return this.ctx.tidy(() => {
+      const operands = inputs.map((input) => this.put(input, HOST));
+      return bottom(this.ctx.device(this.name, () => this.ctx.explain(op, operands, attrs)));
+    });
+  }
+
+  /** The same context, seen from another of its devices. */
+  through(device: { readonly name: string }): Target {
+    return new Target(this.ctx, shortName(device.name), this.host);
+  }
+
+  #partsOf(tensor: Tensor): Tensor[] {
+    const num = this.host.componentsOf(tensor.device).length;
+    if (num === 0) return [tensor];
+    return this.ctx.execute('UnpackParts', [tensor], { num }).flatMap((part) => this.#partsOf(part));
+  }
+}
+
+export class Rig extends Target {
+  readonly #made: Tensor[] = [];
+
+  static async open(options: RigOptions): Promise<Rig> {
+    const { factory, context, setup, timeoutMs } = options;
+    const ctx = await createContext({ threads: 1, ...context, timeoutMs });
+    const watchdog = new Watchdog(timeoutMs);
+    try {
+      await within(timeoutMs, 'setup', setup?.(ctx));
+      const device = await make(factory, watchdog);
+      const audit = new Audit(device, watchdog, freeName(ctx, device.name));
+      const { name } = await within(timeoutMs, 'Registration', ctx.register(audit.device));
+      return new Rig(ctx, shortName(name), audit, watchdog, options);
+    } catch (error) {
+      await abandon(ctx, timeoutMs);
+      throw error;
+    }
+  }
+
+  private constructor(
+    ctx: Context,
+    name: string,
+    readonly audit: Audit,
+    readonly watchdog: Watchdog,
+    readonly options: RigOptions,
+  ) {
+    super(ctx, name, audit.host!);
+  }
+
+  override put(input: CaseInput, device = this.homeOf(input)): Tensor {
+    const tensor = super.put(input, device);
+    if (device !== HOST) this.#made.push(tensor);
+    return tensor;
+  }
+
+  override execute(call: Case, inputs: readonly Tensor[]): Tensor[] {
+    const outputs = super.execute(call, inputs);
+    this.#made.push(...outputs);
+    return outputs;
+  }
+
+  /** Whether more checks can run here. */
+  get healthy(): boolean {
+    return !this.watchdog.fired && this.ctx.listDevices().every(({ state }) => state === 'ready');
+  }
+
+  stores(dtype: DType): boolean {
+    return (this.audit.device as PhysicalDevice).dtypes?.includes(dtype as ValueType) ?? true;
+  }
+
+  /** Another device from the factory, not yet registered. */
+  async another(name: string): Promise<Device> {
+    return new Audit(await make(this.options.factory, this.watchdog), this.watchdog, name).device;
+  }
+
+  /** Runs `check`, then frees its tensors and throws what the device has done wrong in the meantime. */
+  async tidy(check: () => Promise<void>): Promise<void> {
+    const { ctx, watchdog } = this;
+    try {
+      await ctx.tidy(async () => {
+        const start = this.#made.length;
+        await watchdog.run(check);
+        // Left to `tidy`, each release would start a watchdog of its own.
+        await watchdog.run(() => {
+          for (const tensor of this.#made.splice(start)) tensor.dispose();
+          return ctx.sync();
+        });
+      });
+    } catch (error) {
+      // What is left of this failure must not be blamed on the next check.
+      if (this.healthy) await ctx.sync().catch(() => undefined);
+      this.audit.faults.length = 0;
+      throw watchdog.fired ?? error;
+    }
+    const [fault] = this.audit.faults.splice(0);
+    if (fault) throw new Finding(fault);
+  }
+
+  /** Closes the context whatever state it is in. */
+  abandon(): Promise<void> {
+    return abandon(this.ctx, this.options.timeoutMs);
+  }
+}
+
+/** `name`, or if that is taken, as by the host or a plugin's device, the same with the next index that is free. */
+export function freeName(ctx: Context, name: string): string {
+  const taken = ctx.listDevices().map((device) => device.name);
+  const rival = taken.find((other) => other === name || shortName(other) === name);
+  if (rival === undefined) return name;
+  const parsed = DeviceName.parse(rival);
+  return freeName(ctx, new DeviceName({ ...parsed, index: parsed.index! + 1 }).toString());
+}
+
+async function make(factory: RigOptions['factory'], watchdog: Watchdog): Promise<Device> {
+  const device = await within(watchdog.timeoutMs, 'The factory', watchdog.run(factory));
+  return defineDevice(device as PhysicalDevice);
+}
+
+/** The check on shutdown reports how closing goes; here it only has to end. */
+function abandon(ctx: Context, timeoutMs: number): Promise<void> {
+  return within(3 * timeoutMs, 'close', ctx.close({ timeoutMs })).catch(() => undefined);
+}

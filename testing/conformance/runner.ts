@@ -1,0 +1,111 @@
+// Runs checks one at a time under a deadline, and replaces the device whenever one has left it unusable.
+import { StatusError, statusOf } from '../../sdk/index.js';
+import { Finding } from './compare.js';
+import { within } from './deadline.js';
+import type { CheckFailure, SkippedCheck } from './report.js';
+import { Rig, type RigOptions } from './rig.js';
+import type { Selection } from './selection.js';
+
+/** Each may take a whole deadline, so a device that always hangs has to end the run early. */
+const MAX_BREAKDOWNS = 3;
+
+/** Thrown by a check that turns out not to apply to this device. */
+export class NotApplicable extends Error {}
+
+export interface Check {
+  readonly id: string;
+  /** After one check of a group has hung or lost the device, the others are skipped. */
+  readonly group?: string;
+  /** It registers devices or closes the context, so no later check can use that. */
+  readonly spoilsRig?: boolean;
+  run(rig: Rig): Promise<void>;
+  code?(): string;
+}
+
+export class Runner {
+  passed = 0;
+  readonly skips: SkippedCheck[] = [];
+  readonly failures: CheckFailure[] = [];
+  readonly #brokenGroups = new Set<string>();
+  #breakdowns = 0;
+  #stopped: string | undefined;
+  #rig: Rig | undefined;
+
+  constructor(
+    readonly options: RigOptions,
+    readonly selection: Selection,
+    readonly signal: AbortSignal | undefined,
+  ) {}
+
+  /** Undefined once the run has been given up. */
+  async rig(): Promise<Rig | undefined> {
+    if (this.signal?.aborted) {
+      throw new StatusError('CANCELLED', 'checkDevice was ended by its signal.', { cause: this.signal.reason });
+    }
+    if (this.#stopped) return undefined;
+    try {
+      return (this.#rig ??= await Rig.open(this.options));
+    } catch (error) {
+      this.failures.push({ id: 'behaviour/open', message: messageOf(error) });
+      this.#stopped = 'the device could not be opened';
+      return undefined;
+    }
+  }
+
+  /** Whether the check is to run. If not, and it was asked for, it is counted as skipped. */
+  admits(id: string, group = id): boolean {
+    if (!this.selection.includes(id)) return false;
+    const broken = this.#brokenGroups.has(group) ? `an earlier check of ${group} hung or lost the device` : undefined;
+    const reason = this.selection.reasonToSkip(id) ?? this.#stopped ?? broken;
+    if (reason !== undefined) this.skips.push({ id, reason });
+    return reason === undefined;
+  }
+
+  /** Whether it ran and passed. */
+  async run(check: Check): Promise<boolean> {
+    const { id, group = id } = check;
+    if (!this.admits(id, group)) return false;
+    const rig = await this.rig();
+    if (!rig) return this.admits(id, group);
+    try {
+      // The context's own deadline comes first, since its error names the hook.
+      await within(2 * this.options.timeoutMs, 'The check', check.run(rig));
+      this.passed++;
+      return true;
+    } catch (error) {
+      if (error instanceof NotApplicable) this.skips.push({ id, reason: error.message });
+      else await this.fail(id, group, error, check.code?.());
+      return false;
+    } finally {
+      if (check.spoilsRig) await this.close();
+    }
+  }
+
+  async fail(id: string, group: string, error: unknown, code?: string): Promise<void> {
+    this.failures.push({ id, message: messageOf(error), ...(code !== undefined && { code }) });
+    await this.recover(group, error);
+  }
+
+  hasBroken(group: string): boolean {
+    return this.#brokenGroups.has(group);
+  }
+
+  /** Gives up the device if `error` may have left it unusable. */
+  async recover(group: string, error: unknown): Promise<void> {
+    if (this.#rig?.healthy && statusOf(error).code !== 'DEADLINE_EXCEEDED') return;
+    this.#brokenGroups.add(group);
+    if (++this.#breakdowns >= MAX_BREAKDOWNS) this.#stopped = `the device hung or was lost ${MAX_BREAKDOWNS} times`;
+    await this.close();
+  }
+
+  async close(): Promise<void> {
+    const rig = this.#rig;
+    this.#rig = undefined;
+    await rig?.abandon();
+  }
+}
+
+function messageOf(error: unknown): string {
+  const { code, message } = statusOf(error);
+  return error instanceof Finding ? message : `${code}: ${message}`;
+}

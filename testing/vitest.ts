@@ -1,0 +1,35 @@
+// tensoryard/testing/vitest: importing it adds the placement matchers to vitest's `expect`.
+import type {} from 'vitest';
+import { StatusError, type DeviceRef, type Tensor } from '../sdk/index.js';
+import type { Recording } from './placement/recording.js';
+import { isOnDevice, leaksNothing, makesNoCopies, runsOn, type RunOnOptions } from './placement/verdicts.js';
+
+export interface PlacementMatchers<Result = void> {
+  /** For a tensor or a variable. `device` may be partial: `GPU` is any GPU. */
+  toBeOnDevice(device: DeviceRef): Result;
+  /** For a recording: every op ran on one of `devices`, or passed through it. */
+  toRunOn(devices: DeviceRef | readonly DeviceRef[], options?: RunOnOptions): Result;
+  /** For a recording: no tensor was copied from one device to another. */
+  toMakeNoCopies(): Result;
+  /** For a recording: the block freed or returned all that it made. */
+  toLeakNothing(): Result;
+}
+
+declare module 'vitest' {
+  // eslint-disable-next-line @typescript-eslint/no-empty-object-type, @typescript-eslint/no-explicit-any -- merges with vitest's own declaration
+  interface Matchers<T = any> extends PlacementMatchers<T> {}
+}
+
+const { expect } = await import('vitest').catch((cause: unknown) => {
+  if ((cause as { code?: unknown }).code !== 'ERR_MODULE_NOT_FOUND') throw cause;
+  const message = 'tensoryard/testing/vitest needs vitest. Run: npm install --save-dev vitest';
+  throw new StatusError('FAILED_PRECONDITION', message, { cause });
+});
+
+expect.extend({
+  toBeOnDevice: (value: Tensor, device: DeviceRef) => isOnDevice('toBeOnDevice', value, device),
+  toRunOn: (recording: Recording, devices: DeviceRef | readonly DeviceRef[], options?: RunOnOptions) =>
+    runsOn('toRunOn', recording, devices, options),
+  toMakeNoCopies: (recording: Recording) => makesNoCopies('toMakeNoCopies', recording),
+  toLeakNothing: (recording: Recording) => leaksNothing('toLeakNothing', recording),
+});
