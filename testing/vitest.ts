@@ -16,8 +16,8 @@ export interface PlacementMatchers<Result = void> {
 }
 
 declare module 'vitest' {
-  // eslint-disable-next-line @typescript-eslint/no-empty-object-type, @typescript-eslint/no-explicit-any -- merges with vitest's own declaration
-  interface Matchers<T = any> extends PlacementMatchers<T> {}
+  // eslint-disable-next-line @typescript-eslint/no-empty-object-type -- merges with vitest's own declaration
+  interface Matchers<T> extends PlacementMatchers<T> {}
 }
 
 const { expect } = await import('vitest').catch((cause: unknown) => {
