@@ -7,6 +7,9 @@ import { allReduce, copyFrom } from './exchange.js';
 
 export { hasFastKernel } from './select.js';
 
+export { broadcastBatch } from './kernels/matmul.js';
+export { convolutionOf, patchMover, pixelsTouching, type Convolution, type PatchMover } from './kernels/patches.js';
+
 export const MAX_THREADS = 128;
 /** Each thread takes some 15 MB, and few ops gain from more. */
 const MAX_DEFAULT_THREADS = 16;

@@ -1,9 +1,7 @@
 // Conv2D and its gradients, as products with a matrix of patches that exists only a block at a time.
-import { resolveWindow, sizeOf, type OpSpec, type Shape, type WindowGeometry } from '../../../sdk/index.js';
-import { LANES, type Lanes } from '../codegen/lanes.js';
-import { PATCH_GEOMETRY, renderPatches, type PatchCode } from '../codegen/patches.js';
 import type { CpuKernel, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
+import { convolutionOf, patchMover, pixelsTouching, type Convolution } from './patches.js';
 import {
   blockMultiplier,
   DEPTH_BLOCK,
@@ -15,77 +13,29 @@ import {
   type Matrix,
   type Product,
 } from './product.js';
-import { ceilDiv, template, type KernelTable } from './steps.js';
+import type { KernelTable } from './steps.js';
 
 /** Pixels whose patch gradients are made at once: enough to repay packing the filter, and few enough to stay in cache. */
 const SCATTER_PIXELS = 192;
-
-const patchCode = template<PatchCode, [Lanes]>(renderPatches);
-
-interface Convolution {
-  readonly lanes: Lanes;
-  readonly window: WindowGeometry;
-  /** The patch matrix is [pixels, patch], and the filter [patch, filters]. */
-  readonly pixels: number;
-  readonly patch: number;
-  readonly filters: number;
-  /** Whether the images are their own patch matrix. */
-  readonly pointwise: boolean;
-}
 
 /** The extra cache line leaves room for the gather's overrun, and keeps rows out of each other's cache sets. */
 function blockPitch({ lanes, patch }: Convolution): number {
   return Math.min(patch, DEPTH_BLOCK) * lanes.size + 64;
 }
 
-function patchGeometry({ lanes, window: { rows, columns, channels } }: Convolution, images: number): number[] {
-  const pixelBytes = channels * lanes.size;
-  const adjacent = columns.dilation === 1;
-  const geometry: Record<(typeof PATCH_GEOMETRY)[number], number> = {
-    images,
-    height: rows.input,
-    lineBytes: columns.input * pixelBytes,
-    outHeight: rows.output,
-    outWidth: columns.output,
-    strideY: rows.stride,
-    strideX: columns.stride * pixelBytes,
-    dilationY: rows.dilation,
-    dilationX: columns.dilation * pixelBytes,
-    padY: rows.before,
-    padX: columns.before * pixelBytes,
-    runBytes: (adjacent ? columns.size : 1) * pixelBytes,
-    runsPerLine: adjacent ? 1 : columns.size,
-  };
-  return PATCH_GEOMETRY.map((name) => geometry[name]);
-}
-
 function patchMatrix(machine: Machine, convolution: Convolution, images: number, transposed: boolean): Matrix {
-  const { lanes, window, patch, pointwise } = convolution;
+  const { lanes, patch, pointwise } = convolution;
   if (pointwise) return storedMatrix(images, patch, lanes, transposed);
-  const { gather } = patchCode(machine, lanes);
-  const geometry = patchGeometry(convolution, images);
   const [block, pitch] = [machine.scratch + PRODUCT_SCRATCH, blockPitch(convolution)];
-  const lines = window.batch * window.rows.input;
+  const patches = patchMover(machine, convolution, images, block, pitch);
   return {
     transposed,
     pitch,
     locate(pixel, pixels, start, length) {
-      gather(block, pitch, pixel, pixels, start * lanes.size, length * lanes.size, 0, lines, ...geometry);
+      patches.gather(pixel, pixels, start, length);
       return block;
     },
   };
-}
-
-/** The output pixels whose patches may touch lines `begin` to `end` of the images. */
-function pixelsTouching({ rows, columns }: WindowGeometry, begin: number, end: number): [number, number] {
-  const firstPixel = (line: number, outputLineOf: (y: number) => number) => {
-    const outputLine = Math.min(Math.max(outputLineOf((line % rows.input) + rows.before), 0), rows.output);
-    return (Math.floor(line / rows.input) * rows.output + outputLine) * columns.output;
-  };
-  return [
-    firstPixel(begin, (y) => ceilDiv(y - (rows.size - 1) * rows.dilation, rows.stride)),
-    firstPixel(end - 1, (y) => Math.floor(y / rows.stride) + 1),
-  ];
 }
 
 /**
@@ -95,9 +45,8 @@ function pixelsTouching({ rows, columns }: WindowGeometry, begin: number, end: n
 function scatterStep(machine: Machine, convolution: Convolution, dy: Matrix, filter: Matrix, images: number): Step {
   const { lanes, window, patch, filters } = convolution;
   const multiply = blockMultiplier(machine, lanes);
-  const { scatter } = patchCode(machine, lanes);
-  const geometry = patchGeometry(convolution, images);
   const [block, pitch] = [machine.scratch + PRODUCT_SCRATCH, blockPitch(convolution)];
+  const patches = patchMover(machine, convolution, images, block, pitch);
   const lineBytes = window.columns.input * window.channels * lanes.size;
   return {
     units: window.batch * window.rows.input,
@@ -106,26 +55,15 @@ function scatterStep(machine: Machine, convolution: Convolution, dy: Matrix, fil
       const [first, last] = pixelsTouching(window, begin, end);
       for (let columnBegin = 0; columnBegin < patch; columnBegin += DEPTH_BLOCK) {
         const columnEnd = Math.min(patch, columnBegin + DEPTH_BLOCK);
-        const [start, bytes] = [columnBegin * lanes.size, (columnEnd - columnBegin) * lanes.size];
         for (let row = first - (first % SCATTER_PIXELS); row < last; row += SCATTER_PIXELS) {
           const [rowBegin, rowEnd] = [Math.max(first, row), Math.min(last, row + SCATTER_PIXELS)];
           const bounds = { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin: 0, depthEnd: filters };
           multiply(dy, filter, bounds, block, pitch);
-          scatter(block, pitch, rowBegin, rowEnd - rowBegin, start, bytes, begin, end, ...geometry);
+          patches.scatter(rowBegin, rowEnd - rowBegin, columnBegin, columnEnd - columnBegin, begin, end);
         }
       }
     },
   };
-}
-
-/** Undefined if an operand is empty, which leaves the zeros to the reference kernel. */
-function convolutionOf({ attrs, outputs: [{ dtype }] }: OpSpec, images: Shape, filter: Shape): Convolution | undefined {
-  const window = resolveWindow(images, filter, attrs);
-  const { batch, rows, columns } = window;
-  const pixels = batch * rows.output * columns.output;
-  if (pixels * sizeOf(images) * sizeOf(filter) === 0) return undefined;
-  const pointwise = [rows, columns].every((axis) => axis.size === 1 && axis.stride === 1 && axis.output === axis.input);
-  return { lanes: LANES[dtype], window, pixels, patch: sizeOf(filter) / filter[3], filters: filter[3], pointwise };
 }
 
 function productOf({ lanes }: Convolution, rows: number, depth: number, columns: number): Product {

@@ -7,7 +7,7 @@ import { productCost, productSteps, productWorkspace, storedMatrix, type Product
 import type { KernelTable } from './steps.js';
 
 /** Which of an operand's matrices goes with a matrix of the result. */
-function broadcastBatch(batch: number, result: Shape, operand: Shape): number {
+export function broadcastBatch(batch: number, result: Shape, operand: Shape): number {
   let index = 0;
   for (let back = 3, stride = 1; back <= operand.length; back++) {
     const length = operand[operand.length - back];
