@@ -6,17 +6,26 @@ export class Observers<Event extends { readonly op: string }> {
   any = false;
   readonly #entries = new Set<{ readonly observer: (event: Event) => void }>();
 
-  constructor(readonly warn: (message: string) => void) {}
+  /** @param onChange Told of `any` whenever an observer comes or goes. */
+  constructor(
+    readonly warn: (message: string) => void,
+    readonly onChange?: (any: boolean) => void,
+  ) {}
 
   /** Returns the function that stops it. */
   add(observer: (event: Event) => void): () => void {
     const entry = { observer };
     this.#entries.add(entry);
-    this.any = true;
+    this.#update();
     return () => {
       this.#entries.delete(entry);
-      this.any = this.#entries.size > 0;
+      this.#update();
     };
+  }
+
+  #update(): void {
+    this.any = this.#entries.size > 0;
+    this.onChange?.(this.any);
   }
 
   tell(event: Event): void {

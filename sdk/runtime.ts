@@ -80,7 +80,9 @@ export class Runtime {
     this.devices = new DeviceRegistry(this.options.tensorflowPlacement);
     this.scopes = new Scopes(this.options.copyPolicy);
     this.trail = new Trail(new Observers(this.options.onWarning));
-    this.spans = new Observers(this.options.onWarning);
+    this.spans = new Observers(this.options.onWarning, (timing) => {
+      for (const { host } of [...this.devices.all, ...this.opening]) host.timing = timing;
+    });
     const { defaultDevice } = options;
     if (defaultDevice !== undefined) {
       // Its type need not be registered yet.

@@ -18,7 +18,7 @@ import { CpuBuffer } from './buffer.js';
 import { packCall, SHARED_RECORDS, type Command } from './commands.js';
 import { Crew, scratchOf } from './crew.js';
 import { Heap } from './heap.js';
-import type { CpuKernel, KernelCall } from './kernel.js';
+import type { CpuKernel, KernelCall, Shortcut } from './kernel.js';
 import { Machine, PAGE_BYTES } from './machine.js';
 import { returnMemory, takeMemory } from './memory-pool.js';
 import { kernelFor } from './select.js';
@@ -27,10 +27,23 @@ import { MIN_SPLIT_NS } from './team.js';
 /** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
 const MAX_INLINE_NS = 60_000;
 
+/** What is decided for a call. Without a kernel, it runs in JavaScript. */
+interface Choice {
+  readonly outputs: readonly TensorSpec[];
+  readonly record: OpRecord;
+  readonly kernel: CpuKernel | undefined;
+  readonly cost: number;
+  readonly workspaceBytes: number;
+  /** Looked for when the call comes again; null if the kernel has none. */
+  shortcut: Shortcut | null | undefined;
+}
+
 export class Engine {
   readonly crew: Crew;
   readonly #machine: Machine;
   readonly #heap: Heap;
+  /** By op, for its last call. */
+  readonly #choices = new Map<string, Choice>();
 
   constructor(
     readonly host: DeviceHost,
@@ -49,19 +62,13 @@ export class Engine {
   }
 
   execute(op: DeviceOp<CpuBuffer>): Eventually<CpuBuffer[]> {
-    const shared = SHARED_RECORDS.get(op.name);
-    const record = shared ?? this.host.record(op.name)!;
-    if (!(shared ?? record.source) || hasStrings(op)) return this.#runInJavaScript(record, op);
+    const choice = this.#choose(op);
+    if (!choice.kernel) return this.#runInJavaScript(choice.record, op);
     const idle = this.crew.isIdle();
-    const kernel = kernelFor(record, op);
-    const cost = kernel.cost(op);
     // What a plugin's code costs is unknown, so it is never run here.
-    if (shared && idle && cost <= MAX_INLINE_NS) return this.#runHere(record, kernel, op);
-    const outputs = this.#queue(record, op, kernel.workspace?.(op) ?? 0, undefined, (call) =>
-      shared ? call : ['op', this.crew.codeOf(record.source!), call],
-    );
-    if (shared && cost >= MIN_SPLIT_NS) this.crew.startHelpers();
-    return outputs;
+    return idle && choice.cost <= MAX_INLINE_NS && !choice.record.source
+      ? this.#runHere(choice, op)
+      : this.#runThere(choice, op);
   }
 
   runModuleKernel(op: DeviceOp<CpuBuffer>, kernel: ModuleKernel): CpuBuffer[] | undefined {
@@ -105,18 +112,56 @@ export class Engine {
     if (!this.crew.isRead()) returnMemory(this.#machine.memory);
   }
 
-  #runHere(record: OpRecord, kernel: CpuKernel, op: DeviceOp<CpuBuffer>): CpuBuffer[] {
+  /** The SDK gives a call that repeats the last one of its op the same `outputs`. */
+  #choose(op: DeviceOp<CpuBuffer>): Choice {
+    const last = this.#choices.get(op.name);
+    if (last?.outputs === op.outputs) {
+      if (last.shortcut === undefined)
+        last.shortcut = (last.cost <= MAX_INLINE_NS && last.kernel?.shortcut?.(op, this.#machine)) || null;
+      return last;
+    }
+    const shared = SHARED_RECORDS.get(op.name);
+    const record = shared ?? this.host.record(op.name)!;
+    const kernel = (shared ?? record.source) && !hasStrings(op) ? kernelFor(record, op) : undefined;
+    const choice = {
+      outputs: op.outputs,
+      record,
+      kernel,
+      cost: kernel?.cost(op) ?? 0,
+      workspaceBytes: kernel?.workspace?.(op) ?? 0,
+      shortcut: undefined,
+    };
+    if (shared) this.#choices.set(op.name, choice);
+    return choice;
+  }
+
+  #runHere({ record, kernel, workspaceBytes, shortcut }: Choice, op: DeviceOp<CpuBuffer>): CpuBuffer[] {
+    const { inputs } = op;
     const start = this.host.timing ? clock() : 0;
-    const buffers = this.#allocateFor(op, kernel.workspace?.(op) ?? 0);
+    const buffers = this.#allocateFor(op, workspaceBytes);
     try {
-      const steps = kernel.plan(locate(record, op, buffers), this.#machine);
-      for (let i = 0; i < steps.length; i++) steps[i].run(0, steps[i].units);
+      if (shortcut)
+        shortcut(
+          buffers[0].block!.address,
+          inputs[0].payload.block!.address,
+          inputs[inputs.length - 1].payload.block!.address,
+        );
+      else for (const step of kernel!.plan(locate(record, op, buffers), this.#machine)) step.run(0, step.units);
     } catch (error) {
       this.#releaseAll(buffers);
       throw error;
     }
     if (start !== 0) this.host.recordSpan({ op: op.name, thread: 'main', start, end: clock() });
     return this.#withoutWorkspace(op, buffers);
+  }
+
+  #runThere({ record, workspaceBytes, cost }: Choice, op: DeviceOp<CpuBuffer>): CpuBuffer[] {
+    const { source } = record;
+    const outputs = this.#queue(record, op, workspaceBytes, undefined, (call) =>
+      source ? ['op', this.crew.codeOf(source), call] : call,
+    );
+    if (!source && cost >= MIN_SPLIT_NS) this.crew.startHelpers();
+    return outputs;
   }
 
   #queue(
@@ -202,21 +247,28 @@ function hasStrings({ inputs, outputs }: DeviceOp<CpuBuffer>): boolean {
   return false;
 }
 
-function locate(record: OpRecord, op: DeviceOp<CpuBuffer>, buffers: readonly CpuBuffer[]): KernelCall {
-  const inputs = new Array<KernelCall['inputs'][number]>(op.inputs.length);
-  for (let i = 0; i < inputs.length; i++) {
-    const { dtype, shape, payload, value } = op.inputs[i];
-    inputs[i] = { dtype, shape, address: value ? 0 : payload.block!.address, value };
-  }
-  const outputs = new Array<KernelCall['inputs'][number]>(op.outputs.length);
-  for (let i = 0; i < outputs.length; i++) {
-    outputs[i] = {
-      dtype: op.outputs[i].dtype,
-      shape: op.outputs[i].shape,
+/** @param buffers The outputs, and then the workspace if there is one. */
+function locate(
+  record: OpRecord,
+  { name, attrs, inputs, outputs }: DeviceOp<CpuBuffer>,
+  buffers: readonly CpuBuffer[],
+): KernelCall {
+  return {
+    name,
+    record,
+    attrs,
+    inputs: inputs.map(({ dtype, shape, payload, value }) => ({
+      dtype,
+      shape,
+      address: value ? 0 : payload.block!.address,
+      value,
+    })),
+    outputs: outputs.map(({ dtype, shape }, i) => ({
+      dtype,
+      shape,
       address: buffers[i].block!.address,
       value: undefined,
-    };
-  }
-  const workspace = buffers.length > outputs.length ? buffers[outputs.length].block!.address : 0;
-  return { name: op.name, record, attrs: op.attrs, inputs, outputs, workspace };
+    })),
+    workspace: buffers[outputs.length]?.block!.address ?? 0,
+  };
 }

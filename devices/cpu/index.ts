@@ -2,6 +2,7 @@
 import { availableParallelism } from 'node:os';
 import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
 import type { CpuBuffer } from './buffer.js';
+import { SHARED_RECORDS } from './commands.js';
 import { Engine } from './engine.js';
 import { allReduce, copyFrom } from './exchange.js';
 
@@ -54,7 +55,10 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> 
     copyOut: (buffer, spec) => engine.crew.when(buffer.ticket, () => engine.read(buffer, spec)),
     copyFrom: (source) => copyFrom(engine, source),
     allReduce,
-    supports: (op, host) => host.record(op.name)?.reference !== undefined || `${op.name} has no reference kernel`,
+    supports: (op, host) =>
+      SHARED_RECORDS.has(op.name) ||
+      host.record(op.name)?.reference !== undefined ||
+      `${op.name} has no reference kernel`,
     execute: (op) => engine.execute(op),
     runModuleKernel: (op, kernel) => engine.runModuleKernel(op, kernel),
     clearCaches: () => engine.crew.clearCaches(),

@@ -31,10 +31,14 @@ export interface Step {
   run(begin: number, end: number): void;
 }
 
+export type Shortcut = (output: number, first: number, second: number) => void;
+
 export interface CpuKernel {
   /** Rough nanoseconds on one thread. It decides whether the op is queued and whether it is split. */
   cost(op: OpSpec): number;
   workspace?(op: OpSpec): number;
   /** Every thread that takes part calls this with its own machine, and must get the same steps. */
   plan(call: KernelCall, machine: Machine): readonly Step[];
+  /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
+  shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }

@@ -28,7 +28,8 @@ const REFERENCE: CpuKernel = {
 
 export function kernelFor(record: OpRecord, op: OpSpec): CpuKernel {
   // With nothing to compute, only the reference kernel's checks on the data are left.
-  for (const { shape } of op.outputs) if (sizeOf(shape) > 0) return fastKernelFor(record, op) ?? REFERENCE;
+  for (let i = 0; i < op.outputs.length; i++)
+    if (sizeOf(op.outputs[i].shape) > 0) return fastKernelFor(record, op) ?? REFERENCE;
   return REFERENCE;
 }
 

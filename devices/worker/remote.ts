@@ -2,7 +2,6 @@
 import {
   bytesOf,
   keyOfAttrs,
-  sameShape,
   StatusError,
   statusOf,
   type DeviceHost,
@@ -32,7 +31,7 @@ export class Remote {
   /** By op name, the last call that was sent in full. */
   readonly #forms = new Map<
     string,
-    { readonly form: number; op: OpSpec; kernel: number | undefined; readonly options: SendOptions }
+    { readonly form: number; outputs: unknown; kernel: number | undefined; readonly options: SendOptions }
   >();
   readonly #kernels = new Map<ModuleKernel, number>();
   readonly #support = new Map<string, Support>();
@@ -79,17 +78,22 @@ export class Remote {
     const first = this.#nextPayload;
     const inputs = op.inputs.map(({ payload }) => payload ?? 0);
     let last = this.#forms.get(op.name);
-    const repeats = last !== undefined && last.kernel === kernel && isSameCall(last.op, op);
+    const repeats = last !== undefined && last.kernel === kernel && last.outputs === op.outputs;
     if (!last)
       this.#forms.set(
         op.name,
-        (last = { form: this.#forms.size, op, kernel, options: { op: op.name, onDone: this.#noteFailure } }),
+        (last = {
+          form: this.#forms.size,
+          outputs: undefined,
+          kernel,
+          options: { op: op.name, onDone: this.#noteFailure },
+        }),
       );
     this.#send(
       repeats ? ['run', last.form, inputs, first] : ['run', last.form, inputs, first, packOp(op), kernel],
       last.options,
     );
-    last.op = op;
+    last.outputs = op.outputs;
     last.kernel = kernel;
     return op.outputs.map(() => this.#nextPayload++);
   }
@@ -212,13 +216,4 @@ function remember<K, V>(map: Map<K, V>, key: K, value: V): V {
   if (map.size >= MAX_REMEMBERED) map.delete(map.keys().next().value!);
   map.set(key, value);
   return value;
-}
-
-/** The outputs follow from these. */
-function isSameCall(a: OpSpec, b: OpSpec): boolean {
-  if (a.attrs !== b.attrs || a.inputs.length !== b.inputs.length) return false;
-  return a.inputs.every(({ dtype, shape, value }, i) => {
-    const other = b.inputs[i];
-    return dtype === other.dtype && value === other.value && sameShape(shape, other.shape);
-  });
 }

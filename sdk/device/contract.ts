@@ -25,7 +25,10 @@ export interface DeviceInput<Payload> extends InputSpec {
 /** An op as a physical device gets it: checked, with every input on the device. */
 export interface DeviceOp<Payload = unknown> extends OpSpec {
   readonly inputs: readonly DeviceInput<Payload>[];
-  /** A plugin's kernel on a CPU device's thread also gets a `payload`, which it may fill and return to save a copy. */
+  /**
+   * The same array as in the op's last call means the same attributes, dtypes and shapes. A plugin's kernel on a
+   * CPU device's thread also gets a `payload` for each, which it may fill and return to save a copy.
+   */
   readonly outputs: readonly (TensorSpec & { readonly payload?: Payload })[];
 }
 
@@ -124,7 +127,7 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
 }
 
 export interface CustomInput<Payload> extends InputSpec {
-  /** The input as it is, wherever it lives. Borrowed. */
+  /** The input as it is, wherever it lives. Borrowed: for an input on this device, use `payload` after an await. */
   readonly tensor: Tensor;
   /** Set if the tensor is on this device. */
   readonly payload: Payload | undefined;

@@ -14,13 +14,12 @@ import type {
   CustomDevice,
   CustomOp,
   Device,
-  DeviceHost,
   DeviceInput,
   DeviceOp,
   Eventually,
   PhysicalDevice,
 } from './contract.js';
-import { createHost } from './host.js';
+import { createHost, type LiveHost } from './host.js';
 import { Runners } from './runners.js';
 
 export type DeviceState = 'ready' | 'lost' | 'closed';
@@ -34,12 +33,11 @@ export class Driver {
   readonly backing: Driver;
   readonly lane: Lane;
   readonly store: Store;
-  readonly host: DeviceHost;
+  readonly host: LiveHost;
   readonly runners: Runners;
   /** Why it takes no more calls. */
   failure: StatusError | undefined;
-  /** How long it may go without progress. */
-  timeoutMs: number;
+  isRegistered = false;
   #closed = false;
   readonly #outstanding = new Set<Future<unknown>>();
 
@@ -50,12 +48,12 @@ export class Driver {
     readonly over: Driver | undefined,
     readonly components: readonly Driver[],
   ) {
-    this.name = parsedName.toString();
+    // As a property key it is interned, which makes the many comparisons of names quick.
+    this.name = Object.keys({ [parsedName.toString()]: true })[0];
     this.isCustom = definition.kind === 'custom';
     this.backing = over?.backing ?? this;
     this.lane = new Lane(runtime.scheduler, this.isCustom);
     this.store = new Store();
-    this.timeoutMs = runtime.options.timeoutMs;
     this.host = createHost(this);
     this.runners = new Runners(this);
   }
@@ -86,6 +84,11 @@ export class Driver {
     }
   }
 
+  /** Follows each call that may have queued something. */
+  noteLoad(): void {
+    if (this.load > 1) this.runtime.crowded.add(this);
+  }
+
   /** Whether it is `other`, or a wrapper somewhere above it. */
   covers(other: Driver): boolean {
     return this === other || (this.over?.covers(other) ?? false);
@@ -96,11 +99,11 @@ export class Driver {
     return dtypes === undefined || dtype === 'resource' || dtypes.includes(dtype);
   }
 
-  /** Runs `op` by one of a physical device's members, or by a plugin's kernel. */
-  execute(
+  /** Runs `op` by one of the device's members, or by a plugin's kernel. */
+  execute<Op extends DeviceOp | CustomOp>(
     hook: string,
-    member: (op: DeviceOp) => Eventually<readonly unknown[]>,
-    op: DeviceOp,
+    member: (op: Op) => Eventually<readonly unknown[]>,
+    op: Op,
   ): Eventual<readonly unknown[]> {
     if (this.failure) throw this.refusal(hook, op.name);
     let result: Eventually<readonly unknown[]>;
@@ -110,15 +113,16 @@ export class Driver {
       throw this.stamp(thrown, hook, op.name);
     }
     if (!isThenable(result)) return this.#checkOutputs(result, op, hook);
-    return this.#await(result, hook, op.name, (outputs) => this.#checkOutputs(outputs, op, hook), this.timeoutMs);
+    return this.#awaitOutputs(result, hook, op);
   }
 
   executeCustom(op: CustomOp, policy: CopyPolicy): Eventual<readonly unknown[]> {
-    const { custom, host } = this;
-    const call = (): Eventually<readonly unknown[]> =>
-      this.runtime.scopes.runBare(policy, () => custom.execute(op, host));
-    return this.#call('execute', op.name, call, (outputs) => this.#checkOutputs(outputs, op, 'execute'));
+    return this.runtime.scopes.runBare(policy, this.#executeCustom, op);
   }
+
+  readonly #executeCustom = (op: CustomOp): Eventual<readonly unknown[]> =>
+    this.execute('execute', this.#customMember, op);
+  readonly #customMember = (op: CustomOp): Eventually<readonly unknown[]> => this.custom.execute(op, this.host);
 
   copyIn(source: HostTensor | CopySource): Eventual<unknown> {
     return this.call('copyIn', () => this.definition.copyIn(source as CopySource, this.host));
@@ -170,6 +174,15 @@ export class Driver {
     }
   }
 
+  /** What is inside a wrapper's or a group's payload. */
+  open(hook: 'unwrap' | 'unpack', payload: unknown): Tensor | readonly Tensor[] {
+    try {
+      return hook === 'unwrap' ? this.custom.unwrap!(payload) : this.custom.unpack!(payload);
+    } catch (thrown) {
+      throw this.stamp(thrown, hook);
+    }
+  }
+
   /** Calls any other member that may return a promise. */
   call<T>(hook: string, member: () => Eventually<T>, op?: string): Eventual<T> {
     return this.#call(hook, op, () => this.#bare(member), unchanged);
@@ -188,7 +201,7 @@ export class Driver {
   release(payload: unknown): void {
     if (!this.definition.release) return;
     // Waiting calls hold their own inputs, so only a call that is under way has to end first.
-    if (this.lane.awaitsPromise && !this.failure) void this.lane.run([], () => this.#release(payload));
+    if (this.lane.awaitsPromise && !this.failure) this.#releaseLater(payload);
     else this.#release(payload);
   }
 
@@ -245,8 +258,16 @@ export class Driver {
     return new StatusError('INTERNAL', message, { op, device: this.name, hook });
   }
 
+  #awaitOutputs(result: PromiseLike<unknown>, hook: string, op: DeviceOp | CustomOp): Future<readonly unknown[]> {
+    return this.#await(result, hook, op.name, (outputs) => this.#checkOutputs(outputs, op, hook), this.host.timeoutMs);
+  }
+
   #checkOutputs(outputs: unknown, op: DeviceOp | CustomOp, hook: string): readonly unknown[] {
     if (Array.isArray(outputs) && (op.outputs === undefined || outputs.length === op.outputs.length)) return outputs;
+    return this.#refuseOutputs(outputs, op, hook);
+  }
+
+  #refuseOutputs(outputs: unknown, op: DeviceOp | CustomOp, hook: string): never {
     const error = this.fault(
       hook,
       op.name,
@@ -260,6 +281,10 @@ export class Driver {
       else this.release(output);
     }
     throw error;
+  }
+
+  #releaseLater(payload: unknown): void {
+    void this.lane.run([], () => this.#release(payload));
   }
 
   #release(payload: unknown): void {
@@ -284,7 +309,7 @@ export class Driver {
 
   #call<T, U>(hook: string, op: string | undefined, member: () => Eventually<T>, check: (value: T) => U): Eventual<U> {
     if (this.failure) throw this.refusal(hook, op);
-    return this.#guard(hook, op, member, check, this.timeoutMs);
+    return this.#guard(hook, op, member, check, this.host.timeoutMs);
   }
 
   #guard<T, U>(

@@ -7,7 +7,10 @@ import { checkTensor } from '../values/handle.js';
 import type { DeviceHost } from './contract.js';
 import type { Driver } from './driver.js';
 
-export function createHost(driver: Driver): DeviceHost {
+/** The SDK keeps these two current. As getters they would make every access to the host slow. */
+export type LiveHost = DeviceHost & { timeoutMs: number; timing: boolean };
+
+export function createHost(driver: Driver): LiveHost {
   const { runtime } = driver;
   const { devices, scheduler } = runtime;
   // One guard per poll, so that watching the same poll twice adds nothing.
@@ -17,9 +20,7 @@ export function createHost(driver: Driver): DeviceHost {
     context: runtime.context,
     over: driver.over?.name,
     components: Object.freeze(driver.components.map((component) => component.name)),
-    get timeoutMs() {
-      return driver.timeoutMs;
-    },
+    timeoutMs: runtime.options.timeoutMs,
     doorbell: scheduler.doorbell,
 
     execute: (op, inputs, attrs, device) => executeOn(runtime, op, inputs, attrs, devices.requestFor(device)),
@@ -36,9 +37,7 @@ export function createHost(driver: Driver): DeviceHost {
         reduction,
       ),
 
-    get timing() {
-      return runtime.spans.any;
-    },
+    timing: runtime.spans.any,
     recordSpan: (span) => runtime.spans.tell({ ...span, device: driver.name }),
 
     label: (thrown, hook, op) => driver.stamp(thrown, hook, op),

@@ -85,10 +85,10 @@ function checkRegistrable(runtime: Runtime, driver: Driver): void {
 }
 
 function updateTimeouts({ devices, options }: Runtime): void {
-  for (const driver of devices.all) driver.timeoutMs = options.timeoutMs;
+  for (const driver of devices.all) driver.host.timeoutMs = options.timeoutMs;
   for (const driver of devices.all) {
     const { timeoutMs } = driver.custom;
-    if (timeoutMs) for (const below of stackOf(driver)) below.timeoutMs = Math.min(below.timeoutMs, timeoutMs);
+    if (timeoutMs) for (const { host } of stackOf(driver)) host.timeoutMs = Math.min(host.timeoutMs, timeoutMs);
   }
 }
 

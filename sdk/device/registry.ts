@@ -9,6 +9,8 @@ import type { Driver } from './driver.js';
 export interface Request {
   readonly name: DeviceName;
   readonly text: string;
+  /** The device last found for it. */
+  found?: Driver;
 }
 
 const HOST_REQUEST: Request = { name: HOST_NAME, text: HOST_NAME.toString() };
@@ -31,6 +33,7 @@ export class DeviceRegistry {
 
   add(driver: Driver): void {
     this.#byName.set(driver.name, driver);
+    driver.isRegistered = true;
     this.#types.add(driver.parsedName.type!);
     this.#requests.clear();
     if (driver.name === HOST_REQUEST.text) this.host = driver;
@@ -38,10 +41,16 @@ export class DeviceRegistry {
 
   remove(driver: Driver): void {
     this.#byName.delete(driver.name);
+    driver.isRegistered = false;
   }
 
   find(fullName: string): Driver | undefined {
     return this.#byName.get(fullName);
+  }
+
+  deviceFor(request: Request): Driver | undefined {
+    if (!request.found?.isRegistered) request.found = this.find(request.text);
+    return request.found;
   }
 
   complete(device: DeviceRef): DeviceName {
@@ -57,18 +66,20 @@ export class DeviceRegistry {
 
   /** A request for the one device that `device` names, whatever the scope. */
   requestFor(device: DeviceRef): Request {
-    return this.#cached(textOf(device), () => this.complete(device));
+    const text = textOf(device);
+    return this.#requests.get(text) ?? this.#remember(text, this.complete(text));
   }
 
   /** The request of a scope for `device`, entered inside one that asks for `outer`. */
   enter(outer: Request | undefined, device: DeviceRef): Request {
     const text = textOf(device);
     const base = outer ?? HOST_REQUEST;
-    return this.#cached(`${base.text}\n${text}`, () => {
-      const inner = DeviceName.parse(text, [...this.#types]);
-      const changesType = inner.type !== undefined && inner.type !== base.name.type && !this.keepIndexAcrossTypes;
-      return (changesType ? new DeviceName({ ...base.name, index: 0 }) : base.name).merge(inner);
-    });
+    const key = `${base.text}\n${text}`;
+    const cached = this.#requests.get(key);
+    if (cached) return cached;
+    const inner = DeviceName.parse(text, [...this.#types]);
+    const changesType = inner.type !== undefined && inner.type !== base.name.type && !this.keepIndexAcrossTypes;
+    return this.#remember(key, (changesType ? new DeviceName({ ...base.name, index: 0 }) : base.name).merge(inner));
   }
 
   missing(fullName: string, remedy: string): StatusError {
@@ -77,14 +88,10 @@ export class DeviceRegistry {
     );
   }
 
-  #cached(key: string, resolve: () => DeviceName): Request {
-    let request = this.#requests.get(key);
-    if (!request) {
-      const name = resolve();
-      request = { name, text: name.toString() };
-      if (this.#requests.size >= MAX_CACHED_NAMES) this.#requests.clear();
-      this.#requests.set(key, request);
-    }
+  #remember(key: string, name: DeviceName): Request {
+    const request = { name, text: name.toString(), found: undefined };
+    if (this.#requests.size >= MAX_CACHED_NAMES) this.#requests.clear();
+    this.#requests.set(key, request);
     return request;
   }
 }

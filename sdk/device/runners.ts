@@ -11,6 +11,7 @@ import type { DeviceOp, Eventually, Kernel, Support } from './contract.js';
 import type { Driver } from './driver.js';
 
 export interface Runner {
+  readonly how: 'kernel';
   /** Names of inputs that it reads as values, besides the op's own host inputs. */
   readonly hostInputs?: readonly string[];
   run(op: DeviceOp): Eventual<readonly unknown[]>;
@@ -39,7 +40,9 @@ export class Runners {
       const timed = device.timesItself ? member : this.#timed(member);
       const { spans } = driver.runtime;
       return {
+        how: 'kernel',
         hook,
+        hostInputs: undefined,
         dtypes: kernel.dtypes,
         supports: kernel.supports?.bind(kernel),
         run: (op) => driver.execute(hook, spans.any ? timed : member, op),
@@ -53,18 +56,30 @@ export class Runners {
   /** What will run `op`, or else why nothing will. */
   select(op: OpSpec, mainType: DType | undefined): Runner | string {
     const driver = this.#driver;
-    if (driver.physical.dtypes) {
-      const placed = [...op.inputs.filter((input) => input.value === undefined), ...op.outputs];
-      const stranger = placed.find(({ dtype }) => !driver.stores(dtype));
-      if (stranger) return `it does not store ${stranger.dtype}`;
-    }
+    const stranger = driver.physical.dtypes && this.#strangerIn(op);
+    if (stranger) return `it does not store ${stranger}`;
     const own = (this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined) ?? this.#execute;
     const registered = driver.runtime.kernels.of(op.name);
-    const label = op.attrs._kernel;
-    if (!registered && label === undefined)
-      return own ? (this.#objection(own, op, mainType) ?? own) : `it has no ${op.name} kernel`;
+    if (registered || op.attrs._kernel !== undefined) return this.#selectAmong(registered ?? [], own, op, mainType);
 
-    const matching = (registered ?? []).filter(
+    return own ? (this.#objection(own, op, mainType) ?? own) : `it has no ${op.name} kernel`;
+  }
+
+  #strangerIn({ inputs, outputs }: OpSpec): DType | undefined {
+    for (const { dtype, value } of inputs) if (value === undefined && !this.#driver.stores(dtype)) return dtype;
+    for (const { dtype } of outputs) if (!this.#driver.stores(dtype)) return dtype;
+    return undefined;
+  }
+
+  #selectAmong(
+    registered: readonly RegisteredKernel[],
+    own: Candidate | undefined,
+    op: OpSpec,
+    mainType: DType | undefined,
+  ): Runner | string {
+    const driver = this.#driver;
+    const label = op.attrs._kernel;
+    const matching = registered.filter(
       (kernel) => kernel.deviceType === driver.parsedName.type && kernel.label === label,
     );
     const candidates = matching.map((kernel) => this.#candidateFor(kernel));
@@ -120,7 +135,10 @@ export class Runners {
           : undefined;
       return payloads ? driver.execute(hook, () => payloads, op) : runOnValues(driver, hook, here, op);
     };
-    this.#registered.set(kernel, (candidate = { hook, dtypes, hostInputs, supports: code.supports?.bind(code), run }));
+    this.#registered.set(
+      kernel,
+      (candidate = { how: 'kernel', hook, hostInputs, dtypes, supports: code.supports?.bind(code), run }),
+    );
     return candidate;
   }
 

@@ -1,5 +1,6 @@
 // Wrappers: custom devices that pass each op on to one other device.
 import { isThenable } from '../async/future.js';
+import { shortName } from '../names.js';
 import type { Attrs } from '../ops/attrs.js';
 import { checkOptions, option } from '../options.js';
 import { show, StatusError } from '../status.js';
@@ -80,34 +81,77 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
   });
 }
 
-function executeWrapped(wrapper: Wrapper, op: CustomOp<Wrapped>, host: DeviceHost): Eventually<(Wrapped | Tensor)[]> {
-  const inputs = op.inputs.map((input) => input.payload?.inner ?? input.tensor);
-  const made: Tensor[] = [];
-  const next: Next = (inner) => {
-    const outputs = host.execute(inner?.name, inner?.inputs, inner?.attrs, host.over!);
-    for (const output of outputs) made.push(output);
+/** One op's way through a wrapper. It keeps what the wrapper makes, to free that when the op is over. */
+class Passage {
+  #made: readonly Tensor[] = NO_TENSORS;
+
+  constructor(
+    readonly host: DeviceHost,
+    readonly op: WrappedOp,
+  ) {}
+
+  readonly next: Next = (inner) => {
+    const outputs = this.host.execute(inner?.name, inner?.inputs, inner?.attrs, this.host.over!);
+    this.#made = this.#made.length === 0 && outputs.length === 1 ? [outputs[0]] : this.#made.concat(outputs);
     return outputs;
   };
-  const wrapAll = (outputs: readonly Tensor[]): (Wrapped | Tensor)[] => {
-    if (!Array.isArray(outputs) || !outputs.every((output) => isTensor(output) && !output.disposed)) {
-      const message = `it returned ${show(outputs)}. Return an array of live tensors, such as the result of next(op).`;
-      throw new StatusError('INTERNAL', `${op.name} failed on ${wrapper.name} (execute): ${message}`);
-    }
-    const tensors: readonly Tensor[] = outputs;
-    for (const output of tensors) if (!made.includes(output) && !inputs.includes(output)) made.push(output);
-    return tensors.map((output) => wrap(host.retain(output), host));
-  };
-  const disposeMade = (): void => made.forEach((tensor) => tensor.dispose());
 
-  let later = false;
+  wrapAll(outputs: readonly Tensor[]): (Wrapped | Tensor)[] {
+    const { host, op } = this;
+    const list: unknown = outputs;
+    if (!Array.isArray(list) || !outputs.every(isLiveTensor)) {
+      const message = `it returned ${show(outputs)}. Return an array of live tensors, such as the result of next(op).`;
+      throw new StatusError('INTERNAL', `${op.name} failed on ${shortName(host.name)} (execute): ${message}`);
+    }
+    const wrapped = new Array<Wrapped | Tensor>(outputs.length);
+    if (outputs.length === 1 && this.#made.length === 1 && outputs[0] === this.#made[0]) {
+      this.#made = NO_TENSORS;
+      wrapped[0] = wrap(outputs[0], host);
+      return wrapped;
+    }
+    for (let i = 0; i < outputs.length; i++) {
+      const output = outputs[i];
+      if (!this.#made.includes(output) && !op.inputs.includes(output)) this.#made = [...this.#made, output];
+      wrapped[i] = wrap(host.retain(output), host);
+    }
+    return wrapped;
+  }
+
+  async wrapLater(outputs: PromiseLike<readonly Tensor[]>): Promise<(Wrapped | Tensor)[]> {
+    try {
+      return this.wrapAll(await outputs);
+    } finally {
+      this.end();
+    }
+  }
+
+  end(): void {
+    for (let i = 0; i < this.#made.length; i++) this.#made[i].dispose();
+  }
+}
+
+const NO_TENSORS: readonly Tensor[] = [];
+
+function isLiveTensor(value: unknown): boolean {
+  return isTensor(value) && !value.disposed;
+}
+
+function executeWrapped(wrapper: Wrapper, op: CustomOp<Wrapped>, host: DeviceHost): Eventually<(Wrapped | Tensor)[]> {
+  const inputs = new Array<Tensor>(op.inputs.length);
+  for (let i = 0; i < inputs.length; i++) inputs[i] = op.inputs[i].payload?.inner ?? op.inputs[i].tensor;
+  const passage = new Passage(host, {
+    name: op.name,
+    attrs: op.attrs,
+    inputs,
+    outputs: op.outputs,
+    requested: op.requested,
+  });
+  let result: Eventually<readonly Tensor[]> | undefined;
   try {
-    const call = { name: op.name, attrs: op.attrs, inputs, outputs: op.outputs, requested: op.requested };
-    const result = wrapper.execute ? wrapper.execute(call, next, host) : next(call);
-    if (!isThenable(result)) return wrapAll(result);
-    later = true;
-    return Promise.resolve(result).then(wrapAll).finally(disposeMade);
+    result = wrapper.execute ? wrapper.execute(passage.op, passage.next, host) : passage.next(passage.op);
+    return isThenable(result) ? passage.wrapLater(result) : passage.wrapAll(result);
   } finally {
-    if (!later) disposeMade();
+    if (!isThenable(result)) passage.end();
   }
 }
 

@@ -43,7 +43,7 @@ export function allReduceNatively(pieces: readonly TensorHandle[], reduction: Re
   return pieces.map(({ storage: { device, bytes } }, k) => {
     const storage = new Storage(device, bytes, 'kernel', 'AllReduce');
     storage.own(payloads[k]);
-    if (device.load > 1) device.runtime.crowded.add(device);
+    device.noteLoad();
     return new TensorHandle(dtype, shape, storage);
   });
 }

@@ -41,9 +41,17 @@ export function prepareCall(
   const list: unknown = operands;
   if (!Array.isArray(list)) throw invalid(`the inputs are ${show(operands)}. Give an array of them.`);
   if (signature.role === 'variable') given = withVariableType(signature, operands, given);
-  if (areLiveTensors(runtime, operands)) {
-    return { runtime, signature, inputs: operands, attrs: signature.bind(operands, given), temporaries: NONE };
-  }
+  if (!areLiveTensors(runtime, operands)) return convertOperands(runtime, signature, operands, given, read);
+  return { runtime, signature, inputs: operands, attrs: signature.bind(operands, given), temporaries: NONE };
+}
+
+function convertOperands(
+  runtime: Runtime,
+  signature: Signature,
+  operands: readonly Operand[],
+  given: Attrs | undefined,
+  read: (handle: TensorHandle) => TensorHandle,
+): Call {
   signature.checkCount(operands.length);
   const temporaries: TensorHandle[] = [];
   const temporary = (tensor: TensorHandle): TensorHandle => (temporaries.push(tensor), tensor);
@@ -108,10 +116,20 @@ export function unplacedTensor(runtime: Runtime, { dtype, shape, data }: HostTen
 export function describeCall(call: Call): DescribedOp {
   const { signature, attrs } = call;
   const inputs = describeInputs(call);
-  const outputs = signature.record.infer({ inputs, attrs });
-  if (!signature.isBuiltIn) checkInferred(outputs);
+  return {
+    name: signature.name,
+    attrs,
+    inputs,
+    outputs: signature.recall(inputs, attrs) ?? infer(signature, inputs, attrs),
+  };
+}
+
+function infer(signature: Signature, inputs: DescribedOp['inputs'], attrs: Attrs): readonly TensorSpec[] {
+  const inferred = signature.record.infer({ inputs, attrs });
+  const outputs = signature.isBuiltIn ? inferred : checkInferred(inferred);
   for (let i = 0; i < outputs.length; i++) if (outputs[i].shape !== inputs[0]?.shape) checkOutput(outputs[i]);
-  return { name: signature.name, attrs, inputs, outputs };
+  if (!outputs.some(isRagged) && !inputs.some(isRagged)) signature.remember(inputs, attrs, outputs);
+  return outputs;
 }
 
 export function describeInputs({ signature, inputs }: Pick<Call, 'signature' | 'inputs'>): DescribedOp['inputs'] {
@@ -137,12 +155,15 @@ function hostValueOf(tensor: TensorHandle, index: number): TensorData {
   return device.runtime.scheduler.block(readValues(tensor, 'own'), `reading input ${index}, which decides a shape,`);
 }
 
-function checkInferred(outputs: unknown): void {
+/** Returns a copy, since a plugin may well give the same array for different calls. */
+function checkInferred(outputs: readonly TensorSpec[]): TensorSpec[] {
   const isSpec = (spec: Partial<TensorSpec> | undefined): boolean =>
     (spec?.dtype === 'resource' || VALUE_TYPES.includes(spec?.dtype as ValueType)) &&
     Array.isArray(spec!.shape) &&
     spec!.shape.every((length) => Number.isSafeInteger(length) && length >= -1);
-  if (Array.isArray(outputs) && outputs.every(isSpec)) return;
+  const list: unknown = outputs;
+  if (Array.isArray(list) && outputs.every(isSpec))
+    return outputs.map(({ dtype, shape }) => ({ dtype, shape: [...shape] }));
   throw new StatusError(
     'INTERNAL',
     `its infer returned ${show(outputs)}. It must return a { dtype, shape } for each output.`,

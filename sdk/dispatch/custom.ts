@@ -3,15 +3,17 @@ import { Future, type Eventual } from '../async/future.js';
 import type { CustomInput } from '../device/contract.js';
 import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
+import type { Attrs } from '../ops/attrs.js';
+import type { Signature } from '../ops/signature.js';
 import { invalid, StatusError } from '../status.js';
-import type { DType } from '../values/dtype.js';
+import { isFloat, type DType } from '../values/dtype.js';
 import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
 import { bytesOf, formatSpec, sameShape, type TensorSpec } from '../values/shape.js';
 import { Storage } from '../values/storage.js';
 import { isTensor } from '../values/tensor.js';
 import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from './call.js';
 import { rememberResults } from './fold.js';
-import { fillOutputs, inOrder, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
+import { holderOf, inOrder, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
 import type { CopyPolicy } from './scope.js';
 import { forkVariable } from './variable-forks.js';
 import { newCell } from './variables.js';
@@ -22,78 +24,111 @@ export function runCustom(
   request: Request | undefined,
   policy: CopyPolicy,
 ): TensorHandle[] {
-  const described = device.custom.describe && variesByPart(call) ? undefined : describeCall(call);
-  const specs = device.custom.describe && described?.outputs.some(isRagged) ? undefined : described?.outputs;
+  let specs = call.signature.recall(call.inputs, call.attrs);
+  const described = specs || (device.custom.describe && variesByPart(call)) ? undefined : describeCall(call);
+  if (described && !(device.custom.describe && described.outputs.some(isRagged))) specs = described.outputs;
   // Outputs of unknown shape cannot stand pending.
-  if (!specs && !device.lane.idle)
-    call.runtime.scheduler.block(
-      device.lane.runLast(() => undefined),
-      `it needs ${device.label} to be idle, and`,
-    );
+  if (!specs && !device.lane.idle) waitUntilIdle(device);
+  const poison = poisonOn(device, call.inputs) ?? (device.failure && device.refusal('execute', call.signature.name));
+  if (poison) return poisonedOutputs(call, device, specs, poison);
 
-  const own: Storage[] = [];
-  for (const { storage } of call.inputs) if (storage.device === device) own.push(storage);
-  if (specs && (device.failure || own.some(({ error }) => error))) return poisonedOutputs(call, device, specs, own);
-
-  // The device gets handles of its own, which stay valid however long it takes.
-  const tensors = call.inputs.map((input) => input.share());
+  const work = new CustomWork(call, device, described, specs, request?.text ?? '', policy);
   let results: Eventual<readonly unknown[]> | undefined;
   try {
-    results = inOrder(device, own, () => {
-      throwIfPoisoned(own);
-      const inputs = tensors.map((tensor, i) => customInput(call, device, tensor, i, described));
-      if (!device.over && (call.signature.name === 'PackParts' || call.signature.name === 'UnpackParts'))
-        return packOrUnpack(call, device, inputs);
-      const op = {
-        name: call.signature.name,
-        attrs: call.attrs,
-        inputs,
-        outputs: specs,
-        requested: request?.text ?? '',
-      };
-      return device.executeCustom(op, policy);
-    });
-    if (!(results instanceof Future)) return adoptOutputs(call, device, own, results, specs);
+    results = device.lane.idle && !isPendingOn(device, call.inputs) ? work.execute() : work.executeLater();
+    if (!(results instanceof Future)) return adoptOutputs(work, results);
+    work.shareInputs();
     const { name, role } = call.signature;
-    if (
-      role === 'variable' &&
-      name !== 'DestroyResourceOp' &&
-      tensors.length > 0 &&
-      tensors[0].storage.device !== device
-    ) {
-      forkVariable(tensors[0], name !== 'ReadVariableOp', results);
+    const [handle] = work.inputs;
+    if (role === 'variable' && name !== 'DestroyResourceOp' && handle && handle.storage.device !== device) {
+      forkVariable(handle, name !== 'ReadVariableOp', results);
     }
-    const outputs = pendingOutputs(call, device, own, results, specs, tensors);
-    rememberResults(call, described!, outputs);
+    const outputs = pendingOutputs(work, results);
+    rememberResults(call, described ?? describeCall(call), outputs);
     return outputs;
   } finally {
-    if (!(results instanceof Future)) disposeAll(tensors);
+    if (!(results instanceof Future)) work.end();
   }
 }
 
-function customInput(
-  call: Call,
-  device: Driver,
-  tensor: TensorHandle,
-  index: number,
-  op: DescribedOp | undefined,
-): CustomInput<unknown> {
-  const { dtype, shape, storage } = tensor;
-  return {
-    dtype,
-    shape,
-    value: op?.inputs[index].value,
-    tensor,
-    payload: storage.device === device ? storage.payload : undefined,
-    unplaced: storage.origin === 'operand' || call.signature.isHostInput(index, call.inputs.length),
-  };
+const NONE: readonly TensorHandle[] = [];
+
+class CustomWork {
+  readonly signature: Signature;
+  readonly attrs: Attrs;
+  inputs: readonly TensorHandle[];
+  /** The program's handles, which the device may give back as outputs. */
+  readonly given: readonly TensorHandle[];
+  #shared: readonly TensorHandle[] = NONE;
+
+  constructor(
+    { signature, attrs, inputs }: Call,
+    readonly device: Driver,
+    readonly described: DescribedOp | undefined,
+    readonly specs: readonly TensorSpec[] | undefined,
+    readonly requested: string,
+    readonly policy: CopyPolicy,
+  ) {
+    this.signature = signature;
+    this.attrs = attrs;
+    this.inputs = this.given = inputs;
+    // The device may use an input from elsewhere after an await. For its own, the payload stays valid.
+    for (let i = 0; i < inputs.length; i++) if (inputs[i].storage.device !== device) this.shareInputs();
+  }
+
+  /** Makes sure that the inputs outlive the program's handles. */
+  shareInputs(): void {
+    if (this.#shared === NONE) this.inputs = this.#shared = this.inputs.map((input) => input.share());
+  }
+
+  end(): void {
+    disposeAll(this.#shared);
+  }
+
+  execute(): Eventual<readonly unknown[]> {
+    const { device, signature, attrs } = this;
+    const { name } = signature;
+    if (signature.role === 'group' && !device.over && (name === 'PackParts' || name === 'UnpackParts'))
+      return packOrUnpack(this);
+    const inputs = new Array<CustomInput<unknown>>(this.inputs.length);
+    for (let i = 0; i < inputs.length; i++) {
+      const tensor = this.inputs[i];
+      const { dtype, shape, storage } = tensor;
+      const payload = storage.device === device ? storage.payload : undefined;
+      const unplaced = storage.origin === 'operand' || signature.isHostInput(i, inputs.length);
+      inputs[i] = { dtype, shape, value: this.described?.inputs[i].value, tensor, payload, unplaced };
+    }
+    return device.executeCustom({ name, attrs, inputs, outputs: this.specs, requested: this.requested }, this.policy);
+  }
+
+  executeLater(): Eventual<readonly unknown[]> {
+    this.shareInputs();
+    const own = this.inputs.filter(({ storage }) => storage.device === this.device);
+    return inOrder(this.device, own, () => (throwIfPoisoned(own), this.execute()));
+  }
 }
 
-function packOrUnpack(
-  { signature: { name }, attrs }: Call,
-  device: Driver,
-  inputs: readonly CustomInput<unknown>[],
-): unknown[] {
+function waitUntilIdle({ runtime, lane, label }: Driver): void {
+  runtime.scheduler.block(
+    lane.runLast(() => undefined),
+    `it needs ${label} to be idle, and`,
+  );
+}
+
+// Inputs on other devices are passed on as they are, pending or poisoned.
+function poisonOn(device: Driver, inputs: readonly TensorHandle[]): StatusError | undefined {
+  for (let i = 0; i < inputs.length; i++)
+    if (inputs[i].storage.error && inputs[i].storage.device === device) return inputs[i].storage.error;
+  return undefined;
+}
+
+function isPendingOn(device: Driver, inputs: readonly TensorHandle[]): boolean {
+  for (let i = 0; i < inputs.length; i++)
+    if (inputs[i].storage.pending && inputs[i].storage.device === device) return true;
+  return false;
+}
+
+function packOrUnpack({ signature: { name }, attrs, device, inputs: tensors }: CustomWork): unknown[] {
   const { custom, host, label } = device;
   if (name === 'PackParts' ? !custom.pack : !custom.unpack) {
     throw new StatusError(
@@ -101,7 +136,6 @@ function packOrUnpack(
       `${label} has no ${name === 'PackParts' ? 'pack' : 'unpack'} member. Add one, or use a parallel device.`,
     );
   }
-  const tensors = inputs.map(({ tensor }) => tensor as TensorHandle);
   if (name === 'PackParts') return [device.ask('pack', () => custom.pack!(tensors, host), name)];
   const [tensor] = tensors;
   if (tensor.storage.device !== device)
@@ -114,82 +148,84 @@ function packOrUnpack(
   return parts.map((part) => part.share());
 }
 
-function emptyOutput({ signature, attrs, inputs }: Call, device: Driver, { dtype, shape }: TensorSpec): TensorHandle {
-  const spec = { dtype, shape: freezeShape(shape) };
-  const storage = new Storage(device, isRagged(spec) ? 0 : bytesOf(spec), 'kernel', signature.name);
+function emptyOutput({ signature, attrs, inputs }: Call | CustomWork, device: Driver, spec: TensorSpec): TensorHandle {
+  const { dtype, shape } = spec;
+  const storage = new Storage(device, Math.max(0, bytesOf(spec)), 'kernel', signature.name);
   if (dtype === 'resource') storage.cell = newCell((attrs.dtype as DType | undefined) ?? inputs[0].storage.cell!.dtype);
-  return new TensorHandle(dtype, spec.shape, storage);
+  return new TensorHandle(dtype, shape, storage);
 }
 
 function poisonedOutputs(
   call: Call,
   device: Driver,
-  specs: readonly TensorSpec[],
-  own: readonly Storage[],
+  specs: readonly TensorSpec[] | undefined,
+  error: StatusError,
 ): TensorHandle[] {
+  if (!specs) throw error;
   const outputs = specs.map((spec) => emptyOutput(call, device, spec));
-  const error = own.find((storage) => storage.error)?.error ?? device.refusal('execute', call.signature.name);
-  poisonAll(
-    device,
-    outputs.map(({ storage }) => storage),
-    error,
-  );
+  poisonAll(device, outputs, error);
   return outputs;
 }
 
 /** Makes tensors of what the device returned. If any of it is wrong, all of it is freed. */
-function adoptOutputs(
-  call: Call,
-  device: Driver,
-  own: readonly Storage[],
-  results: readonly unknown[],
-  specs: readonly TensorSpec[] | undefined,
-): TensorHandle[] {
-  const { name } = call.signature;
-  const outputs: TensorHandle[] = [];
+function adoptOutputs(work: CustomWork, results: readonly unknown[]): TensorHandle[] {
+  const { device, specs, signature } = work;
+  const outputs = new Array<TensorHandle>(results.length);
+  let count = 0;
   let fault: StatusError | undefined;
   for (let i = 0; i < results.length; i++) {
     const result = results[i];
+    const spec = specs?.[i];
     try {
-      if (isTensor(result)) outputs.push(checkTensor(call.runtime, result, `output ${i} from ${device.label}`).share());
-      else
-        outputs.push(wrapPayload(call, device, [...own, ...outputs.map(({ storage }) => storage)], result, specs?.[i]));
-      const [output, spec] = [outputs.at(-1)!, specs?.[i]];
+      const output = isTensor(result)
+        ? checkTensor(device.runtime, result, `output ${i} from ${device.label}`).share()
+        : wrapPayload(work, result, spec, outputs, count);
+      outputs[count++] = output;
       if (spec && (output.dtype !== spec.dtype || !sameShape(output.shape, spec.shape))) {
-        throw device.fault('execute', name, output, `output ${i} of ${name} must be ${formatSpec(spec)}.`);
+        throw device.fault(
+          'execute',
+          signature.name,
+          output,
+          `output ${i} of ${signature.name} must be ${formatSpec(spec)}.`,
+        );
       }
     } catch (error) {
       fault ??= error as StatusError;
     }
   }
-  for (const result of results) if (isTensor(result)) result.dispose();
+  for (let i = 0; i < results.length; i++) {
+    const result = results[i];
+    if (result instanceof TensorHandle && !work.given.includes(result)) result.dispose();
+  }
   if (!fault) return outputs;
   disposeAll(outputs);
   throw fault;
 }
 
+/** @param earlier The first `count` outputs, which like the inputs may hold this payload already. */
 function wrapPayload(
-  call: Call,
-  device: Driver,
-  holders: readonly Storage[],
+  work: CustomWork,
   payload: unknown,
   inferred: TensorSpec | undefined,
+  earlier: readonly TensorHandle[],
+  count: number,
 ): TensorHandle {
-  const output = emptyOutput(call, device, device.describe(payload, call.signature.name) ?? inferred!);
-  fillOutputs(device, holders, [output.storage], [payload]);
-  if (device.over && call.signature.record.reference) output.storage.known = output.inner?.storage.known;
+  const { device, inputs, signature } = work;
+  const spec = device.describe(payload, signature.name) ?? inferred!;
+  if (spec.shape !== inferred?.shape) freezeShape(spec.shape);
+  const output = emptyOutput(work, device, spec);
+  output.storage.take(
+    payload,
+    holderOf(payload, device, inputs, inputs.length) ?? holderOf(payload, device, earlier, count),
+  );
+  if (device.over && !isFloat(output.dtype) && signature.record.reference)
+    output.storage.known = output.inner?.storage.known;
   return output;
 }
 
-function pendingOutputs(
-  call: Call,
-  device: Driver,
-  own: readonly Storage[],
-  results: Future<readonly unknown[]>,
-  specs: readonly TensorSpec[] | undefined,
-  inputs: readonly TensorHandle[],
-): TensorHandle[] {
-  const { name } = call.signature;
+function pendingOutputs(work: CustomWork, results: Future<readonly unknown[]>): TensorHandle[] {
+  const { device, specs } = work;
+  const { name } = work.signature;
   const unsupported = (): StatusError =>
     new StatusError(
       'UNIMPLEMENTED',
@@ -197,24 +233,20 @@ function pendingOutputs(
         `Run it on the device below, or have execute answer at once.`,
       { op: name, device: device.name },
     );
-  const held = { ...call, inputs };
-  const outputs = (specs ?? []).map((spec) => emptyOutput(call, device, spec));
+  const outputs = (specs ?? []).map((spec) => emptyOutput(work, device, spec));
   const filling = results.after(() => {
     let arrived: TensorHandle[] = [];
     try {
-      arrived = adoptOutputs(held, device, own, results.get(), specs);
+      arrived = adoptOutputs(work, results.get());
       if (!specs) return;
       if (arrived.some(({ storage }) => storage.device !== device)) throw unsupported();
       outputs.forEach(({ storage }, i) => storage.borrow(arrived[i].storage));
     } finally {
-      disposeAll([...arrived, ...inputs]);
+      disposeAll(arrived);
+      work.end();
     }
   });
-  pendOn(
-    device,
-    outputs.map(({ storage }) => storage),
-    filling,
-  );
+  pendOn(device, outputs, filling);
   if (!specs) throw unsupported();
-  return outputs;
+  return [...outputs];
 }

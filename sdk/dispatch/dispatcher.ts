@@ -57,9 +57,7 @@ export function executeOn(
   const signature = runtime.ops.get(name);
   let call: Call | undefined;
   try {
-    const read = (handle: TensorHandle): TensorHandle =>
-      executeOn(runtime, 'ReadVariableOp', [handle], undefined, request)[0];
-    call = prepareCall(runtime, signature, operands, attrs, read);
+    call = prepareCall(runtime, signature, operands, attrs, readBelowScopes);
     return run(call, place(call, request), request, policy);
   } catch (error) {
     throw labelError(runtime, error, name);
@@ -69,9 +67,20 @@ export function executeOn(
 }
 
 function run(call: Call, placement: Placement, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
-  const { trail } = call.runtime;
-  if (!trail.watched) return runOn(placement.device, call, request, policy);
-  return trail.record(explainStep(call, placement, request), () => runOn(placement.device, call, request, policy));
+  return call.runtime.trail.watched
+    ? runObserved(call, placement, request, policy)
+    : runOn(placement.device, call, request, policy);
+}
+
+function runObserved(
+  call: Call,
+  placement: Placement,
+  request: Request | undefined,
+  policy: CopyPolicy,
+): TensorHandle[] {
+  return call.runtime.trail.record(explainStep(call, placement, request), () =>
+    runOn(placement.device, call, request, policy),
+  );
 }
 
 function runOn(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
@@ -108,6 +117,11 @@ function addressTo(device: Driver, scoped: Request | undefined): Request {
   const { devices } = device.runtime;
   if (device.state === 'closed') throw device.refusal('execute');
   return scoped && devices.find(scoped.text)?.covers(device) ? scoped : devices.requestFor(device.name);
+}
+
+function readBelowScopes(handle: TensorHandle): TensorHandle {
+  const { runtime, device } = handle;
+  return executeOn(runtime, 'ReadVariableOp', [handle], undefined, runtime.devices.requestFor(device))[0];
 }
 
 export function readInScope(handle: TensorHandle): TensorHandle {

@@ -57,10 +57,13 @@ export function fold(call: Call, op: OpSpec, device: Driver): TensorHandle[] {
 
 /** After a device has taken an op on shapes or small integer literals, works out the results here as well. */
 export function rememberResults(call: Call, op: OpSpec, outputs: readonly TensorHandle[]): void {
-  const isStatic = call.signature.role === 'static';
-  if (!(isStatic || isComputable(call)) || outputs.length === 0) return;
-  if (!outputs.every((output) => isSmallInteger(output) && !output.storage.error)) return;
-  if (!isStatic && !call.inputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS)) return;
+  if (call.signature.role === 'static' || isComputable(call)) remember(call, op, outputs);
+}
+
+function remember(call: Call, op: OpSpec, outputs: readonly TensorHandle[]): void {
+  if (outputs.length === 0 || !outputs.every((output) => isSmallInteger(output) && !output.storage.error)) return;
+  if (call.signature.role !== 'static' && !call.inputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS))
+    return;
   try {
     computeOnHost(call, op).forEach((data, i) => (outputs[i].storage.known ??= data));
   } catch {

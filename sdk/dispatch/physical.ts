@@ -1,13 +1,11 @@
 // Running an op that has been placed on a physical device.
 import type { Driver } from '../device/driver.js';
-import type { Runner } from '../device/runners.js';
 import { invalid, StatusError } from '../status.js';
 import { checkTensor, disposeAll, TensorHandle } from '../values/handle.js';
-import { bytesOf, formatSpec, sameShape } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
-import { describeCall, readHostInputs, unplacedTensor, type Call, type DescribedOp } from './call.js';
-import { computeOnHost, fold, rememberResults } from './fold.js';
-import { produce } from './produce.js';
+import { formatSpec, sameShape } from '../values/shape.js';
+import { describeCall, unplacedTensor, type Call, type DescribedOp } from './call.js';
+import { computeOnHost, fold } from './fold.js';
+import { runKernel } from './kernel-call.js';
 import { bareScope, tidy, type CopyPolicy } from './scope.js';
 import { chooseStrategy } from './strategy.js';
 import { copyTo, residentOn, toPhysical } from './transfer.js';
@@ -18,7 +16,13 @@ export function runPhysical(call: Call, device: Driver, policy: CopyPolicy): Ten
   let fromCustom = false;
   for (let i = 0; i < inputs.length; i++) fromCustom ||= inputs[i].storage.device.isCustom;
   if (policy !== 'silent') checkCopies(call, device, policy, call.runtime.options.onWarning);
-  if (!fromCustom || signature.role === 'group') return runDescribed(call, describeCall(call), device);
+  return fromCustom && signature.role !== 'group'
+    ? runCopiedOut(call, device)
+    : runDescribed(call, describeCall(call), device);
+}
+
+function runCopiedOut(call: Call, device: Driver): TensorHandle[] {
+  const { signature, inputs } = call;
   const lowered: TensorHandle[] = [];
   try {
     inputs.forEach((input, i) =>
@@ -58,12 +62,9 @@ function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle
   const strategy = chooseStrategy(call, op, device);
   switch (strategy.how) {
     case 'kernel':
-      return runKernel(call, op, device, strategy.runner);
+      return runKernel(call, op, device, strategy);
     case 'view':
-      return collect(op, ({ dtype, shape }, i) => {
-        const input = call.inputs[i];
-        return dtype === 'resource' ? input.share() : new TensorHandle(dtype, shape, residentOn(input, device));
-      });
+      return runView(call, op, device);
     case 'fold':
       return call.inputs.length > 0 ? fold(call, op, device) : runConstant(call, op, device);
     case 'variable':
@@ -90,31 +91,10 @@ function collect(
   }
 }
 
-function runKernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[] {
-  const { inputs } = call;
-  if (runner.hostInputs) readHostInputs(call, op, runner.hostInputs);
-  const sources: Storage[] = [];
-  const storages = new Array<Storage>(op.outputs.length);
-  const outputs = new Array<TensorHandle>(storages.length);
-  for (let i = 0; i < storages.length; i++) {
-    const spec = op.outputs[i];
-    storages[i] = new Storage(device, bytesOf(spec), 'kernel', op.name);
-    outputs[i] = new TensorHandle(spec.dtype, spec.shape, storages[i]);
-  }
-  try {
-    for (let i = 0; i < inputs.length; i++)
-      if (op.inputs[i].value === undefined) sources.push(residentOn(inputs[i], device));
-    produce(device, sources, storages, () => {
-      for (let i = 0, next = 0; i < op.inputs.length; i++) {
-        if (op.inputs[i].value === undefined) op.inputs[i].payload = sources[next++].payload;
-      }
-      return runner.run(op);
-    });
-  } finally {
-    for (let i = 0; i < sources.length; i++) sources[i].release();
-  }
-  rememberResults(call, op, outputs);
-  return outputs;
+function runView({ inputs }: Call, op: DescribedOp, device: Driver): TensorHandle[] {
+  return collect(op, ({ dtype, shape }, i) =>
+    dtype === 'resource' ? inputs[i].share() : new TensorHandle(dtype, shape, residentOn(inputs[i], device)),
+  );
 }
 
 function runConstant(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {

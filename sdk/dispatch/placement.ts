@@ -3,6 +3,7 @@ import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
 import type { Runtime } from '../runtime.js';
 import { invalid, statusOf } from '../status.js';
+import type { TensorSpec } from '../values/shape.js';
 import type { Call } from './call.js';
 
 /** `fallback` comes from the chosen device declining the op, which is a later step. */
@@ -16,7 +17,7 @@ export interface Placement {
 export function place(call: Call, request: Request | undefined): Placement {
   const { runtime, signature, inputs } = call;
   const { devices, options } = runtime;
-  const scoped = request && devices.find(request.text);
+  const scoped = request && devices.deviceFor(request);
   let involvesCustom = scoped !== undefined && scoped.isCustom;
   let hasResource = false;
   let attractor: Driver | undefined;
@@ -64,7 +65,7 @@ function placeOnCustom(call: Call, request: Request | undefined, scoped: Driver 
     if (asksToPin(holder, call, request)) return { device: holder, reason: 'pin' };
     return scoped && { device: scoped, reason: 'scope' };
   }
-  const resource = call.inputs.find(({ dtype }) => dtype === 'resource')?.storage.device;
+  const resource = call.inputs.find(isHandle)?.storage.device;
   if (holder && resource?.isCustom && (holder === scoped || !scoped?.covers(holder))) {
     return { device: holder, reason: holder === resource ? 'resource' : 'input' };
   }
@@ -107,8 +108,12 @@ function asksToPin(
   }
 }
 
+function isHandle({ dtype }: TensorSpec): boolean {
+  return dtype === 'resource';
+}
+
 function physicalResource({ inputs }: Call): Driver | undefined {
-  const homes = new Set(inputs.filter(({ dtype }) => dtype === 'resource').map((handle) => handle.backing));
+  const homes = new Set(inputs.filter(isHandle).map((handle) => handle.backing));
   const [home, other] = [...homes].filter(({ isCustom }) => !isCustom);
   if (!other) return home;
   throw invalid(

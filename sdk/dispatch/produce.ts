@@ -1,133 +1,178 @@
 // Makes a call on a device when its turn has come and its inputs are there, and fills in or poisons its outputs.
+// Functions on the path of a tiny op hold no closures: V8 allocates for those on entry, whether they are used or not.
 import { chain, Future, recover, type Eventual } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
 import { StatusError } from '../status.js';
 import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
 import type { Storage } from '../values/storage.js';
 
-/** A host array that a call waits for, and holds until it runs. */
-export interface Upload {
-  readonly future: Future<unknown> | undefined;
-  readonly bytes: number;
+/** A tensor, or whatever else points at storage. */
+export interface Stored {
+  readonly storage: Storage;
+}
+
+/** A call that makes payloads. */
+export interface Work {
+  readonly device: Driver;
+  /** What it reads. Borrowed. */
+  sources: readonly Stored[];
+  outputs: readonly Stored[];
+  /** A host array that it waits for, and holds until it runs. */
+  readonly upload?: { readonly future: Future<unknown> | undefined; readonly bytes: number };
+  call(): Eventual<readonly unknown[]>;
+}
+
+/** Whether a call on `sources` may be made now. */
+export function isDue(device: Driver, sources: readonly Stored[]): boolean {
+  for (let i = 0; i < sources.length; i++) if (sources[i].storage.pending) return false;
+  return device.lane.idle;
 }
 
 /** Runs `call` in the device's order, once `sources` are no longer pending, and keeps them until it has ended. */
 export function inOrder<T>(
   device: Driver,
-  sources: readonly Storage[],
+  sources: readonly Stored[],
   call: () => Eventual<T>,
-  upload?: Upload,
+  upload?: Work['upload'],
 ): Eventual<T> {
-  const after = upload?.future ? [upload.future] : [];
-  for (let i = 0; i < sources.length; i++) if (sources[i].pending) after.push(sources[i].pending!);
+  const after = [upload?.future, ...sources.map(({ storage }) => storage.pending)].filter(
+    (future) => future !== undefined,
+  );
   const result = device.lane.run(after, call, upload?.bytes);
   if (result instanceof Future) keepUntil(result, sources);
-  if (device.load > 1) device.runtime.crowded.add(device);
+  device.noteLoad();
   return result;
 }
 
 /**
- * Runs `call`, which only reads `storage`, without waiting for later work that may itself be waiting for the read.
+ * Runs `call`, which only reads `tensor`, without waiting for later work that may itself be waiting for the read.
  * A wrapper's tensors are opened by the SDK, so not even its outstanding promise comes first.
  */
-export function whenReadable<T>(storage: Storage, call: () => Eventual<T>): Eventual<T> {
-  const { device, pending } = storage;
-  const read = (): Eventual<T> => (throwIfPoisoned([storage]), call());
-  if (!device.over && (pending || device.lane.awaitsPromise)) return inOrder(device, [storage], read);
+export function whenReadable<T>(tensor: Stored, call: () => Eventual<T>): Eventual<T> {
+  const { device, pending } = tensor.storage;
+  const read = (): Eventual<T> => (throwIfPoisoned([tensor]), call());
+  if (!device.over && (pending || device.lane.awaitsPromise)) return inOrder(device, [tensor], read);
   const result = pending ? pending.after(read) : read();
-  if (result instanceof Future) keepUntil(result, [storage]);
+  if (result instanceof Future) keepUntil(result, [tensor]);
   return result;
 }
 
-function keepUntil(future: Future<unknown>, storages: readonly Storage[]): void {
-  for (const storage of storages) storage.retain();
+export function keepUntil(future: Future<unknown>, tensors: readonly Stored[]): void {
+  const storages = tensors.map(({ storage }) => storage.retain());
   future.whenSettled(() => storages.forEach((storage) => storage.release()));
 }
 
-export function throwIfPoisoned(sources: readonly Storage[]): void {
-  for (let i = 0; i < sources.length; i++) if (sources[i].error) throw sources[i].error!;
+export function throwIfPoisoned(sources: readonly Stored[]): void {
+  for (let i = 0; i < sources.length; i++) if (sources[i].storage.error) throw sources[i].storage.error!;
 }
 
 /**
- * Gives `outputs` the payloads that `call` returns. A failure poisons them instead, except that running out of
+ * Gives the outputs the payloads that the call returns. A failure poisons them instead, except that running out of
  * memory throws if the caller is still there: a loop that never reads must end somehow.
  */
-export function produce(
-  device: Driver,
-  sources: readonly Storage[],
-  outputs: readonly Storage[],
-  call: () => Eventual<readonly unknown[]>,
-  upload?: Upload,
-): void {
-  const start = (): Eventual<void> => {
-    throwIfPoisoned(sources);
-    return chain(withRoom(device, call), (payloads) => fillOutputs(device, sources, outputs, payloads));
-  };
+export function produce(work: Work): void {
+  const { device, outputs } = work;
   try {
-    const result = inOrder(device, sources, start, upload);
-    if (result instanceof Future) pendOn(device, outputs, result);
+    const filling = !work.upload?.future && isDue(device, work.sources) ? attempt(work) : attemptLater(work);
+    if (filling instanceof Future) {
+      // Both lists may be the program's, which is free to change them.
+      work.sources = work.sources.slice();
+      work.outputs = outputs.slice();
+      keepUntil(filling, work.sources);
+      pendOn(device, work.outputs, filling);
+    }
+    device.noteLoad();
   } catch (error) {
     if (isOutOfMemory(device, error)) throw error;
     poisonAll(device, outputs, error as StatusError);
   }
 }
 
-/** Keeps `outputs` pending until `filling` has given them their payloads, and poisons them if it fails. */
-export function pendOn(device: Driver, outputs: readonly Storage[], filling: Future<unknown>): void {
-  const settled = filling.after(() => {
-    for (const output of outputs) output.pending = undefined;
-    try {
-      filling.get();
-    } catch (error) {
-      poisonAll(device, outputs, error as StatusError);
-    }
-  });
-  for (const output of outputs) output.pending = settled;
-  device.lane.include(settled);
-  keepUntil(settled, outputs);
+function attemptLater(work: Work): Eventual<void> {
+  return inOrder(work.device, work.sources, () => attempt(work), work.upload);
 }
 
-export function poisonAll(device: Driver, outputs: readonly Storage[], error: StatusError): void {
-  // An op such as Assert has no output to carry its failure.
-  device.runtime.failures.report(error);
-  for (const output of outputs) output.poison(error);
+function attempt(work: Work): Eventual<void> {
+  throwIfPoisoned(work.sources);
+  let payloads: Eventual<readonly unknown[]>;
+  try {
+    payloads = work.call();
+  } catch (error) {
+    return retry(work, error);
+  }
+  return payloads instanceof Future ? fillLater(work, payloads) : fill(work, payloads);
 }
 
-export function fillOutputs(
-  device: Driver,
-  sources: readonly Storage[],
-  outputs: readonly Storage[],
-  payloads: readonly unknown[],
-): void {
+function fillLater(work: Work, payloads: Future<readonly unknown[]>): Eventual<void> {
+  return recover(
+    () => chain(payloads, (arrived) => fill(work, arrived)),
+    (error) => retry(work, error),
+  );
+}
+
+function fill({ device, sources, outputs }: Work, payloads: readonly unknown[]): void {
   for (let i = 0; i < outputs.length; i++) {
     const payload = payloads[i];
-    const holder = holderOf(payload, device, sources, sources.length) ?? holderOf(payload, device, outputs, i);
-    if (holder) outputs[i].borrow(holder);
-    else outputs[i].own(payload);
+    outputs[i].storage.take(
+      payload,
+      holderOf(payload, device, sources, sources.length) ?? holderOf(payload, device, outputs, i),
+    );
   }
 }
 
-function holderOf(payload: unknown, device: Driver, storages: readonly Storage[], count: number): Storage | undefined {
-  for (let i = 0; i < count; i++)
-    if (Object.is(storages[i].payload, payload) && storages[i].device === device) return storages[i];
+/** The storage that has `payload` already, among the first `count` of `tensors`. */
+export function holderOf(
+  payload: unknown,
+  device: Driver,
+  tensors: readonly Stored[],
+  count: number,
+): Storage | undefined {
+  for (let i = 0; i < count; i++) {
+    const { storage } = tensors[i];
+    if (
+      storage.device === device &&
+      (typeof payload === 'object' ? storage.payload === payload : Object.is(storage.payload, payload))
+    )
+      return storage;
+  }
   return undefined;
+}
+
+/** When the device is full, drops the mirrors on it and tries once more. */
+function retry(work: Work, error: unknown): Eventual<void> {
+  const { device } = work;
+  if (!isOutOfMemory(device, error)) throw error;
+  const { mirrored, count, bytes } = device.store;
+  if (mirrored.size > 0) {
+    for (const source of mirrored) source.dropMirror(device);
+    return attempt(work);
+  }
+  const { message, op, hook } = error as StatusError;
+  const text = `${message} It holds ${count} tensors in ${bytes} bytes. ${FREE_TENSORS_HINT}`;
+  throw new StatusError('RESOURCE_EXHAUSTED', text, { op, hook, device: device.name, cause: error });
 }
 
 function isOutOfMemory(device: Driver, error: unknown): boolean {
   return error instanceof StatusError && error.code === 'RESOURCE_EXHAUSTED' && !device.runtime.failures.knows(error);
 }
 
-/** When the device is full, drops the mirrors on it and tries once more. */
-function withRoom<T>(device: Driver, call: () => Eventual<T>): Eventual<T> {
-  return recover(call, (error) => {
-    if (!isOutOfMemory(device, error)) throw error;
-    const { mirrored, count, bytes } = device.store;
-    if (mirrored.size > 0) {
-      for (const source of mirrored) source.dropMirror(device);
-      return withRoom(device, call);
+/** Keeps `outputs` pending until `filling` has given them their payloads, and poisons them if it fails. */
+export function pendOn(device: Driver, outputs: readonly Stored[], filling: Future<unknown>): void {
+  const settled = filling.after(() => {
+    for (const { storage } of outputs) storage.pending = undefined;
+    try {
+      filling.get();
+    } catch (error) {
+      poisonAll(device, outputs, error as StatusError);
     }
-    const { message, op, hook } = error as StatusError;
-    const text = `${message} It holds ${count} tensors in ${bytes} bytes. ${FREE_TENSORS_HINT}`;
-    throw new StatusError('RESOURCE_EXHAUSTED', text, { op, hook, device: device.name, cause: error });
   });
+  for (const { storage } of outputs) storage.pending = settled;
+  device.lane.include(settled);
+  keepUntil(settled, outputs);
+}
+
+export function poisonAll(device: Driver, outputs: readonly Stored[], error: StatusError): void {
+  // An op such as Assert has no output to carry its failure.
+  device.runtime.failures.report(error);
+  for (const { storage } of outputs) storage.poison(error);
 }

@@ -11,7 +11,7 @@ export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventu
   const { dtype, storage } = tensor;
   const { device, known } = storage;
   if (dtype === 'resource') throw invalid("A variable's handle has no values. Read the variable instead.");
-  throwIfPoisoned([storage]);
+  throwIfPoisoned([tensor]);
   // A kernel's result is read from its device even when it is known, so that a wrong kernel shows.
   if (known && storage.origin !== 'kernel' && !device.isCustom) return mode === 'own' ? copyOf(dtype, known) : known;
   return chain(copyOut(tensor, mode), (out) =>
@@ -28,7 +28,7 @@ export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventu
 export function copyOut(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData | TensorHandle> {
   const { dtype, storage } = tensor;
   const { device } = storage;
-  return whenReadable(storage, () => {
+  return whenReadable(tensor, () => {
     const out = device.copyOut(storage, tensor) as Eventual<TensorData | TensorHandle>;
     return mode === 'own' && device.physical.hostMemory ? chain(out, (data) => copyOf(dtype, data as TensorData)) : out;
   });
@@ -38,11 +38,11 @@ export function copyOut(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<
 export function whenReady(tensor: TensorHandle): Eventual<void> {
   const { storage } = tensor;
   const { device, cell } = storage;
-  throwIfPoisoned([storage]);
+  throwIfPoisoned([tensor]);
   if (storage.isVirtual) return;
   if (cell && !device.isCustom)
     return cell.value && whenReady(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
-  return whenReadable(storage, () => {
+  return whenReadable(tensor, () => {
     const { inner, parts = inner && [inner] } = tensor;
     if (parts) return settleAll(parts.map(whenPartReady));
     const { physical, host } = device;

@@ -41,19 +41,19 @@ export class Scopes {
     return this.#storage?.getStore() ?? this.root;
   }
 
-  run<T>(scope: Scope, fn: () => T): T {
-    if (scope === this.current()) return fn();
-    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn);
+  run<T, A = undefined>(scope: Scope, fn: (argument: A) => T, argument?: A): T {
+    if (scope === this.current()) return fn(argument as A);
+    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn, argument as A);
   }
 
   /** Runs `fn` with some of the current scope replaced. */
   within<T>(changes: Partial<Scope>, fn: () => T): T {
-    return this.run({ ...this.current(), ...changes }, fn);
+    return this.run({ ...this.current(), ...changes }, () => fn());
   }
 
   /** Runs a device's code outside all scopes, but for a copy policy. */
-  runBare<T>(copyPolicy: CopyPolicy, fn: () => T): T {
-    return this.run(this.#bare[copyPolicy], fn);
+  runBare<T, A = undefined>(copyPolicy: CopyPolicy, fn: (argument: A) => T, argument?: A): T {
+    return this.run(this.#bare[copyPolicy], fn, argument);
   }
 
   close(): void {

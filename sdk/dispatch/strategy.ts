@@ -16,7 +16,7 @@ export interface DecompositionStep {
 }
 
 export type Strategy =
-  | { readonly how: 'kernel'; readonly runner: Runner }
+  | Runner
   | { readonly how: 'view' | 'fold' | 'variable' }
   | { readonly how: 'decomposition'; readonly steps: readonly DecompositionStep[] }
   /** `why` completes "The device cannot run the op: ...". */
@@ -28,7 +28,15 @@ const MAX_DEPTH = 12;
 /** Throws if the op can run nowhere, or only on the host when that is not allowed. */
 export function chooseStrategy(call: Call, op: OpSpec, device: Driver): Strategy {
   const strategy = strategyOn(call, op, device, 0);
-  if (strategy.how !== 'fallback') return strategy;
+  return strategy.how === 'fallback' ? checkFallback(call, op, device, strategy) : strategy;
+}
+
+function checkFallback(
+  call: Call,
+  op: OpSpec,
+  device: Driver,
+  strategy: Extract<Strategy, { how: 'fallback' }>,
+): Strategy {
   const { devices, options } = call.runtime;
   const refusal = `${device.label} cannot run it: ${strategy.why}.`;
   const onHost = device === devices.host ? strategy : strategyOn(call, op, devices.host, 0);
@@ -48,21 +56,27 @@ export function chooseStrategy(call: Call, op: OpSpec, device: Driver): Strategy
 
 function strategyOn(call: Call, op: OpSpec, device: Driver, depth: number): Strategy {
   const { signature } = call;
-  if (signature.role === 'group') {
-    if (signature.name === 'PackParts')
+  if (signature.role !== undefined || isShapeArithmetic(call, op)) return strategyOfSdk(call, op, device);
+  const runner = device.runners.select(op, signature.mainTypeOf(op.attrs, op.inputs));
+  return typeof runner === 'string' ? strategyWithoutKernel(call, op, device, depth, runner) : runner;
+}
+
+function strategyOfSdk(call: Call, op: OpSpec, device: Driver): Strategy {
+  const { role } = call.signature;
+  if (role === 'group') {
+    if (op.name === 'PackParts')
       throw new StatusError('UNIMPLEMENTED', `${device.label} has no components. Pack onto a parallel device.`);
     throw invalid(
       `it was placed on ${device.label}, which has no components. Give it a parallel tensor, outside any other device's scope.`,
     );
   }
-  if (signature.role === 'variable') return { how: 'variable' };
-  if (signature.role === 'static' || isShapeArithmetic(call, op)) return { how: 'fold' };
-  if (signature.role === 'view') {
-    const stranger = op.outputs.find(({ dtype }) => !device.stores(dtype));
-    return stranger ? { how: 'fallback', why: `it does not store ${stranger.dtype}` } : { how: 'view' };
-  }
-  const why = device.runners.select(op, signature.mainTypeOf(op.attrs, op.inputs));
-  if (typeof why !== 'string') return { how: 'kernel', runner: why };
+  if (role === 'variable') return { how: 'variable' };
+  if (role !== 'view' || isShapeArithmetic(call, op)) return { how: 'fold' };
+  const stranger = op.outputs.find(({ dtype }) => !device.stores(dtype));
+  return stranger ? { how: 'fallback', why: `it does not store ${stranger.dtype}` } : { how: 'view' };
+}
+
+function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: number, why: string): Strategy {
   const steps = depth < MAX_DEPTH && op.attrs._kernel === undefined ? dryRun(call, op, device, depth) : undefined;
   if (!steps) return { how: 'fallback', why };
   const missing = steps.find(({ strategy }) => strategy.how === 'fallback');

@@ -100,9 +100,9 @@ function copyStorage(tensor: TensorHandle, device: Driver): Storage {
     return upload(tensor, device, () => readValues(tensor, hostMemory ? 'borrow' : 'own'));
   }
   const copy = emptyCopy(tensor, device);
-  produce(device, [source], [copy], () =>
-    chain(device.copyFrom({ dtype, shape, payload: source.payload }), (payload) => [payload]),
-  );
+  const call = (): Eventual<unknown[]> =>
+    chain(device.copyFrom({ dtype, shape, payload: source.payload }), (payload) => [payload]);
+  produce({ device, sources: [tensor], outputs: [{ storage: copy }], call });
   return copy;
 }
 
@@ -121,7 +121,7 @@ function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<Tenso
   try {
     values = read();
   } catch (error) {
-    poisonAll(device, [copy], error as StatusError);
+    poisonAll(device, [{ storage: copy }], error as StatusError);
     return copy;
   }
   const future = values instanceof Future ? values : undefined;
@@ -129,7 +129,13 @@ function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<Tenso
     chain(device.copyIn({ dtype, shape, data: future ? future.get() : (values as TensorData) }), (payload) => [
       payload,
     ]);
-  produce(device, [source], [copy], copyIn, { future, bytes: source.bytes });
+  produce({
+    device,
+    sources: [tensor],
+    outputs: [{ storage: copy }],
+    call: copyIn,
+    upload: { future, bytes: source.bytes },
+  });
   // The values may be the program's own array, which a later try must not find changed.
   if (copy.pending && source.isVirtual && values === source.known) values = copyOf(dtype, source.known);
   return copy;
@@ -153,6 +159,6 @@ function copyOntoCustom(original: TensorHandle, device: Driver, literal: boolean
     () => inOrder(device, [], copyIn),
     () => tensor.dispose(),
   );
-  if (arrived instanceof Future) pendOn(device, [copy], arrived);
+  if (arrived instanceof Future) pendOn(device, [{ storage: copy }], arrived);
   return new TensorHandle(dtype, shape, copy);
 }

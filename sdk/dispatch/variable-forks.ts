@@ -51,13 +51,13 @@ function writeBack(fork: Storage, real: TensorHandle, done: Future<unknown>): vo
   const device = homeFor(cell.dtype, real.storage.device);
   const later = new Storage(device, bytesOf({ dtype: cell.dtype, shape }), 'kernel');
   const fill = (): void => {
-    const written = fork.cell!.value?.storage;
+    const written = fork.cell!.value;
     if (!written) throw new StatusError('FAILED_PRECONDITION', 'The variable was never assigned.');
     throwIfPoisoned([written]);
-    later.borrow(written);
+    later.borrow(written.storage);
   };
   const filled = done.after(() => fork.cell!.value?.storage.pending?.after(fill) ?? fill());
   filled.whenSettled(() => fork.release());
-  pendOn(device, [later], filled);
+  pendOn(device, [{ storage: later }], filled);
   setValue(cell, { storage: later, shape });
 }

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { isObject } from '../options.js';
 import { invalid, show } from '../status.js';
 import { VALUE_TYPES, type DType, type ValueType } from '../values/dtype.js';
-import type { TensorSpec } from '../values/shape.js';
+import { sameShape, type Shape, type TensorSpec } from '../values/shape.js';
 import { attr, type Attrs, type AttrValue } from './attrs.js';
 import type { InputDef, OpRecord } from './record.js';
 
@@ -19,6 +19,10 @@ export class Signature {
   readonly #list: number;
   /** The last call, since the next is usually like it. */
   #last: { readonly dtypes: readonly DType[]; readonly attrs: Attrs; readonly allDefault: boolean } | undefined;
+
+  /** The last inference that depended on shapes and attributes alone. */
+  #inferred:
+    { readonly attrs: Attrs; readonly shapes: readonly Shape[]; readonly outputs: readonly TensorSpec[] } | undefined;
 
   constructor(
     readonly record: OpRecord,
@@ -50,6 +54,19 @@ export class Signature {
   /** The dtype that a kernel's `dtypes` constrain. */
   mainTypeOf(attrs: Attrs, inputs: readonly TensorSpec[]): DType | undefined {
     return this.#mainType === undefined ? inputs[0]?.dtype : (attrs[this.#mainType] as DType);
+  }
+
+  /** The outputs of the last call, if this one is like it. Devices may remember things by their identity. */
+  recall(inputs: readonly TensorSpec[], attrs: Attrs): readonly TensorSpec[] | undefined {
+    const last = this.#inferred;
+    if (last?.attrs !== attrs) return undefined;
+    for (let i = 0; i < inputs.length; i++) if (!sameShape(inputs[i].shape, last.shapes[i])) return undefined;
+    return last.outputs;
+  }
+
+  remember(inputs: readonly TensorSpec[], attrs: Attrs, outputs: readonly TensorSpec[]): void {
+    if (!this.hasHostInputs && attrs === this.#last?.attrs)
+      this.#inferred = { attrs, shapes: inputs.map(shapeOf), outputs };
   }
 
   checkCount(count: number): void {
@@ -87,6 +104,11 @@ export class Signature {
     if (last && (given === last.attrs || (last.allDefault && isEmpty(given))) && haveTypes(inputs, last.dtypes)) {
       return last.attrs;
     }
+    return this.#bindAnew(inputs, given);
+  }
+
+  #bindAnew(inputs: readonly TensorSpec[], given: Attrs | undefined): Attrs {
+    const last = this.#last;
     let attrs = this.#bind(inputs, given);
     // Devices may remember things by the identity of the attributes.
     attrs = last && sameAttrs(attrs, last.attrs) ? last.attrs : Object.freeze(attrs);
@@ -150,6 +172,10 @@ export class Signature {
     });
     return found;
   }
+}
+
+function shapeOf({ shape }: TensorSpec): Shape {
+  return shape;
 }
 
 function isEmpty(attrs: Attrs | undefined): boolean {

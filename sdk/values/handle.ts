@@ -62,14 +62,14 @@ export class TensorHandle implements Tensor {
   get inner(): TensorHandle | undefined {
     const { device, payload } = this.storage;
     if (!device.over || !this.#hasPayload) return undefined;
-    return device.ask('unwrap', () => device.custom.unwrap!(payload)) as TensorHandle;
+    return device.open('unwrap', payload) as TensorHandle;
   }
 
   /** On a group, the tensors inside, once they are there. Borrowed. */
   get parts(): readonly TensorHandle[] | undefined {
     const { device, payload } = this.storage;
     if (!device.custom.unpack || !this.#hasPayload) return undefined;
-    return device.ask('unpack', () => device.custom.unpack!(payload)) as TensorHandle[];
+    return device.open('unpack', payload) as TensorHandle[];
   }
 
   get #hasPayload(): boolean {

@@ -66,6 +66,12 @@ export class Storage {
     this.device.store.add(this);
   }
 
+  /** Owns `payload`, unless `holder` already does. */
+  take(payload: unknown, holder: Storage | undefined): void {
+    if (holder) this.borrow(holder);
+    else this.own(payload);
+  }
+
   borrow(from: Storage): void {
     this.payload = from.payload;
     this.base = (from.base ?? from).retain();

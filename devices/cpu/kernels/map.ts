@@ -4,7 +4,7 @@ import { canRender, nodesOf } from '../codegen/expression.js';
 import { inputsOf, renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
 import type { WalkFunction } from '../codegen/walk.js';
-import type { CpuKernel, KernelCall, Located, Step } from '../kernel.js';
+import type { CpuKernel, KernelCall, Located, Shortcut, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { byteStrides, coalesce, walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
@@ -56,6 +56,16 @@ export class MapKernel implements CpuKernel {
 
   plan(call: KernelCall, machine: Machine): Step[] {
     return [this.step(machine, call.inputs, call.outputs[0])];
+  }
+
+  shortcut({ inputs, outputs }: OpSpec, machine: Machine): Shortcut | undefined {
+    const size = sizeOf(outputs[0].shape);
+    const sizes = inputs.map(({ shape }) => sizeOf(shape));
+    const usesAllInOrder = inputs.length === this.#inputs.length && this.#inputs.every((index, i) => index === i);
+    if (inputs.length > 2 || !usesAllInOrder || sizes.some((each) => each !== size && each !== 1)) return undefined;
+    const splats = sizes.reduce((mask, each, i) => (each === size ? mask : mask | (1 << i)), 0);
+    const { map } = mapCode(machine, this.#root, 1, splats);
+    return inputs.length === 2 ? (output, x, y) => map(0, size, output, x, y) : (output, x) => map(0, size, output, x);
   }
 
   /** The output may be one of the inputs. */

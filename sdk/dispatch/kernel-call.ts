@@ -1,0 +1,65 @@
+// An op on its way to a physical device's kernel.
+import type { Eventual } from '../async/future.js';
+import type { Driver } from '../device/driver.js';
+import type { Runner } from '../device/runners.js';
+import { TensorHandle } from '../values/handle.js';
+import { bytesOf } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import { readHostInputs, type Call, type DescribedOp } from './call.js';
+import { rememberResults } from './fold.js';
+import { produce, type Stored, type Work } from './produce.js';
+import { residentOn } from './transfer.js';
+
+class KernelWork implements Work {
+  constructor(
+    readonly device: Driver,
+    public sources: readonly Stored[],
+    public outputs: readonly Stored[],
+    readonly runner: Runner,
+    readonly op: DescribedOp,
+  ) {}
+
+  call(): Eventual<readonly unknown[]> {
+    const { op, sources } = this;
+    for (let i = 0, next = 0; i < op.inputs.length; i++) {
+      if (op.inputs[i].value === undefined) op.inputs[i].payload = sources[next++].storage.payload;
+    }
+    return this.runner.run(op);
+  }
+}
+
+export function runKernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[] {
+  const { inputs } = call;
+  if (runner.hostInputs) readHostInputs(call, op, runner.hostInputs);
+  const outputs = new Array<TensorHandle>(op.outputs.length);
+  for (let i = 0; i < outputs.length; i++) {
+    const spec = op.outputs[i];
+    outputs[i] = new TensorHandle(spec.dtype, spec.shape, new Storage(device, bytesOf(spec), 'kernel', op.name));
+  }
+  const work = new KernelWork(device, inputs, outputs, runner, op);
+  if (areResident(inputs, op, device)) produce(work);
+  else moveAndProduce(work, inputs);
+  rememberResults(call, op, outputs);
+  return outputs;
+}
+
+function areResident(inputs: readonly TensorHandle[], op: DescribedOp, device: Driver): boolean {
+  for (let i = 0; i < inputs.length; i++) {
+    const { storage } = inputs[i];
+    if (storage.device !== device || storage.isVirtual || op.inputs[i].value !== undefined) return false;
+  }
+  return true;
+}
+
+function moveAndProduce(work: KernelWork, inputs: readonly TensorHandle[]): void {
+  const sources: Stored[] = [];
+  try {
+    for (let i = 0; i < inputs.length; i++) {
+      if (work.op.inputs[i].value === undefined) sources.push({ storage: residentOn(inputs[i], work.device) });
+    }
+    work.sources = sources;
+    produce(work);
+  } finally {
+    for (const { storage } of sources) storage.release();
+  }
+}
