@@ -36,3 +36,12 @@ export type { KernelCode, KernelDefinition, KernelTarget } from './plugins/kerne
 export { loadModule, MODULE_REF, resolveModule, type ModuleRef, type ResolvedModule } from './plugins/modules.js';
 export { API_VERSION, definePlugin, type Plugin, type PluginHost } from './plugins/plugin.js';
 export type { TensorTracker } from './values/lifetimes.js';
+export {
+  HOST_VALUE,
+  type Fusion,
+  type Graph,
+  type GraphInput,
+  type GraphNode,
+  type GraphValue,
+} from './graph/graph.js';
+export { reuseBuffers, type BufferPlan } from './graph/passes/reuse-buffers.js';

@@ -11,6 +11,8 @@ import {
 } from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from '../worker/index.js';
 import type { KernelCall } from './kernel.js';
+import type { ProgramStep } from './program.js';
+import type { Recipe } from './recipe.js';
 
 type PackedTensor = readonly [dtype: DType, shape: Shape, address: number, value?: TensorData];
 
@@ -24,6 +26,10 @@ export type RunCommand = readonly [
   outputs: PackedTensor[],
   workspace: number,
 ];
+/** A call by a plugin's threaded kernel. */
+export type ThreadedCommand = readonly ['threaded', recipe: Recipe, call: RunCommand];
+export type DefineCommand = readonly ['define', program: number, steps: readonly ProgramStep[]];
+export type ProgramCommand = readonly ['program', top: number, program: number, addresses: readonly number[]];
 /** Imports a plugin's op record or kernel. */
 export type LoadCommand = readonly ['load', code: number, source: ResolvedModule];
 /** A call by a loaded record or kernel. */
@@ -51,10 +57,20 @@ export type ReduceCommand = readonly [
 ];
 
 export type Command =
-  RunCommand | LoadCommand | PluginCommand | PeerCommand | CopyCommand | ReduceCommand | readonly ['clear'];
+  | RunCommand
+  | ThreadedCommand
+  | DefineCommand
+  | ProgramCommand
+  | readonly ['forget', program: number]
+  | LoadCommand
+  | PluginCommand
+  | PeerCommand
+  | CopyCommand
+  | ReduceCommand
+  | readonly ['clear'];
 
-/** What the other threads did for a command: which thread, from when, until when. */
-export type HelperSpans = (readonly [thread: number, start: number, end: number])[];
+/** Who worked on a command, from when until when, and on which of its ops if it has several. */
+export type ThreadSpans = (readonly [thread: number, start: number, end: number, op?: string])[];
 
 /** The records that every thread has. */
 export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(

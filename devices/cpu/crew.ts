@@ -2,7 +2,7 @@
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
 import { Channel, threadModule, type Reply } from '../worker/index.js';
 import type { CpuBuffer } from './buffer.js';
-import type { Command, HelperSpans, Source } from './commands.js';
+import type { Command, ThreadSpans, Source } from './commands.js';
 import { PAGE_BYTES, SCRATCH_BYTES } from './machine.js';
 import { createBoard } from './team.js';
 import type { ThreadData } from './thread.js';
@@ -16,6 +16,8 @@ export function scratchOf(thread: number): number {
 export interface Effects {
   readonly op: string;
   readonly hook?: string;
+  /** The thread reports a span for each op in it. */
+  readonly timesItself?: boolean;
   /** They may be other devices'. */
   readonly reads: readonly CpuBuffer[];
   readonly writes: readonly CpuBuffer[];
@@ -29,6 +31,7 @@ export class Crew {
   #board: SharedArrayBuffer | undefined;
   #channel: Channel | undefined;
   #hasHelpers = false;
+  #ids = 0;
 
   constructor(
     readonly host: DeviceHost,
@@ -68,7 +71,7 @@ export class Crew {
     return this.#channel ? this.#channel.whenDone(ticket, result) : result();
   }
 
-  queue(command: Command, { op, hook, reads, writes }: Effects): void {
+  queue(command: Command, { op, hook, reads, writes, timesItself }: Effects): void {
     // The thread computes on whatever a failed command left behind. Poison is spread here, in the same order.
     const onDone = (reply: Reply | undefined): void => {
       let error: StatusError | undefined;
@@ -79,19 +82,19 @@ export class Crew {
       }
       if (reply?.error)
         error ??= this.host.fail(
-          op,
+          reply.error.op ?? op,
           this.#channel!.failure ?? new StatusError(reply.error.code, reply.error.message),
           hook,
         );
       if (error) for (const output of writes) output.error ??= error;
-      for (const [thread, start, end] of (reply?.value as HelperSpans | undefined) ?? []) {
-        this.host.recordSpan({ op, thread: `thread ${thread}`, start, end, helps: true });
+      for (const [thread, start, end, name = op] of (reply?.value as ThreadSpans | undefined) ?? []) {
+        this.host.recordSpan({ op: name, thread: `thread ${thread}`, start, end, helps: thread > 0 });
       }
     };
     const after = reads.flatMap(({ engine: { crew }, ticket }) =>
       crew !== this && ticket > crew.done ? [[crew.#channel!, ticket] as const] : [],
     );
-    const ticket = this.#open().send(command, { op, onDone, after });
+    const ticket = this.#open().send(command, { op, onDone, after, timesItself });
     for (const output of writes) output.ticket = output.block!.lastUse = ticket;
     for (const input of reads) {
       const { crew } = input.engine;
@@ -119,10 +122,20 @@ export class Crew {
     return [known.id, Math.max(ticket, peer.done), buffer.block!.address + offset];
   }
 
+  /** Sends, by structured clone, a command that touches no tensor. A lost device needs to know nothing more. */
+  tell(command: Command): void {
+    if (!this.#channel?.failure) this.#open().send(command, { transfer: [] });
+  }
+
+  /** For a program or a recipe. */
+  nextId(): number {
+    return ++this.#ids;
+  }
+
   /** The number by which the thread knows a plugin's code. */
   codeOf(source: ResolvedModule): number {
     if (!this.#loaded.has(source)) {
-      this.#open().send(['load', this.#loaded.size, source] satisfies Command, { transfer: [] });
+      this.tell(['load', this.#loaded.size, source]);
       this.#loaded.set(source, this.#loaded.size);
     }
     return this.#loaded.get(source)!;

@@ -11,6 +11,7 @@ import {
   type HostTensor,
   type ModuleKernel,
   type OpRecord,
+  type OpSpec,
   type TensorData,
   type TensorSpec,
 } from '../../sdk/index.js';
@@ -21,11 +22,13 @@ import { Heap } from './heap.js';
 import type { CpuKernel, KernelCall, Shortcut } from './kernel.js';
 import { Machine, PAGE_BYTES } from './machine.js';
 import { returnMemory, takeMemory } from './memory-pool.js';
+import type { Recipe } from './recipe.js';
 import { kernelFor } from './select.js';
 import { MIN_SPLIT_NS } from './team.js';
+import { threadedPartOf } from './threaded-kernel.js';
 
 /** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
-const MAX_INLINE_NS = 60_000;
+export const MAX_INLINE_NS = 60_000;
 
 /** What is decided for a call. Without a kernel, it runs in JavaScript. */
 interface Choice {
@@ -40,8 +43,9 @@ interface Choice {
 
 export class Engine {
   readonly crew: Crew;
-  readonly #machine: Machine;
+  readonly machine: Machine;
   readonly #heap: Heap;
+  readonly #recipes = new Map<ModuleKernel, Recipe>();
   /** By op, for its last call. */
   readonly #choices = new Map<string, Choice>();
 
@@ -53,8 +57,13 @@ export class Engine {
     const start = scratchOf(threads + 1);
     const memory = takeMemory(start + PAGE_BYTES);
     this.crew = new Crew(host, memory, threads);
-    this.#machine = new Machine(memory, scratchOf(threads));
+    this.machine = new Machine(memory, scratchOf(threads));
     this.#heap = new Heap(memory, start, memoryLimit);
+  }
+
+  /** The end of the memory in use. */
+  get top(): number {
+    return this.#heap.top;
   }
 
   get figures(): Record<string, number> {
@@ -73,11 +82,43 @@ export class Engine {
 
   runModuleKernel(op: DeviceOp<CpuBuffer>, kernel: ModuleKernel): CpuBuffer[] | undefined {
     if (hasStrings(op)) return undefined;
-    return this.#queue(this.host.record(op.name)!, op, 0, kernel.hook, (call) => [
-      'kernel',
-      this.crew.codeOf(kernel),
+    const { source, hook } = kernel;
+    const record = this.host.record(op.name)!;
+    const threaded = threadedPartOf(kernel.code);
+    if (!threaded) return this.#queue(record, op, 0, hook, (call) => ['kernel', this.crew.codeOf(source), call]);
+    const choice = {
+      outputs: op.outputs,
+      record,
+      kernel: threaded,
+      cost: threaded.cost(op),
+      workspaceBytes: threaded.workspace?.(op) ?? 0,
+      shortcut: null,
+    };
+    if (choice.cost <= MAX_INLINE_NS && this.crew.isIdle()) return this.#runHere(choice, op);
+    if (!this.#recipes.has(kernel)) this.#recipes.set(kernel, { id: this.crew.nextId(), source });
+    const outputs = this.#queue(record, op, choice.workspaceBytes, hook, (call) => [
+      'threaded',
+      this.#recipes.get(kernel)!,
       call,
     ]);
+    if (choice.cost >= MIN_SPLIT_NS) this.crew.startHelpers();
+    return outputs;
+  }
+
+  /** The op's outputs, once `use` has filled them or queued what will. It also gets a workspace, last, if that has bytes. */
+  withBuffers(
+    op: DeviceOp<CpuBuffer>,
+    workspaceBytes: number,
+    use: (buffers: readonly CpuBuffer[]) => void,
+  ): CpuBuffer[] {
+    const buffers = this.#allocateFor(op, workspaceBytes);
+    try {
+      use(buffers);
+    } catch (error) {
+      this.#releaseAll(buffers);
+      throw error;
+    }
+    return this.#withoutWorkspace(op, buffers);
   }
 
   copyIn({ dtype, shape, data }: HostTensor): Eventually<CpuBuffer> {
@@ -94,7 +135,7 @@ export class Engine {
   /** The values of a buffer that is ready: a view, not a copy. */
   read({ block, strings, error }: CpuBuffer, { dtype, shape }: TensorSpec): TensorData {
     if (error) throw error;
-    return strings ?? this.#machine.view(dtype, block!.address, sizeOf(shape));
+    return strings ?? this.machine.view(dtype, block!.address, sizeOf(shape));
   }
 
   /** @param forNow It is to be written at once, rather than by the next command. */
@@ -109,7 +150,7 @@ export class Engine {
 
   async close(): Promise<void> {
     await this.crew.close();
-    if (!this.crew.isRead()) returnMemory(this.#machine.memory);
+    if (!this.crew.isRead()) returnMemory(this.machine.memory);
   }
 
   /** The SDK gives a call that repeats the last one of its op the same `outputs`. */
@@ -117,7 +158,7 @@ export class Engine {
     const last = this.#choices.get(op.name);
     if (last?.outputs === op.outputs) {
       if (last.shortcut === undefined)
-        last.shortcut = (last.cost <= MAX_INLINE_NS && last.kernel?.shortcut?.(op, this.#machine)) || null;
+        last.shortcut = (last.cost <= MAX_INLINE_NS && last.kernel?.shortcut?.(op, this.machine)) || null;
       return last;
     }
     const shared = SHARED_RECORDS.get(op.name);
@@ -146,7 +187,7 @@ export class Engine {
           inputs[0].payload.block!.address,
           inputs[inputs.length - 1].payload.block!.address,
         );
-      else for (const step of kernel!.plan(locate(record, op, buffers), this.#machine)) step.run(0, step.units);
+      else for (const step of kernel!.plan(locate(record, op, buffers), this.machine)) step.run(0, step.units);
     } catch (error) {
       this.#releaseAll(buffers);
       throw error;
@@ -171,20 +212,15 @@ export class Engine {
     hook: string | undefined,
     wrap: (call: ReturnType<typeof packCall>) => Command,
   ): CpuBuffer[] {
-    const buffers = this.#allocateFor(op, workspaceBytes);
-    try {
+    return this.withBuffers(op, workspaceBytes, (buffers) => {
       const reads = op.inputs.flatMap(({ payload }) => payload ?? []);
-      this.crew.queue(wrap(packCall(locate(record, op, buffers), this.#heap.top)), {
+      this.crew.queue(wrap(packCall(locate(record, op, buffers), this.top)), {
         op: op.name,
         hook,
         reads,
         writes: [...buffers],
       });
-    } catch (error) {
-      this.#releaseAll(buffers);
-      throw error;
-    }
-    return this.#withoutWorkspace(op, buffers);
+    });
   }
 
   /** The outputs, and then the workspace if there is one. Throws the poison of an input that is known to have failed. */
@@ -241,7 +277,7 @@ export class Engine {
   }
 }
 
-function hasStrings({ inputs, outputs }: DeviceOp<CpuBuffer>): boolean {
+export function hasStrings({ inputs, outputs }: OpSpec): boolean {
   for (let i = 0; i < inputs.length; i++) if (inputs[i].dtype === 'string') return true;
   for (let i = 0; i < outputs.length; i++) if (outputs[i].dtype === 'string') return true;
   return false;

@@ -3,13 +3,15 @@ import { availableParallelism } from 'node:os';
 import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
 import type { CpuBuffer } from './buffer.js';
 import { SHARED_RECORDS } from './commands.js';
+import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { allReduce, copyFrom } from './exchange.js';
 
 export { hasFastKernel } from './select.js';
 
-export { broadcastBatch } from './kernels/matmul.js';
-export { convolutionOf, patchMover, pixelsTouching, type Convolution, type PatchMover } from './kernels/patches.js';
+export type { CpuKernel, KernelCall, Located, Step } from './kernel.js';
+export { SCRATCH_BYTES, type Machine } from './machine.js';
+export { threadedKernel } from './threaded-kernel.js';
 
 export const MAX_THREADS = 128;
 /** Each thread takes some 15 MB, and few ops gain from more. */
@@ -61,6 +63,9 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> 
       `${op.name} has no reference kernel`,
     execute: (op) => engine.execute(op),
     runModuleKernel: (op, kernel) => engine.runModuleKernel(op, kernel),
+    compile: (graph) => compile(engine, graph),
+    compiles: (node) => kernelOfNode(node) !== undefined,
+    fuses: true,
     clearCaches: () => engine.crew.clearCaches(),
     ready: (buffer) =>
       engine.crew.when(buffer.ticket, () => {
@@ -70,6 +75,6 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> 
     load: () => engine.crew.load,
     memory: () => engine.figures,
     release: (buffer) => engine.release(buffer),
-    dispose: (host) => (engine?.host === host ? engine.close() : undefined),
+    dispose: (host) => (host && engine?.host === host ? engine.close() : undefined),
   });
 }

@@ -11,6 +11,7 @@ export interface Located extends TensorSpec {
 }
 
 export interface KernelCall extends OpSpec {
+  /** Absent for a fused expression, and for a plugin's op on the device's threads. */
   readonly record: OpRecord;
   readonly attrs: Attrs;
   /** A host input has a `value` and no address. */

@@ -1,9 +1,11 @@
 // Splits the steps of an op among a device's threads. Each takes chunks until none is left, so none waits for a late one.
+import { deserialize } from 'node:v8';
 import { clock, StatusError } from '../../sdk/index.js';
 import { decode, encode, spinWhile } from '../worker/index.js';
-import { unpackCall, type HelperSpans, type RunCommand } from './commands.js';
-import type { Step } from './kernel.js';
+import { packCall, unpackCall, type RunCommand, type ThreadSpans } from './commands.js';
+import type { CpuKernel, KernelCall, Step } from './kernel.js';
 import type { Machine } from './machine.js';
+import { cook, type Recipe } from './recipe.js';
 import { kernelFor } from './select.js';
 
 const Slot = {
@@ -23,6 +25,16 @@ const CHUNKS_PER_THREAD = 4;
 const MIN_CHUNK_NS = 25_000;
 /** Below this, waking a second thread takes longer than it saves. */
 export const MIN_SPLIT_NS = 150_000;
+
+const MAX_COOKED = 4096;
+
+/** A recipe as bytes, which a helper reads only the first time that it meets the id. */
+export interface PostedRecipe {
+  readonly id: number;
+  readonly bytes: Uint8Array;
+}
+
+type Posting = readonly [RunCommand, PostedRecipe | undefined];
 
 export function createBoard(threads: number): SharedArrayBuffer {
   return new SharedArrayBuffer(COUNTER_BYTES + MAX_COMMAND_BYTES + threads * 16);
@@ -47,14 +59,22 @@ export class TeamMember {
     this.#times = new Float64Array(board, COUNTER_BYTES + MAX_COMMAND_BYTES);
   }
 
-  /** Runs a command, with the others' help if it is large. */
-  lead(command: RunCommand, timing: boolean): HelperSpans | undefined {
-    const { steps, cost } = this.#plan(command);
-    const most =
-      cost < MIN_SPLIT_NS || this.threads === 1
-        ? 1
-        : Math.min(this.threads * CHUNKS_PER_THREAD, Math.floor(cost / MIN_CHUNK_NS));
-    const posted = most > 1 && this.#post(command, steps);
+  /**
+   * Runs a call, with the others' help if it is large.
+   * @param top The end of the memory in use.
+   */
+  lead(
+    call: KernelCall,
+    kernel: CpuKernel,
+    recipe: PostedRecipe | undefined,
+    top: number,
+    timing: boolean,
+  ): ThreadSpans | undefined {
+    this.machine.bufferTo(top);
+    const steps = kernel.plan(call, this.machine);
+    const cost = this.threads === 1 ? 0 : kernel.cost(call);
+    const most = cost < MIN_SPLIT_NS ? 1 : Math.min(this.threads * CHUNKS_PER_THREAD, Math.floor(cost / MIN_CHUNK_NS));
+    const posted = most > 1 && this.#post([packCall(call, top), recipe], steps);
     this.#counters[Slot.TIMING] = timing ? 1 : 0;
     steps.forEach((step, index) => {
       if (posted && step.units > 1) this.#share(step, index, Math.min(most, step.units));
@@ -64,14 +84,38 @@ export class TeamMember {
   }
 
   /** Helps for as long as the thread lives. */
-  help(): never {
+  async help(): Promise<never> {
+    const counters = this.#counters;
+    const cooked = new Map<number, CpuKernel>();
     for (;;) {
-      this.#takeChunks();
-      if (!spinWhile(this.#counters, Slot.UNCLAIMED, 0)) Atomics.wait(this.#counters, Slot.UNCLAIMED, 0);
+      const chunk = this.#claim();
+      if (chunk < 0) {
+        if (!spinWhile(counters, Slot.UNCLAIMED, 0)) Atomics.wait(counters, Slot.UNCLAIMED, 0);
+        continue;
+      }
+      const id = counters[Slot.COMMAND];
+      try {
+        if (this.#planned.id !== id) {
+          const [command, recipe] = decode(this.#command.subarray(0, counters[Slot.LENGTH])) as Posting;
+          const call = unpackCall(command);
+          if (recipe && !cooked.has(recipe.id)) {
+            if (cooked.size >= MAX_COOKED) cooked.clear();
+            cooked.set(recipe.id, await cook(deserialize(recipe.bytes) as Recipe, call));
+          }
+          this.machine.bufferTo(command[1]);
+          this.#planned = {
+            id,
+            steps: (recipe ? cooked.get(recipe.id)! : kernelFor(call.record, call)).plan(call, this.machine),
+          };
+        }
+      } catch {
+        this.#planned = { id, steps: [] };
+      }
+      this.#runChunk(chunk);
     }
   }
 
-  #takeSpans(): HelperSpans {
+  #takeSpans(): ThreadSpans {
     const times = this.#times;
     const spans = Array.from(
       { length: this.threads },
@@ -81,15 +125,8 @@ export class TeamMember {
     return spans.filter(([thread, start]) => thread > 0 && start > 0);
   }
 
-  #plan(command: RunCommand): { steps: readonly Step[]; cost: number } {
-    const call = unpackCall(command);
-    const kernel = kernelFor(call.record, call);
-    this.machine.bufferTo(command[1]);
-    return { steps: kernel.plan(call, this.machine), cost: kernel.cost(call) };
-  }
-
-  #post(command: RunCommand, steps: readonly Step[]): boolean {
-    const bytes = encode(command);
+  #post(posting: Posting, steps: readonly Step[]): boolean {
+    const bytes = encode(posting);
     if (bytes.length > MAX_COMMAND_BYTES) return false;
     this.#command.set(bytes);
     this.#counters[Slot.LENGTH] = bytes.length;
@@ -105,7 +142,7 @@ export class TeamMember {
     counters[Slot.FINISHED] = counters[Slot.FAILED] = 0;
     Atomics.store(counters, Slot.UNCLAIMED, chunks);
     Atomics.notify(counters, Slot.UNCLAIMED, chunks - 1);
-    this.#takeChunks();
+    for (let chunk; (chunk = this.#claim()) >= 0;) this.#runChunk(chunk);
     for (let finished; (finished = Atomics.load(counters, Slot.FINISHED)) < chunks;) {
       if (!spinWhile(counters, Slot.FINISHED, finished)) Atomics.wait(counters, Slot.FINISHED, finished);
     }
@@ -115,31 +152,28 @@ export class TeamMember {
     throw new StatusError('INTERNAL', 'a kernel failed on one of the threads, but not when it ran alone.');
   }
 
-  #takeChunks(): void {
+  /** A chunk's number, or -1 if none is left. */
+  #claim(): number {
     const counters = this.#counters;
     for (let unclaimed; (unclaimed = Atomics.load(counters, Slot.UNCLAIMED)) > 0;) {
-      if (Atomics.compareExchange(counters, Slot.UNCLAIMED, unclaimed, unclaimed - 1) !== unclaimed) continue;
-      const chunks = counters[Slot.CHUNKS];
-      const timing = counters[Slot.TIMING] === 1;
-      if (timing) this.#times[2 * this.index] ||= clock();
-      try {
-        const step = this.#postedSteps()[counters[Slot.STEP]];
-        const edge = (chunk: number): number => Math.floor((step.units * chunk) / chunks);
-        step.run(edge(chunks - unclaimed), edge(chunks - unclaimed + 1));
-      } catch {
-        Atomics.store(counters, Slot.FAILED, 1);
-      }
-      if (timing) this.#times[2 * this.index + 1] = clock();
-      if (Atomics.add(counters, Slot.FINISHED, 1) === chunks - 1) Atomics.notify(counters, Slot.FINISHED);
+      if (Atomics.compareExchange(counters, Slot.UNCLAIMED, unclaimed, unclaimed - 1) === unclaimed)
+        return counters[Slot.CHUNKS] - unclaimed;
     }
+    return -1;
   }
 
-  #postedSteps(): readonly Step[] {
-    const id = this.#counters[Slot.COMMAND];
-    if (this.#planned.id !== id) {
-      const command = decode(this.#command.subarray(0, this.#counters[Slot.LENGTH])) as RunCommand;
-      this.#planned = { id, steps: this.#plan(command).steps };
+  #runChunk(chunk: number): void {
+    const counters = this.#counters;
+    const chunks = counters[Slot.CHUNKS];
+    const timing = counters[Slot.TIMING] === 1;
+    if (timing) this.#times[2 * this.index] ||= clock();
+    try {
+      const step = this.#planned.steps[counters[Slot.STEP]];
+      step.run(Math.floor((step.units * chunk) / chunks), Math.floor((step.units * (chunk + 1)) / chunks));
+    } catch {
+      Atomics.store(counters, Slot.FAILED, 1);
     }
-    return this.#planned.steps;
+    if (timing) this.#times[2 * this.index + 1] = clock();
+    if (Atomics.add(counters, Slot.FINISHED, 1) === chunks - 1) Atomics.notify(counters, Slot.FINISHED);
   }
 }

@@ -1,6 +1,7 @@
 // What a CPU device's threads run: one leads, taking commands from the channel, and the others help it.
 import { dataOf, isTiming, serve, type ThreadTask } from '../worker/index.js';
 import type { Command } from './commands.js';
+import { Leader } from './leader.js';
 import { Machine } from './machine.js';
 import { Peers } from './peers.js';
 import { PluginCode } from './plugin-code.js';
@@ -22,12 +23,21 @@ function join({ memory, scratch, board, index, threads }: ThreadData): TeamMembe
 export function lead(task: ThreadTask): void {
   const data = dataOf(task) as ThreadData;
   const member = join(data);
+  const leader = new Leader(member, () => isTiming(task));
   const peers = new Peers(member.machine);
   const plugins = new PluginCode(member.machine, data.device);
   serve(task, (command: Command) => {
     switch (command[0]) {
       case 'run':
-        return member.lead(command, isTiming(task));
+        return leader.run(command);
+      case 'threaded':
+        return leader.runThreaded(command);
+      case 'program':
+        return leader.runProgram(command);
+      case 'define':
+        return leader.define(command);
+      case 'forget':
+        return leader.forget(command[1]);
       case 'copy':
         return peers.copy(command);
       case 'reduce':
@@ -47,5 +57,5 @@ export function lead(task: ThreadTask): void {
 
 export function help(task: ThreadTask): void {
   const member = join(task.data as ThreadData);
-  setImmediate(() => member.help());
+  setImmediate(() => void member.help());
 }

@@ -11,7 +11,6 @@ import {
 } from '../../sdk/index.js';
 import { pack, replicate } from './boundary.js';
 import { execute, hasPartOnHost } from './execute.js';
-import { throwIfFailed } from './failure.js';
 import { Mesh, type Parts } from './mesh.js';
 import { methodsOf, type ParallelMethods } from './methods.js';
 import { PARALLEL_OPS } from './records.js';
@@ -75,7 +74,6 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
     },
     copyOut({ parts }, _spec, host) {
       if (parts.length === 1) return host.retain(parts[0]);
-      throwIfFailed(parts, host);
       throw new StatusError(
         'UNIMPLEMENTED',
         `A tensor on ${name} has ${parts.length} values, one per component. Get them with unpack or gather.`,

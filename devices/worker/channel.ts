@@ -20,12 +20,14 @@ export interface Reply {
   readonly value?: unknown;
   /** When it started and ended, if a profiler is listening. */
   readonly span?: readonly [number, number];
-  readonly error?: { readonly code: StatusCode; readonly message: string };
+  readonly error?: { readonly code: StatusCode; readonly message: string; readonly op?: string };
 }
 
 export interface SendOptions {
   /** The op that it carries out, for profiles and errors. */
   readonly op?: string;
+  /** No span is recorded for the command as a whole. */
+  readonly timesItself?: boolean;
   /** Called on this thread, in order, once the command is done. */
   readonly onDone?: (reply: Reply | undefined) => void;
   /** Sends by structured clone, which carries shared memory and large arrays, and moves the listed buffers. */
@@ -246,7 +248,7 @@ export class Channel {
     const options = this.#inFlight.shift();
     const ticket = ++this.done;
     this.#bytes -= options?.bytes ?? 0;
-    if (reply?.span && options?.op)
+    if (reply?.span && options?.op && !options.timesItself)
       this.#host.recordSpan({ op: options.op, thread: 'thread 0', start: reply.span[0], end: reply.span[1] });
     if (options?.after) for (const [channel, awaited] of options.after) channel.collect(awaited);
     options?.onDone?.(reply);

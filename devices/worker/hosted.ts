@@ -101,8 +101,8 @@ class Hosted {
         return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
       case 'load':
         return loadModule(request[2]).then(
-          (code) => void this.#kernels.set(request[1], { hook: request[2].hook, code: code as KernelCode<unknown> }),
-          (thrown: unknown) => void this.#kernels.set(request[1], { hook: request[2].hook, thrown }),
+          (code) => void this.#kernels.set(request[1], { hook: request[3], code: code as KernelCode<unknown> }),
+          (thrown: unknown) => void this.#kernels.set(request[1], { hook: request[3], thrown }),
         );
       case 'method':
         return this.#answer(request[1], undefined, () =>

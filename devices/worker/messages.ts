@@ -3,8 +3,8 @@ import type {
   Attrs,
   DType,
   HostTensor,
-  ModuleKernel,
   OpSpec,
+  ResolvedModule,
   Shape,
   StatusCode,
   TensorData,
@@ -49,7 +49,7 @@ export type Request =
   | readonly ['copyOut', id: number, dtype: DType, shape: Shape]
   | readonly ['ready', id: number]
   | readonly ['supports', op: PackedOp]
-  | readonly ['load', kernel: number, source: ModuleKernel]
+  | readonly ['load', kernel: number, source: ResolvedModule, hook: string]
   | readonly ['method', name: string, args: unknown[]]
   | readonly ['open', name: string, timeoutMs: number]
   | readonly ['release' | 'sync' | 'memory' | 'clearCaches' | 'dispose'];

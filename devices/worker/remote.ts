@@ -177,12 +177,12 @@ export class Remote {
     if (this.#released.length > 0 && !this.#channel.failure) this.#send(['release'], { onDone: this.#noteFailure });
   }
 
-  #load(source: ModuleKernel): number {
-    if (!this.#kernels.has(source)) {
-      this.#send(['load', this.#kernels.size, source], { transfer: [] });
-      this.#kernels.set(source, this.#kernels.size);
+  #load(kernel: ModuleKernel): number {
+    if (!this.#kernels.has(kernel)) {
+      this.#send(['load', this.#kernels.size, kernel.source, kernel.hook], { transfer: [] });
+      this.#kernels.set(kernel, this.#kernels.size);
     }
-    return this.#kernels.get(source)!;
+    return this.#kernels.get(kernel)!;
   }
 
   readonly #noteFailure = (reply: Reply | undefined): void => {

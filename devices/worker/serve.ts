@@ -1,6 +1,6 @@
 // The other thread's end of a channel.
 import { receiveMessageOnPort } from 'node:worker_threads';
-import { clock, isThenable, statusOf } from '../../sdk/index.js';
+import { clock, isThenable, StatusError, statusOf } from '../../sdk/index.js';
 import type { Reply } from './channel.js';
 import { decode } from './codec.js';
 import { Ring } from './ring.js';
@@ -62,7 +62,7 @@ async function loop({ signals, port, data }: ThreadTask, handle: (command: never
       if (value !== undefined || start !== undefined)
         reply({ ticket, value, span: start === undefined ? undefined : [start, clock()] });
     } catch (thrown) {
-      reply({ ticket, error: statusOf(thrown) });
+      reply({ ticket, error: { ...statusOf(thrown), op: thrown instanceof StatusError ? thrown.op : undefined } });
     }
     Atomics.store(signals, Slot.DONE, ticket);
     if (Atomics.load(signals, Slot.FOLLOWERS) > 0) Atomics.notify(signals, Slot.DONE);

@@ -3,8 +3,10 @@ import type { Deferred } from '../async/future.js';
 import type { Poll } from '../async/scheduler.js';
 import type { Context } from '../context.js';
 import type { Explanation } from '../dispatch/explain.js';
+import type { Graph, GraphNode } from '../graph/graph.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { InputSpec, OpRecord, OpSpec } from '../ops/record.js';
+import type { KernelCode } from '../plugins/kernels.js';
 import type { ResolvedModule } from '../plugins/modules.js';
 import type { StatusError } from '../status.js';
 import type { TensorData, ValueType } from '../values/dtype.js';
@@ -43,7 +45,10 @@ export interface Kernel<Payload = unknown> {
 export type Reduction = 'sum' | 'mean' | 'product' | 'min' | 'max';
 
 /** A plugin's kernel, for a device's threads to load. The same object comes with every call. */
-export interface ModuleKernel extends ResolvedModule {
+export interface ModuleKernel {
+  readonly source: ResolvedModule;
+  /** As the dispatching thread has loaded it. */
+  readonly code: KernelCode<unknown>;
   /** Names it in errors. */
   readonly hook: string;
 }
@@ -58,6 +63,13 @@ export interface Span {
   readonly end: number;
   /** It is one thread's share of an op that has a span of its own on another. */
   readonly helps?: boolean;
+}
+
+/** A graph that a device has compiled. It runs as an op named `Call`, with the graph's inputs and outputs. */
+export interface Program<Payload = unknown> {
+  run(op: DeviceOp<Payload>): Eventually<readonly Payload[]>;
+  /** Called once, after its last run has been passed to the device. */
+  dispose?(): void;
 }
 
 interface DeviceBase<Payload, Methods> {
@@ -120,7 +132,13 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
     kernel: ModuleKernel,
     host: DeviceHost,
   ): Eventually<readonly NoInfer<Payload>[]> | undefined;
-  /** Deletes the states of such kernels, at `ctx.clearCaches`. */
+  /** Takes each stretch of a traced function that runs on this device whole. Without it, the ops come one by one. */
+  compile?(graph: Graph, host: DeviceHost): Program<NoInfer<Payload>>;
+  /** Whether `compile` takes this node. Default: all that the device's own kernels run. */
+  compiles?(node: GraphNode): boolean;
+  /** Its graphs may hold fused nodes, as far as `compiles` takes them. */
+  readonly fuses?: boolean;
+  /** Deletes the states of plugins' module kernels, at `ctx.clearCaches`. */
   clearCaches?(): Eventually<void>;
   /** It calls `host.recordSpan` for its ops, so the SDK does not time the calls that only queue them. */
   readonly timesItself?: boolean;
@@ -173,6 +191,16 @@ export interface CustomDevice<Payload = unknown, Methods = unknown> extends Devi
   readonly over?: string | { readonly name: string };
   /** The tensor inside a payload. Borrowed. */
   unwrap?(payload: NoInfer<Payload>): Tensor;
+  /**
+   * For a group whose `execute` does nothing but run ops on its components. It is then called once, while a function
+   * is traced, and those ops are compiled; only ops of the `group` role reach it on every call.
+   */
+  readonly traceable?: boolean;
+  /** Takes each stretch of a traced function whole. Inputs and outputs are as for `execute`. Without it, the ops come one by one. */
+  compile?(
+    graph: Graph,
+    host: DeviceHost,
+  ): { run(op: CustomOp<NoInfer<Payload>>): Eventually<readonly (NoInfer<Payload> | Tensor)[]>; dispose?(): void };
   /** Shortens the time that the devices below it may go without progress, for as long as it is registered. */
   readonly timeoutMs?: number;
   /** Makes the device a group of others, with `pack` and `unpack`. */

@@ -7,11 +7,13 @@ import { KernelStates } from '../plugins/kernel-states.js';
 import type { RegisteredKernel } from '../plugins/kernels.js';
 import { StatusError } from '../status.js';
 import { copyOf, type DType, type TensorData } from '../values/dtype.js';
-import type { DeviceOp, Eventually, Kernel, Support } from './contract.js';
+import type { DeviceOp, Eventually, Kernel, ModuleKernel, Support } from './contract.js';
 import type { Driver } from './driver.js';
 
 export interface Runner {
   readonly how: 'kernel';
+  /** Set if it is a plugin's kernel. */
+  readonly kernel?: ModuleKernel | 'function';
   /** Names of inputs that it reads as values, besides the op's own host inputs. */
   readonly hostInputs?: readonly string[];
   run(op: DeviceOp): Eventual<readonly unknown[]>;
@@ -42,6 +44,7 @@ export class Runners {
       return {
         how: 'kernel',
         hook,
+        kernel: undefined,
         hostInputs: undefined,
         dtypes: kernel.dtypes,
         supports: kernel.supports?.bind(kernel),
@@ -126,7 +129,7 @@ export class Runners {
     const { code, source, dtypes, hostInputs } = kernel;
     const hook = `the kernel from plugin ${kernel.plugin}`;
     const here = this.#timed((op) => this.#states.run(code, op));
-    const there = source && { ...source, hook };
+    const there = source && { source, code, hook };
     const run: Runner['run'] = (op) => {
       if (!device.runModuleKernel) return driver.execute(hook, here, op);
       const payloads =
@@ -137,7 +140,15 @@ export class Runners {
     };
     this.#registered.set(
       kernel,
-      (candidate = { how: 'kernel', hook, hostInputs, dtypes, supports: code.supports?.bind(code), run }),
+      (candidate = {
+        how: 'kernel',
+        hook,
+        kernel: there ?? 'function',
+        hostInputs,
+        dtypes,
+        supports: code.supports?.bind(code),
+        run,
+      }),
     );
     return candidate;
   }

@@ -1,6 +1,6 @@
 // Getting values, or the news that they are ready, from a device.
-import { chain, ensure, Future, settleAll, type Eventual } from '../async/future.js';
-import { invalid } from '../status.js';
+import { chain, ensure, Future, recover, settleAll, type Eventual } from '../async/future.js';
+import { invalid, type StatusError } from '../status.js';
 import { copyOf, type TensorData } from '../values/dtype.js';
 import { TensorHandle } from '../values/handle.js';
 import { isTensor } from '../values/tensor.js';
@@ -14,7 +14,12 @@ export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventu
   throwIfPoisoned([tensor]);
   // A kernel's result is read from its device even when it is known, so that a wrong kernel shows.
   if (known && storage.origin !== 'kernel' && !device.isCustom) return mode === 'own' ? copyOf(dtype, known) : known;
-  return chain(copyOut(tensor, mode), (out) =>
+  // A group may have no one value to give, and its refusal must not hide why a part has failed.
+  const out =
+    tensor.backing.components.length > 1
+      ? chain(whenReady(tensor), () => copyOut(tensor, mode))
+      : copyOut(tensor, mode);
+  return chain(out, (out) =>
     isTensor(out)
       ? ensure(
           () => readValues(out, 'own'),
@@ -44,16 +49,30 @@ export function whenReady(tensor: TensorHandle): Eventual<void> {
     return cell.value && whenReady(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
   return whenReadable(tensor, () => {
     const { inner, parts = inner && [inner] } = tensor;
-    if (parts) return settleAll(parts.map(whenPartReady));
+    if (parts) return whenAllReady(parts);
     const { physical, host } = device;
-    if (physical.ready) return device.call('ready', () => physical.ready!(storage.payload, host));
-    return device.call('sync', () => physical.sync?.(host));
+    if (physical.ready)
+      return chain(
+        device.call('ready', () => physical.ready!(storage.payload, host)),
+        () => undefined,
+      );
+    return chain(
+      device.call('sync', () => physical.sync?.(host)),
+      () => undefined,
+    );
   });
 }
 
-/** Never throws, so that every part is awaited before the first failure is reported. */
-function whenPartReady(part: TensorHandle): Future<void> {
-  const future = new Future<void>(part.runtime.scheduler);
-  future.follow(() => whenReady(part));
-  return future;
+/** Waits for every part, and then fails with the first failure that is not merely a cancellation. */
+function whenAllReady(parts: readonly TensorHandle[]): Eventual<void> {
+  const failures = parts.map((part) =>
+    recover<StatusError | void>(
+      () => whenReady(part),
+      (error) => error as StatusError,
+    ),
+  );
+  return chain(settleAll(failures), () => {
+    const errors = failures.flatMap((failure) => (failure instanceof Future ? failure.get() : failure) ?? []);
+    if (errors.length > 0) throw errors.find(({ code }) => code !== 'CANCELLED') ?? errors[0];
+  });
 }

@@ -132,3 +132,26 @@ test.each(Array.from({ length: 20 }, (_, batch) => 10 * batch))('random faults, 
   const outcomes = await Promise.allSettled(Array.from({ length: 10 }, (_, i) => inject(first + i)));
   for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
 });
+
+test('data() of a parallel tensor gives the cause from an asynchronous in-thread component', async () => {
+  const ctx = await openContext();
+  const mesh = await ctx.register(
+    parallelDevice({ components: ['CPU:0', await KINDS.async(ctx, 1, { fault: 'throw', at: 'Neg' })] }),
+  );
+  await expectFailure(() => ops.neg(mesh.pack([1, 2])).data(), 'ABORTED', 'ARRAY:1');
+});
+
+test('a signal ends data() of a parallel tensor with a stalled worker', async () => {
+  const ctx = await openContext();
+  const mesh = await ctx.register(
+    parallelDevice({
+      components: ['CPU:0', await KINDS.worker(ctx, 1, { fault: 'stall', at: 'Neg' })],
+      timeoutMs: 1500,
+    }),
+  );
+  await expectFailure(
+    () => ops.neg(mesh.pack([1, 2])).data({ signal: AbortSignal.timeout(20) }),
+    'DEADLINE_EXCEEDED',
+    'signal',
+  );
+});

@@ -1,5 +1,6 @@
 // The devices that come with the package pass the conformance kit.
 import { STANDARD_OPS } from 'tensoryard';
+import { cpuDevice } from 'tensoryard/devices/cpu';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import { workerDevice } from 'tensoryard/devices/worker';
@@ -10,6 +11,7 @@ const NEED_KERNELS = STANDARD_OPS.filter(({ role }) => role === undefined).map((
 
 test.each(
   Object.entries({
+    cpu: () => cpuDevice({ name: 'CPU:2', threads: 2 }),
     logging: () => loggingDevice({ sink: () => undefined }),
     parallel: () => parallelDevice({ components: ['CPU:0', 'CPU:1'] }),
     'worker-hosted fake': () => workerDevice({ module: 'tensoryard/testing', export: 'fakeDevice' }),
