@@ -1,6 +1,7 @@
 // The typed functions: how their arguments, options and defaults reach the ops.
 import { createContext, type Context, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
+import { checkGradients } from 'tensoryard/testing';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 
 let ctx: Context;
@@ -87,6 +88,17 @@ test.each(CALLS.map((row) => [sourceOf(row[0]), ...row] as const))('%s', async (
   expect([`${result.dtype}[${result.shape}]`, [...(await result.data())]]).toEqual([spec, values]);
 });
 
+test.each([0, 1, -2, 2])('softmax and logSoftmax work along axis %i, and leave only their results', async (axis) => {
+  const logits = ops.randomNormal(ctx, [2, 3, 4], { seed: 1, dtype: 'float64' });
+  const want = await ops.div(ops.exp(logits), ops.sum(ops.exp(logits), axis, { keepDims: true })).data();
+  const before = ctx.memory().tensors;
+  const [shares, logs] = [ops.softmax(logits, axis), ops.logSoftmax(logits, axis)];
+  expect([ctx.memory().tensors - before, shares.shape, logs.shape]).toEqual([2, logits.shape, logits.shape]);
+  for (const got of [shares, ops.exp(logs)])
+    expect([...(await got.data())]).toEqual([...want].map((share) => expect.closeTo(share as number, 12)));
+  expect((await checkGradients((x) => ops.softmax(x, axis), [logits])).failures).toEqual([]);
+});
+
 test('a seed decides the random values', async () => {
   const draw = (seed: number | number[]) => ops.randomNormal(ctx, [4], { seed }).array();
   expect(await draw(7)).toEqual(await draw([7, 0]));
@@ -135,6 +147,11 @@ const REFUSALS: [() => unknown, string, string][] = [
   [() => ops.sum(x, [0, -2]), 'INVALID_ARGUMENT', 'twice'],
   [() => ops.matMul(x, x), 'INVALID_ARGUMENT', '[2,3] by [2,3]'],
   [() => ops.range(ctx, 0, Infinity, 0.5), 'INVALID_ARGUMENT', 'finite'],
+  [() => ops.softmax(x, 2), 'INVALID_ARGUMENT', 'axis 2 is out of range'],
+  [() => ops.concat([x], 2), 'INVALID_ARGUMENT', 'axis 2 is out of range'],
+  [() => ops.conv2d(image, box(), { padding: [[1], [1, 1, 1]] as any }), 'INVALID_ARGUMENT', '[[top, bottom], [left, right]]'],
+  [() => ops.conv2d(image, box(), { strides: [1, 2, 2, 1] as any }), 'INVALID_ARGUMENT', '[vertical, horizontal]'],
+  [() => (ops.maxPool as any)(image), 'INVALID_ARGUMENT', 'the size of the window'],
   [() => ops.add(1, 2), 'INVALID_ARGUMENT', 'ctx.tensor'],
   [() => ops.concat(x as any), 'INVALID_ARGUMENT', 'one array'],
   [() => (ops.zeros as any)([2, 3]), 'INVALID_ARGUMENT', 'context first'],

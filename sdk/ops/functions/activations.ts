@@ -1,6 +1,18 @@
 // Activation functions, and the fused ops of their gradients.
+import { normalizeAxis } from '../../values/shape.js';
 import type { Operand, Tensor } from '../../values/tensor.js';
-import { call } from './call.js';
+import { axesOf, call, rankOf } from './call.js';
+
+/** Runs an op that works along the last axis along `axis` instead. */
+function along(op: string, x: Operand, axis: number): Tensor {
+  const last = rankOf(x) - 1;
+  const chosen = axis === -1 ? last : normalizeAxis(axis, last + 1, `${op}: axis`);
+  if (chosen === last) return call(op, [x]);
+  const swap = axesOf(x).with(chosen, last).with(last, chosen);
+  using swapped = call('Transpose', [x, swap]);
+  using result = call(op, [swapped]);
+  return call('Transpose', [result, swap]);
+}
 
 /** `max(x, 0)`. */
 export const relu = (x: Operand): Tensor => call('Relu', [x]);
@@ -16,10 +28,10 @@ export const softplus = (x: Operand): Tensor => call('Softplus', [x]);
 export const sigmoid = (x: Operand): Tensor => call('Sigmoid', [x]);
 /** The hyperbolic tangent. */
 export const tanh = (x: Operand): Tensor => call('Tanh', [x]);
-/** Probabilities from logits, along the last axis. */
-export const softmax = (x: Operand): Tensor => call('Softmax', [x]);
-/** `log(softmax(x))`, without underflow. */
-export const logSoftmax = (x: Operand): Tensor => call('LogSoftmax', [x]);
+/** Probabilities from logits, along `axis`; the last by default. */
+export const softmax = (x: Operand, axis = -1): Tensor => along('Softmax', x, axis);
+/** `log(softmax(x, axis))`, without underflow. */
+export const logSoftmax = (x: Operand, axis = -1): Tensor => along('LogSoftmax', x, axis);
 
 /** `dy` where `x` is positive, else 0. */
 export const reluGrad = (dy: Operand, x: Operand): Tensor => call('ReluGrad', [dy, x]);

@@ -1,4 +1,5 @@
 // Convolution, pooling and resizing of `[batch, height, width, channels]` tensors, and their backward ops.
+import { invalid, show } from '../../status.js';
 import type { Operand, Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
 import { call, known } from './call.js';
@@ -27,24 +28,31 @@ export interface ResizeOptions {
   readonly halfPixelCenters?: boolean;
 }
 
-function perAxis(pair: Pair): number[] {
-  return [1, ...(Array.isArray(pair) ? (pair as number[]) : [pair as number, pair as number]), 1];
+const isPair = (value: unknown): value is readonly unknown[] => Array.isArray(value) && value.length === 2;
+
+function perAxis(name: string, pair: Pair): number[] {
+  if (typeof pair === 'number') return [1, pair, pair, 1];
+  if (isPair(pair)) return [1, ...pair, 1];
+  throw invalid(`${name} is ${show(pair)}. Give [vertical, horizontal], or one number for both.`);
 }
 
 function slideAttrs(strides: Pair, padding: ConvOptions['padding'] = 'VALID'): Attrs {
-  if (!Array.isArray(padding)) return { strides: perAxis(strides), padding: padding as string };
+  if (!Array.isArray(padding)) return { strides: perAxis('strides', strides), padding: padding as string };
+  if (!isPair(padding) || !padding.every(isPair)) {
+    throw invalid(`padding is ${show(padding)}. Give 'SAME', 'VALID' or [[top, bottom], [left, right]].`);
+  }
   const amounts = (padding as number[][]).flat();
-  return { strides: perAxis(strides), padding: 'EXPLICIT', explicit_paddings: [0, 0, ...amounts, 0, 0] };
+  return { strides: perAxis('strides', strides), padding: 'EXPLICIT', explicit_paddings: [0, 0, ...amounts, 0, 0] };
 }
 
 function convAttrs(options?: ConvOptions): Attrs {
   const { strides = 1, padding, dilations = 1 } = known(options, 'strides', 'padding', 'dilations');
-  return { ...slideAttrs(strides, padding), dilations: perAxis(dilations) };
+  return { ...slideAttrs(strides, padding), dilations: perAxis('dilations', dilations) };
 }
 
 function poolAttrs(size: Pair, options?: PoolOptions): Attrs {
   const { strides = size, padding } = known(options, 'strides', 'padding');
-  return { ...slideAttrs(strides, padding), ksize: perAxis(size) };
+  return { ksize: perAxis('the size of the window', size), ...slideAttrs(strides, padding) };
 }
 
 function resizeAttrs(options?: ResizeOptions): Attrs {

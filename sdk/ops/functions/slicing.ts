@@ -1,7 +1,8 @@
 // Cutting tensors apart, and joining or padding them.
+import { normalizeAxis } from '../../values/shape.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
-import { call, callAll, known, listOf } from './call.js';
+import { call, callAll, known, listOf, rankOf } from './call.js';
 
 /** The length of an axis, where it is known. The op itself reports an axis that is not there. */
 function lengthOf(x: Operand, axis: number): number | undefined {
@@ -11,7 +12,9 @@ function lengthOf(x: Operand, axis: number): number | undefined {
 
 /** Joins tensors along an axis that they have. */
 export function concat(xs: readonly Operand[], axis: Operand = 0): Tensor {
-  return listOf('ConcatV2', xs).length === 1 ? call('Identity', xs) : call('ConcatV2', [...xs, axis]);
+  if (listOf('ConcatV2', xs).length !== 1) return call('ConcatV2', [...xs, axis]);
+  if (typeof axis === 'number') normalizeAxis(axis, rankOf(xs[0]), 'concat: axis');
+  return call('Identity', xs);
 }
 
 /** Joins tensors of one shape along a new axis. */
