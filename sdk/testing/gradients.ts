@@ -10,7 +10,7 @@ import { isTensor, type Literal, type Tensor } from '../values/tensor.js';
 export interface GradientCheckOptions {
   /** How many times to differentiate; 1 by default. */
   readonly order?: number;
-  /** How far each element is moved either way. Default: 1e-6 in float64, and 2^-8 once float32 is involved. */
+  /** How far each element is moved either way. Default: 1e-6 in float64, and 2^-8 once float32 is involved; more beyond 64. */
   readonly step?: number;
   /** The error allowed, relative to `1 + |difference|`. Default: 1e-6 in float64, and 1e-2 with float32. */
   readonly tolerance?: number;
@@ -34,6 +34,9 @@ export interface GradientCheck {
 }
 
 type Checked = (...inputs: Tensor[]) => Tensor | readonly Tensor[];
+
+/** Beyond this size, the default step grows with the element, or rounding would swallow it. */
+const LARGE_ELEMENT = 64;
 
 const positive = option.rule('a positive number', (value) => typeof value === 'number' && value > 0);
 const RULES = {
@@ -80,9 +83,10 @@ async function centralDifference(
   inputs: readonly Tensor[],
   input: number,
   element: number,
-  step: number,
+  stepAt: (value: number) => number,
 ): Promise<number> {
   const [below, above] = [(await inputs[input].data()) as Float64Array, (await inputs[input].data()) as Float64Array];
+  const step = stepAt(below[element]);
   below[element] -= step;
   above[element] += step;
   const at = (data: Float64Array) => evaluate(ctx, f, () => inputs.with(input, tensorLike(inputs[input], data)));
@@ -110,15 +114,14 @@ export async function checkGradients(
   const ctx = inputs[0].context;
   const outputTypes = ctx.tidy(() => floatsOf(f(...inputs)).map(({ dtype }) => dtype));
   if (outputTypes.length === 0 || floatsOf(inputs).length === 0) {
-    throw invalid('checkGradients: there is nothing to differentiate. Give f a float input and a float output.');
+    throw invalid(
+      'checkGradients: there is nothing to differentiate. Give f a float input, and return a float tensor or an array of them, without awaiting.',
+    );
   }
   const coarse = [...outputTypes, ...inputs.map(({ dtype }) => dtype)].includes('float32');
-  const {
-    order: orders = 1,
-    step = coarse ? 2 ** -8 : 1e-6,
-    tolerance = coarse ? 1e-2 : 1e-6,
-    elements = 64,
-  } = options;
+  const { order: orders = 1, step, tolerance = coarse ? 1e-2 : 1e-6, elements = 64 } = options;
+  const stepAt = (value: number): number =>
+    step ?? (coarse ? 2 ** -8 : 1e-6) * Math.max(1, Math.abs(value) / LARGE_ELEMENT);
   const positions = [...inputs.keys()].filter((input) => isFloat(inputs[input].dtype));
 
   const result = { passed: 0, failures: [] as GradientFailure[] };
@@ -130,7 +133,7 @@ export async function checkGradients(
         const element = Math.floor((k * gradients[i].length) / count);
         const [gradient, difference] = [
           gradients[i][element],
-          await centralDifference(ctx, f, inputs, input, element, step),
+          await centralDifference(ctx, f, inputs, input, element, stepAt),
         ];
         if (Math.abs(gradient - difference) <= tolerance * (1 + Math.abs(difference))) {
           result.passed++;

@@ -82,6 +82,11 @@ test('the checker reports a wrong gradient', async () => {
   ]);
 });
 
+test.each(['float32', 'float64'] as const)('the checker moves large %s elements far enough', async (dtype) => {
+  const x = ctx.tensor([1e4, -1e6, 1e12], { dtype });
+  expect(await checkGradients((x) => ops.square(x), [x])).toEqual({ passed: 3, failures: [] });
+});
+
 test('the checker refuses a function with nothing to differentiate', async () => {
   await expect(checkGradients((x) => ops.argMax(x), [ctx.tensor([1, 2])])).rejects.toMatchObject({
     code: 'INVALID_ARGUMENT',
