@@ -14,6 +14,7 @@ import { collectivesOf, type Collectives } from './functions.js';
 import { leavesOf } from './mesh.js';
 import {
   isContainer,
+  isStructure,
   isValue,
   type Value,
   valuesIn,
@@ -63,7 +64,7 @@ export function methodsOf(host: DeviceHost): ParallelMethods {
     return parts.some(isContainer) ? context.tidy(() => zipValues('pack', parts, packOne)) : packOne(parts);
   };
   const unpack = (value: unknown): unknown[] => {
-    if (!isContainer(value)) return unpackOne(value);
+    if (!isStructure(value)) return unpackOne(value);
     return context.tidy(() => {
       const unpacked = valuesIn('unpack', value).map(unpackOne);
       return components.map((_, k) =>

@@ -12,7 +12,7 @@ import {
   type TensorSpec,
   type ValueType,
 } from '../../sdk/index.js';
-import { add, cast, div, equal, mul, sub, where } from '../../sdk/ops/index.js';
+import { cast, div, equal, mul, sub, where } from '../../sdk/ops/index.js';
 
 const VALUE = { name: 'value', type: 'T' };
 const AXIS = attr.int(0);
@@ -41,10 +41,14 @@ function reductionGradient(reduction: Reduction, x: Tensor, y: () => Tensor, tot
     return mul(total, div(chosen, across(chosen, 'sum')));
   }
   // The product of the other parts, without dividing by a zero.
-  const isZero = cast(equal(x, 0), x.dtype);
-  const nonZero = add(x, isZero);
-  const otherZeros = sub(across(isZero, 'sum'), isZero);
-  return where(equal(otherZeros, 0), mul(total, div(across(nonZero, 'product'), nonZero)), 0);
+  const ofOthers = (terms: Tensor): Tensor => sub(across(terms, 'sum'), terms);
+  const isZero = equal(x, 0);
+  const nonZero = where(isZero, 1, x);
+  const otherZeros = ofOthers(cast(isZero, x.dtype));
+  // A lone zero stays in as a factor, since the second derivative along it is not zero.
+  const loneZero = where(equal(otherZeros, 1), ofOthers(where(isZero, x, 0)), 0);
+  const zeroFactor = where(equal(otherZeros, 0), 1, loneZero);
+  return mul(mul(total, zeroFactor), div(across(nonZero, 'product'), nonZero));
 }
 
 /**

@@ -15,12 +15,22 @@ export function isValue(node: unknown): node is Value {
   return isTensor(node) || isVariable(node);
 }
 
-/** An array of JavaScript values is one value, not a container. */
+/** What opening each first item leads to: an empty array, or anything but an array. */
+function firstIn(node: unknown): unknown {
+  for (let depth = 0; Array.isArray(node) && node.length > 0 && depth < MAX_DEPTH; depth++) node = node[0];
+  return node;
+}
+
+/** An array of JavaScript values is one value. A Map or a promise is no container either: it would count as empty. */
 export function isContainer(node: unknown): node is Record<string, unknown> {
-  let first = node;
-  for (let depth = 0; Array.isArray(first) && depth < MAX_DEPTH; depth++) first = first[0];
+  const first = firstIn(node);
   if (isValue(first)) return first !== node;
-  return typeof first === 'object' && first !== null && !Array.isArray(first) && !ArrayBuffer.isView(first);
+  return Object.prototype.toString.call(first) === '[object Object]';
+}
+
+/** Where only tensors and variables belong, an empty array is a container too. */
+export function isStructure(node: unknown): boolean {
+  return isContainer(node) || Array.isArray(firstIn(node));
 }
 
 /** The structure that all of `nodes` share, with `combine` of their values at each place. */
@@ -28,14 +38,15 @@ export function zipValues(
   where: string,
   nodes: readonly unknown[],
   combine: (values: readonly unknown[]) => unknown,
+  opens: (node: unknown) => boolean = isContainer,
   path: readonly string[] = [],
 ): unknown {
   const [first] = nodes;
-  if (!nodes.some(isContainer)) return combine(nodes);
+  if (!nodes.some(opens)) return combine(nodes);
   if (path.length === MAX_DEPTH)
     throw invalid(`${where}: the values nest over ${MAX_DEPTH} deep. Is one inside itself?`);
   const outline = (node: unknown): string =>
-    isContainer(node) ? JSON.stringify([Array.isArray(node), Object.keys(node).sort()]) : '';
+    opens(node) ? JSON.stringify([Array.isArray(node), Object.keys(node as object).sort()]) : '';
   const odd = nodes.findIndex((node) => outline(node) !== outline(first));
   if (odd >= 0) {
     const place = path.length > 0 ? ` at ${path.join('/')}` : '';
@@ -45,7 +56,7 @@ export function zipValues(
   }
   const below = (key: string): unknown => {
     const children = (nodes as Record<string, unknown>[]).map((node) => node[key]);
-    return zipValues(where, children, combine, [...path, key]);
+    return zipValues(where, children, combine, opens, [...path, key]);
   };
   if (Array.isArray(first)) return first.map((_, i) => below(String(i)));
   return Object.fromEntries(Object.keys(first as object).map((key) => [key, below(key)]));
@@ -53,12 +64,12 @@ export function zipValues(
 
 export function valuesIn(where: string, node: unknown): unknown[] {
   const values: unknown[] = [];
-  zipValues(where, [node], ([value]) => values.push(value));
+  zipValues(where, [node], ([value]) => values.push(value), isStructure);
   return values;
 }
 
 /** The structure of `node`, with `values` in the order of `valuesIn`. */
 export function withValues(node: unknown, values: readonly unknown[]): unknown {
   let next = 0;
-  return zipValues('withValues', [node], () => values[next++]);
+  return zipValues('withValues', [node], () => values[next++], isStructure);
 }

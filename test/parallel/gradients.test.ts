@@ -154,8 +154,17 @@ test('ties share the gradient, and zeros in a product are not divided by', async
     { dtype: 'float64' },
   );
   for (const how of ['min', 'max', 'product'] as const) {
-    const actual = gradientOf(ctx, (x) => mesh.unpack(mesh.allReduce(mesh.shard(x), how))[0], x);
-    expectClose(await actual.data(), await gradientOf(ctx, (x) => REDUCE[how](x, 0), x).data(), 1e-12);
+    const programs = [
+      (x: Tensor) => REDUCE[how](x, 0),
+      (x: Tensor) => mesh.unpack(mesh.allReduce(mesh.shard(x), how))[0],
+      (x: Tensor) => mesh.gather(mesh.reduceScatter(mesh.shard(x), how, 1), 1),
+    ];
+    const first = (f: (x: Tensor) => Tensor) => gradientOf(ctx, f, x);
+    const second = (f: (x: Tensor) => Tensor) => gradientOf(ctx, (x) => gradientOf(ctx, f, x), x, 3);
+    for (const derivative of how === 'product' ? [first, second] : [first]) {
+      const [expected, ...others] = programs.map((f) => derivative(f).dataSync());
+      for (const actual of others) expectClose(actual, expected, 1e-12);
+    }
   }
 });
 

@@ -164,6 +164,18 @@ test('X12: pack and unpack map over arrays and objects of one structure', async 
   expect(ctx.memory()).toEqual(before);
 });
 
+test('X12: an empty list unpacks as one, and a Map or a promise is refused rather than emptied', async () => {
+  const { ctx, mesh } = await openMesh();
+  const [plain, packed] = [ctx.tensor(1), mesh.pack([1, 2])];
+  expect(mesh.unpack([])).toEqual([[], []]);
+  const { none, some }: any = mesh.unpack({ none: [], some: [[], packed] })[1];
+  expect([none, some[0], await some[1].array()]).toEqual([[], [], 2]);
+  for (const wrap of [(x: unknown): any => new Map([['x', x]]), (x: unknown): any => Promise.resolve(x)]) {
+    await expectFailure(() => mesh.pack([wrap(plain), wrap(plain)]), 'INVALID_ARGUMENT', /Map|Promise/);
+    await expectFailure(() => mesh.unpack({ packed, other: wrap(packed) }), 'INVALID_ARGUMENT', /Map|Promise/);
+  }
+});
+
 test('X13: packing or unpacking a variable takes a snapshot', async () => {
   const { ctx, mesh } = await openMesh();
   const plain = ctx.variable(1);
