@@ -1,4 +1,5 @@
 // The errors that file systems and formats share.
+import { isUint8Array } from 'node:util/types';
 import { invalid, show, StatusError } from '../../sdk/index.js';
 
 export function isDirectory(path: string): StatusError {
@@ -11,6 +12,10 @@ export function checkRange(path: string, size: number, offset: number, length: n
   }
   if (offset + length <= size) return;
   throw new StatusError('OUT_OF_RANGE', `${path} has ${size} bytes, so ${length} cannot be read from byte ${offset}.`);
+}
+
+export function checkBytes(path: string, bytes: unknown): void {
+  if (!isUint8Array(bytes)) throw invalid(`${path}: the bytes to write are ${show(bytes)}. Give a Uint8Array.`);
 }
 
 export function isCount(value: unknown): value is number {

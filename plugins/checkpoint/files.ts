@@ -1,5 +1,5 @@
 // From a path or URL to its file system, and the frame around each read or write of a whole file.
-import { resolve } from 'node:path';
+import { resolve, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import {
   checkValue,
@@ -52,7 +52,11 @@ function filesOf(ctx: Context): ContextFiles {
 function locate(ctx: Context, path: Path): { system: FileSystem; url: string } {
   const url = String(path);
   const scheme = /^([a-z][a-z\d+.-]*):\/\//i.exec(url)?.[1].toLowerCase();
-  if (scheme === undefined) return { system: LOCAL_FILES, url: resolve(url) };
+  if (scheme === undefined) {
+    // A last separator says that the path is a directory, and `resolve` drops it.
+    const ending = url.endsWith('/') || url.endsWith(sep) ? sep : '';
+    return { system: LOCAL_FILES, url: resolve(url) + ending };
+  }
   const system = ctx.fileSystem(scheme) ?? (scheme === 'mem' ? filesOf(ctx).memory : undefined);
   if (system) return { system, url };
   if (scheme !== 'file') {

@@ -9,6 +9,7 @@ import {
   type DeviceRef,
   type Explanation,
   type HostTensor,
+  type Shape,
   type Tensor,
   type ValueType,
   type Variable,
@@ -39,9 +40,13 @@ export function layoutOf(ctx: Context, device?: DeviceRef): Layout {
 const VALUE = option.rule('a tensor or a variable', (value) => isTensor(value) || isVariable(value));
 
 /** A Map or a promise has no entries of its own, and would silently count as empty. */
+export function isRecord(value: unknown): boolean {
+  return Object.prototype.toString.call(value) === '[object Object]';
+}
+
 export const NAMED_VALUES = option.rule(
   'an object of names and values, such as { weights }',
-  (value) => Object.prototype.toString.call(value) === '[object Object]' && !VALUE.accepts(value),
+  (value) => isRecord(value) && !VALUE.accepts(value),
 );
 
 export function checkOwnValue(where: string, ctx: Context, what: string, value: Tensor | Variable): void {
@@ -59,6 +64,14 @@ export function snapshot(value: Tensor | Variable): Tensor[] {
   };
   const take = (): Tensor[] => open(ctx.execute('Identity', [value])[0], layoutOf(ctx, value.device));
   return ctx.detached(() => ctx.tidy(() => ctx.device(value.device, take)));
+}
+
+/** The shape of each replica's value, or one shape if they all have it. */
+export function shapesOf(variable: Variable): Shape[] {
+  if (!variable.shape.includes(-1)) return [variable.shape];
+  const parts = snapshot(variable);
+  for (const part of parts) part.dispose();
+  return parts.map(({ shape }) => shape);
 }
 
 /** One tensor from each replica's values, or from one value for all. */

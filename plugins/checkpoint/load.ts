@@ -6,6 +6,7 @@ import {
   invalid,
   isVariable,
   option,
+  sameShape,
   shortName,
   show,
   StatusError,
@@ -20,7 +21,7 @@ import {
 } from '../../sdk/index.js';
 import { decode, type Element } from './elements.js';
 import { checkTarget, reading, type OpenFile, type Path } from './files.js';
-import { assemble, checkOwnValue, layoutOf, NAMED_VALUES, type Layout } from './layout.js';
+import { assemble, checkOwnValue, layoutOf, NAMED_VALUES, shapesOf, type Layout } from './layout.js';
 import { groupParts, PART_COUNTS } from './parts.js';
 import { readHeader, type Entry } from './safetensors.js';
 
@@ -109,7 +110,7 @@ export async function restore(
     const groups = targets.map(({ name, variable, layout }) => {
       const parts = partsOf(saved, name).slice(0, layout.replicas > 1 ? undefined : 1);
       checkFits(parts, layout);
-      for (const part of parts) checkAssignable(part, variable);
+      checkAssignable(parts, variable);
       return parts;
     });
     const values: Tensor[] = [];
@@ -153,17 +154,20 @@ function checkFits(parts: readonly Entry[], { device, replicas }: Layout): void 
   );
 }
 
-function checkAssignable(part: Entry, variable: Variable): void {
-  const { name, shape } = part;
-  const { dtype } = elementIn(part);
-  const fits =
-    shape.length === variable.shape.length &&
-    variable.shape.every((length, axis) => length < 0 || length === shape[axis]);
-  if (fits && dtype === variable.dtype) return;
-  throw invalid(
-    `${show(name)} is ${formatSpec({ dtype, shape })} in the file, but its variable is ${formatSpec(variable)}. ` +
-      `Make the variable match, or convert the result of loadTensors.`,
-  );
+/** A lone part or shape stands for every replica. */
+function checkAssignable(parts: readonly Entry[], variable: Variable): void {
+  const shapes = shapesOf(variable);
+  const replicas = Math.max(parts.length, shapes.length);
+  for (let k = 0; k < replicas; k++) {
+    const part = parts[k % parts.length];
+    const saved = { dtype: elementIn(part).dtype, shape: part.shape };
+    const held = { dtype: variable.dtype, shape: shapes[k % shapes.length] };
+    if (saved.dtype === held.dtype && sameShape(saved.shape, held.shape)) continue;
+    throw invalid(
+      `${show(part.name)} is ${formatSpec(saved)} in the file, but its variable is ${formatSpec(held)}` +
+        `${replicas > 1 ? ` on replica ${k}` : ''}. Make the variable match, or convert the result of loadTensors.`,
+    );
+  }
 }
 
 async function readParts(file: OpenFile, parts: readonly Entry[]): Promise<HostTensor[]> {

@@ -1,10 +1,10 @@
 // Local files. A new file is written beside its path, flushed, and renamed into place.
 import { randomBytes } from 'node:crypto';
 import { constants, type Stats } from 'node:fs';
-import { open, realpath, rename, rm, stat, type FileHandle } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { open, readlink, realpath, rename, rm, stat, type FileHandle } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
 import { StatusError, statusOf, type FileSystem, type StatusCode } from '../../sdk/index.js';
-import { checkRange, isDirectory } from './file-errors.js';
+import { checkBytes, checkRange, isDirectory } from './file-errors.js';
 
 /** Node refuses a single read or write of 2 GiB. */
 const MAX_TRANSFER = 2 ** 30;
@@ -14,6 +14,7 @@ const CODES: Readonly<Record<string, StatusCode | undefined>> = {
   EISDIR: 'FAILED_PRECONDITION',
   ENOTDIR: 'FAILED_PRECONDITION',
   ELOOP: 'FAILED_PRECONDITION',
+  EBADF: 'FAILED_PRECONDITION',
   EACCES: 'PERMISSION_DENIED',
   EPERM: 'PERMISSION_DENIED',
   EROFS: 'PERMISSION_DENIED',
@@ -49,11 +50,18 @@ export const LOCAL_FILES: FileSystem = {
         if (error.code !== 'ENOENT') throw error;
       });
       // A link stays a link, and a private file stays private.
-      const target = old ? await realpath(path) : path;
+      const target = old ? await realpath(path) : await endOfLinks(path);
       const mode = old ? checkRegular(path, old).mode & 0o777 : undefined;
       const temporary = join(dirname(target), `.tensoryard-${randomBytes(8).toString('hex')}.tmp`);
       const file = await open(temporary, 'wx', mode);
+      // Writes that overlap could land in any order, and a file with a failed one must not be committed.
+      let written = Promise.resolve();
+      const write = (bytes: Uint8Array): Promise<void> => {
+        checkBytes(path, bytes);
+        return (written = written.then(() => append(file, bytes)));
+      };
       const commit = async (): Promise<void> => {
+        await written;
         if (mode !== undefined) await file.chmod(mode);
         await file.sync();
         await file.close();
@@ -61,7 +69,7 @@ export const LOCAL_FILES: FileSystem = {
         await flushDirectory(dirname(target));
       };
       return {
-        write: (bytes) => writing(() => append(file, bytes)),
+        write: (bytes) => writing(() => write(bytes)),
         commit: () => writing(commit),
         abort: () => writing(() => file.close().finally(() => rm(temporary, { force: true }))),
       };
@@ -80,6 +88,12 @@ async function attempt<T>(what: string, work: () => Promise<T>): Promise<T> {
       status === 'NOT_FOUND' ? 'no such file or directory. Check the path, and that its directory exists.' : message;
     throw new StatusError(status, `${what}: ${text}`, { cause });
   }
+}
+
+/** Where a file that does not exist yet belongs: `path`, unless that is a link to it. */
+async function endOfLinks(path: string): Promise<string> {
+  const link = await readlink(path).catch(() => undefined);
+  return link === undefined ? path : endOfLinks(resolve(await realpath(dirname(path)), link));
 }
 
 function checkRegular(path: string, stats: Stats): Stats {

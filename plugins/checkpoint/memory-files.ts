@@ -1,6 +1,6 @@
 // Files under mem://, which live as long as their context.
 import { StatusError, type FileSystem, type ReadableFile, type WritableFile } from '../../sdk/index.js';
-import { checkRange, isDirectory } from './file-errors.js';
+import { checkBytes, checkRange, isDirectory } from './file-errors.js';
 
 const ROOT = 'mem://';
 
@@ -32,6 +32,10 @@ export class MemoryFiles implements FileSystem {
         if (chunks) return chunks;
         throw new StatusError('FAILED_PRECONDITION', `${url} was committed or aborted. Create it again.`);
       };
+      const write = (bytes: Uint8Array): void => {
+        checkBytes(url, bytes);
+        written().push(new Uint8Array(bytes));
+      };
       const commit = (): void => {
         const bytes = new Uint8Array(written().reduce((size, { length }) => size + length, 0));
         written().reduce((offset, chunk) => (bytes.set(chunk, offset), offset + chunk.length), 0);
@@ -39,7 +43,7 @@ export class MemoryFiles implements FileSystem {
         chunks = undefined;
       };
       return {
-        write: (bytes) => now(() => void written().push(new Uint8Array(bytes))),
+        write: (bytes) => now(() => write(bytes)),
         commit: () => now(commit),
         abort: () => now(() => (chunks = undefined)),
       };

@@ -3,6 +3,7 @@ import { invalid, MAX_RANK, option, show, sizeOf, statusOf, type Shape } from '.
 import { ELEMENTS, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
+import { isRecord } from './layout.js';
 import { NPY_MAGIC } from './npy-header.js';
 
 export const METADATA = '__metadata__';
@@ -16,7 +17,7 @@ export type Metadata = Readonly<Record<string, string>>;
 
 export const STRINGS = option.rule(
   'an object whose values are strings',
-  (value) => option.object.accepts(value) && Object.values(value as object).every((text) => typeof text === 'string'),
+  (value) => isRecord(value) && Object.values(value as object).every((text) => typeof text === 'string'),
 );
 
 export interface Entry {

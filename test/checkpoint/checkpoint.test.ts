@@ -167,6 +167,19 @@ test('a failed value is not saved, and restoring heals its variable', async () =
   expect(await partsOf(mesh, v)).toEqual([5, 5]);
 });
 
+test('uneven shards restore only from parts of their own lengths, also after a failure', async () => {
+  const { ctx, mesh } = await openMesh();
+  const v = ctx.variable(mesh.shard([1, 2, 3]));
+  await saveTensors(ctx, FILE, { v, whole: mesh.gather(v), swapped: mesh.pack([[1], [2, 3]]) });
+  const before = ctx.memory().tensors;
+  await expectFailure(() => restore(ctx, FILE, { whole: v }), 'INVALID_ARGUMENT', /\[3\].*\[2\] on replica 0/);
+  await expectFailure(() => restore(ctx, FILE, { swapped: v }), 'INVALID_ARGUMENT', /\[1\].*\[2\] on replica 0/);
+  expect(ctx.memory().tensors).toBe(before);
+  v.assignAdd(ops.gather(v, mesh.shard(Int32Array.of(0, 1, 9))));
+  await restore(ctx, FILE, { v });
+  expect(await partsOf(mesh, v)).toEqual([[1, 2], [3]]);
+});
+
 test('a restore that cannot be completed changes nothing', async () => {
   const ctx = await openContext();
   await saveTensors(ctx, FILE, { a: ctx.tensor(1), b: ctx.tensor([2, 3]) });
@@ -204,6 +217,7 @@ test('bad arguments are refused, and write nothing', async () => {
     [save({ '\ud800': x }), 'valid Unicode'],
     [save({ x }, { metadata: { step: 1 } }), 'values are strings'],
     [save({ x }, { metadata: { 'tensoryard.parts': '{}' } }), 'reserved'],
+    [save({ x }, { metadata: new Map([['step', '1']]) }), 'values are strings'],
     [save({ x }, { meta: {} }), 'unknown option'],
     [() => saveNpy(ctx, FILE, parallel), 'Gather it'],
     [() => saveNpy(ctx, FILE, x, { version: 4 as never }), 'one of 1, 2, 3'],

@@ -40,6 +40,19 @@ describe.each(['local', 'file://', 'mem://'])('%s', (kind) => {
     expect(String(await readBytes(ctx, path))).toBe('new');
   });
 
+  test('writes take only bytes, land in order without being awaited, and end at the commit', async () => {
+    const ctx = await openContext();
+    const path = `${newRoot()}/a`;
+    const writer = await createFile(ctx, path);
+    for (const other of ['text', Float32Array.of(1.5), 3])
+      await expectFailure(() => writer.write(other as never), 'INVALID_ARGUMENT', 'Uint8Array');
+    const chunks = Array.from({ length: 200 }, (_, i) => Buffer.alloc(i % 2 ? 1 : 10_000, i));
+    await Promise.all([...chunks.map((chunk) => writer.write(chunk)), writer.commit()]);
+    expect((await readBytes(ctx, path)).equals(Buffer.concat(chunks))).toBe(true);
+    await expectFailure(() => writer.write(chunks[0]), 'FAILED_PRECONDITION', '/a');
+    await expectFailure(() => writer.commit(), 'FAILED_PRECONDITION', '/a');
+  });
+
   test('a directory is FAILED_PRECONDITION, and a missing file NOT_FOUND', async () => {
     const ctx = await openContext();
     const root = newRoot();
@@ -48,6 +61,7 @@ describe.each(['local', 'file://', 'mem://'])('%s', (kind) => {
       await expectFailure(() => loadTensors(ctx, path), 'FAILED_PRECONDITION', 'is a directory');
       await expectFailure(() => saveTensors(ctx, path, {}), 'FAILED_PRECONDITION', 'is a directory');
     }
+    await expectFailure(() => saveTensors(ctx, `${root}/new/`, {}), 'FAILED_PRECONDITION', 'is a directory');
     await expectFailure(() => saveTensors(ctx, `${root}/a/b`, {}), 'FAILED_PRECONDITION', `${root}/a/b`);
     await expectFailure(() => loadNpy(ctx, `${root}/b`), 'NOT_FOUND', `${root}/b`);
   });
@@ -80,6 +94,15 @@ test('a local save needs its directory, keeps links and permissions, and leaves 
   await saveTensors(ctx, link, { a: ctx.tensor(1) });
   expect([lstatSync(link).isSymbolicLink(), statSync(real).mode & 0o777]).toEqual([true, 0o600]);
   expect([Object.keys(await loadTensors(ctx, real)), readdirSync(folder).sort()]).toEqual([['a'], ['link', 'real']]);
+});
+
+test('a save through links makes the file that they lead to', async () => {
+  const ctx = await openContext();
+  const folder = temporaryFolder();
+  symlinkSync('next', join(folder, 'link'));
+  symlinkSync('real', join(folder, 'next'));
+  await saveTensors(ctx, join(folder, 'link'), {});
+  expect(['link', 'next', 'real'].map((name) => lstatSync(join(folder, name)).isFile())).toEqual([false, false, true]);
 });
 
 test('a save that fails or is aborted leaves the old file alone', async () => {
