@@ -8,6 +8,8 @@ import { Engine } from './engine.js';
 import { allReduce, copyFrom } from './exchange.js';
 
 export { hasFastKernel } from './select.js';
+export { broadcastBatch } from './kernels/matmul.js';
+export { convolutionOf, patchMover, pixelsTouching, type Convolution, type PatchMover } from './kernels/patches.js';
 
 export type { CpuKernel, KernelCall, Located, Step } from './kernel.js';
 export { SCRATCH_BYTES, type Machine } from './machine.js';

@@ -4,7 +4,7 @@ import { afterAll, expect, test } from 'vitest';
 import { streamFrom, tensorOf } from './kernels/draw.js';
 import { referenceOf, runOn } from './kernels/reference.js';
 
-const ctx = await createContext({ threads: 1 });
+const ctx = await createContext({ threads: 1, blas: false });
 afterAll(() => ctx.close());
 
 const COUNT = 200_000;

@@ -7,8 +7,8 @@ import { Draw, ints, scalar, streamFrom, tensorOf, type Call } from './kernels/d
 import { difference, referenceOf, runOn } from './kernels/reference.js';
 
 const SEED = 20_260;
-const single = await createContext({ threads: 1 });
-const threaded = await createContext({ threads: 3 });
+const single = await createContext({ threads: 1, blas: false });
+const threaded = await createContext({ threads: 3, blas: false });
 afterAll(() => Promise.all([single.close(), threaded.close()]));
 
 /** The call matches the reference, and three threads give the very bits that one does. */

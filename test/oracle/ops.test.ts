@@ -3,6 +3,7 @@ import { createContext, PRIMITIVE_OPS, StatusError, type Context, type HostTenso
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { HAS_BLAS } from '../blas/support.js';
 import { referenceDevice, upload } from '../ops/support.js';
 import { mismatch, RECORDED_CASES, type RecordedCase } from './recorded.js';
 
@@ -17,11 +18,14 @@ function plain(ctx: Context, { name }: { name: string }): Target {
   return { name, put: (value) => upload(ctx, value, name), partsOf: (tensor) => [tensor] };
 }
 
+const WITH_BLAS = 'a CPU device with a native BLAS';
+
 const TARGETS: Record<string, (ctx: Context) => Promise<Target>> = {
   'the reference kernels': async (ctx) => plain(ctx, await ctx.register(referenceDevice('REFERENCE:0'))),
   'the primitives and decompositions': async (ctx) =>
     plain(ctx, await ctx.register(referenceDevice('PRIMITIVE:0', (op) => PRIMITIVE_OPS.includes(op)))),
   'a CPU device': async (ctx) => plain(ctx, ctx.listDevices()[1]),
+  ...(HAS_BLAS && { [WITH_BLAS]: async (ctx) => plain(ctx, ctx.listDevices()[1]) }),
   'the logging device': async (ctx) =>
     plain(ctx, await ctx.register(loggingDevice({ name: 'LOG:0', over: 'CPU:0', sink() {} }))),
   async 'a parallel device'(ctx) {
@@ -86,7 +90,7 @@ describe.each(Object.keys(TARGETS))('on %s', (kind) => {
   let ctx: Context;
   let target: Target;
   beforeAll(async () => {
-    ctx = await createContext({ cpus: 2 });
+    ctx = await createContext({ cpus: 2, blas: kind === WITH_BLAS && { everySize: true } });
     target = await TARGETS[kind](ctx);
   });
   afterAll(() => ctx.close());

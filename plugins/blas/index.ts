@@ -1,0 +1,89 @@
+// tensoryard/plugins/blas: matrix products and convolutions on CPU devices, by the system's native CBLAS.
+import { existsSync } from 'node:fs';
+import { basename, resolve } from 'node:path';
+import { MAX_THREADS, threadsEach } from '../../devices/cpu/index.js';
+import { threadModule } from '../../devices/worker/index.js';
+import { API_VERSION, checkOptions, definePlugin, option, StatusError, type Plugin } from '../../sdk/index.js';
+import { cblasAt, tryCblas } from './cblas.js';
+import { KERNELS, type KernelOptions } from './kernels.js';
+import { findLibrary } from './locate.js';
+
+export interface BlasOptions {
+  /** A shared library, which must then work. Default: `TENSORYARD_BLAS`, or else the system's, if there is one. */
+  readonly path?: string;
+  /** How many threads a product is cut up for. Default: those of a CPU device that has the machine to itself. */
+  readonly threads?: number;
+  /** Also takes the calls for which the portable kernels are faster, to check a library. Default: false. */
+  readonly everySize?: boolean;
+}
+
+export type BlasStatus =
+  | { readonly native: true; readonly path: string; readonly build: string | undefined }
+  | { readonly native: false; readonly reason: string };
+
+/** Ahead of the device's own kernels, and never in a tie with a whole number. */
+const PRIORITY = 0.5;
+const VARIABLE = 'TENSORYARD_BLAS';
+const OPTIONS = {
+  path: option.rule('the path of a shared library', (value) => typeof value === 'string' && value !== ''),
+  threads: option.integer(1, MAX_THREADS),
+  everySize: option.boolean,
+};
+
+/** The library to use, or why there is none. One that was asked for by name is loaded at once, to report its faults. */
+function chooseLibrary(given: string | undefined): { readonly path: string } | { readonly reason: string } {
+  const named = given ?? (process.env[VARIABLE] || undefined);
+  if (named === undefined) {
+    const path = findLibrary();
+    const remedy = `Install OpenBLAS (on Debian and Ubuntu: apt install libopenblas0-pthread), or set ${VARIABLE} to the path of a CBLAS.`;
+    return path === undefined ? { reason: `No native BLAS was found. ${remedy}` } : { path };
+  }
+  if (given === undefined && named === 'off') return { reason: `${VARIABLE} is off. Unset it to use a native BLAS.` };
+  // A bare name that is not in the working directory is left to the system's loader.
+  const path = basename(named) === named && !existsSync(named) ? named : resolve(named);
+  try {
+    cblasAt(path);
+  } catch (cause) {
+    const { code, message } = cause as StatusError;
+    throw new StatusError(code, given === undefined ? `${message} (${VARIABLE} names it.)` : message, { cause });
+  }
+  return { path };
+}
+
+/** Undefined inside a bundle. Small ops still work there, and the first large one says how to bundle. */
+function kernelModule(): string | undefined {
+  try {
+    return threadModule('#blas-kernels');
+  } catch {
+    return undefined;
+  }
+}
+
+/** `createContext` uses this unless it is given `blas: false`. Without a library it registers nothing. */
+export function blas(options?: BlasOptions): Plugin {
+  checkOptions('blas', options, OPTIONS);
+  const { threads = threadsEach(1), everySize = false } = options ?? {};
+  return definePlugin({
+    name: 'blas',
+    apiVersion: API_VERSION,
+    async setup(host) {
+      const library = chooseLibrary(options?.path);
+      const module = kernelModule();
+      if (!('path' in library) || module === undefined) return;
+      const code = { module, options: { ...library, threads, everySize } satisfies KernelOptions };
+      const target = { deviceType: 'CPU', dtypes: ['float32', 'float64'], priority: PRIORITY } as const;
+      await Promise.all(Object.keys(KERNELS).map((op) => host.registerKernel({ op, ...target, ...code })));
+    },
+  });
+}
+
+/** Which library `blas(options)` would use, or why none and what to do about it. It loads the library to be sure. */
+export function blasStatus(options?: BlasOptions): BlasStatus {
+  checkOptions('blasStatus', options, OPTIONS);
+  const library = chooseLibrary(options?.path);
+  if (!('path' in library)) return { native: false, ...library };
+  const cblas = tryCblas(library.path);
+  return cblas instanceof StatusError
+    ? { native: false, reason: cblas.message }
+    : { native: true, ...library, build: cblas.build };
+}

@@ -1,0 +1,26 @@
+// Where the system keeps a CBLAS. Only file names are looked at, so that a program with no large product loads nothing.
+import { existsSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+
+const ACCELERATE = '/System/Library/Frameworks/Accelerate.framework';
+const DEBIAN_ARCHITECTURES: Readonly<Record<string, string>> = {
+  x64: 'x86_64',
+  arm64: 'aarch64',
+  ppc64: 'powerpc64le',
+};
+
+/** The first OpenBLAS on the loader's usual path, or Accelerate. A plain `libblas` may be slower than WebAssembly. */
+export function findLibrary(): string | undefined {
+  const { platform, arch, env } = process;
+  // The framework's binary is in the loader's shared cache, and not on the disk.
+  if (platform === 'darwin') return existsSync(ACCELERATE) ? `${ACCELERATE}/Accelerate` : undefined;
+  const listed = (variable = '') => variable.split(delimiter).filter((folder) => folder !== '');
+  if (platform === 'win32') return firstIn(listed(env.PATH), ['libopenblas.dll', 'openblas.dll']);
+  const debian = `/usr/lib/${DEBIAN_ARCHITECTURES[arch] ?? arch}-linux-gnu`;
+  const folders = [...listed(env.LD_LIBRARY_PATH), debian, '/usr/lib64', '/usr/lib', '/usr/local/lib'];
+  return firstIn(folders, ['libopenblas.so.0', 'libopenblas.so.3', 'libopenblasp.so.0']);
+}
+
+function firstIn(folders: readonly string[], names: readonly string[]): string | undefined {
+  return folders.flatMap((folder) => names.map((name) => join(folder, name))).find((path) => existsSync(path));
+}
