@@ -22,6 +22,7 @@ import { adoptMemory, createLiteral } from './dispatch/literals.js';
 import { COPY_POLICIES, tidy, type CopyPolicy } from './dispatch/scope.js';
 import type { Observer } from './dispatch/trail.js';
 import type { FileSystem } from './files.js';
+import { createFunction, type FunctionOptions, type TracedFunction } from './graph/function.js';
 import type { Attrs } from './ops/attrs.js';
 import { checkOptions, checkValue, option } from './options.js';
 import { install } from './plugins/install.js';
@@ -242,10 +243,10 @@ export class Context implements AsyncDisposable {
     return tidy(this.#open('tidy', fn), {}, fn);
   }
 
-  /** Runs `fn` outside all device, `tidy`, tape and copy-policy scopes. */
+  /** Runs `fn` outside all device, `tidy`, tape and copy-policy scopes, and outside any trace. */
   detached<T>(fn: () => T): T {
-    const { scopes } = this.#open('detached', fn);
-    return scopes.run(scopes.root, fn);
+    const runtime = this.#open('detached', fn);
+    return runtime.untraced(() => runtime.scopes.run(runtime.scopes.root, () => fn()));
   }
 
   /** Spares a tensor, or all those inside an array or object, from every `tidy`. */
@@ -254,6 +255,14 @@ export class Context implements AsyncDisposable {
     if (typeof tensors !== 'object' || tensors === null) checkTensor(runtime, tensors, 'keep');
     for (const tensor of tensorsInside(tensors)) runtime.lifetimes.keep(checkTensor(runtime, tensor, 'keep'));
     return tensors;
+  }
+
+  /** `f`, traced to a graph and compiled once for each signature of its arguments. It must not await or read tensors. */
+  fn<Args extends unknown[], Result>(
+    f: (...args: Args) => Result,
+    options?: FunctionOptions,
+  ): TracedFunction<Args, Result> {
+    return createFunction(this.#open(), f, options);
   }
 
   tape(options?: TapeOptions): Tape {

@@ -45,3 +45,6 @@ export {
   type GraphValue,
 } from './graph/graph.js';
 export { reuseBuffers, type BufferPlan } from './graph/passes/reuse-buffers.js';
+export type { FunctionOptions, TracedFunction } from './graph/function.js';
+export type { GraphConstant, PrintableGraph } from './graph/print.js';
+export type { Piece } from './graph/passes/partition.js';

@@ -8,6 +8,7 @@ import { DeviceRegistry, type Request } from './device/registry.js';
 import { COPY_POLICIES, Scopes, type CopyPolicy } from './dispatch/scope.js';
 import { Trail } from './dispatch/trail.js';
 import type { FileSystem } from './files.js';
+import type { Tracer } from './graph/tracer.js';
 import { Observers } from './observers.js';
 import { OpTable } from './ops/table.js';
 import { option } from './options.js';
@@ -55,13 +56,17 @@ export class Runtime {
   readonly crowded = new Set<Driver>();
   /** By URL scheme, in lower case. */
   readonly fileSystems = new Map<string, FileSystem>();
-  readonly scheduler = new Scheduler();
+  readonly scheduler = new Scheduler((tasks) => this.untraced(tasks));
   readonly failures = new Failures();
   readonly lifetimes = new Lifetimes();
   readonly scopes: Scopes;
   readonly trail: Trail;
   readonly spans: Observers<Span>;
   readonly defaultRequest: Request | undefined;
+  /** Takes the place of devices while `ctx.fn` traces, which never spans an await. */
+  tracer: Tracer | undefined = undefined;
+  /** Changes whenever devices or kernels do, and with them the graphs that functions should have. */
+  epoch = 0;
   /** Set once `close` is called. Queued work goes on, but the program can start no more. */
   closed = false;
 
@@ -89,6 +94,18 @@ export class Runtime {
       const name = /^[A-Z][A-Z\d_]*$/.test(defaultDevice) ? `${defaultDevice}:0` : defaultDevice;
       const isOneDevice = /^[^/]+:\d+$/.test(name);
       this.defaultRequest = isOneDevice ? this.devices.requestFor(name) : this.devices.enter(undefined, name);
+    }
+  }
+
+  /** Runs `work` for real, even in the middle of a trace. */
+  untraced<T>(work: () => T): T {
+    const { tracer } = this;
+    if (!tracer) return work();
+    this.tracer = undefined;
+    try {
+      return this.trail.apart(work);
+    } finally {
+      this.tracer = tracer;
     }
   }
 

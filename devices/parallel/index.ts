@@ -51,6 +51,7 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
     name,
     components: [...components],
     timeoutMs,
+    traceable: true,
     ops: PARALLEL_OPS,
     methods: methodsOf,
     execute(op, host) {

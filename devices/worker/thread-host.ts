@@ -37,6 +37,7 @@ export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceH
     execute: absent('execute'),
     explain: absent('explain'),
     copy: absent('copy'),
+    compile: absent('compile'),
     retain: absent('retain'),
     dispatch: absent('dispatch'),
     componentsOf: absent('componentsOf'),

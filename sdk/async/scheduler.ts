@@ -26,6 +26,9 @@ export class Scheduler {
   #waiters = 0;
   #ticker: NodeJS.Timeout | undefined;
 
+  /** @param apart Runs waiting work apart from whatever the thread was in the middle of. */
+  constructor(readonly apart: (tasks: () => void) => void) {}
+
   /** Whether `advance` might find something to do. */
   get busy(): boolean {
     return this.#polls.size > 0 || this.#tasks.length > 0 || this.#lastTasks.length > 0;
@@ -51,13 +54,17 @@ export class Scheduler {
 
   /** Does all that can be done without waiting. Tasks may call it again. */
   advance(): void {
+    this.apart(this.#advance);
+  }
+
+  readonly #advance = (): void => {
     do {
       this.#pollAgain = false;
       for (const poll of this.#polls) if (!poll()) this.#polls.delete(poll);
       for (let task; (task = this.#tasks.shift() ?? this.#lastTasks.shift());) task();
       for (const [holds, future] of this.#conditions) if (holds() && this.#conditions.delete(holds)) future.resolve();
     } while (this.#pollAgain || this.#tasks.length > 0);
-  }
+  };
 
   /** Settles once `holds`, which is asked after each piece of progress. */
   when(holds: () => boolean): Eventual<void> {

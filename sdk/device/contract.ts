@@ -3,6 +3,7 @@ import type { Deferred } from '../async/future.js';
 import type { Poll } from '../async/scheduler.js';
 import type { Context } from '../context.js';
 import type { Explanation } from '../dispatch/explain.js';
+import type { TracedFunction } from '../graph/function.js';
 import type { Graph, GraphNode } from '../graph/graph.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { InputSpec, OpRecord, OpSpec } from '../ops/record.js';
@@ -234,6 +235,8 @@ export interface DeviceHost {
   explain(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Explanation;
   /** The values of `tensor` on another device. A `literal` goes to the host if that does not store its dtype. */
   copy(tensor: Tensor, device: string, options?: { readonly literal?: boolean }): Tensor;
+  /** For `compile`: a function that runs the graph's ops on another device, compiled in their turn. */
+  compile(graph: Graph, device: string): TracedFunction<[inputs: readonly Tensor[]], Tensor[]>;
   /** Another handle to the same values. */
   retain(tensor: Tensor): Tensor;
   /** For `methods`: runs an op on this device as the program would, through its tapes, `tidy` and wrappers. */

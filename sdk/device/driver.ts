@@ -1,5 +1,5 @@
 // A registered device. This is the one module that calls a device's members; it checks and labels what comes back.
-import { Future, isThenable, type Eventual } from '../async/future.js';
+import { Future, isThenable, recover, type Eventual } from '../async/future.js';
 import { Lane } from '../async/lane.js';
 import type { CopyPolicy } from '../dispatch/scope.js';
 import { shortName, type DeviceName } from '../names.js';
@@ -18,6 +18,7 @@ import type {
   DeviceOp,
   Eventually,
   PhysicalDevice,
+  Program,
 } from './contract.js';
 import { createHost, type LiveHost } from './host.js';
 import { Runners } from './runners.js';
@@ -116,8 +117,12 @@ export class Driver {
     return this.#awaitOutputs(result, hook, op);
   }
 
-  executeCustom(op: CustomOp, policy: CopyPolicy): Eventual<readonly unknown[]> {
-    return this.runtime.scopes.runBare(policy, this.#executeCustom, op);
+  executeCustom(op: CustomOp, policy: CopyPolicy, program?: Program): Eventual<readonly unknown[]> {
+    return this.runtime.scopes.runBare(policy, program ? this.#programRunner(program) : this.#executeCustom, op);
+  }
+
+  #programRunner(program: Program): (op: CustomOp) => Eventual<readonly unknown[]> {
+    return (op) => this.execute('run', () => program.run(op as DeviceOp), op);
   }
 
   readonly #executeCustom = (op: CustomOp): Eventual<readonly unknown[]> =>
@@ -203,6 +208,15 @@ export class Driver {
     // Waiting calls hold their own inputs, so only a call that is under way has to end first.
     if (this.lane.awaitsPromise && !this.failure) this.#releaseLater(payload);
     else this.#release(payload);
+  }
+
+  /** Frees something once every call so far has been passed to the device. A failure waits for `ctx.sync`. */
+  afterCalls(hook: string, free: () => void): void {
+    const run = (): void => (this.#closed ? undefined : this.ask(hook, free));
+    void recover(
+      () => this.lane.runLast(run),
+      (error) => this.runtime.failures.report(error as StatusError),
+    );
   }
 
   /** Fails its pending and later calls. */

@@ -3,6 +3,7 @@ import { Future } from '../async/future.js';
 import { allReduceNatively } from '../dispatch/all-reduce.js';
 import { copyObserved, dispatch, executeOn } from '../dispatch/dispatcher.js';
 import { explain } from '../dispatch/explain.js';
+import { compileOn } from '../graph/interpret.js';
 import { checkTensor } from '../values/handle.js';
 import type { DeviceHost } from './contract.js';
 import type { Driver } from './driver.js';
@@ -27,6 +28,7 @@ export function createHost(driver: Driver): LiveHost {
     explain: (op, inputs, attrs, device) => explain(runtime, op, inputs, attrs, devices.requestFor(device)),
     copy: (tensor, device, options) =>
       copyObserved(checkTensor(runtime, tensor, 'copy'), devices.get(device), options?.literal),
+    compile: (graph, device) => compileOn(graph, devices.get(device)),
     retain: (tensor) => checkTensor(runtime, tensor, 'retain').share(),
     dispatch: (op, inputs, attrs) => dispatch(runtime, op, inputs, attrs, driver),
     componentsOf: (device) => devices.get(device).backing.host.components,

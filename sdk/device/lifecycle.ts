@@ -35,7 +35,7 @@ export async function register(runtime: Runtime, device: Device): Promise<Device
     checkRegistrable(runtime, driver);
     runtime.ops.addAll(device.ops ?? []);
     devices.add(driver);
-    updateTimeouts(runtime);
+    devicesChanged(runtime);
     return Object.freeze({ ...(methods as object), name: driver.name });
   } catch (error) {
     try {
@@ -84,7 +84,9 @@ function checkRegistrable(runtime: Runtime, driver: Driver): void {
   if (failure) throw failure;
 }
 
-function updateTimeouts({ devices, options }: Runtime): void {
+function devicesChanged(runtime: Runtime): void {
+  const { devices, options } = runtime;
+  runtime.epoch++;
   for (const driver of devices.all) driver.host.timeoutMs = options.timeoutMs;
   for (const driver of devices.all) {
     const { timeoutMs } = driver.custom;
@@ -146,7 +148,7 @@ export async function unregister(runtime: Runtime, driver: Driver, timeoutMs: nu
   if (runtime.devices.find(driver.name) !== driver) return;
   checkUnused();
   runtime.devices.remove(driver);
-  updateTimeouts(runtime);
+  devicesChanged(runtime);
   const message = `${driver.label} was unregistered, and its tensors are lost. Copy them off a device before unregistering it.`;
   await driver.close(new StatusError('UNAVAILABLE', message, { device: driver.name }), timeoutMs);
 }

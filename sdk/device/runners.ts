@@ -7,7 +7,7 @@ import { KernelStates } from '../plugins/kernel-states.js';
 import type { RegisteredKernel } from '../plugins/kernels.js';
 import { StatusError } from '../status.js';
 import { copyOf, type DType, type TensorData } from '../values/dtype.js';
-import type { DeviceOp, Eventually, Kernel, ModuleKernel, Support } from './contract.js';
+import type { DeviceOp, Eventually, Kernel, ModuleKernel, Program, Support } from './contract.js';
 import type { Driver } from './driver.js';
 
 export interface Runner {
@@ -96,6 +96,12 @@ export class Runners {
     return (
       objections.join('; ') || `it has no ${op.name} kernel${typeof label === 'string' ? ` labelled '${label}'` : ''}`
     );
+  }
+
+  forProgram(program: Program): Runner {
+    const member = (op: DeviceOp): Eventually<readonly unknown[]> => program.run(op);
+    const timed = this.#driver.physical.timesItself ? member : this.#timed(member);
+    return { how: 'kernel', run: (op) => this.#driver.execute('run', timed, op) };
   }
 
   /** Deletes the states that kernels have on this thread. */

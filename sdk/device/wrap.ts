@@ -1,5 +1,6 @@
 // Wrappers: custom devices that pass each op on to one other device.
 import { isThenable } from '../async/future.js';
+import type { Graph } from '../graph/graph.js';
 import { shortName } from '../names.js';
 import type { Attrs } from '../ops/attrs.js';
 import { checkOptions, option } from '../options.js';
@@ -27,6 +28,9 @@ export type Next = (op: {
   readonly attrs?: Attrs;
 }) => Tensor[];
 
+/** Borrows unwrapped inputs, and hands over the outputs. */
+export type RunGraph = (inputs: readonly Tensor[]) => Tensor[];
+
 export interface Wrapper<Methods = unknown> extends Pick<
   CustomDevice<never, Methods>,
   'name' | 'pin' | 'open' | 'methods' | 'dispose'
@@ -35,6 +39,15 @@ export interface Wrapper<Methods = unknown> extends Pick<
   readonly over?: string | { readonly name: string };
   /** Returns the op's outputs, handed over. It runs outside all scopes. Default: `next(op)`. */
   execute?(op: WrappedOp, next: Next, host: DeviceHost): Eventually<readonly Tensor[]>;
+  /**
+   * Takes each stretch of a traced function whole, so that the wrapped device can fuse it; `execute` then sees none of
+   * its ops. Called once per graph, it returns what runs on each call. `next` runs the stretch below.
+   */
+  compile?(
+    graph: Graph,
+    next: RunGraph,
+    host: DeviceHost,
+  ): (inputs: readonly Tensor[]) => Eventually<readonly Tensor[]>;
   /** Told of each tensor, unwrapped and borrowed, that is copied onto or off the wrapper. */
   onCopy?(direction: 'in' | 'out', tensor: Tensor, host: DeviceHost): void;
 }
@@ -48,6 +61,7 @@ const MEMBERS = {
   name: option.required(option.string),
   over: option.device,
   execute: option.function,
+  compile: option.function,
   onCopy: option.function,
   pin: option.function,
   open: option.function,
@@ -75,6 +89,7 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
       return host.retain(inner);
     },
     execute: (op, host) => executeWrapped(wrapper, op, host),
+    compile: wrapper.compile && ((graph, host) => compileWrapped(wrapper, graph, host)),
     describe: ({ inner }) => inner,
     unwrap: ({ inner }) => inner,
     release: ({ inner }) => inner.dispose(),
@@ -136,7 +151,24 @@ function isLiveTensor(value: unknown): boolean {
   return isTensor(value) && !value.disposed;
 }
 
-function executeWrapped(wrapper: Wrapper, op: CustomOp<Wrapped>, host: DeviceHost): Eventually<(Wrapped | Tensor)[]> {
+function compileWrapped(
+  wrapper: Wrapper,
+  graph: Graph,
+  host: DeviceHost,
+): ReturnType<NonNullable<CustomDevice<Wrapped>['compile']>> {
+  const below = host.compile(graph, host.over!);
+  const run = wrapper.compile!(graph, below, host);
+  return {
+    run: (op) => executeWrapped({ execute: ({ inputs }) => run(inputs) }, op, host),
+    dispose: () => below.dispose(),
+  };
+}
+
+function executeWrapped(
+  wrapper: Pick<Wrapper, 'execute'>,
+  op: CustomOp<Wrapped>,
+  host: DeviceHost,
+): Eventually<(Wrapped | Tensor)[]> {
   const inputs = new Array<Tensor>(op.inputs.length);
   for (let i = 0; i < inputs.length; i++) inputs[i] = op.inputs[i].payload?.inner ?? op.inputs[i].tensor;
   const passage = new Passage(host, {

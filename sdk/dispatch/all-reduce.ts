@@ -19,6 +19,7 @@ export function allReduceNatively(pieces: readonly TensorHandle[], reduction: Re
     !isVirtual;
   if (
     !physical.allReduce ||
+    first.device.runtime.tracer ||
     !pieces.every((piece) => isAtHand(piece) && piece.dtype === dtype && sameShape(piece.shape, shape))
   )
     return undefined;

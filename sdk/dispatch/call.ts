@@ -1,4 +1,5 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
+import type { Program } from '../device/contract.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { OpSpec } from '../ops/record.js';
 import type { Signature } from '../ops/signature.js';
@@ -20,6 +21,8 @@ export interface Call {
   readonly attrs: Attrs;
   /** Inputs that were made for this call, and end with it. */
   readonly temporaries: readonly TensorHandle[];
+  /** What a custom device has compiled, to be run in place of its `execute`. */
+  readonly program?: Program;
 }
 
 /** A call as a physical device gets it. The payloads are filled in once the inputs are there. */
@@ -150,8 +153,8 @@ export function readHostInputs({ signature, inputs }: Call, op: DescribedOp, nam
 }
 
 function hostValueOf(tensor: TensorHandle, index: number): TensorData {
-  const { known, error, device } = tensor.storage;
-  if (known && !error) return known;
+  const { sureValues, device } = tensor.storage;
+  if (sureValues) return sureValues;
   return device.runtime.scheduler.block(readValues(tensor, 'own'), `reading input ${index}, which decides a shape,`);
 }
 

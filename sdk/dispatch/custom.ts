@@ -1,6 +1,6 @@
 // Running an op that has been routed to a custom device.
 import { Future, type Eventual } from '../async/future.js';
-import type { CustomInput } from '../device/contract.js';
+import type { CustomInput, Program } from '../device/contract.js';
 import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
 import type { Attrs } from '../ops/attrs.js';
@@ -56,13 +56,14 @@ const NONE: readonly TensorHandle[] = [];
 class CustomWork {
   readonly signature: Signature;
   readonly attrs: Attrs;
+  readonly program: Program | undefined;
   inputs: readonly TensorHandle[];
   /** The program's handles, which the device may give back as outputs. */
   readonly given: readonly TensorHandle[];
   #shared: readonly TensorHandle[] = NONE;
 
   constructor(
-    { signature, attrs, inputs }: Call,
+    { signature, attrs, inputs, program }: Call,
     readonly device: Driver,
     readonly described: DescribedOp | undefined,
     readonly specs: readonly TensorSpec[] | undefined,
@@ -71,6 +72,7 @@ class CustomWork {
   ) {
     this.signature = signature;
     this.attrs = attrs;
+    this.program = program;
     this.inputs = this.given = inputs;
     // The device may use an input from elsewhere after an await. For its own, the payload stays valid.
     for (let i = 0; i < inputs.length; i++) if (inputs[i].storage.device !== device) this.shareInputs();
@@ -98,7 +100,11 @@ class CustomWork {
       const unplaced = storage.origin === 'operand' || signature.isHostInput(i, inputs.length);
       inputs[i] = { dtype, shape, value: this.described?.inputs[i].value, tensor, payload, unplaced };
     }
-    return device.executeCustom({ name, attrs, inputs, outputs: this.specs, requested: this.requested }, this.policy);
+    return device.executeCustom(
+      { name, attrs, inputs, outputs: this.specs, requested: this.requested },
+      this.policy,
+      this.program,
+    );
   }
 
   executeLater(): Eventual<readonly unknown[]> {

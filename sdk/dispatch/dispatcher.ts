@@ -84,7 +84,12 @@ function runObserved(
 }
 
 function runOn(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
-  return device.isCustom ? runCustom(call, device, request, policy) : runPhysical(call, device, policy);
+  if (!device.isCustom) return runPhysical(call, device, policy);
+  return call.runtime.tracer ? traceCustom(device, call, request, policy) : runCustom(call, device, request, policy);
+}
+
+function traceCustom(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
+  return call.runtime.tracer!.custom(call, device, request, policy, () => runCustom(call, device, request, policy));
 }
 
 /** `tensor.to(device)`. */

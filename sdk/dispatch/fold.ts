@@ -17,7 +17,7 @@ export function isSmallInteger({ dtype, shape }: TensorSpec): boolean {
 }
 
 function isComputable({ inputs, signature }: Call): boolean {
-  for (let i = 0; i < inputs.length; i++) if (!inputs[i].storage.known || inputs[i].storage.error) return false;
+  for (let i = 0; i < inputs.length; i++) if (!inputs[i].storage.sureValues) return false;
   return inputs.length > 0 && signature.record.reference !== undefined;
 }
 
@@ -28,6 +28,16 @@ export function isShapeArithmetic(call: Call, op: OpSpec): boolean {
     call.inputs.some(({ storage }) => storage.origin === 'shape') &&
     op.outputs.length > 0 &&
     op.outputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS)
+  );
+}
+
+/** An op on small known values that gives small integers. */
+export function isIntegerArithmetic(call: Call, { outputs }: OpSpec): boolean {
+  return (
+    isComputable(call) &&
+    outputs.length > 0 &&
+    outputs.every(isSmallInteger) &&
+    call.inputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS)
   );
 }
 
@@ -61,9 +71,7 @@ export function rememberResults(call: Call, op: OpSpec, outputs: readonly Tensor
 }
 
 function remember(call: Call, op: OpSpec, outputs: readonly TensorHandle[]): void {
-  if (outputs.length === 0 || !outputs.every((output) => isSmallInteger(output) && !output.storage.error)) return;
-  if (call.signature.role !== 'static' && !call.inputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS))
-    return;
+  if (call.signature.role === 'static' ? !outputs.every(isSmallInteger) : !isIntegerArithmetic(call, op)) return;
   try {
     computeOnHost(call, op).forEach((data, i) => (outputs[i].storage.known ??= data));
   } catch {

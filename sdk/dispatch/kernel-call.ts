@@ -31,6 +31,7 @@ class KernelWork implements Work {
 export function runKernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[] {
   const { inputs } = call;
   if (runner.hostInputs) readHostInputs(call, op, runner.hostInputs);
+  if (call.runtime.tracer) return call.runtime.tracer.kernel(call, op, device, runner);
   const outputs = new Array<TensorHandle>(op.outputs.length);
   for (let i = 0; i < outputs.length; i++) {
     const spec = op.outputs[i];

@@ -1,6 +1,7 @@
 // Moving values between devices.
 import { chain, ensure, Future, type Eventual } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
+import { isTraced } from '../graph/builder.js';
 import { invalid, type StatusError } from '../status.js';
 import { copyOf, type DType, type TensorData } from '../values/dtype.js';
 import { TensorHandle } from '../values/handle.js';
@@ -29,6 +30,7 @@ function usableMirror(storage: Storage, device: Driver): Storage | undefined {
 export function residentOn(tensor: TensorHandle, device: Driver): Storage {
   const { storage } = tensor;
   if (storage.device === device && !storage.isVirtual) return storage.retain();
+  if (storage.origin === 'traced') return copyStorage(tensor, device);
   let mirror = usableMirror(storage, device);
   if (!mirror) storage.addMirror((mirror = copyStorage(tensor, device)));
   return mirror.retain();
@@ -61,13 +63,15 @@ export function toPhysical(tensor: TensorHandle): TensorHandle {
 function stepDown(tensor: TensorHandle): TensorHandle {
   const { dtype, shape, runtime, storage } = tensor;
   const { devices, scheduler } = runtime;
+  const { device } = storage;
+  if (runtime.tracer && storage.origin === 'traced') return runtime.tracer.stepDown(tensor);
   if (storage.error)
     return new TensorHandle(
       dtype,
       shape,
       upload(tensor, devices.host, () => readValues(tensor, 'own')),
     );
-  let out = copyOut(tensor, 'own');
+  let out = device.custom.traceable ? copyOut(tensor, 'own') : runtime.untraced(() => copyOut(tensor, 'own'));
   if (dtype === 'resource') out = scheduler.block(out, 'reaching the variable');
   if (out instanceof TensorHandle) {
     // A payload that a reshape shared comes back under its first shape.
@@ -94,6 +98,8 @@ function copyStorage(tensor: TensorHandle, device: Driver): Storage {
       `${device.label} does not store ${dtype}. Cast the tensor to ${dtypes!.join(' or ')}, or keep it on the host.`,
     );
   }
+  const { tracer } = device.runtime;
+  if (tracer && source.origin === 'traced') return tracer.copy(tensor, device, false).storage;
   const direct =
     family !== undefined && family === source.device.physical.family && device.physical.copyFrom !== undefined;
   if (!direct || source.isVirtual || source.device.failure) {
@@ -143,6 +149,13 @@ function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<Tenso
 
 function copyOntoCustom(original: TensorHandle, device: Driver, literal: boolean): TensorHandle {
   const { dtype, shape, runtime } = original;
+  const { tracer } = runtime;
+  if (tracer && original.storage.device === device && isTraced(original)) return original.share();
+  if (tracer && !device.custom.traceable) {
+    return isTraced(original)
+      ? tracer.copy(original, device, literal)
+      : runtime.untraced(() => copyOntoCustom(original, device, literal));
+  }
   const tensor = original.share();
   const source = {
     dtype,

@@ -19,11 +19,12 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
   if (op.name === 'VarHandleOp') {
     const storage = new Storage(placed, 0, 'kernel', op.name);
     storage.cell = newCell(attrs.dtype as DType);
+    if (runtime.tracer) runtime.tracer.madeVariables = true;
     return [new TensorHandle('resource', op.outputs[0].shape, storage)];
   }
   const [handle, value] = call.inputs;
   const { device } = handle.storage;
-  const cell = handle.storage.cell!;
+  const cell = runtime.tracer?.cellOf(handle) ?? handle.storage.cell!;
   const current = cell.value;
   if (device.state === 'closed' && op.name !== 'DestroyResourceOp') throw device.failure!;
   if (attrs.dtype !== undefined && attrs.dtype !== cell.dtype) {

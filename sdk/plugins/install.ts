@@ -215,7 +215,8 @@ class Installation {
       : definition.deviceType;
     const kernel = { op, deviceType, dtypes, priority, label, hostInputs, code, source, plugin: this.name };
     this.runtime.kernels.add(kernel);
-    this.#added(() => this.runtime.kernels.remove(kernel));
+    this.runtime.epoch++;
+    this.#added(() => (this.runtime.epoch++, this.runtime.kernels.remove(kernel)));
   }
 
   #addFileSystem(scheme: string, fileSystem: FileSystem): void {

@@ -31,6 +31,10 @@ function activeLogs(innermost: Recording): TapeLog[] {
   return [...paused.keys()].filter((log) => !paused.get(log) && !log.spent);
 }
 
+export function isRecording(innermost: Recording | undefined): boolean {
+  return innermost !== undefined && activeLogs(innermost).length > 0;
+}
+
 /** @param extra Tensors that `backward` needs besides the inputs. It gets them after those. */
 export function record(
   recording: Recording,

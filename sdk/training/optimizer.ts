@@ -13,7 +13,7 @@ export interface UpdateRule<Slot extends string> {
   /** The state that each variable needs. It starts at zero, as a scalar or with the variable's shape. */
   readonly slots: Readonly<Record<Slot, 'scalar' | 'full'>>;
   /** Updates the slots, and gives what to subtract from the variable. */
-  step(gradient: Tensor, slots: Readonly<Record<Slot, Variable>>, learningRate: number): Tensor;
+  step(gradient: Tensor, slots: Readonly<Record<Slot, Variable>>, learningRate: Tensor): Tensor;
 }
 
 interface Trained {
@@ -32,6 +32,10 @@ function beside<T>(variable: Variable, work: () => T): T {
   return variable.context.tidy(() => variable.context.device(variable.device, work));
 }
 
+function homeOf({ device, dtype }: Variable): string {
+  return `${device} ${dtype}`;
+}
+
 function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
   const { context, device, dtype } = variable;
   return beside(variable, () =>
@@ -41,12 +45,13 @@ function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
 
 /** Updates a fixed set of variables from their gradients. `sgd` and `adam` make one. */
 export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
-  /** Read at each step, so a schedule may change it. */
-  learningRate: number;
   /** The optimizer's own variables, named like `weights/momentum`. Save and restore them with the model's. */
   readonly state: Readonly<Record<string, Variable>>;
   readonly #rule: UpdateRule<string>;
   readonly #trained: readonly Trained[];
+  /** The learning rate, once for each device and dtype. As a number it would be fixed when a step is traced. */
+  readonly #rates = new Map<string, Variable>();
+  #learningRate = 0;
 
   constructor(variables: Tree<Variable>, learningRate: number, rule: UpdateRule<string>) {
     const branches = floatBranches(rule.name, variables);
@@ -67,12 +72,26 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
         return { path, variable: leaf as Variable, slots: Object.fromEntries(slots) };
       });
     this.#rule = rule;
+    for (const { variable } of this.#trained) {
+      if (!this.#rates.has(homeOf(variable))) this.#rates.set(homeOf(variable), createSlot(variable, 'scalar'));
+    }
     this.learningRate = learningRate;
     this.state = Object.fromEntries(
       this.#trained.flatMap(({ path, slots }) =>
         Object.entries(slots).map(([slot, state]) => [[...path, slot].join('/'), state]),
       ),
     );
+  }
+
+  /** A schedule may change it between steps, traced ones too. */
+  get learningRate(): number {
+    return this.#learningRate;
+  }
+
+  set learningRate(rate: number) {
+    checkValue(this.#rule.name, 'learningRate', rate, LEARNING_RATE);
+    for (const variable of this.#rates.values()) beside(variable, () => variable.assign(rate));
+    this.#learningRate = rate;
   }
 
   /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
@@ -104,7 +123,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
 
   /** Frees the state. The variables themselves stay. */
   dispose(): void {
-    for (const state of Object.values(this.state)) state.dispose();
+    for (const state of [...Object.values(this.state), ...this.#rates.values()]) state.dispose();
   }
 
   [Symbol.dispose](): void {
@@ -113,7 +132,6 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
 
   #update(gradients: readonly unknown[]): void {
     const { name } = this.#rule;
-    checkValue(name, 'learningRate', this.learningRate, LEARNING_RATE);
     // All are checked first, so that a mistake leaves no step half taken.
     this.#trained.forEach(({ path, variable }, i) => {
       const gradient = gradients[i];
@@ -125,7 +143,10 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     });
     this.#trained.forEach(({ variable, slots }, i) => {
       const gradient = gradients[i] as Tensor | null;
-      if (gradient) beside(variable, () => variable.assignSub(this.#rule.step(gradient, slots, this.learningRate)));
+      if (gradient)
+        beside(variable, () =>
+          variable.assignSub(this.#rule.step(gradient, slots, this.#rates.get(homeOf(variable))!.read())),
+        );
     });
   }
 }

@@ -10,8 +10,9 @@ import type { Shape } from './shape.js';
  * - `copy`: it was copied onto its device from JavaScript values.
  * - `operand`: a JavaScript value given to an op. It has no payload and no place of its own.
  * - `shape`: computed from shapes on the dispatching thread. It has a place but no payload.
+ * - `traced`: it stands for a value of a graph. Its poison keeps it from everything but the tracer.
  */
-export type Origin = 'kernel' | 'copy' | 'operand' | 'shape';
+export type Origin = 'kernel' | 'copy' | 'operand' | 'shape' | 'traced';
 
 /** A variable's state, behind its handle. */
 export interface Cell {
@@ -46,6 +47,11 @@ export class Storage {
     /** The op that computed it. */
     readonly producer?: string,
   ) {}
+
+  /** The values that it is sure to have, unless it has failed. */
+  get sureValues(): TensorData | undefined {
+    return this.error && this.origin !== 'traced' ? undefined : this.known;
+  }
 
   /** Its values are only in `known`. */
   get isVirtual(): boolean {

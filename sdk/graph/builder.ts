@@ -1,0 +1,195 @@
+// A graph under construction, and the tensors that stand for its values meanwhile.
+import type { Driver } from '../device/driver.js';
+import type { Request } from '../device/registry.js';
+import type { CopyPolicy } from '../dispatch/scope.js';
+import type { Runtime } from '../runtime.js';
+import { StatusError } from '../status.js';
+import { disposeAll, TensorHandle } from '../values/handle.js';
+import { bytesOf, type TensorSpec } from '../values/shape.js';
+import { Storage } from '../values/storage.js';
+import type { Scalar } from '../values/tensor.js';
+import type { GraphInput, GraphNode, GraphValue } from './graph.js';
+
+/** A node, with what it takes to run it again. */
+export interface TracedNode extends GraphNode {
+  readonly request?: Request | undefined;
+  readonly policy?: CopyPolicy;
+  readonly literal?: boolean;
+}
+
+type NewNode = Omit<TracedNode, 'device' | 'outputs'> & { readonly device: Driver };
+
+/** Whether any of the tensor's values will only exist when a graph runs. */
+export function isTraced(tensor: TensorHandle): boolean {
+  const { origin, device } = tensor.storage;
+  return origin === 'traced' || (device.custom.traceable === true && (tensor.parts?.some(isTraced) ?? false));
+}
+
+/** A tensor on a group from borrowed parts, without any op. */
+export function packParts(device: Driver, parts: readonly TensorHandle[]): TensorHandle {
+  const payload = device.ask('pack', () => device.custom.pack!(parts, device.host));
+  const { dtype, shape } = device.describe(payload, 'PackParts') ?? parts[0];
+  const storage = new Storage(device, 0, 'kernel', 'PackParts');
+  storage.own(payload);
+  return new TensorHandle(dtype, Object.freeze(shape), storage);
+}
+
+export class GraphBuilder {
+  readonly inputs: GraphValue[] = [];
+  readonly nodes: TracedNode[] = [];
+  /** Tensors and variable handles that the function found in its surroundings, or made from literals. Owned. */
+  readonly constants = new Map<number, TensorHandle>();
+  /** The value of each constant that was a single JavaScript value. */
+  readonly scalars = new Map<number, Scalar>();
+  /** Nodes are dropped rather than added. */
+  isRehearsing = false;
+  readonly #ids = new Map<Storage, number>();
+  readonly #scalarIds = new Map<string, number>();
+  /** For a stand-in on a wrapper, one for what is inside. Owned. */
+  readonly #inner = new Map<Storage, TensorHandle>();
+  readonly #originals = new Map<Storage, Storage>();
+  #nextId = 0;
+  /** As the poison of every stand-in, it answers any read and any use outside the trace. */
+  readonly #noValues = new StatusError(
+    'FAILED_PRECONDITION',
+    'This tensor only stands for a value while ctx.fn is tracing, so it cannot be read, decide a shape or be kept for later. ' +
+      'Return it from the function and read the result; pass what decides a shape as a JavaScript value.',
+  );
+
+  constructor(readonly runtime: Runtime) {}
+
+  cannotTrace(why: string): StatusError {
+    return new StatusError('UNIMPLEMENTED', `ctx.fn cannot trace it: ${why} Run it outside the function.`);
+  }
+
+  /** A tensor without values, which is no value of the graph until a node makes it. */
+  standIn({ dtype, shape }: TensorSpec, device: Driver): TensorHandle {
+    if (device.over) return this.wrap(this.standIn({ dtype, shape }, device.over), device);
+    const storage = new Storage(device, Math.max(0, bytesOf({ dtype, shape })), 'traced');
+    storage.error = this.#noValues;
+    return new TensorHandle(dtype, shape, storage);
+  }
+
+  /** A stand-in on a wrapper. It takes over `inner`. */
+  wrap(inner: TensorHandle, device: Driver): TensorHandle {
+    const storage = new Storage(device, inner.storage.bytes, 'traced');
+    storage.error = this.#noValues;
+    this.#inner.set(storage, inner);
+    return new TensorHandle(inner.dtype, inner.shape, storage);
+  }
+
+  /** What `wrapper` would pass on for `tensor`. Borrowed. */
+  below(tensor: TensorHandle, wrapper: Driver): TensorHandle {
+    const { storage } = tensor;
+    if (storage.device !== wrapper) return tensor;
+    const inner = this.#inner.get(storage) ?? tensor.inner;
+    if (inner) return inner;
+    if (tensor.dtype === 'resource') throw this.cannotTrace(`its variable is not yet ready on ${wrapper.label}.`);
+    this.#inner.set(storage, this.standIn(tensor, wrapper.over!));
+    return this.#inner.get(storage)!;
+  }
+
+  /** A stand-in for an argument. */
+  addInput(like: TensorHandle): TensorHandle {
+    const value = this.#newValue(like);
+    this.inputs.push(value);
+    return this.#standInLike(like, value);
+  }
+
+  /** Adds a node whose outputs are like `likenesses`, which are borrowed, and returns stand-ins for them. */
+  add(node: NewNode, likenesses: readonly TensorHandle[]): TensorHandle[] {
+    const outputs = likenesses.map((like) => this.#newValue(like));
+    if (!this.isRehearsing) this.nodes.push({ ...node, device: node.device.name, outputs });
+    return likenesses.map((like, i) => this.#standInLike(like, outputs[i]));
+  }
+
+  /** The value that `tensor` stands for. A real tensor becomes a constant. */
+  use(tensor: TensorHandle): GraphInput {
+    const { dtype, shape, storage } = tensor;
+    if (this.isRehearsing) return { id: 0, dtype, shape };
+    let id = this.#ids.get(storage);
+    if (id === undefined) {
+      if (storage.origin === 'traced') throw storage.error!;
+      const value = this.#newValue(tensor);
+      if (isTraced(tensor)) {
+        const inputs = tensor.parts!.map((part) => this.use(part));
+        this.nodes.push({
+          kind: 'pack',
+          name: 'PackParts',
+          attrs: {},
+          device: value.device,
+          inputs,
+          outputs: [value],
+          hasEffects: false,
+        });
+      } else this.constants.set(value.id, tensor.share());
+      this.#ids.set(storage, (id = value.id));
+    }
+    return { id, dtype, shape };
+  }
+
+  /** Like `use`, for a constant with one element. Equal ones are one value. */
+  useScalar(tensor: TensorHandle, scalar: Scalar): GraphInput {
+    const { dtype, shape, device } = tensor;
+    const key = `${device} ${dtype} ${Object.is(scalar, -0) ? '-0' : scalar}`;
+    if (this.isRehearsing) return this.use(tensor);
+    const id = this.#scalarIds.get(key) ?? this.use(tensor).id;
+    this.#scalarIds.set(key, id);
+    this.scalars.set(id, scalar);
+    return { id, dtype, shape };
+  }
+
+  noteCopy({ storage: original }: TensorHandle, { storage: copy }: TensorHandle): void {
+    if (!original.device.isCustom && !copy.device.isCustom) this.#originals.set(copy, original);
+  }
+
+  /** What `tensor` is a copy of, if that is on `device`. */
+  originalOf({ dtype, shape, storage }: TensorHandle, device: Driver): TensorHandle | undefined {
+    const original = this.#originals.get(storage);
+    return original?.device === device ? new TensorHandle(dtype, shape, original.retain()) : undefined;
+  }
+
+  rehearse<T>(ops: () => T): T {
+    const was = this.isRehearsing;
+    this.isRehearsing = true;
+    try {
+      return ops();
+    } finally {
+      this.isRehearsing = was;
+    }
+  }
+
+  /** Frees all but the constants. */
+  close(): void {
+    disposeAll([...this.#inner.values()]);
+    this.#inner.clear();
+  }
+
+  #newValue({ dtype, shape, device }: TensorHandle): GraphValue {
+    return { id: this.#nextId++, dtype, shape, device };
+  }
+
+  /** A traceable group's tensor is real, with stand-ins for parts, so that the group can work on it as always. */
+  #standInLike(like: TensorHandle, value: GraphValue): TensorHandle {
+    const { device } = like.storage;
+    let standIn: TensorHandle;
+    if (device.custom.traceable) {
+      if (!like.parts) throw like.storage.error ?? this.cannotTrace(`a tensor on ${device.label} is not yet ready.`);
+      const inputs = [{ id: value.id, dtype: value.dtype, shape: value.shape }];
+      const parts = this.add(
+        { kind: 'unpack', name: 'UnpackParts', attrs: {}, device, inputs, hasEffects: false },
+        like.parts,
+      );
+      standIn = this.rehearse(() => packParts(device, parts));
+      disposeAll(parts);
+    } else if (device.over) {
+      const inner = this.below(like, device);
+      standIn = this.wrap(
+        this.rehearse(() => this.#standInLike(inner, this.#newValue(inner))),
+        device,
+      );
+    } else standIn = this.standIn(like, device);
+    if (!this.isRehearsing) this.#ids.set(standIn.storage, value.id);
+    return standIn;
+  }
+}

@@ -1,0 +1,107 @@
+// A traced graph, optimised, cut into steps and ready to run.
+import type { Runtime } from '../runtime.js';
+import { disposeAll, type TensorHandle } from '../values/handle.js';
+import type { GraphBuilder } from './builder.js';
+import { HOST_VALUE, type Graph, type GraphInput, type GraphNode } from './graph.js';
+import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
+import { foldConstants } from './passes/constant-folding.js';
+import { removeDeadCode } from './passes/dead-code.js';
+import { fuse } from './passes/fusion.js';
+import { partition, type Piece } from './passes/partition.js';
+import { PrintableGraph } from './print.js';
+import { nodeStep, runStep, stretchStep, viewOf, type Step } from './steps.js';
+
+export class Executable {
+  readonly graph: PrintableGraph;
+  readonly #runtime: Runtime;
+  readonly #constants: Map<number, TensorHandle>;
+  readonly #steps: Step[] = [];
+  /** For each step, the values that no later one needs. */
+  readonly #lastUses: number[][];
+
+  /** Takes over the builder's constants. */
+  constructor(builder: GraphBuilder, outputs: readonly GraphInput[]) {
+    const runtime = (this.#runtime = builder.runtime);
+    const constants = (this.#constants = builder.constants);
+    try {
+      const graph = this.#optimise({ inputs: builder.inputs, nodes: builder.nodes, outputs }, builder);
+      const pieces = partition(graph, (node) => compiles(runtime, node));
+      for (const piece of pieces) this.#steps.push(stepOf(runtime, piece));
+      const lastUse = new Map<number, number>();
+      this.#steps.forEach((step, i) => [...step.outputs, ...step.inputs].forEach(({ id }) => lastUse.set(id, i)));
+      for (const { id } of graph.outputs) lastUse.set(id, -1);
+      for (const [id, tensor] of constants) if (!lastUse.has(id) && constants.delete(id)) tensor.dispose();
+      const borrowed = new Set([HOST_VALUE, ...constants.keys(), ...graph.inputs.map(({ id }) => id)]);
+      this.#lastUses = this.#steps.map(() => []);
+      for (const [id, i] of lastUse) if (i >= 0 && !borrowed.has(id)) this.#lastUses[i].push(id);
+      const described = [...constants].map(([id, { dtype, shape, device }]) => ({
+        id,
+        dtype,
+        shape,
+        device,
+        scalar: builder.scalars.get(id),
+      }));
+      this.graph = new PrintableGraph(graph, described, pieces);
+    } catch (error) {
+      this.dispose();
+      throw error;
+    }
+  }
+
+  /** Borrows the inputs, and hands over the outputs. */
+  run(inputs: readonly TensorHandle[]): TensorHandle[] {
+    const { graph } = this;
+    const given = new Map(graph.inputs.map(({ id }, i) => [id, inputs[i]]));
+    const made = new Map<number, TensorHandle>();
+    const valueOf = (id: number): TensorHandle => made.get(id) ?? given.get(id) ?? this.#constants.get(id)!;
+    try {
+      this.#steps.forEach((step, i) => {
+        runStep(this.#runtime, step, valueOf).forEach((output, k) => made.set(step.outputs[k].id, output));
+        for (const id of this.#lastUses[i]) {
+          made.get(id)!.dispose();
+          made.delete(id);
+        }
+      });
+      return graph.outputs.map((output) => viewOf(valueOf(output.id), output));
+    } finally {
+      for (const tensor of made.values()) tensor.dispose();
+    }
+  }
+
+  dispose(): void {
+    for (const step of this.#steps.splice(0)) step.dispose?.();
+    disposeAll([...this.#constants.values()]);
+    this.#constants.clear();
+  }
+
+  #optimise(traced: Graph, { scalars }: GraphBuilder): Graph {
+    const runtime = this.#runtime;
+    const constants = this.#constants;
+    const evaluate = (node: GraphNode): void => {
+      runStep(runtime, nodeStep(runtime, node), (id) => constants.get(id)!).forEach((output, i) =>
+        constants.set(node.outputs[i].id, output),
+      );
+    };
+    const lean = mergeCommonSubexpressions(removeDeadCode(traced));
+    return fuse(
+      foldConstants(lean, (id) => constants.has(id), evaluate),
+      {
+        recordOf: (op) => runtime.ops.find(op)?.record,
+        scalarOf: (id) => scalars.get(id),
+        mayFuse: ({ device }) => runtime.devices.get(device).physical.fuses === true,
+        accepts: (node) => compiles(runtime, node),
+      },
+    );
+  }
+}
+
+function compiles({ devices }: Runtime, node: GraphNode): boolean {
+  const device = devices.get(node.device);
+  if (!device.definition.compile || node.kind !== (device.isCustom ? 'custom' : 'kernel')) return false;
+  const { physical } = device;
+  return physical.compiles ? device.ask('compiles', () => physical.compiles!(node), node.name) === true : !node.kernel;
+}
+
+function stepOf(runtime: Runtime, piece: Piece): Step {
+  return 'node' in piece ? nodeStep(runtime, piece.node) : stretchStep(runtime.devices.get(piece.device), piece.graph);
+}

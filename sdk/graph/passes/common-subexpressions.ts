@@ -1,0 +1,33 @@
+// Computes once what is computed twice.
+import { keyOfAttrs } from '../../plugins/kernel-states.js';
+import type { Graph, GraphInput, GraphNode } from '../graph.js';
+
+export function mergeCommonSubexpressions(graph: Graph): Graph {
+  const earlier = new Map<string, GraphNode>();
+  const replacements = new Map<number, number>();
+  const replace = (input: GraphInput): GraphInput =>
+    replacements.has(input.id) ? { ...input, id: replacements.get(input.id)! } : input;
+  const nodes = graph.nodes.flatMap((original) => {
+    const node = { ...original, inputs: original.inputs.map(replace) };
+    // A variable may have been written between two reads.
+    if (node.hasEffects || node.kind === 'variable') return [node];
+    const key = keyOf(node);
+    const twin = earlier.get(key);
+    if (!twin) return (earlier.set(key, node), [node]);
+    node.outputs.forEach(({ id }, i) => replacements.set(id, twin.outputs[i].id));
+    return [];
+  });
+  return { ...graph, nodes, outputs: graph.outputs.map(replace) };
+}
+
+function keyOf({ kind, name, device, attrs, inputs }: GraphNode): string {
+  const valueOf = ({ value = [] }: GraphInput): string[] =>
+    Array.from(value as ArrayLike<number>, (each) => (Object.is(each, -0) ? '-0' : String(each)));
+  return JSON.stringify([
+    kind,
+    name,
+    device,
+    keyOfAttrs(attrs),
+    inputs.map((input) => [input.id, input.dtype, input.shape, valueOf(input)]),
+  ]);
+}

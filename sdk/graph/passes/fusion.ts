@@ -1,0 +1,172 @@
+// Joins chains of elementwise ops into one expression, and joins that to a reduction after it or a product before it.
+import { expr, type Expr } from '../../ops/expr.js';
+import type { OpRecord } from '../../ops/record.js';
+import { isFloat } from '../../values/dtype.js';
+import { sameShape, type TensorSpec } from '../../values/shape.js';
+import { usersOf, type Fusion, type Graph, type GraphInput, type GraphNode } from '../graph.js';
+
+const PRODUCTS = new Set([
+  'MatMul',
+  'BatchMatMulV2',
+  'Conv2D',
+  'Conv2DBackpropInput',
+  'Conv2DBackpropFilter',
+  'DepthwiseConv2dNative',
+  'DepthwiseConv2dNativeBackpropInput',
+  'DepthwiseConv2dNativeBackpropFilter',
+]);
+const REDUCTIONS = new Set(['Sum', 'Mean', 'Max', 'Min', 'Prod', 'All', 'Any']);
+const MAX_INPUTS = 16;
+const MAX_OPS = 48;
+
+export interface FusionRules {
+  recordOf(op: string): OpRecord | undefined;
+  /** The value of a constant that has one element. */
+  scalarOf(id: number): unknown;
+  /** Whether its device fuses at all. */
+  mayFuse(node: GraphNode): boolean;
+  accepts(fused: GraphNode): boolean;
+}
+
+export function fuse(graph: Graph, rules: FusionRules): Graph {
+  const fuser = new Fuser(graph, rules);
+  // From the last node back, so that each chain is found from its end.
+  const nodes = graph.nodes
+    .toReversed()
+    .flatMap((node) => (fuser.absorbed.has(node) ? [] : [fuser.fuseInto(node) ?? node]));
+  return { ...graph, nodes: nodes.reverse() };
+}
+
+class Fuser {
+  readonly absorbed = new Set<GraphNode>();
+  readonly #users: Map<number, GraphNode[]>;
+  readonly #producers = new Map<number, GraphNode>();
+  readonly #positions = new Map<GraphNode, number>();
+  readonly #results: Set<number>;
+  readonly #elementwise = new Map<GraphNode, boolean>();
+
+  constructor(
+    graph: Graph,
+    readonly rules: FusionRules,
+  ) {
+    this.#users = usersOf(graph);
+    this.#results = new Set(graph.outputs.map(({ id }) => id));
+    graph.nodes.forEach((node, position) => {
+      this.#positions.set(node, position);
+      for (const { id } of node.outputs) this.#producers.set(id, node);
+    });
+  }
+
+  fuseInto(root: GraphNode): GraphNode | undefined {
+    const isReduction = REDUCTIONS.has(root.name) && this.#isPlain(root) && !root.kernel;
+    if (!isReduction && !this.#isElementwise(root)) return undefined;
+    const domain = isReduction ? root.inputs[0] : root.outputs[0];
+    const group = this.#grow(root, domain);
+    const chain = [...group]
+      .filter((node) => !isReduction || node !== root)
+      .sort((a, b) => this.#positions.get(a)! - this.#positions.get(b)!);
+    const product = isReduction
+      ? undefined
+      : this.#candidates(group, domain).find(
+          (node) => PRODUCTS.has(node.name) && node.outputs[0].dtype === domain.dtype,
+        );
+    const tries: [Fusion['kind'], GraphNode | undefined][] = [];
+    if (isReduction && chain.length > 0) tries.push(['head', root]);
+    if (product) tries.push(['tail', product]);
+    if (!isReduction && (chain.length > 1 || root.name === 'Pow')) tries.push(['map', undefined]);
+    for (const [kind, core] of tries) {
+      const fused = this.#join(root, chain, kind, core);
+      if (!this.rules.accepts(fused)) continue;
+      for (const node of core ? [...chain, core] : chain) this.absorbed.add(node);
+      return fused;
+    }
+    return undefined;
+  }
+
+  #isPlain(node: GraphNode): boolean {
+    return node.kind === 'kernel' && !node.hasEffects && node.outputs.length === 1 && this.rules.mayFuse(node);
+  }
+
+  #isElementwise(node: GraphNode): boolean {
+    let answer = this.#elementwise.get(node);
+    if (answer === undefined) {
+      const terms = node.inputs.map(({ dtype }, i) => expr.input(i, dtype));
+      const hasForm =
+        this.#isPlain(node) &&
+        !node.kernel &&
+        node.inputs.length <= MAX_INPUTS &&
+        this.#scalarForm(node, terms) !== undefined;
+      this.#elementwise.set(node, (answer = hasForm && this.rules.accepts(this.#join(node, [node], 'map', undefined))));
+    }
+    return answer;
+  }
+
+  #scalarForm(node: GraphNode, terms: readonly Expr[]): Expr | undefined {
+    const exponent =
+      node.name === 'Pow' && isFloat(terms[0].dtype) ? this.rules.scalarOf(node.inputs[1].id) : undefined;
+    if (exponent === 2) return expr.mul(terms[0], terms[0]);
+    if (exponent === 3) return expr.mul(expr.mul(terms[0], terms[0]), terms[0]);
+    return this.rules.recordOf(node.name)?.scalar?.(terms, node.attrs);
+  }
+
+  /** Producers that only the group uses, with no broadcast or reshape between: no element is then computed twice. */
+  #candidates(group: ReadonlySet<GraphNode>, domain: TensorSpec): GraphNode[] {
+    const producers = new Set(
+      [...group].flatMap(({ inputs }) => inputs.flatMap(({ id }) => this.#producers.get(id) ?? [])),
+    );
+    return [...producers].filter((producer) => {
+      if (group.has(producer) || !this.#isPlain(producer)) return false;
+      const [{ id, shape }] = producer.outputs;
+      const usesItAsItIs = (user: GraphNode): boolean =>
+        group.has(user) && user.inputs.every((input) => input.id !== id || sameShape(input.shape, shape));
+      return sameShape(shape, domain.shape) && !this.#results.has(id) && this.#users.get(id)!.every(usesItAsItIs);
+    });
+  }
+
+  #grow(root: GraphNode, domain: TensorSpec): Set<GraphNode> {
+    const group = new Set([root]);
+    const fits = (node: GraphNode): boolean => {
+      const members = [...group, node];
+      const made = new Set(members.map(({ outputs }) => outputs[0].id));
+      const outside = members.flatMap(({ inputs }) =>
+        inputs.filter(({ id, value }) => !value && !made.has(id)).map(keyOf),
+      );
+      return new Set(outside).size <= MAX_INPUTS;
+    };
+    while (group.size < MAX_OPS) {
+      const next = this.#candidates(group, domain).find((node) => this.#isElementwise(node) && fits(node));
+      if (!next) break;
+      group.add(next);
+    }
+    return group;
+  }
+
+  #join(root: GraphNode, chain: readonly GraphNode[], kind: Fusion['kind'], core: GraphNode | undefined): GraphNode {
+    const product = kind === 'tail' ? core : undefined;
+    const made = new Set([...chain, ...(product ? [product] : [])].map(({ outputs }) => outputs[0].id));
+    const outside = chain.flatMap(({ inputs }) => inputs.filter(({ id, value }) => !value && !made.has(id)));
+    const extra = [...new Map(outside.map((input) => [keyOf(input), input])).values()];
+    const inputs = [...(product?.inputs ?? []), ...extra];
+    const terms = new Map(
+      extra.map((input, i) => [keyOf(input), expr.input(inputs.length - extra.length + i, input.dtype)]),
+    );
+    if (product) terms.set(keyOf(product.outputs[0]), expr.input(inputs.length, product.outputs[0].dtype));
+    for (const node of chain) {
+      // A scalar form never uses a host input.
+      const operands = node.inputs.map((input) => terms.get(keyOf(input)) ?? expr.constant(0, input.dtype));
+      terms.set(keyOf(node.outputs[0]), this.#scalarForm(node, operands)!);
+    }
+    const names = chain.map(({ name }) => name);
+    const fusion = {
+      kind,
+      expr: terms.get(keyOf(chain.at(-1)!.outputs[0]))!,
+      core: core && { name: core.name, attrs: core.attrs, inputs: core.inputs, outputs: core.outputs },
+      ops: !core ? names : product ? [core.name, ...names] : [...names, core.name],
+    };
+    return { ...root, name: core?.name ?? 'Map', attrs: core?.attrs ?? {}, kernel: core?.kernel, inputs, fusion };
+  }
+}
+
+function keyOf({ id, shape }: GraphInput): string {
+  return `${id} ${shape.join()}`;
+}

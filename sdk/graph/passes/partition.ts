@@ -1,0 +1,63 @@
+// Groups nodes into the fewest stretches that each run whole on one device.
+import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from '../graph.js';
+
+/** A node that runs by itself, or a stretch as a graph of its own. */
+export type Piece = { readonly node: GraphNode } | { readonly device: string; readonly graph: Graph };
+
+/**
+ * Each node goes in the earliest stage that it can. A stage is its single nodes, in program order, and then one
+ * stretch per device; so all components get their stretch before a collective waits for any.
+ */
+export function partition(graph: Graph, compiles: (node: GraphNode) => boolean): Piece[] {
+  const stages: { singles: GraphNode[]; stretches: Map<string, GraphNode[]> }[] = [];
+  const places = new Map<GraphNode, { stage: number; stretch: string | undefined }>();
+  const producers = new Map<number, GraphNode>();
+  let lastEffect: GraphNode | undefined;
+  let lastVariable: GraphNode | undefined;
+  for (const node of graph.nodes) {
+    const stretch = compiles(node) ? node.device : undefined;
+    const isEffect = node.hasEffects && node.kind !== 'variable';
+    const usesVariable = node.inputs.some(({ dtype }) => dtype === 'resource');
+    const before = [
+      ...node.inputs.map(({ id }) => producers.get(id)),
+      isEffect && lastEffect,
+      usesVariable && lastVariable,
+    ];
+    let stage = 0;
+    for (const earlier of before) {
+      const place = earlier ? places.get(earlier)! : undefined;
+      if (place)
+        stage = Math.max(stage, place.stage + (place.stretch === undefined || place.stretch === stretch ? 0 : 1));
+    }
+    places.set(node, { stage, stretch });
+    for (const { id } of node.outputs) producers.set(id, node);
+    if (isEffect) lastEffect = node;
+    if (usesVariable) lastVariable = node;
+    const { singles, stretches } = (stages[stage] ??= { singles: [], stretches: new Map() });
+    if (stretch === undefined) singles.push(node);
+    else if (stretches.has(stretch)) stretches.get(stretch)!.push(node);
+    else stretches.set(stretch, [node]);
+  }
+
+  const leaving = new Set(graph.outputs.map(({ id }) => id));
+  for (const node of graph.nodes) {
+    for (const { id } of node.inputs) {
+      const [from, to] = [places.get(producers.get(id)!), places.get(node)!];
+      if (from && (from.stage !== to.stage || from.stretch !== to.stretch)) leaving.add(id);
+    }
+  }
+  return stages.flatMap(({ singles, stretches }) => [
+    ...singles.map((node) => ({ node })),
+    ...[...stretches].map(([device, nodes]) => ({ device, graph: subgraph(device, nodes, leaving) })),
+  ]);
+}
+
+function subgraph(device: string, nodes: readonly GraphNode[], leaving: ReadonlySet<number>): Graph {
+  const made = nodes.flatMap(({ outputs }) => outputs);
+  const known = new Set([HOST_VALUE, ...made.map(({ id }) => id)]);
+  const isNew = ({ id }: GraphInput): boolean => !known.has(id) && Boolean(known.add(id));
+  const inputs = nodes.flatMap((node) =>
+    node.inputs.filter(isNew).map(({ id, dtype, shape }): GraphValue => ({ id, dtype, shape, device })),
+  );
+  return { inputs, nodes, outputs: made.filter(({ id }) => leaving.has(id)) };
+}

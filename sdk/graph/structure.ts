@@ -1,0 +1,94 @@
+// The arguments and results of a traced function: arrays and plain objects, with tensors somewhere inside.
+import type { Runtime } from '../runtime.js';
+import { invalid, show } from '../status.js';
+import { checkTensor, type TensorHandle } from '../values/handle.js';
+import { tensorsInside } from '../values/lifetimes.js';
+import { isTensor, isVariable } from '../values/tensor.js';
+
+const MAX_DEPTH = 64;
+
+function isPlain(value: object): boolean {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** A copy of the arrays and plain objects in `value`, with `map` applied to everything else, in order. */
+export function mapLeaves(value: unknown, map: (leaf: unknown) => unknown, depth = 0): unknown {
+  if (typeof value !== 'object' || value === null || !(Array.isArray(value) || isPlain(value))) return map(value);
+  checkDepth(depth);
+  if (Array.isArray(value)) return Array.from(value, (item) => mapLeaves(item, map, depth + 1));
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, mapLeaves(item, map, depth + 1)]));
+}
+
+function checkDepth(depth: number): void {
+  if (depth > MAX_DEPTH)
+    throw invalid(`ctx.fn: an argument or result is nested over ${MAX_DEPTH} deep. Is it inside itself?`);
+}
+
+/** A variable's handle and a JavaScript operand are part of the function rather than fed to it. */
+export function isFed(value: unknown): boolean {
+  return isTensor(value) && value.dtype !== 'resource' && (value as TensorHandle).storage?.origin !== 'operand';
+}
+
+/** Throws if `leaf` holds tensors where they cannot be put back. */
+export function checkResult(leaf: unknown): void {
+  if (tensorsInside(leaf).size === 0) return;
+  throw invalid(`ctx.fn: the function returned tensors inside ${show(leaf)}. Return them in arrays and plain objects.`);
+}
+
+/** Tells calls apart that need different graphs. */
+export class Signatures {
+  readonly #objects = new WeakMap<WeakKey, number>();
+  readonly #symbols = new Map<symbol, number>();
+  #count = 0;
+
+  constructor(readonly runtime: Runtime) {}
+
+  /** The key, and the distinct tensors to feed, in order. */
+  of(args: readonly unknown[]): { key: string; tensors: TensorHandle[] } {
+    const positions = new Map<TensorHandle, number>();
+    const keyOf = (value: unknown, depth: number): string => {
+      if (typeof value !== 'object' || value === null) return this.#keyOfPrimitive(value);
+      if (isTensor(value) || isVariable(value)) {
+        const tensor = checkTensor(this.runtime, isVariable(value) ? value.handle : value, 'ctx.fn: an argument');
+        if (!isFed(tensor)) return `#${this.#identify(isVariable(value) ? value : tensor.storage)}`;
+        if (positions.has(tensor)) return `=${positions.get(tensor)}`;
+        positions.set(tensor, positions.size);
+        return layoutOf(tensor);
+      }
+      if (ArrayBuffer.isView(value)) {
+        throw invalid(
+          `ctx.fn: an argument is ${show(value)}, whose values would be fixed at the first call. Make a tensor of it with ctx.tensor.`,
+        );
+      }
+      checkDepth(depth);
+      if (Array.isArray(value)) return `[${Array.from(value, (item) => keyOf(item, depth + 1)).join()}]`;
+      if (!isPlain(value)) return `#${this.#identify(value)}`;
+      return `{${Object.entries(value)
+        .map(([name, item]) => `${JSON.stringify(name)}:${keyOf(item, depth + 1)}`)
+        .join()}}`;
+    };
+    return { key: keyOf(args, 0), tensors: [...positions.keys()] };
+  }
+
+  #keyOfPrimitive(value: unknown): string {
+    if (typeof value === 'function') return `#${this.#identify(value)}`;
+    if (typeof value === 'string') return JSON.stringify(value);
+    if (typeof value !== 'symbol') return Object.is(value, -0) ? '-0' : `${typeof value} ${String(value)}`;
+    if (!this.#symbols.has(value)) this.#symbols.set(value, this.#count++);
+    return `#${this.#symbols.get(value)}`;
+  }
+
+  #identify(value: object): number {
+    if (!this.#objects.has(value)) this.#objects.set(value, this.#count++);
+    return this.#objects.get(value)!;
+  }
+}
+
+/** Dtype, shape and device, and those of all that is inside. */
+function layoutOf(tensor: TensorHandle): string {
+  const own = `${tensor.dtype}[${tensor.shape.join()}]${tensor.device}`;
+  if (!tensor.storage.device.isCustom) return own;
+  const { inner, parts = inner ? [inner] : [] } = tensor;
+  return `${own}(${parts.map(layoutOf).join()})`;
+}

@@ -1,0 +1,170 @@
+// Records what the dispatcher would have asked of devices. Placement, decomposition and fallback happen as always.
+import type { Driver } from '../device/driver.js';
+import type { Request } from '../device/registry.js';
+import type { Runner } from '../device/runners.js';
+import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from '../dispatch/call.js';
+import { executeOn } from '../dispatch/dispatcher.js';
+import { fold, isIntegerArithmetic, rememberResults } from '../dispatch/fold.js';
+import type { CopyPolicy } from '../dispatch/scope.js';
+import { copyTo, residentOn } from '../dispatch/transfer.js';
+import type { Runtime } from '../runtime.js';
+import { disposeAll, TensorHandle } from '../values/handle.js';
+import { sizeOf } from '../values/shape.js';
+import type { Cell } from '../values/storage.js';
+import { GraphBuilder } from './builder.js';
+import { HOST_VALUE, type GraphInput } from './graph.js';
+import { TracedVariables } from './traced-variables.js';
+
+export class Tracer {
+  readonly builder: GraphBuilder;
+  /** A variable was made, so the graph holds its first assignment and is good for one call only. */
+  madeVariables = false;
+  #variables: TracedVariables;
+
+  constructor(readonly runtime: Runtime) {
+    this.builder = new GraphBuilder(runtime);
+    this.#variables = new TracedVariables(this.builder);
+  }
+
+  /** Puts the writes to variables in the graph. */
+  finish(): void {
+    this.#variables.flush();
+  }
+
+  /** Frees what a trace that has failed was holding. */
+  abandon(): void {
+    this.builder.rehearse(() => this.#variables.flush());
+    disposeAll([...this.builder.constants.values()]);
+  }
+
+  cellOf(handle: TensorHandle): Cell {
+    return this.#variables.cellOf(handle);
+  }
+
+  kernel(call: Call, op: DescribedOp, device: Driver, { kernel }: Runner): TensorHandle[] {
+    // These may go on to decide a shape.
+    if (isIntegerArithmetic(call, op)) return fold(call, op, device);
+    const { builder } = this;
+    const inputs = op.inputs.map(({ dtype, shape, value }, i): GraphInput => {
+      if (value) return { id: HOST_VALUE, dtype, shape, value };
+      const { isVirtual, known } = call.inputs[i].storage;
+      using local = new TensorHandle(dtype, shape, residentOn(call.inputs[i], device));
+      return isVirtual && sizeOf(shape) === 1 ? builder.useScalar(local, known![0]) : builder.use(local);
+    });
+    // Nothing is known of a plugin's op, which may count its calls or draw random numbers.
+    const hasEffects = op.outputs.length === 0 || !call.signature.isBuiltIn;
+    const outputs = op.outputs.map((spec) => builder.standIn(spec, device));
+    return builder.add({ kind: 'kernel', name: op.name, attrs: op.attrs, device, inputs, hasEffects, kernel }, outputs);
+  }
+
+  /** @param run Gives the op to the device now. A traceable one then runs ops on its components, which are traced. */
+  custom(
+    call: Call,
+    device: Driver,
+    request: Request | undefined,
+    policy: CopyPolicy,
+    run: () => TensorHandle[],
+  ): TensorHandle[] {
+    const { builder } = this;
+    const { signature, attrs } = call;
+    const isCollective =
+      signature.role === 'group' && signature.name !== 'PackParts' && signature.name !== 'UnpackParts';
+    if (device.custom.traceable && (!isCollective || builder.isRehearsing)) return run();
+    if (signature.name === 'VarHandleOp') {
+      this.madeVariables = true;
+      return this.runtime.untraced(run);
+    }
+    if (call.inputs.some(({ dtype }) => dtype === 'resource')) this.#variables.flush();
+    const inputs = call.inputs.map((input, i) => {
+      const value = signature.isHostInput(i, call.inputs.length) ? input.storage.known : undefined;
+      return { ...builder.use(input), value };
+    });
+    const node = {
+      kind: 'custom',
+      name: signature.name,
+      attrs,
+      device,
+      inputs,
+      hasEffects: !device.custom.traceable,
+      request,
+      policy,
+    } as const;
+    const likenesses = this.#rehearse(() => (device.custom.traceable ? run() : this.#outputsOf(call, device)));
+    try {
+      const outputs = builder.add(node, likenesses);
+      if (signature.record.reference && !variesByPart(call)) rememberResults(call, describeCall(call), outputs);
+      return outputs;
+    } finally {
+      disposeAll(likenesses);
+    }
+  }
+
+  /** A copy of a stand-in onto a physical device, or onto a custom one that gets it on every call. */
+  copy(tensor: TensorHandle, device: Driver, literal: boolean): TensorHandle {
+    const { builder } = this;
+    const earlier = builder.originalOf(tensor, device);
+    if (earlier) return earlier;
+    using likeness = this.#rehearse(() => {
+      if (!device.over) return builder.standIn(tensor, device);
+      return builder.wrap(copyTo(builder.below(tensor, device), device.over, literal), device);
+    });
+    const [copy] = builder.add(
+      { kind: 'copy', name: 'Copy', attrs: {}, device, inputs: [builder.use(tensor)], hasEffects: false, literal },
+      [likeness],
+    );
+    builder.noteCopy(tensor, copy);
+    return copy;
+  }
+
+  /** A stand-in's values off the custom device that holds it. */
+  stepDown(tensor: TensorHandle): TensorHandle {
+    const { builder } = this;
+    const { device } = tensor.storage;
+    using likeness = device.over
+      ? builder.below(tensor, device).share()
+      : builder.standIn(tensor, this.runtime.devices.host);
+    const node = {
+      kind: 'copy',
+      name: 'Copy',
+      attrs: {},
+      device: likeness.storage.device,
+      inputs: [builder.use(tensor)],
+      hasEffects: false,
+    } as const;
+    return builder.add(node, [likeness])[0];
+  }
+
+  /** Stand-ins for what the device would give. A wrapper is taken to pass the op on. */
+  #outputsOf(call: Call, device: Driver): TensorHandle[] {
+    const { builder, runtime } = this;
+    if (!device.over || device.backing.components.length === 0) {
+      const outputs = variesByPart(call) ? undefined : describeCall(call).outputs;
+      if (outputs && !outputs.some(isRagged)) return outputs.map((spec) => builder.standIn(spec, device));
+      throw builder.cannotTrace(`the shapes of its outputs on ${device.label} are unknown until it runs.`);
+    }
+    const inputs = call.inputs.map((input) => builder.below(input, device));
+    const outputs = executeOn(
+      runtime,
+      call.signature.name,
+      inputs,
+      call.attrs,
+      runtime.devices.requestFor(device.over.name),
+    );
+    return outputs.map((output) => (output.backing === device.backing ? builder.wrap(output, device) : output));
+  }
+
+  /** Runs ops only to learn the shapes and places of their outputs. */
+  #rehearse<T>(ops: () => T): T {
+    const variables = this.#variables;
+    this.#variables = variables.forRehearsal();
+    try {
+      return this.builder.rehearse(() => {
+        const result = ops();
+        this.#variables.flush();
+        return result;
+      });
+    } finally {
+      this.#variables = variables;
+    }
+  }
+}
