@@ -24,12 +24,15 @@ const logger = await ctx.register(loggingDevice({ over: parallel }));
 const model = ctx.device(parallel, () => MODELS[options.model](ctx));
 const { variables } = model;
 const optimizer = sgd(variables, { momentum: 0.9 });
-const trainStep = dataParallelStep(parallel, {
-  loss: (images, labels) => sparseSoftmaxCrossEntropy(model.logits(images), labels),
-  variables,
-  optimizer,
-});
-const classify = shardedInference(parallel, (images) => argMax(model.logits(images), 1));
+// Traced and compiled: between all-reduces, each CPU device gets its whole share of a step as one command.
+const trainStep = ctx.fn(
+  dataParallelStep(parallel, {
+    loss: (images, labels) => sparseSoftmaxCrossEntropy(model.logits(images), labels),
+    variables,
+    optimizer,
+  }),
+);
+const classify = ctx.fn(shardedInference(parallel, (images) => argMax(model.logits(images), 1)));
 
 function tensorOf(images) {
   return ctx.tensor(images, { shape: [images.length / PIXELS, PIXELS] });
@@ -66,8 +69,8 @@ async function trainFrom(first) {
     optimizer.learningRate = LEARNING_RATE * Math.min((step + 1) / 20, Math.max(1 - step / plannedSteps, 0.01));
     const { images, labels } = batchOf(train, order.subarray(place * BATCH, (place + 1) * BATCH));
     const loss = await ctx.tidy(() => {
-      const x = tensorOf(images);
-      return ctx.device(step === first ? logger : parallel, () => trainStep(x, labels)).array();
+      const [x, y] = [tensorOf(images), ctx.tensor(labels)];
+      return ctx.device(step === first ? logger : parallel, () => trainStep(x, y)).array();
     });
     progress.update(step + 1, BATCH, loss);
     if ((step + 1) % STEPS_PER_SAVE === 0 || step + 1 === steps) await checkpoint?.save(step + 1);
