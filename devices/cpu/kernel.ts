@@ -20,7 +20,14 @@ export interface KernelCall extends OpSpec {
   readonly outputs: readonly Located[];
   /** Address of the bytes that `workspace` asked for, which all threads share. */
   readonly workspace: number;
+  /** Only for a kernel that `appliesTail`: finishes a range of the output's elements in place. */
+  readonly tail?: Step;
+  /** Only for a kernel that `appliesHead`: makes the elements of the first input, which then has no address. */
+  readonly head?: Head;
 }
+
+/** Writes elements `begin` to `end` of a tensor from `to` on. It uses no scratch space. */
+export type Head = (to: number, begin: number, end: number) => void;
 
 /**
  * A loop over `0..units`. Threads take ranges of it in any order, so the result must not depend on where ranges
@@ -40,6 +47,10 @@ export interface CpuKernel {
   workspace?(op: OpSpec): number;
   /** Every thread that takes part calls this with its own machine, and must get the same steps. */
   plan(call: KernelCall, machine: Machine): readonly Step[];
+  /** Its steps run `call.tail` once over every element, soon after writing it. Otherwise a tail is a second pass. */
+  readonly appliesTail?: boolean;
+  /** Its steps ask `call.head` for the first input piece by piece. Otherwise a head is first written out whole. */
+  readonly appliesHead?: boolean;
   /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }

@@ -1,19 +1,15 @@
 // One thread's view of a CPU device: its memory, its scratch space and the WebAssembly instantiated over them.
-import compile from 'watr/compile';
 import { bytesPerElement, viewOf, type DType, type NumericData } from '../../sdk/index.js';
 
 export const PAGE_BYTES = 65536;
 export const MAX_PAGES = 65536;
 export const SCRATCH_BYTES = 4 << 20;
 
-/** The first line inside every generated module. */
-export const MEMORY_IMPORT = `(import "env" "memory" (memory 1 ${MAX_PAGES} shared))`;
-
 export type WasmFunction = (...args: number[]) => number;
 export type WasmExports = Readonly<Record<string, WasmFunction>>;
 
 export class Machine {
-  readonly #instances = new Map<string, WasmExports>();
+  readonly #instances = new WeakMap<WebAssembly.Module, WasmExports>();
   #buffer: ArrayBufferLike;
 
   /** @param scratch Address of `SCRATCH_BYTES` that only this thread uses, aligned to 64. Nothing there outlives a `run`. */
@@ -24,13 +20,12 @@ export class Machine {
     this.#buffer = memory.buffer;
   }
 
-  /** The exports of the module with this text. It is assembled once, and found at once when given the same string. */
-  instance(text: string): WasmExports {
-    let exports = this.#instances.get(text);
+  /** The exports of a module that imports `env.memory` and `Math`. They are kept for as long as the module is. */
+  instance(module: WebAssembly.Module): WasmExports {
+    let exports = this.#instances.get(module);
     if (!exports) {
-      const module = new WebAssembly.Module(compile(text) as Uint8Array);
       exports = new WebAssembly.Instance(module, { env: { memory: this.memory }, Math }).exports as WasmExports;
-      this.#instances.set(text, exports);
+      this.#instances.set(module, exports);
     }
     return exports;
   }

@@ -11,7 +11,7 @@ export interface ArgmaxCode {
   columns(to: number, from: number, pitch: number, rows: number, width: number, partial: number): void;
 }
 
-export function renderArgmax(fold: 'max' | 'min', lanes: Lanes, indexBytes: number): string {
+export function renderArgmax(fold: 'max' | 'min', lanes: Lanes, indexBytes: number): Uint8Array {
   const monoid = lenientMonoidOf(fold, lanes);
   const storeIndex = (to: Code, index: Code) =>
     indexBytes === 4 ? op('i32.store', to, index) : op('i64.store', to, op('i64.extend_i32_u', index));

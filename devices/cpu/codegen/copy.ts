@@ -11,7 +11,7 @@ export interface CopyCode {
   readonly copy: WalkFunction;
 }
 
-export function renderCopy(size: number, rank: number, kind: RowKind): string {
+export function renderCopy(size: number, rank: number, kind: RowKind): Uint8Array {
   return renderModule({
     copy: (body) =>
       writeWalk(body, rank, 2, undefined, ([to, from], count, [toStride, fromStride]) => {
@@ -37,7 +37,7 @@ export function renderCopy(size: number, rank: number, kind: RowKind): string {
  * Transposes squares with as many elements on a side as a vector has lanes. The walk counts squares. Along its last
  * axis the source moves by that many lines, and along the one before it the target does.
  */
-export function renderSquareCopy(lanes: Lanes, rank: number): string {
+export function renderSquareCopy(lanes: Lanes, rank: number): Uint8Array {
   return renderModule({
     copy: (body) =>
       writeWalk(body, rank, 2, undefined, ([to, from], count, [, fromStride], [toStride]) => {
@@ -68,7 +68,7 @@ export interface IndexedCode {
   mark(to: number, on: number, indices: number, begin: number, end: number, depth: number, inner: number): void;
 }
 
-export function renderIndexed(size: number, indexBytes: number): string {
+export function renderIndexed(size: number, indexBytes: number): Uint8Array {
   return renderModule({
     gather(body) {
       const { to, from, indices, begin, end, bytes } = body.parameters(
@@ -102,7 +102,7 @@ export interface SegmentSumCode {
   addSlices(to: number, from: number, ids: number, count: number, begin: number, end: number, bytes: number): void;
 }
 
-export function renderSegmentSum(lanes: Lanes, indexBytes: number): string {
+export function renderSegmentSum(lanes: Lanes, indexBytes: number): Uint8Array {
   return renderModule({
     addSlices(body) {
       const { to, from, ids, count } = body.parameters('to', 'from', 'ids', 'count');

@@ -1,6 +1,5 @@
 // Vector instructions by dtype: arithmetic, loads and stores.
-import compile from 'watr/compile';
-import { add, and, op, sub, times, type Body, type Code, type Int } from './wat.js';
+import { add, and, op, renderModule, sub, times, type Body, type Code, type Int } from './wat.js';
 
 export const VECTOR_BYTES = 16;
 
@@ -57,8 +56,8 @@ let relaxed: boolean | undefined;
 
 /** Whether this engine has relaxed SIMD, as Node does from version 22. */
 function hasRelaxedSimd(): boolean {
-  const probe = '(func (param v128) (result v128) (f32x4.relaxed_madd (local.get 0) (local.get 0) (local.get 0)))';
-  return (relaxed ??= WebAssembly.validate(compile(`(module ${probe})`) as Uint8Array));
+  const probe = (body: Body) => body.vector(F32.op('relaxed_madd', 0, 0, 0));
+  return (relaxed ??= WebAssembly.validate(renderModule({ probe })));
 }
 
 /** A vector, or a number to put in every lane. */

@@ -2,8 +2,12 @@
 import type { DType, Expr } from '../../../sdk/index.js';
 import { loadValue, nodesOf, packValue, writeExpression } from './expression.js';
 import { LANES, storeLow, storePart } from './lanes.js';
+import { FLOAT32_FUNCTIONS } from './math.js';
 import { writeWalk, type WalkFunction } from './walk.js';
-import { lt, mul, renderModule } from './wat.js';
+import { add, lt, mul, renderModule, times } from './wat.js';
+
+/** An elementary function is one long chain of instructions. Three side by side gain 15%, and four spill more. */
+const UNROLLED = 3;
 
 /** The operands of the walk are the output, then the inputs that the expression reads. */
 export interface MapCode {
@@ -22,10 +26,11 @@ export function inputsOf(root: Expr): MapInput[] {
 }
 
 /** @param splats A bit for each of `inputsOf(root)`, set if that input stays the same along the last axis. */
-export function renderMap(root: Expr, rank: number, splats: number): string {
+export function renderMap(root: Expr, rank: number, splats: number): Uint8Array {
   const inputs = inputsOf(root);
   const lanes = nodesOf(root).some(({ dtype }) => dtype === 'float64') ? 2 : 4;
   const { size } = LANES[root.dtype];
+  const isUnrolled = nodesOf(root).some(({ op, dtype }) => op in FLOAT32_FUNCTIONS && dtype === 'float32');
   const isSplat = (input: number) => ((splats >> input) & 1) === 1;
   const strides = [size, ...inputs.map(({ dtype }, input) => (isSplat(input) ? 0 : LANES[dtype].size))];
 
@@ -33,19 +38,31 @@ export function renderMap(root: Expr, rank: number, splats: number): string {
     map: (body) =>
       writeWalk(body, rank, strides.length, strides, (addresses, count) => {
         const [to, ...from] = addresses;
-        const values = new Map(
-          inputs.map(({ index, dtype }, input) => {
-            const value = loadValue(dtype, from[input], isSplat(input));
-            return [index, isSplat(input) ? body.vector(value) : value];
-          }),
+        const splatted = inputs.map(
+          ({ dtype }, input) => isSplat(input) && body.vector(loadValue(dtype, from[input], true)),
         );
-        const compute = () => writeExpression(body, root, (index) => values.get(index)!);
-        body.while(lt(lanes - 1, count), () => {
-          body.emit(storeLow(lanes * size, to, packValue(root.dtype, compute())));
-          addresses.forEach((address, operand) => body.advance(address, lanes * strides[operand]));
-          body.advance(count, -lanes);
-        });
-        body.if(count, () => storePart(body, size, to, packValue(root.dtype, compute()), mul(count, size)));
+        const compute = (vector: number) => {
+          const valueOf = (index: number) => {
+            const input = inputs.findIndex((each) => each.index === index);
+            return (
+              splatted[input] ||
+              loadValue(inputs[input].dtype, add(from[input], vector * lanes * strides[input + 1]), false)
+            );
+          };
+          return packValue(root.dtype, writeExpression(body, root, valueOf));
+        };
+        const writeVectors = (vectors: number) =>
+          body.while(lt(vectors * lanes - 1, count), () => {
+            const results = times(vectors, compute);
+            results.forEach((result, vector) =>
+              body.emit(storeLow(lanes * size, add(to, vector * lanes * size), result)),
+            );
+            addresses.forEach((address, operand) => body.advance(address, vectors * lanes * strides[operand]));
+            body.advance(count, -vectors * lanes);
+          });
+        if (isUnrolled) writeVectors(UNROLLED);
+        writeVectors(1);
+        body.if(count, () => storePart(body, size, to, compute(0), mul(count, size)));
       }),
   });
 }

@@ -40,11 +40,11 @@ export interface MatmulCode {
   ): void;
 }
 
-export function renderMatmul(lanes: Lanes): string {
+export function renderMatmul(lanes: Lanes): Uint8Array {
   return renderModule({ strip: (body) => writeStrip(body, lanes), multiply: writeMultiply });
 }
 
-export function renderPack(lanes: Lanes, kind: PackKind): string {
+export function renderPack(lanes: Lanes, kind: PackKind): Uint8Array {
   if (kind === 'transposedB') return renderModule({ pack: (body) => writeTransposingPack(body, lanes) });
   return renderModule({ pack: (body) => writePack(body, kind === 'b' ? TILE_BYTES : TILE_ROWS * lanes.size) });
 }

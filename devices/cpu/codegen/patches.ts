@@ -106,7 +106,7 @@ function clip(body: Body, run: Run, visit: (inBlock: Code, inImage: Code, bytes:
   });
 }
 
-export function renderPatches(lanes: Lanes): string {
+export function renderPatches(lanes: Lanes): Uint8Array {
   return renderModule({
     gather: (body) =>
       forEachRun(body, (run) => {

@@ -50,7 +50,7 @@ function normalPair(body: Body, u: Code, v: Code): Code[] {
   return [sin, cos].map((wave) => body.vector(F32.mul(radius, wave(body, angle))));
 }
 
-export function renderRandom(distribution: Distribution, seedBytes: number): string {
+export function renderRandom(distribution: Distribution, seedBytes: number): Uint8Array {
   return renderModule({
     draw(body) {
       const { to, seed, begin, end } = body.parameters('to', 'seed', 'begin', 'end');

@@ -1,6 +1,18 @@
 // The reduce template: folds the middle axis of [outer, length, inner], along rows (inner is 1) or down columns.
-import { I32, Lanes, load, loadSplat, select, store, storeLow, storeRun, VECTOR_BYTES } from './lanes.js';
-import { add, and, lt, mul, renderModule, sub, times, type Body, type Code } from './wat.js';
+import {
+  I32,
+  Lanes,
+  load,
+  loadSplat,
+  select,
+  store,
+  storeLow,
+  storePart,
+  storeRun,
+  transpose,
+  VECTOR_BYTES,
+} from './lanes.js';
+import { add, and, lt, min, mul, renderModule, sub, times, type Body, type Code, type Int } from './wat.js';
 
 /** `dot` sums the elements times a vector of weights, one for each place along the folded axis. */
 export type Fold = 'sum' | 'mean' | 'dot' | 'prod' | 'max' | 'min';
@@ -79,15 +91,59 @@ export function foldRow(
   return lanes.fold(body, total, combine);
 }
 
-export function renderReduce(fold: Fold, lanes: Lanes): string {
+function finishFold(fold: Fold, lanes: Lanes, total: Code, divisor: Code): Code {
+  if (fold !== 'mean') return total;
+  const convert = lanes.size === 4 ? 'convert_i32x4_u' : 'convert_low_i32x4_u';
+  return lanes.op('div', total, lanes.op(convert, I32.op('splat', divisor)));
+}
+
+/** Up to this many elements, folding the lanes of each row takes longer than transposing rows to one in each lane. */
+export const SHORT_ROW = 16;
+
+export interface ShortRowCode {
+  /** Folds each of `rows` adjacent rows to one element. */
+  rows(to: number, from: number, rows: number, divisor: number): void;
+}
+
+export function renderShortRows(fold: Fold, lanes: Lanes, length: number): Uint8Array {
+  const { identity, combine } = monoidOf(fold, lanes);
+  const { count, size } = lanes;
+  return renderModule({
+    rows(body) {
+      const { to, from, rows, divisor } = body.parameters('to', 'from', 'rows', 'divisor');
+      const foldRows = (rowOf: (lane: number) => Int) => {
+        const starts = times(count, (lane) => body.int(add(from, mul(rowOf(lane), length * size))));
+        const columns = times(Math.ceil(length / count), (square) => {
+          const lines = starts.map((start) => body.vector(load(start, square * VECTOR_BYTES)));
+          return transpose(body, lanes, lines);
+        });
+        // The identity makes a sum of negative zeros positive, as it is in a longer row.
+        const terms = [identity, ...columns.flat().slice(0, length)];
+        const total = terms.reduce((sum, term) => body.vector(combine(sum, term)));
+        return finishFold(fold, lanes, total, divisor);
+      };
+      body.while(lt(count - 1, rows), () => {
+        body.emit(
+          store(
+            to,
+            foldRows((lane) => lane),
+          ),
+        );
+        body.advance(to, VECTOR_BYTES);
+        body.advance(from, count * length * size);
+        body.advance(rows, -count);
+      });
+      const lastRows = () => foldRows((lane) => min(lane, sub(rows, 1)));
+      body.if(rows, () => storePart(body, size, to, lastRows(), mul(rows, size)));
+    },
+  });
+}
+
+export function renderReduce(fold: Fold, lanes: Lanes): Uint8Array {
   const monoid = monoidOf(fold, lanes);
   const { size } = lanes;
   const parameters = (body: Body) => body.parameters('to', 'from', 'pitch', 'rows', 'width', 'weights', 'divisor');
-  const finish = (total: Code, divisor: Code) => {
-    if (fold !== 'mean') return total;
-    const convert = size === 4 ? 'convert_i32x4_u' : 'convert_low_i32x4_u';
-    return lanes.op('div', total, lanes.op(convert, I32.op('splat', divisor)));
-  };
+  const finish = (total: Code, divisor: Code) => finishFold(fold, lanes, total, divisor);
 
   return renderModule({
     rows(body) {

@@ -25,7 +25,7 @@ function sumRow(body: Body, width: Code, termAt: (offset: Code, partial?: Code) 
   return total;
 }
 
-export function renderSoftmax(kind: SoftmaxKind): string {
+export function renderSoftmax(kind: SoftmaxKind): Uint8Array {
   return renderModule({
     row(body) {
       const { to, from, width, loss, labels } = body.parameters('to', 'from', 'width', 'loss', 'labels');

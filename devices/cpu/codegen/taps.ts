@@ -3,17 +3,18 @@
 // A pixel's taps are every pair of a tap of its line and a tap of its column, which come from tables. So one loop
 // serves strides, dilation and padding, pooling and resizing, and, with the tables inverted, their gradients.
 import { bitAnd, bitOr, F32, I32, load, loadSplat, select, store, storePart, VECTOR_BYTES } from './lanes.js';
-import { add, and, loadInt, lt, mul, op, renderModule, sub, times, type Body, type Code } from './wat.js';
+import { add, and, loadInt, lt, mul, op, renderModule, sub, times, type Body, type Code, type Int } from './wat.js';
 
 /**
  * - `filter`: the sum of the taps times vectors at `extra`, at the offsets that their weights add up to.
  * - `scaled`: the sum of the taps times the products of their weights, which are floats.
+ * - `blend`: `scaled` with exactly two taps for each line and each column.
  * - `mean` and `max`: of the taps.
  * - `argmax`: the offset in its image of the first greatest tap, or of the last NaN.
  * - `route`: the sum of the taps whose `argmax`, in an image at `extra`, is this pixel.
  * - `correlate`: reads the pixel instead of writing it, and adds it times each tap to the filter at `extra`.
  */
-export type TapKind = 'filter' | 'scaled' | 'mean' | 'max' | 'argmax' | 'route' | 'correlate';
+export type TapKind = 'filter' | 'scaled' | 'blend' | 'mean' | 'max' | 'argmax' | 'route' | 'correlate';
 
 /** A tap is two words: an offset into the source image, and a weight. */
 export const TAP_BYTES = 8;
@@ -104,13 +105,47 @@ function writeChannels(body: Body, kind: TapKind, pixel: Pixel, channel: Code, v
   });
 }
 
-export function renderTaps(kind: TapKind): string {
+/** With no loop over taps, and whole vectors stored wherever the next pixel will overwrite the excess. */
+function writeBlend(body: Body, to: Code, image: Code, yTaps: Code, xTaps: Code, width: Code, pixelBytes: Code): void {
+  const tapsAt = (address: Code, base: Int) =>
+    times(2, (tap) => ({
+      start: body.int(add(base, loadInt(address, tap * TAP_BYTES))),
+      weight: body.vector(loadSplat(4, address, tap * TAP_BYTES + 4)),
+    }));
+  const blend = ([first, second]: ReturnType<typeof tapsAt>, valueAt: (start: Code) => Code) =>
+    F32.mulAdd(valueAt(second.start), second.weight, F32.mul(valueAt(first.start), first.weight));
+  const lines = tapsAt(yTaps, image);
+  const end = body.int(add(to, mul(width, pixelBytes)));
+  body.while(lt(to, end), () => {
+    const columns = tapsAt(xTaps, 0);
+    const channel = body.int(0);
+    body.doWhile(
+      () => {
+        const value = body.vector(blend(lines, (line) => blend(columns, (column) => load(add(line, column, channel)))));
+        const target = body.int(add(to, channel));
+        const room = body.int(sub(end, target));
+        body.if(
+          lt(room, VECTOR_BYTES),
+          () => storePart(body, 4, target, value, room),
+          () => body.emit(store(target, value)),
+        );
+        body.advance(channel, VECTOR_BYTES);
+      },
+      lt(channel, pixelBytes),
+    );
+    body.advance(to, pixelBytes);
+    body.advance(xTaps, 2 * TAP_BYTES);
+  });
+}
+
+export function renderTaps(kind: TapKind): Uint8Array {
   return renderModule({
     line(body) {
       const { to, place, image, extra } = body.parameters('to', 'place', 'image', 'extra');
       const { yBounds, xBounds, width, pixelBytes } = body.parameters('yBounds', 'xBounds', 'width', 'pixelBytes');
       const boundsAt = (address: Code) => [body.int(loadInt(address)), body.int(loadInt(address, 4))] as const;
       const y = boundsAt(yBounds);
+      if (kind === 'blend') return writeBlend(body, to, image, y[0], boundsAt(xBounds)[0], width, pixelBytes);
       const grouped = body.int(and(pixelBytes, -VECTORS_AT_ONCE * VECTOR_BYTES));
       const whole = body.int(and(pixelBytes, -VECTOR_BYTES));
       body.for(0, width, 1, () => {

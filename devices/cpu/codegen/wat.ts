@@ -1,11 +1,10 @@
 // Writes WebAssembly text. Values are strings of folded instructions; statements go through a `Body`.
-import { MEMORY_IMPORT } from '../machine.js';
+import { assemble, type FunctionText, type ValueType } from './assemble.js';
 
 /** An instruction with its operands. It is evaluated each time that it is written, so name it to use it twice. */
 export type Code = string;
 /** An i32. */
 export type Int = Code | number;
-type ValueType = 'i32' | 'v128';
 
 export function int(value: Int): Code {
   return typeof value === 'number' ? `(i32.const ${value | 0})` : value;
@@ -115,7 +114,7 @@ export class Body {
     });
   }
 
-  render(name: string): string {
+  render(name: string): FunctionText {
     // Vector constants are made once, on entry: newer versions of V8 would build them anew in each turn of a loop.
     const constants = new Map<Code, Code>();
     const statements = this.#statements
@@ -125,9 +124,8 @@ export class Body {
         if (!constants.has(constant)) constants.set(constant, this.vector(constant));
         return constants.get(constant)!;
       });
-    const parameters = ' (param i32)'.repeat(this.#parameters);
-    const locals = this.#types.map((type) => ` (local ${type})`).join('');
-    return `(func $${name} (export "${name}")${parameters}${locals}\n${this.#statements.join('\n')}\n${statements})`;
+    const text = `${this.#statements.join('\n')}\n${statements}`;
+    return { name, parameters: this.#parameters, locals: this.#types, text };
   }
 }
 
@@ -137,17 +135,12 @@ export function callMath(name: string, ...args: Code[]): Code {
 }
 
 /** A module that exports these functions, and imports the memory and whatever of `Math` they call. */
-export function renderModule(functions: Record<string, (body: Body) => void>): string {
-  const text = Object.entries(functions)
-    .map(([name, write]) => {
+export function renderModule(functions: Record<string, (body: Body) => void>): Uint8Array {
+  return assemble(
+    Object.entries(functions).map(([name, write]) => {
       const body = new Body();
       write(body);
       return body.render(name);
-    })
-    .join('\n');
-  const imports = [...new Set(text.match(/\$Math\.\w+\/\d/g))].map((id) => {
-    const [, name, arity] = id.split(/[./]/);
-    return `(import "Math" "${name}" (func ${id}${' (param f64)'.repeat(Number(arity))} (result f64)))`;
-  });
-  return `(module ${MEMORY_IMPORT} ${imports.join(' ')}\n${text})`;
+    }),
+  );
 }

@@ -13,7 +13,7 @@ import {
   type Matrix,
   type Product,
 } from './product.js';
-import type { KernelTable } from './steps.js';
+import { withTail, type KernelTable } from './steps.js';
 
 /** Pixels whose patch gradients are made at once: enough to repay packing the filter, and few enough to stay in cache. */
 const SCATTER_PIXELS = 192;
@@ -77,10 +77,12 @@ function patchProductKernel(convolution: Convolution, other: number, transposed:
   return {
     cost: () => productCost(product),
     workspace: () => productWorkspace(product),
-    plan({ inputs, outputs, workspace }, machine) {
+    appliesTail: true,
+    plan(call, machine) {
+      const { inputs } = call;
       const a = patchMatrix(machine, convolution, inputs[0].address, transposed);
       const b = storedMatrix(inputs[other].address, filters, lanes, false);
-      return productSteps(machine, product, () => [a, b], outputs[0].address, workspace);
+      return productSteps(machine, product, () => [a, b], call);
     },
   };
 }
@@ -91,11 +93,15 @@ function inputGradientKernel(convolution: Convolution): CpuKernel {
   return {
     cost: () => productCost(product),
     workspace: () => (pointwise ? productWorkspace(product) : 0),
-    plan({ inputs, outputs: [{ address }], workspace }, machine) {
+    appliesTail: true,
+    plan(call, machine) {
+      const { inputs, outputs, tail } = call;
       const dy = storedMatrix(inputs[2].address, filters, lanes, false);
       const filter = storedMatrix(inputs[1].address, filters, lanes, true);
-      if (pointwise) return productSteps(machine, product, () => [dy, filter], address, workspace);
-      return [scatterStep(machine, convolution, dy, filter, address)];
+      if (pointwise) return productSteps(machine, product, () => [dy, filter], call);
+      // Patches that straddle the edge of a piece are made twice, so a piece is as many lines as an image has.
+      const step = scatterStep(machine, convolution, dy, filter, outputs[0].address);
+      return [withTail(step, tail, convolution.window.rows.input)];
     },
   };
 }

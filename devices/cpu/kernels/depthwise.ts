@@ -8,7 +8,7 @@ import type { CpuKernel, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { copyStep } from './blocks.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
-import { ceilDiv, type KernelTable } from './steps.js';
+import { ceilDiv, withTail, type KernelTable } from './steps.js';
 import { canRun, inverted, lineRunner, tapCost, tapStep, windowTaps, type TapPass } from './taps.js';
 
 /** The filter's gradient is summed over runs of about this many pixels, and then over the runs. */
@@ -50,9 +50,11 @@ function forwardKernel(depthwise: Depthwise): CpuKernel {
   return {
     cost: () => tapCost(depthwise.pass),
     workspace: () => depthwise.repeatBytes,
-    plan({ inputs: [images, filter], outputs, workspace }, machine) {
+    appliesTail: true,
+    plan({ inputs: [images, filter], outputs, workspace, tail }, machine) {
       const [steps, from] = repeatChannels(machine, depthwise, images.address, workspace);
-      return [...steps, tapStep(machine, depthwise.pass, { to: outputs[0].address, from, extra: filter.address })];
+      const step = tapStep(machine, depthwise.pass, { to: outputs[0].address, from, extra: filter.address });
+      return [...steps, withTail(step, tail)];
     },
   };
 }
@@ -61,10 +63,11 @@ function inputGradientKernel({ pass, repeats, repeatBytes }: Depthwise): CpuKern
   return {
     cost: () => tapCost(inverted(pass)),
     workspace: () => repeatBytes + foldWorkspace(repeats, F32),
-    plan({ inputs: [, filter, dy], outputs: [{ address }], workspace }, machine) {
+    appliesTail: !repeatBytes,
+    plan({ inputs: [, filter, dy], outputs: [{ address }], workspace, tail }, machine) {
       const to = repeatBytes ? workspace : address;
       const step = tapStep(machine, inverted(pass), { to, from: dy.address, extra: filter.address });
-      if (!repeatBytes) return [step];
+      if (!repeatBytes) return [withTail(step, tail)];
       const places = { from: to, to: address, workspace: workspace + repeatBytes };
       return [step, ...foldSteps(machine, 'sum', F32, repeats, places)];
     },

@@ -1,9 +1,16 @@
 // Plans the folding of one axis, in passes over blocks of a fixed length.
 import type { Lanes } from '../codegen/lanes.js';
-import { renderReduce, type Fold, type ReduceCode } from '../codegen/reduce.js';
-import type { Step } from '../kernel.js';
+import {
+  renderReduce,
+  renderShortRows,
+  SHORT_ROW,
+  type Fold,
+  type ReduceCode,
+  type ShortRowCode,
+} from '../codegen/reduce.js';
+import type { Head, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
-import { aligned, ceilDiv, ELEMENTS_PER_CALL, groupedStep, template } from './steps.js';
+import { aligned, CACHED_ELEMENTS, ceilDiv, ELEMENTS_PER_CALL, groupedStep, template } from './steps.js';
 
 /** An array seen as [outer, length, inner], of which the middle axis is folded. */
 export interface FoldedAxis {
@@ -13,7 +20,8 @@ export interface FoldedAxis {
 }
 
 export interface FoldPlaces {
-  readonly from: number;
+  /** An address, or what makes the elements as they are needed. */
+  readonly from: number | Head;
   readonly to: number;
   /** Room for `foldWorkspace` bytes. */
   readonly workspace: number;
@@ -28,8 +36,13 @@ const COLUMN_BLOCK = 256;
 /** Columns in a unit of work, and the most units whose partial results are kept together in the first-level cache. */
 const COLUMN_UNIT = 64;
 const COLUMN_UNITS_AT_ONCE = 32;
+/** The same for elements that a head makes: a block of them (256 KiB in float32) stays in the second-level cache. */
+const HEAD_UNITS_AT_ONCE = 4;
+/** Where they lie in the scratch space, after the partial results. */
+const HEAD_SCRATCH = 64 << 10;
 
 const reduceCode = template<ReduceCode, [Fold, Lanes]>(renderReduce);
+const shortRowCode = template<ShortRowCode, [Fold, Lanes, number]>(renderShortRows);
 
 function blockOf({ inner }: FoldedAxis): number {
   return inner === 1 ? ROW_BLOCK : COLUMN_BLOCK;
@@ -69,31 +82,45 @@ function passStep(
   blocks: number,
   { from, to, weights = 0, divisor = 1 }: FoldPlaces,
 ): Step {
-  const code = reduceCode(machine, fold, lanes);
   const { outer, length, inner } = axis;
   const { size } = lanes;
   const pitch = inner * size;
+  const isMade = typeof from !== 'number';
+  const made = machine.scratch + HEAD_SCRATCH;
+  /** The address of `lines` runs of `run` elements, from element `first` on. If they are made, they lie end to end. */
+  const locate = (first: number, lines: number, run: number): number => {
+    if (!isMade) return from + first * size;
+    if (run === inner) from(made, first, first + lines * run);
+    else for (let line = 0; line < lines; line++, first += inner) from(made + line * run * size, first, first + run);
+    return made;
+  };
 
   if (blocks === 1 && inner <= COLUMN_UNIT) {
+    const isShort = inner === 1 && length > 0 && length <= SHORT_ROW && size > 1 && fold !== 'dot';
+    const short = isShort ? shortRowCode(machine, fold, lanes, length) : undefined;
+    const code = isShort ? undefined : reduceCode(machine, fold, lanes);
     const bytes = length * pitch;
     const foldWhole = (_: number, begin: number, end: number) => {
-      const [target, source] = [to + begin * pitch, from + begin * bytes];
-      if (inner === 1) code.rows(target, source, bytes, end - begin, bytes, weights, divisor);
+      const [target, source] = [to + begin * pitch, locate(begin * length * inner, (end - begin) * length, inner)];
+      if (!code) short!.rows(target, source, end - begin, divisor);
+      else if (inner === 1) code.rows(target, source, bytes, end - begin, bytes, weights, divisor);
       else code.columns(target, source, pitch, length, pitch, weights, divisor, machine.scratch, end - begin);
     };
-    return groupedStep(1, outer, foldWhole, ceilDiv(ELEMENTS_PER_CALL, length * inner + 1));
+    return groupedStep(1, outer, foldWhole, ceilDiv(isMade ? CACHED_ELEMENTS : ELEMENTS_PER_CALL, length * inner + 1));
   }
 
+  const code = reduceCode(machine, fold, lanes);
   const block = blockOf(axis);
   const foldBlock = (group: number, begin: number, end: number) => {
     const first = (group % blocks) * block;
     const count = Math.min(block, length - first);
-    const left = begin * COLUMN_UNIT * size;
-    const source = from + (Math.floor(group / blocks) * length + first) * pitch + left;
-    const target = to + group * pitch + left;
-    const width = Math.min(end * COLUMN_UNIT * size, pitch) - left;
-    if (inner === 1) code.rows(target, source, 0, 1, count * size, weights + first * size, divisor);
-    else code.columns(target, source, pitch, count, width, weights + first * size, divisor, machine.scratch, 1);
+    const left = begin * COLUMN_UNIT;
+    const columns = Math.min(end * COLUMN_UNIT, inner) - left;
+    const source = locate((Math.floor(group / blocks) * length + first) * inner + left, count, columns);
+    const [target, width, factors] = [to + group * pitch + left * size, columns * size, weights + first * size];
+    if (inner === 1) code.rows(target, source, 0, 1, count * size, factors, divisor);
+    else code.columns(target, source, isMade ? width : pitch, count, width, factors, divisor, machine.scratch, 1);
   };
-  return groupedStep(outer * blocks, ceilDiv(inner, COLUMN_UNIT), foldBlock, COLUMN_UNITS_AT_ONCE);
+  const atOnce = isMade ? HEAD_UNITS_AT_ONCE : COLUMN_UNITS_AT_ONCE;
+  return groupedStep(outer * blocks, ceilDiv(inner, COLUMN_UNIT), foldBlock, atOnce);
 }

@@ -18,24 +18,24 @@ function withTail(core: CpuKernel, spec: OpSpec, map: MapKernel): CpuKernel {
     plan(call, machine) {
       const [output] = call.outputs;
       const product: KernelCall = { ...call, inputs: call.inputs.slice(0, spec.inputs.length) };
-      return [...core.plan(product, machine), map.step(machine, [...call.inputs, output], output)];
+      const tail = map.step(machine, [...call.inputs, output], output);
+      return core.appliesTail ? core.plan({ ...product, tail }, machine) : [...core.plan(product, machine), tail];
     },
   };
 }
 
 function withHead(core: CpuKernel, spec: OpSpec, map: MapKernel): CpuKernel {
   const [operand, ...rest] = spec.inputs;
-  const operandBytes = aligned(bytesOf(operand));
+  const operandBytes = core.appliesHead ? 0 : aligned(bytesOf(operand));
   return {
     cost: (op) => core.cost(spec) + map.cost({ ...op, outputs: [operand] }),
     workspace: () => operandBytes + (core.workspace?.(spec) ?? 0),
     plan(call, machine) {
       const mapped = { ...operand, address: call.workspace };
       const inputs = [mapped, ...rest.map((input) => ({ ...input, address: 0 }))];
-      return [
-        map.step(machine, call.inputs, mapped),
-        ...core.plan({ ...call, inputs, workspace: call.workspace + operandBytes }, machine),
-      ];
+      const reduction: KernelCall = { ...call, inputs, workspace: call.workspace + operandBytes };
+      if (core.appliesHead) return core.plan({ ...reduction, head: map.head(machine, call.inputs, operand) }, machine);
+      return [map.step(machine, call.inputs, mapped), ...core.plan(reduction, machine)];
     },
   };
 }

@@ -1,10 +1,19 @@
 // Elementwise kernels: any expression, and so any op whose record has a scalar form.
-import { expr, sizeOf, type Attrs, type Expr, type OpRecord, type OpSpec } from '../../../sdk/index.js';
+import {
+  bytesPerElement,
+  expr,
+  sizeOf,
+  type Attrs,
+  type Expr,
+  type OpRecord,
+  type OpSpec,
+  type TensorSpec,
+} from '../../../sdk/index.js';
 import { canRender, nodesOf } from '../codegen/expression.js';
 import { inputsOf, renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
 import type { WalkFunction } from '../codegen/walk.js';
-import type { CpuKernel, KernelCall, Located, Shortcut, Step } from '../kernel.js';
+import type { CpuKernel, Head, KernelCall, Located, Shortcut, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { byteStrides, coalesce, walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
@@ -12,8 +21,8 @@ import { template, WalkStep } from './steps.js';
 /** Each input takes a bit of a mask, and a parameter for each axis. */
 const MAX_INPUTS = 24;
 const REMEMBERED_ATTRS = 8;
-
-const mapCode = template<MapCode, [Expr, number, number]>(renderMap);
+/** Attributes are constants in an expression, so one that keeps changing would otherwise add kernels without end. */
+const REMEMBERED_EXPRESSIONS = 512;
 
 function nanosecondsOf({ op, dtype }: Expr): number {
   if (op in FLOAT32_FUNCTIONS) return dtype === 'float64' ? 20 : op === 'pow' ? 5 : 1.5;
@@ -21,16 +30,17 @@ function nanosecondsOf({ op, dtype }: Expr): number {
 }
 
 export class MapKernel implements CpuKernel {
+  /** The least recently asked for comes first. A kernel owns its code, which is collected with it. */
   static readonly #byExpression = new Map<string, MapKernel>();
 
-  readonly #root: Expr;
+  readonly #code: (machine: Machine, rank: number, splats: number) => MapCode;
   readonly #inputs: readonly number[];
   readonly #nanoseconds: number;
   /** For each machine, the walks of one axis, by their mask of splats. */
   readonly #flatWalks = new WeakMap<Machine, WalkFunction[]>();
 
   private constructor(root: Expr, nodes: readonly Expr[]) {
-    this.#root = root;
+    this.#code = template((rank: number, splats: number) => renderMap(root, rank, splats));
     this.#inputs = inputsOf(root).map(({ index }) => index);
     this.#nanoseconds = nodes.reduce((sum, node) => sum + nanosecondsOf(node), 0.1);
   }
@@ -45,8 +55,11 @@ export class MapKernel implements CpuKernel {
       return node.op === 'input' ? node.index : node.args.map((arg) => places.get(arg)).join();
     };
     const key = nodes.map((node) => `${node.op} ${node.dtype} ${detailOf(node)}`).join(';');
-    let kernel = MapKernel.#byExpression.get(key);
-    if (!kernel) MapKernel.#byExpression.set(key, (kernel = new MapKernel(root, nodes)));
+    const known = MapKernel.#byExpression;
+    const kernel = known.get(key) ?? new MapKernel(root, nodes);
+    known.delete(key);
+    known.set(key, kernel);
+    if (known.size > REMEMBERED_EXPRESSIONS) known.delete(known.keys().next().value!);
     return kernel;
   }
 
@@ -64,12 +77,22 @@ export class MapKernel implements CpuKernel {
     const usesAllInOrder = inputs.length === this.#inputs.length && this.#inputs.every((index, i) => index === i);
     if (inputs.length > 2 || !usesAllInOrder || sizes.some((each) => each !== size && each !== 1)) return undefined;
     const splats = sizes.reduce((mask, each, i) => (each === size ? mask : mask | (1 << i)), 0);
-    const { map } = mapCode(machine, this.#root, 1, splats);
+    const { map } = this.#code(machine, 1, splats);
     return inputs.length === 2 ? (output, x, y) => map(0, size, output, x, y) : (output, x) => map(0, size, output, x);
   }
 
+  head(machine: Machine, inputs: readonly Located[], { dtype, shape }: TensorSpec): Head {
+    const step = this.step(machine, inputs, { dtype, shape, address: 0 });
+    const size = bytesPerElement(dtype);
+    return (to, begin, end) => {
+      // Where element 0 would lie. That may be below zero, as a walk's addresses wrap.
+      step.args[0] = to - begin * size;
+      step.run(begin, end);
+    };
+  }
+
   /** The output may be one of the inputs. */
-  step(machine: Machine, inputs: readonly Located[], output: Located): Step {
+  step(machine: Machine, inputs: readonly Located[], output: Located): WalkStep {
     const size = sizeOf(output.shape);
     const addresses = new Array<number>(this.#inputs.length + 1);
     addresses[0] = output.address;
@@ -85,16 +108,16 @@ export class MapKernel implements CpuKernel {
     }
     let walks = this.#flatWalks.get(machine);
     if (!walks) this.#flatWalks.set(machine, (walks = []));
-    return new WalkStep(size, (walks[splats] ??= mapCode(machine, this.#root, 1, splats).map), addresses);
+    return new WalkStep(size, (walks[splats] ??= this.#code(machine, 1, splats).map), addresses);
   }
 
-  #broadcastStep(machine: Machine, inputs: readonly Located[], output: Located): Step {
+  #broadcastStep(machine: Machine, inputs: readonly Located[], output: Located): WalkStep {
     const operands = [output, ...this.#inputs.map((index) => inputs[index])];
     const strides = operands.map((operand) => byteStrides(operand, output.shape.length));
     const axes = coalesce(output.shape, strides);
     const splats = this.#inputs.reduce((mask, _, i) => (axes[0].strides[i + 1] === 0 ? mask | (1 << i) : mask), 0);
     const addresses = operands.map(({ address }) => address);
-    const { map } = mapCode(machine, this.#root, axes.length, splats);
+    const { map } = this.#code(machine, axes.length, splats);
     return new WalkStep(sizeOf(output.shape), map, walkArguments(addresses, axes));
   }
 }

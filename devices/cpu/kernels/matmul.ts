@@ -1,10 +1,16 @@
 // MatMul and BatchMatMulV2.
 import { isFloat, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
 import { LANES } from '../codegen/lanes.js';
-import type { CpuKernel } from '../kernel.js';
+import { renderSmallMatmul, SMALL_SIDE, type SmallMatmulCode } from '../codegen/small-matmul.js';
+import type { CpuKernel, Located } from '../kernel.js';
 import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { productCost, productSteps, productWorkspace, storedMatrix, type Product } from './product.js';
-import type { KernelTable } from './steps.js';
+import { ceilDiv, ELEMENTS_PER_CALL, groupedStep, template, withTail, type KernelTable } from './steps.js';
+
+/** Fewer small products do not repay assembling code for their shape. */
+const MIN_SMALL_BATCHES = 16;
+
+const smallCode = template<SmallMatmulCode, Parameters<typeof renderSmallMatmul>>(renderSmallMatmul);
 
 /** Which of an operand's matrices goes with a matrix of the result. */
 export function broadcastBatch(batch: number, result: Shape, operand: Shape): number {
@@ -35,6 +41,31 @@ function matrixVectorKernel({ lanes, rows, depth, columns }: Product, transposeA
   } satisfies CpuKernel;
 }
 
+/** Each operand has one matrix, or one for each result. */
+function smallBatchKernel(product: Product, transposeA: boolean, transposeB: boolean): CpuKernel {
+  const { lanes, batches, rows, depth, columns } = product;
+  return {
+    cost: () => batches * (2 + (rows * depth * ceilDiv(columns, lanes.count)) / 4),
+    appliesTail: true,
+    plan({ inputs: [a, b], outputs: [c], tail }, machine) {
+      const code = smallCode(machine, lanes, rows, depth, columns, transposeA, transposeB);
+      const stepOf = ({ shape }: Located, size: number) => (sizeOf(shape) === size ? 0 : size * lanes.size);
+      const [aStep, bStep] = [stepOf(a, rows * depth), stepOf(b, depth * columns)];
+      const cStep = rows * columns * lanes.size;
+      const run = (_: number, begin: number, end: number) =>
+        code.multiply(
+          c.address + begin * cStep,
+          a.address + begin * aStep,
+          aStep,
+          b.address + begin * bStep,
+          bStep,
+          end - begin,
+        );
+      return [withTail(groupedStep(1, batches, run, ceilDiv(ELEMENTS_PER_CALL, rows * columns)), tail)];
+    },
+  };
+}
+
 function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transposeB: boolean): CpuKernel | undefined {
   const { dtype, shape } = outputs[0];
   if (!isFloat(dtype) && dtype !== 'int32') return undefined;
@@ -49,10 +80,16 @@ function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transpos
 
   const product: Product = { lanes, batches, rows, depth, columns };
   if (batches === 1 && (rows === 1 || columns === 1)) return matrixVectorKernel(product, transposeA, transposeB);
+  const isSmall = batches >= MIN_SMALL_BATCHES && depth > 0 && Math.max(rows, depth, columns) <= SMALL_SIDE;
+  if (isSmall && [aShape, bShape].every((operand) => [1, batches].includes(sizeOf(operand.slice(0, -2))))) {
+    return smallBatchKernel(product, transposeA, transposeB);
+  }
   return {
     cost: () => productCost(product),
     workspace: () => productWorkspace(product),
-    plan({ inputs: [a, b], outputs: [c], workspace }, machine) {
+    appliesTail: true,
+    plan(call, machine) {
+      const [a, b] = call.inputs;
       const operandsOf = (batch: number) => {
         const aAt = a.address + broadcastBatch(batch, shape, aShape) * rows * depth * lanes.size;
         const bAt = b.address + broadcastBatch(batch, shape, bShape) * depth * columns * lanes.size;
@@ -61,7 +98,7 @@ function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transpos
           storedMatrix(bAt, transposeB ? depth : columns, lanes, transposeB),
         ] as const;
       };
-      return productSteps(machine, product, operandsOf, c.address, workspace);
+      return productSteps(machine, product, operandsOf, call);
     },
   };
 }

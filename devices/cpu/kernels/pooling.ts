@@ -29,9 +29,8 @@ const bilinearTaps: ResizeTaps = (input, output, attrs) => ({
   list(tap) {
     const { lower, upper, weight } = bilinearPositions(input, output, attrs);
     for (let target = 0; target < output; target++) {
-      const between = lower[target] !== upper[target];
-      tap(target, lower[target], between ? 1 - weight[target] : 1);
-      if (between) tap(target, upper[target], weight[target]);
+      tap(target, lower[target], 1 - weight[target]);
+      tap(target, upper[target], weight[target]);
     }
   },
 });
@@ -58,7 +57,7 @@ function passKernel({ inputs, outputs }: OpSpec, from: number, pass: TapPass): C
 /** The output is float32 whatever the images are, so those of other dtypes are converted first. */
 function bilinearKernel(op: OpSpec): CpuKernel | undefined {
   const { dtype, shape } = op.inputs[0];
-  const pass = resizePass('scaled', bilinearTaps, shape, op.outputs[0].shape, op.attrs);
+  const pass = resizePass('blend', bilinearTaps, shape, op.outputs[0].shape, op.attrs);
   const convert = dtype !== 'float32' && MapKernel.of(expr.cast(expr.input(0, dtype), 'float32'));
   if (!convert || !canRun(pass)) return passKernel(op, 0, pass);
   return {

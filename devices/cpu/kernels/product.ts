@@ -9,7 +9,7 @@ import {
   type PackCode,
   type PackKind,
 } from '../codegen/matmul.js';
-import type { Step } from '../kernel.js';
+import type { KernelCall, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { ceilDiv, groupedStep, template, zeroStep } from './steps.js';
@@ -61,8 +61,11 @@ export interface Block {
   readonly depthEnd: number;
 }
 
+/** Is told of each part of a block as soon as its sums are complete. */
+type Finish = (row: number, rows: number, column: number, columns: number) => void;
+
 /** Writes a block of A B with its first element at `c`. Each element is summed in an order that only the depths decide. */
-export type MultiplyBlock = (a: Matrix, b: Matrix, block: Block, c: number, cPitch: number) => void;
+export type MultiplyBlock = (a: Matrix, b: Matrix, block: Block, c: number, cPitch: number, finish?: Finish) => void;
 
 export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
   const code = matmulCode(machine, lanes);
@@ -71,7 +74,7 @@ export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
   const packedB = machine.scratch + PACKED_B;
   const panelRow = TILE_ROWS * size;
 
-  return (a, b, { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin, depthEnd }, c, cPitch) => {
+  return (a, b, { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin, depthEnd }, c, cPitch, finish) => {
     const packB = packCode(machine, lanes, b.transposed ? 'transposedB' : 'b');
     const packA = a.transposed && packCode(machine, lanes, 'transposedA');
     const depthStep = ceilDiv(depthEnd - depthBegin, ceilDiv(depthEnd - depthBegin, DEPTH_BLOCK));
@@ -94,6 +97,7 @@ export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
             const from = a.locate(row, rows, k, depth);
             code.multiply(from, a.pitch, size, TILE_ROWS * a.pitch, packedB, to, cPitch, rows, width, depth, adding);
           }
+          if (k + depth === depthEnd) finish?.(row, rows, column, columns);
         }
       }
     }
@@ -125,16 +129,26 @@ function bandWidth({ rows }: Product): number {
   return rows >= 512 ? COLUMN_BLOCK : rows >= 128 ? COLUMN_BLOCK / 2 : COLUMN_BLOCK / 4;
 }
 
+/** @param first The element of the output at which this result begins. */
+function finishWith(tail: Step, first: number, width: number): Finish {
+  return (row, rows, column, columns) => {
+    const corner = first + row * width + column;
+    if (columns === width) return tail.run(corner, corner + rows * width);
+    for (let at = corner; at < corner + rows * width; at += width) tail.run(at, at + columns);
+  };
+}
+
+/** Writes the call's output, and applies its tail. */
 export function productSteps(
   machine: Machine,
   product: Product,
   operandsOf: (batch: number) => readonly [Matrix, Matrix],
-  to: number,
-  workspace: number,
+  { outputs: [{ address: to }], workspace, tail }: KernelCall,
 ): Step[] {
   const { lanes, batches, rows, depth, columns } = product;
   const pitch = columns * lanes.size;
-  if (depth === 0) return [zeroStep(machine, to, batches * rows * pitch)];
+  const secondPass = tail ? [tail] : [];
+  if (depth === 0) return [zeroStep(machine, to, batches * rows * pitch), ...secondPass];
 
   const multiply = blockMultiplier(machine, lanes);
   const slices = slicesOf(product);
@@ -146,6 +160,7 @@ export function productSteps(
   const step = groupedStep(batches * slices.length, bands * strips, (result, begin, end) => {
     const [a, b] = operandsOf(sliced ? 0 : result);
     const slice = sliced ? result : 0;
+    const finish = tail && !sliced ? finishWith(tail, result * rows * columns, columns) : undefined;
     while (begin < end) {
       const strip = begin % strips;
       const wholeBands = strip === 0 ? Math.floor((end - begin) / strips) : 0;
@@ -160,11 +175,11 @@ export function productSteps(
         depthEnd: Math.floor(((slice + 1) * depth) / slices.length),
       };
       const corner = (result * rows + block.rowBegin) * pitch + columnBegin * lanes.size;
-      multiply(a, b, block, (sliced ? workspace : to) + corner, pitch);
+      multiply(a, b, block, (sliced ? workspace : to) + corner, pitch, finish);
       begin += count;
     }
   });
   if (!sliced) return [step];
   const places = { from: workspace, to, workspace: workspace + bytesOfAxis(slices, lanes) };
-  return [step, ...foldSteps(machine, 'sum', lanes, slices, places)];
+  return [step, ...foldSteps(machine, 'sum', lanes, slices, places), ...secondPass];
 }

@@ -51,10 +51,11 @@ function reduceKernel(op: OpSpec, fold: Fold): CpuKernel | undefined {
   return {
     cost: () => costOf(axes[0]),
     workspace: () => axes.reduce((bytes, axis, index) => bytes + resultBytes(index) + foldWorkspace(axis, lanes), 0),
-    plan({ inputs, outputs: [output], workspace }, machine) {
+    appliesHead: true,
+    plan({ inputs, outputs: [output], workspace, head }, machine) {
       const divisor = size / sizeOf(output.shape);
       const steps: Step[] = [];
-      let from = inputs[0].address;
+      let from = head ?? inputs[0].address;
       axes.forEach((axis, index) => {
         const to = index < last ? workspace : output.address;
         workspace += resultBytes(index);

@@ -15,11 +15,11 @@ export const ELEMENTS_PER_CALL = 1 << 16;
  * provided that the variant's parts are constants or the same objects.
  */
 export function template<Exports, Variant extends unknown[]>(
-  render: (...variant: Variant) => string,
+  render: (...variant: Variant) => Uint8Array,
 ): (machine: Machine, ...variant: Variant) => Exports {
   interface Node {
     readonly children: Map<unknown, Node>;
-    text?: string;
+    module?: WebAssembly.Module;
   }
   const root: Node = { children: new Map() };
   return (machine, ...variant) => {
@@ -29,7 +29,7 @@ export function template<Exports, Variant extends unknown[]>(
       if (!child) node.children.set(part, (child = { children: new Map() }));
       node = child;
     }
-    return machine.instance((node.text ??= render(...variant))) as Exports;
+    return machine.instance((node.module ??= new WebAssembly.Module(render(...variant)))) as Exports;
   };
 }
 
@@ -66,12 +66,29 @@ export function groupedStep(
   };
 }
 
+/** Elements that are written and then read again while they are in the first-level cache. */
+export const CACHED_ELEMENTS = 4096;
+
+/**
+ * Runs `tail` after each piece of a step whose units write equal, consecutive parts of the output.
+ * @param least Units that are worth running together.
+ */
+export function withTail(step: Step, tail: Step | undefined, least = 1): Step {
+  if (!tail) return step;
+  const elements = tail.units / step.units;
+  const run = (_: number, begin: number, end: number) => {
+    step.run(begin, end);
+    tail.run(begin * elements, end * elements);
+  };
+  return groupedStep(1, step.units, run, Math.max(least, ceilDiv(CACHED_ELEMENTS, elements)));
+}
+
 /** A walk over `units` elements. `args` follow the range. */
 export class WalkStep implements Step {
   constructor(
     readonly units: number,
     private readonly walk: WalkFunction,
-    private readonly args: readonly number[],
+    readonly args: number[],
   ) {}
 
   run(begin: number, end: number): void {

@@ -100,10 +100,11 @@ export function lineRunner(machine: Machine, pass: TapPass): (places: TapPlaces,
   const [, height, width, channels] = target;
   const pixelBytes = channels * 4;
   const [lineBytes, imageBytes] = [width * pixelBytes, source[1] * source[2] * pixelBytes];
+  const floats = kind === 'scaled' || kind === 'blend';
   const yAddress = machine.scratch;
-  const yTable = buildTable(yAddress, height, pass.y, source[2] * pixelBytes, kind === 'scaled');
+  const yTable = buildTable(yAddress, height, pass.y, source[2] * pixelBytes, floats);
   const xAddress = yAddress + yTable.byteLength;
-  const xTable = buildTable(xAddress, width, pass.x, pixelBytes, kind === 'scaled');
+  const xTable = buildTable(xAddress, width, pass.x, pixelBytes, floats);
 
   return ({ to, from, extra = 0 }, begin, end) => {
     const tables = machine.view('int32', yAddress, yTable.length + xTable.length) as Int32Array;
