@@ -2,7 +2,7 @@
 import type { Runtime } from '../runtime.js';
 import { disposeAll, type TensorHandle } from '../values/handle.js';
 import type { GraphBuilder } from './builder.js';
-import { HOST_VALUE, type Graph, type GraphInput, type GraphNode } from './graph.js';
+import { HOST_VALUE, type Graph, type GraphNode } from './graph.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
 import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';
@@ -16,15 +16,16 @@ export class Executable {
   readonly #runtime: Runtime;
   readonly #constants: Map<number, TensorHandle>;
   readonly #steps: Step[] = [];
+  #holders = 1;
   /** For each step, the values that no later one needs. */
   readonly #lastUses: number[][];
 
-  /** Takes over the builder's constants. */
-  constructor(builder: GraphBuilder, outputs: readonly GraphInput[]) {
+  /** @param traced Made of the builder's values. */
+  constructor(builder: GraphBuilder, traced: Graph) {
     const runtime = (this.#runtime = builder.runtime);
-    const constants = (this.#constants = builder.constants);
+    const constants = (this.#constants = new Map([...builder.constants].map(([id, tensor]) => [id, tensor.share()])));
     try {
-      const graph = this.#optimise({ inputs: builder.inputs, nodes: builder.nodes, outputs }, builder);
+      const graph = this.#optimise(traced, builder);
       const pieces = partition(graph, (node) => compiles(runtime, node));
       for (const piece of pieces) this.#steps.push(stepOf(runtime, piece));
       const lastUse = new Map<number, number>();
@@ -68,7 +69,14 @@ export class Executable {
     }
   }
 
+  /** It then takes one more `dispose`. */
+  retain(): this {
+    this.#holders++;
+    return this;
+  }
+
   dispose(): void {
+    if (--this.#holders > 0) return;
     for (const step of this.#steps.splice(0)) step.dispose?.();
     disposeAll([...this.#constants.values()]);
     this.#constants.clear();

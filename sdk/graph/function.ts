@@ -1,20 +1,17 @@
 // `ctx.fn`: a function that is traced once for each kind of call, and from then on runs as a graph.
-import { isThenable } from '../async/future.js';
 import { admit } from '../dispatch/dispatcher.js';
-import type { Explanation } from '../dispatch/explain.js';
 import { tidy } from '../dispatch/scope.js';
 import { checkOptions, checkValue, option } from '../options.js';
 import type { Runtime } from '../runtime.js';
-import { invalid, StatusError } from '../status.js';
+import { StatusError } from '../status.js';
 import { alias } from '../tape/entry.js';
-import { isRecording } from '../tape/recording.js';
-import { checkTensor, disposeAll, type TensorHandle } from '../values/handle.js';
+import { activeLogs, type TapeLog } from '../tape/recording.js';
+import { checkTensor, type TensorHandle } from '../values/handle.js';
 import { isTensor } from '../values/tensor.js';
-import { Executable } from './executable.js';
-import type { GraphInput } from './graph.js';
 import type { PrintableGraph } from './print.js';
-import { checkResult, isFed, mapLeaves, Signatures } from './structure.js';
-import { Tracer } from './tracer.js';
+import { mapLeaves, Signatures } from './structure.js';
+import { isWatched, TapedCall } from './taped-call.js';
+import { checkNotAsync, Trace } from './trace.js';
 
 export interface FunctionOptions {
   /** Graphs kept; the one used longest ago goes first. Default: 32. */
@@ -31,26 +28,13 @@ export interface TracedFunction<Args extends unknown[], Result> extends Disposab
   dispose(): void;
 }
 
-/** Stands in a result for one of the graph's outputs. */
-class Output {
-  constructor(readonly index: number) {}
-}
-
-interface Trace {
-  readonly executable: Executable;
-  readonly result: unknown;
-  /** For observers, who would otherwise hear of no op. */
-  readonly placements: readonly Explanation[];
-  readonly once: boolean;
-}
-
 /** Traces in a row, with no call in between that found its graph, before the program is warned. */
 const SUSPICIOUS_TRACES = 16;
 
 const finalizer = new FinalizationRegistry<Map<string, Trace>>(clear);
 
 function clear(cache: Map<string, Trace>): void {
-  for (const { executable } of cache.values()) executable.dispose();
+  for (const trace of cache.values()) trace.dispose();
   cache.clear();
 }
 
@@ -68,24 +52,27 @@ export function createFunction<Args extends unknown[], Result>(
   let traces = 0;
   let tracesInARow = 0;
 
-  const find = (args: Args): { key: string; trace: Trace; tensors: TensorHandle[] } => {
+  const find = (args: Args, tape?: TapeLog): { key: string; trace: Trace; tensors: TensorHandle[] } => {
     if (epoch !== runtime.epoch) clear(cache);
     epoch = runtime.epoch;
     const { request, copyPolicy } = runtime.scopes.current();
     const { key: signature, tensors } = signatures.of(args);
-    const key = `${request?.text} ${copyPolicy} ${signature}`;
+    const watched = tape ? `taped ${tensors.map((tensor) => isWatched(tensor, tape)).join()}` : '';
+    const key = `${request?.text} ${copyPolicy} ${signature} ${watched}`;
     let trace = cache.get(key);
-    if (cache.delete(key)) tracesInARow = 0;
-    if (!trace) {
+    cache.delete(key);
+    if (trace && tape && !trace.taped!.suits(tape)) trace = void trace.dispose();
+    if (trace) tracesInARow = 0;
+    else {
       traces++;
       if (++tracesInARow === SUSPICIOUS_TRACES) runtime.options.onWarning(retraceWarning(f.name));
-      trace = traceCall(runtime, f, args, tensors);
+      trace = new Trace(runtime, f, args, tensors, tape && new TapedCall(runtime, tape, tensors));
     }
     cache.set(key, trace);
-    for (const [oldest, { executable }] of cache) {
+    for (const [oldest, evicted] of cache) {
       if (cache.size <= maxGraphs) break;
       cache.delete(oldest);
-      executable.dispose();
+      evicted.dispose();
     }
     return { key, trace, tensors };
   };
@@ -93,19 +80,20 @@ export function createFunction<Args extends unknown[], Result>(
   const call = (...args: Args): Result => {
     admit(runtime);
     const { recording, dryRun, tidy: owner } = runtime.scopes.current();
-    if (runtime.tracer || dryRun || isRecording(recording)) return callInPlace(runtime, f, args);
-    const { key, trace, tensors } = find(args);
+    const tapes = recording ? activeLogs(recording) : [];
+    if (runtime.tracer || dryRun || tapes.length > 1) return callInPlace(runtime, f, args);
+    const { key, trace, tensors } = find(args, tapes[0]);
     // While it runs, a device's code may call this function again, and must not evict it.
     cache.delete(key);
-    let outputs: TensorHandle[];
     try {
-      outputs = runtime.trail.replay(trace.placements, () => trace.executable.run(tensors));
+      let outputs = runtime.trail.replay(trace.placements, () => trace.executable.run(tensors));
+      if (trace.taped) outputs = trace.taped.record(recording!, tensors, outputs);
+      for (const output of outputs) runtime.lifetimes.track(output, owner);
+      return trace.resultOf(outputs) as Result;
     } finally {
-      if (trace.once || cache.has(key)) trace.executable.dispose();
+      if (trace.once || cache.has(key)) trace.dispose();
       else cache.set(key, trace);
     }
-    for (const output of outputs) runtime.lifetimes.track(output, owner);
-    return mapLeaves(trace.result, (leaf) => (leaf instanceof Output ? outputs[leaf.index] : leaf)) as Result;
   };
 
   const graph = (...args: Args): PrintableGraph => {
@@ -129,14 +117,7 @@ function retraceWarning(name: string): string {
   );
 }
 
-function checkNotAsync(result: unknown): void {
-  if (!isThenable(result)) return;
-  // The error below says more than whatever the rest of the function fails with.
-  result.then(undefined, () => undefined);
-  throw invalid('ctx.fn: the function returned a promise. Tracing cannot wait, so await outside it.');
-}
-
-/** Op by op, for a tape or an outer trace to see. As from a graph, each result is a new handle and all else is freed. */
+/** Op by op, for an outer trace or for nested tapes, which may differentiate twice. As from a graph, each result is a new handle and all else is freed. */
 function callInPlace<Args extends unknown[], Result>(
   runtime: Runtime,
   f: (...args: Args) => Result,
@@ -149,42 +130,4 @@ function callInPlace<Args extends unknown[], Result>(
       runtime.lifetimes.track(alias(checkTensor(runtime, leaf, 'ctx.fn: a result')), runtime.scopes.current().tidy);
     return mapLeaves(result, (leaf) => (isTensor(leaf) ? renew(leaf) : leaf)) as Result;
   });
-}
-
-function traceCall<Args extends unknown[]>(
-  runtime: Runtime,
-  f: (...args: Args) => unknown,
-  args: Args,
-  tensors: readonly TensorHandle[],
-): Trace {
-  const tracer = new Tracer(runtime);
-  const { builder } = tracer;
-  const standIns = new Map<unknown, TensorHandle>();
-  const outputs: GraphInput[] = [];
-  let result: unknown;
-  let placements: Explanation[];
-  runtime.tracer = tracer;
-  try {
-    placements = runtime.trail.collect(() => {
-      tidy(runtime, { recording: undefined }, () => {
-        for (const tensor of tensors) standIns.set(tensor, builder.addInput(tensor));
-        const returned = f(...(mapLeaves(args, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)) as Args));
-        checkNotAsync(returned);
-        tracer.finish();
-        result = mapLeaves(returned, (leaf) => {
-          if (!isTensor(leaf)) return (checkResult(leaf), leaf);
-          return new Output(outputs.push(builder.use(checkTensor(runtime, leaf, 'ctx.fn: a result'))) - 1);
-        });
-      });
-    });
-  } catch (error) {
-    tracer.abandon();
-    throw error;
-  } finally {
-    runtime.tracer = undefined;
-    disposeAll([...standIns.values()]);
-    builder.close();
-  }
-  const executable = runtime.trail.replay([], () => new Executable(builder, outputs));
-  return { executable, result, placements, once: tracer.madeVariables };
 }

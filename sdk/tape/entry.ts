@@ -47,6 +47,7 @@ export class Entry {
   readonly outputNodes: readonly (TapeNode | undefined)[];
   /** Backward passes that still need it. */
   pins = 0;
+  onFree: (() => void) | undefined;
   // These do not count as uses, or no entry would ever be unused.
   readonly #outputs: readonly TensorHandle[];
 
@@ -77,6 +78,7 @@ export class Entry {
 
   free(): void {
     if (this.pins > 0 || !this.entries.delete(this)) return;
+    this.onFree?.();
     if (doomed.push(this) > 1) return;
     for (const entry of doomed) disposeAll([...entry.inputs, ...entry.#outputs]);
     doomed.length = 0;

@@ -13,6 +13,8 @@ export interface TapeLog {
   readonly entries: Set<Entry>;
   /** It records no more. */
   spent: boolean;
+  /** Told of each input before it is looked for among the watched. */
+  meet?(input: TensorHandle): void;
 }
 
 /** One `record` or `pause` block. For each tape, the innermost block that has not ended decides. */
@@ -23,7 +25,7 @@ export interface Recording {
   ended: boolean;
 }
 
-function activeLogs(innermost: Recording): TapeLog[] {
+export function activeLogs(innermost: Recording): TapeLog[] {
   const paused = new Map<TapeLog, boolean>();
   for (let block: Recording | undefined = innermost; block; block = block.outer) {
     if (!block.ended && !paused.has(block.log)) paused.set(block.log, block.paused);
@@ -42,15 +44,18 @@ export function record(
   inputs: readonly TensorHandle[],
   outputs: readonly TensorHandle[],
   extra: readonly TensorHandle[] = [],
-): void {
+): Entry[] {
   const differentiable = outputs.filter(({ dtype }) => isFloat(dtype));
-  if (differentiable.length === 0) return;
-  for (const log of activeLogs(recording)) {
-    for (const input of inputs) if (input.storage.cell?.trainable) log.watched.add(nodeOf(input));
-    if (!inputs.some(({ node }) => node && log.watched.has(node))) continue;
+  if (differentiable.length === 0) return [];
+  return activeLogs(recording).flatMap((log) => {
+    for (const input of inputs) {
+      log.meet?.(input);
+      if (input.storage.cell?.trainable) log.watched.add(nodeOf(input));
+    }
+    if (!inputs.some(({ node }) => node && log.watched.has(node))) return [];
     for (const output of differentiable) log.watched.add(nodeOf(output));
-    new Entry(log.entries, op.name, op.device, op.backward, [...inputs, ...extra], outputs);
-  }
+    return new Entry(log.entries, op.name, op.device, op.backward, [...inputs, ...extra], outputs);
+  });
 }
 
 export function recordCall(

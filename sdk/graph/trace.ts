@@ -1,0 +1,98 @@
+// Runs a function once on stand-ins, and makes something that can be run of what it did.
+import { isThenable } from '../async/future.js';
+import type { Explanation } from '../dispatch/explain.js';
+import { tidy } from '../dispatch/scope.js';
+import type { Runtime } from '../runtime.js';
+import { invalid } from '../status.js';
+import { checkTensor, disposeAll, type TensorHandle } from '../values/handle.js';
+import { isTensor } from '../values/tensor.js';
+import { Executable } from './executable.js';
+import type { Graph } from './graph.js';
+import { checkResult, isFed, mapLeaves } from './structure.js';
+import type { TapedCall } from './taped-call.js';
+import { Tracer } from './tracer.js';
+
+/** Stands in a result for one of the graph's outputs. */
+class Output {
+  constructor(readonly index: number) {}
+}
+
+export class Trace {
+  /** Its outputs are the function's, and then those that only the gradient needs. */
+  readonly executable: Executable;
+  /** For observers, who would otherwise hear of no op. */
+  readonly placements: readonly Explanation[];
+  /** It made variables, and holds their first assignments. */
+  readonly once: boolean;
+  #result: unknown;
+
+  /** @param taped Set if a tape is recording the call. */
+  constructor(
+    runtime: Runtime,
+    f: (...args: never[]) => unknown,
+    args: readonly unknown[],
+    tensors: readonly TensorHandle[],
+    readonly taped: TapedCall | undefined,
+  ) {
+    const tracer = new Tracer(runtime);
+    const { builder } = tracer;
+    const standIns = new Map<unknown, TensorHandle>();
+    let graph!: Graph;
+    runtime.tracer = tracer;
+    try {
+      this.placements = tidy(runtime, { recording: taped?.recording }, () => {
+        const results: TensorHandle[] = [];
+        const placements = runtime.trail.collect(() => {
+          for (const tensor of tensors) standIns.set(tensor, builder.addInput(tensor));
+          taped?.watch([...standIns.values()]);
+          const returned = f(...(mapLeaves(args, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)) as never[]));
+          checkNotAsync(returned);
+          this.#result = mapLeaves(returned, (leaf) => {
+            if (!isTensor(leaf)) return (checkResult(leaf), leaf);
+            return new Output(results.push(checkTensor(runtime, leaf, 'ctx.fn: a result')) - 1);
+          });
+        });
+        tracer.finish();
+        const outputs = results.map((result) => builder.use(result));
+        graph = { inputs: [...builder.inputs], nodes: [...builder.nodes], outputs };
+        if (taped) graph = taped.traceBackward(tracer, graph, results);
+        return placements;
+      });
+    } catch (error) {
+      tracer.abandon();
+      taped?.dispose();
+      throw error;
+    } finally {
+      runtime.tracer = undefined;
+      disposeAll([...standIns.values()]);
+      builder.close();
+    }
+    this.once = tracer.madeVariables;
+    try {
+      this.executable = runtime.trail.replay([], () => new Executable(builder, graph));
+      runtime.trail.replay([], () => taped?.compileBackward(builder));
+    } catch (error) {
+      this.dispose();
+      throw error;
+    } finally {
+      disposeAll([...builder.constants.values()]);
+    }
+  }
+
+  /** The function's result, with `outputs` in it. */
+  resultOf(outputs: readonly TensorHandle[]): unknown {
+    return mapLeaves(this.#result, (leaf) => (leaf instanceof Output ? outputs[leaf.index] : leaf));
+  }
+
+  dispose(): void {
+    this.executable?.dispose();
+    this.taped?.dispose();
+  }
+}
+
+export function checkNotAsync(result: unknown): void {
+  if (!isThenable(result)) return;
+  // The error below says more than whatever the rest of the function fails with.
+  result.then(undefined, () => undefined);
+  throw invalid('ctx.fn: the function returned a promise. Tracing cannot wait, so await outside it.');
+}
