@@ -15,7 +15,7 @@ import {
   type ValueType,
   type Variable,
 } from '../../sdk/index.js';
-import { expandDims, greater, mean, mul, reshape, sum, where } from '../../sdk/ops/index.js';
+import { equal, expandDims, greater, isNaN, logicalAnd, mean, mul, reshape, sum, where } from '../../sdk/ops/index.js';
 import { evenLengths } from './boundary.js';
 import type { ParallelHandle } from './methods.js';
 import { isValue, valuesIn, withValues, type Nested, type Tensors } from './structure.js';
@@ -78,7 +78,9 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
     if (connected.length === 0) {
       throw invalid(`${name}: the loss depends on none of the variables. Compute it from them inside the function.`);
     }
-    const totals = mesh.allReduce(connected.map(counted));
+    // Only its NaNs go from an empty shard's gradient: the rest came to it through a collective.
+    const usable = (gradient: Tensor): Tensor => where(logicalAnd(equal(share, 0), isNaN(gradient)), 0, gradient);
+    const totals = mesh.allReduce(shares.includes(0) ? connected.map(usable) : connected);
     const update = gradients.map((gradient) => gradient && totals.shift());
     optimizer.apply(withValues(variables, update) as Tensors<Variables, Tensor | null>);
     const losses = mesh.gather(expandDims(counted(mul(shardLoss, share))));

@@ -18,6 +18,8 @@ export interface UpdateRule<Slot extends string> {
 
 interface Trained {
   readonly path: readonly string[];
+  /** Its other names, if layers share it. */
+  readonly aliases: readonly (readonly string[])[];
   readonly variable: Variable;
   readonly slots: Readonly<Record<string, Variable>>;
 }
@@ -61,6 +63,10 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
           `${rule.name}: ${path.join('/') || 'the value'} is a tensor, which cannot change. Make it with ctx.variable.`,
         );
     }
+    const names = branches.map(({ path }) => path.join('/'));
+    const clash = names.find((name, i) => names.indexOf(name) !== i);
+    if (clash !== undefined)
+      throw invalid(`${rule.name}: two variables are both named ${clash}. Leave slashes out of the keys.`);
     // A variable that is shared between layers is updated once, under its first name.
     const firstPaths = new Map(branches.toReversed().map(({ path, leaf }) => [leaf, path]));
     this.#trained = branches
@@ -69,7 +75,10 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
         const slots = Object.entries(rule.slots).map(
           ([slot, form]) => [slot, createSlot(leaf as Variable, form)] as const,
         );
-        return { path, variable: leaf as Variable, slots: Object.fromEntries(slots) };
+        const aliases = branches
+          .filter((other) => other.leaf === leaf && other.path !== path)
+          .map((other) => other.path);
+        return { path, aliases, variable: leaf as Variable, slots: Object.fromEntries(slots) };
       });
     this.#rule = rule;
     for (const { variable } of this.#trained) {
@@ -96,11 +105,10 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
 
   /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
   apply(gradients: Gradients): void {
-    this.#update(
-      this.#trained.map(({ path }) =>
-        path.reduce<unknown>((node, key) => (node as Record<string, unknown> | undefined)?.[key], gradients),
-      ),
-    );
+    const at = (path: readonly string[]): unknown =>
+      path.reduce<unknown>((node, key) => (node as Record<string, unknown> | undefined)?.[key], gradients);
+    // Each name of a shared variable has its whole gradient, so any one will do.
+    this.#update(this.#trained.map(({ path, aliases }) => [path, ...aliases].map(at).find(isTensor) ?? at(path)));
   }
 
   /** Takes one step down the gradient of `loss`, which may be async. Returns the loss, and frees all other tensors. */

@@ -26,13 +26,14 @@ function mapLeaves(
   above: unknown[] = [],
 ): unknown {
   if (isTensor(node) || isVariable(node)) return change({ path, leaf: node });
-  if (typeof node !== 'object' || node === null || ArrayBuffer.isView(node) || above.includes(node)) {
+  const isBranch = Array.isArray(node) || Object.prototype.toString.call(node) === '[object Object]';
+  if (!isBranch || above.includes(node)) {
     const found = `${path.length > 0 ? `${path.join('/')} is` : 'it was given'} ${show(node)}`;
     throw invalid(`${where}: ${found}. Give a tensor or a variable, or arrays and objects of them.`);
   }
   const below = (key: string, child: unknown) => mapLeaves(where, child, change, [...path, key], [...above, node]);
   if (Array.isArray(node)) return node.map((child, i) => below(String(i), child));
-  return Object.fromEntries(Object.entries(node).map(([key, child]) => [key, below(key, child)]));
+  return Object.fromEntries(Object.entries(node as object).map(([key, child]) => [key, below(key, child)]));
 }
 
 /** The leaves of a tree that is to be differentiated: at least one, and all floats. */

@@ -119,9 +119,11 @@ function toElement(value: unknown, dtype: ValueType): Scalar | undefined {
 function remedy(value: unknown, dtype: ValueType): string {
   if (isTensor(value) || isVariable(value))
     return 'Move a tensor with .to(device), and join tensors with stack or concat.';
+  if (value === undefined) return 'An argument or an element is missing.';
   if (dtype === 'bool') return 'Give true or false.';
   if (dtype === 'string') return 'Give strings only.';
   const range = RANGES[dtype];
+  if (range && typeof value !== 'number' && typeof value !== 'bigint') return 'Give whole numbers.';
   return range
     ? `Give whole numbers from ${range[0]} to ${range[1]}, or use a float dtype.`
     : 'Give numbers only, or choose another dtype.';

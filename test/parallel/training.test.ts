@@ -2,10 +2,19 @@
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { adam, sgd, type Context, type Tensor, type Variable } from 'tensoryard';
-import { allReduce, dataParallelStep, shardedInference } from 'tensoryard/devices/parallel';
+import { allReduce, dataParallelStep, parallelDevice, shardedInference } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
-import { expectClose, expectFailure, LAYOUTS, openMesh, partsOf, randomTensor, replicasOf } from './support.js';
+import {
+  expectClose,
+  expectFailure,
+  LAYOUTS,
+  openContext,
+  openMesh,
+  partsOf,
+  randomTensor,
+  replicasOf,
+} from './support.js';
 
 type Model = { layers: { weights: Variable; bias: Variable }[]; scale: Variable; unused: Variable };
 
@@ -145,4 +154,13 @@ test('mistakes are refused with nothing changed or leaked', async () => {
   ];
   for (const [mistake, message] of mistakes) await expectFailure(mistake, 'INVALID_ARGUMENT', message);
   expect([await partsOf(mesh, weight), ctx.memory()]).toEqual([[1, 1], before]);
+});
+
+test('an empty shard keeps the gradient that reaches it through a collective', async () => {
+  const ctx = await openContext({ cpus: 3 });
+  const mesh = await ctx.register(parallelDevice({ components: ctx.listDevices() }));
+  const variable = ctx.variable(mesh.replicate(1));
+  const optimizer = sgd(variable, { learningRate: 1 });
+  dataParallelStep(mesh, { loss: (x) => ops.mul(x, allReduce(variable, 'mean')), variables: variable, optimizer })([2]);
+  expect(await mesh.unpack(variable)[0].array()).toBeCloseTo(-1);
 });

@@ -214,3 +214,17 @@ describe('a device with only the primitive ops', () => {
     expect(losses[2]).toBeLessThan(losses[0]);
   });
 });
+
+describe('the structure of the variables', () => {
+  test('cannot hide a variable in a Map, or give two the same name', () => {
+    const [a, b] = [ctx.variable(1), ctx.variable(2)];
+    expect(() => adam({ a, layer: new Map([['b', b]]) } as any)).toThrow(/layer is Map/);
+    expect(() => adam({ 'x/y': a, x: { y: b } })).toThrow(/both named x\/y/);
+  });
+
+  test('takes the gradient of a shared variable under any of its names', async () => {
+    const shared = ctx.variable(1);
+    sgd({ a: shared, b: shared }, { learningRate: 1 }).apply({ a: null, b: ctx.tensor(3) });
+    expect(await shared.read().array()).toBe(-2);
+  });
+});
