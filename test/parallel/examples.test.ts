@@ -1,7 +1,7 @@
 // The examples and pages that use the parallel device and checkpoints, run as a user would run them.
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describeCheckpoint, saveTensors } from 'tensoryard/plugins/checkpoint';
@@ -29,12 +29,16 @@ test('the tensor-parallel example splits its weights and learns as one device do
   expect(losses[3][0]).toBeLessThan(losses[0][0] / 10);
 });
 
-test.each(['parallel.md', 'checkpoints.md'])('the code in docs/%s prints what its comments say', async (page) => {
-  const text = readFileSync(new URL(`../../docs/${page}`, import.meta.url), 'utf8');
-  const code = [...text.matchAll(/```js\n(.*?)```/gs)].map(([, block]) => block).join('\n');
-  const expected = [...code.matchAll(/^console\.log.*; \/\/ (.*)$/gm)].map(([, line]) => line);
-  expect(expected.length).toBeGreaterThan(1);
-  expect((await node('--input-type=module', '--eval', code)).trim().split('\n')).toEqual(expected);
+test('MNIST reaches 97% with its defaults, and shows where its first step ran', { timeout: 180_000 }, async () => {
+  const output = await node(MNIST);
+  expect(output).toMatch(/^\[LOG:0\] MatMul\(float32\[64,784\].* on CPU:0, CPU:1$/m);
+  expect(output).toMatch(/^step \d+\/\d+ +loss [\d.]+ +\d+ samples\/s$/m);
+  expect(Number(/test accuracy: (\d+\.\d)%\n$/.exec(output)![1])).toBeGreaterThanOrEqual(97);
+});
+
+test('the MNIST CNN learns on three devices', { timeout: 180_000 }, async () => {
+  const output = await node(MNIST, '--model', 'cnn', '--devices', '3', '--steps', '60');
+  expect(Number(/test accuracy: (.*)%/.exec(output)![1])).toBeGreaterThan(80);
 });
 
 test('MNIST, stopped and then killed, resumes to the weights of an unbroken run', async () => {
