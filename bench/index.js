@@ -1,44 +1,46 @@
 // Runs each row in a process of its own, so that no row warms or spoils another's code.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { availableParallelism, cpus } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { formatFigure, formatRate, rounded } from './format.js';
+import { ROWS } from './rows.js';
 
-const ROWS = {
-  dispatch: ['overhead', 'dispatch'],
-  wrapped: ['overhead', 'wrapped'],
-  'fan-out': ['overhead', 'fanOut'],
-  'matmul-1': ['matmul', 'matmul1'],
-  scaling: ['matmul', 'scaling'],
-};
-const USAGE = `Usage: npm run bench -- [--json] [row ...]\nRows: ${Object.keys(ROWS).join(', ')}`;
+const USAGE = `Usage: npm run bench -- [--json] [--python <a Python with TensorFlow>] [row ...]
+Rows: ${Object.keys(ROWS).join(', ')}`;
 
-async function runInChild(row) {
-  const child = fork(fileURLToPath(import.meta.url), [row], { stdio: ['ignore', 2, 2, 'ipc'] });
+async function runInChild(row, python) {
+  const args = [row, ...(python === undefined ? [] : ['--python', python])];
+  const child = fork(fileURLToPath(import.meta.url), args, {
+    stdio: ['ignore', 2, 2, 'ipc'],
+    execArgv: ['--expose-gc'],
+  });
   let result;
   child.on('message', (message) => (result = message));
-  const [code] = await once(child, 'exit');
-  if (!result) throw new Error(`Row ${row} ended with code ${code} and no result.`);
-  return { row, ...result };
+  const [code, signal] = await once(child, 'close');
+  if (result) return { row, work: ROWS[row][0], ...result, targets: result.targets.filter(Boolean) };
+  console.error(`Row ${row} ended with ${signal ?? `code ${code}`} and no result.`);
+  process.exitCode = 1;
 }
 
-function print({ row, times, flops, targets }) {
-  console.log(`\n${row}`);
-  for (const [side, { median, min, max }] of Object.entries(times)) {
-    const [scale, unit] = median < 0.1 ? [1000, 'us'] : [1, 'ms'];
-    const [middle, least, most] = [median, min, max].map((ms) => (ms * scale).toPrecision(3));
-    const rate = flops ? `  ${(flops / median / 1e6).toFixed(1)} GFLOP/s` : '';
-    console.log(`  ${side.padEnd(18)}${middle.padStart(7)} ${unit}  (${least} to ${most})${rate}`);
+function print({ row, work, figures, flops, targets }) {
+  console.log(`\n${row}: ${work}`);
+  for (const [side, figure] of Object.entries(figures)) {
+    const { value, spread } = formatFigure(figure);
+    console.log(
+      `  ${side.padEnd(24)}${value.padStart(10)}  ${(spread && `(${spread})`).padEnd(20)}${formatRate(flops, figure)}`.trimEnd(),
+    );
   }
   for (const { ours, peer, ratio, limit, met } of targets) {
-    console.log(`  ${met ? 'met   ' : 'MISSED'} ${ours} / ${peer} = ${ratio.toFixed(2)}, target at most ${limit.toFixed(2)}`);
+    console.log(
+      `  ${met ? 'met   ' : 'MISSED'} ${ours} / ${peer} = ${rounded(ratio)}, target at most ${rounded(limit)}`,
+    );
   }
 }
 
 function parseCommandLine() {
   try {
-    const options = { json: { type: 'boolean' }, help: { type: 'boolean' } };
+    const options = { json: { type: 'boolean' }, python: { type: 'string' }, help: { type: 'boolean' } };
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     const unknown = positionals.find((row) => !Object.hasOwn(ROWS, row));
     if (unknown) throw new Error(`There is no row '${unknown}'.`);
@@ -49,20 +51,22 @@ function parseCommandLine() {
   }
 }
 
-const { json, help, rows } = parseCommandLine();
+const { json, python, help, rows } = parseCommandLine();
 if (help) {
   console.log(USAGE);
 } else if (process.send) {
-  const [file, name] = ROWS[rows[0]];
+  const [, file, name] = ROWS[rows[0]];
   const module = await import(`./rows/${file}.js`);
-  process.send(await module[name](), () => process.exit());
+  process.send(await module[name]({ python }), () => process.exit());
 } else {
-  const machine = `${cpus()[0].model}, ${availableParallelism()} cores, Node ${process.version}`;
-  if (!json) console.log(`${machine}. Medians, with the least and the greatest.`);
+  const { describeSetting } = await import('./setting.js');
+  const setting = describeSetting(python);
+  if (!json) console.log(`${setting}\nMedians, with the least and the greatest.`);
   const results = [];
   for (const row of rows) {
-    results.push(await runInChild(row));
-    if (!json) print(results.at(-1));
+    const result = await runInChild(row, python);
+    if (result) results.push(result);
+    if (result && !json) print(result);
   }
-  if (json) console.log(JSON.stringify({ machine, results }, null, 2));
+  if (json) console.log(JSON.stringify({ setting, results }, null, 2));
 }

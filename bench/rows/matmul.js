@@ -1,62 +1,71 @@
 // Matrix products of 1024 cubed.
-import { createContext } from 'tensoryard';
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { matMul, transpose } from 'tensoryard/ops';
-import { assertClose, atMost, measure, sampleValues } from '../measure.js';
-import { jaxjs, tfjs } from '../peers.js';
+import { threadsEach } from 'tensoryard/devices/cpu';
+import { matMul } from 'tensoryard/ops';
+import { blasStatus } from 'tensoryard/plugins/blas';
+import { assertClose, atMost, each, eachIn, measure, sample } from '../measure.js';
+import { directBlas, tensorflow } from '../outside.js';
+import { jaxSide, nativeContext, ourSide, portableContext, tfjsSide, upload } from '../sides.js';
 
 const N = 1024;
-const shape = [N, N];
-const [A, B] = [sampleValues(N * N, 1), sampleValues(N * N, 2)];
+const [A, B] = [sample([N, N], 1), sample([N, N], 2)];
 const flops = 2 * N ** 3;
 
-const operands = (ctx, device) => [A, B].map((values) => ctx.tensor(values, { shape, device }));
-
-async function multiply(ctx, a, b, options) {
-  matMul(a, b, options).dispose();
-  await ctx.sync();
-}
+const tfjsProduct = () => tfjsSide([A, B], 1e-3, (tf, a, b) => tf.matMul(a, b));
+const transposed = ({ shape, values }) => ({
+  shape,
+  values: values.map((_, i) => values[(i % N) * N + Math.floor(i / N)]),
+});
 
 export async function matmul1() {
-  const tf = await tfjs('wasm');
-  const [x, y] = [tf.tensor(A, shape), tf.tensor(B, shape)];
-  const expected = tf.matMul(x, y).dataSync();
-  const jax = await jaxjs();
-  const [u, v] = [A, B].map((values) => jax.numpy.array(values, { shape }));
-  const product = jax.jit((p, q) => jax.numpy.matmul(p, q));
-  assertClose(await product(u.ref, v.ref).data(), expected);
-
-  const ctx = await createContext({ threads: 1 });
-  const [a, b] = operands(ctx);
-  const [at, bt] = [transpose(a), transpose(b)];
-  const forms = {
-    tensoryard: [a, b],
-    'A transposed': [at, b, { transposeA: true }],
-    'B transposed': [a, bt, { transposeB: true }],
-    'both transposed': [at, bt, { transposeA: true, transposeB: true }],
+  const [peer, task] = await tfjsProduct();
+  const ctx = await portableContext({ threads: 1 });
+  const form = (transposeA, transposeB) => {
+    const inputs = [transposeA ? transposed(A) : A, transposeB ? transposed(B) : B];
+    return ourSide(ctx, { ...task, inputs }, (a, b) => matMul(a, b, { transposeA, transposeB }));
   };
-  for (const form of Object.values(forms)) assertClose(await matMul(...form).data(), expected);
-  const times = await measure({
-    ...Object.fromEntries(Object.entries(forms).map(([name, form]) => [name, () => multiply(ctx, ...form)])),
-    'tfjs-wasm': () => tf.matMul(x, y).dispose(),
-    'jax-js': async () => (await product(u.ref, v.ref).blockUntilReady()).dispose(),
+  const forms = {
+    'A transposed': await form(true, false),
+    'B transposed': await form(false, true),
+    'both transposed': await form(true, true),
+  };
+  const figures = await measure({
+    portable: await form(false, false),
+    ...forms,
+    'tfjs-wasm': peer,
+    'jax-js': await jaxSide(task, (jax, a, b) => jax.numpy.matmul(a, b)),
   });
-  const transposed = Object.keys(forms).slice(1);
-  const targets = [atMost(times, 'tensoryard', 1, 'tfjs-wasm'), ...transposed.map((name) => atMost(times, name, 1.15, 'tensoryard'))];
-  return { times, flops, targets };
+  const targets = Object.keys(forms).map((name) => atMost(figures, name, 1.15, 'portable'));
+  return { figures, flops, targets: [atMost(figures, 'portable', 1, 'tfjs-wasm'), ...targets] };
+}
+
+export async function matmul(options) {
+  const [peer, task] = await tfjsProduct();
+  const ctx = await nativeContext();
+  const sides = {
+    native: await ourSide(ctx, task, matMul),
+    portable: await ourSide(await portableContext(), task, matMul),
+    'tfjs-wasm': peer,
+    TensorFlow: await tensorflow(options, 'matmul', task),
+    cblas_sgemm: ctx && (await directBlas(blasStatus().path, threadsEach(1), task)),
+  };
+  // OpenBLAS's threads spin for some 30 ms after a call.
+  const figures = await measure(sides, { turnMs: 100, pauseMs: 50 });
+  return { figures, flops, targets: [atMost(figures, 'native', 1 / 0.9, 'cblas_sgemm')] };
 }
 
 export async function scaling() {
-  const singles = await Promise.all([0, 1].map(() => createContext({ threads: 1 })));
-  const inputs = singles.map((single) => operands(single));
-  const ctx = await createContext({ cpus: 2, threads: 1 });
+  const singles = await Promise.all([0, 1].map(() => portableContext({ threads: 1 })));
+  const inputs = singles.map((single) => upload(single, [A, B]));
+  const ctx = await portableContext({ cpus: 2, threads: 1 });
   const parallel = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
-  const [a, b] = operands(ctx, parallel);
+  const [a, b] = upload(ctx, [A, B], parallel);
   const expected = await matMul(...inputs[0]).data();
   for (const part of parallel.unpack(matMul(a, b))) assertClose(await part.data(), expected, 0);
-  const times = await measure({
-    tensoryard: () => multiply(ctx, a, b),
-    'two contexts': () => Promise.all(singles.map((single, k) => multiply(single, ...inputs[k]))),
+  const alone = singles.map((single, k) => eachIn(single, () => matMul(...inputs[k])));
+  const figures = await measure({
+    portable: eachIn(ctx, () => matMul(a, b)),
+    'two contexts': each(() => Promise.all(alone.map((run) => run(1)))),
   });
-  return { times, flops: 2 * flops, targets: [atMost(times, 'tensoryard', 1 / 0.9, 'two contexts')] };
+  return { figures, flops: 2 * flops, targets: [atMost(figures, 'portable', 1 / 0.9, 'two contexts')] };
 }

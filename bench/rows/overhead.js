@@ -1,20 +1,23 @@
 // What one tiny op costs on each kind of device.
-import { createContext, wrapDevice } from 'tensoryard';
+import { wrapDevice } from 'tensoryard';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import { add } from 'tensoryard/ops';
 import { assertClose, atMost, measure } from '../measure.js';
+import { tensorflow } from '../outside.js';
 import { tfjs } from '../peers.js';
+import { portableContext } from '../sides.js';
 
 const [A, B, SUM] = [
   [1, 2, 3, 4],
   [5, 6, 7, 8],
   [6, 8, 10, 12],
 ];
+const inputs = [A, B].map((values) => ({ shape: [4], values: Float32Array.from(values) }));
 
 /** @param setUp Gives the device to run on, if any, and how to get a result's values. */
 function tinyAdd(limit, setUp) {
-  return async () => {
-    const ctx = await createContext({ cpus: 2 });
+  return async (options) => {
+    const ctx = await portableContext({ cpus: 2 });
     const { device = null, partsOf = (tensor) => [tensor] } = await setUp(ctx);
     const [a, b] = ctx.device(device, () => [ctx.tensor(A), ctx.tensor(B)]);
     for (const part of partsOf(add(a, b))) assertClose(part.dataSync(), SUM);
@@ -31,9 +34,10 @@ function tinyAdd(limit, setUp) {
       'tfjs-cpu'(repeats) {
         for (let i = 0; i < repeats; i++) tf.add(x, y).dispose();
       },
+      TensorFlow: device === null ? await tensorflow(options, 'add', { inputs, expected: SUM }) : undefined,
     };
-    const times = await measure(sides, { repeats: 50_000, rounds: 21 });
-    return { times, targets: [atMost(times, 'tensoryard', limit, 'tfjs-cpu')] };
+    const figures = await measure(sides, { rounds: 21 });
+    return { figures, targets: [atMost(figures, 'tensoryard', limit, 'tfjs-cpu')] };
   };
 }
 
