@@ -123,7 +123,7 @@ function nameOf({ name, fusion }: GraphNode): string {
 /** Types and list lengths show in the operands, and most other attributes are off or empty. */
 function attrsOf({ attrs }: GraphNode): string {
   const telling = Object.entries(attrs).filter(
-    ([name, value]) => !/^([A-Z]|dtype$)/.test(name) && value !== false && String(value as string) !== '',
+    ([name, value]) => !/^([A-Z]|dtype$)/.test(name) && value !== false && (value as { length?: number }).length !== 0,
   );
   return telling.length === 0 ? '' : ` {${telling.map(([name, value]) => `${name}: ${show(value)}`).join(', ')}}`;
 }

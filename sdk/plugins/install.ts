@@ -131,11 +131,9 @@ class Installation {
     return {
       apiVersion: API_VERSION,
       context,
-      registerDevice: (device) =>
-        this.#start('registerDevice', () => this.#addDevice(device as Eventually<Device>)) as never,
+      registerDevice: (device) => this.#start('registerDevice', () => this.#addDevice(device)) as never,
       registerOp: (op) => this.#start('registerOp', () => this.#addOp(op)),
-      registerKernel: (kernel) =>
-        this.#start('registerKernel', () => this.#addKernel(kernel as KernelDefinition<unknown>)),
+      registerKernel: (kernel) => this.#start('registerKernel', () => this.#addKernel(kernel)),
       registerFileSystem: (scheme, fileSystem) => this.#addFileSystem(scheme, fileSystem),
       observe: observing('observe', (observer) => trail.observers.add(observer)),
       observeSpans: observing('observeSpans', (observer) => spans.add(observer)),

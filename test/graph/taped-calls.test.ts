@@ -20,7 +20,7 @@ test('arguments, variables and captured tensors get their gradients, from one tr
   const ctx = await open();
   const [x, unused] = [ctx.tensor([[0.1, 0.2]], { device: 'CPU:1' }), ctx.tensor(1)];
   const [w, captured] = [ctx.variable([[1], [-2]]), ctx.tensor([3])];
-  const f = (a, _b) => {
+  const f = (a) => {
     const h = tanh(matMul(a, w));
     return { losses: [mul(square(h), captured), mul(h, stopGradient(h)), a], best: argMax(a, 1) };
   };
