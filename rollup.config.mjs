@@ -13,10 +13,28 @@ const input = Object.fromEntries(
     ]),
 );
 
+/** These two bring in Node's streams, so they wait until something in them is used. */
+const LAZY_BUILTINS = ['node:v8', 'node:worker_threads'];
+
+/**
+ * Importing one of Node's modules reads all its exports, and so loads everything that it would have loaded lazily.
+ * Asking for it as `require` does saves about a tenth of the time that a short program takes.
+ */
+const builtins = {
+  name: 'builtins',
+  resolveId: (id) => (id.startsWith('node:') ? { id: `\0${id}`, syntheticNamedExports: true } : null),
+  load(id) {
+    if (!id.startsWith('\0node:')) return null;
+    const module = `process.getBuiltinModule('${id.slice(1)}')`;
+    const isLazy = LAZY_BUILTINS.includes(id.slice(1));
+    return `export default ${isLazy ? `new Proxy({}, { get: (_, name) => ${module}[name] })` : module};`;
+  },
+};
+
 export default {
   input,
   // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
-  external: (id) => !id.startsWith('.') && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
+  external: (id) => !/^(\.|\0?node:)/.test(id) && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
   output: {
     dir: 'dist',
     format: 'es',
@@ -26,11 +44,12 @@ export default {
     hoistTransitiveImports: false,
     manualChunks: {
       sdk: [resolve('sdk/index.ts'), resolve('sdk/ops/index.ts')],
-      cpu: [resolve('devices/cpu/index.ts')],
+      cpu: [resolve('devices/cpu/index.ts'), resolve('plugins/blas/index.ts')],
     },
   },
   plugins: [
     { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },
+    builtins,
     // `npm run typecheck` checks types; leaving that out halves the build.
     typescript({ noCheck: true, declaration: true, declarationDir: 'dist/types', outDir: 'dist' }),
   ],

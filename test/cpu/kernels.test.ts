@@ -60,6 +60,20 @@ describe('calls that pass a block in every direction', () => {
     }
   });
 
+  test.each(flips)('batches of small matrices with %o', async ({ transpose_a: adj_x, transpose_b: adj_y }) => {
+    for (const [aBatch, bBatch, rows, depth, columns] of [
+      [20_001, 20_001, 4, 4, 4],
+      [17, 17, 8, 7, 5],
+      [1, 33, 3, 5, 7],
+      [19, 1, 2, 1, 3],
+      [16, 16, 1, 8, 1],
+    ]) {
+      const a = adj_x ? noise(aBatch, depth, rows) : noise(aBatch, rows, depth);
+      const b = adj_y ? noise(bBatch, columns, depth) : noise(bBatch, depth, columns);
+      await check({ name: 'BatchMatMulV2', inputs: [a, b], attrs: { adj_x, adj_y } });
+    }
+  });
+
   test.each([
     { image: [1, 5, 6, 31], filters: 261 },
     { image: [3, 27, 29, 30], filters: 5 },
