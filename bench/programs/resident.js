@@ -4,8 +4,9 @@ import { createContext } from 'tensoryard';
 import { add } from 'tensoryard/ops';
 import { trainingStep } from '../model.js';
 
-/** A loop has this many laps, and the first fifth of them is its warm-up. */
+/** The laps that count, and those before them. V8's young generation takes over a million ops to reach its full size. */
 const LAPS = 100;
+const WARM_UP_LAPS = { ops: 200, training: 20 };
 
 const ctx = await createContext();
 let live = 0;
@@ -36,10 +37,10 @@ const LOOPS = {
   },
 };
 
-const runLap = LOOPS[process.argv[2]]();
+const [runLap, warmUp] = [LOOPS[process.argv[2]](), WARM_UP_LAPS[process.argv[2]]];
 let warm;
-for (let lap = 0; lap < LAPS; lap++) {
-  if (lap === LAPS / 5) warm = process.memoryUsage.rss();
+for (let lap = 0; lap < warmUp + LAPS; lap++) {
+  if (lap === warmUp) warm = process.memoryUsage.rss();
   await runLap(lap);
   noteLive();
 }

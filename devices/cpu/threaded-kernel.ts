@@ -7,6 +7,7 @@ const MEMBERS = {
   cost: option.required(option.function),
   workspace: option.function,
   plan: option.required(option.function),
+  appliesTail: option.boolean,
 };
 
 /** What a module exports for `registerKernel({ deviceType: 'CPU', module })`. Every thread loads it, so its options must be plain data. */

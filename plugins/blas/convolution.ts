@@ -106,7 +106,7 @@ function scatterKernel(convolution: Convolution, product: Product, threads: numb
           }),
         );
       });
-      return [step];
+      return call.tail ? [step, call.tail] : [step];
     },
   };
 }

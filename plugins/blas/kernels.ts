@@ -51,6 +51,7 @@ export default function kernel({ path, threads, everySize }: KernelOptions): Ret
       const cblas = tryCblas(path);
       return cblas instanceof StatusError ? cblas.message : true;
     },
+    appliesTail: true,
     cost: (op) => costOf(kernelFor(op)!.product),
     workspace: (op) => kernelFor(op)!.workspace,
     plan: (call, machine) => kernelFor(call)!.plan(call, machine, cblasAt(path)),

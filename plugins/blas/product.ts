@@ -49,7 +49,7 @@ export function forEachBlock(
   for (let start = begin; start < end; start += step) visit(start, Math.min(step, end - start));
 }
 
-/** Writes a part of A B with its first element at `c`. B is one that lies in memory. */
+/** Writes a part of A B with its first element at `c`. B is one that lies in memory. `finish` gets rows as they are done. */
 export type Multiply = (
   a: Matrix,
   b: Matrix,
@@ -58,6 +58,7 @@ export type Multiply = (
   columns: Range,
   c: number,
   cStride: number,
+  finish?: (row: number, rows: number) => void,
 ) => void;
 
 export function multiplier(machine: Machine, cblas: Cblas, { dtype }: Product): Multiply {
@@ -68,7 +69,7 @@ export function multiplier(machine: Machine, cblas: Cblas, { dtype }: Product): 
   const blockOf = (matrix: Matrix, row: number, rows: number, column: number, columns: number) =>
     at(matrix.transposed ? matrix.locate(column, columns, row, rows) : matrix.locate(row, rows, column, columns));
 
-  return (a, b, rowRange, depthRange, [column, columnEnd], c, cStride) => {
+  return (a, b, rowRange, depthRange, [column, columnEnd], c, cStride, finish) => {
     const [maxRows, maxDepth] = a.transposed ? [a.maxLength, a.maxLines] : [a.maxLines, a.maxLength];
     const columns = columnEnd - column;
     forEachBlock(rowRange, maxRows, (row, rows) => {
@@ -93,6 +94,7 @@ export function multiplier(machine: Machine, cblas: Cblas, { dtype }: Product): 
           cStride,
         );
       });
+      finish?.(row, rows);
     });
   };
 }
@@ -107,7 +109,16 @@ export function unitStep(units: number, run: (unit: number) => void): Step {
   };
 }
 
-/** Writes output 0. The first slice of the depth goes straight there, and the others are added from the workspace. */
+/** Runs a tail over some columns of rows that are `width` long, counted from element `first` of the output. */
+function finishWith(tail: Step, first: number, width: number, [begin, end]: Range) {
+  return (row: number, rows: number): void => {
+    const [top, bottom] = [first + row * width, first + (row + rows) * width];
+    if (end - begin === width) tail.run(top, bottom);
+    else for (let at = top; at < bottom; at += width) tail.run(at + begin, at + end);
+  };
+}
+
+/** Writes output 0 and applies any tail. The first slice of the depth goes straight there, and the others are added from the workspace. */
 export function productKernel(
   product: Product,
   cuts: Cuts,
@@ -132,7 +143,9 @@ export function productKernel(
         const down = partOf(rows, cuts.rows, Math.floor(tile / cuts.columns));
         const across = partOf(columns, cuts.columns, tile % cuts.columns);
         const corner = sliceAt(slice) + (batch * elements + down[0] * columns + across[0]) * size;
-        multiply(...operands(batch), down, partOf(depth, cuts.depth, slice), across, corner, columns);
+        const finish =
+          call.tail && cuts.depth === 1 ? finishWith(call.tail, batch * elements, columns, across) : undefined;
+        multiply(...operands(batch), down, partOf(depth, cuts.depth, slice), across, corner, columns, finish);
       });
       if (cuts.depth === 1) return [pieces];
 
@@ -140,6 +153,7 @@ export function productKernel(
         const length = Math.min(SUM_BLOCK, elements - block * SUM_BLOCK);
         const blockOf = (slice: number) => machine.view(dtype, sliceAt(slice) + block * SUM_BLOCK * size, length);
         for (let slice = 1; slice < cuts.depth; slice++) cblas[dtype].axpy(length, 1, blockOf(slice), 1, blockOf(0), 1);
+        call.tail?.run(block * SUM_BLOCK, block * SUM_BLOCK + length);
       });
       return [pieces, sums];
     },
