@@ -28,15 +28,17 @@ function sumRow(body: Body, width: Code, termAt: (offset: Code, partial?: Code) 
 export function renderSoftmax(kind: SoftmaxKind): Uint8Array {
   return renderModule({
     row(body) {
-      const { to, from, width, loss, labels } = body.parameters('to', 'from', 'width', 'loss', 'labels');
+      const { to, from, width, loss, labels, next } = body.parameters('to', 'from', 'width', 'loss', 'labels', 'next');
       // A NaN that the maximum passes over still reaches the sum.
       const peak = foldRow(body, F32, lenientMonoidOf('max', F32), width, (at, extra) => load(add(from, at), extra));
       const shifted = (offset: Int, extra = 0) => F32.sub(load(add(from, offset), extra), peak);
       // Each turn finishes one vector and starts the next: two short chains overlap better than one long one.
       const started = startQuickExp(body, shifted(0));
       const total = sumRow(body, width, (offset, partial) => {
+        // There is no prefetch instruction, but V8 keeps a load whose value is unused.
+        body.int(loadInt(add(next, offset)));
         const value = body.vector(finishQuickExp(body, started));
-        startQuickExp(body, shifted(offset, VECTOR_BYTES)).forEach((next, part) => body.set(started[part], next));
+        startQuickExp(body, shifted(offset, VECTOR_BYTES)).forEach((term, part) => body.set(started[part], term));
         if (kind === 'logSoftmax') return value;
         if (partial) storePart(body, 4, add(to, offset), value, partial);
         else body.emit(store(add(to, offset), value));
@@ -67,7 +69,10 @@ export function renderSoftmax(kind: SoftmaxKind): Uint8Array {
       const { losses, labels, labelPitch } = body.parameters('losses', 'labels', 'labelPitch');
       body.for(0, rows, 1, (row) => {
         const [target, source] = [to, from].map((start) => add(start, mul(row, width)));
-        body.emit(call('row', target, source, width, add(losses, mul(row, 4)), add(labels, mul(row, labelPitch))));
+        const next = add(from, mul(min(add(row, 1), sub(rows, 1)), width));
+        body.emit(
+          call('row', target, source, width, add(losses, mul(row, 4)), add(labels, mul(row, labelPitch)), next),
+        );
       });
     },
   });

@@ -2,7 +2,7 @@
 //
 // A pixel's taps are every pair of a tap of its line and a tap of its column, which come from tables. So one loop
 // serves strides, dilation and padding, pooling and resizing, and, with the tables inverted, their gradients.
-import { bitAnd, bitOr, F32, I32, load, loadSplat, select, store, storePart, VECTOR_BYTES } from './lanes.js';
+import { bitAnd, bitOr, F32, I32, load, loadSplat, select, store, storePart, storeRun, VECTOR_BYTES } from './lanes.js';
 import { add, and, loadInt, lt, mul, op, renderModule, sub, times, type Body, type Code, type Int } from './wat.js';
 
 /**
@@ -105,7 +105,7 @@ function writeChannels(body: Body, kind: TapKind, pixel: Pixel, channel: Code, v
   });
 }
 
-/** With no loop over taps, and whole vectors stored wherever the next pixel will overwrite the excess. */
+/** With no loop over taps. A narrow pixel is stored as a whole vector if later pixels will overwrite the excess. */
 function writeBlend(body: Body, to: Code, image: Code, yTaps: Code, xTaps: Code, width: Code, pixelBytes: Code): void {
   const tapsAt = (address: Code, base: Int) =>
     times(2, (tap) => ({
@@ -116,26 +116,16 @@ function writeBlend(body: Body, to: Code, image: Code, yTaps: Code, xTaps: Code,
     F32.mulAdd(valueAt(second.start), second.weight, F32.mul(valueAt(first.start), first.weight));
   const lines = tapsAt(yTaps, image);
   const end = body.int(add(to, mul(width, pixelBytes)));
-  body.while(lt(to, end), () => {
-    const columns = tapsAt(xTaps, 0);
-    const channel = body.int(0);
-    body.doWhile(
-      () => {
-        const value = body.vector(blend(lines, (line) => blend(columns, (column) => load(add(line, column, channel)))));
-        const target = body.int(add(to, channel));
-        const room = body.int(sub(end, target));
-        body.if(
-          lt(room, VECTOR_BYTES),
-          () => storePart(body, 4, target, value, room),
-          () => body.emit(store(target, value)),
-        );
-        body.advance(channel, VECTOR_BYTES);
-      },
-      lt(channel, pixelBytes),
-    );
-    body.advance(to, pixelBytes);
-    body.advance(xTaps, 2 * TAP_BYTES);
-  });
+  const eachPixel = (limit: Code, write: (valueAt: (channel: Int) => Code) => void) =>
+    body.while(lt(to, limit), () => {
+      const columns = tapsAt(xTaps, 0);
+      write((channel) => blend(lines, (line) => blend(columns, (column) => load(add(line, column, channel)))));
+      body.advance(to, pixelBytes);
+      body.advance(xTaps, 2 * TAP_BYTES);
+    });
+  const lastWhole = body.int(sub(end, VECTOR_BYTES - 1));
+  body.if(lt(pixelBytes, VECTOR_BYTES + 1), () => eachPixel(lastWhole, (valueAt) => body.emit(store(to, valueAt(0)))));
+  eachPixel(end, (valueAt) => storeRun(body, 4, to, pixelBytes, valueAt));
 }
 
 export function renderTaps(kind: TapKind): Uint8Array {

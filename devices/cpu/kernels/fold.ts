@@ -36,8 +36,8 @@ const COLUMN_BLOCK = 256;
 /** Columns in a unit of work, and the most units whose partial results are kept together in the first-level cache. */
 const COLUMN_UNIT = 64;
 const COLUMN_UNITS_AT_ONCE = 32;
-/** The same for elements that a head makes: a block of them (256 KiB in float32) stays in the second-level cache. */
-const HEAD_UNITS_AT_ONCE = 4;
+/** The same for elements that a head makes. Shorter runs of its inputs are prefetched badly, and took 1.5 times as long. */
+const HEAD_UNITS_AT_ONCE = 16;
 /** Where they lie in the scratch space, after the partial results. */
 const HEAD_SCRATCH = 64 << 10;
 
