@@ -6,7 +6,7 @@ import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { disposeAll, TensorHandle } from '../values/handle.js';
 import { bytesOf, type TensorSpec } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
+import { Storage, type Cell } from '../values/storage.js';
 import type { Scalar } from '../values/tensor.js';
 import type { GraphInput, GraphNode, GraphValue } from './graph.js';
 
@@ -41,6 +41,8 @@ export class GraphBuilder {
   readonly constants = new Map<number, TensorHandle>();
   /** The value of each constant that was a single JavaScript value. */
   readonly scalars = new Map<number, Scalar>();
+  /** The variables that the function used, on devices of any kind. */
+  readonly variables = new Set<Cell>();
   /** Nodes are dropped rather than added. */
   isRehearsing = false;
   readonly #ids = new Map<Storage, number>();

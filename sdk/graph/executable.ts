@@ -1,6 +1,8 @@
 // A traced graph, optimised, cut into steps and ready to run.
 import type { Runtime } from '../runtime.js';
+import { StatusError } from '../status.js';
 import { disposeAll, type TensorHandle } from '../values/handle.js';
+import type { Cell } from '../values/storage.js';
 import type { GraphBuilder } from './builder.js';
 import { HOST_VALUE, type Graph, type GraphNode } from './graph.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
@@ -15,6 +17,8 @@ export class Executable {
   readonly graph: PrintableGraph;
   readonly #runtime: Runtime;
   readonly #constants: Map<number, TensorHandle>;
+  /** Those that outlived the trace. A gradient's graph has none, if it takes their values as inputs. */
+  readonly #variables: readonly Cell[];
   readonly #steps: Step[] = [];
   #holders = 1;
   /** For each step, the values that no later one needs. */
@@ -24,6 +28,8 @@ export class Executable {
   constructor(builder: GraphBuilder, traced: Graph) {
     const runtime = (this.#runtime = builder.runtime);
     const constants = (this.#constants = new Map([...builder.constants].map(([id, tensor]) => [id, tensor.share()])));
+    const usesVariables = traced.nodes.some(({ inputs }) => inputs.some(({ dtype }) => dtype === 'resource'));
+    this.#variables = usesVariables ? [...builder.variables].filter(({ disposed }) => !disposed) : [];
     try {
       const graph = this.#optimise(traced, builder);
       const pieces = partition(graph, (node) => compiles(runtime, node));
@@ -51,6 +57,10 @@ export class Executable {
 
   /** Borrows the inputs, and hands over the outputs. */
   run(inputs: readonly TensorHandle[]): TensorHandle[] {
+    if (this.#variables.some(({ disposed }) => disposed)) {
+      const message = 'ctx.fn: a variable that the function uses was disposed. Make a new one, and call ctx.fn again.';
+      throw new StatusError('FAILED_PRECONDITION', message);
+    }
     const { graph } = this;
     const given = new Map(graph.inputs.map(({ id }, i) => [id, inputs[i]]));
     const made = new Map<number, TensorHandle>();

@@ -3,7 +3,7 @@ import { setValue } from '../dispatch/variables.js';
 import { isRagged } from '../dispatch/call.js';
 import { homeFor } from '../dispatch/transfer.js';
 import { TensorHandle } from '../values/handle.js';
-import type { Shape } from '../values/shape.js';
+import { sameShape, type Shape } from '../values/shape.js';
 import type { Cell } from '../values/storage.js';
 import type { GraphBuilder } from './builder.js';
 import type { GraphInput } from './graph.js';
@@ -33,6 +33,7 @@ export class TracedVariables {
     const { builder, shapes } = this;
     const { storage } = handle;
     const real = storage.cell!;
+    builder.variables.add(real);
     const known = this.#shadows.get(real);
     if (known) return known.cell;
     const { dtype } = real;
@@ -62,7 +63,7 @@ export class TracedVariables {
     const { builder } = this;
     for (const { handle, real, cell, read } of this.#shadows.values()) {
       const { dtype, value } = cell;
-      if (value?.storage !== read?.storage) {
+      if (value?.storage !== read?.storage || (value && !sameShape(value.shape, read!.shape))) {
         const node = { kind: 'variable', device: real.device, hasEffects: true } as const;
         if (!value) builder.add({ ...node, name: 'DestroyResourceOp', attrs: {}, inputs: [handle] }, []);
         else

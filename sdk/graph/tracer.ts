@@ -67,6 +67,7 @@ export class Tracer {
   ): TensorHandle[] {
     const { builder } = this;
     const { signature, attrs } = call;
+    for (const { storage } of call.inputs) if (storage.cell) builder.variables.add(storage.cell);
     const isCollective =
       signature.role === 'group' && signature.name !== 'PackParts' && signature.name !== 'UnpackParts';
     if (device.custom.traceable && (!isCollective || builder.isRehearsing)) return run();

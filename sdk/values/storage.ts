@@ -18,6 +18,8 @@ export type Origin = 'kernel' | 'copy' | 'operand' | 'shape' | 'traced';
 export interface Cell {
   readonly dtype: DType;
   trainable: boolean;
+  /** Set by `Variable.dispose`, for graphs, which have handles of their own. */
+  disposed?: boolean;
   /** On a physical device, the current value; a custom device keeps its own. */
   value: { readonly storage: Storage; readonly shape: Shape } | undefined;
 }

@@ -74,6 +74,7 @@ export class VariableHandle implements Variable {
       if (!runtime.closed && !storage.device.failure)
         dispatch(runtime, 'DestroyResourceOp', [handle], undefined, storage.device);
     } finally {
+      storage.cell!.disposed = true;
       handle.dispose();
     }
   }
