@@ -72,6 +72,7 @@ export class Channel {
   #repliesTaken = 0;
   #bytes = 0;
   #draining = false;
+  #finishing = false;
   /** What was last seen of the thread, and since when. */
   #progress = { done: -1, state: 0, since: 0 };
   #lastWords: string | undefined;
@@ -173,6 +174,7 @@ export class Channel {
   /** Sends a last command, and waits up to `ms` for it. It needs no host, so it serves a device that is being closed. */
   async finish(command: unknown, ms = FINISH_MS): Promise<Reply | undefined> {
     let reply: Reply | undefined;
+    this.#finishing = true;
     if (!this.#host) this.#port.postMessage(new Int32Array(new SharedArrayBuffer(4)));
     const ticket = this.send(command, { onDone: (given) => (reply = given) });
     const end = performance.now() + ms;
@@ -265,7 +267,9 @@ export class Channel {
     const why = this.#lastWords ?? reason;
     const during = this.#inFlight.first?.op;
     const blamed = typeof why === 'string' && during ? `${why} (It was running ${during}.)` : why;
-    this.#abandon(this.#host?.lost(blamed) ?? new StatusError('UNAVAILABLE', `The device is lost: ${String(why)}`));
+    // A device that is being closed is past being lost, and its host would answer with the reason for closing.
+    const lost = this.#finishing ? undefined : this.#host?.lost(blamed);
+    this.#abandon(lost ?? new StatusError('UNAVAILABLE', `The device is lost: ${String(why)}`));
     for (const thread of this.#threads) void thread.stop();
   }
 

@@ -1,5 +1,7 @@
 // The thread of a worker device: makes the device, and calls it for each command.
 import {
+  checkResults,
+  copyOf,
   defineDevice,
   invalid,
   isThenable,
@@ -9,9 +11,11 @@ import {
   StatusError,
   statusOf,
   type DeviceHost,
+  type DeviceInput,
   type DeviceOp,
   type Eventually,
   type KernelCode,
+  type ModuleKernel,
   type OpSpec,
   type PhysicalDevice,
   type ResolvedModule,
@@ -24,6 +28,8 @@ import type { ThreadTask } from './thread.js';
 
 /** A payload, with the number of ids that stand for it; or the failure that left an id without one. */
 type Slot = { readonly payload: unknown; ids: number; readonly failure?: undefined } | { readonly failure: Failure };
+
+const MAX_UNREPORTED = 1000;
 
 export async function host(task: ThreadTask): Promise<Answer<Description>> {
   writeConsoleDirectly();
@@ -60,13 +66,10 @@ function describe(device: PhysicalDevice): Description {
 class Hosted {
   readonly #slots = new Map<number, Slot>();
   readonly #forms = new Map<number, { readonly op: OpSpec; readonly kernel: number | undefined }>();
-  readonly #kernels = new Map<
-    number,
-    { readonly hook: string; readonly code?: KernelCode<unknown>; readonly thrown?: unknown }
-  >();
+  readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
   readonly #failures = new WeakMap<object, Failure>();
   /** Failures that no command has answered with, until the next `sync`. */
-  readonly #unreported: Failure[] = [];
+  readonly #unreported = new Set<Failure>();
   #failureCount = 0;
   #host: DeviceHost | undefined;
   #states = new KernelStates('');
@@ -101,7 +104,12 @@ class Hosted {
         return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
       case 'load':
         return loadModule(request[2]).then(
-          (code) => void this.#kernels.set(request[1], { hook: request[3], code: code as KernelCode<unknown> }),
+          (code) =>
+            void this.#kernels.set(request[1], {
+              source: request[2],
+              hook: request[3],
+              code: code as KernelCode<unknown>,
+            }),
           (thrown: unknown) => void this.#kernels.set(request[1], { hook: request[3], thrown }),
         );
       case 'method':
@@ -113,12 +121,19 @@ class Hosted {
       case 'sync':
         return then(
           this.#answer('sync', undefined, () => device.sync?.(host)),
-          (answer) => this.#firstUnreported() ?? answer,
+          (answer) => ({ value: this.#takeUnreported(answer?.failure) }),
         );
       case 'memory':
         return this.#answer('memory', undefined, () => device.memory!());
       case 'clearCaches':
-        return this.#answer('delete', undefined, () => this.#states.clear());
+        return then(
+          this.#answer('delete', undefined, () => this.#states.clear()),
+          (deleted) =>
+            then(
+              this.#answer('clearCaches', undefined, () => device.clearCaches?.()),
+              (cleared) => deleted ?? cleared,
+            ),
+        );
       case 'dispose':
         return this.#answer('dispose', undefined, () => this.#dispose());
       case 'release':
@@ -130,8 +145,8 @@ class Hosted {
     const { device } = this;
     const fail = (op: string, thrown: unknown, hook = 'execute'): StatusError => {
       const { code, message } = statusOf(thrown);
-      const error = new StatusError(code, message, { op, hook, device: name });
-      this.#unreported.push(this.#failure(error, hook, op));
+      const error = isLabelled(thrown) ? thrown : new StatusError(code, message, { op, hook, device: name });
+      this.#keepUnreported(this.#failure(error, hook, op));
       return error;
     };
     this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, task: this.task });
@@ -178,9 +193,31 @@ class Hosted {
     const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
     return this.#produce(plugin?.hook ?? (own ? 'run' : 'execute'), name, firstOutput, outputs.length, slots, () => {
       if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
-      if (!plugin.code) throw plugin.thrown;
-      return this.#states.run(plugin.code, op);
+      if ('thrown' in plugin) throw plugin.thrown;
+      if (!device.runModuleKernel) return this.#states.run(plugin.code, op);
+      return device.runModuleKernel(op, plugin, this.#host!) ?? this.#runOnValues(plugin.code, op);
     });
+  }
+
+  /** Runs a plugin's kernel on typed arrays, for a device that will not run it on its own threads. */
+  async #runOnValues(code: KernelCode<unknown>, op: DeviceOp): Promise<unknown[]> {
+    const { device } = this;
+    const host = this.#host!;
+    const inputs: DeviceInput<unknown>[] = [];
+    for (const input of op.inputs) {
+      const payload = input.value ? undefined : copyOf(input.dtype, await device.copyOut(input.payload, input, host));
+      inputs.push({ ...input, payload });
+    }
+    const arrays = checkResults(op, await this.#states.run(code, { ...op, inputs }));
+    const payloads: unknown[] = [];
+    try {
+      for (const [i, { dtype, shape }] of op.outputs.entries())
+        payloads.push(await device.copyIn({ dtype, shape, data: copyOf(dtype, arrays[i]) }, host));
+      return payloads;
+    } catch (thrown) {
+      for (const payload of payloads) this.#drop({ payload, ids: 1 });
+      throw thrown;
+    }
   }
 
   /** Gives ids from `first` on the payloads that `make` returns, or its failure. */
@@ -236,20 +273,20 @@ class Hosted {
 
   /** An error from `host.fail` is one failure however often it is thrown. */
   #failure(thrown: unknown, hook: string, op: string | undefined): Failure {
-    const isLabelled = thrown instanceof StatusError && thrown.hook !== undefined;
-    const failure = (isLabelled && this.#failures.get(thrown)) || {
-      ...statusOf(thrown),
-      id: ++this.#failureCount,
-      hook,
-      op,
-    };
-    if (isLabelled) this.#failures.set(thrown, failure);
-    return failure;
+    const describe = (): Failure => ({ ...statusOf(thrown), id: ++this.#failureCount, hook, op });
+    if (!isLabelled(thrown)) return describe();
+    if (!this.#failures.has(thrown)) this.#failures.set(thrown, describe());
+    return this.#failures.get(thrown)!;
   }
 
-  #firstUnreported(): Answer {
-    const failure = this.#unreported.shift();
-    return failure && { failure };
+  #keepUnreported(failure: Failure): void {
+    if (this.#unreported.size < MAX_UNREPORTED) this.#unreported.add(failure);
+  }
+
+  #takeUnreported(last: Failure | undefined): Failure[] {
+    const failures = [...this.#unreported, ...(last ? [last] : [])];
+    this.#unreported.clear();
+    return failures;
   }
 
   #release(id: number): void {
@@ -262,9 +299,13 @@ class Hosted {
     try {
       if (--slot.ids === 0) this.device.release?.(slot.payload, this.#host!);
     } catch (thrown) {
-      this.#unreported.push(this.#failure(thrown, 'release', undefined));
+      this.#keepUnreported(this.#failure(thrown, 'release', undefined));
     }
   }
+}
+
+function isLabelled(thrown: unknown): thrown is StatusError {
+  return thrown instanceof StatusError && thrown.hook !== undefined;
 }
 
 function then<T, U>(value: Eventually<T>, next: (value: T) => Eventually<U>): Eventually<U> {

@@ -113,7 +113,7 @@ function standIn(channel: Channel, description: Description): PhysicalDevice<num
     copyIn: (tensor) => remote.copyIn(tensor),
     copyOut: (id, { dtype, shape }) => remote.ask(['copyOut', id, dtype, shape]),
     ready: (id) => remote.ask(['ready', id]),
-    sync: () => remote.ask(['sync']),
+    sync: () => remote.sync(),
     clearCaches: () => remote.ask(['clearCaches']),
     memory: description.hasMemory ? () => remote.askNow(['memory']) : undefined,
     load: () => channel.load,

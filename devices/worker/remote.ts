@@ -17,6 +17,7 @@ import { packOp, type Answer, type Command, type Failure, type Request } from '.
 
 const MAX_REMEMBERED = 4096;
 const MAX_UNSENT_RELEASES = 256;
+const DISPOSE_MS = 5000;
 /** Larger uploads are moved rather than copied through the ring. */
 const MAX_RING_UPLOAD_BYTES = 4096;
 
@@ -123,9 +124,22 @@ export class Remote {
     });
   }
 
+  /** Waits for the device's own queue, and hands each failure that the thread has kept to `ctx.sync`. */
+  sync(): Eventually<void> {
+    const onDone = (reply: Reply | undefined): void => {
+      const answer = reply?.value as { readonly value: readonly Failure[] } | undefined;
+      for (const failure of answer?.value ?? []) this.#report(failure);
+    };
+    return this.ask(['sync'], { onDone });
+  }
+
   ask<T>(request: Request, options?: SendOptions): Eventually<T> {
     let reply: Reply | undefined;
-    const ticket = this.#send(request, { ...options, onDone: (given) => (reply = given) });
+    const onDone = (given: Reply | undefined): void => {
+      reply = given;
+      options?.onDone?.(given);
+    };
+    const ticket = this.#send(request, { ...options, onDone });
     this.#asked++;
     return this.#channel.whenDone(ticket, () => {
       this.#asked--;
@@ -159,8 +173,15 @@ export class Remote {
     try {
       if (channel.failure) return;
       // Calls that are still outstanding have already outlasted the deadline of `close`.
-      const reply = await channel.finish([this.#released.splice(0), ['dispose']], this.#asked > 0 ? 0 : undefined);
-      if (!reply?.error) this.#valueOf(reply);
+      const isStuck = this.#asked > 0;
+      const reply = await channel.finish([this.#released.splice(0), ['dispose']], isStuck ? 0 : DISPOSE_MS);
+      if (isStuck) return;
+      if (channel.done < channel.sent)
+        throw new StatusError(
+          'DEADLINE_EXCEEDED',
+          `it did not end within ${DISPOSE_MS} ms, so its thread was stopped.`,
+        );
+      this.#valueOf(reply);
     } finally {
       await channel.close();
     }
@@ -187,11 +208,15 @@ export class Remote {
 
   readonly #noteFailure = (reply: Reply | undefined): void => {
     const failure = (reply?.value as Answer)?.failure;
-    if (failure) this.#host!.fail(failure.op ?? failure.hook, this.#errorFor(failure));
+    if (failure) this.#report(failure);
     // The device is lost, and with it work that nobody may ever read.
     else if (reply?.error)
       this.#host!.fail('execute', this.#channel.failure ?? new StatusError(reply.error.code, reply.error.message));
   };
+
+  #report(failure: Failure): void {
+    this.#host!.fail(failure.op ?? failure.hook, this.#errorFor(failure));
+  }
 
   #valueOf<T>(reply: Reply | undefined): T {
     if (reply?.error) throw this.#channel.failure ?? new StatusError(reply.error.code, reply.error.message);

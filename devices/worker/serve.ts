@@ -59,6 +59,8 @@ async function loop({ signals, port, data }: ThreadTask, handle: (command: never
     try {
       let value = handle(command);
       if (isThenable(value)) value = await value;
+      // The command fails with the device, and not a second time on its own account.
+      if (signals[Slot.STATE] === State.DEAD) return;
       if (value !== undefined || start !== undefined)
         reply({ ticket, value, span: start === undefined ? undefined : [start, clock()] });
     } catch (thrown) {

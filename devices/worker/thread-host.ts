@@ -49,6 +49,8 @@ export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceH
     lost(reason) {
       const why = typeof reason === 'string' ? reason : statusOf(reason).message;
       announceDeath(task, why);
+      // Only the thread's end reaches a dispatching thread that is not waiting for it.
+      setImmediate(() => process.exit(1));
       return new StatusError('UNAVAILABLE', why, { device: name });
     },
     defer<T>(): Deferred<T> {

@@ -18,6 +18,8 @@ export interface ModuleRef {
 /** A reference that means the same on every thread. */
 export interface ResolvedModule extends ModuleRef {
   readonly module: string;
+  /** For a package name: the URL that it is looked up from. */
+  readonly from?: string;
 }
 
 export const MODULE_REF = {
@@ -33,7 +35,7 @@ export const MODULE_REF = {
 
 export function resolveModule(ref: ModuleRef): ResolvedModule {
   try {
-    return { module: locate(String(ref.module)), export: ref.export, options: structuredClone(ref.options) };
+    return { ...locate(String(ref.module)), export: ref.export, options: structuredClone(ref.options) };
   } catch (error) {
     throw invalid(
       `The options for ${String(ref.module)} cannot be sent to a thread: ${statusOf(error).message} Give plain data.`,
@@ -41,14 +43,18 @@ export function resolveModule(ref: ModuleRef): ResolvedModule {
   }
 }
 
-function locate(specifier: string): string {
-  if (isAbsolute(specifier) || /^\.\.?[\\/]/.test(specifier)) return pathToFileURL(specifier).href;
-  if (URL.canParse(specifier)) return specifier;
+function locate(specifier: string): Pick<ResolvedModule, 'module' | 'from'> {
+  if (isAbsolute(specifier) || /^\.\.?[\\/]/.test(specifier)) return { module: pathToFileURL(specifier).href };
+  return URL.canParse(specifier) ? { module: specifier } : { module: specifier, from: pathToFileURL('index.js').href };
+}
+
+/** What `import` would find from there. A package that is not there is looked for beside this one. */
+async function findPackage(name: string, from: string): Promise<string> {
+  const { resolve: resolveImport } = await import('import-meta-resolve');
   try {
-    return pathToFileURL(createRequire(resolve('index.js')).resolve(specifier)).href;
+    return resolveImport(name, from);
   } catch {
-    // A package that only `import` can load is looked for beside this one.
-    return specifier;
+    return name;
   }
 }
 
@@ -85,10 +91,15 @@ function findTsx(from: string): string | undefined {
 }
 
 /** The export, or what its factory makes of the options. */
-export async function loadModule({ module, export: name = 'default', options }: ResolvedModule): Promise<unknown> {
+export async function loadModule({
+  module,
+  from,
+  export: name = 'default',
+  options,
+}: ResolvedModule): Promise<unknown> {
   let exports: Record<string, unknown>;
   try {
-    exports = (await importAny(module)) as Record<string, unknown>;
+    exports = (await importAny(from ? await findPackage(module, from) : module)) as Record<string, unknown>;
   } catch (cause) {
     const { code } = (cause ?? {}) as { code?: string };
     const remedy = code === 'ERR_UNKNOWN_FILE_EXTENSION' ? ' To load TypeScript, run: npm install --save-dev tsx' : '';

@@ -3,7 +3,11 @@ import { workerDevice } from 'tensoryard/devices/worker';
 import { abs, exp, floor, leakyRelu, neg } from 'tensoryard/ops';
 import { describe, expect, it } from 'vitest';
 import acme from './fixtures/acme.mjs';
-import { ACME, failure, open, sharedCounters } from './support';
+import { node, outputOf, project } from '../support/processes.js';
+import queued from './fixtures/queued.mjs';
+import { ACME, CODE, failure, open, plugin, sharedCounters } from './support';
+
+const QUEUED = new URL('fixtures/queued.mjs', import.meta.url);
 
 async function hosted(options?, rest?) {
   const ctx = await open();
@@ -115,7 +119,7 @@ describe('workerDevice', () => {
       const error = await failure(() => (read === 'sync' ? ctx.sync() : y[read]()));
       expect([error.code, error.device]).toEqual([code, device.name]);
       expect(error.message).toMatch(message);
-      if (onAbs !== 'reportsLoss') await ctx.sync();
+      await ctx.sync();
       expect((await failure(() => neg(x).data())).code).toBe(code);
       expect((await failure(() => device.double(1))).code).toBe(code);
       expect([ctx.listDevices()[1].state, await neg(ctx.tensor(1)).array()]).toEqual(['lost', -1]);
@@ -125,6 +129,60 @@ describe('workerDevice', () => {
       expect(await neg(ctx.tensor([5], { device: fresh })).array()).toEqual([-5]);
       expect((await failure(() => x.data())).code).toBe(code);
     });
+  });
+
+  describe.each([
+    ['in place', (options?) => queued(options)],
+    ['in a worker', (options?) => workerDevice({ module: QUEUED, options })],
+  ])('a device with its own queue %s', (_, make) => {
+    it('has all its unread failures reported by the next sync, once each', async () => {
+      const ctx = await open();
+      const device = await ctx.register(make());
+      const [first] = [1, 2, 3].map((n) => abs(ctx.tensor([n], { device })));
+      expect((await failure(() => first.data())).message).toMatch(/fault 1/);
+      expect((await failure(() => ctx.sync())).message.match(/fault \d/g)).toEqual(['fault 2', 'fault 3']);
+      await ctx.sync();
+    });
+
+    it('has its caches cleared', async () => {
+      const ctx = await open();
+      const device = await ctx.register(make());
+      await ctx.clearCaches();
+      expect(await device.clears()).toBe(1);
+    });
+
+    it('is listed as lost when it says so between ops', async () => {
+      const ctx = await open();
+      const device = await ctx.register(make());
+      await device.unplugSoon();
+      await expect.poll(() => ctx.listDevices()[1].state, { timeout: 10_000 }).toBe('lost');
+      expect((await failure(() => neg(ctx.tensor([1], { device })).data())).message).toMatch(/unplugged/);
+    });
+  });
+
+  it.each([
+    ['exits', 'UNAVAILABLE', /dispose failed on QUEUED:0.*exited with code 5/],
+    ['hangs', 'DEADLINE_EXCEEDED', /dispose failed on QUEUED:0.*thread was stopped/],
+  ])('tells close of a dispose that %s', async (onDispose, code, message) => {
+    const ctx = await open();
+    const device = await ctx.register(workerDevice({ module: QUEUED, options: { onDispose } }));
+    const error = await failure(() => ctx.unregister(device));
+    expect(error.code).toBe(code);
+    expect(error.message).toMatch(message);
+  });
+
+  it('finds a package from the working directory as import does', async () => {
+    const device = (name) => `({ name: '${name}:0', copyIn: ({ data }) => data, copyOut: (payload) => payload })`;
+    const folder = project({
+      'node_modules/dual/package.json': JSON.stringify({ exports: { require: './old.cjs', import: './new.mjs' } }),
+      'node_modules/dual/old.cjs': `exports.default = () => ${device('OLD')};`,
+      'node_modules/dual/new.mjs': `export default () => ${device('DUAL')};`,
+      'node_modules/modern/package.json': JSON.stringify({ exports: { import: './new.mjs' } }),
+      'node_modules/modern/new.mjs': `export default () => ${device('MODERN')};`,
+      'main.mjs': `import { workerDevice } from 'tensoryard/devices/worker';
+        for (const module of ['dual', 'modern']) console.log((await workerDevice({ module })).name);`,
+    });
+    expect(await outputOf(node(folder, 'main.mjs'))).toBe('DUAL:0\nMODERN:0\n');
   });
 
   it('is ended by close when it hangs', async () => {
@@ -163,5 +221,23 @@ describe('workerDevice', () => {
     );
     const y = exp(ctx.tensor(new Float32Array(1 << 20), { device }));
     expect([y.device, y.dataSync().at(-1)]).toEqual([device.name, 1]);
+  });
+
+  it("lets a device with threads run plugins' kernels its own way", async () => {
+    const ctx = await open();
+    await ctx.use(
+      plugin(async (host) => {
+        await host.registerOp({ module: CODE, export: 'scale' });
+        await host.registerKernel({ op: 'Scale', deviceType: 'CPU', module: CODE, export: 'inPlace' });
+        await host.registerKernel({ op: 'ReverseV2', deviceType: 'CPU', module: CODE, export: 'shouting' });
+      }),
+    );
+    const device = await ctx.register(
+      workerDevice({ module: 'tensoryard/devices/cpu', export: 'cpuDevice', options: { name: 'CPU:1' } }),
+    );
+    expect(await ctx.execute('Scale', [ctx.tensor([1, 2], { device })])[0].array()).toEqual([7, 7]);
+    expect(
+      await ctx.execute('ReverseV2', [ctx.tensor(['a'], { device }), ctx.tensor([0], { dtype: 'int32' })])[0].array(),
+    ).toEqual(['A']);
   });
 });
