@@ -1,4 +1,4 @@
-// The device tutorial and the testing page work as written: their files are saved and their commands run.
+// The tutorial, the reference and the testing page work as written: their files are saved and their commands run.
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
@@ -12,7 +12,7 @@ function patternOf(transcript: string): RegExp {
   return new RegExp(`^${parts.map((part) => part.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')).join('[^]*')}$`);
 }
 
-test.each(['writing-a-device.md', 'testing.md'])('docs/%s', { timeout: 180_000 }, async (page) => {
+test.each(['writing-a-device.md', 'plugin-api.md', 'testing.md'])('docs/%s', { timeout: 180_000 }, async (page) => {
   const folder = project({}, ['vitest']);
   const blocks = [...readFileSync(join(ROOT, 'docs', page), 'utf8').matchAll(/```(js|console)\n(.*)\n([^]*?)```/g)];
   expect(blocks.length).toBeGreaterThan(4);
