@@ -13,8 +13,8 @@ const input = Object.fromEntries(
     ]),
 );
 
-/** These two bring in Node's streams, so they wait until something in them is used. */
-const LAZY_BUILTINS = ['node:v8', 'node:worker_threads'];
+/** A program that starts no thread may never need these, so each waits until something in it is used. */
+const LAZY_BUILTINS = ['node:timers/promises', 'node:v8', 'node:worker_threads'];
 
 /**
  * Importing one of Node's modules reads all its exports, and so loads everything that it would have loaded lazily.
