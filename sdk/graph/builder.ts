@@ -1,7 +1,10 @@
 // A graph under construction, and the tensors that stand for its values meanwhile.
 import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
+import { isRagged } from '../dispatch/call.js';
+import { isSmallInteger } from '../dispatch/fold.js';
 import type { CopyPolicy } from '../dispatch/scope.js';
+import { homeFor } from '../dispatch/transfer.js';
 import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { disposeAll, TensorHandle } from '../values/handle.js';
@@ -67,6 +70,12 @@ export class GraphBuilder {
   /** A tensor without values, which is no value of the graph until a node makes it. */
   standIn({ dtype, shape }: TensorSpec, device: Driver): TensorHandle {
     if (device.over) return this.wrap(this.standIn({ dtype, shape }, device.over), device);
+    if (device.custom.traceable && !isRagged({ dtype, shape })) {
+      const parts = device.components.map((component) => this.standIn({ dtype, shape }, homeFor(dtype, component)));
+      const packed = this.rehearse(() => packParts(device, parts));
+      disposeAll(parts);
+      return packed;
+    }
     const storage = new Storage(device, Math.max(0, bytesOf({ dtype, shape })), 'traced');
     storage.error = this.#noValues;
     return new TensorHandle(dtype, shape, storage);
@@ -86,7 +95,10 @@ export class GraphBuilder {
     if (storage.device !== wrapper) return tensor;
     const inner = this.#inner.get(storage) ?? tensor.inner;
     if (inner) return inner;
-    if (tensor.dtype === 'resource') throw this.cannotTrace(`its variable is not yet ready on ${wrapper.label}.`);
+    if (tensor.dtype === 'resource') {
+      const message = `ctx.fn cannot trace it: its variable is not yet ready on ${wrapper.label}. Make it outside the function, and await ctx.sync() before the first call.`;
+      throw storage.error ?? new StatusError('FAILED_PRECONDITION', message);
+    }
     this.#inner.set(storage, this.standIn(tensor, wrapper.over!));
     return this.#inner.get(storage)!;
   }
@@ -103,6 +115,18 @@ export class GraphBuilder {
     const outputs = likenesses.map((like) => this.#newValue(like));
     if (!this.isRehearsing) this.nodes.push({ ...node, device: node.device.name, outputs });
     return likenesses.map((like, i) => this.#standInLike(like, outputs[i]));
+  }
+
+  /** Gives `standIn`, and all inside it, the small integers that `like` has at hand. They must be the same on every call. */
+  inheritValues(standIn: TensorHandle, like: TensorHandle): void {
+    if (isSmallInteger(like)) standIn.storage.known ??= like.storage.sureValues;
+    if (standIn.device !== like.device) return;
+    const inside = ({ storage, inner, parts }: TensorHandle): readonly TensorHandle[] => {
+      const wrapped = this.#inner.get(storage) ?? inner;
+      return wrapped ? [wrapped] : (parts ?? []);
+    };
+    const likenesses = inside(like);
+    inside(standIn).forEach((each, k) => likenesses[k] && this.inheritValues(each, likenesses[k]));
   }
 
   /** The value that `tensor` stands for. A real tensor becomes a constant. */

@@ -93,6 +93,7 @@ export class Tracer {
     const likenesses = this.#rehearse(() => (device.custom.traceable ? run() : this.#outputsOf(call, device)));
     try {
       const outputs = builder.add(node, likenesses);
+      outputs.forEach((output, i) => builder.inheritValues(output, likenesses[i]));
       if (signature.record.reference && !variesByPart(call)) rememberResults(call, describeCall(call), outputs);
       return outputs;
     } finally {
@@ -114,6 +115,8 @@ export class Tracer {
       [likeness],
     );
     builder.noteCopy(tensor, copy);
+    builder.inheritValues(copy, likeness);
+    builder.inheritValues(copy, tensor);
     return copy;
   }
 
@@ -132,7 +135,10 @@ export class Tracer {
       inputs: [builder.use(tensor)],
       hasEffects: false,
     } as const;
-    return builder.add(node, [likeness])[0];
+    const [below] = builder.add(node, [likeness]);
+    builder.inheritValues(below, likeness);
+    builder.inheritValues(below, tensor);
+    return below;
   }
 
   /** Stand-ins for what the device would give. A wrapper is taken to pass the op on. */
