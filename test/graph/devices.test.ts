@@ -1,13 +1,13 @@
 // Traced functions across devices: scopes, copies, fallback, wrappers, compile hooks, groups and observers.
 import { API_VERSION, attr, defineOp, definePlugin, FLOAT_TYPES, grad, HOST_VALUE, PRIMITIVE_OPS } from 'tensoryard';
 import { runReference, shortName, wrapDevice } from 'tensoryard';
-import type { Explanation, Graph, Tensor, TensorData } from 'tensoryard';
+import type { Explanation, Graph, Tensor, TensorData, Variable } from 'tensoryard';
 import { formatEvent, loggingDevice } from 'tensoryard/devices/logging';
 import * as ops from 'tensoryard/ops';
 import { profiler } from 'tensoryard/plugins/profiler';
 import { describe, expect, test, vi } from 'vitest';
 import { LAYOUTS, openMesh } from '../parallel/support.js';
-import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, open } from '../support/core.js';
+import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, open, poisoned } from '../support/core.js';
 import { addAcme, addBox, addWrapper, randomDelay, type Held } from '../support/core-devices.js';
 import { addGroup, HOMES, openHome } from './homes.js';
 import { expectAsEager, knowGroups, opsOf, piecesOf, snapshot } from './support.js';
@@ -24,6 +24,53 @@ describe.each(Object.keys(HOMES))('on %s', (home) => {
     await expectAsEager(ctx, f, ...calls);
     await expectAsEager(ctx, (x: Tensor) => ctx.device(device, () => f(x)), ...calls);
     await ctx.device(device, () => expectAsEager(ctx, f, ...calls));
+  });
+
+  test('shapes, and arithmetic on them, may decide shapes', async () => {
+    const { ctx, device } = await openHome(home);
+    const f = (x: Tensor) => [
+      ops.reshape(x, ops.reverse(ops.shape(x), [0])),
+      ops.ones(ctx, ops.mul(ops.shape(x), 2)),
+      ops.range(ctx, 0, ops.size(x), 1),
+      ops.reshape(x, ctx.tensor([3], { dtype: 'int32' })),
+      home.includes('parallel') ? null : ops.reshape(x, ops.shape(x).to('CPU:2').to(device)),
+    ];
+    await ctx.device(device, () => expectAsEager(ctx, f, [ctx.tensor([[1, 2, 3]])]));
+  });
+
+  test('the values of small integers are not fixed by the first call', async () => {
+    const { ctx, device } = await openHome(home);
+    const f = (x: Tensor) => [ops.add(x, 1), ops.gather(ctx.tensor([5, 6, 7]), x), ops.mul(ops.identity(x), 2)];
+    const make = (n: number): [Tensor] => [ctx.tensor([n, 1], { dtype: 'int32' })];
+    await ctx.device(device, () => expectAsEager(ctx, f, make(0), make(2)));
+  });
+
+  test('a poisoned argument and a failed Assert are reported, and spoil no later call', async () => {
+    const { ctx, device } = await openHome(home);
+    const f = ctx.fn((x: Tensor) => ops.neg(x));
+    await expectReject(snapshot(ctx, f(poisoned(ctx, device))), 'INVALID_ARGUMENT', 'FloorDiv');
+    const sound = ctx.device(device, () => ctx.tensor([1, 2], { dtype: 'int32' }));
+    expect(await snapshot(ctx, f(sound))).toEqual(await snapshot(ctx, ops.neg(sound)));
+    await ctx.sync().catch((error) => expect(error.op).toBe('FloorDiv'));
+    const check = ctx.fn((x: Tensor) => ops.assert(ops.greater(x, 0), ['must be positive']));
+    ctx.device(device, () => check(ctx.tensor(1)));
+    await ctx.sync();
+    ctx.device(device, () => check(ctx.tensor(-1)));
+    await expectReject(ctx.sync(), 'INVALID_ARGUMENT', 'must be positive');
+  });
+
+  test('a trace that fails leaves nothing behind', async () => {
+    const { ctx, device } = await openHome(home);
+    const f = ctx.fn(
+      (v: Variable, x: Tensor) => (v.assignAdd(x), ops.reshape(x, ops.cast(ops.mul(v, [2, 3]), 'int32'))),
+    );
+    ctx.tidy(() =>
+      ctx.device(device, () => {
+        using v = ctx.variable(ctx.tensor([1, 2]));
+        expectThrow(() => f(v, ctx.tensor([1, 2])), 'FAILED_PRECONDITION', 'ctx.fn is tracing');
+      }),
+    );
+    await expectNoLeaks(ctx);
   });
 
   test('an argument may still be on its way', async () => {
@@ -340,6 +387,41 @@ describe('parallel devices', () => {
     const mesh = await addGroup(ctx);
     const f = (x: Tensor) => [mesh.gather(ops.cumsum(x)), ops.shape(x), ops.mean(x), mesh.unpack(x)];
     await expectAsEager(ctx, f, [mesh.pack([[1], [2, 3]])], [mesh.pack([[1, 2], [3]])], [mesh.pack([[], [4, 5, 6]])]);
+  });
+
+  test.each([false, true])("a part's own length or id may decide its shape (logged: %s)", async (logged) => {
+    const { ctx, mesh, scope } = await openMesh(2, { logged });
+    knowGroups(ctx, mesh);
+    const f = (x: Tensor, n: Tensor) => {
+      const shards = mesh.shard(x, 0);
+      return [ops.ones(ctx, ops.shape(shards)), ops.range(ctx, 0, mesh.replicaIds(), 1), ops.add(mesh.replicate(n), 1)];
+    };
+    const calls = [1, 2].map((n): [Tensor, Tensor] => [ctx.tensor([1, 2, 3]), ctx.tensor(n, { dtype: 'int32' })]);
+    await ctx.device(scope, () => expectAsEager(ctx, f, ...calls));
+  });
+
+  test('under an asynchronous wrapper, arguments and captured tensors may still be on their way', async () => {
+    const ctx = await open();
+    const mesh = await addGroup(ctx);
+    await addWrapper(ctx, 'SLOW:0', mesh.name, randomDelay(4));
+    const result = ctx.device('SLOW:0', () => {
+      const captured = ops.neg(ctx.tensor(2));
+      const f = ctx.fn((x: Tensor) => ops.mul(mesh.allReduce(x, 'sum'), captured));
+      return f(f(ops.neg(ctx.tensor([1, 2]))));
+    });
+    await result.ready();
+    const parts = ctx.device(mesh, () => mesh.unpack(result.to(mesh)));
+    expect(await Promise.all(parts.map((part) => part.array()))).toEqual(Array(2).fill([-16, -32]));
+  });
+
+  test('under an asynchronous wrapper, a variable must be ready when the function is traced', async () => {
+    const ctx = await open();
+    await addWrapper(ctx, 'SLOW:0', (await addGroup(ctx)).name, randomDelay(5));
+    const v = ctx.device('SLOW:0', () => ctx.variable(ctx.tensor(1)));
+    const f = ctx.fn(() => (v.assignAdd(1), v.read()));
+    expectThrow(f, 'FAILED_PRECONDITION', 'await ctx.sync()');
+    await ctx.sync();
+    expect([f().device, f.traces]).toEqual([v.device, 2]);
   });
 
   test('a component may be there twice, with separate values', async () => {

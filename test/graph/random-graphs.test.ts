@@ -1,17 +1,21 @@
 // Random programs give the same results traced as op by op, and leave nothing behind.
 import fc from 'fast-check';
 import { isFloat, sizeOf, type Context, type DType, type Tensor, type Variable } from 'tensoryard';
+import { loggingDevice } from 'tensoryard/devices/logging';
+import type { ParallelHandle } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
+import { HAS_BLAS } from '../blas/support.js';
 import { download } from '../ops/support.js';
 import { mismatch } from '../oracle/recorded.js';
 import { expectNoLeaks, open, seededRandom } from '../support/core.js';
-import { HOMES } from './homes.js';
+import { addGroup, HOMES } from './homes.js';
 
 interface World {
   readonly ctx: Context;
   readonly variables: readonly Variable[];
   readonly devices: readonly string[];
+  readonly mesh: ParallelHandle | undefined;
 }
 
 /** Every value broadcasts to `[rows, columns]`. `n` is a random whole number. */
@@ -53,6 +57,8 @@ const MOVES: Record<string, Move> = {
   constant: (a, _, n, { ctx }) => ops.add(float(a), ops.neg(ops.fill(ctx, a.shape, n % 3, float(a).dtype))),
   copy: (a, _, n, { devices }) => a.to(pick(devices, n)),
   scope: (a, b, n, { ctx, devices }) => ctx.device(pick(devices, n), () => paired(ops.maximum)(a, b)),
+  replica: (a, _, __, { mesh }) => (mesh ? ops.sub(numeric(a), as(mesh.replicaIds(), numeric(a).dtype)) : a),
+  collective: (a, _, n, { mesh }) => (mesh ? small(mesh.allReduce(numeric(a), pick(['sum', 'max'], n))) : a),
   read: (_a, _b, n, { variables }) => pick(variables, n).read(),
   write(a, _, n, { variables }) {
     const variable = pick(variables, n);
@@ -89,26 +95,30 @@ const programs = (size: Size) =>
   });
 type Program = ReturnType<typeof programs> extends fc.Arbitrary<infer Value> ? Value : never;
 
+function randomIntegers(ctx: Context, shape: number[], dtype: DType, random: () => number): Tensor {
+  return as(
+    ctx.tensor(
+      Float32Array.from({ length: sizeOf(shape) }, () => Math.floor(random() * 7) - 3),
+      { shape },
+    ),
+    dtype,
+  );
+}
+
 /** The results of two calls, with their gradients if taped, and the variables afterwards, and where each is. */
 function run(
   ctx: Context,
   devices: string[],
   { rows, columns, dtypes, steps, taped, results }: Program,
   traces: boolean,
+  mesh?: ParallelHandle,
 ) {
   return ctx.tidy(() => {
     const random = seededRandom(rows * columns);
-    const make = (shape: number[], dtype: DType) =>
-      as(
-        ctx.tensor(
-          Float32Array.from({ length: sizeOf(shape) }, () => Math.floor(random() * 7) - 3),
-          { shape },
-        ),
-        dtype,
-      );
+    const make = (shape: number[], dtype: DType) => randomIntegers(ctx, shape, dtype, random);
     using first = ctx.variable(make([rows, columns], 'float32'));
     using second = ctx.variable(make([rows, columns], 'float64'), { device: devices.at(-1) });
-    const [world, captured] = [{ ctx, devices, variables: [first, second] }, make([1, columns], 'float32')];
+    const [world, captured] = [{ ctx, devices, mesh, variables: [first, second] }, make([1, columns], 'float32')];
     const body = (...args: Tensor[]) => {
       const values = [captured, ...args];
       const at = (distance: number) => values.at(-1 - (distance % values.length))!;
@@ -131,10 +141,12 @@ function run(
       const gradients = tape.gradient(targets, [...sources, first, second]);
       return [...outputs, ...gradients.map((gradient) => gradient ?? ctx.tensor('none'))];
     };
-    return [...call(), ...call(), first.read(), second.read()].map((tensor) => ({
-      ...download(tensor),
-      device: tensor.device,
-    }));
+    return [...call(), ...call(), first.read(), second.read()]
+      .flatMap((tensor) => mesh?.unpack(tensor) ?? tensor)
+      .map((tensor) => ({
+        ...download(tensor),
+        device: tensor.device,
+      }));
   });
 }
 
@@ -142,6 +154,11 @@ function run(
 const toleranceFor = ({ taped }: Program) => (taped ? { rtol: 1e-4, atol: 1e-3 } : { rtol: 0, atol: 0 });
 
 const { GRAPH_SEED = 1, GRAPH_RUNS = 1 } = process.env;
+const settings = (runs: number) => ({
+  seed: Number(GRAPH_SEED),
+  numRuns: runs * Number(GRAPH_RUNS),
+  includeErrorInReport: true,
+});
 
 test.each([
   { name: 'tiny tensors on one device', size: { min: 1, max: 9 }, homes: [], runs: 100 },
@@ -160,12 +177,93 @@ test.each([
   const ctx = await open({ cpus: 2, threads: 2 });
   const devices = ['CPU:0'];
   for (const home of homes) devices.push(await HOMES[home](ctx));
+  await expectAgreement(ctx, size, runs, (program, traces) => run(ctx, devices, program, traces));
+});
+
+test.each([false, true])('a parallel device (logged: %s)', async (logged) => {
+  const ctx = await open();
+  const mesh = await addGroup(ctx);
+  const { name } = logged ? await ctx.register(loggingDevice({ over: mesh, sink() {} })) : mesh;
+  await expectAgreement(ctx, { min: 1, max: 5 }, 30, (program, traces) =>
+    ctx.device(name, () => run(ctx, [name], program, traces, mesh)),
+  );
+});
+
+async function expectAgreement(
+  ctx: Context,
+  size: Size,
+  runs: number,
+  resultsOf: (program: Program, traces: boolean) => ReturnType<typeof run>,
+): Promise<void> {
   const property = fc.property(programs(size), (program) => {
-    const [eager, traced] = [run(ctx, devices, program, false), run(ctx, devices, program, true)];
+    const [eager, traced] = [resultsOf(program, false), resultsOf(program, true)];
     expect(traced.map(({ device }) => device)).toEqual(eager.map(({ device }) => device));
     expect(traced.flatMap((got, i) => mismatch(got, eager[i], toleranceFor(program)) ?? [])).toEqual([]);
     expect(ctx.memory().tensors).toBe(0);
   });
-  fc.assert(property, { seed: Number(GRAPH_SEED), numRuns: runs * Number(GRAPH_RUNS), includeErrorInReport: true });
+  fc.assert(property, settings(runs));
   await expectNoLeaks(ctx);
+}
+
+describe.each(HAS_BLAS ? [false, true] : [false])('fused kernels of any size (BLAS: %s)', (blas) => {
+  const length = fc.oneof(
+    fc.integer({ min: 0, max: 9 }),
+    fc.integer({ min: 10, max: 70 }),
+    fc.integer({ min: 71, max: 200 }),
+  );
+  const sketch = fc.record({
+    lengths: fc.tuple(length, length, length),
+    flags: fc.array(fc.boolean(), { minLength: 8, maxLength: 8 }),
+    dtype: fc.constantFrom<DType>('float32', 'float64'),
+    n: fc.nat(59),
+  });
+  type Sketch = typeof sketch extends fc.Arbitrary<infer Value> ? Value : never;
+  /** The shapes of the operands, and the op. */
+  type Core = (sketch: Sketch) => [number[][], (...operands: Tensor[]) => Tensor];
+
+  const image: (op: typeof ops.conv2d) => Core =
+    (op) =>
+    ({ lengths: [a, b, c], flags, n }) => [
+      [
+        [1 + (n % 3), 3 + (a % 20), 3 + (b % 20), 1 + (c % 9)],
+        [1 + (n % 3), 1 + (a % 3), 1 + (c % 9), 1 + (b % 19)],
+      ],
+      (x, w) => op(x, w, { strides: flags[0] ? 2 : 1, padding: flags[1] ? 'SAME' : 'VALID' }),
+    ];
+  const CORES: Record<string, Core> = {
+    'a tail on matMul': ({ lengths: [m, k, n], flags: [transposeA, transposeB, batched] }) => [
+      [[...(batched ? [2] : []), ...(transposeA ? [k, m] : [m, k])], transposeB ? [n, k] : [k, n]],
+      (a, b) => ops.matMul(a, b, { transposeA, transposeB }),
+    ],
+    'a tail on conv2d': image(ops.conv2d),
+    'a tail on depthwiseConv2d': image(ops.depthwiseConv2d),
+    'a head on a reduction': ({ lengths: [a, b, c], flags, n }) => {
+      const shape = [a % 7, b, c];
+      const axes = [0, 1, 2].filter((axis) => flags[axis]);
+      return [
+        [shape, shape.map((each, axis) => ((n >> axis) & 1 ? each : 1))],
+        (x, y) => pick([ops.sum, ops.max, ops.min, ops.mean], n >> 3)(ops.abs(ops.sub(x, y)), axes),
+      ];
+    },
+  };
+
+  test.each(Object.keys(CORES))('%s', async (name) => {
+    const ctx = await open({ cpus: 1, threads: 2, blas: blas && { everySize: true } });
+    const agrees = (sketch: Sketch) => {
+      const random = seededRandom(sketch.n);
+      const make = (shape: number[]) => randomIntegers(ctx, shape, sketch.dtype, random);
+      const [shapes, core] = CORES[name](sketch);
+      const operands = shapes.map(make);
+      const { shape } = core(...operands);
+      const other = make(shape.map((each, axis) => (sketch.flags[4 + axis] ? each : 1)));
+      const f = (other: Tensor, ...operands: Tensor[]) => ops.abs(ops.sub(ops.mul(core(...operands), 2), other));
+      using traced = ctx.fn(f);
+      expect(mismatch(download(traced(other, ...operands)), download(f(other, ...operands)))).toBeUndefined();
+    };
+    fc.assert(
+      fc.property(sketch, (sketch) => ctx.tidy(() => agrees(sketch))),
+      settings(25),
+    );
+    await expectNoLeaks(ctx);
+  });
 });
