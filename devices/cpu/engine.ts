@@ -122,14 +122,22 @@ export class Engine {
   }
 
   copyIn({ dtype, shape, data }: HostTensor): Eventually<CpuBuffer> {
-    try {
-      return this.#write({ dtype, shape }, data);
-    } catch (error) {
-      if (this.crew.isIdle()) throw error;
-      // Blocks that queued commands still use may make room.
-      const kept = copyOf(dtype, data);
-      return this.crew.when(this.crew.sent, () => this.#write({ dtype, shape }, kept));
-    }
+    const spec = { dtype, shape };
+    const written = this.#tryWrite(spec, data);
+    if (written) return written;
+    const kept = copyOf(dtype, data);
+    const later = this.host.defer<CpuBuffer>();
+    const tryAgain = (): void => {
+      try {
+        const buffer = this.#tryWrite(spec, kept);
+        if (buffer) later.resolve(buffer);
+        else void this.crew.when(this.crew.sent, tryAgain);
+      } catch (error) {
+        later.reject(error);
+      }
+    };
+    void this.crew.when(this.crew.sent, tryAgain);
+    return later;
   }
 
   /** The values of a buffer that is ready: a view, not a copy. */
@@ -244,6 +252,17 @@ export class Engine {
 
   #releaseAll(buffers: readonly CpuBuffer[]): void {
     buffers.forEach((buffer) => this.release(buffer));
+  }
+
+  /** Undefined if there is no room yet, but blocks that queued commands still use may make some. */
+  #tryWrite(spec: TensorSpec, data: TensorData): CpuBuffer | undefined {
+    const wasIdle = this.crew.isIdle();
+    try {
+      return this.#write(spec, data);
+    } catch (error) {
+      if (wasIdle) throw error;
+      return undefined;
+    }
   }
 
   #write(spec: TensorSpec, data: TensorData): CpuBuffer {

@@ -25,6 +25,9 @@ import { Runners } from './runners.js';
 
 export type DeviceState = 'ready' | 'lost' | 'closed';
 
+/** Ending a thread waits for the native call that it is in, however little time the queued work was given. */
+const MIN_DISPOSE_MS = 5000;
+
 const unchanged = <T>(value: T): T => value;
 
 export class Driver {
@@ -236,7 +239,13 @@ export class Driver {
     this.runners.clear();
     this.#closed = true;
     if (!this.definition.dispose) return;
-    const disposed = this.#guard('dispose', undefined, () => this.definition.dispose!(this.host), unchanged, timeoutMs);
+    const disposed = this.#guard(
+      'dispose',
+      undefined,
+      () => this.definition.dispose!(this.host),
+      unchanged,
+      Math.max(timeoutMs, MIN_DISPOSE_MS),
+    );
     await this.runtime.scheduler.wait(disposed);
   }
 

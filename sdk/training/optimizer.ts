@@ -2,6 +2,8 @@
 import { zeros, zerosLike } from '../ops/index.js';
 import { checkValue, option } from '../options.js';
 import { invalid, show } from '../status.js';
+import type { ValueType } from '../values/dtype.js';
+import type { TensorHandle } from '../values/handle.js';
 import { formatSpec } from '../values/shape.js';
 import { isTensor, isVariable, type Tensor, type Variable } from '../values/tensor.js';
 import { differentiate, type Following, type Loss } from './grad.js';
@@ -13,7 +15,7 @@ export interface UpdateRule<Slot extends string> {
   /** The state that each variable needs. It starts at zero, as a scalar or with the variable's shape. */
   readonly slots: Readonly<Record<Slot, 'scalar' | 'full'>>;
   /** Updates the slots, and gives what to subtract from the variable. */
-  step(gradient: Tensor, slots: Readonly<Record<Slot, Variable>>, learningRate: Tensor): Tensor;
+  step(gradient: Tensor, slots: Readonly<Record<Slot, Variable>>, learningRate: number | Variable): Tensor;
 }
 
 interface Trained {
@@ -34,10 +36,6 @@ function beside<T>(variable: Variable, work: () => T): T {
   return variable.context.tidy(() => variable.context.device(variable.device, work));
 }
 
-function homeOf({ device, dtype }: Variable): string {
-  return `${device} ${dtype}`;
-}
-
 function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
   const { context, device, dtype } = variable;
   return beside(variable, () =>
@@ -51,7 +49,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   readonly state: Readonly<Record<string, Variable>>;
   readonly #rule: UpdateRule<string>;
   readonly #trained: readonly Trained[];
-  /** The learning rate, once for each device and dtype. As a number it would be fixed when a step is traced. */
+  /** The learning rate for traced steps, in which a number would be fixed: one for each device and dtype. */
   readonly #rates = new Map<string, Variable>();
   #learningRate = 0;
 
@@ -81,9 +79,6 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
         return { path, aliases, variable: leaf as Variable, slots: Object.fromEntries(slots) };
       });
     this.#rule = rule;
-    for (const { variable } of this.#trained) {
-      if (!this.#rates.has(homeOf(variable))) this.#rates.set(homeOf(variable), createSlot(variable, 'scalar'));
-    }
     this.learningRate = learningRate;
     this.state = Object.fromEntries(
       this.#trained.flatMap(({ path, slots }) =>
@@ -138,6 +133,18 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     this.dispose();
   }
 
+  #rateFor({ context, device, dtype, handle }: Variable): number | Variable {
+    if (!(handle as TensorHandle).runtime.tracer) return this.#learningRate;
+    const home = `${device} ${dtype}`;
+    const options = { device, dtype: dtype as ValueType, trainable: false };
+    if (!this.#rates.has(home))
+      this.#rates.set(
+        home,
+        context.detached(() => context.variable(this.#learningRate, options)),
+      );
+    return this.#rates.get(home)!;
+  }
+
   #update(gradients: readonly unknown[]): void {
     const { name } = this.#rule;
     // All are checked first, so that a mistake leaves no step half taken.
@@ -152,9 +159,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     this.#trained.forEach(({ variable, slots }, i) => {
       const gradient = gradients[i] as Tensor | null;
       if (gradient)
-        beside(variable, () =>
-          variable.assignSub(this.#rule.step(gradient, slots, this.#rates.get(homeOf(variable))!.read())),
-        );
+        beside(variable, () => variable.assignSub(this.#rule.step(gradient, slots, this.#rateFor(variable))));
     });
   }
 }

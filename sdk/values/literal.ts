@@ -119,7 +119,8 @@ function toElement(value: unknown, dtype: ValueType): Scalar | undefined {
 function remedy(value: unknown, dtype: ValueType): string {
   if (isTensor(value) || isVariable(value))
     return 'Move a tensor with .to(device), and join tensors with stack or concat.';
-  if (value === undefined) return 'An argument or an element is missing.';
+  if (value === undefined)
+    return `Give ${dtype === 'bool' ? 'booleans' : dtype === 'string' ? 'strings' : 'numbers'}; an argument or an element is missing.`;
   if (dtype === 'bool') return 'Give true or false.';
   if (dtype === 'string') return 'Give strings only.';
   const range = RANGES[dtype];

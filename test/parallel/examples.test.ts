@@ -1,7 +1,7 @@
 // The examples and pages that use the parallel device and checkpoints, run as a user would run them.
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describeCheckpoint, saveTensors } from 'tensoryard/plugins/checkpoint';
