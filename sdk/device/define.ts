@@ -2,8 +2,8 @@
 import { completeName } from '../names.js';
 import { checkMembers, checkOptions, isObject, option, type OptionRule } from '../options.js';
 import { invalid, show } from '../status.js';
-import { VALUE_TYPES } from '../values/dtype.js';
-import type { CustomDevice, Device, PhysicalDevice } from './contract.js';
+import { VALUE_TYPES, type ValueType } from '../values/dtype.js';
+import type { CustomDevice, Device, DeviceHost, DeviceOp, Eventually, Kernel, PhysicalDevice } from './contract.js';
 
 const hooks = (...names: string[]): Record<string, OptionRule> =>
   Object.fromEntries(names.map((name) => [name, option.function]));
@@ -81,9 +81,27 @@ export function checkDevice(device: unknown): asserts device is Device {
     checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);
 }
 
+/** Where payloads are the values themselves, a kernel for dtypes that are numbers sees arrays of numbers. */
+type PayloadFor<Payload, DTypes> = DTypes extends readonly Exclude<ValueType, 'int64' | 'string'>[]
+  ? Float32Array<ArrayBuffer> extends Payload
+    ? Exclude<Payload, BigInt64Array | string[]>
+    : Payload
+  : Payload;
+
+type Kernels<Payload, DTypes> = {
+  readonly [Op in keyof DTypes]: {
+    readonly dtypes?: DTypes[Op];
+    readonly supports?: Kernel['supports'];
+    run(
+      op: NoInfer<DeviceOp<PayloadFor<Payload, DTypes[Op]>>>,
+      host: DeviceHost,
+    ): NoInfer<Eventually<readonly Payload[]>>;
+  };
+} & Readonly<Record<string, Pick<Kernel, 'dtypes'> & { readonly supports?: unknown; readonly run: unknown }>>;
+
 /** Checks a device and infers its types. The payload is whatever `copyIn` returns. */
-export function defineDevice<Payload, Methods = unknown>(
-  device: PhysicalDevice<Payload, Methods>,
+export function defineDevice<Payload, Methods = unknown, const DTypes = Record<string, readonly ValueType[]>>(
+  device: Omit<PhysicalDevice<Payload, Methods>, 'kernels'> & { readonly kernels?: Kernels<Payload, DTypes> },
 ): PhysicalDevice<Payload, Methods>;
 export function defineDevice<Payload, Methods = unknown>(
   device: CustomDevice<Payload, Methods>,

@@ -38,6 +38,12 @@ describe('the project that `tensoryard new` writes', () => {
     );
   });
 
+  test('infers payload, handle and op types under strict checking', async () => {
+    cpSync(join(app, 'inferred.ts.txt'), join(scaffold, 'inferred.ts'));
+    const flags = ['--ignoreConfig', '--noEmit', '--strict', '--module', 'nodenext', '--types', 'node'];
+    await npm(scaffold, 'exec', '--no', '--', 'tsc', ...flags, 'inferred.ts');
+  });
+
   test('passes its check script in a worker', async () => {
     expect(await npm(scaffold, 'run', 'check', '--', '--worker')).toMatch(/Native: 2 ops[^]* 0 failed/);
   });
