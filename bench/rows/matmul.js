@@ -49,8 +49,8 @@ export async function matmul(options) {
     TensorFlow: await tensorflow(options, 'matmul', task),
     cblas_sgemm: ctx && (await directBlas(blasStatus().path, threadsEach(1), task)),
   };
-  // OpenBLAS's threads spin for some 30 ms after a call.
-  const figures = await measure(sides, { turnMs: 100, pauseMs: 50 });
+  // OpenBLAS's threads spin for 2^28 cycles, some 110 ms, after a call, which would slow the next side.
+  const figures = await measure(sides, { rounds: 11, turnMs: 100, pauseMs: 150 });
   return { figures, flops, targets: [atMost(figures, 'native', 1 / 0.9, 'cblas_sgemm')] };
 }
 
