@@ -36,14 +36,21 @@ export const option = {
       `a whole number from ${min} to ${max}`,
       (n) => typeof n === 'number' && Number.isInteger(n) && n >= min && n <= max,
     ),
-  oneOf: (...choices: readonly unknown[]): OptionRule =>
-    rule(`one of ${choices.map(show).join(', ')}`, (value) => choices.includes(value)),
-  listOf: (item: OptionRule): OptionRule =>
-    rule(
-      `a non-empty array, each item being ${item.expected}`,
-      (value) => Array.isArray(value) && value.length > 0 && Array.from(value).every((each) => item.accepts(each)),
-    ),
-  required: (optional: OptionRule): OptionRule => ({ ...optional, required: true }),
+  // Their wording is only worked out for an error: formatting every rule's would slow every start.
+  oneOf: (...choices: readonly unknown[]): OptionRule => ({
+    accepts: (value) => choices.includes(value),
+    get expected() {
+      return `one of ${choices.map(show).join(', ')}`;
+    },
+  }),
+  listOf: (item: OptionRule): OptionRule => ({
+    accepts: (value) =>
+      Array.isArray(value) && value.length > 0 && Array.from(value).every((each) => item.accepts(each)),
+    get expected() {
+      return `a non-empty array, each item being ${item.expected}`;
+    },
+  }),
+  required: (optional: OptionRule): OptionRule => Object.create(optional, { required: { value: true } }) as OptionRule,
 };
 
 export function checkValue(where: string, what: string, value: unknown, rule: OptionRule): void {

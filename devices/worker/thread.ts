@@ -1,6 +1,5 @@
 // Starting and stopping one thread.
 import { createRequire } from 'node:module';
-import { pathToFileURL } from 'node:url';
 import type { MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
@@ -23,7 +22,7 @@ const require = createRequire(import.meta.url);
 /** The URL of a file that threads load, by its name among this package's `imports`. */
 export function threadModule(name: string): string {
   try {
-    return pathToFileURL(require.resolve(name)).href;
+    return import.meta.resolve(name);
   } catch (cause) {
     const message = `The thread file ${name} of tensoryard cannot be found. If the program is bundled, mark tensoryard as external.`;
     throw new StatusError('FAILED_PRECONDITION', message, { cause });

@@ -1,4 +1,4 @@
-// A traced call that a tape records: one entry on that tape, whose gradient is a graph of its own.
+// A traced call that a tape records: one entry on that tape for each result, whose gradient is a graph of its own.
 import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { backward } from '../tape/backward.js';
@@ -22,6 +22,20 @@ interface Capture {
   readonly watched: boolean;
 }
 
+/** One result's gradient. Results are kept apart because one that is no target must add nothing, not even a zero. */
+interface ResultGradient {
+  readonly result: number;
+  /** From the result's upstream gradient and then the residuals. */
+  readonly graph?: Graph;
+  executable?: Executable;
+  /** The values that it needs, as places among the forward graph's outputs. */
+  readonly residuals: readonly number[];
+  /** For each argument and watched capture, its place among the graph's outputs, or -1. */
+  readonly places: readonly number[];
+  /** Why there is no graph. That is only an error once the gradient is asked for. */
+  readonly failure?: unknown;
+}
+
 export class TapedCall {
   /** Records the function while it is traced. */
   readonly recording: Recording;
@@ -29,12 +43,7 @@ export class TapedCall {
   readonly #watchedArguments: readonly boolean[];
   #standIns: readonly TensorHandle[] = [];
   #resultCount = 0;
-  #backwardGraph: Graph | undefined;
-  #backward: Executable | undefined;
-  /** For each argument and watched capture, its place among the backward graph's outputs, or -1. */
-  #places: readonly number[] = [];
-  /** Why there is no gradient. That is only an error once one is asked for. */
-  #failure: unknown;
+  #gradients: readonly ResultGradient[] = [];
   #outer: TapeLog | undefined;
 
   /** @param fed The call's tensor arguments. Which of them `outer` watches is part of the signature. */
@@ -69,78 +78,106 @@ export class TapedCall {
 
   /** Traces the gradient, and returns `forward` with more outputs: the values that the gradient needs. */
   traceBackward(tracer: Tracer, forward: Graph, results: readonly TensorHandle[]): Graph {
-    const { runtime, recording } = this;
-    const { builder } = tracer;
     for (const result of results) this.#meet(result);
     this.#outer = undefined;
     this.#resultCount = results.length;
-    recording.ended = true;
+    this.recording.ended = true;
     const captured = this.#watchedCaptures();
-    const upstream = results.map((result) => builder.addInput(result));
-    let gradients: (TensorHandle | null)[] = [];
-    try {
-      runtime.trail.collect(() => {
-        gradients = backward(runtime, recording.log, {
-          targets: results,
-          sources: [...this.#standIns, ...captured],
-          upstream,
-          consume: true,
-        });
-      });
-      tracer.finish();
-      const connected = gradients.filter((gradient) => gradient !== null);
-      this.#places = gradients.map((gradient) => connected.indexOf(gradient!));
-      const outputs = connected.map((gradient) => builder.use(gradient));
-      const graph = removeDeadCode({
-        inputs: builder.inputs.slice(forward.inputs.length),
-        nodes: builder.nodes.slice(forward.nodes.length),
-        outputs,
-      });
-      const used = new Set([...graph.nodes.flatMap(({ inputs }) => inputs), ...outputs].map(({ id }) => id));
-      const residuals = [...forward.inputs, ...forward.nodes.flatMap((node) => node.outputs)].filter(({ id }) =>
-        used.has(id),
-      );
-      this.#backwardGraph = { ...graph, inputs: [...graph.inputs, ...residuals] };
-      return { ...forward, outputs: [...forward.outputs, ...residuals] };
-    } catch (error) {
-      this.#failure = error;
-      return forward;
-    } finally {
-      disposeAll([...gradients, ...upstream, ...captured]);
-      for (const entry of recording.log.entries) entry.free();
-      this.#standIns = [];
-    }
+    const sources = [...this.#standIns, ...captured];
+    const outputs = [...forward.outputs];
+    this.#gradients = results.flatMap((target, result): ResultGradient[] => {
+      if (!isFloat(target.dtype)) return [];
+      try {
+        const { graph, places } = this.#traceGradient(tracer, forward, target, sources);
+        const used = new Set([...graph.nodes.flatMap(({ inputs }) => inputs), ...graph.outputs].map(({ id }) => id));
+        const needed = [...forward.inputs, ...forward.nodes.flatMap((node) => node.outputs)].filter(({ id }) =>
+          used.has(id),
+        );
+        const residuals = needed.map((value) => outputs.push(value) - 1);
+        return [{ result, graph: { ...graph, inputs: [...graph.inputs, ...needed] }, residuals, places }];
+      } catch (failure) {
+        return [{ result, residuals: [], places: [], failure }];
+      }
+    });
+    disposeAll(captured);
+    for (const entry of this.recording.log.entries) entry.free();
+    this.#standIns = [];
+    return { ...forward, outputs };
   }
 
   compileBackward(builder: GraphBuilder): void {
-    this.#backward = this.#backwardGraph && new Executable(builder, this.#backwardGraph);
+    for (const gradient of this.#gradients)
+      gradient.executable = gradient.graph && new Executable(builder, gradient.graph);
   }
 
   /** Puts a run on the tape. Takes over the residuals among `outputs`, and returns the rest. */
   record(recording: Recording, fed: readonly TensorHandle[], outputs: readonly TensorHandle[]): TensorHandle[] {
-    const results = outputs.slice(0, this.#resultCount);
-    const residuals = outputs.slice(this.#resultCount);
     const captured = this.#watchedCaptures();
     const sources = [...fed, ...captured];
-    const executable = this.#backward?.retain();
-    const gradient: Backward = (kept, _outputs, upstream) => {
-      if (!executable) throw this.#failure;
-      const gradients = this.#runBackward(executable, [...(upstream as TensorHandle[]), ...kept.slice(sources.length)]);
-      return this.#places.map((place) => (place < 0 ? null : () => gradients[place]));
-    };
-    const op = { name: 'Call', device: this.runtime.devices.host, backward: gradient };
-    const [entry] = record(recording, op, sources, results, residuals);
-    if (entry) entry.onFree = () => executable?.dispose();
-    else executable?.dispose();
-    disposeAll([...residuals, ...captured]);
-    return results;
+    for (const { result, executable, residuals, places, failure } of this.#gradients) {
+      if (executable && places.every((place) => place < 0)) continue;
+      const gradient: Backward = (kept, _outputs, [upstream]) => {
+        if (!executable) throw failure;
+        const gradients = this.#runBackward(executable, [upstream as TensorHandle, ...kept.slice(sources.length)]);
+        return places.map((place) => (place < 0 ? null : () => gradients[place]));
+      };
+      const op = { name: 'Call', device: outputs[result].storage.device, backward: gradient };
+      const [entry] = record(
+        recording,
+        op,
+        sources,
+        [outputs[result]],
+        residuals.map((place) => outputs[place]),
+      );
+      if (!entry || !executable) continue;
+      executable.retain();
+      entry.onFree = () => executable.dispose();
+    }
+    disposeAll([...outputs.slice(this.#resultCount), ...captured]);
+    return outputs.slice(0, this.#resultCount);
   }
 
   dispose(): void {
-    this.#backward?.dispose();
-    this.#backward = undefined;
+    for (const { executable } of this.#gradients) executable?.dispose();
+    this.#gradients = [];
     for (const entry of this.recording.log.entries) entry.free();
     disposeAll([...this.#captures.values()].map(({ tensor }) => tensor));
+  }
+
+  #traceGradient(
+    tracer: Tracer,
+    forward: Graph,
+    target: TensorHandle,
+    sources: readonly TensorHandle[],
+  ): { graph: Graph; places: number[] } {
+    const { runtime, recording } = this;
+    const { builder } = tracer;
+    const first = builder.nodes.length;
+    using upstream = builder.addInput(target);
+    let gradients: (TensorHandle | null)[] = [];
+    try {
+      runtime.trail.collect(() => {
+        gradients = backward(runtime, recording.log, {
+          targets: [target],
+          sources,
+          upstream: [upstream],
+          consume: false,
+        });
+      });
+      tracer.finish();
+      const connected = gradients.filter((gradient) => gradient !== null);
+      const outputs = connected.map((gradient) => builder.use(gradient));
+      // The builder packs a group's tensor once, perhaps for an earlier result's gradient.
+      const packs = builder.nodes.slice(forward.nodes.length, first).filter(({ kind }) => kind === 'pack');
+      const graph = removeDeadCode({
+        inputs: builder.inputs.slice(-1),
+        nodes: [...packs, ...builder.nodes.slice(first)],
+        outputs,
+      });
+      return { graph, places: gradients.map((gradient) => connected.indexOf(gradient!)) };
+    } finally {
+      disposeAll(gradients);
+    }
   }
 
   #meet(input: TensorHandle): void {

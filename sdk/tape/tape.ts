@@ -29,12 +29,15 @@ type Source = Tensor | Variable;
 export class Tape implements Disposable {
   readonly #runtime: Runtime;
   readonly #persistent: boolean;
+  /** The trace that it was made in. */
+  readonly #tracer: Runtime['tracer'];
   readonly #log: TapeLog = { watched: new WeakSet(), entries: new Set(), spent: false };
 
   /** Use `ctx.tape()`. */
   constructor(runtime: Runtime, options?: TapeOptions) {
     checkOptions('tape', options, { persistent: option.boolean });
     this.#runtime = runtime;
+    this.#tracer = runtime.tracer;
     this.#persistent = options?.persistent ?? false;
   }
 
@@ -54,6 +57,7 @@ export class Tape implements Disposable {
 
   /** Keeps what `fn` does off this tape. */
   pause<T>(fn: () => T): T {
+    this.#checkTrace('pause');
     return this.#block('pause', true, fn);
   }
 
@@ -130,7 +134,15 @@ export class Tape implements Disposable {
     });
   }
 
+  #checkTrace(what: string): void {
+    const { tracer } = this.#runtime;
+    if (!tracer || tracer === this.#tracer) return;
+    const message = `${what}: this tape is from outside ctx.fn, whose graph cannot act on it. Use it around the call, or make a tape inside.`;
+    throw new StatusError('FAILED_PRECONDITION', message);
+  }
+
   #checkLive(what: string): void {
+    this.#checkTrace(what);
     if (!this.#log.spent) return;
     const why = this.#persistent
       ? 'was disposed. Make another'

@@ -35,8 +35,10 @@ export class Owner {
   }
 }
 
-/** A live tensor takes under 500 bytes of heap, so this many leave the program half of it. */
-const MAX_TENSORS = Math.floor(getHeapStatistics().heap_size_limit / 1024);
+/** Any heap has room for this many, and asking for its size would slow every start. */
+const FEW_TENSORS = 16_384;
+/** A live tensor takes under 500 bytes of heap, so allowing one for this many leaves the program half of it. */
+const HEAP_BYTES_PER_TENSOR = 1024;
 
 export interface TensorTracker {
   /** The tensors and variable handles made since it started that are still alive, each with its stack trace. */
@@ -53,10 +55,12 @@ export class Lifetimes {
   readonly #untidied = new Owner();
   readonly #trackers = new Set<Map<TensorHandle, Error>>();
   #guardScheduled = false;
+  #most: number | undefined;
   readonly #finalizer = new FinalizationRegistry<TensorHandle>((guard) => guard.dispose());
 
   checkRoom(): void {
-    if (this.count < MAX_TENSORS) return;
+    if (this.count < FEW_TENSORS) return;
+    if (this.count < (this.#most ??= getHeapStatistics().heap_size_limit / HEAP_BYTES_PER_TENSOR)) return;
     throw new StatusError(
       'RESOURCE_EXHAUSTED',
       `${this.count} tensors are alive, which is all that the JavaScript heap has room for. ${FREE_TENSORS_HINT}`,

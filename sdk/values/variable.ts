@@ -2,6 +2,7 @@
 import { inspect, type InspectOptions } from 'node:util';
 import type { Context } from '../context.js';
 import { dispatch } from '../dispatch/dispatcher.js';
+import { isTraced } from '../graph/builder.js';
 import { shortName } from '../names.js';
 import type { Runtime } from '../runtime.js';
 import type { DType } from './dtype.js';
@@ -19,7 +20,10 @@ export class VariableHandle implements Variable {
     const { dtype, shape } = initial;
     const [handle] = dispatch(runtime, 'VarHandleOp', [], { dtype, shape });
     try {
-      dispatch(runtime, 'AssignVariableOp', [handle, initial], undefined);
+      const assign = (): unknown => dispatch(runtime, 'AssignVariableOp', [handle, initial], undefined);
+      // A value that is there already is assigned now, so that it holds even if the trace fails.
+      if (isTraced(initial)) assign();
+      else runtime.untraced(assign);
     } catch (error) {
       handle.dispose();
       throw error;

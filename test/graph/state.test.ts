@@ -236,3 +236,11 @@ describe('a tape around a call agrees with plain ops', () => {
     ],
   ])('%s', (_, program) => expectSameProgram('a CPU device', program));
 });
+test('a variable made with a known value survives a trace that throws', async () => {
+  const ctx = await open();
+  let total: Variable | undefined;
+  const f = ctx.fn((x: Tensor) => (total ??= ctx.variable(ctx.tensor([10, 20]))).assignAdd(x));
+  expectThrow(() => f(ctx.tensor([1, 2, 3])), 'INVALID_ARGUMENT');
+  f(ctx.tensor([1, 2]));
+  expect(await total!.read().array()).toEqual([11, 22]);
+});

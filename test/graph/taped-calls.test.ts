@@ -1,8 +1,8 @@
 // A tape around a traced function gives eager's gradients, from graphs that are traced once.
-import { grad } from 'tensoryard';
+import { customGradient, grad } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { argMax, matMul, mul, square, stopGradient, sum, tanh } from 'tensoryard/ops';
+import { argMax, matMul, mul, sqrt, square, stopGradient, sum, tanh } from 'tensoryard/ops';
 import { expect, test } from 'vitest';
 import { expectThrow, open } from '../support/core.js';
 
@@ -89,4 +89,22 @@ test('second derivatives work if the outer tape saw the call, and are refused if
   inner.watch(x);
   const y = inner.record(() => cube(x));
   expectThrow(() => outer.record(() => inner.gradient(y, x)), 'UNIMPLEMENTED', 'before that call');
+});
+
+test('a result that is no target adds nothing: no NaN, no zeros and no error', async () => {
+  const ctx = await open();
+  const [x, y] = [ctx.tensor([0, 4]), ctx.tensor(1)];
+  const broken = customGradient((a) => ({ value: square(a), gradient: () => JSON.parse('{') }));
+  const f = ctx.fn((a, b) => [mul(a, 2), sqrt(a), square(b), broken(a)]);
+  expect(values(gradients(ctx, () => f(x, y)[0], [x, y]))).toEqual([[2, 2], null]);
+  expect(values(gradients(ctx, () => f(x, y).slice(0, 3), [x, y]))).toEqual([[Infinity, 2.25], [2]]);
+  expect(() => gradients(ctx, () => f(x, y), [x, y])).toThrow(/JSON/);
+});
+
+test('a tape from outside cannot be used inside', async () => {
+  const ctx = await open();
+  const tape = ctx.tape();
+  for (const use of [(x) => tape.watch(x), (x) => tape.pause(() => x), (x) => tape.record(() => x)]) {
+    expectThrow(() => ctx.fn(use)(ctx.tensor(3)), 'FAILED_PRECONDITION', 'around the call');
+  }
 });
