@@ -5,7 +5,7 @@ import { MAX_THREADS, threadsEach } from '../../devices/cpu/index.js';
 import { threadModule } from '../../devices/worker/index.js';
 import { API_VERSION, checkOptions, definePlugin, option, StatusError, type Plugin } from '../../sdk/index.js';
 import { cblasAt, tryCblas } from './cblas.js';
-import { KERNELS, type KernelOptions } from './kernels.js';
+import kernel, { KERNELS, type KernelOptions } from './kernels.js';
 import { findLibrary } from './locate.js';
 
 export interface BlasOptions {
@@ -70,7 +70,8 @@ export function blas(options?: BlasOptions): Plugin {
       const library = chooseLibrary(options?.path);
       const module = kernelModule();
       if (!('path' in library) || module === undefined) return;
-      const code = { module, options: { ...library, threads, everySize } satisfies KernelOptions };
+      const settings: KernelOptions = { ...library, threads, everySize };
+      const code = { module, options: settings, loaded: kernel(settings) };
       const target = { deviceType: 'CPU', dtypes: ['float32', 'float64'], priority: PRIORITY } as const;
       await Promise.all(Object.keys(KERNELS).map((op) => host.registerKernel({ op, ...target, ...code })));
     },

@@ -195,9 +195,14 @@ class Installation {
 
   async #addKernel(definition: KernelDefinition<unknown>): Promise<void> {
     const byModule = isObject(definition) && 'module' in definition;
-    checkOptions('registerKernel', definition, { ...TARGET, ...(byModule ? MODULE_REF : CODE) });
+    checkOptions('registerKernel', definition, {
+      ...TARGET,
+      ...(byModule ? { ...MODULE_REF, loaded: option.object } : CODE),
+    });
     const source = byModule ? resolveModule(definition as ModuleRef) : undefined;
-    const code = (source ? await loadModule(source) : definition) as KernelCode<unknown>;
+    const code = (
+      source ? ((definition as { loaded?: unknown }).loaded ?? (await loadModule(source))) : definition
+    ) as KernelCode<unknown>;
     if (source) {
       checkValue(
         'registerKernel',

@@ -35,7 +35,12 @@ export interface KernelCode<Payload = TensorData, State = unknown> {
 
 /** The code is given in place, and runs on the dispatching thread; or by module, and runs on the device's. */
 export type KernelDefinition<Payload = TensorData, State = unknown> = KernelTarget &
-  (KernelCode<Payload, State> | ModuleRef);
+  (KernelCode<Payload, State> | KernelModule<Payload, State>);
+
+export interface KernelModule<Payload, State> extends ModuleRef {
+  /** What the module would give, if the plugin has that already. It spares the dispatching thread the import. */
+  readonly loaded?: KernelCode<Payload, State>;
+}
 
 export interface RegisteredKernel extends KernelTarget {
   readonly plugin: string;
