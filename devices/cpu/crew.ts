@@ -7,6 +7,9 @@ import { PAGE_BYTES, SCRATCH_BYTES } from './machine.js';
 import { createBoard } from './team.js';
 import type { ThreadData } from './thread.js';
 
+/** Tensors live outside the heap, and what a command allocates is garbage by the next. */
+const YOUNG_HEAP_MB = 4;
+
 /** The device's threads come first, then the dispatching one. The first page is left unused. */
 export function scratchOf(thread: number): number {
   return PAGE_BYTES + thread * SCRATCH_BYTES;
@@ -166,6 +169,7 @@ export class Crew {
     return (this.#channel ??= new Channel({
       module: threadModule('#cpu-thread'),
       name: 'lead',
+      youngHeapMb: YOUNG_HEAP_MB,
       data: this.#dataFor(0),
     }).attach(this.host));
   }

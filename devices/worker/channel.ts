@@ -12,7 +12,7 @@ import {
 import { encode } from './codec.js';
 import { Ring } from './ring.js';
 import { createSignals, Slot, State, waitForTicket } from './signals.js';
-import { Thread } from './thread.js';
+import { Thread, type ThreadSettings } from './thread.js';
 
 /** What a command's handler returned or threw. */
 export interface Reply {
@@ -38,12 +38,11 @@ export interface SendOptions {
   readonly bytes?: number;
 }
 
-export interface ChannelOptions {
+export interface ChannelOptions extends ThreadSettings {
   /** URL of a module, and the name of its function that calls `serve`. */
   readonly module: string;
   readonly name: string;
   readonly data: unknown;
-  readonly execArgv?: readonly string[];
   /** A shorter limit than the host's on going without progress. */
   readonly timeoutMs?: number;
 }
@@ -62,6 +61,7 @@ export class Channel {
   #host!: DeviceHost;
   readonly #timeoutMs: number;
   readonly #ring = new Ring(this.signals);
+  readonly #settings: ThreadSettings;
   readonly #port: MessagePort;
   readonly #threads: Thread[] = [];
   readonly #inFlight = new Queue<SendOptions | undefined>();
@@ -79,12 +79,13 @@ export class Channel {
   #failure: StatusError | undefined;
 
   /** Starts the thread. Commands can be sent as soon as `attach` has been called. */
-  constructor({ module, name, data, execArgv, timeoutMs }: ChannelOptions) {
+  constructor({ module, name, data, timeoutMs, ...settings }: ChannelOptions) {
     const { port1, port2 } = new MessageChannel();
     this.#timeoutMs = timeoutMs ?? Infinity;
+    this.#settings = settings;
     this.#port = port1;
     const task = { module, name, data: { ring: this.#ring.buffer, data }, signals: this.signals, port: port2 };
-    this.#threads.push(new Thread(task, (why) => this.#fail(why), execArgv));
+    this.#threads.push(new Thread(task, (why) => this.#fail(why), settings));
   }
 
   /** What the thread's function returned. */
@@ -112,7 +113,7 @@ export class Channel {
   /** Starts a thread that works for the first. The channel fails if either dies. */
   addThread(module: string, name: string, data: unknown): void {
     const task = { module, name, data, signals: this.signals };
-    this.#threads.push(new Thread(task, (why) => this.#fail(why)));
+    this.#threads.push(new Thread(task, (why) => this.#fail(why), this.#settings));
   }
 
   /** Queues a command without ever blocking, and returns its ticket. */

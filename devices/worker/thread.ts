@@ -19,6 +19,12 @@ export interface ThreadTask {
 
 const require = createRequire(import.meta.url);
 
+export interface ThreadSettings {
+  readonly execArgv?: readonly string[];
+  /** Caps V8's young generation, which otherwise grows to some 48 MB on a busy thread. */
+  readonly youngHeapMb?: number;
+}
+
 /** The URL of a file that threads load, by its name among this package's `imports`. */
 export function threadModule(name: string): string {
   try {
@@ -37,7 +43,7 @@ export class Thread {
   #stopped: Promise<void> | undefined;
 
   /** @param onDeath Called from the event loop if the thread ends before `stop`. */
-  constructor(task: ThreadTask, onDeath: (why: string) => void, execArgv: readonly string[] = []) {
+  constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb }: ThreadSettings) {
     const { Piscina } = require('piscina') as typeof import('piscina');
     this.#pool = new Piscina({
       filename: threadModule('#thread'),
@@ -48,6 +54,7 @@ export class Thread {
       atomics: 'disabled',
       recordTiming: false,
       execArgv: [...execArgv],
+      resourceLimits: youngHeapMb === undefined ? undefined : { maxYoungGenerationSizeMb: youngHeapMb },
     });
     const die = (why: string): void => {
       if (this.#stopped) return;

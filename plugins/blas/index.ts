@@ -21,8 +21,8 @@ export type BlasStatus =
   | { readonly native: true; readonly path: string; readonly build: string | undefined }
   | { readonly native: false; readonly reason: string };
 
-/** Ahead of the device's own kernels, and never in a tie with a whole number. */
-const PRIORITY = 0.5;
+/** Ahead of the device's own kernels, and behind any that a program registers with the default priority. */
+const PRIORITY = -0.5;
 const VARIABLE = 'TENSORYARD_BLAS';
 const OPTIONS = {
   path: option.rule('the path of a shared library', (value) => typeof value === 'string' && value !== ''),

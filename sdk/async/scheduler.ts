@@ -1,4 +1,5 @@
 // The dispatching thread's one queue, and every way of waiting on it.
+import { clock } from '../observers.js';
 import { show, StatusError } from '../status.js';
 import { Future, type Eventual } from './future.js';
 import { Queue } from './queue.js';
@@ -81,8 +82,8 @@ export class Scheduler {
       this.advance();
       if (done()) return true;
       if (this.#polls.size === 0) return false;
-      const spinEnd = performance.now() + SPIN_MS;
-      while (Atomics.load(this.doorbell, 0) === rings && performance.now() < spinEnd);
+      const spinEnd = clock() + SPIN_MS;
+      while (Atomics.load(this.doorbell, 0) === rings && clock() < spinEnd);
       Atomics.wait(this.doorbell, 0, rings, TICK_MS);
     }
   }
@@ -119,7 +120,7 @@ export class Scheduler {
 
   /** Calls `expire` after `ms`, unless the returned function is called first. */
   setDeadline(ms: number, expire: () => void): () => void {
-    const deadline = { at: performance.now() + ms, expire };
+    const deadline = { at: clock() + ms, expire };
     this.#deadlines.add(deadline);
     this.#updateTicker();
     return () => {
@@ -160,7 +161,7 @@ export class Scheduler {
   }
 
   #tick(): void {
-    const now = performance.now();
+    const now = clock();
     // Promises that settled while the thread was blocked get their turn before any deadline is judged.
     setImmediate(() => {
       for (const deadline of this.#deadlines) {

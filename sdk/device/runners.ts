@@ -86,7 +86,7 @@ export class Runners {
       (kernel) => kernel.deviceType === driver.parsedName.type && kernel.label === label,
     );
     const candidates = matching.map((kernel) => this.#candidateFor(kernel));
-    if (own && label === undefined) candidates.splice(matching.filter(({ priority }) => priority >= 0).length, 0, own);
+    if (own && label === undefined) candidates.splice(matching.filter(({ priority }) => priority > -1).length, 0, own);
     const objections: string[] = [];
     for (const candidate of candidates) {
       const objection = this.#objection(candidate, op, mainType);

@@ -14,7 +14,7 @@ export interface KernelTarget {
   readonly deviceType: string;
   /** Constrains the op's main type attribute. */
   readonly dtypes?: readonly ValueType[];
-  /** The highest wins. Default: 0, which comes just before the device's own kernel. */
+  /** The highest wins. Default: 0. The device's own kernel comes just before -1. */
   readonly priority?: number;
   /** It then runs only for calls whose `_kernel` attribute is this. */
   readonly label?: string;
