@@ -18,12 +18,16 @@ export function loadDigits(part) {
   return { count: labels.length, labels, pixels: read(`${part}-images-idx3-ubyte`, 16) };
 }
 
+function scale(bytes, values) {
+  for (let i = 0; i < bytes.length; i++) values[i] = bytes[i] * (1 / 255);
+}
+
 /** The digits at `indices`, with pixels from 0 to 1. */
 export function batchOf({ pixels, labels }, indices) {
   const images = new Float32Array(indices.length * PIXELS);
-  indices.forEach((index, row) => {
-    for (let i = 0; i < PIXELS; i++) images[row * PIXELS + i] = pixels[index * PIXELS + i] / 255;
-  });
+  const bytes = new Uint8Array(images.length);
+  indices.forEach((index, row) => bytes.set(pixels.subarray(index * PIXELS, (index + 1) * PIXELS), row * PIXELS));
+  scale(bytes, images);
   return { images, labels: Int32Array.from(indices, (index) => labels[index]) };
 }
 

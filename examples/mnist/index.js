@@ -62,19 +62,23 @@ async function trainFrom(first) {
   );
   const progress = new Progress(steps);
   let order;
+  let shown;
   for (let step = first; step < steps; step++) {
     const place = step % stepsPerEpoch;
     if (place === 0 || step === first) order = shuffled(train.count, Math.floor(step / stepsPerEpoch));
     // A short warm-up, then a straight line down to almost zero.
     optimizer.learningRate = LEARNING_RATE * Math.min((step + 1) / 20, Math.max(1 - step / plannedSteps, 0.01));
     const { images, labels } = batchOf(train, order.subarray(place * BATCH, (place + 1) * BATCH));
-    const loss = await ctx.tidy(() => {
+    const loss = ctx.tidy(() => {
       const [x, y] = [tensorOf(images), ctx.tensor(labels)];
       return ctx.device(step === first ? logger : parallel, () => trainStep(x, y)).array();
     });
-    progress.update(step + 1, BATCH, loss);
+    // Waiting for the step before this one keeps the devices busy while the next batch is put together.
+    await shown;
+    shown = loss.then((value) => progress.update(step + 1, BATCH, value));
     if ((step + 1) % STEPS_PER_SAVE === 0 || step + 1 === steps) await checkpoint?.save(step + 1);
   }
+  await shown;
   await ctx.sync();
   console.log(`trained for ${progress.seconds.toFixed(1)} s at ${progress.rate}`);
 }
