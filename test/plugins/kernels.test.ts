@@ -151,3 +151,10 @@ describe('registered kernels', () => {
     ]);
   });
 });
+
+it('a kernel with the default priority also replaces the native BLAS', async () => {
+  const ctx = await open();
+  await add(ctx, { op: 'MatMul', run: constant(9) });
+  const ones = fill(ctx, [256, 256], 1);
+  expect(matMul(ones, ones).dataSync()[0]).toBe(9);
+});
