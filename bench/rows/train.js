@@ -5,7 +5,7 @@ import { tensorflow } from '../outside.js';
 import { jaxjs, tfjs } from '../peers.js';
 import { nativeContext, portableContext } from '../sides.js';
 
-const TOLERANCE = 1e-4;
+const TOLERANCE = 1e-5;
 
 async function ourSide(ctx, expected) {
   if (!ctx) return undefined;

@@ -2,13 +2,15 @@
 import { createRequire } from 'node:module';
 import type { Packr } from 'msgpackr';
 import type { Attrs } from '../../sdk/index.js';
+import { uninterrupted } from './exit-gate.js';
 
 let packr: Packr | undefined;
 
 // Loaded on first use: most programs that only run small ops never start a thread.
 function codec(): Packr {
   if (packr) return packr;
-  const { Packr } = createRequire(import.meta.url)('msgpackr') as typeof import('msgpackr');
+  // It brings a native addon.
+  const { Packr } = uninterrupted(() => createRequire(import.meta.url)('msgpackr') as typeof import('msgpackr'));
   // `moreTypes` keeps the class of typed arrays, and `copyBuffers` stops them pointing into the ring.
   return (packr = new Packr({ moreTypes: true, copyBuffers: true, useRecords: false }));
 }

@@ -1,10 +1,12 @@
 // The first code on every thread.
 import { statusOf } from '../../sdk/index.js';
+import { joinExitGate } from './exit-gate.js';
 import { announceDeath } from './serve.js';
 import type { ThreadTask } from './thread.js';
 
 /** Returns as soon as the thread is set up, because a running task keeps the process alive. */
-export default async function start(task: ThreadTask): Promise<unknown> {
+export default async function start(task: ThreadTask & { readonly gate: Int32Array }): Promise<unknown> {
+  joinExitGate(task.gate);
   process.on('uncaughtExceptionMonitor', (error) =>
     announceDeath(task, `its thread failed: ${statusOf(error).message}`),
   );

@@ -5,3 +5,4 @@ export { dataOf, isTiming, serve } from './serve.js';
 export { spinWhile, waitForTicket } from './signals.js';
 export { threadModule, type ThreadTask } from './thread.js';
 export { workerDevice, type WorkerOptions } from './proxy.js';
+export { uninterrupted } from './exit-gate.js';

@@ -3,6 +3,7 @@ import { createRequire } from 'node:module';
 import type { MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
+import { exitGate } from './exit-gate.js';
 
 /** What `entry.ts` is given. */
 export interface ThreadTask {
@@ -65,7 +66,7 @@ export class Thread {
     const fail = (error: unknown): void => die(`its thread failed: ${statusOf(error).message}`);
     this.#pool.on('error', fail);
     this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
-    this.started = this.#pool.run(task, { transferList: task.port ? [task.port] : [] });
+    this.started = this.#pool.run({ ...task, gate: exitGate() }, { transferList: task.port ? [task.port] : [] });
     this.started.catch(fail);
   }
 

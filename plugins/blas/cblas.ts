@@ -1,6 +1,7 @@
 // Loads a CBLAS through koffi, holds it to the calling thread, and checks that it multiplies correctly.
 import { createRequire } from 'node:module';
 import type * as Koffi from 'koffi';
+import { uninterrupted } from '../../devices/worker/index.js';
 import { StatusError, statusOf, type NumericData } from '../../sdk/index.js';
 
 export const ROW_MAJOR = 101;
@@ -53,7 +54,7 @@ export function tryCblas(path: string): Cblas | StatusError {
   let outcome = loaded.get(path);
   if (!outcome) {
     try {
-      outcome = load(path);
+      outcome = uninterrupted(() => load(path));
     } catch (error) {
       outcome = error as StatusError;
     }
