@@ -3,6 +3,7 @@
 import { Command, CommanderError, InvalidArgumentError } from 'commander';
 import { StatusError } from '../index.js';
 import { check, type CheckFlags } from './check.js';
+import { addClusterCommand } from './cluster.js';
 import { listDevices, type DevicesFlags } from './devices.js';
 import { ownManifest } from './installation.js';
 import { scaffold, type NewFlags } from './new.js';
@@ -69,6 +70,8 @@ commandWithPlugins('check')
 commandWithPlugins('devices')
   .description("list the default devices and the plugins' devices")
   .action((flags: DevicesFlags) => listDevices(flags));
+
+addClusterCommand(program);
 
 const flushed = (stream: NodeJS.WriteStream): Promise<unknown> => new Promise((resolve) => stream.write('', resolve));
 

@@ -34,6 +34,7 @@ export { clock } from './observers.js';
 export { KernelStates, keyOfAttrs } from './plugins/kernel-states.js';
 export type { KernelCode, KernelDefinition, KernelTarget } from './plugins/kernels.js';
 export { loadModule, MODULE_REF, resolveModule, type ModuleRef, type ResolvedModule } from './plugins/modules.js';
+export { loadPeer } from './plugins/peers.js';
 export { API_VERSION, definePlugin, type Plugin, type PluginHost } from './plugins/plugin.js';
 export type { TensorTracker } from './values/lifetimes.js';
 export {

@@ -1,0 +1,6 @@
+// `tensoryard cluster`: starts TensorFlow servers on this machine.
+import type { Command } from 'commander';
+
+export function addClusterCommand(program: Command): void {
+  program.command('cluster');
+}

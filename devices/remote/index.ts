@@ -1,0 +1,2 @@
+// tensoryard/devices/remote
+export {};

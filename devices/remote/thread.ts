@@ -1,0 +1,2 @@
+// The device's thread.
+export {};

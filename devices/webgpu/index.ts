@@ -1,0 +1,2 @@
+// tensoryard/devices/webgpu
+export {};

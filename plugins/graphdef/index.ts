@@ -1,0 +1,2 @@
+// tensoryard/plugins/graphdef
+export {};
