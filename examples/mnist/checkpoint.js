@@ -1,10 +1,6 @@
 // The file behind --checkpoint: the weights, the optimizer's state and the number of steps taken.
+import { StatusError } from 'tensoryard';
 import { describeCheckpoint, restore, saveTensors } from 'tensoryard/plugins/checkpoint';
-
-function fail({ message }) {
-  console.error(message);
-  process.exit(1);
-}
 
 export class Checkpoint {
   constructor(ctx, { checkpoint, model }, layers, optimizer) {
@@ -20,15 +16,15 @@ export class Checkpoint {
   async save(step) {
     await saveTensors(this.ctx, this.path, this.variables, {
       metadata: { model: this.model, step: String(step) },
-    }).catch(fail);
+    });
   }
 
   /** Restores the variables, and gives the number of steps that they have had. */
   async resume() {
     const { ctx, path, model } = this;
-    const saved = await describeCheckpoint(ctx, path).catch((error) =>
-      error.code === 'NOT_FOUND' ? undefined : fail(error),
-    );
+    const saved = await describeCheckpoint(ctx, path).catch((error) => {
+      if (error.code !== 'NOT_FOUND') throw error;
+    });
     if (!saved) {
       // A path that cannot be written shows now, not after the training.
       await this.save(0);
@@ -36,9 +32,10 @@ export class Checkpoint {
     }
     const { metadata } = saved;
     if (metadata.model !== model || !/^\d+$/.test(metadata.step)) {
-      fail({ message: `${path} is not a checkpoint of the ${model}. Give another --model or another file.` });
+      const message = `${path} is not a checkpoint of the ${model}. Give another --model or another file.`;
+      throw new StatusError('INVALID_ARGUMENT', message);
     }
-    await restore(ctx, path, this.variables).catch(fail);
+    await restore(ctx, path, this.variables);
     console.log(`Resuming from step ${metadata.step} of ${path}.`);
     return Number(metadata.step);
   }

@@ -1,10 +1,11 @@
-// Data-parallel training: each batch is sharded over CPU devices, and their gradients are all-reduced.
-import { createContext, sgd } from 'tensoryard';
+// Data-parallel training: each batch is sharded over devices, and their gradients are all-reduced.
+import { sgd, shortName, StatusError } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { dataParallelStep, parallelDevice, shardedInference } from 'tensoryard/devices/parallel';
 import { argMax, sparseSoftmaxCrossEntropy } from 'tensoryard/ops';
 import { Checkpoint } from './checkpoint.js';
 import { batchOf, loadDigits, PIXELS, shuffled } from './data.js';
+import { openDevices } from './devices.js';
 import { MODELS } from './models.js';
 import { readOptions } from './options.js';
 import { Progress } from './progress.js';
@@ -14,17 +15,23 @@ const TEST_BATCH = 1000;
 const LEARNING_RATE = 0.1;
 const STEPS_PER_SAVE = 50;
 
+// A StatusError says what went wrong and what to do, so its stack would only be noise.
+process.on('uncaughtException', (error) => {
+  console.error(error instanceof StatusError ? `${error.code}: ${error.message}` : error);
+  process.exit(1);
+});
+
 const options = readOptions();
 const [train, test] = [loadDigits('train'), loadDigits('t10k')];
 
-const ctx = await createContext({ cpus: options.devices });
-const parallel = await ctx.register(parallelDevice({ components: ctx.listDevices() }));
+const { ctx, components } = await openDevices(options);
+const parallel = await ctx.register(parallelDevice({ components }));
 const logger = await ctx.register(loggingDevice({ over: parallel }));
 
 const model = ctx.device(parallel, () => MODELS[options.model](ctx));
 const { variables } = model;
 const optimizer = sgd(variables, { momentum: 0.9 });
-// Traced and compiled: between all-reduces, each CPU device gets its whole share of a step as one command.
+// Traced and compiled: between all-reduces, each device gets its whole share of a step as one command.
 const trainStep = ctx.fn(
   dataParallelStep(parallel, {
     loss: (images, labels) => sparseSoftmaxCrossEntropy(model.logits(images), labels),
@@ -58,7 +65,7 @@ const steps = options.steps ?? plannedSteps;
 // The batch and the learning rate depend only on the step's number, so a resumed run goes on as an unbroken one would.
 async function trainFrom(first) {
   console.log(
-    `Training the ${options.model} on ${options.devices} CPU device(s). The first step runs through a logging device:`,
+    `Training the ${options.model} on ${components.map(shortName).join(', ')}. The first step runs through a logging device:`,
   );
   const progress = new Progress(steps);
   let order;
