@@ -1,2 +1,2 @@
-// tensoryard/plugins/graphdef
-export {};
+// tensoryard/plugins/graphdef: TensorFlow's frozen graphs, in and out.
+export * as wire from './wire/index.js';
