@@ -34,7 +34,7 @@ export function threadsEach(devices: number): number {
 }
 
 /** A CPU device for one context. `createContext({ cpus })` registers these. */
-export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice<CpuBuffer> {
+export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   checkOptions('cpuDevice', options, {
     name: option.required(option.string),
     threads: option.integer(1, MAX_THREADS),

@@ -33,7 +33,7 @@ export class Tape implements Disposable {
   readonly #tracer: Runtime['tracer'];
   readonly #log: TapeLog = { watched: new WeakSet(), entries: new Set(), spent: false };
 
-  /** Use `ctx.tape()`. */
+  /** @internal Programs call `ctx.tape()`. */
   constructor(runtime: Runtime, options?: TapeOptions) {
     checkOptions('tape', options, { persistent: option.boolean });
     this.#runtime = runtime;

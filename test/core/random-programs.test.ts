@@ -5,8 +5,7 @@ import { add, maximum, mod, neg, reshape, reverse, square } from 'tensoryard/ops
 import { expect, test } from 'vitest';
 import { expectNoLeaks, keepBusy, open } from '../support/core.js';
 import { addAcme, addWrapper, randomDelay } from '../support/core-devices.js';
-
-const SEED = 1;
+import { runs } from '../support/soak.js';
 
 /** Every result is a small whole number, so all devices agree exactly. */
 const OPS: Record<string, (a: Tensor, b: Tensor) => Tensor> = {
@@ -83,7 +82,7 @@ test('random programs over stacks of devices match a plain run, without a hang o
       [[], 0],
     ]);
   });
-  await fc.assert(property, { seed: SEED, numRuns: 150, endOnFailure: true });
+  await fc.assert(property, { ...runs(60), endOnFailure: true });
 });
 
 test('the CPU heap keeps values apart under random sizes, and uploads while commands are queued', async () => {
@@ -121,5 +120,5 @@ test('the CPU heap keeps values apart under random sizes, and uploads while comm
     await expectNoLeaks(ctx);
     for (const { detail } of Object.values(ctx.memory({ detail: true }).devices)) expect(detail!.usedBytes).toBe(0);
   });
-  await fc.assert(property, { seed: SEED, numRuns: 30, endOnFailure: true });
+  await fc.assert(property, { ...runs(15), endOnFailure: true });
 });

@@ -9,6 +9,7 @@ import { HAS_BLAS } from '../blas/support.js';
 import { download } from '../ops/support.js';
 import { mismatch } from '../oracle/recorded.js';
 import { expectNoLeaks, open, seededRandom } from '../support/core.js';
+import { runs } from '../support/soak.js';
 import { addGroup, HOMES } from './homes.js';
 
 interface World {
@@ -153,31 +154,24 @@ function run(
 /** Gradients are not whole numbers: a tie in a maximum is shared out. */
 const toleranceFor = ({ taped }: Program) => (taped ? { rtol: 1e-4, atol: 1e-3 } : { rtol: 0, atol: 0 });
 
-const { GRAPH_SEED = 1, GRAPH_RUNS = 1 } = process.env;
-const settings = (runs: number) => ({
-  seed: Number(GRAPH_SEED),
-  numRuns: runs * Number(GRAPH_RUNS),
-  includeErrorInReport: true,
-});
-
 test.each([
-  { name: 'tiny tensors on one device', size: { min: 1, max: 9 }, homes: [], runs: 100 },
-  { name: 'tensors that the threads share', size: { min: 130, max: 260 }, homes: [], runs: 10 },
-  { name: 'two CPU devices', size: { min: 1, max: 90 }, homes: ['a CPU device'], runs: 30 },
+  { name: 'tiny tensors on one device', size: { min: 1, max: 9 }, homes: [], count: 100 },
+  { name: 'tensors that the threads share', size: { min: 130, max: 260 }, homes: [], count: 10 },
+  { name: 'two CPU devices', size: { min: 1, max: 90 }, homes: ['a CPU device'], count: 30 },
   {
     name: 'a device with few kernels',
     size: { min: 1, max: 5 },
     homes: ['a CPU device', 'a device with few kernels'],
-    runs: 30,
+    count: 30,
   },
-  { name: 'a logging device', size: { min: 1, max: 5 }, homes: ['a logging device'], runs: 30 },
-  { name: 'a wrapper that compiles', size: { min: 1, max: 5 }, homes: ['a wrapper that compiles'], runs: 30 },
-  { name: 'a custom device', size: { min: 1, max: 5 }, homes: ['a custom device'], runs: 30 },
-])('$name', async ({ size, homes, runs }) => {
+  { name: 'a logging device', size: { min: 1, max: 5 }, homes: ['a logging device'], count: 30 },
+  { name: 'a wrapper that compiles', size: { min: 1, max: 5 }, homes: ['a wrapper that compiles'], count: 30 },
+  { name: 'a custom device', size: { min: 1, max: 5 }, homes: ['a custom device'], count: 30 },
+])('$name', async ({ size, homes, count }) => {
   const ctx = await open({ cpus: 2, threads: 2 });
   const devices = ['CPU:0'];
   for (const home of homes) devices.push(await HOMES[home](ctx));
-  await expectAgreement(ctx, size, runs, (program, traces) => run(ctx, devices, program, traces));
+  await expectAgreement(ctx, size, count, (program, traces) => run(ctx, devices, program, traces));
 });
 
 test.each([false, true])('a parallel device (logged: %s)', async (logged) => {
@@ -192,7 +186,7 @@ test.each([false, true])('a parallel device (logged: %s)', async (logged) => {
 async function expectAgreement(
   ctx: Context,
   size: Size,
-  runs: number,
+  count: number,
   resultsOf: (program: Program, traces: boolean) => ReturnType<typeof run>,
 ): Promise<void> {
   const property = fc.property(programs(size), (program) => {
@@ -201,7 +195,7 @@ async function expectAgreement(
     expect(traced.flatMap((got, i) => mismatch(got, eager[i], toleranceFor(program)) ?? [])).toEqual([]);
     expect(ctx.memory().tensors).toBe(0);
   });
-  fc.assert(property, settings(runs));
+  fc.assert(property, runs(count));
   await expectNoLeaks(ctx);
 }
 
@@ -262,7 +256,7 @@ describe.each(HAS_BLAS ? [false, true] : [false])('fused kernels of any size (BL
     };
     fc.assert(
       fc.property(sketch, (sketch) => ctx.tidy(() => agrees(sketch))),
-      settings(25),
+      runs(25),
     );
     await expectNoLeaks(ctx);
   });

@@ -1,0 +1,11 @@
+// How long the randomised tests run, and on what. `npm run soak` sets both.
+const { TENSORYARD_SOAK = 1, TENSORYARD_SEED = 1 } = process.env;
+
+export const SOAK = Number(TENSORYARD_SOAK);
+export const SEED = Number(TENSORYARD_SEED);
+
+/** Settings for a fast-check property that runs so many times in `npm test`. */
+export const runs = (count: number) => ({ seed: SEED, numRuns: Math.ceil(count * SOAK), includeErrorInReport: true });
+
+/** The size of a job in `npm test`, or in `npm run soak`. */
+export const sized = (quick: number, full: number): number => (SOAK > 1 ? full : quick);
