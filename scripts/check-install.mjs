@@ -74,6 +74,9 @@ try {
     await check();
     console.log(`ok: ${claim}`);
   }
+} catch (error) {
+  console.error(error.message);
+  process.exitCode = 1;
 } finally {
   rmSync(app, { recursive: true, force: true });
 }

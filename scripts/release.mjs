@@ -49,8 +49,8 @@ try {
   const tarball = join(staging, name);
   await npm('.', 'exec', '--no', '--', 'publint', '--strict', tarball);
   console.log('ok: publint');
-  // The package is ES modules only; the check below shows that `require` takes it on every Node that it supports.
-  await npm('.', 'exec', '--no', '--', 'attw', '--profile', 'esm-only', tarball);
+  // Its profile is ES modules only. The next check shows that `require` takes them, as every supported Node does.
+  await npm('.', 'exec', '--no', '--', 'attw', tarball);
   console.log('ok: are-the-types-wrong');
   process.stdout.write(await node('.', 'scripts/check-install.mjs', tarball));
   mkdirSync(out, { recursive: true });

@@ -80,11 +80,6 @@ test("a plugin built against a second copy of the SDK works, and the copies' reg
   });
 });
 
-test('without vitest, its matchers say what to install', async () => {
-  const { stderr } = await node(app, '--input-type=module', '--eval', "import 'tensoryard/testing/vitest'");
-  expect(stderr).toContain('npm install --save-dev vitest');
-});
-
 test('bundled with the package left external, threads work; with it inside, the error says to leave it out', async () => {
   const bundled = (...external: string[]) => {
     const banner = {

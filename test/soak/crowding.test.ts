@@ -49,20 +49,23 @@ test('16 components, a few of them workers, train as one device does', async () 
 test('a device that is filled with tensors of any size, again and again, is usable after each time', async () => {
   const ctx = await open();
   await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 2, memoryLimit: 16 << 20 }));
-  const property = fc.asyncProperty(fc.array(fc.integer({ min: 1000, max: 400_000 }), { minLength: 1 }), async (sizes) => {
-    const held: Tensor[] = [];
-    const fill = (): void => {
-      for (let i = 0; ; i++) held.push(ctx.device('SMALL:0', () => ops.fill(ctx, [sizes[i % sizes.length]], i)));
-    };
-    expectThrow(fill, 'RESOURCE_EXHAUSTED', 'SMALL:0', 'ctx.tidy');
-    for (const [i, tensor] of held.entries()) {
-      if (i % 97 === 0 || i === held.length - 1) expect(tensor.dataSync().every((value) => value === i)).toBe(true);
-      tensor.dispose();
-    }
-    const whole = () => ctx.device('SMALL:0', () => ops.max(ops.ones(ctx, [(15 << 20) / 4]))).array();
-    expect(await ctx.tidy(whole)).toBe(1);
-    await expectNoLeaks(ctx);
-  });
+  const property = fc.asyncProperty(
+    fc.array(fc.integer({ min: 1000, max: 400_000 }), { minLength: 1 }),
+    async (sizes) => {
+      const held: Tensor[] = [];
+      const fill = (): void => {
+        for (let i = 0; ; i++) held.push(ctx.device('SMALL:0', () => ops.fill(ctx, [sizes[i % sizes.length]], i)));
+      };
+      expectThrow(fill, 'RESOURCE_EXHAUSTED', 'SMALL:0', 'ctx.tidy');
+      for (const [i, tensor] of held.entries()) {
+        if (i % 97 === 0 || i === held.length - 1) expect(tensor.dataSync().every((value) => value === i)).toBe(true);
+        tensor.dispose();
+      }
+      const whole = () => ctx.device('SMALL:0', () => ops.max(ops.ones(ctx, [(15 << 20) / 4]))).array();
+      expect(await ctx.tidy(whole)).toBe(1);
+      await expectNoLeaks(ctx);
+    },
+  );
   await fc.assert(property, runs(5));
 });
 
@@ -77,15 +80,19 @@ describe('on a CPU device whose first 2 GiB are taken', () => {
   });
   afterAll(() => ctx.close());
 
-  test.each([
-    { size: 'small', names: Object.keys(CALLS), count: 3 },
-    { size: 'large', names: LARGE_CALLS, count: SOAK > 1 ? 0.2 : 0 },
-  ].filter(({ count }) => count > 0))('$size random calls of each kernel match the reference', async ({ size, names, count }) => {
+  test.each(
+    [
+      { size: 'small', names: Object.keys(CALLS), count: 3 },
+      { size: 'large', names: LARGE_CALLS, count: SOAK > 1 ? 0.2 : 0 },
+    ].filter(({ count }) => count > 0),
+  )('$size random calls of each kernel match the reference', async ({ size, names, count }) => {
     for (const name of names) {
       const property = fc.asyncProperty(fc.noBias(fc.gen()), async (generate) => {
         const call = { name, ...CALLS[name](new Draw(generate, size === 'large'), name) };
         const found = await runOn(ctx, call);
-        referenceOf(call).forEach((want, i) => expect(difference(found[i].data, want, call.exact), name).toBeUndefined());
+        referenceOf(call).forEach((want, i) =>
+          expect(difference(found[i].data, want, call.exact), name).toBeUndefined(),
+        );
       });
       await fc.assert(property, { ...runs(count), endOnFailure: true });
     }
@@ -104,7 +111,10 @@ describe('on a CPU device whose first 2 GiB are taken', () => {
   test('a tensor of over 2 GiB is sliced, gathered and reduced to its end', async () => {
     const [length] = ballast.shape;
     const found = await ctx.tidy(() => {
-      const ends = [ops.slice(ballast, [length - 1], [1]), ops.gather(ballast, ctx.tensor([length - 1], { dtype: 'int32' }))];
+      const ends = [
+        ops.slice(ballast, [length - 1], [1]),
+        ops.gather(ballast, ctx.tensor([length - 1], { dtype: 'int32' })),
+      ];
       return ops.concat([...ends, ops.min(ballast, 0, { keepDims: true })]).array();
     });
     expect(found).toEqual([7, 7, 7]);

@@ -46,9 +46,13 @@ test.each([
   ['throws', 'its own mistake\n'],
   ['awaits', ''],
   ['blocks', ''],
-])("a context in the program's own worker, which %s, leaves the main thread's alone", { repeats }, async (ending, said) => {
-  const { stdout, ...rest } = await run('in-worker.mjs', ending);
-  expect(rest).toEqual({ status: 0, stderr: '' });
-  // A worker's error can overtake its messages.
-  expect(stdout.split('\n').sort()).toEqual(`${BUSY}${said}256 256\n`.split('\n').sort());
-});
+])(
+  "a context in the program's own worker, which %s, leaves the main thread's alone",
+  { repeats },
+  async (ending, said) => {
+    const { stdout, ...rest } = await run('in-worker.mjs', ending);
+    expect(rest).toEqual({ status: 0, stderr: '' });
+    // A worker's error can overtake its messages.
+    expect(stdout.split('\n').sort()).toEqual(`${BUSY}${said}256 256\n`.split('\n').sort());
+  },
+);

@@ -22,9 +22,12 @@ test('1,000 contexts are opened and closed', async () => {
   expect(end.residentMb - warm.residentMb).toBeLessThan(60);
 });
 
-test.each(['cpu', 'wrapper', 'parallel', 'worker'])('memory stays flat over a long run on a %s device', async (kind) => {
-  const { warm, end } = await measure('long-run.mjs', kind, sized(60_000, 2_000_000));
-  expect(end).toMatchObject({ tensors: warm.tensors, bytes: warm.bytes });
-  expect(end.heapMb - warm.heapMb).toBeLessThan(1.5);
-  expect(end.residentMb - warm.residentMb).toBeLessThan(40);
-});
+test.each(['cpu', 'wrapper', 'parallel', 'worker'])(
+  'memory stays flat over a long run on a %s device',
+  async (kind) => {
+    const { warm, end } = await measure('long-run.mjs', kind, sized(60_000, 2_000_000));
+    expect(end).toMatchObject({ tensors: warm.tensors, bytes: warm.bytes });
+    expect(end.heapMb - warm.heapMb).toBeLessThan(1.5);
+    expect(end.residentMb - warm.residentMb).toBeLessThan(40);
+  },
+);

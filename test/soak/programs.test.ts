@@ -142,7 +142,11 @@ test('with no fault, every read is right', async () => {
 });
 
 test('with a fault, a read is right or names the fault', async () => {
-  const faults = fc.record({ leaf: fc.nat(8), fault: fc.constantFrom('throw', 'throw', 'die', 'stall'), at: fc.nat(30) });
+  const faults = fc.record({
+    leaf: fc.nat(8),
+    fault: fc.constantFrom('throw', 'throw', 'die', 'stall'),
+    at: fc.nat(30),
+  });
   let compared = 0;
   const property = fc.asyncProperty(programs, faults, async (program, fault) => {
     compared += await check(program, fault);

@@ -35,7 +35,11 @@ export function stacks(depth: number): fc.Arbitrary<Stack> {
 }
 
 const leafCount = (stack: Stack): number =>
-  'leaf' in stack ? 1 : 'over' in stack ? leafCount(stack.over) : stack.components.reduce((n, s) => n + leafCount(s), 0);
+  'leaf' in stack
+    ? 1
+    : 'over' in stack
+      ? leafCount(stack.over)
+      : stack.components.reduce((n, s) => n + leafCount(s), 0);
 
 interface Built {
   readonly name: string;

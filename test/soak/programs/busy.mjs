@@ -8,7 +8,9 @@ import { matMul, mean, ones } from 'tensoryard/ops';
 const say = (text) => (parentPort ? parentPort.postMessage(text) : console.log(text));
 
 const ctx = await createContext({ cpus: 2, threads: 2 });
-const worker = await ctx.register(workerDevice({ module: new URL('../../parallel/array-device.mjs', import.meta.url) }));
+const worker = await ctx.register(
+  workerDevice({ module: new URL('../../parallel/array-device.mjs', import.meta.url) }),
+);
 const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1', worker] }));
 
 function product(size, times) {

@@ -13,7 +13,9 @@ const module = new URL('../../parallel/array-device.mjs', import.meta.url);
 async function use(round) {
   const ctx = await createContext({ cpus: 2, threads: 2 });
   const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
-  const total = await ctx.tidy(async () => mesh.gather(ctx.fn((x) => mesh.allReduce(add(x, 1)))(mesh.shard([0, round]))));
+  const total = await ctx.tidy(async () =>
+    mesh.gather(ctx.fn((x) => mesh.allReduce(add(x, 1)))(mesh.shard([0, round]))),
+  );
   assert.deepEqual(await total.array(), [round + 2, round + 2]);
   if (round % threadsEvery === 0) {
     const worker = await ctx.register(workerDevice({ module }));
@@ -27,7 +29,9 @@ async function use(round) {
 
 async function holdings() {
   for (let i = 0; i < 3; i++) await sleep(20).then(() => globalThis.gc());
-  const [threads, files] = ['task', 'fd'].map((kind) => (existsSync('/proc/self') ? readdirSync(`/proc/self/${kind}`).length : 0));
+  const [threads, files] = ['task', 'fd'].map((kind) =>
+    existsSync('/proc/self') ? readdirSync(`/proc/self/${kind}`).length : 0,
+  );
   const { heapUsed, rss } = process.memoryUsage();
   return { threads, files, listeners: process.listenerCount('exit'), heapMb: heapUsed / 1e6, residentMb: rss / 1e6 };
 }
