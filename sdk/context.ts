@@ -19,6 +19,7 @@ import { labelError } from './dispatch/call.js';
 import { admit, dispatch, readWhereItIs } from './dispatch/dispatcher.js';
 import { explain, type Explanation } from './dispatch/explain.js';
 import { adoptMemory, createLiteral } from './dispatch/literals.js';
+import { placeByRequest } from './dispatch/placement.js';
 import { COPY_POLICIES, tidy, type CopyPolicy } from './dispatch/scope.js';
 import type { Observer } from './dispatch/trail.js';
 import type { FileSystem } from './files.js';
@@ -72,6 +73,15 @@ export interface DeviceInfo {
   readonly type: string;
   readonly kind: 'physical' | 'custom';
   readonly state: DeviceState;
+}
+
+export interface CurrentDevice {
+  /** Full name. */
+  readonly name: string;
+  /** The full name that the scope asks for. Empty outside any scope. */
+  readonly requested: string;
+  /** Full names of its components, under any wrappers. Empty unless it is a group. */
+  readonly components: readonly string[];
 }
 
 export interface CloseOptions {
@@ -216,6 +226,13 @@ export class Context implements AsyncDisposable {
   /** Where `execute` would run an op from here, why, and what it would copy. It runs nothing. */
   explain(op: string, inputs: readonly Operand[], attrs?: Attrs): Explanation {
     return explain(this.#open(), op, inputs, attrs, this.#request(undefined));
+  }
+
+  /** Where a literal would go from here: the scope's device, or else the default one. */
+  currentDevice(): CurrentDevice {
+    const request = this.#request(undefined);
+    const { name, backing } = placeByRequest(this.#open(), request).device;
+    return { name, requested: request?.text ?? '', components: backing.host.components };
   }
 
   /** Tells `observer` where each op, literal and copy went. Returns the function that stops it. */
