@@ -1,0 +1,185 @@
+// The way of a TF.js kernel: find its device, bring its inputs there, and run its ops, or else forward it.
+import type { DataType } from '@tensorflow/tfjs-core';
+import {
+  sameShape,
+  sizeOf,
+  StatusError,
+  type Context,
+  type CurrentDevice,
+  type DeviceRef,
+  type Tensor,
+  type TracedFunction,
+} from '../../../sdk/index.js';
+import { cast, reshape } from '../../../sdk/ops/index.js';
+import { MAPPINGS, VIEWS } from '../kernels/index.js';
+import type { Inputs, Mapping, Surroundings } from '../kernels/mapping.js';
+import { privateCpu, type Info, type Library } from '../library.js';
+import { isPlaceable } from './contents.js';
+import { forward, type KernelCall } from './forward.js';
+import { Tally } from './report.js';
+import type { Storage } from './storage.js';
+
+/** Kinds of fused call that stay compiled. Large models have a few hundred. */
+const MAX_FUNCTIONS = 1024;
+
+type Given = Readonly<Record<string, Info | null | undefined>>;
+type Outputs = Tensor | readonly Tensor[];
+
+export interface RunnerOptions {
+  readonly device?: DeviceRef;
+  readonly forward: boolean;
+}
+
+export class Runner {
+  readonly tally = new Tally();
+  /** One for each kind of call, since a single `ctx.fn` would take a model's many layers for a mistake. */
+  readonly #functions = new Map<string, TracedFunction<[Inputs, unknown], Outputs>>();
+  readonly #cpuFactory: () => unknown;
+
+  constructor(
+    readonly tf: Library,
+    readonly ctx: Context,
+    readonly options: RunnerOptions,
+  ) {
+    this.#cpuFactory = tf.findBackendFactory('cpu');
+  }
+
+  run(storage: Storage, kernel: string, call: KernelCall): Info | Info[] {
+    const result = this.#view(storage, kernel, call) ?? this.#map(storage, kernel, call);
+    if (typeof result === 'string') return this.#forward(storage, kernel, call, result);
+    this.tally.mapped(kernel);
+    return result;
+  }
+
+  /** Runs `fn` on the device for kernels, and outside the program's `tidy` and tapes: TF.js frees what it is given. */
+  placed<T>(fn: (device: CurrentDevice) => T): T {
+    const { ctx } = this;
+    const { device: chosen } = this.options;
+    const current = ctx.currentDevice();
+    const device = current.requested || chosen === undefined ? current : ctx.device(chosen, () => ctx.currentDevice());
+    return ctx.detached(() => fn(device));
+  }
+
+  /** Frees the compiled kernels. */
+  clear(): void {
+    for (const compiled of this.#functions.values()) compiled.dispose();
+    this.#functions.clear();
+  }
+
+  /** TF.js's gradients count on a view having its input's data id. */
+  #view(storage: Storage, kernel: string, { inputs, attrs }: KernelCall): Info | undefined {
+    const shapeOf = VIEWS.get(kernel);
+    if (!shapeOf) return undefined;
+    const input = (inputs.x ?? inputs.input)!;
+    const shape = shapeOf(input, attrs as never, this.tf);
+    if (!shape) return undefined;
+    storage.incRef(input.dataId);
+    return { dataId: input.dataId, dtype: input.dtype, shape };
+  }
+
+  /** The outputs, or why the kernel must be forwarded. */
+  #map(storage: Storage, kernel: string, { inputs, attrs }: KernelCall): Info | Info[] | string {
+    const mapping = MAPPINGS.get(kernel);
+    if (!mapping) return 'no op corresponds to it';
+    const given = (inputs ?? {}) as Given;
+    for (const name in given) {
+      const dtype = given[name]?.dtype;
+      if (dtype && !isPlaceable(dtype)) return `${dtype} tensors stay on the host`;
+    }
+    return this.placed((device) => {
+      const { ctx } = this;
+      const tensors: Record<string, Tensor> = {};
+      for (const name in given) {
+        const input = given[name];
+        if (input) tensors[name] = storage.get(input.dataId).on(ctx, device, input.shape);
+      }
+      const compute = (): Outputs => ctx.tidy(() => this.#compute(storage, kernel, mapping, given, tensors, attrs));
+      let outputs: Outputs;
+      try {
+        outputs = device.requested ? ctx.device(device, compute) : compute();
+      } catch (error) {
+        if (isRefusal(error)) return error.message;
+        throw error;
+      }
+      return 'dtype' in outputs ? storage.adopt(outputs) : outputs.map((output) => storage.adopt(output));
+    });
+  }
+
+  #compute(
+    storage: Storage,
+    kernel: string,
+    mapping: Mapping,
+    given: Given,
+    borrowed: Inputs,
+    attrs: unknown,
+  ): Outputs {
+    const { ctx, tf } = this;
+    const inputs: Record<string, Tensor> = {};
+    let elements = 0;
+    for (const name in borrowed) {
+      inputs[name] = conformed(borrowed[name], given[name]!);
+      elements += sizeOf(inputs[name].shape);
+    }
+    const outputs =
+      elements >= (mapping.fusesFrom ?? Infinity)
+        ? this.#compiled(kernel, mapping, inputs, attrs)(inputs, attrs)
+        : mapping(inputs, attrs as never, {
+            ctx,
+            tf,
+            known: (name) => storage.get(given[name]!.dataId).known as Int32Array | undefined,
+            read: (name) => storage.readSync(given[name]!.dataId) as Float32Array,
+          });
+    const own = (output: Tensor): Tensor =>
+      Object.values(borrowed).includes(output) ? output.to(output.device) : output;
+    return 'dtype' in outputs ? own(outputs) : outputs.map(own);
+  }
+
+  #compiled(
+    kernel: string,
+    mapping: Mapping,
+    inputs: Inputs,
+    attrs: unknown,
+  ): (inputs: Inputs, attrs: unknown) => Outputs {
+    const functions = this.#functions;
+    let key = kernel + JSON.stringify(attrs);
+    for (const name in inputs) key += ` ${inputs[name].shape.join()}`;
+    let compiled = functions.get(key);
+    functions.delete(key);
+    if (!compiled) {
+      const surroundings = { ctx: this.ctx, tf: this.tf } as Surroundings;
+      compiled = this.ctx.fn((traced: Inputs, fixed: unknown) => mapping(traced, fixed as never, surroundings));
+    }
+    functions.set(key, compiled);
+    if (functions.size > MAX_FUNCTIONS) {
+      const [[oldest, evicted]] = functions;
+      functions.delete(oldest);
+      evicted.dispose();
+    }
+    return compiled;
+  }
+
+  #forward(storage: Storage, kernel: string, call: KernelCall, reason: string): Info | Info[] {
+    if (!this.options.forward) {
+      const remedy = "Leave out forward: false to run it on TF.js's CPU backend.";
+      throw new StatusError('UNIMPLEMENTED', `TF.js's ${kernel} cannot run on the context (${reason}). ${remedy}`);
+    }
+    const result = forward(storage, privateCpu(this.#cpuFactory), this.tf.getKernel(kernel, 'cpu').kernelFunc, call);
+    this.tally.forwarded(kernel, reason);
+    return result;
+  }
+}
+
+/** One data id serves a tensor's reshapes, and also its widening casts if TF.js's CPU backend made them. */
+export function conformed(tensor: Tensor, { dtype, shape }: { dtype: DataType; shape: readonly number[] }): Tensor {
+  const typed = tensor.dtype === dtype ? tensor : cast(tensor, dtype as 'float32');
+  return sameShape(typed.shape, shape) ? typed : reshape(typed, shape);
+}
+
+/**
+ * Whether the ops do not take this call, so that TF.js must compute it or give its own error. What a device or the
+ * placement objects to is for the program to see.
+ */
+function isRefusal(error: unknown): error is StatusError {
+  if (!(error instanceof StatusError) || error.device !== undefined || error.hook !== undefined) return false;
+  return error.code === 'INVALID_ARGUMENT' || error.code === 'UNIMPLEMENTED';
+}
