@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // The `tensoryard` command: its arguments, its errors and its exit status.
 import { Command, CommanderError, InvalidArgumentError } from 'commander';
-import { StatusError } from '../index.js';
+import { printableLines, StatusError } from '../index.js';
 import { check, type CheckFlags } from './check.js';
 import { addClusterCommand } from './cluster.js';
 import { listDevices, type DevicesFlags } from './devices.js';
@@ -83,7 +83,7 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
 try {
   await program.parseAsync();
 } catch (error) {
-  if (error instanceof StatusError) console.error(`error: ${error.message}`);
+  if (error instanceof StatusError) console.error(`error: ${printableLines(error.message)}`);
   else if (!(error instanceof CommanderError)) throw error;
   process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : EXIT_MISTAKE;
 }

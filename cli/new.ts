@@ -2,7 +2,7 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { builtinModules } from 'node:module';
 import { basename, dirname, join, resolve } from 'node:path';
-import { API_VERSION, invalid, show, StatusError } from '../index.js';
+import { API_VERSION, invalid, printable, show, StatusError } from '../index.js';
 import { ownManifest, PACKAGE_ROOT, packSelf } from './installation.js';
 
 export interface NewFlags {
@@ -103,6 +103,8 @@ function quoted(path: string): string {
 
 export function scaffold(dir: string, flags: NewFlags): void {
   if (dir === '') throw invalid('The folder is empty text. Name one, such as acme-device.');
+  if (printable(dir) !== dir)
+    throw invalid(`The folder ${show(dir)} has a control character. Name another, such as acme-device.`);
   const folder = resolve(dir);
   try {
     checkEmpty(folder);
@@ -115,6 +117,6 @@ export function scaffold(dir: string, flags: NewFlags): void {
     throw new StatusError('FAILED_PRECONDITION', `${folder} cannot be written: ${cause.message}`, { cause });
   }
   console.log(
-    `Wrote ${folder}. The device is in src/device.ts. Next:\n\n  cd ${quoted(dir)}\n  npm install\n  npm test`,
+    `Wrote ${printable(folder)}. The device is in src/device.ts. Next:\n\n  cd ${quoted(dir)}\n  npm install\n  npm test`,
   );
 }

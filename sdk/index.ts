@@ -1,5 +1,6 @@
 // tensoryard/sdk: all that a plugin may import. It loads no device.
 export * from './status.js';
+export * from './limits.js';
 export * from './values/dtype.js';
 export * from './values/shape.js';
 export * from './values/tensor.js';

@@ -1,4 +1,5 @@
 // Device names: one grammar for scopes, registration and copies.
+import { LIMITS } from './limits.js';
 import { invalid, show } from './status.js';
 
 export interface DeviceNameFields {
@@ -13,7 +14,6 @@ const FIELDS = ['job', 'replica', 'task', 'type', 'index'] as const;
 const BUILT_IN_TYPES = ['CPU', 'GPU', 'TPU', 'CUSTOM'];
 const IDENTIFIER = /^[A-Za-z][A-Za-z0-9_]*$/;
 const MAX_NUMBER = 2 ** 31 - 1;
-const MAX_LENGTH = 1024;
 
 type Mutable<T> = { -readonly [K in keyof T]: T[K] };
 
@@ -47,7 +47,7 @@ export class DeviceName implements DeviceNameFields {
           `or segments as in '/job:worker/replica:0/task:0/device:CPU:0'.`,
       );
     };
-    if (text.length > MAX_LENGTH) fail(`it is longer than ${MAX_LENGTH} characters`);
+    if (text.length > LIMITS.nameLength) fail(`it is longer than ${LIMITS.nameLength} characters`);
     if (text === '' || text === '/') return new DeviceName();
     const rooted = text.startsWith('/');
     const segments = (rooted ? text.slice(1) : text).split('/');

@@ -44,8 +44,7 @@ export const option = {
     },
   }),
   listOf: (item: OptionRule): OptionRule => ({
-    accepts: (value) =>
-      Array.isArray(value) && value.length > 0 && Array.from(value).every((each) => item.accepts(each)),
+    accepts: (value) => Array.isArray(value) && value.length > 0 && value.findIndex((each) => !item.accepts(each)) < 0,
     get expected() {
       return `a non-empty array, each item being ${item.expected}`;
     },

@@ -13,7 +13,7 @@ import { Observers } from './observers.js';
 import { OpTable } from './ops/table.js';
 import { option } from './options.js';
 import { KernelTable } from './plugins/kernels.js';
-import { StatusError } from './status.js';
+import { printableLines, StatusError } from './status.js';
 import { Lifetimes } from './values/lifetimes.js';
 
 export interface DispatchOptions {
@@ -65,6 +65,8 @@ export class Runtime {
   readonly defaultRequest: Request | undefined;
   /** Takes the place of devices while `ctx.fn` traces, which never spans an await. */
   tracer: Tracer | undefined = undefined;
+  /** Traced functions that are running inside one another. */
+  functionDepth = 0;
   /** Changes whenever devices or kernels do, and with them the graphs that functions should have. */
   epoch = 0;
   /** Set once `close` is called. Queued work goes on, but the program can start no more. */
@@ -80,7 +82,7 @@ export class Runtime {
       tensorflowPlacement: options.tensorflowPlacement ?? false,
       copyPolicy: options.copyPolicy ?? 'silent',
       timeoutMs: options.timeoutMs ?? 300_000,
-      onWarning: options.onWarning ?? ((message) => console.warn(`tensoryard: ${message}`)),
+      onWarning: options.onWarning ?? ((message) => console.warn(`tensoryard: ${printableLines(message)}`)),
     };
     this.devices = new DeviceRegistry(this.options.tensorflowPlacement);
     this.scopes = new Scopes(this.options.copyPolicy);

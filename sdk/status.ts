@@ -79,7 +79,22 @@ export function show(value: unknown): string {
     breakLength: Infinity,
     compact: true,
   });
-  return text.length > 160 ? `${text.slice(0, 157)}...` : text;
+  return printable(text.length > 160 ? `${text.slice(0, 157)}...` : text);
+}
+
+/** Control characters, line separators, the marks that reorder the text around them, and U+FFFE and U+FFFF. */
+const UNPRINTABLE = /[^ -~\u00a0-\u2027\u202f-\u2065\u206a-\ufffd]/g;
+
+/** `text` as one line that cannot steer a terminal: what is not printable is written as in a JavaScript string. */
+export function printable(text: string): string {
+  return text.replace(UNPRINTABLE, (mark) =>
+    mark === '\n' ? '\\n' : `\\u${mark.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+/** Like `printable`, for a message that may have several lines. The later ones are indented, so none passes for new. */
+export function printableLines(text: string): string {
+  return text.split(/\r?\n/).map(printable).join('\n  ');
 }
 
 /** The code and text of anything thrown. */

@@ -1,6 +1,7 @@
 // What the logging device reports, and how it reads as text.
 import {
   formatSpec,
+  printable,
   shortName,
   type Attrs,
   type Explanation,
@@ -36,7 +37,7 @@ export interface LogEvent {
 /** As in `[LOG:0] MatMul(float32[2,3], float32[3,4]) -> float32[2,4] on CPU:0, CPU:1`. */
 export function formatEvent({ op, device, inputs, outputs, ranOn, placement, error }: LogEvent): string {
   const call = `[${shortName(device)}] ${op}(${inputs.map(formatSpec).join(', ')})`;
-  if (error) return `${call} failed with ${error.code}: ${error.message}`;
+  if (error) return `${call} failed with ${error.code}: ${printable(error.message)}`;
   const results = outputs.length > 0 ? ` -> ${outputs.map(formatSpec).join(', ')}` : '';
   const where = ranOn.length > 0 ? ` on ${ranOn.map(shortName).join(', ')}` : '';
   const notes = placement ? notesOn(placement) : [];
@@ -45,7 +46,7 @@ export function formatEvent({ op, device, inputs, outputs, ranOn, placement, err
 
 function notesOn({ declined, copies, children }: Explanation): string[] {
   return [
-    ...(declined ? [`fell back from ${shortName(declined.device)}: ${declined.why}`] : []),
+    ...(declined ? [`fell back from ${shortName(declined.device)}: ${printable(declined.why)}`] : []),
     ...copies.map(({ input, from, bytes }) => `input ${input} copied from ${shortName(from)}, ${bytes} bytes`),
     ...children.flatMap(notesOn),
   ];

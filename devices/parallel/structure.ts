@@ -1,5 +1,15 @@
-// Values held in arrays and plain objects, to any depth.
-import { invalid, isTensor, isVariable, show, type Literal, type Tensor, type Variable } from '../../sdk/index.js';
+// Values held in arrays and plain objects.
+import {
+  invalid,
+  isTensor,
+  isVariable,
+  LIMITS,
+  show,
+  StructureBudget,
+  type Literal,
+  type Tensor,
+  type Variable,
+} from '../../sdk/index.js';
 
 export type Value = Tensor | Variable;
 export type Nested<Leaf> = Leaf | readonly Nested<Leaf>[] | { readonly [key: string]: Nested<Leaf> };
@@ -9,15 +19,13 @@ export type Tensors<T, Leaf = Tensor> = T extends Tensor | Variable | Literal
   ? Leaf
   : { -readonly [K in keyof T]: Tensors<T[K], Leaf> };
 
-const MAX_DEPTH = 64;
-
 export function isValue(node: unknown): node is Value {
   return isTensor(node) || isVariable(node);
 }
 
 /** What opening each first item leads to: an empty array, or anything but an array. */
 function firstIn(node: unknown): unknown {
-  for (let depth = 0; Array.isArray(node) && node.length > 0 && depth < MAX_DEPTH; depth++) node = node[0];
+  for (let depth = 0; Array.isArray(node) && node.length > 0 && depth <= LIMITS.structureDepth; depth++) node = node[0];
   return node;
 }
 
@@ -40,14 +48,16 @@ export function zipValues(
   combine: (values: readonly unknown[]) => unknown,
   opens: (node: unknown) => boolean = isContainer,
   path: readonly string[] = [],
+  budget = new StructureBudget(where),
 ): unknown {
   const [first] = nodes;
   if (!nodes.some(opens)) return combine(nodes);
-  if (path.length === MAX_DEPTH)
-    throw invalid(`${where}: the values nest over ${MAX_DEPTH} deep. Is one inside itself?`);
+  const container = nodes.find(opens) as object;
+  budget.open(path.length, (Array.isArray(container) ? container : Object.keys(container)).length);
   const outline = (node: unknown): string =>
     opens(node) ? JSON.stringify([Array.isArray(node), Object.keys(node as object).sort()]) : '';
-  const odd = nodes.findIndex((node) => outline(node) !== outline(first));
+  const expected = nodes.length > 1 ? outline(first) : '';
+  const odd = nodes.findIndex((node) => node !== first && outline(node) !== expected);
   if (odd >= 0) {
     const place = path.length > 0 ? ` at ${path.join('/')}` : '';
     throw invalid(
@@ -56,7 +66,7 @@ export function zipValues(
   }
   const below = (key: string): unknown => {
     const children = (nodes as Record<string, unknown>[]).map((node) => node[key]);
-    return zipValues(where, children, combine, opens, [...path, key]);
+    return zipValues(where, children, combine, opens, [...path, key], budget);
   };
   if (Array.isArray(first)) return first.map((_, i) => below(String(i)));
   return Object.fromEntries(Object.keys(first as object).map((key) => [key, below(key)]));

@@ -24,20 +24,35 @@ export function decode(bytes: Uint8Array): unknown {
   return codec().unpack(bytes);
 }
 
-function mapValues(attrs: Attrs, map: (value: unknown) => unknown): Attrs {
-  let mapped: Record<string, unknown> | undefined;
+/** `attrs` itself if nothing changes. */
+function mapEntries(attrs: Attrs, mapName: (name: string) => string, mapValue: (value: unknown) => unknown): Attrs {
   for (const name in attrs) {
-    const value = map(attrs[name]);
-    if (!Object.is(value, attrs[name])) (mapped ??= { ...attrs })[name] = value;
+    if (mapName(name) === name && Object.is(mapValue(attrs[name]), attrs[name])) continue;
+    return Object.fromEntries(Object.entries(attrs).map(([key, value]) => [mapName(key), mapValue(value)])) as Attrs;
   }
-  return (mapped as Attrs | undefined) ?? attrs;
+  return attrs;
 }
 
-/** msgpackr turns a plain -0 into 0, but keeps it inside a typed array. */
+// msgpackr renames `__proto__`, and takes members such as `constructor` for what they are on other objects.
+const ESCAPE = '\\';
+const packName = (name: string): string => (name in Object.prototype || name[0] === ESCAPE ? ESCAPE + name : name);
+const unpackName = (name: string): string => (name[0] === ESCAPE ? name.slice(1) : name);
+
+/** msgpackr turns a plain -0 into 0 and may replace half a surrogate pair, but keeps what is inside a typed array. */
+function packValue(value: unknown): unknown {
+  if (typeof value === 'string' && /[\ud800-\udfff]/.test(value)) return new Uint8Array(Buffer.from(value, 'utf16le'));
+  return Object.is(value, -0) ? Float64Array.of(-0) : value;
+}
+
+function unpackValue(value: unknown): unknown {
+  if (value instanceof Uint8Array) return Buffer.from(value).toString('utf16le');
+  return value instanceof Float64Array ? value[0] : value;
+}
+
 export function packAttrs(attrs: Attrs): Attrs {
-  return mapValues(attrs, (value) => (Object.is(value, -0) ? Float64Array.of(-0) : value));
+  return mapEntries(attrs, packName, packValue);
 }
 
 export function unpackAttrs(attrs: Attrs): Attrs {
-  return Object.freeze(mapValues(attrs, (value) => (value instanceof Float64Array ? value[0] : value)));
+  return Object.freeze(mapEntries(attrs, unpackName, unpackValue));
 }

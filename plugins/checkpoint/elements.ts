@@ -43,6 +43,11 @@ function fromBrainFloats(bytes: Uint8Array): Float32Array {
   return new Float32Array(bits.buffer);
 }
 
+// `BigInt64Array.from` would first put every element on the JavaScript heap.
+function widenUnsigned32(values: Uint32Array): BigInt64Array {
+  return new BigInt64Array(values.length).map((_, i) => BigInt(values[i]));
+}
+
 function fromUnsigned64(bytes: Uint8Array): BigInt64Array {
   const values = view(BigInt64Array, bytes);
   const large = values.find((value) => value < 0n);
@@ -82,7 +87,7 @@ export const ELEMENTS: readonly Element[] = [
     npy: 'u4',
     width: 4,
     dtype: 'int64',
-    widen: (bytes) => BigInt64Array.from(view(Uint32Array, bytes), BigInt),
+    widen: (bytes) => widenUnsigned32(view(Uint32Array, bytes)),
   },
   { safetensors: 'U64', npy: 'u8', width: 8, dtype: 'int64', widen: fromUnsigned64 },
 ];

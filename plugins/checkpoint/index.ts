@@ -3,3 +3,4 @@ export { createFile, openFile, type Path } from './files.js';
 export * from './load.js';
 export * from './npy.js';
 export * from './save.js';
+export { CHECKPOINT_LIMITS } from './limits.js';

@@ -1,5 +1,6 @@
 // Loading safetensors as new tensors, or into variables.
 import {
+  checkLiteralSize,
   checkOptions,
   checkValue,
   formatSpec,
@@ -40,7 +41,7 @@ export interface CheckpointDescription {
 
 const NAMES = option.rule(
   'an array of strings',
-  (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'),
+  (value) => Array.isArray(value) && value.findIndex((name) => typeof name !== 'string') < 0,
 );
 
 /** What a file holds, from its header alone. */
@@ -146,7 +147,8 @@ function elementIn({ name, dtype, element }: Entry): Element {
 }
 
 function checkFits(parts: readonly Entry[], { device, replicas }: Layout): void {
-  elementIn(parts[0]);
+  const { dtype } = elementIn(parts[0]);
+  for (const { name, shape } of parts) checkLiteralSize({ dtype, shape }, `tensor ${show(name)}`);
   if (parts.length === 1 || parts.length === replicas) return;
   throw invalid(
     `${show(parts[0].name)} was saved from ${parts.length} replicas that differed, but ${shortName(device)} has ${replicas}. ` +

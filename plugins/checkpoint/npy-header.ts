@@ -3,11 +3,11 @@ import { MAX_RANK, show, sizeOf, StatusError, type Shape } from '../../sdk/index
 import { ELEMENTS, type ByteOrder, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
+import { CHECKPOINT_LIMITS } from './limits.js';
 
 export const NPY_MAGIC = '\x93NUMPY';
 const ALIGNMENT = 64;
-/** Only structured dtypes, which cannot be loaded, need more than a few hundred bytes. */
-const MAX_HEADER_BYTES = 2 ** 20;
+const MAX_HEADER_BYTES = CHECKPOINT_LIMITS.npyHeaderBytes;
 
 export interface NpyHeader {
   readonly element: Element;
@@ -80,7 +80,7 @@ function parseDescr(quoted: string): Pick<NpyHeader, 'element' | 'byteOrder'> {
   const [, order, code] = /^['"]([<>|=]?)([a-zA-Z]\d*(?:\[\w+\])?)['"]$/.exec(quoted) ?? [];
   if (code === undefined) throw damaged(`its descr is ${show(quoted)}, not a dtype`);
   const element = ELEMENTS.find(({ npy }) => npy === code);
-  if (!element) throw unsupported(`the dtype ${quoted}`);
+  if (!element) throw unsupported(`the dtype ${show(quoted.slice(1, -1))}`);
   return { element, byteOrder: order === '>' ? 'big' : 'little' };
 }
 

@@ -1,6 +1,7 @@
 // One tensor in NumPy's .npy format.
 import {
   allocate,
+  checkLiteralSize,
   checkOptions,
   invalid,
   option,
@@ -77,6 +78,7 @@ export async function loadNpy(ctx: Context, path: Path, options?: LoadNpyOptions
   return reading(where, ctx, path, options?.signal, async (file) => {
     const { element, byteOrder, fortranOrder, shape, offset } = await readNpyHeader(file);
     const { dtype } = element;
+    checkLiteralSize({ dtype, shape }, 'its array');
     const stored = decode(await file.read(offset, file.size - offset), element, byteOrder, 'its array');
     const data = fortranOrder ? reverseAxes(dtype, shape.toReversed(), stored) : stored;
     return assemble(ctx, layout, [{ dtype, shape, data }]);

@@ -1,6 +1,7 @@
 // How a parallel tensor whose replicas differ is kept in a file: part 0 under its name, and part k as `name@k`.
 import { option, show } from '../../sdk/index.js';
 import { damaged, isCount } from './file-errors.js';
+import { parseJson } from './json.js';
 import type { Entry, Metadata } from './safetensors.js';
 
 /** The metadata key whose value is JSON: for each such name, the number of parts. */
@@ -33,7 +34,7 @@ export function groupParts(entries: readonly Entry[], metadata: Metadata): Map<s
 function partCounts({ [PART_COUNTS]: json = '{}' }: Metadata): [string, number][] {
   let counts: unknown;
   try {
-    counts = JSON.parse(json);
+    counts = parseJson(PART_COUNTS, Buffer.from(json));
   } catch {
     counts = undefined;
   }

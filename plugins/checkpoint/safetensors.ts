@@ -1,17 +1,18 @@
 // The safetensors header: an 8-byte length, then JSON that gives each tensor's dtype, shape and range of bytes.
-import { invalid, MAX_RANK, option, show, sizeOf, statusOf, type Shape } from '../../sdk/index.js';
+import { invalid, MAX_RANK, option, show, sizeOf, type Shape } from '../../sdk/index.js';
 import { ELEMENTS, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
+import { flawIn, parseJson } from './json.js';
 import { isRecord } from './layout.js';
+import { CHECKPOINT_LIMITS } from './limits.js';
 import { NPY_MAGIC } from './npy-header.js';
 
 export const METADATA = '__metadata__';
 const LENGTH_BYTES = 8;
-/** The reference implementation's limit. */
-const MAX_HEADER_BYTES = 100_000_000;
+const MAX_HEADER_BYTES = CHECKPOINT_LIMITS.safetensorsHeaderBytes;
 /** Valid in a file, but with no dtype here. */
-const FOREIGN_DTYPE = /^(F4|F6_\w+|F8_\w+|C64)$/;
+const FOREIGN_DTYPE = /^(F4|F[68]_\w{1,16}|C64)$/;
 
 export type Metadata = Readonly<Record<string, string>>;
 
@@ -43,7 +44,10 @@ export function encodeHeader(
     { dtype: element.safetensors, shape, data_offsets: [end, (end += sizeOf(shape) * element.width)] },
   ]);
   if (Object.keys(metadata).length > 0) members.unshift([METADATA, metadata]);
-  const json = Buffer.from(JSON.stringify(Object.fromEntries(members)));
+  const text = JSON.stringify(Object.fromEntries(members));
+  const flaw = flawIn(text);
+  if (flaw !== undefined) throw invalid(`the header would have ${flaw}. Save less in one file.`);
+  const json = Buffer.from(text);
   // Spaces align the data for readers that map the file.
   const length = Math.ceil(json.length / 8) * 8;
   if (length > MAX_HEADER_BYTES) {
@@ -75,35 +79,9 @@ export async function readHeader(file: OpenFile): Promise<{ entries: Entry[]; me
 }
 
 function parseObject(bytes: Uint8Array): Record<string, unknown> {
-  let text: string;
-  let header: unknown;
-  try {
-    text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes);
-    header = JSON.parse(text);
-  } catch (error) {
-    throw damaged(`its header is not JSON in UTF-8 (${statusOf(error).message})`);
-  }
+  const header = parseJson('its header', bytes);
   if (!option.object.accepts(header)) throw damaged(`its header is ${show(header)}, not an object`);
-  checkUniqueKeys(text);
   return header as Record<string, unknown>;
-}
-
-/** `JSON.parse` keeps the last of two equal keys, where another reader may keep the first. `json` is valid. */
-function checkUniqueKeys(json: string): void {
-  const open: Set<unknown>[] = [];
-  let [start, end] = [0, 0];
-  for (let i = 0; i < json.length; i++) {
-    if (json[i] === '{') open.push(new Set());
-    else if (json[i] === '}') open.pop();
-    else if (json[i] === '"') {
-      for (start = i++; json[i] !== '"'; i++) if (json[i] === '\\') i++;
-      end = i + 1;
-    } else if (json[i] === ':') {
-      const key: unknown = JSON.parse(json.slice(start, end));
-      if (open.at(-1)!.has(key)) throw damaged(`its header has the key ${show(key)} twice`);
-      open.at(-1)!.add(key);
-    }
-  }
 }
 
 function parseEntry(name: string, fields: unknown, start: number): Entry {

@@ -1,5 +1,7 @@
 // Saving tensors and variables as safetensors.
 import {
+  checkLiteralSize,
+  checkNameLength,
   checkOptions,
   checkValue,
   invalid,
@@ -47,6 +49,7 @@ export async function saveTensors(
   const metadata = { ...options?.metadata };
   if (Object.hasOwn(metadata, PART_COUNTS))
     throw invalid(`${WHERE}: the metadata key ${PART_COUNTS} is reserved. Use another.`);
+  for (const key of Object.keys(metadata)) checkNameLength(`${WHERE}: the metadata key`, key);
   for (const text of [...Object.keys(values), ...Object.entries(metadata).flat()]) {
     if (/\p{Surrogate}/u.test(text))
       throw invalid(`${WHERE}: ${show(text)} has half a surrogate pair. Give valid Unicode.`);
@@ -56,6 +59,7 @@ export async function saveTensors(
     for (const [name, value] of Object.entries(values)) {
       checkOwnValue(WHERE, ctx, show(name), value);
       saved.push({ name, element: elementOf(value.dtype, `${WHERE}: ${show(name)}`), parts: snapshot(value) });
+      for (const part of saved.at(-1)!.parts) checkLiteralSize(part, `${WHERE}: ${show(name)}, to be loaded,`);
     }
     checkNames(saved);
     await writing(WHERE, ctx, path, options?.signal, (write) => writeAll(saved, metadata, write, options?.signal));
@@ -67,6 +71,7 @@ export async function saveTensors(
 function checkNames(saved: readonly Saved[]): void {
   const taken = new Set([METADATA]);
   for (const name of saved.flatMap(({ name, parts }) => parts.map((_, k) => partName(name, k)))) {
+    checkNameLength(`${WHERE}: the name`, name);
     if (taken.has(name)) {
       const owner = name === METADATA ? 'the format' : 'a part of a parallel tensor';
       throw invalid(`${WHERE}: the name ${show(name)} is reserved for ${owner}. Use another.`);

@@ -1,5 +1,5 @@
 // Time by op and device.
-import { shortName, type Span } from '../../sdk/index.js';
+import { printable, shortName, type Span } from '../../sdk/index.js';
 
 export interface ProfileRow {
   readonly op: string;
@@ -36,14 +36,14 @@ const HEADINGS = ['op', 'device', 'calls', 'total ms', 'mean ms', 'max ms', 'sha
 export function formatTable(rows: readonly ProfileRow[]): string {
   const all = rows.reduce((sum, { totalMs }) => sum + totalMs, 0) || 1;
   const cells = rows.map(({ op, device, calls, totalMs, maxMs }) => [
-    op,
+    printable(op),
     shortName(device),
     String(calls),
     ...[totalMs, totalMs / calls, maxMs].map((ms) => ms.toFixed(3)),
     `${((100 * totalMs) / all).toFixed(1)}%`,
   ]);
   const lines = [HEADINGS, ...cells];
-  const widths = HEADINGS.map((_, column) => Math.max(...lines.map((line) => line[column].length)));
+  const widths = HEADINGS.map((_, column) => lines.reduce((most, line) => Math.max(most, line[column].length), 0));
   const pad = (cell: string, column: number): string =>
     column < 2 ? cell.padEnd(widths[column]) : cell.padStart(widths[column]);
   return lines.map((line) => line.map(pad).join('  ')).join('\n');

@@ -1,5 +1,6 @@
 // Registering devices, waiting for them and closing them.
-import { chain, ensure, recover, settleAll, type Eventual } from '../async/future.js';
+import { chain, ensure, isThenable, recover, settleAll, type Eventual } from '../async/future.js';
+import { LIMITS } from '../limits.js';
 import { isObject } from '../options.js';
 import type { Runtime } from '../runtime.js';
 import { invalid, show, StatusError, statusOf } from '../status.js';
@@ -32,6 +33,11 @@ export async function register(runtime: Runtime, device: Device): Promise<Device
     const { host } = driver;
     if (device.open) await scheduler.wait(driver.call('open', () => device.open!(host)));
     const methods = driver.ask('methods', () => device.methods?.(host));
+    if (isThenable(methods)) {
+      throw invalid(
+        `${device.name} cannot be registered: its methods are a promise, or one is named then, so awaiting its handle would call that. Return an object with other names.`,
+      );
+    }
     checkRegistrable(runtime, driver);
     runtime.ops.addAll(device.ops ?? []);
     devices.add(driver);
@@ -74,7 +80,26 @@ function createDriver(runtime: Runtime, device: Device): Driver {
       throw invalid(`${device.name} cannot be registered: ${(error as Error).message}`);
     }
   };
-  return new Driver(runtime, device, name, over === undefined ? undefined : below(over), components.map(below));
+  const [wrapped, parts] = [over === undefined ? undefined : below(over), components.map(below)];
+  checkNesting(device.name, wrapped ? [wrapped] : parts);
+  return new Driver(runtime, device, name, wrapped, parts);
+}
+
+/** Bounds the stack that one op needs, and the ops that it becomes, on a device that is built on `bases`. */
+function checkNesting(name: string, bases: readonly Driver[]): void {
+  const refuse = (why: string): never => {
+    throw invalid(`${name} cannot be registered: ${why}`);
+  };
+  let replicas = 0;
+  const visit = ({ over, components }: Driver, depth: number): void => {
+    if (depth > LIMITS.deviceDepth)
+      refuse(`wrappers and groups would be nested over ${LIMITS.deviceDepth} deep. Use fewer layers.`);
+    if (over) return visit(over, depth + 1);
+    for (const component of components) visit(component, depth + 1);
+    if (components.length === 0 && ++replicas > LIMITS.replicas)
+      refuse(`its components, and theirs, come to over ${LIMITS.replicas} devices. Use fewer.`);
+  };
+  for (const base of bases) visit(base, 1);
 }
 
 /** Things may have changed while `open` was awaited. */

@@ -124,11 +124,10 @@ class Passage {
       wrapped[0] = wrap(outputs[0], host);
       return wrapped;
     }
-    for (let i = 0; i < outputs.length; i++) {
-      const output = outputs[i];
-      if (!this.#made.includes(output) && !op.inputs.includes(output)) this.#made = [...this.#made, output];
-      wrapped[i] = wrap(host.retain(output), host);
-    }
+    const borrowed = new Set(op.inputs);
+    // One that is listed twice is disposed twice, which does no harm.
+    this.#made = this.#made.concat(outputs.filter((output) => !borrowed.has(output)));
+    for (let i = 0; i < outputs.length; i++) wrapped[i] = wrap(host.retain(outputs[i]), host);
     return wrapped;
   }
 

@@ -1,5 +1,6 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
 import type { Program } from '../device/contract.js';
+import { checkListLength } from '../limits.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { OpSpec } from '../ops/record.js';
 import type { Signature } from '../ops/signature.js';
@@ -8,7 +9,7 @@ import { invalid, show, StatusError, statusOf } from '../status.js';
 import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../values/dtype.js';
 import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
 import { evidentDType, toHostTensor } from '../values/literal.js';
-import { bytesOf, formatShape, MAX_RANK, sizeOf, type HostTensor, type TensorSpec } from '../values/shape.js';
+import { bytesOf, checkSize, MAX_RANK, type HostTensor, type TensorSpec } from '../values/shape.js';
 import { Storage } from '../values/storage.js';
 import { isTensor, isVariable, type Operand } from '../values/tensor.js';
 import { readValues } from './read.js';
@@ -31,7 +32,6 @@ export interface DescribedOp extends OpSpec {
 }
 
 const NONE: readonly TensorHandle[] = [];
-const MAX_ELEMENTS = 2 ** 32;
 
 /** @param read Gives the value of a variable that is used as an ordinary operand. */
 export function prepareCall(
@@ -165,6 +165,7 @@ function checkInferred(outputs: readonly TensorSpec[]): TensorSpec[] {
     Array.isArray(spec!.shape) &&
     spec!.shape.every((length) => Number.isSafeInteger(length) && length >= -1);
   const list: unknown = outputs;
+  if (Array.isArray(list)) checkListLength('the list of outputs', list.length);
   if (Array.isArray(list) && outputs.every(isSpec))
     return outputs.map(({ dtype, shape }) => ({ dtype, shape: [...shape] }));
   throw new StatusError(
@@ -173,14 +174,10 @@ function checkInferred(outputs: readonly TensorSpec[]): TensorSpec[] {
   );
 }
 
-function checkOutput({ shape }: TensorSpec): void {
-  freezeShape(shape);
+function checkOutput(output: TensorSpec): void {
+  const shape = freezeShape(output.shape);
   if (shape.length > MAX_RANK) throw invalid(`the result would have ${shape.length} axes. Use at most ${MAX_RANK}.`);
-  if (sizeOf(shape) < MAX_ELEMENTS) return;
-  throw new StatusError(
-    'RESOURCE_EXHAUSTED',
-    `the result would have shape ${formatShape(shape)}. A tensor holds under 2^32 elements; work in pieces.`,
-  );
+  checkSize(output, 'the result');
 }
 
 /** Whether the call's outputs depend on things that differ between the parts of a parallel tensor. */

@@ -13,7 +13,7 @@ import { Storage } from '../values/storage.js';
 import { isTensor } from '../values/tensor.js';
 import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from './call.js';
 import { rememberResults } from './fold.js';
-import { holderOf, inOrder, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
+import { holderOf, inOrder, payloadsMet, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
 import type { CopyPolicy } from './scope.js';
 import { forkVariable } from './variable-forks.js';
 import { newCell } from './variables.js';
@@ -177,6 +177,7 @@ function poisonedOutputs(
 function adoptOutputs(work: CustomWork, results: readonly unknown[]): TensorHandle[] {
   const { device, specs, signature } = work;
   const outputs = new Array<TensorHandle>(results.length);
+  const met = payloadsMet(work.inputs, results.length);
   let count = 0;
   let fault: StatusError | undefined;
   for (let i = 0; i < results.length; i++) {
@@ -185,7 +186,7 @@ function adoptOutputs(work: CustomWork, results: readonly unknown[]): TensorHand
     try {
       const output = isTensor(result)
         ? checkTensor(device.runtime, result, `output ${i} from ${device.label}`).share()
-        : wrapPayload(work, result, spec, outputs, count);
+        : wrapPayload(work, result, spec, outputs, count, met);
       outputs[count++] = output;
       if (spec && (output.dtype !== spec.dtype || !sameShape(output.shape, spec.shape))) {
         throw device.fault(
@@ -215,15 +216,13 @@ function wrapPayload(
   inferred: TensorSpec | undefined,
   earlier: readonly TensorHandle[],
   count: number,
+  met: Set<unknown> | undefined,
 ): TensorHandle {
   const { device, inputs, signature } = work;
   const spec = device.describe(payload, signature.name) ?? inferred!;
   if (spec.shape !== inferred?.shape) freezeShape(spec.shape);
   const output = emptyOutput(work, device, spec);
-  output.storage.take(
-    payload,
-    holderOf(payload, device, inputs, inputs.length) ?? holderOf(payload, device, earlier, count),
-  );
+  output.storage.take(payload, holderOf(payload, device, inputs, earlier, count, met));
   if (device.over && !isFloat(output.dtype) && signature.record.reference)
     output.storage.known = output.inner?.storage.known;
   return output;

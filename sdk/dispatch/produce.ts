@@ -111,22 +111,33 @@ function fillLater(work: Work, payloads: Future<readonly unknown[]>): Eventual<v
 }
 
 function fill({ device, sources, outputs }: Work, payloads: readonly unknown[]): void {
-  for (let i = 0; i < outputs.length; i++) {
-    const payload = payloads[i];
-    outputs[i].storage.take(
-      payload,
-      holderOf(payload, device, sources, sources.length) ?? holderOf(payload, device, outputs, i),
-    );
-  }
+  const met = payloadsMet(sources, outputs.length);
+  for (let i = 0; i < outputs.length; i++)
+    outputs[i].storage.take(payloads[i], holderOf(payloads[i], device, sources, outputs, i, met));
 }
 
-/** The storage that has `payload` already, among the first `count` of `tensors`. */
+/** Up to this many outputs, looking through them all is quicker than keeping a set. */
+const FEW_OUTPUTS = 32;
+
+/** For `holderOf`, which would otherwise take quadratic time over a long list of outputs. */
+export function payloadsMet(sources: readonly Stored[], outputCount: number): Set<unknown> | undefined {
+  return outputCount > FEW_OUTPUTS ? new Set(sources.map(({ storage }) => storage.payload)) : undefined;
+}
+
+/** The storage that has `payload` already, among `sources` and the first `count` of `outputs`. */
 export function holderOf(
   payload: unknown,
   device: Driver,
-  tensors: readonly Stored[],
+  sources: readonly Stored[],
+  outputs: readonly Stored[],
   count: number,
+  met: Set<unknown> | undefined,
 ): Storage | undefined {
+  if (met && !met.has(payload)) return void met.add(payload);
+  return holderAmong(payload, device, sources, sources.length) ?? holderAmong(payload, device, outputs, count);
+}
+
+function holderAmong(payload: unknown, device: Driver, tensors: readonly Stored[], count: number): Storage | undefined {
   for (let i = 0; i < count; i++) {
     const { storage } = tensors[i];
     if (

@@ -5,6 +5,7 @@ import { isRagged } from '../dispatch/call.js';
 import { isSmallInteger } from '../dispatch/fold.js';
 import type { CopyPolicy } from '../dispatch/scope.js';
 import { homeFor } from '../dispatch/transfer.js';
+import { LIMITS } from '../limits.js';
 import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { disposeAll, TensorHandle } from '../values/handle.js';
@@ -113,7 +114,7 @@ export class GraphBuilder {
   /** Adds a node whose outputs are like `likenesses`, which are borrowed, and returns stand-ins for them. */
   add(node: NewNode, likenesses: readonly TensorHandle[]): TensorHandle[] {
     const outputs = likenesses.map((like) => this.#newValue(like));
-    if (!this.isRehearsing) this.nodes.push({ ...node, device: node.device.name, outputs });
+    if (!this.isRehearsing) this.#append({ ...node, device: node.device.name, outputs });
     return likenesses.map((like, i) => this.#standInLike(like, outputs[i]));
   }
 
@@ -139,7 +140,7 @@ export class GraphBuilder {
       const value = this.#newValue(tensor);
       if (isTraced(tensor)) {
         const inputs = tensor.parts!.map((part) => this.use(part));
-        this.nodes.push({
+        this.#append({
           kind: 'pack',
           name: 'PackParts',
           attrs: {},
@@ -189,6 +190,16 @@ export class GraphBuilder {
   close(): void {
     disposeAll([...this.#inner.values()]);
     this.#inner.clear();
+  }
+
+  #append(node: TracedNode): void {
+    if (this.nodes.length >= LIMITS.graphNodes) {
+      throw new StatusError(
+        'RESOURCE_EXHAUSTED',
+        `the traced graph would have over ${LIMITS.graphNodes} nodes. Tracing unrolls loops: trace one step, and loop outside ctx.fn.`,
+      );
+    }
+    this.nodes.push(node);
   }
 
   #newValue({ dtype, shape, device }: TensorHandle): GraphValue {

@@ -3,7 +3,7 @@ import { admit } from '../dispatch/dispatcher.js';
 import { tidy } from '../dispatch/scope.js';
 import { checkOptions, checkValue, option } from '../options.js';
 import type { Runtime } from '../runtime.js';
-import { StatusError } from '../status.js';
+import { printable, StatusError } from '../status.js';
 import { alias } from '../tape/entry.js';
 import { activeLogs, type TapeLog } from '../tape/recording.js';
 import { checkTensor, type TensorHandle } from '../values/handle.js';
@@ -11,7 +11,7 @@ import { isTensor } from '../values/tensor.js';
 import type { PrintableGraph } from './print.js';
 import { mapLeaves, Signatures } from './structure.js';
 import { isWatched, TapedCall } from './taped-call.js';
-import { checkNotAsync, Trace } from './trace.js';
+import { callNested, checkNotAsync, Trace } from './trace.js';
 
 export interface FunctionOptions {
   /** Graphs kept; the one used longest ago goes first. Default: 32. */
@@ -112,7 +112,7 @@ export function createFunction<Args extends unknown[], Result>(
 
 function retraceWarning(name: string): string {
   return (
-    `ctx.fn has traced ${name || 'a function'} ${SUSPICIOUS_TRACES} times in a row, which is slow. ` +
+    `ctx.fn has traced ${printable(String(name)) || 'a function'} ${SUSPICIOUS_TRACES} times in a row, which is slow. ` +
     `Pass changing numbers as tensors, keep shapes the same, and make variables outside the function.`
   );
 }
@@ -124,7 +124,7 @@ function callInPlace<Args extends unknown[], Result>(
   args: Args,
 ): Result {
   return tidy(runtime, {}, () => {
-    const result = f(...args);
+    const result = callNested(runtime, f, args);
     checkNotAsync(result);
     const renew = (leaf: unknown): TensorHandle =>
       runtime.lifetimes.track(alias(checkTensor(runtime, leaf, 'ctx.fn: a result')), runtime.scopes.current().tidy);

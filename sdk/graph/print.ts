@@ -125,9 +125,12 @@ function attrsOf({ attrs }: GraphNode): string {
   const telling = Object.entries(attrs).filter(
     ([name, value]) => !/^([A-Z]|dtype$)/.test(name) && value !== false && (value as { length?: number }).length !== 0,
   );
-  return telling.length === 0 ? '' : ` {${telling.map(([name, value]) => `${name}: ${show(value)}`).join(', ')}}`;
+  return telling.length === 0
+    ? ''
+    : ` {${telling.map(([name, value]) => `${/^\w+$/.test(name) ? name : show(name)}: ${show(value)}`).join(', ')}}`;
 }
 
+/** Graphviz reads entities such as `&lt;` even inside quotes. */
 function quote(text: string): string {
-  return `"${text.replace(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`;
+  return `"${text.replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;')}"`;
 }

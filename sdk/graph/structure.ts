@@ -1,11 +1,10 @@
 // The arguments and results of a traced function: arrays and plain objects, with tensors somewhere inside.
+import { StructureBudget } from '../limits.js';
 import type { Runtime } from '../runtime.js';
 import { invalid, show } from '../status.js';
 import { checkTensor, type TensorHandle } from '../values/handle.js';
 import { tensorsInside } from '../values/lifetimes.js';
 import { isTensor, isVariable } from '../values/tensor.js';
-
-const MAX_DEPTH = 64;
 
 function isPlain(value: object): boolean {
   const prototype: unknown = Object.getPrototypeOf(value);
@@ -13,16 +12,19 @@ function isPlain(value: object): boolean {
 }
 
 /** A copy of the arrays and plain objects in `value`, with `map` applied to everything else, in order. */
-export function mapLeaves(value: unknown, map: (leaf: unknown) => unknown, depth = 0): unknown {
-  if (typeof value !== 'object' || value === null || !(Array.isArray(value) || isPlain(value))) return map(value);
-  checkDepth(depth);
-  if (Array.isArray(value)) return Array.from(value, (item) => mapLeaves(item, map, depth + 1));
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, mapLeaves(item, map, depth + 1)]));
-}
-
-function checkDepth(depth: number): void {
-  if (depth > MAX_DEPTH)
-    throw invalid(`ctx.fn: an argument or result is nested over ${MAX_DEPTH} deep. Is it inside itself?`);
+export function mapLeaves(root: unknown, map: (leaf: unknown) => unknown): unknown {
+  const budget = new StructureBudget('ctx.fn');
+  const copy = (value: unknown, depth: number): unknown => {
+    if (typeof value !== 'object' || value === null || !(Array.isArray(value) || isPlain(value))) return map(value);
+    if (Array.isArray(value)) {
+      budget.open(depth, value.length);
+      return Array.from(value, (item) => copy(item, depth + 1));
+    }
+    const entries = Object.entries(value);
+    budget.open(depth, entries.length);
+    return Object.fromEntries(entries.map(([key, item]) => [key, copy(item, depth + 1)]));
+  };
+  return copy(root, 0);
 }
 
 /** A variable's handle and a JavaScript operand are part of the function rather than fed to it. */
@@ -47,6 +49,7 @@ export class Signatures {
   /** The key, and the distinct tensors to feed, in order. */
   of(args: readonly unknown[]): { key: string; tensors: TensorHandle[] } {
     const positions = new Map<TensorHandle, number>();
+    const budget = new StructureBudget('ctx.fn');
     const keyOf = (value: unknown, depth: number): string => {
       if (typeof value !== 'object' || value === null) return this.#keyOfPrimitive(value);
       if (isTensor(value) || isVariable(value)) {
@@ -61,14 +64,16 @@ export class Signatures {
           `ctx.fn: an argument is ${show(value)}, whose values would be fixed at the first call. Make a tensor of it with ctx.tensor.`,
         );
       }
-      checkDepth(depth);
-      if (Array.isArray(value)) return `[${Array.from(value, (item) => keyOf(item, depth + 1)).join()}]`;
+      if (Array.isArray(value)) {
+        budget.open(depth, value.length);
+        return `[${Array.from(value, (item) => keyOf(item, depth + 1)).join()}]`;
+      }
       if (!isPlain(value)) return `#${this.#identify(value)}`;
-      return `{${Object.entries(value)
-        .map(([name, item]) => `${JSON.stringify(name)}:${keyOf(item, depth + 1)}`)
-        .join()}}`;
+      const entries = Object.entries(value);
+      budget.open(depth, entries.length);
+      return `{${entries.map(([name, item]) => `${JSON.stringify(name)}:${keyOf(item, depth + 1)}`).join()}}`;
     };
-    return { key: keyOf(args, 0), tensors: [...positions.keys()] };
+    return { key: `[${args.map((arg) => keyOf(arg, 0)).join()}]`, tensors: [...positions.keys()] };
   }
 
   #keyOfPrimitive(value: unknown): string {

@@ -2,8 +2,9 @@
 import { isThenable } from '../async/future.js';
 import type { Explanation } from '../dispatch/explain.js';
 import { tidy } from '../dispatch/scope.js';
+import { LIMITS } from '../limits.js';
 import type { Runtime } from '../runtime.js';
-import { invalid } from '../status.js';
+import { invalid, StatusError } from '../status.js';
 import { checkTensor, disposeAll, type TensorHandle } from '../values/handle.js';
 import { isTensor } from '../values/tensor.js';
 import { Executable } from './executable.js';
@@ -45,7 +46,8 @@ export class Trace {
         const placements = runtime.trail.collect(() => {
           for (const tensor of tensors) standIns.set(tensor, builder.addInput(tensor));
           taped?.watch([...standIns.values()]);
-          const returned = f(...(mapLeaves(args, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)) as never[]));
+          const fed = args.map((arg) => mapLeaves(arg, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)));
+          const returned = callNested(runtime, f, fed as never[]);
           checkNotAsync(returned);
           this.#result = mapLeaves(returned, (leaf) => {
             if (!isTensor(leaf)) return (checkResult(leaf), leaf);
@@ -87,6 +89,26 @@ export class Trace {
   dispose(): void {
     this.executable?.dispose();
     this.taped?.dispose();
+  }
+}
+
+/** Calls a traced function's own code, which may call others, or itself for ever. */
+export function callNested<Args extends unknown[], Result>(
+  runtime: Runtime,
+  f: (...args: Args) => Result,
+  args: Args,
+): Result {
+  if (runtime.functionDepth >= LIMITS.functionDepth) {
+    throw new StatusError(
+      'RESOURCE_EXHAUSTED',
+      `ctx.fn: traced functions call one another over ${LIMITS.functionDepth} deep. A recursion must end by JavaScript values, since a trace has no tensor's.`,
+    );
+  }
+  runtime.functionDepth++;
+  try {
+    return f(...args);
+  } finally {
+    runtime.functionDepth--;
   }
 }
 

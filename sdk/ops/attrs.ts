@@ -1,7 +1,8 @@
 // Attribute definitions: what an op accepts for each, and the types that its record then sees.
+import { checkListLength } from '../limits.js';
 import { invalid, show, StatusError } from '../status.js';
 import { copyOf, isDataOf, VALUE_TYPES, type DType, type ValueType } from '../values/dtype.js';
-import { checkShape, sizeOf, type HostTensor } from '../values/shape.js';
+import { checkShape, checkSize, sizeOf, type HostTensor } from '../values/shape.js';
 
 export type AttrValue = boolean | number | string | HostTensor | readonly number[] | readonly string[];
 /** Attributes by TensorFlow's names. `undefined` stands for the default. */
@@ -72,6 +73,19 @@ export const attr = {
         : refuse(name, value, minimum === undefined ? 'a whole number' : `a whole number of at least ${minimum}`),
   }),
 
+  /** How many tensors a list output has. */
+  count: (minimum: number): AttrDef<number> => {
+    const int = attr.int(undefined, minimum);
+    return {
+      ...int,
+      check(value, name) {
+        const count = int.check(value, name);
+        checkListLength(`by attribute ${name}, the list of outputs`, count);
+        return count;
+      },
+    };
+  },
+
   float: (fallback?: number): AttrDef<number> => ({
     kind: 'float',
     default: fallback,
@@ -105,6 +119,7 @@ export const attr = {
     kind: 'ints',
     default: fallback,
     check(value, name) {
+      if (Array.isArray(value)) checkListLength(`attribute ${name}`, value.length);
       const items = Array.isArray(value) ? Array.from(value as unknown[]) : undefined;
       return items?.every((item) => isInt(item)) ? items : refuse(name, value, 'an array of whole numbers');
     },
@@ -118,6 +133,7 @@ export const attr = {
         refuse(name, value, '{ dtype, shape, data }, where data is the typed array of that dtype');
       }
       const checked = checkShape(shape, `the shape of attribute ${name}`);
+      checkSize({ dtype, shape: checked }, `attribute ${name}`);
       if (sizeOf(checked) !== data.length) refuse(name, value, `${sizeOf(checked)} values for that shape`);
       return { dtype, shape: checked, data: copyOf(dtype, data) };
     },

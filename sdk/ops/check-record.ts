@@ -1,5 +1,7 @@
 // Checks an op record that comes from outside the SDK.
+import { checkNameLength } from '../limits.js';
 import { checkMembers, checkOptions, checkValue, isObject, option } from '../options.js';
+import { printable } from '../status.js';
 import { VALUE_TYPES } from '../values/dtype.js';
 import type { OpRecord } from './record.js';
 
@@ -24,10 +26,14 @@ const ATTR = option.rule(
 
 export function checkRecord(record: OpRecord): void {
   checkValue('An op', 'its record', record, option.object);
-  const where = typeof record.name === 'string' ? `Op ${record.name}` : 'An op';
+  const where = typeof record.name === 'string' ? `Op ${printable(record.name)}` : 'An op';
+  if (typeof record.name === 'string') checkNameLength("An op's name", record.name);
   checkMembers(where, record, RECORD);
   const attrs = Object.entries(record.attrs);
-  for (const [name, def] of attrs) checkValue(where, `attribute ${name}`, def, ATTR);
+  for (const [name, def] of attrs) {
+    checkNameLength(`${where}: the attribute name`, name);
+    checkValue(where, `attribute ${printable(name)}`, def, ATTR);
+  }
   const named = (...kinds: string[]): string[] =>
     attrs.filter(([, { kind }]) => kinds.includes(kind)).map(([name]) => name);
   const input = {
@@ -36,5 +42,5 @@ export function checkRecord(record: OpRecord): void {
     count: option.rule('the name of one of its int attributes', (name) => named('int').includes(name as string)),
     host: option.boolean,
   };
-  record.inputs.forEach((def, i) => checkOptions(`${where}, input ${i}`, def ?? null, input));
+  for (const [i, def] of record.inputs.entries()) checkOptions(`${where}, input ${i}`, def ?? null, input);
 }

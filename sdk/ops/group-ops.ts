@@ -38,7 +38,7 @@ export const GROUP_OPS: readonly OpRecord[] = [
     name: 'UnpackParts',
     role: 'group',
     inputs: [{ name: 'value', type: 'T' }],
-    attrs: { T: attr.type(), num: attr.int(undefined, 1) },
+    attrs: { T: attr.type(), num: attr.count(1) },
     infer: ({ inputs: [{ dtype, shape }], attrs }) => Array.from({ length: attrs.num }, () => ({ dtype, shape })),
     gradient: (_op, upstream) => [() => call('PackParts', upstream)],
   }),

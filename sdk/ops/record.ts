@@ -1,4 +1,5 @@
 // The op record: everything that is known about an op, in one place.
+import { checkListLength } from '../limits.js';
 import type { ResolvedModule } from '../plugins/modules.js';
 import type { DType, TensorData } from '../values/dtype.js';
 import type { HostTensor, TensorSpec } from '../values/shape.js';
@@ -106,6 +107,7 @@ export function defineOp<const Defs extends AttrDefs>(record: OpRecord<Defs>): O
 /** The values of a host input, as numbers. */
 export function intsOf({ value }: InputSpec): number[] {
   const data = value as ArrayLike<number | bigint>;
+  checkListLength('a host input', data.length);
   const numbers = new Array<number>(data.length);
   for (let i = 0; i < data.length; i++) numbers[i] = Number(data[i]);
   return numbers;

@@ -1,5 +1,6 @@
 // Checks a call's inputs and attributes against an op record.
 import { isDeepStrictEqual } from 'node:util';
+import { checkListLength } from '../limits.js';
 import { isObject } from '../options.js';
 import { invalid, show } from '../status.js';
 import { VALUE_TYPES, type DType, type ValueType } from '../values/dtype.js';
@@ -71,6 +72,7 @@ export class Signature {
 
   checkCount(count: number): void {
     const { inputs } = this.record;
+    if (this.#list >= 0) checkListLength('the list of inputs', count - inputs.length + 1);
     if (this.#list < 0 ? count === inputs.length : count >= inputs.length - 1) return;
     const names = inputs.map(({ name }, i) => (i === this.#list ? `...${name}` : name));
     throw invalid(`${count} input${count === 1 ? ' was' : 's were'} given. Give [${names.join(', ')}].`);
@@ -92,7 +94,8 @@ export class Signature {
     if (!def) return type as DType;
     if (def.kind === 'types') return evident ?? 'float32';
     const sibling = dtypes.find((dtype, i) => dtype !== undefined && this.inputAt(i, dtypes.length).type === type);
-    const settled = sibling ?? (given?.[type] === undefined ? undefined : (def.check(given[type], type) as DType));
+    const stated = isObject(given) ? memberOf(given, type) : undefined;
+    const settled = sibling ?? (stated === undefined ? undefined : (def.check(stated, type) as DType));
     const allowed = def.allowed ?? VALUE_TYPES;
     const guesses = [evident, def.default as DType | undefined, host ? 'int32' : 'float32'] as const;
     return settled ?? guesses.find((dtype) => dtype !== undefined && allowed.includes(dtype)) ?? allowed[0];
@@ -132,14 +135,14 @@ export class Signature {
     const fromInputs = this.#attrsFrom(inputs);
     const attrs: Record<string, AttrValue> = {};
     for (const name in defs) {
-      const [stated, implied] = [given?.[name], fromInputs.get(name)];
+      const [stated, implied] = [given && memberOf(given, name), fromInputs.get(name)];
       if (stated !== undefined && implied !== undefined && !isDeepStrictEqual(stated, implied)) {
         throw invalid(`attribute ${name} is ${show(stated)}, but the inputs make it ${show(implied)}. Leave it out.`);
       }
       const value = stated !== undefined ? stated : (implied ?? defs[name].default);
       if (value === undefined) throw invalid(`attribute ${name} is missing. Give it; it has no default.`);
       const checked = defs[name].check(value, name);
-      attrs[name] = Array.isArray(checked) ? Object.freeze(checked) : checked;
+      setMember(attrs, name, Array.isArray(checked) ? Object.freeze(checked) : checked);
     }
     if (given?._kernel !== undefined) attrs._kernel = KERNEL_LABEL.check(given._kernel, '_kernel');
     return attrs;
@@ -172,6 +175,16 @@ export class Signature {
     });
     return found;
   }
+}
+
+/** An attribute may be named like something that every object inherits, such as `toString`. */
+function memberOf(attrs: Attrs, name: string): AttrValue | undefined {
+  return Object.hasOwn(attrs, name) || !(name in Object.prototype) ? attrs[name] : undefined;
+}
+
+function setMember(attrs: Record<string, AttrValue>, name: string, value: AttrValue): void {
+  if (name === '__proto__') Object.defineProperty(attrs, name, { value, enumerable: true });
+  else attrs[name] = value;
 }
 
 function shapeOf({ shape }: TensorSpec): Shape {

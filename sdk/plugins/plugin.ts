@@ -3,9 +3,10 @@ import type { Context } from '../context.js';
 import type { Device, DeviceHandle, Eventually, Span } from '../device/contract.js';
 import type { Observer } from '../dispatch/trail.js';
 import type { FileSystem } from '../files.js';
+import { checkNameLength } from '../limits.js';
 import type { OpRecord } from '../ops/record.js';
 import { checkMembers, isObject, option } from '../options.js';
-import { invalid, show } from '../status.js';
+import { invalid, printable, show } from '../status.js';
 import type { TensorData } from '../values/dtype.js';
 import type { KernelDefinition } from './kernels.js';
 import type { ModuleRef } from './modules.js';
@@ -51,7 +52,8 @@ export function checkPlugin(plugin: unknown): asserts plugin is Plugin {
       `${show(plugin)} is not a plugin. ${typeof plugin === 'function' ? 'Call the factory first.' : 'Make one with definePlugin.'}`,
     );
   }
-  checkMembers(typeof plugin.name === 'string' ? `Plugin ${plugin.name}` : 'A plugin', plugin, MEMBERS);
+  if (typeof plugin.name === 'string') checkNameLength("A plugin's name", plugin.name);
+  checkMembers(typeof plugin.name === 'string' ? `Plugin ${printable(plugin.name)}` : 'A plugin', plugin, MEMBERS);
 }
 
 /** Checks a plugin. It may have further members of its own. */

@@ -1,8 +1,10 @@
 // Puts ops on the tapes that are recording.
 import type { Driver } from '../device/driver.js';
 import type { Call } from '../dispatch/call.js';
+import { LIMITS } from '../limits.js';
+import { StatusError } from '../status.js';
 import { isFloat } from '../values/dtype.js';
-import type { TensorHandle } from '../values/handle.js';
+import { disposeAll, type TensorHandle } from '../values/handle.js';
 import { Entry, nodeOf, type Backward, type TapeNode } from './entry.js';
 import { backwardOf } from './gradients.js';
 
@@ -53,6 +55,13 @@ export function record(
       if (input.storage.cell?.trainable) log.watched.add(nodeOf(input));
     }
     if (!inputs.some(({ node }) => node && log.watched.has(node))) return [];
+    if (log.entries.size >= LIMITS.tapeLength) {
+      disposeAll(outputs);
+      throw new StatusError(
+        'RESOURCE_EXHAUSTED',
+        `the tape would hold over ${LIMITS.tapeLength} ops. Use a new tape for each step, and pause it where no gradient is needed.`,
+      );
+    }
     for (const output of differentiable) log.watched.add(nodeOf(output));
     return new Entry(log.entries, op.name, op.device, op.backward, [...inputs, ...extra], outputs);
   });

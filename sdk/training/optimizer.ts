@@ -61,23 +61,22 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
           `${rule.name}: ${path.join('/') || 'the value'} is a tensor, which cannot change. Make it with ctx.variable.`,
         );
     }
-    const names = branches.map(({ path }) => path.join('/'));
-    const clash = names.find((name, i) => names.indexOf(name) !== i);
-    if (clash !== undefined)
-      throw invalid(`${rule.name}: two variables are both named ${clash}. Leave slashes out of the keys.`);
+    const names = new Set<string>();
     // A variable that is shared between layers is updated once, under its first name.
-    const firstPaths = new Map(branches.toReversed().map(({ path, leaf }) => [leaf, path]));
-    this.#trained = branches
-      .filter(({ path, leaf }) => firstPaths.get(leaf) === path)
-      .map(({ path, leaf }) => {
-        const slots = Object.entries(rule.slots).map(
-          ([slot, form]) => [slot, createSlot(leaf as Variable, form)] as const,
-        );
-        const aliases = branches
-          .filter((other) => other.leaf === leaf && other.path !== path)
-          .map((other) => other.path);
-        return { path, aliases, variable: leaf as Variable, slots: Object.fromEntries(slots) };
-      });
+    const paths = new Map<unknown, (readonly string[])[]>();
+    for (const { path, leaf } of branches) {
+      const name = path.join('/');
+      if (names.has(name))
+        throw invalid(`${rule.name}: two variables are both named ${name}. Leave slashes out of the keys.`);
+      names.add(name);
+      if (!paths.get(leaf)?.push(path)) paths.set(leaf, [path]);
+    }
+    this.#trained = [...paths].map(([leaf, [path, ...aliases]]) => {
+      const slots = Object.entries(rule.slots).map(
+        ([slot, form]) => [slot, createSlot(leaf as Variable, form)] as const,
+      );
+      return { path, aliases, variable: leaf as Variable, slots: Object.fromEntries(slots) };
+    });
     this.#rule = rule;
     this.learningRate = learningRate;
     this.state = Object.fromEntries(

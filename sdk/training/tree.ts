@@ -1,4 +1,5 @@
-// Tensors or variables held in arrays and plain objects, to any depth.
+// Tensors or variables held in arrays and plain objects.
+import { StructureBudget } from '../limits.js';
 import { invalid, show } from '../status.js';
 import { isFloat } from '../values/dtype.js';
 import { isTensor, isVariable, type Tensor, type Variable } from '../values/tensor.js';
@@ -18,22 +19,23 @@ export interface Branch {
   readonly leaf: Tensor | Variable;
 }
 
-function mapLeaves(
-  where: string,
-  node: unknown,
-  change: (branch: Branch) => unknown,
-  path: string[] = [],
-  above: unknown[] = [],
-): unknown {
-  if (isTensor(node) || isVariable(node)) return change({ path, leaf: node });
-  const isBranch = Array.isArray(node) || Object.prototype.toString.call(node) === '[object Object]';
-  if (!isBranch || above.includes(node)) {
-    const found = `${path.length > 0 ? `${path.join('/')} is` : 'it was given'} ${show(node)}`;
-    throw invalid(`${where}: ${found}. Give a tensor or a variable, or arrays and objects of them.`);
-  }
-  const below = (key: string, child: unknown) => mapLeaves(where, child, change, [...path, key], [...above, node]);
-  if (Array.isArray(node)) return node.map((child, i) => below(String(i), child));
-  return Object.fromEntries(Object.entries(node as object).map(([key, child]) => [key, below(key, child)]));
+function mapLeaves(where: string, tree: unknown, change: (branch: Branch) => unknown): unknown {
+  const budget = new StructureBudget(where);
+  const map = (node: unknown, path: readonly string[]): unknown => {
+    if (isTensor(node) || isVariable(node)) return change({ path, leaf: node });
+    if (Array.isArray(node)) {
+      budget.open(path.length, node.length);
+      return node.map((child, i) => map(child, [...path, String(i)]));
+    }
+    if (Object.prototype.toString.call(node) !== '[object Object]') {
+      const found = `${path.length > 0 ? `${path.join('/')} is` : 'it was given'} ${show(node)}`;
+      throw invalid(`${where}: ${found}. Give a tensor or a variable, or arrays and objects of them.`);
+    }
+    const entries = Object.entries(node as object);
+    budget.open(path.length, entries.length);
+    return Object.fromEntries(entries.map(([key, child]) => [key, map(child, [...path, key])]));
+  };
+  return map(tree, []);
 }
 
 /** The leaves of a tree that is to be differentiated: at least one, and all floats. */

@@ -12,7 +12,7 @@ import { invalid, show, StatusError } from '../status.js';
 import type { TapeNode } from '../tape/entry.js';
 import type { DType, TensorData } from './dtype.js';
 import type { Owner } from './lifetimes.js';
-import { nest } from './literal.js';
+import { checkNestable, nest } from './literal.js';
 import { describeTensor } from './print.js';
 import { formatSpec, type Shape } from './shape.js';
 import type { Storage } from './storage.js';
@@ -95,6 +95,7 @@ export class TensorHandle implements Tensor {
   }
 
   async array(options?: WaitOptions): Promise<NestedArray> {
+    checkNestable(this);
     return nest({ dtype: this.dtype, shape: this.shape, data: await this.data(options) });
   }
 

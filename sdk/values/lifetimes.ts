@@ -1,5 +1,6 @@
 // Who frees the program's tensors: a `tidy`, or else, as a last resort, the garbage collector.
 import { getHeapStatistics } from 'node:v8';
+import { LIMITS } from '../limits.js';
 import { StatusError } from '../status.js';
 import { TensorHandle } from './handle.js';
 import { isTensor, isVariable, type Tensor } from './tensor.js';
@@ -155,7 +156,9 @@ export function tensorsInside(root: unknown): Set<unknown> {
   };
   visit(root);
   for (const container of seen) {
-    if (Array.isArray(container) || container instanceof Set || container instanceof Map) {
+    // A long array may be nearly all holes.
+    if (Array.isArray(container) && container.length > LIMITS.structureItems) Object.values(container).forEach(visit);
+    else if (Array.isArray(container) || container instanceof Set || container instanceof Map) {
       for (const item of container) visit(item);
     } else {
       for (const { value } of Object.values(Object.getOwnPropertyDescriptors(container))) visit(value);

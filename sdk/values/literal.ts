@@ -1,7 +1,18 @@
 // Between JavaScript values and host tensors.
-import { invalid, show } from '../status.js';
+import { LIMITS } from '../limits.js';
+import { invalid, show, StatusError } from '../status.js';
 import { allocate, copyOf, isDataOf, isFloat, type DType, type TensorData, type ValueType } from './dtype.js';
-import { formatShape, MAX_RANK, sizeOf, type HostTensor, type Shape } from './shape.js';
+import {
+  checkLiteralSize,
+  checkSize,
+  formatShape,
+  formatSpec,
+  MAX_RANK,
+  sizeOf,
+  type HostTensor,
+  type Shape,
+  type TensorSpec,
+} from './shape.js';
 import { isTensor, isVariable, type NestedArray, type Scalar } from './tensor.js';
 
 const DTYPE_OF_ARRAY: Readonly<Record<string, ValueType>> = {
@@ -57,6 +68,8 @@ export function toHostTensor(values: unknown, dtype?: ValueType, shape?: Shape, 
       `shape ${formatShape(shape)} needs ${sizeOf(shape)} values, but ${sizeOf(ownShape)} were given. Change one of them.`,
     );
   }
+  checkLiteralSize({ dtype, shape: shape ?? ownShape }, 'the tensor');
+  if (shape) checkSize({ dtype, shape: ownShape }, 'the tensor');
   // Bytes given for bools still need checking.
   if (dtype !== 'bool' && dtype !== 'string' && isDataOf(dtype, values)) {
     return { dtype, shape: shape ?? ownShape, data: borrow ? values : copyOf(dtype, values) };
@@ -130,11 +143,27 @@ function remedy(value: unknown, dtype: ValueType): string {
     : 'Give numbers only, or choose another dtype.';
 }
 
+/** Throws if the values as nested arrays could fill the JavaScript heap, which would end the process. */
+export function checkNestable(spec: TensorSpec): void {
+  let items = 0;
+  let level = 1;
+  for (const length of spec.shape) items += level *= Math.max(length, 0);
+  if (items <= LIMITS.arrayItems) return;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `array: ${formatSpec(spec)} has ${items} elements and inner arrays, over the limit of ${LIMITS.arrayItems}. Read it with data().`,
+  );
+}
+
 /** The values as nested arrays, with booleans for bool. */
 export function nest({ dtype, shape, data }: HostTensor): NestedArray {
   let next = 0;
   const build = (axis: number): NestedArray => {
-    if (axis < shape.length) return Array.from({ length: shape[axis] }, () => build(axis + 1));
+    if (axis < shape.length) {
+      const items = new Array<NestedArray>(shape[axis]);
+      for (let i = 0; i < items.length; i++) items[i] = build(axis + 1);
+      return items;
+    }
     const element = data[next++];
     return dtype === 'bool' ? element !== 0 : element;
   };

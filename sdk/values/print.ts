@@ -2,7 +2,7 @@
 import type { InspectOptions } from 'node:util';
 import { Future } from '../async/future.js';
 import { readValues } from '../dispatch/read.js';
-import { statusOf } from '../status.js';
+import { printable, statusOf } from '../status.js';
 import { TensorHandle } from './handle.js';
 import { sizeOf, stridesOf, type HostTensor } from './shape.js';
 import type { Scalar } from './tensor.js';
@@ -31,7 +31,8 @@ export function summarize(tensor: TensorHandle): string {
       !storage.isVirtual &&
       (device.isCustom || dtype !== 'resource')
     ) {
-      return String(device.ask('summary', () => device.definition.summary!(storage.payload, device.host)));
+      const summary = String(device.ask('summary', () => device.definition.summary!(storage.payload, device.host)));
+      return summary.split('\n').map(printable).join('\n');
     }
     const { inner, parts } = tensor;
     if (inner) return summarize(inner);
@@ -44,7 +45,7 @@ export function summarize(tensor: TensorHandle): string {
     return formatValues({ dtype, shape, data: data.get() });
   } catch (error) {
     const { code, message } = statusOf(error);
-    return `<${code}: ${message}>`;
+    return `<${code}: ${printable(message)}>`;
   }
 }
 
@@ -86,7 +87,7 @@ function formatValues({ dtype, shape, data }: HostTensor): string {
 
 function formatElement(value: Scalar, dtype: string): string {
   if (typeof value === 'string')
-    return JSON.stringify(value.length > MAX_STRING ? `${value.slice(0, MAX_STRING)}...` : value);
+    return printable(JSON.stringify(value.length > MAX_STRING ? `${value.slice(0, MAX_STRING)}...` : value));
   if (dtype === 'bool') return String(value !== 0);
   if (Object.is(value, -0)) return '-0';
   return String(dtype === 'float32' ? Number((value as number).toPrecision(7)) : value);

@@ -1,5 +1,6 @@
 // Shapes, and the plain descriptions of tensors that op records and devices see.
-import { invalid, show } from '../status.js';
+import { LIMITS } from '../limits.js';
+import { invalid, show, StatusError } from '../status.js';
 import { bytesPerElement, type DType, type TensorData } from './dtype.js';
 
 /** Lengths by axis. On a parallel tensor, -1 marks an axis on which the parts differ. */
@@ -16,7 +17,7 @@ export interface HostTensor<D extends DType = DType> extends TensorSpec {
   readonly data: TensorData<D>;
 }
 
-export const MAX_RANK = 32;
+export const MAX_RANK: number = LIMITS.rank;
 
 export function sizeOf(shape: Shape): number {
   let size = 1;
@@ -53,12 +54,39 @@ export function formatSpec({ dtype, shape }: TensorSpec): string {
 
 /** Checks a shape that a caller gave, and returns a copy. */
 export function checkShape(shape: unknown, what = 'shape'): Shape {
+  if (Array.isArray(shape) && shape.length > MAX_RANK)
+    throw invalid(`${what} has ${shape.length} axes. Use at most ${MAX_RANK}.`);
   const lengths = Array.isArray(shape) ? Array.from(shape as unknown[]) : undefined;
   if (!lengths?.every((length) => Number.isSafeInteger(length) && (length as number) >= 0)) {
     throw invalid(`${what} is ${show(shape)}. Give an array of whole numbers, none negative, such as [2, 3].`);
   }
-  if (lengths.length > MAX_RANK) throw invalid(`${what} has ${lengths.length} axes. Use at most ${MAX_RANK}.`);
   return lengths as number[];
+}
+
+/** Throws if a tensor like this would have too many elements. An empty one's other axes count: kernels loop over them. */
+export function checkSize({ dtype, shape }: TensorSpec, what: string): void {
+  let extent = 1;
+  for (let axis = 0; axis < shape.length; axis++) if (shape[axis] > 0) extent *= shape[axis];
+  if (extent <= LIMITS.stringElements) return;
+  const strings = dtype === 'string' && sizeOf(shape) > 0;
+  if (extent <= LIMITS.elements && !strings) return;
+  const rule = strings
+    ? `A string tensor holds at most ${LIMITS.stringElements} elements`
+    : `A tensor's lengths, zeros aside, multiply to at most ${LIMITS.elements}`;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `${what} would have shape ${formatShape(shape)}. ${rule}; work in pieces.`,
+  );
+}
+
+/** Throws if a tensor like this is too large to be made from JavaScript values. */
+export function checkLiteralSize(spec: TensorSpec, what: string): void {
+  checkSize(spec, what);
+  if (bytesOf(spec) <= LIMITS.literalBytes) return;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `${what} would take ${bytesOf(spec)} bytes, over the limit of ${LIMITS.literalBytes}. Work in pieces.`,
+  );
 }
 
 /** An axis in `0..rank-1`; negative ones count from the end. */

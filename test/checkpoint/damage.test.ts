@@ -171,6 +171,7 @@ test.each([
     outcomes.add(outcome);
   }
   expect([...outcomes]).toEqual(expect.arrayContaining(['loaded', 'DATA_LOSS']));
-  expect(['loaded', 'DATA_LOSS', 'UNIMPLEMENTED', 'OUT_OF_RANGE']).toEqual(expect.arrayContaining([...outcomes]));
+  const expected = ['loaded', 'DATA_LOSS', 'UNIMPLEMENTED', 'OUT_OF_RANGE', 'RESOURCE_EXHAUSTED'];
+  expect([...outcomes].filter((outcome) => !expected.includes(outcome))).toEqual([]);
   expect(ctx.memory()).toEqual(before);
 });

@@ -93,8 +93,8 @@ export class OpChecks {
       return undefined;
     }
     if (claim === 'sdk' || (call.kind !== 'sample' && claim !== 'native')) return claim;
-    const dtypes = (this.coverage[claim][call.op] ??= []);
-    if (!dtypes.includes(dtype)) dtypes.push(dtype);
+    const dtypes = Object.hasOwn(this.coverage[claim], call.op) ? this.coverage[claim][call.op] : [];
+    if (!dtypes.includes(dtype)) this.coverage[claim] = { ...this.coverage[claim], [call.op]: [...dtypes, dtype] };
     return isAbsent ? 'absent' : claim;
   }
 

@@ -1,6 +1,6 @@
 // The result of `checkDevice`, and how it reads as text.
 import { AssertionError } from 'node:assert';
-import { checkValue, option, type DType } from '../../sdk/index.js';
+import { checkValue, option, printable, type DType } from '../../sdk/index.js';
 
 export interface CheckFailure {
   /** Such as `op/MatMul/float32/sample-0`. Give it to `only` to run that check again. */
@@ -47,7 +47,7 @@ const REPORT = option.rule('the awaited result of checkDevice', (value) =>
   Array.isArray((value as Partial<ConformanceReport> | null | undefined)?.failures),
 );
 
-const indent = (text: string): string => text.replace(/^/gm, '    ');
+const indent = (text: string): string => `    ${text.split('\n').map(printable).join('\n    ')}`;
 
 function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): T[][] {
   const groups = new Map<string, T[]>();
@@ -89,7 +89,8 @@ export function formatReport(report: ConformanceReport, { verbose = false }: For
   checkValue('formatReport', 'the report', report, REPORT);
   const { device = 'The device', passed, skipped, failures, skips, coverage } = report;
   const skipLines = groupBy(skips, ({ id, reason }) => (verbose ? id : reason)).map(
-    ([{ id, reason }, ...others]) => `Skipped ${id}${others.length > 0 ? ` and ${others.length} more` : ''}: ${reason}`,
+    ([{ id, reason }, ...others]) =>
+      `Skipped ${id}${others.length > 0 ? ` and ${others.length} more` : ''}: ${printable(reason)}`,
   );
   const titles = { native: 'Native', decomposed: 'Decomposed', fallback: 'Fallback to the host' };
   const kinds = report.device === undefined ? [] : (Object.keys(titles) as (keyof Coverage)[]);

@@ -1,11 +1,11 @@
 // Writes a failing case as code to paste.
-import { arrayNameOf, sizeOf, type AttrValue, type HostTensor, type Scalar } from '../../sdk/index.js';
+import { arrayNameOf, printable, sizeOf, type AttrValue, type HostTensor, type Scalar } from '../../sdk/index.js';
 import type { Case, CaseInput } from './cases.js';
 
 const MAX_PRINTED = 64;
 
 export function literalOf(value: Scalar): string {
-  if (typeof value === 'string') return JSON.stringify(value);
+  if (typeof value === 'string') return printable(JSON.stringify(value));
   return typeof value === 'bigint' ? `${value}n` : Object.is(value, -0) ? '-0' : String(value);
 }
 
@@ -27,6 +27,12 @@ function tensorCode({ dtype, shape, pattern }: CaseInput, device: string): strin
   const repeated = `Array.from({ length: ${size} }, (_, i) => ${listOf(values)}[i % ${values.length}])`;
   const options = `{ dtype: '${dtype}', shape: ${listOf(shape)}, device: '${device}' }`;
   return `ctx.tensor(${size > values.length ? repeated : listOf(values)}, ${options})`;
+}
+
+/** Only in brackets is `__proto__` a key like any other. */
+function keyCode(name: string): string {
+  if (name === '__proto__') return "['__proto__']";
+  return /^[A-Za-z_]\w*$/.test(name) ? name : literalOf(name);
 }
 
 function attrCode(value: AttrValue): string {
@@ -58,7 +64,7 @@ export interface Reproduction {
 /** Statements that need only `ctx`, a context in which the device is registered. */
 export function codeFor({ op, inputs, attrs = {} }: Case, { device, homes, gradient, expected }: Reproduction): string {
   const given = Object.entries(attrs).flatMap(([name, value]) =>
-    value === undefined ? [] : [`${/^\w+$/.test(name) ? name : literalOf(name)}: ${attrCode(value)}`],
+    value === undefined ? [] : [`${keyCode(name)}: ${attrCode(value)}`],
   );
   const attributes = given.length > 0 ? `, { ${given.join(', ')} }` : '';
   const call = `ctx.device('${device}', () => ctx.execute('${op}', inputs${attributes}))`;

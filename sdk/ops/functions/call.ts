@@ -1,5 +1,6 @@
 // How a typed function finds its context and reads its operands.
 import type { Context } from '../../context.js';
+import { checkListLength, LIMITS } from '../../limits.js';
 import { invalid, show, StatusError } from '../../status.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
@@ -36,8 +37,11 @@ export function known<Options extends object>(
 /** The number of axes that an operand has, or will have as a tensor. */
 export function rankOf(operand: Operand): number {
   if (isTensor(operand) || isVariable(operand)) return operand.shape.length;
-  if (Array.isArray(operand)) return operand.length === 0 ? 1 : 1 + rankOf(operand[0]);
-  return ArrayBuffer.isView(operand) ? 1 : 0;
+  let rank = 0;
+  let first: unknown = operand;
+  // The op refuses what is nested any deeper.
+  for (; Array.isArray(first) && rank <= LIMITS.rank; first = first[0]) rank++;
+  return ArrayBuffer.isView(first) ? rank + 1 : rank;
 }
 
 export function axesOf(operand: Operand): number[] {
@@ -46,8 +50,10 @@ export function axesOf(operand: Operand): number[] {
 
 /** Checks an argument that stands for a list input, where a lone tensor is an easy slip. */
 export function listOf(op: string, operands: readonly Operand[]): readonly Operand[] {
-  if (Array.isArray(operands)) return operands as readonly Operand[];
-  throw new StatusError('INVALID_ARGUMENT', `${op}: give the tensors in one array, as in [a, b].`, { op });
+  if (!Array.isArray(operands))
+    throw new StatusError('INVALID_ARGUMENT', `${op}: give the tensors in one array, as in [a, b].`, { op });
+  checkListLength(`${op}: the list of inputs`, operands.length);
+  return operands as readonly Operand[];
 }
 
 /** For an op that may have no tensor among its operands. */

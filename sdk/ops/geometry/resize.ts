@@ -18,11 +18,11 @@ function scaleOf(input: number, output: number, attrs: Attrs): number {
 export function bilinearPositions(input: number, output: number, attrs: Attrs): Interpolation {
   const scale = scaleOf(input, output, attrs);
   const shift = attrs.half_pixel_centers ? 0.5 : 0;
-  const sources = Float32Array.from({ length: output }, (_, o) => fround((o + shift) * scale) - shift);
+  const sources = new Float32Array(output).map((_, o) => fround((o + shift) * scale) - shift);
   const inside = (position: number) => Math.min(Math.max(position, 0), input - 1);
   return {
-    lower: Int32Array.from(sources, (source) => inside(Math.floor(source))),
-    upper: Int32Array.from(sources, (source) => inside(Math.ceil(source))),
+    lower: new Int32Array(output).map((_, o) => inside(Math.floor(sources[o]))),
+    upper: new Int32Array(output).map((_, o) => inside(Math.ceil(sources[o]))),
     weight: sources.map((source) => source - Math.floor(source)),
   };
 }
@@ -32,5 +32,5 @@ export function nearestPositions(input: number, output: number, attrs: Attrs): I
   const scale = scaleOf(input, output, attrs);
   const shift = attrs.half_pixel_centers ? 0.5 : 0;
   const snap = attrs.align_corners ? Math.round : Math.floor;
-  return Int32Array.from({ length: output }, (_, o) => Math.min(snap(fround((o + shift) * scale)), input - 1));
+  return new Int32Array(output).map((_, o) => Math.min(snap(fround((o + shift) * scale)), input - 1));
 }

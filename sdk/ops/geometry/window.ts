@@ -1,4 +1,5 @@
 // Where the window of a convolution or pooling op lies on an NHWC image.
+import { LIMITS } from '../../limits.js';
 import { invalid, StatusError } from '../../status.js';
 import { formatShape, type Shape } from '../../values/shape.js';
 import type { Attrs } from '../attrs.js';
@@ -56,12 +57,17 @@ export function resolveWindow(image: Shape, filter: Shape, attrs: Attrs): Window
   const [rows, columns] = [0, 1].map((axis): WindowAxis => {
     const [input, size, stride, dilation] = [image[axis + 1], filter[axis], strides[axis], dilations[axis]];
     const span = (size - 1) * dilation + 1;
+    const [before, after] = paddings.slice(2 * axis);
+    if (Math.max(span, stride, dilation, before, after) > LIMITS.spatialLength) {
+      throw invalid(
+        `on axis ${axis + 1} the window spans ${span}, with stride ${stride}, dilation ${dilation} and padding ${before} and ${after}. Keep each within ${LIMITS.spatialLength}.`,
+      );
+    }
     if (attrs.padding === 'SAME') {
       const output = Math.ceil(input / stride);
-      const before = Math.floor(Math.max(0, (output - 1) * stride + span - input) / 2);
-      return { input, output, size, stride, dilation, before };
+      const overhang = Math.max(0, (output - 1) * stride + span - input);
+      return { input, output, size, stride, dilation, before: Math.floor(overhang / 2) };
     }
-    const [before, after] = paddings.slice(2 * axis);
     // Truncated as in TensorFlow, where a window that only just overhangs gives an empty output.
     const output = Math.trunc((before + input + after - span + stride) / stride) || 0;
     if (output < 0)
@@ -84,5 +90,13 @@ export function resolvePoolWindow(image: Shape, attrs: Attrs): WindowGeometry {
       `explicit_paddings leave a window of ${formatShape(size)} with nothing to pool. Pad by less than the window.`,
     );
   }
-  return window;
+  return { ...window, rows: trimmed(window.rows), columns: trimmed(window.columns) };
+}
+
+/** Without the taps that lie in the padding at every position. Pooling ignores padding, so they only cost time. */
+function trimmed(axis: WindowAxis): WindowAxis {
+  const { input, output, size, stride, before } = axis;
+  const first = Math.max(0, before - Math.max(0, output - 1) * stride);
+  const end = Math.min(size, before + input);
+  return { ...axis, size: Math.max(1, end - first), before: before - first };
 }

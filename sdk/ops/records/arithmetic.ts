@@ -142,7 +142,8 @@ const addN = defineOp({
       for (const term of inputs.slice(1)) elementsOf(term).forEach((x, i) => (sums[i] = add(sums[i], x)));
     }),
   ],
-  scalar: (terms) => terms.reduce((sum, term) => expr.add(sum, term)),
+  // Devices walk expressions by recursion, and no generated kernel takes this many inputs.
+  scalar: (terms) => (terms.length > 256 ? undefined : terms.reduce((sum, term) => expr.add(sum, term))),
   decompose: ({ inputs }) => [ops.identity(inputs.reduce((sum, term) => ops.add(sum, term)))],
   gradient: ({ inputs }, [dy]) => inputs.map(() => () => dy),
   samples: (dtype) => [

@@ -16,6 +16,7 @@ import { REARRANGING_OPS } from './rearranging.js';
 import { REDUCTION_OPS } from './reductions.js';
 import { RESIZE_OPS } from './resize.js';
 import { SCAN_OPS } from './scans.js';
+import { sparingEmptyTensors } from './shared/empty.js';
 import { SLICING_OPS } from './slicing.js';
 import { SOFTMAX_OPS } from './softmax.js';
 import { UNARY_OPS } from './unary.js';
@@ -42,7 +43,7 @@ export const STANDARD_OPS: readonly OpRecord[] = [
   BATCH_NORM_OP,
   ...RESIZE_OPS,
   ...RANDOM_OPS,
-];
+].map(sparingEmptyTensors);
 
 /** With kernels for these alone, a device trains an MLP or a CNN without fallback: the other ops decompose into them. */
 export const PRIMITIVE_OPS: readonly string[] = [

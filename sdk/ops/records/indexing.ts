@@ -6,8 +6,8 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { aroundAxis, resolveGather, type GatherGeometry } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
-import { accumulate, blank, elementsOf } from './shared/elements.js';
+import { defineOp, type InputSpec, type OpRecord } from '../record.js';
+import { accumulate, blank, elementsOf, indexTable } from './shared/elements.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
 import {
   checkRank,
@@ -32,7 +32,7 @@ function scatterBack(dy: Tensor, indices: Tensor, { batch, outer, length, inner,
       ? ops.reshape(x, [batch, second, first, inner])
       : ops.transpose(ops.reshape(x, [batch, first, second, inner]), [0, 2, 1, 3]);
   let ids = ops.reshape(indices, [batch, count]);
-  if (batch > 1)
+  if (batch > 1 && count > 0)
     ids = ops.add(
       ids,
       Array.from({ length: batch }, (_, entry) => [entry * length]),
@@ -50,8 +50,10 @@ const gather = defineOp({
   reference({ inputs, attrs, outputs }) {
     const { batch, outer, length, inner, count } = gatherGeometry(inputs, attrs.batch_dims);
     const [params, gathered] = [elementsOf(inputs[0]), blank(outputs[0])];
-    for (let line = 0, to = 0; line < batch * outer; line++) {
-      for (let i = 0, at = Math.floor(line / outer) * count; i < count; i++, at++) {
+    // With nothing to copy, one line of each batch is enough to check its indices.
+    const lines = inner === 0 ? Math.min(outer, 1) : outer;
+    for (let line = 0, to = 0; line < batch * lines; line++) {
+      for (let i = 0, at = Math.floor(line / lines) * count; i < count; i++, at++) {
         const index = Number(inputs[1].data[at]);
         if (index < 0 || index >= length)
           throw invalid(`indices[${at}] = ${index} is not in [0, ${length}). Keep indices within the axis.`);
@@ -136,11 +138,12 @@ const oneHot = defineOp({
   decompose({ inputs: [given, , on, off], attrs, outputs: [{ shape }] }) {
     const axis = hotAxis(given, attrs.axis);
     const indices = given.dtype === 'uint8' ? ops.cast(given, 'int32') : given;
-    const positions = tensorOf(
-      indices.dtype,
-      shape.map((length, other) => (other === axis ? length : 1)),
-      [...new Array(shape[axis]).keys()],
-    );
+    const table = indexTable(shape[axis], (i) => i);
+    const positions = {
+      dtype: indices.dtype,
+      shape: shape.map((length, other) => (other === axis ? length : 1)),
+      data: indices.dtype === 'int64' ? new BigInt64Array(table.length).map((_, i) => BigInt(i)) : table,
+    };
     return [ops.where(ops.equal(ops.expandDims(indices, axis), ops.constant(given.context, positions)), on, off)];
   },
   gradient: () => [],
@@ -148,7 +151,12 @@ const oneHot = defineOp({
     [-1, 0].map((axis) => sample([ints(2, -1, 0, 5), int(5), values(dtype, []), values(dtype, [], 1)], { axis })),
 });
 
-const nonZeroOffsets = (x: InputSpec) => intsOf(x).flatMap((value, offset) => (value === 0 ? [] : [offset]));
+function nonZeroOffsets({ value }: InputSpec): Uint32Array {
+  const offsets = new Uint32Array(value!.length);
+  let count = 0;
+  for (let i = 0; i < offsets.length; i++) if (Number(value![i]) !== 0) offsets[count++] = i;
+  return offsets.subarray(0, count);
+}
 
 const where = defineOp({
   name: 'Where',
@@ -158,7 +166,7 @@ const where = defineOp({
   reference({ inputs: [x], outputs: [{ shape }] }) {
     const [strides, offsets, rank] = [stridesOf(x.shape), nonZeroOffsets(x), x.shape.length];
     const coordinate = (i: number) => Math.floor(offsets[Math.floor(i / rank)] / strides[i % rank]) % x.shape[i % rank];
-    return [BigInt64Array.from({ length: sizeOf(shape) }, (_, i) => BigInt(coordinate(i)))];
+    return [new BigInt64Array(sizeOf(shape)).map((_, i) => BigInt(coordinate(i)))];
   },
   samples: (dtype) => [sample([tensorOf(dtype, [2, 3], [1, 0, 0, 0, 1, 1])])],
 });

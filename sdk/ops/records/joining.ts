@@ -149,7 +149,7 @@ function splittingRules({
 const split = defineOp({
   name: 'Split',
   inputs: [hostInput('split_dim', 'int32'), input('value')],
-  attrs: { T, num_split: attr.int(undefined, 1) },
+  attrs: { T, num_split: attr.count(1) },
   ...splittingRules({
     source: 1,
     cutsOf([dim, { shape: whole }], attrs) {
@@ -167,7 +167,7 @@ const split = defineOp({
 const splitV = defineOp({
   name: 'SplitV',
   inputs: [input('value'), hostInput('size_splits', 'Tlen'), hostInput('split_dim', 'int32')],
-  attrs: { T, Tlen: attr.type(INDEX_TYPES, 'int64'), num_split: attr.int(undefined, 1) },
+  attrs: { T, Tlen: attr.type(INDEX_TYPES, 'int64'), num_split: attr.count(1) },
   ...splittingRules({
     source: 0,
     cutsOf([{ shape: whole }, sizes, dim], attrs) {
@@ -187,7 +187,7 @@ const splitV = defineOp({
 const unpack = defineOp({
   name: 'Unpack',
   inputs: [input('value')],
-  attrs: { T, num: attr.int(undefined, 0), axis: attr.int(0) },
+  attrs: { T, num: attr.count(0), axis: attr.int(0) },
   ...splittingRules({
     source: 0,
     dropsAxis: true,

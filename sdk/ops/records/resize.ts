@@ -1,4 +1,5 @@
 // Bilinear and nearest-neighbour resizing of NHWC images, with their backward ops.
+import { LIMITS } from '../../limits.js';
 import { invalid } from '../../status.js';
 import { FLOAT_TYPES, isFloat, NUMBER_TYPES, type DType } from '../../values/dtype.js';
 import { formatShape, type HostTensor, type Shape } from '../../values/shape.js';
@@ -33,6 +34,11 @@ function resized(shape: Shape, size: readonly number[], attrs: Attrs): Shape {
   }
   if (size.length !== 2 || size.some((length) => length < 1))
     throw invalid(`size is ${formatShape(size)}. Give a positive height and width.`);
+  if (Math.max(shape[1], shape[2], ...size) > LIMITS.spatialLength) {
+    throw invalid(
+      `cannot resize ${formatShape(shape)} to ${formatShape(size)}. Keep heights and widths within ${LIMITS.spatialLength}.`,
+    );
+  }
   return [shape[0], ...size, shape[3]];
 }
 
@@ -57,16 +63,16 @@ function forEachBlend(
 ): void {
   const [rows, columns] = SPATIAL_AXES.map((axis) => {
     const { lower, upper, weight } = bilinearPositions(from[axis], to[axis], attrs);
-    return Array.from(weight, (share, i) => [
-      [lower[i], 1 - share],
-      [upper[i], share],
-    ]);
+    return (i: number) => [
+      [lower[i], 1 - weight[i]],
+      [upper[i], weight[i]],
+    ];
   });
   const channels = from[3];
   for (let pixel = 0; pixel < to[0] * to[1] * to[2]; pixel++) {
     const line = Math.floor(pixel / to[2]);
-    for (const [row, rowWeight] of rows[line % to[1]]) {
-      for (const [column, columnWeight] of columns[pixel % to[2]]) {
+    for (const [row, rowWeight] of rows(line % to[1])) {
+      for (const [column, columnWeight] of columns(pixel % to[2])) {
         const source = ((Math.floor(line / to[1]) * from[1] + row) * from[2] + column) * channels;
         for (let c = 0; c < channels; c++) visit(source + c, pixel * channels + c, rowWeight * columnWeight);
       }
@@ -152,6 +158,8 @@ const nearest = defineOp({
   inputs: [input('images'), SIZE],
   attrs: { T: attr.type(NUMBER_TYPES), ...MODES },
   ...pickingRules((inputs, attrs) => nearestPicks(inputs[0].shape, resizedBy(inputs, attrs), attrs)),
+  // The result's shape needs none of the positions.
+  infer: ({ inputs, attrs }) => [{ dtype: attrs.T, shape: resizedBy(inputs, attrs) }],
   gradient: ({ inputs: [x], attrs }, [dy]) => [
     () => ops.resizeNearestNeighborGrad(dy, x.shape.slice(1, 3), optionsOf(attrs)),
   ],

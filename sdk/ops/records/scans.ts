@@ -6,7 +6,7 @@ import { attr } from '../attrs.js';
 import { aroundAxis } from '../geometry/index.js';
 import * as ops from '../index.js';
 import { defineOp, type InputSpec, type OpRecord } from '../record.js';
-import { accumulate, elementsOf, takeElements } from './shared/elements.js';
+import { accumulate, elementsOf, indexTable, takeElements } from './shared/elements.js';
 import { int, sample, values } from './shared/samples.js';
 import {
   checkHasAxes,
@@ -56,7 +56,7 @@ function argExtremeOp(name: string, beats: (x: number, best: number) => boolean,
       const x = given.dtype === 'bool' ? ops.cast(given, 'int32') : given;
       const axis = axisOf(specs);
       const last = x.shape[axis] - 1;
-      const toEnd = Int32Array.from({ length: last + 1 }, (_, i) => last - i);
+      const toEnd = indexTable(last + 1, (i) => last - i);
       const shape = x.shape.map((length, other) => (other === axis ? length : 1));
       const winners = ops.equal(x, extreme(x, axis, { keepDims: true }));
       const distances = ops.where(winners, ops.constant(x.context, { dtype: 'int32', shape, data: toEnd }), 0);
@@ -124,11 +124,11 @@ const topK = defineOp({
     // NaN ranks above everything, which keeps the order total.
     const above = (a: number, b: number) => Number(a > b || (a !== a && b === b));
     forEachLine(x.shape, x.shape.length - 1, (first, _, line) => {
-      const order = Array.from({ length }, (_, i) => i);
+      const order = indexTable(length, (i) => i);
       order.sort(
         (i, j) => above(elements[first + j], elements[first + i]) - above(elements[first + i], elements[first + j]),
       );
-      positions.set(order.slice(0, k), line * k);
+      positions.set(order.subarray(0, k), line * k);
     });
     const offsets = Uint32Array.from(positions, (position, i) => Math.floor(i / k) * length + position);
     return [takeElements(x, offsets), asIndices(positions, indices.dtype)];

@@ -1,4 +1,6 @@
 // How reference kernels address elements and add them up, whatever their dtype.
+import { LIMITS } from '../../../limits.js';
+import { StatusError } from '../../../status.js';
 import { allocate, type DType, type TensorData } from '../../../values/dtype.js';
 import { sizeOf, stridesOf, type HostTensor, type Shape, type TensorSpec } from '../../../values/shape.js';
 
@@ -12,6 +14,19 @@ export const elementsOf = ({ data }: HostTensor): Elements => data as Elements;
 
 /** Zeros, or empty strings, for an output. */
 export const blank = ({ dtype, shape }: TensorSpec): Elements => allocate(dtype, sizeOf(shape)) as Elements;
+
+/** A table of `length` positions. */
+export function indexTable(length: number, positionOf: (i: number) => number): Int32Array {
+  if (length > LIMITS.indexTable) {
+    throw new StatusError(
+      'RESOURCE_EXHAUSTED',
+      `without a kernel of the device's own it needs a table of ${length} positions, over the limit of ${LIMITS.indexTable}. Work in pieces.`,
+    );
+  }
+  const table = new Int32Array(length);
+  for (let i = 0; i < length; i++) table[i] = positionOf(i);
+  return table;
+}
 
 /** For each position of `shape`, in row-major order, the sum of what its coordinates each contribute. */
 export function offsetsOf(shape: Shape, contribution: (axis: number, coordinate: number) => number): Uint32Array {

@@ -4,6 +4,7 @@ import type { Tensor } from '../../../values/tensor.js';
 import type { Attrs } from '../../attrs.js';
 import type { WindowAxis, WindowGeometry } from '../../geometry/index.js';
 import * as ops from '../../index.js';
+import { indexTable } from './elements.js';
 
 export interface Taps {
   readonly window: WindowGeometry;
@@ -25,7 +26,7 @@ function tapOf({ input, stride, dilation, before }: WindowAxis, position: number
 export function tapsOf(window: WindowGeometry): Taps {
   const { rows, columns } = window;
   const [positions, size] = [rows.output * columns.output, rows.size * columns.size];
-  const pixels = new Int32Array(positions * size).map((_, i) => {
+  const pixels = indexTable(positions * size, (i) => {
     const [position, tap] = [Math.floor(i / size), i % size];
     const row = tapOf(rows, Math.floor(position / columns.output), Math.floor(tap / columns.size));
     const column = tapOf(columns, position % columns.output, tap % columns.size);

@@ -5,7 +5,7 @@ import type { Tensor } from '../../../values/tensor.js';
 import * as ops from '../../index.js';
 import type { InputSpec, OpRecord } from '../../record.js';
 import type { AttrDefs, Attrs } from '../../attrs.js';
-import { offsetsOf, takeElements } from './elements.js';
+import { indexTable, offsetsOf, takeElements } from './elements.js';
 
 /** On each axis, `lengths[axis]` positions of a tensor of shape `from`. */
 export interface Picks {
@@ -30,7 +30,7 @@ export const pickElements = (x: HostTensor, picks: Picks): TensorData => takeEle
 function gatherPicks(x: Tensor, { from, lengths, position }: Picks): Tensor {
   return lengths.reduce(
     (picked, length, axis) => {
-      const positions = Int32Array.from({ length }, (_, i) => position(axis, i));
+      const positions = indexTable(length, (i) => position(axis, i));
       const unchanged = length === from[axis] && positions.every((at, i) => at === i);
       return unchanged ? picked : ops.gather(picked, positions, axis);
     },
