@@ -15,7 +15,7 @@ export function sparingEmptyTensors(record: OpRecord): OpRecord {
   const spared = { ...record };
   if (record.reference) {
     spared.reference = (op) =>
-      op.outputs.every(isEmpty) && !op.inputs.some(mayHoldIndices)
+      op.outputs.length > 0 && op.outputs.every(isEmpty) && !op.inputs.some(mayHoldIndices)
         ? op.outputs.map(({ dtype }) => allocate(dtype, 0))
         : record.reference!(op);
   }
