@@ -38,6 +38,23 @@ export interface SendOptions {
   readonly bytes?: number;
 }
 
+/** For a thread whose work outlasts its commands: what it tells with `notify`, in any order. */
+export interface Notices {
+  take(notice: never): void;
+  /** Whether one is still to come. After `listen`, blocking waits go on for as long. */
+  areAwaited(): boolean;
+  /** A command that does nothing, by which a silent thread shows that it lives. */
+  readonly ping: unknown;
+}
+
+/** What a channel needs of its device's host. */
+export type ChannelHost = Pick<
+  DeviceHost,
+  'doorbell' | 'timing' | 'timeoutMs' | 'recordSpan' | 'lost' | 'defer' | 'watch'
+>;
+
+type Message = Reply | { readonly death: string } | { readonly notice: never };
+
 export interface ChannelOptions extends ThreadSettings {
   /** URL of a module, and the name of its function that calls `serve`. */
   readonly module: string;
@@ -45,12 +62,14 @@ export interface ChannelOptions extends ThreadSettings {
   readonly data: unknown;
   /** A shorter limit than the host's on going without progress. */
   readonly timeoutMs?: number;
+  readonly notices?: Notices;
 }
 
 const ROOM = { commands: 1024, bytes: 256 << 20 };
 const MAX_RING_MESSAGE = 16 << 10;
 const START_TIMEOUT_MS = 30_000;
 const FINISH_MS = 5000;
+const PING_MS = 1000;
 
 export class Channel {
   /** For `waitForTicket` on other threads. */
@@ -58,7 +77,8 @@ export class Channel {
   /** Tickets count from 1, so 0 is always done. */
   sent = 0;
   done = 0;
-  #host!: DeviceHost;
+  #host!: ChannelHost;
+  readonly #notices: Notices | undefined;
   readonly #timeoutMs: number;
   readonly #ring = new Ring(this.signals);
   readonly #settings: ThreadSettings;
@@ -75,15 +95,19 @@ export class Channel {
   #finishing = false;
   /** What was last seen of the thread, and since when. */
   #progress = { done: -1, state: 0, since: 0 };
+  #pingedAt = 0;
   #lastWords: string | undefined;
   #failure: StatusError | undefined;
 
   /** Starts the thread. Commands can be sent as soon as `attach` has been called. */
-  constructor({ module, name, data, timeoutMs, ...settings }: ChannelOptions) {
+  constructor({ module, name, data, timeoutMs, notices, ...settings }: ChannelOptions) {
     const { port1, port2 } = new MessageChannel();
     this.#timeoutMs = timeoutMs ?? Infinity;
     this.#settings = settings;
     this.#port = port1;
+    this.#notices = notices;
+    // Notices also arrive while nobody waits for them.
+    if (notices) port1.on('message', (message: Message) => this.#take(message)).unref();
     const task = { module, name, data: { ring: this.#ring.buffer, data }, signals: this.signals, port: port2 };
     this.#threads.push(new Thread(task, (why) => this.#fail(why), settings));
   }
@@ -93,7 +117,7 @@ export class Channel {
     return this.#threads[0].started;
   }
 
-  attach(host: DeviceHost): this {
+  attach(host: ChannelHost): this {
     if (this.#failure) throw this.#failure;
     this.#host = host;
     this.#port.postMessage(host.doorbell);
@@ -166,6 +190,18 @@ export class Channel {
     return deferred;
   }
 
+  /** Takes notices, also during blocking waits, until none is awaited. */
+  listen(): void {
+    this.#host.watch(this.#pollNotices);
+  }
+
+  /** Blocks until `holds`, which only a notice can bring about, or until the channel fails. */
+  blockUntil(holds: () => boolean): void {
+    const { doorbell } = this.#host;
+    for (let rings; (rings = Atomics.load(doorbell, 0)), this.#pollNotices() && !holds();)
+      Atomics.wait(doorbell, 0, rings, 100);
+  }
+
   /** Blocks until command `ticket` is done. That cannot deadlock, since the thread never waits for this one. */
   blockUntilDone(ticket: number): void {
     for (this.collect(); this.done < ticket && this.#checkHealth(); this.collect())
@@ -199,6 +235,22 @@ export class Channel {
     }
     Atomics.store(this.signals, Slot.RING_WANTED, 0);
     return false;
+  };
+
+  readonly #pollNotices = (): boolean => {
+    const notices = this.#notices!;
+    if (this.#failure) return false;
+    if (Atomics.load(this.signals, Slot.REPLIES) !== (this.#repliesTaken | 0)) this.#readPort();
+    this.collect();
+    if (!notices.areAwaited()) return false;
+    if (this.done === this.sent && performance.now() - this.#pingedAt > PING_MS) {
+      this.#pingedAt = performance.now();
+      this.send(notices.ping);
+    }
+    const isHealthy = this.#checkHealth();
+    // Time without a command is not time without progress.
+    if (this.done === this.sent) this.#progress.done = -1;
+    return isHealthy;
   };
 
   #callDue(): void {
@@ -237,14 +289,14 @@ export class Channel {
   }
 
   #readPort(): void {
-    for (let received; (received = receiveMessageOnPort(this.#port));) {
-      const message = received.message as Reply | { death: string };
-      if ('death' in message) this.#lastWords = message.death;
-      else {
-        this.#replies.push(message);
-        this.#repliesTaken++;
-      }
-    }
+    for (let received; (received = receiveMessageOnPort(this.#port));) this.#take(received.message as Message);
+  }
+
+  #take(message: Message): void {
+    if ('death' in message) return void (this.#lastWords = message.death);
+    this.#repliesTaken++;
+    if ('notice' in message) this.#notices!.take(message.notice);
+    else this.#replies.push(message);
   }
 
   #retire(reply: Reply | undefined): void {

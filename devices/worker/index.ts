@@ -1,7 +1,14 @@
 // tensoryard/devices/worker: any device on a thread of its own, and the transport that it is built on.
-export { Channel, type ChannelOptions, type Reply, type SendOptions } from './channel.js';
+export {
+  Channel,
+  type ChannelHost,
+  type ChannelOptions,
+  type Notices,
+  type Reply,
+  type SendOptions,
+} from './channel.js';
 export { decode, encode, packAttrs, unpackAttrs } from './codec.js';
-export { dataOf, isTiming, serve } from './serve.js';
+export { dataOf, isTiming, serve, type ServeOptions, type Server } from './serve.js';
 export { spinWhile, waitForTicket } from './signals.js';
 export { threadModule, type ThreadTask } from './thread.js';
 export { workerDevice, type WorkerOptions } from './proxy.js';

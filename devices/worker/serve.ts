@@ -1,5 +1,5 @@
 // The other thread's end of a channel.
-import { receiveMessageOnPort } from 'node:worker_threads';
+import { receiveMessageOnPort, type Transferable } from 'node:worker_threads';
 import { clock, isThenable, StatusError, statusOf } from '../../sdk/index.js';
 import type { Reply } from './channel.js';
 import { decode } from './codec.js';
@@ -27,33 +27,65 @@ export function isTiming({ signals }: ThreadTask): boolean {
   return signals[Slot.TIMING] === 1;
 }
 
+export interface Server {
+  /** Gives the channel's `notices` one, at any time after the first command, and moves the listed buffers. */
+  notify(notice: unknown, transfer?: readonly Transferable[]): void;
+  /** Wakes the dispatching thread, to look at shared memory. */
+  ring(): void;
+}
+
+export interface ServeOptions {
+  /** The thread has sockets to mind, so it never sleeps outside its event loop. */
+  readonly hasSockets?: boolean;
+}
+
 /**
  * Carries out commands in order, from the next turn of the event loop on.
  * @param handle What it returns, unless undefined, or throws is the reply. A promise holds up later commands.
  */
-export function serve(task: ThreadTask, handle: (command: never) => unknown): void {
+export function serve(task: ThreadTask, handle: (command: never) => unknown, options: ServeOptions = {}): Server {
   Atomics.compareExchange(task.signals, Slot.STATE, State.STARTING, State.RUNNING);
+  const caller: Caller = { doorbell: undefined };
   // A fault in the loop itself is an unhandled rejection, which ends the thread.
-  setImmediate(() => void loop(task, handle));
+  setImmediate(() => void loop(task, handle, caller, options));
+  const ring = (): void => caller.doorbell && ringDoorbell(caller.doorbell);
+  return {
+    ring,
+    notify(notice, transfer) {
+      task.port!.postMessage({ notice }, transfer);
+      Atomics.add(task.signals, Slot.REPLIES, 1);
+      ring();
+    },
+  };
 }
 
-async function loop({ signals, port, data }: ThreadTask, handle: (command: never) => unknown): Promise<void> {
+interface Caller {
+  doorbell: Int32Array | undefined;
+}
+
+async function loop(
+  { signals, port, data }: ThreadTask,
+  handle: (command: never) => unknown,
+  caller: Caller,
+  { hasSockets = false }: ServeOptions,
+): Promise<void> {
   const ring = new Ring(signals, (data as { ring: SharedArrayBuffer }).ring);
   const reply = (message: Reply): void => {
     port!.postMessage(message);
     Atomics.add(signals, Slot.REPLIES, 1);
   };
-  let doorbell: Int32Array | undefined;
   let turnEnd = performance.now() + TURN_MS;
   for (let ticket = 1; ; ticket++) {
     while (!reached(Atomics.load(signals, Slot.SENT), ticket)) {
-      if (waitBriefly(signals, ticket - 1)) continue;
-      await Atomics.waitAsync(signals, Slot.SENT, (ticket - 1) | 0).value;
+      if (waitBriefly(signals, ticket - 1, hasSockets)) continue;
+      const waiting = Atomics.waitAsync(signals, Slot.SENT, (ticket - 1) | 0);
+      if (!waiting.async) continue;
+      await waiting.value;
       turnEnd = performance.now() + TURN_MS;
     }
     if (signals[Slot.STATE] === State.DEAD) return;
     // It is posted before the first command.
-    doorbell ??= receiveMessageOnPort(port!)!.message as Int32Array;
+    const doorbell = (caller.doorbell ??= receiveMessageOnPort(port!)!.message as Int32Array);
     const command = (ring.read(ticket, decode) ?? receiveMessageOnPort(port!)!.message) as never;
     const start = signals[Slot.TIMING] === 1 ? clock() : undefined;
     try {
@@ -78,8 +110,8 @@ async function loop({ signals, port, data }: ThreadTask, handle: (command: never
 }
 
 /** Waits for another command without giving up the thread, which wakes sooner. False leaves `SLEEPING` set. */
-function waitBriefly(signals: Int32Array, sent: number): boolean {
+function waitBriefly(signals: Int32Array, sent: number, spinOnly: boolean): boolean {
   if (spinWhile(signals, Slot.SENT, sent | 0)) return true;
   Atomics.store(signals, Slot.SLEEPING, 1);
-  return Atomics.wait(signals, Slot.SENT, sent | 0, 1) !== 'timed-out';
+  return !spinOnly && Atomics.wait(signals, Slot.SENT, sent | 0, 1) !== 'timed-out';
 }

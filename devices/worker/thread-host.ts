@@ -53,6 +53,7 @@ export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceH
       setImmediate(() => process.exit(1));
       return new StatusError('UNAVAILABLE', why, { device: name });
     },
+    recovered: absent('recovered'),
     defer<T>(): Deferred<T> {
       let settle!: Pick<Deferred<T>, 'resolve' | 'reject'>;
       return Object.assign(new Promise<T>((resolve, reject) => (settle = { resolve, reject })), settle);

@@ -127,6 +127,11 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
     reduction: Reduction,
     host: DeviceHost,
   ): readonly NoInfer<Payload>[] | undefined;
+  /**
+   * Whether `allReduce` takes pieces like this on these devices. With it, `allReduce` also gets pieces that have yet to
+   * arrive: once they have, in the order of the first device's calls alone, and it must not decline.
+   */
+  allReduces?(spec: TensorSpec, devices: readonly string[], reduction: Reduction): boolean;
   /** For a device with threads: runs a plugin's kernel there. Undefined, like a function kernel, runs it here on typed arrays. */
   runModuleKernel?(
     op: DeviceOp<NoInfer<Payload>>,
@@ -257,6 +262,8 @@ export interface DeviceHost {
   fail(op: string, thrown: unknown, hook?: string): StatusError;
   /** The device can do no more. Its pending and later calls fail with the returned error's code. */
   lost(reason: unknown): StatusError;
+  /** A lost device takes calls again, and must itself fail the payloads that it no longer has. Mirrors on it are dropped. */
+  recovered(): void;
 
   /** For a device on other threads: a result that any member may return, and that blocking reads can wait for. */
   defer<T>(): Deferred<T>;

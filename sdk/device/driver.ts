@@ -231,6 +231,14 @@ export class Driver {
     );
   }
 
+  /** Takes calls again. What can be made anew is: mirrors, and the constants of traced functions. */
+  recover(): void {
+    if (!this.isRegistered) return;
+    this.failure = undefined;
+    for (const source of this.store.mirrored) source.dropMirror(this);
+    this.runtime.epoch++;
+  }
+
   /** Releases every payload and disposes of the device. Tensors that were on it then fail with `error`. */
   async close(error: StatusError, timeoutMs: number): Promise<void> {
     this.#stop(error);

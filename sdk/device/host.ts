@@ -49,6 +49,7 @@ export function createHost(driver: Driver): LiveHost {
       return error;
     },
     lost: (reason) => driver.lose(reason),
+    recovered: () => driver.recover(),
     defer: () => new Future(scheduler),
     watch(poll) {
       if (!guarded.has(poll)) guarded.set(poll, () => pollSafely(driver, poll));
