@@ -1,24 +1,11 @@
 // Plans strided copies of blocks of elements.
-import { sizeOf, type Shape } from '../../../sdk/index.js';
+import { coalesce, sizeOf, type BlockCopy, type StridedAxis } from '../../../sdk/index.js';
 import { renderCopy, renderSquareCopy, type CopyCode, type RowKind } from '../codegen/copy.js';
 import { F32, F64, type Lanes } from '../codegen/lanes.js';
 import type { Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
-import { coalesce, walkArguments, type Axis } from './layout.js';
+import { walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
-
-/** Where the elements of a block lie. Strides are in bytes, and may be zero or negative. */
-export interface Strided {
-  readonly address: number;
-  readonly strides: readonly number[];
-}
-
-export interface BlockCopy {
-  readonly shape: Shape;
-  readonly to: Strided;
-  /** Zeros, if there is none. */
-  readonly from?: Strided;
-}
 
 /** A transposition moves this many elements of a row before it goes to the next, so that both sides use whole cache lines. */
 const TRANSPOSE_TILE = 16;
@@ -32,14 +19,14 @@ function rowKind(size: number, [toStride, fromStride]: readonly number[]): RowKi
 }
 
 /** `length` steps along an axis, each of `step` elements. */
-function stepping({ strides }: Axis, length: number, step = 1): Axis {
+function stepping({ strides }: StridedAxis, length: number, step = 1): StridedAxis {
   return { length, strides: strides.map((stride) => stride * step) };
 }
 
 function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCopy): Step[] {
   const [last = { length: 1, strides: [size, size] }, ...outer] = coalesce(shape, [to.strides, (from ?? to).strides]);
   const kind = from ? rowKind(size, last.strides) : 'zero';
-  const walk = (axes: Axis[], skip?: Axis, { copy } = copyCode(machine, size, axes.length, kind)) => {
+  const walk = (axes: StridedAxis[], skip?: StridedAxis, { copy } = copyCode(machine, size, axes.length, kind)) => {
     const addresses = [to, from ?? to].map(({ address }, i) => address + (skip ? skip.length * skip.strides[i] : 0));
     return new WalkStep(sizeOf(axes.map(({ length }) => length)), copy, walkArguments(addresses, axes));
   };

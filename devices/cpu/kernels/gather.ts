@@ -1,10 +1,9 @@
 // Ops that move elements by index: GatherV2, OneHot and UnsortedSegmentSum.
-import { bytesOf, bytesPerElement, intsOf, resolveGather, sizeOf } from '../../../sdk/index.js';
+import { bytesOf, bytesPerElement, intsOf, resolveGather, sizeOf, wholeBlock } from '../../../sdk/index.js';
 import { renderIndexed, renderSegmentSum, type IndexedCode, type SegmentSumCode } from '../codegen/copy.js';
 import { LANES, type Lanes } from '../codegen/lanes.js';
 import type { CpuKernel } from '../kernel.js';
 import { copyStep } from './blocks.js';
-import { whole } from './copy.js';
 import { checkIndicesStep } from './indices.js';
 import { ceilDiv, ELEMENTS_PER_CALL, groupedStep, template, type KernelTable } from './steps.js';
 
@@ -40,7 +39,7 @@ const oneHot: CpuKernel = {
     const [depth, inner] = [output.shape[axis], sizeOf(indices.shape.slice(axis))];
     const shape = [sizeOf(output.shape)];
     return [
-      copyStep(machine, size, [{ shape, to: whole(output, shape), from: { address: off.address, strides: [0] } }]),
+      copyStep(machine, size, [{ shape, to: wholeBlock(output, shape), from: { address: off.address, strides: [0] } }]),
       {
         units: sizeOf(indices.shape),
         run: (begin, end) => code.mark(output.address, on.address, indices.address, begin, end, depth, inner),

@@ -1,44 +1,9 @@
-// Index spaces with strided operands, reduced to as few axes as possible for a walk.
-import { bytesPerElement, type Shape, type TensorSpec } from '../../../sdk/index.js';
-
-export interface Axis {
-  readonly length: number;
-  /** Bytes, for each operand. */
-  readonly strides: readonly number[];
-}
-
-/** The axes from last to first, without those of length 1, and joined wherever every operand allows. */
-export function coalesce(shape: Shape, strides: readonly (readonly number[])[]): Axis[] {
-  const axes: Axis[] = [];
-  for (let axis = shape.length - 1; axis >= 0; axis--) {
-    const length = shape[axis];
-    if (length === 1) continue;
-    const inner = axes.at(-1);
-    if (inner && strides.every((operand, index) => operand[axis] === inner.strides[index] * inner.length)) {
-      axes[axes.length - 1] = { length: inner.length * length, strides: inner.strides };
-    } else {
-      axes.push({ length, strides: strides.map((operand) => operand[axis]) });
-    }
-  }
-  return axes;
-}
+// The arguments of generated code that walks an index space.
+import type { StridedAxis } from '../../../sdk/index.js';
 
 /** What a walk takes after `begin` and `end`. */
-export function walkArguments(addresses: readonly number[], axes: readonly Axis[]): number[] {
+export function walkArguments(addresses: readonly number[], axes: readonly StridedAxis[]): number[] {
   const args = addresses.slice();
   for (const { length, strides } of axes) args.push(length, ...strides);
   return args;
-}
-
-/** Strides in bytes of a tensor that is broadcast to `rank` axes: zero wherever it has one element. */
-export function byteStrides({ dtype, shape }: TensorSpec, rank = shape.length): number[] {
-  const strides: number[] = [];
-  for (let axis = shape.length; axis < rank; axis++) strides.push(0);
-  for (const length of shape) strides.push(length);
-  for (let axis = rank - 1, stride = bytesPerElement(dtype); axis >= rank - shape.length; axis--) {
-    const length = strides[axis];
-    strides[axis] = length === 1 ? 0 : stride;
-    stride *= length;
-  }
-  return strides;
 }

@@ -1,5 +1,7 @@
 // Elementwise kernels: any expression, and so any op whose record has a scalar form.
 import {
+  byteStrides,
+  coalesce,
   bytesPerElement,
   expr,
   sizeOf,
@@ -15,7 +17,7 @@ import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
 import type { WalkFunction } from '../codegen/walk.js';
 import type { CpuKernel, Head, KernelCall, Located, Shortcut, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
-import { byteStrides, coalesce, walkArguments } from './layout.js';
+import { walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
 
 /** Each input takes a bit of a mask, and a parameter for each axis. */
