@@ -6,7 +6,7 @@ import type { ThreadTask } from './thread.js';
 
 /** Returns as soon as the thread is set up, because a running task keeps the process alive. */
 export default async function start(task: ThreadTask & { readonly gate: Int32Array }): Promise<unknown> {
-  joinExitGate(task.gate);
+  joinExitGate(task.gate, () => announceDeath(task, 'its thread is being stopped.'));
   process.on('uncaughtExceptionMonitor', (error) =>
     announceDeath(task, `its thread failed: ${statusOf(error).message}`),
   );

@@ -1,39 +1,112 @@
-// Holds up the end of the process while a thread loads a native addon, since stopping the thread then aborts Node.
+// Holds up the end of a thread that is in native code, or has native work in flight: stopping it then aborts Node.
+import { setTimeout as sleep } from 'node:timers/promises';
 
 const Slot = { CLOSING: 0, BUSY: 1 } as const;
-const MAX_WAIT_MS = 5000;
+/** At the end of the process there is no later, so this is all the time that a thread gets. */
+const EXIT_WAIT_MS = 30_000;
 
-let ownGate: Int32Array | undefined;
-let parentGate: Int32Array | undefined;
+const gates = new Set<ExitGate>();
+let isListening = false;
 
-/** The gate for the threads that this one starts. */
-export function exitGate(): Int32Array {
-  if (ownGate) return ownGate;
-  const gate = (ownGate = new Int32Array(new SharedArrayBuffer(8)));
-  // Node stops the threads only after this event, however the process ends.
-  process.on('exit', () => {
-    Atomics.store(gate, Slot.CLOSING, 1);
-    for (let busy; (busy = Atomics.load(gate, Slot.BUSY)) > 0;) {
-      if (Atomics.wait(gate, Slot.BUSY, busy, MAX_WAIT_MS) === 'timed-out') break;
-    }
-  });
-  return gate;
-}
+/** The end that the starter of a thread holds. */
+export class ExitGate {
+  readonly slots = new Int32Array(new SharedArrayBuffer(8));
 
-export function joinExitGate(gate: Int32Array): void {
-  parentGate = gate;
-}
-
-/** On a device's thread, the process does not end in the middle of `work`. If it is ending already, this never returns. */
-export function uninterrupted<T>(work: () => T): T {
-  const gate = parentGate;
-  if (!gate) return work();
-  Atomics.add(gate, Slot.BUSY, 1);
-  try {
-    if (Atomics.load(gate, Slot.CLOSING) === 0) return work();
-  } finally {
-    Atomics.sub(gate, Slot.BUSY, 1);
-    Atomics.notify(gate, Slot.BUSY);
+  constructor() {
+    // Node stops the threads only after this event, however the process ends.
+    if (!isListening) process.on('exit', () => [...gates].reverse().forEach((gate) => gate.#closeAndBlock()));
+    isListening = true;
+    gates.add(this);
   }
-  for (;;) Atomics.wait(gate, Slot.CLOSING, 1);
+
+  /** Asks the thread to finish what it must, and says whether it can be stopped at once. */
+  close(): boolean {
+    Atomics.store(this.slots, Slot.CLOSING, 1);
+    Atomics.notify(this.slots, Slot.CLOSING);
+    return !this.#isBusy();
+  }
+
+  /** Whether the thread can be stopped within `ms`. Only a wait with a limit keeps the process alive. */
+  async whenIdle(ms = Infinity): Promise<boolean> {
+    const [pause, ref] = ms === Infinity ? [50, false] : [1, true];
+    for (const end = performance.now() + ms; this.#isBusy() && performance.now() < end;) await sleep(pause, 0, { ref });
+    return !this.#isBusy();
+  }
+
+  /** The thread has ended. */
+  forget(): void {
+    gates.delete(this);
+  }
+
+  #isBusy(): boolean {
+    return gates.has(this) && Atomics.load(this.slots, Slot.BUSY) > 0;
+  }
+
+  #closeAndBlock(): void {
+    this.close();
+    const end = performance.now() + EXIT_WAIT_MS;
+    for (let busy; (busy = Atomics.load(this.slots, Slot.BUSY)) > 0 && performance.now() < end;)
+      Atomics.wait(this.slots, Slot.BUSY, busy, end - performance.now());
+  }
+}
+
+let own: { readonly slots: Int32Array; readonly stopServing: () => void } | undefined;
+const drains: (() => unknown)[] = [];
+let drained: Promise<unknown> | undefined;
+
+export function joinExitGate(slots: Int32Array, stopServing: () => void): void {
+  own = { slots, stopServing };
+  process.on('exit', () => leave(slots, Atomics.load(slots, Slot.BUSY)));
+}
+
+function leave(slots: Int32Array, holds = 1): void {
+  Atomics.sub(slots, Slot.BUSY, holds);
+  Atomics.notify(slots, Slot.BUSY);
+}
+
+function leaveAndPark(slots: Int32Array): never {
+  leave(slots);
+  for (;;) Atomics.wait(slots, Slot.CLOSING, 1);
+}
+
+/** On a device's thread, the thread is not stopped in the middle of `work`. If it is ending already, this never returns. */
+export function uninterrupted<T>(work: () => T): T {
+  if (!own) return work();
+  const { slots } = own;
+  // A thread with drains is waited for in any case, and must stay free to run them.
+  if (Atomics.add(slots, Slot.BUSY, 1) === 0 && Atomics.load(slots, Slot.CLOSING) === 1) leaveAndPark(slots);
+  try {
+    return work();
+  } finally {
+    leave(slots);
+  }
+}
+
+/**
+ * On a device's thread: from now on, whatever is to end the thread first calls `drain` and awaits it. Commands stop
+ * before that, though one may still be under way. Elsewhere this does nothing.
+ */
+export function beforeStop(drain: () => unknown): void {
+  if (!own) return;
+  const { slots } = own;
+  if (drains.length === 0) {
+    uninterrupted(() => Atomics.add(slots, Slot.BUSY, 1));
+    process.on('uncaughtException', () => void endThread());
+    const closing = Atomics.waitAsync(slots, Slot.CLOSING, 0).value;
+    void Promise.resolve(closing)
+      .then(runDrains)
+      .then(() => leaveAndPark(slots));
+  }
+  drains.push(drain);
+}
+
+function runDrains(): Promise<unknown> {
+  own?.stopServing();
+  return (drained ??= Promise.allSettled(drains.map(async (drain) => await drain())));
+}
+
+/** Ends this thread, once it has drained. */
+export async function endThread(): Promise<void> {
+  await runDrains();
+  process.exit(1);
 }

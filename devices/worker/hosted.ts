@@ -14,14 +14,25 @@ import {
   type DeviceInput,
   type DeviceOp,
   type Eventually,
+  type Graph,
   type KernelCode,
   type ModuleKernel,
   type OpSpec,
   type PhysicalDevice,
+  type Program,
   type ResolvedModule,
 } from '../../sdk/index.js';
 import { writeConsoleDirectly } from './console.js';
-import { unpackOp, type Answer, type Command, type Description, type Failure, type Request } from './messages.js';
+import {
+  unpackOp,
+  type Answer,
+  type Command,
+  type Description,
+  type Failure,
+  type Request,
+  type Runner,
+  type Timed,
+} from './messages.js';
 import { dataOf, serve } from './serve.js';
 import { threadHost } from './thread-host.js';
 import type { ThreadTask } from './thread.js';
@@ -59,13 +70,18 @@ function describe(device: PhysicalDevice): Description {
     })),
     execute: device.execute && { asks: device.supports !== undefined },
     ops: (device.ops ?? []).map(({ name }) => name),
+    compile: device.compile && { asks: device.compiles !== undefined, fuses: device.fuses === true },
     hasMemory: device.memory !== undefined,
+    hasSummary: device.summary !== undefined,
+    timesItself: device.timesItself === true,
   };
 }
 
 class Hosted {
   readonly #slots = new Map<number, Slot>();
-  readonly #forms = new Map<number, { readonly op: OpSpec; readonly kernel: number | undefined }>();
+  readonly #forms = new Map<number, { readonly op: OpSpec; readonly runner: Runner | undefined }>();
+  readonly #programs = new Map<number, Program>();
+  readonly #spans: NonNullable<Timed['spans']>[number][] = [];
   readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
   readonly #failures = new WeakMap<object, Failure>();
   /** Failures that no command has answered with, until the next `sync`. */
@@ -80,8 +96,15 @@ class Hosted {
     readonly task: ThreadTask,
   ) {}
 
-  handle([released, request]: Command): Eventually<Answer> {
+  handle([released, request]: Command): Eventually<Answer | Timed> {
     for (const id of released) this.#release(id);
+    return then(this.#carryOut(request), this.#withSpans);
+  }
+
+  readonly #withSpans = (answer: Answer): Answer | Timed =>
+    this.#spans.length === 0 ? answer : { ...answer, spans: this.#spans.splice(0) };
+
+  #carryOut(request: Request): Eventually<Answer> {
     const { device } = this;
     const host = this.#host!;
     switch (request[0]) {
@@ -102,6 +125,17 @@ class Hosted {
         );
       case 'supports':
         return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
+      case 'summary':
+        return this.#withPayload('summary', request[1], (payload) => device.summary!(payload, host));
+      case 'compiles':
+        return this.#answer('compiles', request[1].name, () => device.compiles!(request[1]) === true);
+      case 'compile':
+        return void this.#programs.set(request[1], this.#compile(request[2]));
+      case 'forget': {
+        const program = this.#programs.get(request[1])!;
+        this.#programs.delete(request[1]);
+        return this.#answer('compile', undefined, () => void program.dispose?.());
+      }
       case 'load':
         return loadModule(request[2]).then(
           (code) =>
@@ -149,7 +183,9 @@ class Hosted {
       this.#keepUnreported(this.#failure(error, hook, op));
       return error;
     };
-    this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, task: this.task });
+    const recordSpan: DeviceHost['recordSpan'] = ({ op, thread, start, end, helps }) =>
+      void this.#spans.push({ op, thread: thread === 'main' ? 'thread 0' : thread, start, end, helps });
+    this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, recordSpan, task: this.task });
     this.#states = new KernelStates(name);
     await device.open?.(this.#host);
     this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
@@ -164,18 +200,29 @@ class Hosted {
     }
   }
 
+  /** Nobody waits for this, so a failure is that of each run. */
+  #compile(graph: Graph): Program {
+    try {
+      const program = this.device.compile!(graph, this.#host!);
+      if (typeof program?.run === 'function') return program;
+      throw new StatusError('INTERNAL', `it returned ${show(program)}, but it must return { run }, at once.`);
+    } catch (thrown) {
+      return { run: () => Promise.reject(this.#host!.label(thrown, 'compile', 'Call')) };
+    }
+  }
+
   #supports(op: OpSpec): unknown {
     const { device } = this;
     const kernel = device.kernels && Object.hasOwn(device.kernels, op.name) ? device.kernels[op.name] : undefined;
     return kernel ? kernel.supports?.(op) : device.supports?.(op, this.#host!);
   }
 
-  #run([, form, ids, firstOutput, packed, packedKernel]: Extract<
+  #run([, form, ids, firstOutput, packed, packedRunner]: Extract<
     Request,
     readonly ['run', ...unknown[]]
   >): Eventually<Answer> {
-    if (packed) this.#forms.set(form, { op: unpackOp(packed), kernel: packedKernel ?? undefined });
-    const { op: spec, kernel: kernelId } = this.#forms.get(form)!;
+    if (packed) this.#forms.set(form, { op: unpackOp(packed), runner: packedRunner ?? undefined });
+    const { op: spec, runner } = this.#forms.get(form)!;
     const { name, attrs, outputs } = spec;
     const slots = ids.map((id) => this.#slots.get(id));
     const poison = slots.find((slot) => slot?.failure);
@@ -189,7 +236,11 @@ class Hosted {
     }));
     const op: DeviceOp = { name, attrs, inputs, outputs };
     const { device } = this;
-    const plugin = kernelId === undefined ? undefined : this.#kernels.get(kernelId)!;
+    if (runner?.[0] === 'program')
+      return this.#produce('run', name, firstOutput, outputs.length, slots, () =>
+        this.#programs.get(runner[1])!.run(op),
+      );
+    const plugin = runner && this.#kernels.get(runner[1])!;
     const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
     return this.#produce(plugin?.hook ?? (own ? 'run' : 'execute'), name, firstOutput, outputs.length, slots, () => {
       if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
@@ -275,7 +326,8 @@ class Hosted {
   #failure(thrown: unknown, hook: string, op: string | undefined): Failure {
     const describe = (): Failure => ({ ...statusOf(thrown), id: ++this.#failureCount, hook, op });
     if (!isLabelled(thrown)) return describe();
-    if (!this.#failures.has(thrown)) this.#failures.set(thrown, describe());
+    if (!this.#failures.has(thrown))
+      this.#failures.set(thrown, { ...describe(), hook: thrown.hook!, op: thrown.op ?? op });
     return this.#failures.get(thrown)!;
   }
 

@@ -12,4 +12,5 @@ export { dataOf, isTiming, serve, type ServeOptions, type Server } from './serve
 export { spinWhile, waitForTicket } from './signals.js';
 export { threadModule, type ThreadTask } from './thread.js';
 export { workerDevice, type WorkerOptions } from './proxy.js';
-export { uninterrupted } from './exit-gate.js';
+export { beforeStop, uninterrupted } from './exit-gate.js';
+export { processLock } from './lock.js';

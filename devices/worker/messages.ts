@@ -2,10 +2,15 @@
 import type {
   Attrs,
   DType,
+  Graph,
+  GraphInput,
+  GraphNode,
+  GraphValue,
   HostTensor,
   OpSpec,
   ResolvedModule,
   Shape,
+  Span,
   StatusCode,
   TensorData,
   ValueType,
@@ -24,7 +29,10 @@ export interface Description {
   }[];
   readonly execute: { readonly asks: boolean } | undefined;
   readonly ops: readonly string[];
+  readonly compile: { readonly asks: boolean; readonly fuses: boolean } | undefined;
   readonly hasMemory: boolean;
+  readonly hasSummary: boolean;
+  readonly timesItself: boolean;
 }
 
 /** A failure on the thread. It keeps its `id` wherever it spreads, so that it is reported once. */
@@ -39,16 +47,27 @@ export interface Failure {
 export type Answer<T = unknown> =
   { readonly value: T; readonly failure?: undefined } | { readonly failure: Failure } | undefined;
 
+/** Spans that the device has recorded ride on the next answer. */
+export interface Timed {
+  readonly spans?: readonly Omit<Span, 'device'>[];
+}
+
+/** What runs an op in place of the device's own kernels: a plugin's kernel, or a compiled graph. */
+export type Runner = readonly ['kernel' | 'program', id: number];
+
 type PackedSpec = readonly [DType, Shape, TensorData?];
 export type PackedOp = readonly [name: string, attrs: Attrs, inputs: PackedSpec[], outputs: PackedSpec[]];
 
 /** Payloads go by number. A `run` without an op is like the last one that had the same `form`. */
 export type Request =
-  | readonly ['run', form: number, inputs: number[], firstOutput: number, op?: PackedOp, kernel?: number]
+  | readonly ['run', form: number, inputs: number[], firstOutput: number, op?: PackedOp, runner?: Runner]
   | readonly ['copyIn', id: number, tensor: HostTensor]
   | readonly ['copyOut', id: number, dtype: DType, shape: Shape]
-  | readonly ['ready', id: number]
+  | readonly ['ready' | 'summary', id: number]
   | readonly ['supports', op: PackedOp]
+  | readonly ['compiles', node: GraphNode]
+  | readonly ['compile', program: number, graph: Graph]
+  | readonly ['forget', program: number]
   | readonly ['load', kernel: number, source: ResolvedModule, hook: string]
   | readonly ['method', name: string, args: unknown[]]
   | readonly ['open', name: string, timeoutMs: number]
@@ -70,4 +89,18 @@ export function unpackOp([name, attrs, inputs, outputs]: PackedOp): OpSpec {
     inputs: inputs.map(([dtype, shape, value]) => ({ dtype, shape: Object.freeze(shape), value })),
     outputs: outputs.map(([dtype, shape]) => ({ dtype, shape: Object.freeze(shape) })),
   };
+}
+
+const plainInput = ({ id, dtype, shape, value }: GraphInput): GraphInput => ({ id, dtype, shape, value });
+const plainValue = ({ id, dtype, shape, device }: GraphValue): GraphValue => ({ id, dtype, shape, device });
+
+/** Without what the tracer keeps on it, so that structured clone takes it. That, unlike the ring, keeps shared terms shared. */
+export function plainNode({ kind, name, attrs, device, inputs, outputs, hasEffects, fusion }: GraphNode): GraphNode {
+  const core = fusion?.core && unpackOp(packOp(fusion.core));
+  const values = { inputs: inputs.map(plainInput), outputs: outputs.map(plainValue) };
+  return { kind, name, attrs, device, hasEffects, ...values, fusion: fusion && { ...fusion, core } };
+}
+
+export function plainGraph({ inputs, nodes, outputs }: Graph): Graph {
+  return { inputs: inputs.map(plainValue), nodes: nodes.map(plainNode), outputs: outputs.map(plainInput) };
 }

@@ -8,6 +8,7 @@ import {
   resolveModule,
   StatusError,
   statusOf,
+  type GraphNode,
   type Kernel,
   type ModuleRef,
   type PhysicalDevice,
@@ -17,13 +18,16 @@ import type { Answer, Description } from './messages.js';
 import { Remote } from './remote.js';
 import { threadModule } from './thread.js';
 
-export interface WorkerOptions extends ModuleRef {
+/** `supports` and `compiles` answer on the dispatching thread in place of the device's own, which cost a round trip. */
+export interface WorkerOptions extends ModuleRef, Pick<PhysicalDevice, 'supports' | 'compiles'> {
   /** Replaces the device's own name. */
   readonly name?: string;
   /** Node options for the thread. Default: none. */
   readonly execArgv?: readonly string[];
   /** The device is lost if one call takes longer. Default: the context's `timeoutMs`. */
   readonly timeoutMs?: number;
+  /** From `processLock`. Devices that have the same one are made, and their threads ended, one at a time. */
+  readonly lock?: SharedArrayBuffer;
 }
 
 /** The hosted device's own methods, which answer by promise. Arguments and results go by structured clone. */
@@ -37,6 +41,9 @@ const OPTIONS = {
     (args) => Array.isArray(args) && args.every((arg) => typeof arg === 'string'),
   ),
   timeoutMs: option.duration,
+  lock: option.rule('what processLock returns', (lock) => lock instanceof SharedArrayBuffer && lock.byteLength === 8),
+  supports: option.function,
+  compiles: option.function,
 };
 /** For starting a thread and loading modules, on top of the time that the factory may take. */
 const LOAD_MS = 10_000;
@@ -45,18 +52,25 @@ const DEFAULT_FACTORY_MS = 50_000;
 /** Hosts a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
 export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
   checkOptions('workerDevice', options, OPTIONS);
-  const { name, execArgv, timeoutMs } = options;
+  const { name, execArgv, timeoutMs, lock } = options;
   const source = resolveModule(options);
   let channel: Channel;
   try {
-    channel = new Channel({ module: threadModule('#device-thread'), name: 'host', data: source, execArgv, timeoutMs });
+    channel = new Channel({
+      module: threadModule('#device-thread'),
+      name: 'host',
+      data: source,
+      execArgv,
+      timeoutMs,
+      lock,
+    });
   } catch (error) {
     throw error instanceof StatusError
       ? error
       : invalid(`workerDevice: the thread cannot start: ${statusOf(error).message}. Check execArgv.`);
   }
   return describe(channel, source.module, LOAD_MS + Math.min(timeoutMs ?? DEFAULT_FACTORY_MS, 2 ** 30))
-    .then((description) => standIn(channel, { ...description, name: name ?? description.name }))
+    .then((description) => standIn(channel, { ...description, name: name ?? description.name }, options))
     .catch(async (error: unknown) => {
       await channel.close();
       throw error;
@@ -82,8 +96,14 @@ async function describe(channel: Channel, module: string, limitMs: number): Prom
   throw new StatusError(answer.failure.code, `${where} made no device: ${answer.failure.message}`, { hook: 'factory' });
 }
 
-function standIn(channel: Channel, description: Description): PhysicalDevice<number, WorkerMethods> {
-  const remote = new Remote(channel);
+function standIn(
+  channel: Channel,
+  description: Description,
+  options: WorkerOptions,
+): PhysicalDevice<number, WorkerMethods> {
+  const remote = new Remote(channel, description.timesItself);
+  const { compile } = description;
+  const compiles = options.compiles ?? (compile?.asks ? (node: GraphNode) => remote.compiles(node) : () => true);
   const kernelOf = ({
     asks,
     dtypes,
@@ -107,9 +127,14 @@ function standIn(channel: Channel, description: Description): PhysicalDevice<num
     methods: () =>
       Object.fromEntries(methods.map((method) => [method, (...args: unknown[]) => remote.callMethod(method, args)])),
     kernels: Object.fromEntries(description.kernels.map((kernel) => [kernel.op, kernelOf(kernel)])),
-    supports: execute?.supports?.bind(execute),
+    supports: options.supports ?? execute?.supports?.bind(execute),
     execute: execute?.run.bind(execute),
-    runModuleKernel: (op, kernel) => remote.run(op, kernel),
+    runModuleKernel: (op, kernel) => remote.run(op, remote.load(kernel)),
+    compile: compile && ((graph) => remote.compile(graph)),
+    // A plugin's kernel is code, which cannot go with the graph.
+    compiles: compile && ((node) => !node.kernel && compiles(node)),
+    fuses: compile?.fuses,
+    summary: description.hasSummary ? (id) => remote.askNow(['summary', id]) : undefined,
     copyIn: (tensor) => remote.copyIn(tensor),
     copyOut: (id, { dtype, shape }) => remote.ask(['copyOut', id, dtype, shape]),
     ready: (id) => remote.ask(['ready', id]),

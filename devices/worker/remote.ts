@@ -7,13 +7,26 @@ import {
   type DeviceHost,
   type DeviceOp,
   type Eventually,
+  type Graph,
+  type GraphNode,
   type HostTensor,
   type ModuleKernel,
   type OpSpec,
+  type Program,
   type Support,
 } from '../../sdk/index.js';
 import type { Channel, Reply, SendOptions } from './channel.js';
-import { packOp, type Answer, type Command, type Failure, type Request } from './messages.js';
+import {
+  packOp,
+  plainGraph,
+  plainNode,
+  type Answer,
+  type Command,
+  type Failure,
+  type Request,
+  type Runner,
+  type Timed,
+} from './messages.js';
 
 const MAX_REMEMBERED = 4096;
 const MAX_UNSENT_RELEASES = 256;
@@ -24,7 +37,9 @@ const MAX_RING_UPLOAD_BYTES = 4096;
 export class Remote {
   readonly #channel: Channel;
   #host: DeviceHost | undefined;
+  readonly #timesItself: boolean;
   #nextPayload = 1;
+  #nextProgram = 0;
   /** Answers that are awaited. */
   #asked = 0;
   #released: number[] = [];
@@ -32,13 +47,15 @@ export class Remote {
   /** By op name, the last call that was sent in full. */
   readonly #forms = new Map<
     string,
-    { readonly form: number; outputs: unknown; kernel: number | undefined; readonly options: SendOptions }
+    { readonly form: number; outputs: unknown; runner: Runner | undefined; readonly options: SendOptions }
   >();
-  readonly #kernels = new Map<ModuleKernel, number>();
+  readonly #kernels = new Map<ModuleKernel, Runner>();
   readonly #support = new Map<string, Support>();
   readonly #errors = new Map<number, StatusError>();
 
-  constructor(channel: Channel) {
+  /** @param timesItself The device records its own spans, so its commands get none. */
+  constructor(channel: Channel, timesItself: boolean) {
+    this.#timesItself = timesItself;
     this.#channel = channel;
   }
 
@@ -54,48 +71,65 @@ export class Remote {
     return this.ask(['open', host.name, host.timeoutMs]);
   }
 
-  /** The first call of each kind waits for the thread, and so for all that is queued. */
   supports(op: OpSpec): Support {
+    return this.#askOnce('supports', op, () => this.askNow(['supports', packOp(op)]));
+  }
+
+  compiles(node: GraphNode): boolean {
+    const ask = (): boolean => this.askNow(['compiles', plainNode(node)], []);
+    // No key is cheap that tells one expression from another.
+    return this.#askOnce(node.fusion ? undefined : 'compiles', node, ask) === true;
+  }
+
+  /** The first question of each kind waits for the thread, and so for all that is queued. */
+  #askOnce(question: string | undefined, op: OpSpec, ask: () => Support): Support {
     const specs = [...op.inputs, ...op.outputs].map(
       (spec: OpSpec['inputs'][number]) => `${spec.dtype} ${spec.shape.join()} ${spec.value?.join()}`,
     );
-    const key = `${op.name} ${keyOfAttrs(op.attrs)} ${specs.join(';')}`;
+    const key = `${question} ${op.name} ${keyOfAttrs(op.attrs)} ${specs.join(';')}`;
     if (this.#support.has(key)) return this.#support.get(key);
     // On a lost device the op is let through, to fail as all its ops do.
     if (this.#channel.failure) return true;
     let support: Support;
     try {
-      support = this.askNow(['supports', packOp(op)]);
+      support = ask();
     } catch (error) {
       if (this.#channel.failure) return true;
       throw error;
     }
-    remember(this.#support, key, support);
-    return support;
+    return question ? remember(this.#support, key, support) : support;
   }
 
-  run(op: DeviceOp<number>, moduleKernel?: ModuleKernel): number[] {
-    const kernel = moduleKernel && this.#load(moduleKernel);
+  compile(graph: Graph): Program<number> {
+    const runner: Runner = ['program', this.#nextProgram++];
+    const tell = (request: Request): void => {
+      if (!this.#channel.failure) this.#send(request, { transfer: [], onDone: this.#noteFailure });
+    };
+    tell(['compile', runner[1], plainGraph(graph)]);
+    return { run: (op) => this.run(op, runner), dispose: () => tell(['forget', runner[1]]) };
+  }
+
+  run(op: DeviceOp<number>, runner?: Runner): number[] {
     const first = this.#nextPayload;
     const inputs = op.inputs.map(({ payload }) => payload ?? 0);
     let last = this.#forms.get(op.name);
-    const repeats = last !== undefined && last.kernel === kernel && last.outputs === op.outputs;
+    const repeats = last !== undefined && last.runner === runner && last.outputs === op.outputs;
     if (!last)
       this.#forms.set(
         op.name,
         (last = {
           form: this.#forms.size,
           outputs: undefined,
-          kernel,
-          options: { op: op.name, onDone: this.#noteFailure },
+          runner,
+          options: { op: op.name, timesItself: this.#timesItself, onDone: this.#noteFailure },
         }),
       );
     this.#send(
-      repeats ? ['run', last.form, inputs, first] : ['run', last.form, inputs, first, packOp(op), kernel],
+      repeats ? ['run', last.form, inputs, first] : ['run', last.form, inputs, first, packOp(op), runner],
       last.options,
     );
     last.outputs = op.outputs;
-    last.kernel = kernel;
+    last.runner = runner;
     return op.outputs.map(() => this.#nextPayload++);
   }
 
@@ -137,6 +171,7 @@ export class Remote {
     let reply: Reply | undefined;
     const onDone = (given: Reply | undefined): void => {
       reply = given;
+      this.#recordSpans(given);
       options?.onDone?.(given);
     };
     const ticket = this.#send(request, { ...options, onDone });
@@ -147,9 +182,10 @@ export class Remote {
     });
   }
 
-  askNow<T>(request: Request): T {
+  askNow<T>(request: Request, transfer?: SendOptions['transfer']): T {
     let reply: Reply | undefined;
-    this.#channel.blockUntilDone(this.#send(request, { onDone: (given) => (reply = given) }));
+    this.#channel.blockUntilDone(this.#send(request, { transfer, onDone: (given) => (reply = given) }));
+    this.#recordSpans(reply);
     return this.#valueOf(reply);
   }
 
@@ -198,15 +234,22 @@ export class Remote {
     if (this.#released.length > 0 && !this.#channel.failure) this.#send(['release'], { onDone: this.#noteFailure });
   }
 
-  #load(kernel: ModuleKernel): number {
+  /** Has the thread load a plugin's kernel, if it has not yet. */
+  load(kernel: ModuleKernel): Runner {
     if (!this.#kernels.has(kernel)) {
       this.#send(['load', this.#kernels.size, kernel.source, kernel.hook], { transfer: [] });
-      this.#kernels.set(kernel, this.#kernels.size);
+      this.#kernels.set(kernel, ['kernel', this.#kernels.size]);
     }
     return this.#kernels.get(kernel)!;
   }
 
+  #recordSpans(reply: Reply | undefined): void {
+    const spans = (reply?.value as Timed | undefined)?.spans;
+    if (spans) for (const span of spans) this.#host!.recordSpan(span);
+  }
+
   readonly #noteFailure = (reply: Reply | undefined): void => {
+    this.#recordSpans(reply);
     const failure = (reply?.value as Answer)?.failure;
     if (failure) this.#report(failure);
     // The device is lost, and with it work that nobody may ever read.

@@ -1,14 +1,15 @@
 // The `host` that a device gets on a worker thread, where there is no context.
 import { STANDARD_OPS, StatusError, statusOf, type Deferred, type DeviceHost, type OpRecord } from '../../sdk/index.js';
-import { announceDeath } from './serve.js';
+import { endThread } from './exit-gate.js';
+import { announceDeath, isTiming } from './serve.js';
 import type { ThreadTask } from './thread.js';
 
-interface Facts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail'> {
+interface Facts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan'> {
   readonly ops: readonly OpRecord[];
   readonly task: ThreadTask;
 }
 
-export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceHost {
+export function threadHost({ name, timeoutMs, ops, fail, recordSpan, task }: Facts): DeviceHost {
   const records = new Map([...STANDARD_OPS, ...ops].map((record) => [record.name, record]));
   const doorbell = new Int32Array(new SharedArrayBuffer(4));
   const polls = new Set<() => boolean>();
@@ -30,7 +31,9 @@ export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceH
     fail,
     over: undefined,
     components: [],
-    timing: false,
+    get timing() {
+      return isTiming(task);
+    },
     get context() {
       return absent('context')();
     },
@@ -43,14 +46,14 @@ export function threadHost({ name, timeoutMs, ops, fail, task }: Facts): DeviceH
     componentsOf: absent('componentsOf'),
     allReduce: absent('allReduce'),
     record: (op) => records.get(op),
-    recordSpan: () => undefined,
+    recordSpan,
     label: (thrown, hook, op) =>
       new StatusError(statusOf(thrown).code, statusOf(thrown).message, { op, hook, device: name }),
     lost(reason) {
       const why = typeof reason === 'string' ? reason : statusOf(reason).message;
       announceDeath(task, why);
       // Only the thread's end reaches a dispatching thread that is not waiting for it.
-      setImmediate(() => process.exit(1));
+      setImmediate(() => void endThread());
       return new StatusError('UNAVAILABLE', why, { device: name });
     },
     recovered: absent('recovered'),

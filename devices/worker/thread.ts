@@ -3,7 +3,8 @@ import { createRequire } from 'node:module';
 import type { MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
-import { exitGate } from './exit-gate.js';
+import { ExitGate } from './exit-gate.js';
+import { withLock } from './lock.js';
 
 /** What `entry.ts` is given. */
 export interface ThreadTask {
@@ -19,11 +20,14 @@ export interface ThreadTask {
 }
 
 const require = createRequire(import.meta.url);
+const DRAIN_MS = 5000;
 
 export interface ThreadSettings {
   readonly execArgv?: readonly string[];
   /** Caps V8's young generation, which otherwise grows to some 48 MB on a busy thread. */
   readonly youngHeapMb?: number;
+  /** From `processLock`. It is held while the thread's function runs, and while the thread drains and ends. */
+  readonly lock?: SharedArrayBuffer;
 }
 
 /** The URL of a file that threads load, by its name among this package's `imports`. */
@@ -41,10 +45,13 @@ export class Thread {
   /** What the task's function returned. */
   readonly started: Promise<unknown>;
   readonly #pool: Piscina;
+  readonly #gate: ExitGate;
+  readonly #lock: SharedArrayBuffer | undefined;
   #stopped: Promise<void> | undefined;
+  #destroyed: Promise<void> | undefined;
 
   /** @param onDeath Called from the event loop if the thread ends before `stop`. */
-  constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb }: ThreadSettings) {
+  constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock }: ThreadSettings) {
     const { Piscina } = require('piscina') as typeof import('piscina');
     this.#pool = new Piscina({
       filename: threadModule('#thread'),
@@ -57,20 +64,35 @@ export class Thread {
       execArgv: [...execArgv],
       resourceLimits: youngHeapMb === undefined ? undefined : { maxYoungGenerationSizeMb: youngHeapMb },
     });
+    this.#gate = new ExitGate();
+    this.#lock = lock;
     const die = (why: string): void => {
-      if (this.#stopped) return;
+      const isExpected = this.#stopped !== undefined;
       // Left alone, the pool would start an empty thread in its place.
-      void this.stop();
-      onDeath(why);
+      const destroyed = this.#destroy();
+      this.#stopped ??= destroyed;
+      if (!isExpected) onDeath(why);
     };
     const fail = (error: unknown): void => die(`its thread failed: ${statusOf(error).message}`);
     this.#pool.on('error', fail);
     this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
-    this.started = this.#pool.run({ ...task, gate: exitGate() }, { transferList: task.port ? [task.port] : [] });
+    this.started = withLock(lock, () => {
+      if (this.#stopped) throw new StatusError('CANCELLED', 'it was stopped before it began.');
+      return this.#pool.run({ ...task, gate: this.#gate.slots }, { transferList: task.port ? [task.port] : [] });
+    });
     this.started.catch(fail);
   }
 
+  /** A thread that is slow to drain is not waited for. It is stopped when it has, or with the process. */
   stop(): Promise<void> {
-    return (this.#stopped ??= this.#pool.destroy().catch(() => undefined));
+    return (this.#stopped ??= withLock(this.#lock, async () => {
+      if (this.#gate.close() || (await this.#gate.whenIdle(DRAIN_MS))) return this.#destroy();
+      void this.#gate.whenIdle().then(() => withLock(this.#lock, () => this.#destroy()));
+    }));
+  }
+
+  #destroy(): Promise<void> {
+    this.#gate.forget();
+    return (this.#destroyed ??= this.#pool.destroy().catch(() => undefined));
   }
 }
