@@ -1,2 +1,118 @@
-// The device's thread.
-export {};
+// A WebGPU device as its own thread has it. `webgpuDevice` hosts this as `workerDevice` would host any other.
+import { deserialize } from 'node:v8';
+import {
+  defineDevice,
+  StatusError,
+  statusOf,
+  type DeviceHost,
+  type Expr,
+  type GraphNode,
+  type OpSpec,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
+import { beforeStop } from '../worker/index.js';
+import { describeAdapter, listAdapters, NO_ADAPTER, openAdapter } from './dawn.js';
+import { Engine, type GpuTensor } from './engine.js';
+import { expressionOf, planOp } from './kernels/index.js';
+import { DTYPES, type WebgpuOptions, type WebgpuStatus } from './options.js';
+import type { Plan, Target } from './plan.js';
+import { compile } from './program.js';
+
+/** More would not fit the uniforms. */
+const MAX_BUFFERS = 24;
+
+/** Stopping a thread while Dawn owes it an answer aborts the process, so every call that may ask for one is counted. */
+class Calls {
+  readonly #underWay = new Set<Promise<unknown>>();
+
+  track<T>(call: Promise<T>): Promise<T> {
+    const forget = (): void => void this.#underWay.delete(call);
+    this.#underWay.add(call);
+    call.then(forget, forget);
+    return call;
+  }
+
+  async finish(): Promise<void> {
+    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
+  }
+}
+
+export default async function openGpu(options: WebgpuOptions): Promise<PhysicalDevice<GpuTensor>> {
+  const calls = new Calls();
+  let engine: Engine | undefined;
+  let isEnding = false;
+  beforeStop(async () => {
+    isEnding = true;
+    engine?.refuseMore();
+    await calls.finish();
+    await engine?.finish();
+    const { device } = await opening;
+    device.destroy();
+    await device.lost;
+  });
+  const opening = openAdapter(options.adapter);
+  const { adapter, device } = await opening;
+  const info = describeAdapter(adapter);
+  const target: Target = {
+    maxGroups: device.limits.maxComputeWorkgroupsPerDimension,
+    maxBuffers: Math.min(device.limits.maxStorageBuffersPerShaderStage, MAX_BUFFERS),
+    tiling: options.tiling ?? (info.software ? 'register' : 'workgroup'),
+  };
+
+  function planOf(op: OpSpec & Pick<GraphNode, 'fusion'>, host: DeviceHost): Plan {
+    if (op.fusion) return planOp(target, op, op.fusion);
+    const sent = op.attrs._expr as string | undefined;
+    const expr = sent ? (deserialize(Buffer.from(sent, 'base64')) as Expr) : expressionOf(host.record(op.name), op);
+    return planOp(target, op, expr && { kind: 'map', expr });
+  }
+  /** A call that repeats the last of its op has the same `outputs`. */
+  const plans = new WeakMap<object, Plan>();
+
+  return defineDevice<GpuTensor>({
+    name: 'GPU:0',
+    dtypes: DTYPES,
+    fuses: true,
+    timesItself: true,
+    open(host) {
+      engine = new Engine(device, host, info.maxTensorBytes, options.memoryLimit ?? Infinity);
+      const lose = (why: string): void => void (isEnding || host.lost(why));
+      void device.lost.then(({ message }) => lose(`WebGPU reports: ${message.trim()}`));
+      // Every call is made inside an error scope. One that was not could leave any tensor wrong.
+      device.onuncapturederror = ({ error }) => lose(`WebGPU reports an error that belongs to no op: ${error.message}`);
+    },
+    methods: () => ({ adapter: () => info }),
+    copyIn: (tensor) => calls.track(engine!.copyIn(tensor)),
+    copyOut: (tensor, spec) => calls.track(engine!.copyOut(tensor, spec)),
+    execute(op, host) {
+      if (!plans.has(op.outputs)) plans.set(op.outputs, planOf(op, host));
+      return calls.track(
+        engine!.run(
+          plans.get(op.outputs)!,
+          op.inputs.map(({ payload }) => payload),
+        ),
+      );
+    },
+    compile(graph, host) {
+      const program = compile(engine!, graph, (node) => planOf(node, host));
+      return { run: (op) => calls.track(Promise.resolve(program.run(op))) };
+    },
+    ready: (tensor) => engine!.ready(tensor),
+    sync: () => engine!.finish(),
+    release: (tensor) => engine!.release(tensor),
+    clearCaches: () => engine!.clearCaches(),
+    memory: () => engine!.figures,
+  });
+}
+
+/** For the process that `webgpuStatus` starts. */
+export async function findStatus(): Promise<WebgpuStatus> {
+  try {
+    const adapters = await listAdapters();
+    return adapters.length > 0 ? { adapters } : { adapters, reason: NO_ADAPTER };
+  } catch (error) {
+    return {
+      adapters: [],
+      reason: error instanceof StatusError ? error.message : `${NO_ADAPTER} (${statusOf(error).message})`,
+    };
+  }
+}

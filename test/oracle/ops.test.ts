@@ -2,13 +2,17 @@
 import { createContext, PRIMITIVE_OPS, StatusError, type Context, type HostTensor, type Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice } from 'tensoryard/devices/parallel';
+import { webgpuDevice } from 'tensoryard/devices/webgpu';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { HAS_BLAS } from '../blas/support.js';
 import { referenceDevice, upload } from '../ops/support.js';
+import { HAS_GPU } from '../support/gpu.js';
 import { mismatch, RECORDED_CASES, type RecordedCase } from './recorded.js';
 
 interface Target {
   name: string;
+  /** The dtypes that it stores, if not all. The others stay on the host. */
+  dtypes?: readonly string[];
   put(value: HostTensor): Tensor;
   /** Each must hold the recorded values. */
   partsOf(tensor: Tensor): Tensor[];
@@ -26,6 +30,12 @@ const TARGETS: Record<string, (ctx: Context) => Promise<Target>> = {
     plain(ctx, await ctx.register(referenceDevice('PRIMITIVE:0', (op) => PRIMITIVE_OPS.includes(op)))),
   'a CPU device': async (ctx) => plain(ctx, ctx.listDevices()[1]),
   ...(HAS_BLAS && { [WITH_BLAS]: async (ctx) => plain(ctx, ctx.listDevices()[1]) }),
+  ...(HAS_GPU && {
+    async 'a WebGPU device'(ctx) {
+      const device = await webgpuDevice();
+      return { ...plain(ctx, await ctx.register(device)), dtypes: device.dtypes };
+    },
+  }),
   'the logging device': async (ctx) =>
     plain(ctx, await ctx.register(loggingDevice({ name: 'LOG:0', over: 'CPU:0', sink() {} }))),
   async 'a parallel device'(ctx) {
@@ -44,7 +54,9 @@ async function faultsOf(ctx: Context, target: Target, recorded: RecordedCase): P
   const faults: string[] = [];
   const compare = async (what: string, got: Tensor | null, want: HostTensor | null, signedZeros = false) => {
     if (!got || !want) return void (got === want || faults.push(`${what} is ${got ? 'not ' : ''}null`));
-    if (got.device !== target.name) faults.push(`${what} is on ${got.device}`);
+    const mayBeOnHost = target.dtypes?.includes(got.dtype) === false;
+    if (got.device !== target.name && !(mayBeOnHost && got.device === ctx.listDevices()[0].name))
+      faults.push(`${what} is on ${got.device}`);
     for (const part of target.partsOf(got)) {
       const fault = mismatch(
         { dtype: part.dtype, shape: part.shape, data: await part.data() },

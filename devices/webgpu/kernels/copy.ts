@@ -1,0 +1,95 @@
+// Ops that only move elements. They move them as words, so that every bit survives.
+import { BLOCK_MOVES, coalesce, sizeOf, type Shape } from '../../../sdk/index.js';
+import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
+import { renderOffsets } from '../wgsl/expression.js';
+import { ceilDiv, GROUP_SIZE } from '../wgsl/shader.js';
+
+/** The SDK describes blocks by address, so each tensor is given this much of an imagined memory, a byte an element. */
+const SPACING = 2 ** 32;
+const TILE = 32;
+
+interface Side {
+  readonly value: Value;
+  readonly first: number;
+  readonly strides: readonly number[];
+}
+
+function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void {
+  const shader = plan.shader();
+  const sides = from ? [to, from] : [to];
+  const { statements, offsets } = renderOffsets(
+    shader,
+    'i',
+    shape,
+    sides.map(({ strides }) => strides),
+  );
+  const element = from ? `${shader.read(from.value, 'u32')}[${shader.u32(from.first)} + ${offsets[1]}]` : '0u';
+  const target = `${shader.write(to.value, 'u32')}[${shader.u32(to.first)} + ${offsets[0]}]`;
+  shader.forEach(sizeOf(shape), `${statements}\n${target} = ${element};`);
+}
+
+export function fillWithZeros(plan: Plan, value: Value): void {
+  copy(plan, [sizeOf(value.shape)], { value, first: 0, strides: [1] }, undefined);
+}
+
+/** Where the two sides run along different axes, tiles turn in workgroup memory, so that both go through memory in order. */
+function transposeTiles(plan: Plan, shape: Shape, to: Side, from: Side): boolean {
+  const [written, ...others] = coalesce(shape, [to.strides, from.strides]);
+  const read = others.find(({ strides }) => strides[1] === 1);
+  if (!read || written.strides[0] !== 1 || Math.min(written.length, read.length) < TILE / 2) return false;
+  const rest = others.filter((axis) => axis !== read).reverse();
+  const lengths = rest.map(({ length }) => length);
+  const [across, down] = [written, read].map(({ length }) => ceilDiv(length, TILE));
+  const shader = plan.shader();
+  const { statements, offsets } = renderOffsets(
+    shader,
+    'sheet',
+    lengths,
+    [0, 1].map((side) => rest.map(({ strides }) => strides[side])),
+  );
+  const [width, height] = [written, read].map(({ length }) => shader.u32(length));
+  const eachElement = (column: string, row: string, statement: string) => `
+  for (var slow = lane / ${TILE}u; slow < ${TILE}u; slow += ${GROUP_SIZE / TILE}u) {
+    let fast = lane % ${TILE}u;
+    let x = left + ${column};
+    let y = top + ${row};
+    let cell = ${column} * ${TILE + 1}u + ${row};
+    if (x < ${width} && y < ${height}) { ${statement} }
+  }`;
+  const source = `${shader.read(from.value, 'u32')}[${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y]`;
+  const target = `${shader.write(to.value, 'u32')}[${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x]`;
+  // The odd pitch spreads a column over the banks.
+  shader.declare(`var<workgroup> tile: array<u32, ${TILE * (TILE + 1)}>;`);
+  const body = `let left = group % ${shader.u32(across)} * ${TILE}u;
+  let top = group / ${shader.u32(across)} % ${shader.u32(down)} * ${TILE}u;
+  let sheet = group / ${shader.u32(across * down)};
+  ${statements}
+  ${eachElement('slow', 'fast', `tile[cell] = ${source};`)}
+  workgroupBarrier();
+  ${eachElement('fast', 'slow', `${target} = tile[cell];`)}`;
+  shader.forGroups(across * down * sizeOf(lengths), GROUP_SIZE, body, sizeOf(shape));
+  return true;
+}
+
+const move: Kernel = (plan, { name, attrs, inputs, outputs }) => {
+  const values = [...inputs, ...outputs];
+  const located = values.map((value, i) => ({ ...value, dtype: 'bool' as const, address: i * SPACING }));
+  const sideOf = ({ address, strides }: { address: number; strides: readonly number[] }): Side => ({
+    value: values[Math.floor(address / SPACING)],
+    first: address % SPACING,
+    strides,
+  });
+  if (name === 'StridedSliceGrad') fillWithZeros(plan, outputs[0]);
+  const blocks = BLOCK_MOVES[name]({
+    attrs,
+    inputs: located.slice(0, inputs.length),
+    outputs: located.slice(inputs.length),
+  });
+  for (const block of blocks.filter(({ shape }) => sizeOf(shape) > 0)) {
+    const [to, from] = [sideOf(block.to), block.from && sideOf(block.from)];
+    const isTiled = from && plan.target.tiling === 'workgroup' && transposeTiles(plan, block.shape, to, from);
+    if (!isTiled) copy(plan, block.shape, to, from);
+  }
+};
+
+export const COPY_KERNELS: KernelTable = Object.fromEntries(Object.keys(BLOCK_MOVES).map((name) => [name, move]));

@@ -1,0 +1,33 @@
+// Dawn polls for its answers from `setImmediate`, and so would burn a core for as long as the GPU works.
+
+const MAX_NAP_MS = 1;
+/** A nap is this share of the time waited so far, which bounds the delay that it adds. */
+const NAP_SHARE = 1 / 16;
+const MIN_NAP_MS = 0.02;
+
+/** Has the thread nap between polls while `isWaiting`. */
+export class Pace {
+  readonly #never = new Int32Array(new SharedArrayBuffer(4));
+  readonly #isWaiting: () => boolean;
+  #since = 0;
+  #isPacing = false;
+
+  constructor(isWaiting: () => boolean) {
+    this.#isWaiting = isWaiting;
+  }
+
+  /** The thread has just had something to do, and may soon have more. */
+  wake(): void {
+    this.#since = performance.now();
+    if (!this.#isPacing) setImmediate(this.#nap);
+    this.#isPacing = true;
+  }
+
+  readonly #nap = (): void => {
+    this.#isPacing = this.#isWaiting();
+    if (!this.#isPacing) return;
+    const ms = Math.min((performance.now() - this.#since) * NAP_SHARE, MAX_NAP_MS);
+    if (ms >= MIN_NAP_MS) Atomics.wait(this.#never, 0, 0, ms);
+    setImmediate(this.#nap);
+  };
+}

@@ -1,0 +1,93 @@
+// Compiled shaders and bind groups, each kept for as long as it is among the most recently used.
+import { catchErrors } from './dawn.js';
+import type { Dispatch } from './plan.js';
+import { withLibrary } from './wgsl/library.js';
+
+/** What one dispatch can see of the uniforms. A map of 31 axes over 30 inputs needs no more. */
+export const UNIFORM_WINDOW = 4096;
+const MAX_PIPELINES = 512;
+const MAX_BIND_GROUPS = 4096;
+const COMPUTE_STAGE = 4;
+
+/** Forgets what has gone unused while half its capacity was filled anew. A hit costs one look-up. */
+class Recent<T> {
+  #young = new Map<string, T>();
+  #old = new Map<string, T>();
+
+  constructor(readonly capacity: number) {}
+
+  get size(): number {
+    return this.#young.size + this.#old.size;
+  }
+
+  get(key: string): T | undefined {
+    const young = this.#young.get(key);
+    if (young !== undefined) return young;
+    const old = this.#old.get(key);
+    return this.#old.delete(key) ? this.set(key, old!) : undefined;
+  }
+
+  set(key: string, value: T): T {
+    if (this.#young.size >= this.capacity / 2) [this.#old, this.#young] = [this.#young, new Map<string, T>()];
+    this.#young.set(key, value);
+    return value;
+  }
+
+  clear(): void {
+    this.#young.clear();
+    this.#old.clear();
+  }
+}
+
+/** A buffer, or part of one, under a name that no other has. */
+export interface Binding extends GPUBufferBinding {
+  readonly id: number;
+}
+
+export class Pipelines {
+  readonly pipelines = new Recent<GPUComputePipeline>(MAX_PIPELINES);
+  readonly bindGroups = new Recent<GPUBindGroup>(MAX_BIND_GROUPS);
+  compiled = 0;
+  readonly #device: GPUDevice;
+  readonly #layouts = new Map<string, GPUBindGroupLayout>();
+
+  constructor(device: GPUDevice) {
+    this.#device = device;
+  }
+
+  async compile({ source, access }: Dispatch): Promise<GPUComputePipeline> {
+    const device = this.#device;
+    const caught = catchErrors(device);
+    const pipeline = device.createComputePipeline({
+      layout: device.createPipelineLayout({ bindGroupLayouts: [this.#layoutFor(access)] }),
+      compute: { module: device.createShaderModule({ code: withLibrary(source) }) },
+    });
+    const error = await caught();
+    if (error) throw error;
+    this.compiled++;
+    return this.pipelines.set(source, pipeline);
+  }
+
+  /** The uniforms are bound at an offset that comes with each dispatch, so a group serves whenever the buffers recur. */
+  bind(access: string, uniforms: GPUBuffer, bindings: readonly Binding[]): GPUBindGroup {
+    let key = access;
+    for (const { id } of bindings) key += ` ${id}`;
+    const known = this.bindGroups.get(key);
+    if (known) return known;
+    const resources = [{ buffer: uniforms, size: UNIFORM_WINDOW }, ...bindings];
+    const entries = resources.map((resource, binding) => ({ binding, resource }));
+    return this.bindGroups.set(key, this.#device.createBindGroup({ layout: this.#layoutFor(access), entries }));
+  }
+
+  #layoutFor(access: string): GPUBindGroupLayout {
+    let layout = this.#layouts.get(access);
+    if (layout) return layout;
+    const buffers: GPUBufferBindingLayout[] = [
+      { type: 'uniform', hasDynamicOffset: true },
+      ...[...access].map((mode) => ({ type: mode === 'w' ? 'storage' : 'read-only-storage' }) as const),
+    ];
+    const entries = buffers.map((buffer, binding) => ({ binding, buffer, visibility: COMPUTE_STAGE }));
+    this.#layouts.set(access, (layout = this.#device.createBindGroupLayout({ entries })));
+    return layout;
+  }
+}

@@ -1,0 +1,233 @@
+// Gathers dispatches into batches, submits them, and finds out afterwards whether each went well.
+import { StatusError, statusOf } from '../../sdk/index.js';
+import { catchErrors, Usage } from './dawn.js';
+import { Pace } from './pace.js';
+import { Pipelines, UNIFORM_WINDOW, type Binding } from './pipelines.js';
+import { FAULT, type Dispatch, type Plan } from './plan.js';
+import type { Block } from './pool.js';
+
+/** A batch ends at this many dispatches or rough operations, so that the GPU starts early and stops soon when asked. */
+const MAX_DISPATCHES = 256;
+const MAX_WORK = 1 << 28;
+const MAX_IN_FLIGHT = 3;
+const MAX_CHECKS = 64;
+/** Every adapter takes offsets that are multiples of this. */
+const ALIGNMENT = 256;
+const UNIFORM_BYTES = MAX_DISPATCHES * ALIGNMENT;
+
+/** Something that may yet turn out to have failed: a batch, or an op's check of its data. */
+export interface Doubt {
+  /** Never rejects. */
+  readonly settled: Promise<void>;
+  /** Null once it is known to have gone well. */
+  error: StatusError | null | undefined;
+}
+
+interface Check extends Doubt {
+  readonly op: string;
+  readonly refuse: NonNullable<Plan['refuse']>;
+  /** What the data depends on. If that failed, the data means nothing, and its faults are not the op's. */
+  readonly given: Doubt[];
+}
+
+class Batch implements Doubt {
+  readonly settled: Promise<void>;
+  error: Doubt['error'];
+  settle!: () => void;
+  pass: GPUComputePassEncoder | undefined;
+  readonly ops = new Set<string>();
+  readonly checks: Check[] = [];
+  uniformBytes = 0;
+  work = 0;
+
+  constructor(
+    readonly caught: ReturnType<typeof catchErrors>,
+    readonly encoder: GPUCommandEncoder,
+  ) {
+    this.settled = new Promise((resolve) => (this.settle = resolve));
+  }
+
+  /** The encoder, for a command that is no dispatch. */
+  outsidePass(): GPUCommandEncoder {
+    this.pass?.end();
+    this.pass = undefined;
+    return this.encoder;
+  }
+}
+
+export class Queue {
+  /** Also the number of the open batch. */
+  submissions = 0;
+  dispatches = 0;
+  readonly #device: GPUDevice;
+  readonly #pipelines: Pipelines;
+  readonly #fail: (op: string, error: StatusError) => StatusError;
+  readonly #words = new Uint32Array((UNIFORM_BYTES + UNIFORM_WINDOW) / 4);
+  /** One of each serves all batches, since writes and copies take their turn in the queue. */
+  readonly #uniforms: GPUBuffer;
+  readonly #faults: GPUBuffer;
+  readonly #faultReaders: GPUBuffer[] = [];
+  readonly #inFlight = new Set<Batch>();
+  readonly #pace = new Pace(() => this.#inFlight.size > 0 && !this.#open);
+  #open: Batch | undefined;
+
+  /** @param fail Reports a late failure, and gives the error for reads to throw. */
+  constructor(device: GPUDevice, pipelines: Pipelines, fail: (op: string, error: StatusError) => StatusError) {
+    this.#device = device;
+    this.#pipelines = pipelines;
+    this.#fail = fail;
+    this.#uniforms = device.createBuffer({ size: this.#words.byteLength, usage: Usage.UNIFORM | Usage.COPY_DST });
+    this.#faults = device.createBuffer({
+      size: MAX_CHECKS * ALIGNMENT,
+      usage: Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST,
+    });
+  }
+
+  /** What to await before queuing more, if the GPU is too far behind. */
+  get crowded(): Promise<void> | undefined {
+    const [oldest] = this.#inFlight;
+    return this.#inFlight.size >= MAX_IN_FLIGHT ? oldest.settled : undefined;
+  }
+
+  /** Queues the plan's dispatches, and gives what their results depend on. */
+  run(plan: Plan, pipelines: readonly GPUComputePipeline[], blocks: readonly Block[], given: Doubt[]): Doubt[] {
+    const { name } = plan.call;
+    const doubts = new Set<Doubt>();
+    let fault: Binding | undefined;
+    // A check's two dispatches come first, and share a batch.
+    if (plan.refuse) {
+      const { checks, settled } = this.#batch(name, 2 * ALIGNMENT);
+      const check: Check = { settled, error: undefined, op: name, refuse: plan.refuse, given };
+      fault = { id: -1 - checks.length, buffer: this.#faults, offset: checks.length * ALIGNMENT, size: 8 };
+      checks.push(check);
+      doubts.add(this.#open!).add(check);
+    }
+    plan.dispatches.forEach((dispatch, i) => {
+      const batch = fault && i < 2 ? this.#open! : this.#batch(name, dispatch.uniforms.byteLength);
+      const bindings = dispatch.slots.map((slot) => (slot === FAULT.slot ? fault! : this.#use(blocks[slot])));
+      this.#encode(batch, dispatch, pipelines[i], bindings);
+      doubts.add(batch);
+    });
+    if (this.#open && this.#open.work >= MAX_WORK) this.submit();
+    return [...doubts];
+  }
+
+  /** The write comes before the whole of the open batch, which must therefore not have used `block`. */
+  write(block: Block, data: Float32Array | Int32Array | Uint32Array): Doubt {
+    const batch = this.#batch('CopyIn', 0);
+    // Dawn crashes on a view of shared memory.
+    const own = data.buffer instanceof SharedArrayBuffer ? data.slice() : data;
+    if (own.length > 0) this.#device.queue.writeBuffer(this.#use(block).buffer, 0, own as Uint32Array<ArrayBuffer>);
+    // The driver holds a copy until the batch is done.
+    batch.work += 8 * data.byteLength;
+    return batch;
+  }
+
+  copy(from: Block, to: Block, bytes: number): Doubt {
+    const batch = this.#batch('CopyOut', 0);
+    batch.outsidePass().copyBufferToBuffer(this.#use(from).buffer, 0, this.#use(to).buffer, 0, bytes);
+    return batch;
+  }
+
+  submit(): void {
+    const batch = this.#open;
+    if (!batch) return;
+    this.#open = undefined;
+    this.submissions++;
+    const { queue } = this.#device;
+    const encoder = batch.outsidePass();
+    let reader: GPUBuffer | undefined;
+    if (batch.checks.length > 0) {
+      reader =
+        this.#faultReaders.pop() ??
+        this.#device.createBuffer({ size: this.#faults.size, usage: Usage.MAP_READ | Usage.COPY_DST });
+      encoder.copyBufferToBuffer(this.#faults, 0, reader, 0, batch.checks.length * ALIGNMENT);
+      encoder.clearBuffer(this.#faults);
+    }
+    if (batch.uniformBytes > 0) queue.writeBuffer(this.#uniforms, 0, this.#words, 0, batch.uniformBytes / 4);
+    queue.submit([encoder.finish()]);
+    void this.#follow(batch, reader, [...this.#inFlight].at(-1));
+    this.#inFlight.add(batch);
+    this.#pace.wake();
+  }
+
+  /** Waits for all that has been queued. */
+  async finish(): Promise<void> {
+    this.submit();
+    for (const { settled } of [...this.#inFlight]) await settled;
+  }
+
+  /** The open batch, or a new one if that has no room. */
+  #batch(op: string, uniformBytes: number): Batch {
+    const open = this.#open;
+    if (
+      open &&
+      (open.uniformBytes + uniformBytes > UNIFORM_BYTES || open.work >= MAX_WORK || open.checks.length === MAX_CHECKS)
+    )
+      this.submit();
+    if (!this.#open) {
+      const batch = (this.#open = new Batch(catchErrors(this.#device), this.#device.createCommandEncoder()));
+      // The thread's event loop turns when its commands run out, and every few milliseconds if they do not.
+      setImmediate(() => this.#open === batch && this.submit());
+    }
+    this.#open.ops.add(op);
+    return this.#open;
+  }
+
+  #use(block: Block): Block {
+    block.batch = this.submissions;
+    return block;
+  }
+
+  #encode(
+    batch: Batch,
+    { access, uniforms, grid, work }: Dispatch,
+    pipeline: GPUComputePipeline,
+    bindings: readonly Binding[],
+  ): void {
+    const pass = (batch.pass ??= batch.encoder.beginComputePass());
+    pass.setPipeline(pipeline);
+    pass.setBindGroup(0, this.#pipelines.bind(access, this.#uniforms, bindings), [batch.uniformBytes]);
+    pass.dispatchWorkgroups(grid[0], grid[1]);
+    this.#words.set(uniforms, batch.uniformBytes / 4);
+    batch.uniformBytes += Math.ceil(uniforms.byteLength / ALIGNMENT) * ALIGNMENT;
+    batch.work += work;
+    this.dispatches++;
+  }
+
+  async #follow(batch: Batch, reader: GPUBuffer | undefined, previous: Batch | undefined): Promise<void> {
+    const caught = batch.caught().catch(lostError);
+    const done = (reader ? reader.mapAsync(Usage.MAP_READ) : this.#device.queue.onSubmittedWorkDone()).then(
+      () => undefined,
+      lostError,
+    );
+    const [refused, broken] = await Promise.all([caught, done, previous?.settled]);
+    const error = refused ?? broken;
+    const ops = [...batch.ops];
+    if (error) {
+      // WebGPU drops the whole of a batch that has one mistake in it, which may be a bind group.
+      this.#pipelines.bindGroups.clear();
+      const along = ops.length > 1 ? ` (in one batch of ${ops.join(', ')})` : '';
+      batch.error = this.#fail(
+        ops.findLast((op) => op !== 'CopyOut') ?? ops[0],
+        new StatusError(error.code, error.message + along),
+      );
+    }
+    batch.error ??= null;
+    const faults = reader && !error ? new Int32Array(reader.getMappedRange()) : undefined;
+    batch.checks.forEach((check, i) => {
+      const at = (i * ALIGNMENT) / 4;
+      const earlier = check.given.splice(0).find((doubt) => doubt.error);
+      check.error =
+        faults?.[at] && !earlier ? this.#fail(check.op, check.refuse(~faults[at], faults[at + 1])) : batch.error;
+    });
+    if (faults) this.#faultReaders.push((reader!.unmap(), reader!));
+    else reader?.destroy();
+    this.#inFlight.delete(batch);
+    batch.settle();
+  }
+}
+
+export function lostError(thrown: unknown): StatusError {
+  return new StatusError('UNAVAILABLE', `the GPU did not answer: ${statusOf(thrown).message}`);
+}
