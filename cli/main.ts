@@ -1,12 +1,13 @@
 #!/usr/bin/env node
 // The `tensoryard` command: its arguments, its errors and its exit status.
-import { Command, CommanderError, InvalidArgumentError } from 'commander';
+import { Command, CommanderError, InvalidArgumentError, Option } from 'commander';
 import { printableLines, StatusError } from '../index.js';
 import { check, type CheckFlags } from './check.js';
 import { addClusterCommand } from './cluster.js';
 import { listDevices, type DevicesFlags } from './devices.js';
 import { ownManifest } from './installation.js';
 import { scaffold, type NewFlags } from './new.js';
+import type { RunFlags } from './run.js';
 import { CONFIG_FILE } from './settings.js';
 
 /** A device that fails its checks gives 1. */
@@ -28,7 +29,7 @@ function parseJson(text: string): unknown {
 }
 
 const program = new Command('tensoryard')
-  .description('Write, check and list tensor devices.')
+  .description('Write, check and list tensor devices, and run graphs on them.')
   .version(ownManifest().version)
   .showHelpAfterError('(add --help for usage)')
   .exitOverride();
@@ -70,6 +71,23 @@ commandWithPlugins('check')
 commandWithPlugins('devices')
   .description("list the default devices and the plugins' devices")
   .action((flags: DevicesFlags) => listDevices(flags));
+
+commandWithPlugins('run')
+  .description('run a frozen TensorFlow GraphDef on .npy files')
+  .argument('<graph>', 'a binary GraphDef, such as model.pb')
+  .option('--input <name=file>', 'feed a .npy file; a graph with one input needs no name (repeatable)', collect)
+  .option('--fetch <name>', "a tensor to compute (repeatable; default: the graph's outputs)", collect)
+  .option('--device <names>', 'such as CPU:1 or GPU:0; the batch is sharded over a list, such as CPU:0,CPU:1', collect)
+  .addOption(
+    new Option('--node-devices <rule>', "the nodes' device fields (default: clear with --device, else keep)").choices([
+      'keep',
+      'clear',
+    ]),
+  )
+  .option('--out <dir>', 'write a .npy file for each fetch into this folder')
+  .option('--placement', 'report where the ops ran, and why')
+  .option('--trace <file>', 'write a trace for Perfetto or chrome://tracing')
+  .action(async (graph: string, flags: RunFlags) => (await import('./run.js')).run(graph, flags));
 
 addClusterCommand(program);
 

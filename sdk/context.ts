@@ -82,6 +82,8 @@ export interface CurrentDevice {
   readonly requested: string;
   /** Full names of its components, under any wrappers. Empty unless it is a group. */
   readonly components: readonly string[];
+  /** Tells it from an earlier device of the same name, whose tensors are lost. */
+  readonly registration: symbol;
 }
 
 export interface CloseOptions {
@@ -231,8 +233,8 @@ export class Context implements AsyncDisposable {
   /** Where a literal would go from here: the scope's device, or else the default one. */
   currentDevice(): CurrentDevice {
     const request = this.#request(undefined);
-    const { name, backing } = placeByRequest(this.#open(), request).device;
-    return { name, requested: request?.text ?? '', components: backing.host.components };
+    const { name, backing, registration } = placeByRequest(this.#open(), request).device;
+    return { name, requested: request?.text ?? '', components: backing.host.components, registration };
   }
 
   /** Tells `observer` where each op, literal and copy went. Returns the function that stops it. */

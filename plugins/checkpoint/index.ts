@@ -1,5 +1,5 @@
 // tensoryard/plugins/checkpoint: tensors and variables in safetensors and .npy files.
-export { createFile, openFile, type Path } from './files.js';
+export { createFile, openFile, reading as withOpenFile, writing as withNewFile, type Path } from './files.js';
 export * from './load.js';
 export * from './npy.js';
 export * from './save.js';

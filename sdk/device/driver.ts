@@ -42,6 +42,7 @@ export class Driver {
   /** Why it takes no more calls. */
   failure: StatusError | undefined;
   isRegistered = false;
+  readonly registration = Symbol();
   #closed = false;
   readonly #outstanding = new Set<Future<unknown>>();
 

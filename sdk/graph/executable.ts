@@ -25,13 +25,13 @@ export class Executable {
   readonly #lastUses: number[][];
 
   /** @param traced Made of the builder's values. */
-  constructor(builder: GraphBuilder, traced: Graph) {
+  constructor(builder: GraphBuilder, traced: Graph, fuses: boolean) {
     const runtime = (this.#runtime = builder.runtime);
     const constants = (this.#constants = new Map([...builder.constants].map(([id, tensor]) => [id, tensor.share()])));
     const usesVariables = traced.nodes.some(({ inputs }) => inputs.some(({ dtype }) => dtype === 'resource'));
     this.#variables = usesVariables ? [...builder.variables].filter(({ disposed }) => !disposed) : [];
     try {
-      const graph = this.#optimise(traced, builder);
+      const graph = this.#optimise(traced, builder, fuses);
       const pieces = partition(graph, (node) => compiles(runtime, node));
       for (const piece of pieces) this.#steps.push(stepOf(runtime, piece));
       const lastUse = new Map<number, number>();
@@ -41,11 +41,12 @@ export class Executable {
       const borrowed = new Set([HOST_VALUE, ...constants.keys(), ...graph.inputs.map(({ id }) => id)]);
       this.#lastUses = this.#steps.map(() => []);
       for (const [id, i] of lastUse) if (i >= 0 && !borrowed.has(id)) this.#lastUses[i].push(id);
-      const described = [...constants].map(([id, { dtype, shape, device }]) => ({
+      const described = [...constants].map(([id, tensor]) => ({
         id,
-        dtype,
-        shape,
-        device,
+        dtype: tensor.dtype,
+        shape: tensor.shape,
+        device: tensor.device,
+        tensor,
         scalar: builder.scalars.get(id),
       }));
       this.graph = new PrintableGraph(graph, described, pieces);
@@ -92,7 +93,7 @@ export class Executable {
     this.#constants.clear();
   }
 
-  #optimise(traced: Graph, { scalars }: GraphBuilder): Graph {
+  #optimise(traced: Graph, { scalars }: GraphBuilder, fuses: boolean): Graph {
     const runtime = this.#runtime;
     const constants = this.#constants;
     const evaluate = (node: GraphNode): void => {
@@ -106,7 +107,7 @@ export class Executable {
       {
         recordOf: (op) => runtime.ops.find(op)?.record,
         scalarOf: (id) => scalars.get(id),
-        mayFuse: ({ device }) => runtime.devices.get(device).physical.fuses === true,
+        mayFuse: ({ device }) => fuses && runtime.devices.get(device).physical.fuses === true,
         accepts: (node) => compiles(runtime, node),
       },
     );

@@ -16,6 +16,8 @@ import { callNested, checkNotAsync, Trace } from './trace.js';
 export interface FunctionOptions {
   /** Graphs kept; the one used longest ago goes first. Default: 32. */
   readonly maxGraphs?: number;
+  /** False keeps every op a node of its own. Default: true. */
+  readonly fuse?: boolean;
 }
 
 export interface TracedFunction<Args extends unknown[], Result> extends Disposable {
@@ -44,8 +46,8 @@ export function createFunction<Args extends unknown[], Result>(
   options?: FunctionOptions,
 ): TracedFunction<Args, Result> {
   checkValue('fn', 'the function', f, option.function);
-  checkOptions('fn', options, { maxGraphs: option.integer(1, 65536) });
-  const { maxGraphs = 32 } = options ?? {};
+  checkOptions('fn', options, { maxGraphs: option.integer(1, 65536), fuse: option.boolean });
+  const { maxGraphs = 32, fuse = true } = options ?? {};
   const signatures = new Signatures(runtime);
   const cache = new Map<string, Trace>();
   let { epoch } = runtime;
@@ -66,7 +68,7 @@ export function createFunction<Args extends unknown[], Result>(
     else {
       traces++;
       if (++tracesInARow === SUSPICIOUS_TRACES) runtime.options.onWarning(retraceWarning(f.name));
-      trace = new Trace(runtime, f, args, tensors, tape && new TapedCall(runtime, tape, tensors));
+      trace = new Trace(runtime, f, args, tensors, tape && new TapedCall(runtime, tape, tensors), fuse);
     }
     cache.set(key, trace);
     for (const [oldest, evicted] of cache) {

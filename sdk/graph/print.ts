@@ -3,13 +3,15 @@ import { inspect } from 'node:util';
 import { shortName } from '../names.js';
 import { show } from '../status.js';
 import { formatShape, formatSpec, sameShape } from '../values/shape.js';
-import type { Scalar } from '../values/tensor.js';
+import type { Scalar, Tensor } from '../values/tensor.js';
 import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from './graph.js';
 import type { Piece } from './passes/partition.js';
 
 export interface GraphConstant extends GraphValue {
   /** Its value, if it was a single JavaScript value. */
   readonly scalar: Scalar | undefined;
+  /** Its values, or a variable's handle. Borrowed: it is freed with the graph. */
+  readonly tensor: Tensor;
 }
 
 /** What a traced function runs, after the passes. */

@@ -105,9 +105,9 @@ export class TapedCall {
     return { ...forward, outputs };
   }
 
-  compileBackward(builder: GraphBuilder): void {
+  compileBackward(builder: GraphBuilder, fuses: boolean): void {
     for (const gradient of this.#gradients)
-      gradient.executable = gradient.graph && new Executable(builder, gradient.graph);
+      gradient.executable = gradient.graph && new Executable(builder, gradient.graph, fuses);
   }
 
   /** Puts a run on the tape. Takes over the residuals among `outputs`, and returns the rest. */

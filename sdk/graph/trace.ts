@@ -34,6 +34,7 @@ export class Trace {
     args: readonly unknown[],
     tensors: readonly TensorHandle[],
     readonly taped: TapedCall | undefined,
+    fuses: boolean,
   ) {
     const tracer = new Tracer(runtime);
     const { builder } = tracer;
@@ -71,8 +72,8 @@ export class Trace {
     }
     this.once = tracer.madeVariables;
     try {
-      this.executable = runtime.trail.replay([], () => new Executable(builder, graph));
-      runtime.trail.replay([], () => taped?.compileBackward(builder));
+      this.executable = runtime.trail.replay([], () => new Executable(builder, graph, fuses));
+      runtime.trail.replay([], () => taped?.compileBackward(builder, fuses));
     } catch (error) {
       this.dispose();
       throw error;

@@ -30,9 +30,13 @@ function decode({ dtype, shape, data }: RecordedTensor): HostTensor {
   return { dtype, shape, data: decoded };
 }
 
+/** JSON, with each tensor in it decoded. */
+export function parseRecorded(json: string): any {
+  return JSON.parse(json, (_, value) => (Array.isArray(value?.data) ? decode(value) : value));
+}
+
 function readCases(file: string | URL): RecordedCase[] {
-  const lines = readFileSync(file, 'utf8').trim().split('\n');
-  return lines.map((line) => JSON.parse(line, (_, value) => (Array.isArray(value?.data) ? decode(value) : value)));
+  return readFileSync(file, 'utf8').trim().split('\n').map(parseRecorded);
 }
 
 const FILES = ['ops.jsonl', 'extra-ops.jsonl'].map((name) => new URL(name, import.meta.url));

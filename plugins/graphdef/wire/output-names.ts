@@ -16,9 +16,11 @@ const OPS_BY_OUTPUTS = {
   resized_images: 'ResizeBilinear ResizeNearestNeighbor',
   value: 'ReadVariableOp',
   resource: 'VarHandleOp',
-  'values indices': 'TopKV2',
+  'values indices': 'TopKV2 TopK',
+  'out idx': 'ListDiff',
   'loss backprop': 'SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits',
-  'y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3': 'FusedBatchNormV3',
+  'y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3':
+    'FusedBatchNormV3 FusedBatchNormV2 FusedBatchNorm _FusedBatchNormEx',
 };
 
 const OUTPUTS = new Map(

@@ -6,6 +6,7 @@ import {
   checkShape,
   formatSpec,
   invalid,
+  LIMITS,
   sizeOf,
   StatusError,
   viewOf,
@@ -40,7 +41,6 @@ const VALUE_FIELDS = {
 
 /** No protocol buffer is larger. */
 export const MAX_MESSAGE_BYTES = 2 ** 31 - 1;
-const MAX_STRINGS = 2 ** 24;
 
 export function encodeType(dtype: DType): number {
   return TYPE_NAMES.indexOf(dtype);
@@ -83,8 +83,8 @@ export function specOfTensor(proto: TensorProto): TensorSpec {
   if (dtype === 'resource') throw invalid("the tensor is a variable's handle, which has no values.");
   const spec = { dtype, shape: checkShape(decodeShape(proto.tensor_shape), "the tensor's shape") };
   const [size, bytes] = [sizeOf(spec.shape), bytesOf(spec)];
-  if (!(bytes <= MAX_MESSAGE_BYTES) || (dtype === 'string' && size > MAX_STRINGS)) {
-    const message = `the tensor claims to be ${formatSpec(spec)}. The limit is 2 GiB, or ${MAX_STRINGS} strings.`;
+  if (!(bytes <= MAX_MESSAGE_BYTES) || (dtype === 'string' && size > LIMITS.stringElements)) {
+    const message = `the tensor claims to be ${formatSpec(spec)}. The limit is 2 GiB, or ${LIMITS.stringElements} strings.`;
     throw new StatusError('RESOURCE_EXHAUSTED', message);
   }
   const content = proto.tensor_content?.length ?? 0;

@@ -1,0 +1,104 @@
+// The nodes of a graph or of a function, joined by their inputs.
+import { invalid, show, StatusError } from '../../sdk/index.js';
+import type { FunctionDef, NodeDef } from './wire/messages.js';
+import { outputNamesOf } from './wire/output-names.js';
+
+export interface Node {
+  readonly name: string;
+  readonly def: NodeDef;
+  readonly inputs: Output[];
+  /** Nodes that run before it, although it uses none of their values. */
+  readonly controls: Node[];
+}
+
+export interface Output {
+  readonly node: Node;
+  readonly index: number;
+  /** As in `dense/MatMul:0`. */
+  readonly name: string;
+}
+
+export type Library = ReadonlyMap<string, FunctionDef>;
+
+export function outputOf(node: Node, index = 0): Output {
+  return { node, index, name: `${node.name}:${index}` };
+}
+
+export class Body {
+  readonly nodes = new Map<string, Node>();
+
+  /** @param library Given for a function's body, whose nodes refer to outputs by their names. */
+  constructor(
+    defs: readonly NodeDef[],
+    readonly library?: Library,
+  ) {
+    for (const def of defs) {
+      const { name, op } = def;
+      if (name === '' || op === '' || /^\^|:/.test(name))
+        throw invalid(`a node has name ${show(name)} and op ${show(op)}, so it is damaged or not a GraphDef.`);
+      if (this.nodes.has(name)) throw invalid(`two nodes are named ${show(name)}. Give each node a name of its own.`);
+      this.nodes.set(name, { name, def, inputs: [], controls: [] });
+    }
+    for (const node of this.nodes.values()) {
+      for (const input of node.def.input) {
+        const output = this.find(input.replace(/^\^/, ''));
+        if (!output) {
+          const message = `node ${show(node.name)} takes ${show(input)}, which is not in the graph.`;
+          throw new StatusError('INVALID_ARGUMENT', `${message} The file is truncated, or was edited wrongly.`);
+        }
+        if (input.startsWith('^')) node.controls.push(output.node);
+        else node.inputs.push(output);
+      }
+    }
+    inOrder(this.nodes.values(), predecessorsOf);
+  }
+
+  /** The output that `node`, `node:1` or, in a function, `node:output_name:1` stands for. */
+  find(text: string): Output | undefined {
+    const [, name, outputName, index = '0'] = /^([^:]+)(?:(?::([a-z_]\w*))?:(\d{1,9}))?$/i.exec(text) ?? [];
+    const node = this.nodes.get(name);
+    if (!node || outputName === undefined) return node && outputOf(node, Number(index));
+    if (!this.library) return undefined;
+    const { op } = node.def;
+    const names = this.library.get(op)?.signature!.output_arg.map(({ name }) => name) ?? outputNamesOf(op);
+    const position = names.length > 1 ? names.indexOf(outputName) : Number(index);
+    return position < 0 ? undefined : outputOf(node, position);
+  }
+}
+
+/** A TensorFlow 1 loop closes at its NextIteration. That is no faulty cycle, and is refused as control flow. */
+export function predecessorsOf({ def, inputs, controls }: Node): Node[] {
+  return /^(Ref)?NextIteration$/.test(def.op) ? [] : [...controls, ...inputs.map(({ node }) => node)];
+}
+
+/** The roots and all that they need, each after what it needs. It keeps its own stack, since a graph may be very deep. */
+export function inOrder(roots: Iterable<Node>, needsOf: (node: Node) => Node[]): Node[] {
+  const done = new Set<Node>();
+  const path: { readonly node: Node; readonly waiting: Node[] }[] = [];
+  const onPath = new Set<Node>();
+  const enter = (node: Node): void => {
+    if (done.has(node)) return;
+    if (onPath.has(node)) throw cycleError([...onPath].slice(path.findIndex((step) => step.node === node)));
+    onPath.add(node);
+    path.push({ node, waiting: needsOf(node).reverse() });
+  };
+  for (const root of roots) {
+    enter(root);
+    while (path.length > 0) {
+      const { node, waiting } = path.at(-1)!;
+      if (waiting.length > 0) enter(waiting.pop()!);
+      else {
+        path.pop();
+        onPath.delete(node);
+        done.add(node);
+      }
+    }
+  }
+  return [...done];
+}
+
+function cycleError(cycle: readonly Node[]): StatusError {
+  const names = cycle.slice(0, 8).map(({ name }) => show(name));
+  const chain = [...names, ...(cycle.length > 8 ? ['...'] : []), names[0]].join(' needs ');
+  return invalid(`the graph has a cycle: ${chain}. Remove one of those inputs.`);
+}

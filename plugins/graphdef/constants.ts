@@ -1,0 +1,63 @@
+// A graph's Const nodes, each uploaded to a device when an op there first needs it.
+import {
+  invalid,
+  isInteger,
+  sizeOf,
+  type Context,
+  type CurrentDevice,
+  type Literal,
+  type Tensor,
+  type TensorSpec,
+  type ValueType,
+} from '../../sdk/index.js';
+import type { NodeDef, TensorProto } from './wire/messages.js';
+import { decodeTensor, specOfTensor } from './wire/tensors.js';
+
+/** As long as a shape can be. */
+const MAX_LITERAL_LENGTH = 32;
+
+export class Constant {
+  readonly spec: TensorSpec;
+  readonly #proto: TensorProto;
+  /** By the device's full name. */
+  readonly #uploads = new Map<string, { readonly tensor: Tensor; readonly registration: symbol }>();
+
+  /** @param device Where its node asks to be, if it does. */
+  constructor(
+    { attr }: NodeDef,
+    readonly device: string | undefined,
+  ) {
+    if (!attr.value?.tensor) throw invalid('it has no value.');
+    this.#proto = attr.value.tensor;
+    this.spec = specOfTensor(this.#proto);
+  }
+
+  /** A scalar or a shape as JavaScript values. A trace can compute with those, and fuse a scalar into a kernel. */
+  asLiteral(): Literal | undefined {
+    const { dtype, shape } = this.spec;
+    if (shape.length > 1 || (shape.length === 1 && (!isInteger(dtype) || sizeOf(shape) > MAX_LITERAL_LENGTH)))
+      return undefined;
+    const { data } = decodeTensor(this.#proto);
+    return shape.length === 1 ? data : dtype === 'bool' ? data[0] === 1 : data[0];
+  }
+
+  toNumbers(): number[] {
+    return Array.from(decodeTensor(this.#proto).data as ArrayLike<unknown>, Number);
+  }
+
+  /** Borrowed. It belongs to no `tidy`, tape or trace. */
+  on(ctx: Context, { name: device, registration }: CurrentDevice): Tensor {
+    const earlier = this.#uploads.get(device);
+    if (earlier?.registration === registration) return earlier.tensor;
+    const { dtype, shape, data } = decodeTensor(this.#proto);
+    const tensor = ctx.detached(() => ctx.tensor(data, { dtype: dtype as ValueType, shape, device }));
+    earlier?.tensor.dispose();
+    this.#uploads.set(device, { tensor, registration });
+    return tensor;
+  }
+
+  dispose(): void {
+    for (const { tensor } of this.#uploads.values()) tensor.dispose();
+    this.#uploads.clear();
+  }
+}

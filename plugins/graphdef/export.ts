@@ -1,0 +1,160 @@
+// A function of tensors as a frozen GraphDef.
+import {
+  bytesOf,
+  checkOptions,
+  checkShape,
+  checkValue,
+  invalid,
+  isTensor,
+  option,
+  show,
+  StatusError,
+  type Context,
+  type Graph,
+  type GraphConstant,
+  type GraphNode,
+  type HostTensor,
+  type Tensor,
+  type TensorSpec,
+  type ValueType,
+  type WaitOptions,
+} from '../../sdk/index.js';
+import { zeros } from '../../sdk/ops/index.js';
+import { withNewFile, type Path } from '../checkpoint/index.js';
+import { prefixed } from './errors.js';
+import { CONTEXT } from './load.js';
+import { checkFileSize, GRAPH_VERSION, graphCodec } from './parse.js';
+import { encodeAttrs } from './wire/attrs.js';
+import type { NodeDef } from './wire/messages.js';
+import { encodeGraph } from './wire/nodes.js';
+import { encodeShape, encodeType } from './wire/tensors.js';
+
+export interface ExportGraphOptions extends WaitOptions {
+  /** The function's arguments in order, by the names of their placeholders. A tensor gives its dtype and shape. */
+  readonly inputs: Readonly<Record<string, TensorSpec>>;
+  /** `keep` writes where each op was placed into its `device` field. Default: `clear`. */
+  readonly devices?: 'keep' | 'clear';
+}
+
+/** The outputs of an object get its keys for names, and others `Identity`, `Identity_1` and so on. */
+export type Exportable = (...inputs: Tensor[]) => Tensor | readonly Tensor[] | Readonly<Record<string, Tensor>>;
+
+const OPTIONS = {
+  inputs: option.required(
+    option.rule(
+      "an object such as { x: { dtype: 'float32', shape: [1, 784] } }",
+      (value) =>
+        option.object.accepts(value) && Object.values(value as object).every((spec) => option.object.accepts(spec)),
+    ),
+  ),
+  devices: option.oneOf('keep', 'clear'),
+  signal: option.signal,
+};
+
+/** Traces `f` for these inputs. Variables and captured tensors become constants, with the values that they have now. */
+export async function exportGraph(ctx: Context, f: Exportable, options: ExportGraphOptions): Promise<Uint8Array> {
+  const where = 'exportGraph';
+  checkValue(where, 'the first argument', ctx, CONTEXT);
+  checkValue(where, 'the function', f, option.function);
+  checkOptions(where, options, OPTIONS);
+  const { encode } = graphCodec(where);
+  const { inputs, devices, signal } = options;
+  const inputNames = Object.keys(inputs);
+  let outputNames: string[] = [];
+  using traced = ctx.fn(
+    (...args: Tensor[]) => {
+      const results = namedResults(f(...args));
+      outputNames = results.map(([name]) => name);
+      return results.map(([, tensor]) => tensor);
+    },
+    { fuse: false },
+  );
+  try {
+    const { graph, reads } = ctx.detached(() =>
+      ctx.tidy(() => {
+        const args = Object.entries(inputs).map(([name, { dtype, shape }]) =>
+          zeros(ctx, Int32Array.from(checkShape(shape, `the shape of ${name}`)), dtype),
+        );
+        const whole = ctx.device('CPU:0', () => traced.graph(...args));
+        checkNames([...inputNames, ...outputNames]);
+        return freeze(ctx, whole, signal);
+      }),
+    );
+    const constants = new Map(await reads);
+    const deviceOf = devices === 'keep' ? ({ device }: GraphNode): string => device : undefined;
+    checkFileSize([...constants.values()].reduce((bytes, value) => bytes + bytesOf(value), 0));
+    const body = encodeGraph(graph, { inputs: inputNames, reserved: outputNames, constants, deviceOf });
+    const placeholders = graph.inputs.map(({ dtype, shape }, i): NodeDef => {
+      const attr = { dtype: { type: encodeType(dtype) }, shape: { shape: encodeShape(shape) } };
+      return { name: inputNames[i], op: 'Placeholder', input: [], attr };
+    });
+    const outputs = graph.outputs.map(({ dtype }, i): NodeDef => {
+      const input = [body.outputs[i], ...(body.lastEffect ? [`^${body.lastEffect}`] : [])];
+      return {
+        name: outputNames[i],
+        op: 'Identity',
+        input,
+        attr: encodeAttrs({ name: 'Identity', attrs: { T: dtype } }),
+      };
+    });
+    return encode({ node: [...placeholders, ...body.nodes, ...outputs], versions: { producer: GRAPH_VERSION } });
+  } catch (cause) {
+    throw prefixed(where, cause);
+  }
+}
+
+/** Writes what `exportGraph` gives. The path holds its old file until the new one is whole. */
+export async function saveGraph(ctx: Context, path: Path, f: Exportable, options: ExportGraphOptions): Promise<void> {
+  const bytes = await exportGraph(ctx, f, options);
+  await withNewFile('saveGraph', ctx, path, options.signal, (write) => write(bytes));
+}
+
+function namedResults(result: unknown): [string, Tensor][] {
+  const list: unknown = isTensor(result) ? [result] : result;
+  const named: [string, unknown][] = Array.isArray(list)
+    ? list.map((tensor, i) => [i === 0 ? 'Identity' : `Identity_${i}`, tensor])
+    : Object.entries(list ?? {});
+  if (named.length > 0 && named.every(([, tensor]) => isTensor(tensor))) return named as [string, Tensor][];
+  throw invalid(
+    `the function returned ${show(result)}. Return a tensor, or an array or object of them, without awaiting.`,
+  );
+}
+
+function checkNames(names: readonly string[]): void {
+  names.forEach((name, i) => {
+    // JavaScript would move a key that is a number to the front.
+    if (!/^[a-z\d.][\w./>-]*$/i.test(name) || /^\d+$/.test(name))
+      throw invalid(
+        `${show(name)} cannot name a node. Begin with a letter, and go on with letters, digits and _ . / -`,
+      );
+    if (names.indexOf(name) !== i) throw invalid(`${show(name)} names both an input and an output. Rename one.`);
+  });
+}
+
+/** The graph without its reads of variables, and the values of those and of its constants, by id. */
+function freeze(
+  ctx: Context,
+  { inputs, nodes, outputs, constants }: Graph & { readonly constants: readonly GraphConstant[] },
+  signal: AbortSignal | undefined,
+): { graph: Graph; reads: Promise<[number, HostTensor][]> } {
+  const tensors = new Map(constants.map(({ id, tensor }) => [id, tensor]));
+  const usesVariable = (node: GraphNode): boolean => [...node.inputs, ...node.outputs].some(isHandle);
+  for (const node of nodes.filter(usesVariable)) {
+    if (node.name !== 'ReadVariableOp')
+      throw new StatusError(
+        'UNIMPLEMENTED',
+        `the function changes a variable (${node.name}), but a frozen graph has none. Return the new value instead.`,
+      );
+    tensors.set(node.outputs[0].id, ctx.execute('ReadVariableOp', [tensors.get(node.inputs[0].id)!])[0]);
+  }
+  const read = async ([id, tensor]: [number, Tensor]): Promise<[number, HostTensor]> => [
+    id,
+    { dtype: tensor.dtype as ValueType, shape: tensor.shape, data: await tensor.data({ signal }) },
+  ];
+  const reads = Promise.all([...tensors].filter(([, tensor]) => !isHandle(tensor)).map(read));
+  return { graph: { inputs, nodes: nodes.filter((node) => !usesVariable(node)), outputs }, reads };
+}
+
+function isHandle({ dtype }: TensorSpec): boolean {
+  return dtype === 'resource';
+}

@@ -1,0 +1,44 @@
+// A node's attributes as plain values.
+import { StatusError, type Attrs } from '../../sdk/index.js';
+import { fromInt64, type AttrValue, type Int64, type ListValue, type NodeDef } from './wire/messages.js';
+import { asBuffer } from './wire/schema.js';
+import { decodeShape, decodeTensor, decodeType } from './wire/tensors.js';
+
+const toText = (bytes: Uint8Array): string => asBuffer(bytes).toString();
+const toNumber = (value: Int64 | undefined): number => Number(fromInt64(value));
+
+function decodeList({ s = [], i = [], f = [], b = [], type = [] }: ListValue): Attrs[string] {
+  return [...s.map(toText), ...i.map(toNumber), ...f, ...b.map(Number), ...type.map(decodeType)] as number[];
+}
+
+function decodeAttr(attr: AttrValue, name: string): Attrs[string] {
+  switch (attr.value) {
+    case 'list':
+      return decodeList(attr.list!);
+    case 's':
+      return toText(attr.s!);
+    case 'i':
+      return toNumber(attr.i);
+    case 'f':
+    case 'b':
+      return attr[attr.value];
+    case 'type':
+      return decodeType(attr.type);
+    case 'shape':
+      return decodeShape(attr.shape);
+    case 'tensor':
+      return decodeTensor(attr.tensor!);
+    case 'func':
+      return attr.func!.name;
+    case 'placeholder':
+      throw new StatusError('UNIMPLEMENTED', `attribute ${name} is a parameter of its function. Inline the function.`);
+    case undefined:
+      return [];
+  }
+}
+
+/** Those whose names begin with `_` are notes of TensorFlow's own, and are left out. */
+export function attrsOf({ attr }: NodeDef): Attrs {
+  const entries = Object.entries(attr).filter(([name]) => !name.startsWith('_'));
+  return Object.fromEntries(entries.map(([name, value]) => [name, decodeAttr(value, name)]));
+}

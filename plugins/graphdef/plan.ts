@@ -1,0 +1,197 @@
+// The steps from some feeds to some fetches, or the list of all that is unsupported on the way.
+import { bytesOf, invalid, show, StatusError, statusOf, type Attrs, type Context } from '../../sdk/index.js';
+import { Body, inOrder, outputOf, predecessorsOf, type Library, type Node, type Output } from './body.js';
+import { Constant } from './constants.js';
+import { atNode } from './errors.js';
+import { attrsOf } from './node-attrs.js';
+import type { DeviceChooser } from './node-devices.js';
+import { checkNodeCount } from './parse.js';
+import { findRewrite, isRandom, type Rewrite } from './rewrites/index.js';
+import { Unsupported } from './unsupported.js';
+import { RECORDS } from './wire/attrs.js';
+import type { FunctionDef } from './wire/messages.js';
+
+export type Action =
+  | { readonly kind: 'constant'; readonly constant: Constant }
+  | { readonly kind: 'op'; readonly attrs: Attrs }
+  | { readonly kind: 'rewrite'; readonly attrs: Attrs; readonly rewrite: Rewrite }
+  | { readonly kind: 'call'; readonly plan: Plan };
+
+export interface Step {
+  readonly node: Node;
+  readonly device: string | undefined;
+  readonly action: Action;
+}
+
+export interface Plan {
+  readonly feeds: readonly Output[];
+  readonly steps: readonly Step[];
+  readonly fetches: readonly Output[];
+  /** By an output's name, the last step that takes it. A fetch is taken by one past the end. */
+  readonly lastUses: ReadonlyMap<string, number>;
+  /** Its steps, and those of the functions that it calls. */
+  readonly size: number;
+  /** It needs a new seed for each run. */
+  readonly isRandom: boolean;
+}
+
+const MAX_CALL_DEPTH = 100;
+/** A Const may give one value for a whole tensor, so a small file can claim any amount. */
+const MAX_CONSTANT_BYTES = 2 ** 32;
+
+export const isPlaceholder = ({ def }: Node): boolean => /^Placeholder(V2)?$/.test(def.op);
+
+export class Planner {
+  readonly #constants = new Map<Node, Constant>();
+  readonly #bodies = new Map<FunctionDef, Body>();
+  #constantBytes = 0;
+  /** For the plan that is being made: its functions by name, null while one is itself being planned. */
+  #calls = new Map<string, Plan | null>();
+  #unsupported = new Unsupported();
+  readonly #registered = new Map<string, boolean>();
+
+  constructor(
+    readonly ctx: Context,
+    readonly library: Library,
+    readonly deviceOf: DeviceChooser,
+  ) {}
+
+  plan(feeds: readonly Output[], fetches: readonly Output[]): Plan {
+    [this.#calls, this.#unsupported] = [new Map<string, Plan | null>(), new Unsupported()];
+    this.#registered.clear();
+    const unfed: Node[] = [];
+    const plan = this.#plan(feeds, fetches, [], 0, unfed);
+    this.#unsupported.throwIfAny();
+    if (unfed.length === 0) return plan;
+    throw invalid(
+      `the fetches need ${show(unfed.map((node) => outputOf(node).name))}. Feed each of these placeholders.`,
+    );
+  }
+
+  /** The same one every time, so that plans share their uploads. */
+  constantOf(node: Node): Constant {
+    let constant = this.#constants.get(node);
+    if (constant) return constant;
+    constant = new Constant(node.def, this.deviceOf(node.def));
+    if (this.#constantBytes + bytesOf(constant.spec) > MAX_CONSTANT_BYTES)
+      throw new StatusError(
+        'RESOURCE_EXHAUSTED',
+        'with it the constants claim over 4 GiB, the limit. Split the model.',
+      );
+    this.#constantBytes += bytesOf(constant.spec);
+    this.#constants.set(node, constant);
+    return constant;
+  }
+
+  dispose(): void {
+    for (const constant of this.#constants.values()) constant.dispose();
+    this.#constants.clear();
+    this.#bodies.clear();
+  }
+
+  #plan(feeds: readonly Output[], fetches: readonly Output[], targets: Node[], depth: number, unfed: Node[]): Plan {
+    const fed = new Set(feeds.map(({ name }) => name));
+    const sources = (outputs: readonly Output[]): Node[] =>
+      outputs.filter(({ name }) => !fed.has(name)).map(({ node }) => node);
+    // As in TensorFlow, to feed a placeholder satisfies those that only wait for it.
+    const awaited = (nodes: Node[]): Node[] =>
+      nodes.filter((node) => !(node.def.op.startsWith('Placeholder') && fed.has(outputOf(node).name)));
+    const needsOf = (node: Node): Node[] =>
+      predecessorsOf(node).length === 0 ? [] : [...awaited(node.controls), ...sources(node.inputs)];
+
+    const steps: Step[] = [];
+    const lastUses = new Map<string, number>();
+    let [size, random] = [0, false];
+    for (const node of inOrder([...targets, ...sources(fetches)], needsOf)) {
+      const action = this.#tryAction(node, depth, unfed);
+      if (!action) continue;
+      checkNodeCount((size += 1 + (action.kind === 'call' ? action.plan.size : 0)));
+      random ||= action.kind === 'call' ? action.plan.isRandom : isRandom(node.def.op);
+      for (const { name } of node.inputs) lastUses.set(name, steps.length);
+      steps.push({ node, action, device: this.deviceOf(node.def) });
+    }
+    for (const { name } of fetches) lastUses.set(name, steps.length);
+    return { feeds, steps, fetches, lastUses, size, isRandom: random };
+  }
+
+  #tryAction(node: Node, depth: number, unfed: Node[]): Action | undefined {
+    try {
+      if (node.def.op === 'Const') return { kind: 'constant', constant: this.constantOf(node) };
+      const attrs = this.#isKnown(node.def.op) ? attrsOf(node.def) : undefined;
+      if (!attrs) this.#unsupported.add(node);
+      else if (!isPlaceholder(node)) return this.#actionOf(node, attrs, depth, unfed);
+      else if (attrs.dtype !== 'resource') unfed.push(node);
+      else this.#unsupported.add(node, 'variable');
+    } catch (error) {
+      if (statusOf(error).code !== 'UNIMPLEMENTED') throw atNode(node, error);
+      this.#unsupported.add(node, statusOf(error).message);
+    }
+    return undefined;
+  }
+
+  #actionOf({ def: { op } }: Node, attrs: Attrs, depth: number, unfed: Node[]): Action {
+    if (isCall(op) || this.library.has(op))
+      return { kind: 'call', plan: this.#planCall(isCall(op) ? attrs.f : op, depth + 1, unfed) };
+    const record = RECORDS.get(op);
+    const rewrite = record || !this.#isRegistered(op) ? findRewrite(op, attrs) : undefined;
+    if (rewrite) return { kind: 'rewrite', attrs, rewrite };
+    for (const [name, value] of record ? Object.entries(attrs) : []) {
+      const def = Object.hasOwn(record!.attrs, name) ? record!.attrs[name] : undefined;
+      if (!def) throw new StatusError('UNIMPLEMENTED', `attribute ${show(name)} is unknown. Strip default attributes.`);
+      if (def.allowed && ![value].flat().every((dtype) => def.allowed!.includes(dtype as never)))
+        throw new StatusError(
+          'UNIMPLEMENTED',
+          `${name} = ${show(value)} is not supported. Use ${def.allowed.join(', ')}.`,
+        );
+      def.check(value, name);
+    }
+    return { kind: 'op', attrs };
+  }
+
+  #planCall(name: unknown, depth: number, unfed: Node[]): Plan {
+    const definition = this.library.get(name as string);
+    if (!definition) throw invalid(`it calls ${show(name)}, which is not in the library. The file may be truncated.`);
+    const { signature, node_def, ret, control_ret = {} } = definition;
+    const known = this.#calls.get(signature!.name);
+    if (known) return known;
+    if (known === null || depth > MAX_CALL_DEPTH)
+      throw invalid(`calls of ${show(name)} form a cycle, or nest over ${MAX_CALL_DEPTH} deep. Unroll them.`);
+    this.#calls.set(signature!.name, null);
+    const args = signature!.input_arg.map(({ name }) => ({ name, op: 'Placeholder', input: [], attr: {} }));
+    const body = this.#bodies.get(definition) ?? new Body([...args, ...node_def], this.library);
+    this.#bodies.set(definition, body);
+    const find = (text: string): Output => {
+      const output = typeof text === 'string' && body.find(text);
+      if (output) return output;
+      throw invalid(`function ${show(name)} returns ${show(text)}, which is not in its body.`);
+    };
+    const feeds = args.map(({ name }) => find(name));
+    const results = signature!.output_arg.map(({ name }) => find(ret[name]));
+    const effects = Object.values(control_ret).map((name) => find(name).node);
+    const plan = this.#plan(feeds, results, effects, depth, unfed);
+    this.#calls.set(signature!.name, plan);
+    return plan;
+  }
+
+  #isKnown(op: string): boolean {
+    if (RECORDS.has(op) || isCall(op) || this.library.has(op) || /^Placeholder(V2)?$/.test(op)) return true;
+    return findRewrite(op, {}) !== undefined || (!Unsupported.isVariableOp(op) && this.#isRegistered(op));
+  }
+
+  /** Whether a plugin has given the context such an op. */
+  #isRegistered(op: string): boolean {
+    if (!this.#registered.has(op)) {
+      try {
+        this.ctx.explain(op, []);
+        this.#registered.set(op, true);
+      } catch (error) {
+        this.#registered.set(op, statusOf(error).code !== 'NOT_FOUND');
+      }
+    }
+    return this.#registered.get(op)!;
+  }
+}
+
+function isCall(op: string): boolean {
+  return op === 'PartitionedCall' || op === 'StatefulPartitionedCall';
+}

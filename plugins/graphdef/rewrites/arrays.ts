@@ -1,0 +1,115 @@
+// Ops that pick, pad and rearrange elements.
+import { broadcastShapes, invalid, stridesOf, type DType, type Shape, type Tensor } from '../../../sdk/index.js';
+import * as ops from '../../../sdk/ops/index.js';
+import { count, merged, type Rewrite, type Rewrites } from './rewrite.js';
+
+const pairsOf = (flat: number[]): number[][] => count(flat.length / 2).map((i) => flat.slice(2 * i, 2 * i + 2));
+
+function vector({ context, dtype }: Tensor, values: readonly number[], type: unknown = dtype): Tensor {
+  return context.tensor(values, { dtype: type as 'int32' });
+}
+
+/** For coordinates along the last axis of `indices`: their offsets, and `shape` with the axes that they index merged. */
+function flatIndices(indices: Tensor, shape: Shape): { offsets: Tensor; rows: number; rest: Shape } {
+  const leading = shape.slice(0, indices.shape.at(-1));
+  if (leading.includes(-1))
+    throw invalid('it indexes a batch that is sharded unevenly. Give every replica as many examples.');
+  const inRange = ops.all(ops.logicalAnd(ops.greaterEqual(indices, 0), ops.less(indices, leading)), -1);
+  // A coordinate that is out of range must not pass for a place in the next row.
+  const offsets = ops.where(inRange, ops.sum(ops.mul(indices, stridesOf(leading)), -1), merged(leading));
+  return { offsets, rows: merged(leading), rest: shape.slice(leading.length) };
+}
+
+function scatter(indices: Tensor, updates: Tensor, shape: Shape): Tensor {
+  const { offsets, rows } = flatIndices(indices, shape);
+  return ops.reshape(ops.unsortedSegmentSum(updates, offsets, rows), shape);
+}
+
+const spaceToBatch: Rewrite = ([x], _, { ints }) => {
+  const [block, paddings] = [ints(1), pairsOf(ints(2))];
+  const rest = x.shape.slice(1 + block.length);
+  const padded = ops.pad(x, [[0, 0], ...paddings, ...rest.map(() => [0, 0])]);
+  const outer = block.map((size, i) => padded.shape[1 + i] / size);
+  const split = ops.reshape(padded, [x.shape[0], ...block.flatMap((size, i) => [outer[i], size]), ...rest]);
+  const order = [...block.map((_, i) => 2 * i + 2), 0, ...block.map((_, i) => 2 * i + 1)];
+  const turned = ops.transpose(split, [...order, ...count(rest.length, order.length)]);
+  return ops.reshape(turned, [merged([x.shape[0], ...block]), ...outer, ...rest]);
+};
+
+const batchToSpace: Rewrite = ([x], _, { ints }) => {
+  const [block, crops] = [ints(1), pairsOf(ints(2))];
+  const [outer, rest] = [x.shape.slice(1, 1 + block.length), x.shape.slice(1 + block.length)];
+  const batch = x.shape[0] < 0 ? -1 : x.shape[0] / merged(block);
+  const order = [block.length, ...block.flatMap((_, i) => [block.length + 1 + i, i])];
+  const split = ops.reshape(x, [...block, batch, ...outer, ...rest]);
+  const turned = ops.transpose(split, [...order, ...count(rest.length, order.length)]);
+  const lengths = block.map((size, i) => size * outer[i]);
+  const kept = lengths.map((length, i) => length - crops[i][0] - crops[i][1]);
+  if (kept.some((length) => length < 0)) throw invalid('it crops more than there is.');
+  return ops.slice(
+    ops.reshape(turned, [batch, ...lengths, ...rest]),
+    [0, ...crops.map(([before]) => before), ...rest.map(() => 0)],
+    [-1, ...kept, ...rest],
+  );
+};
+
+const mirrorPad: Rewrite = ([x], { mode }, { ints }) => {
+  const edge = mode === 'REFLECT' ? 1 : 0;
+  return pairsOf(ints(1)).reduce((y, [before, after], axis) => {
+    const length = x.shape[axis];
+    if (before === 0 && after === 0) return y;
+    if (!(Math.min(before, after) >= 0 && Math.max(before, after) <= length - edge))
+      throw invalid(`it pads an axis of length ${length} by ${before} and ${after}. Give 0 to ${length - edge}.`);
+    const mirror = (i: number): number => (i < 0 ? edge - 1 - i : i < length ? i : 2 * length - 1 - edge - i);
+    return ops.gather(y, Int32Array.from(count(before + length + after, -before), mirror), axis);
+  }, x);
+};
+
+const bandPart: Rewrite = ([x], _, { ctx, ints }) => {
+  const [[lower], [upper]] = [ints(1), ints(2)];
+  const [rows, columns] = x.shape.slice(-2);
+  const below = ops.sub(ops.expandDims(ops.range(ctx, 0, rows), 1), ops.range(ctx, 0, columns));
+  const inBand = ops.logicalAnd(
+    ops.lessEqual(below, lower < 0 ? rows : lower),
+    ops.greaterEqual(below, upper < 0 ? -columns : -upper),
+  );
+  return ops.where(inBand, x, ops.zeros(ctx, [], x.dtype));
+};
+
+export const ARRAYS: Rewrites = {
+  Concat: ([axis, ...values]) => ops.concat(values, axis),
+  Gather: ([x, indices]) => ops.gather(x, indices),
+  TopK: ([x], { k, sorted }, { ctx }) => ctx.execute('TopKV2', [x, k as number], { sorted }),
+  ShapeN: (inputs, { out_type }) => inputs.map((x) => ops.shape(x, { dtype: out_type as 'int32' })),
+  // A vector of conditions chooses whole rows.
+  Select: ([condition, x, y]) =>
+    ops.where(
+      condition.shape.length === 1 ? ops.reshape(condition, [-1, ...x.shape.slice(1).fill(1)]) : condition,
+      x,
+      y,
+    ),
+  GatherNd([x, indices]) {
+    const { offsets, rows, rest } = flatIndices(indices, x.shape);
+    return ops.gather(ops.reshape(x, [rows, ...rest]), offsets);
+  },
+  ScatterNd: ([indices, updates], _, { ints }) => scatter(indices, updates, ints(2)),
+  TensorScatterAdd: ([x, indices, updates]) => ops.add(x, scatter(indices, updates, x.shape)),
+  SpaceToBatchND: spaceToBatch,
+  BatchToSpaceND: batchToSpace,
+  MirrorPad: mirrorPad,
+  MatrixBandPart: bandPart,
+
+  BroadcastArgs: ([x], _, { ints }) => vector(x, broadcastShapes(ints(0), ints(1))),
+  InvertPermutation([x], _, { ints }) {
+    const places = new Map(ints(0).map((axis, place) => [axis, place]));
+    const inverse = count(x.shape[0]).map((axis) => places.get(axis) ?? -1);
+    if (inverse.includes(-1)) throw invalid('its input is no permutation.');
+    return vector(x, inverse);
+  },
+  ListDiff([x], { out_idx = 'int32' }, { ints }) {
+    const [values, unwanted] = [ints(0), new Set(ints(1))];
+    const kept = count(values.length).filter((i) => !unwanted.has(values[i]));
+    const places = vector(x, kept, out_idx as DType);
+    return [ops.gather(x, places), places];
+  },
+};

@@ -1,0 +1,20 @@
+// TensorFlow's ops that are written in ours, by name.
+import type { Attrs } from '../../../sdk/index.js';
+import { ARRAYS } from './arrays.js';
+import { einsum } from './einsum.js';
+import { LAYERS, OTHER_LAYOUTS } from './layers.js';
+import { MATH, RANDOM } from './math.js';
+import type { Rewrite } from './rewrite.js';
+
+export type { Rewrite };
+
+const REWRITES = new Map(Object.entries({ ...MATH, ...RANDOM, ...ARRAYS, ...LAYERS, Einsum: einsum }));
+
+export function findRewrite(op: string, { data_format = 'NHWC' }: Attrs): Rewrite | undefined {
+  if (data_format === 'NCHW_VECT_C') return undefined;
+  return data_format !== 'NHWC' && Object.hasOwn(OTHER_LAYOUTS, op) ? OTHER_LAYOUTS[op] : REWRITES.get(op);
+}
+
+export function isRandom(op: string): boolean {
+  return Object.hasOwn(RANDOM, op);
+}

@@ -1,0 +1,204 @@
+// Convolutions, pooling and normalization in other layouts and versions, and the ops that Grappler fuses.
+import { resolveWindow, show, StatusError, type Attrs, type Tensor } from '../../../sdk/index.js';
+import * as ops from '../../../sdk/ops/index.js';
+import { alias, count, merged, pick, type Rewrite, type Rewrites } from './rewrite.js';
+
+const WINDOW = ['strides', 'padding', 'explicit_paddings', 'dilations'];
+const NORM = ['epsilon', 'is_training', 'exponential_avg_factor'];
+
+const first = (results: Tensor | Tensor[]): Tensor => [results].flat()[0];
+
+/** Makes a rewrite for channels last take channels first too. Input `image` and the first output are the images. */
+function anyLayout(rewrite: Rewrite, image = 0): Rewrite {
+  return (inputs, attrs, tools) => {
+    if (!/^NC/.test((attrs.data_format as string | undefined) ?? '')) return rewrite(inputs, attrs, tools);
+    const rank = inputs[image].shape.length;
+    const toLast = [0, ...count(rank - 2, 2), 1];
+    const turned: Record<string, Attrs[string]> = { ...attrs, data_format: undefined };
+    for (const name of ['strides', 'dilations', 'ksize', 'explicit_paddings']) {
+      const values = attrs[name] as number[] | undefined;
+      const each = (values?.length ?? 0) / rank;
+      turned[name] = values && toLast.flatMap((axis) => values.slice(axis * each, (axis + 1) * each));
+    }
+    // A backward op has the shape of its result before its images.
+    const arranged = inputs.map((x, i) =>
+      i === image ? ops.transpose(x, toLast) : i === 0 ? ops.gather(x, toLast) : x,
+    );
+    const [y, ...others] = [rewrite(arranged, turned, tools)].flat();
+    return [ops.transpose(y, [0, rank - 1, ...count(rank - 2, 1)]), ...others];
+  };
+}
+
+/** A filter with fewer channels than the image convolves groups of them apart. */
+function convolve(x: Tensor, filter: Tensor, attrs: Attrs): Tensor {
+  const once = (x: Tensor, filter: Tensor): Tensor =>
+    x.context.execute('Conv2D', [x, filter], pick(attrs, ...WINDOW))[0];
+  const [height, width, channels, filters] = filter.shape;
+  const groups = x.shape[3] / channels;
+  if (!(groups > 1 && Number.isInteger(groups) && filters % groups === 0)) return once(x, filter);
+  if (channels === 1) {
+    const depthwise = ops.reshape(filter, [height, width, groups, filters / groups]);
+    return x.context.execute('DepthwiseConv2dNative', [x, depthwise], pick(attrs, ...WINDOW))[0];
+  }
+  const kernels = ops.split(filter, groups, 3);
+  return ops.concat(
+    ops.split(x, groups, 3).map((part, i) => once(part, kernels[i])),
+    3,
+  );
+}
+
+/** Splits a 3-D window's attributes into those of its depth, as a window over rows, and those of each plane. */
+function splitWindow(attrs: Attrs): [depth: Attrs, plane: Attrs] {
+  const part = (choose: (values: number[]) => number[]): Attrs => ({
+    padding: attrs.padding,
+    ...Object.fromEntries(
+      ['ksize', 'strides', 'dilations'].flatMap((name) =>
+        attrs[name] ? [[name, choose(attrs[name] as number[])]] : [],
+      ),
+    ),
+  });
+  return [part((values) => [values[0], values[1], 1, values[4]]), part((values) => values.toSpliced(1, 1))];
+}
+
+/** Applies a 2-D op to each plane of a volume. */
+function byPlane(x: Tensor, apply: (planes: Tensor) => Tensor): Tensor {
+  const y = apply(ops.reshape(x, [merged(x.shape.slice(0, 2)), ...x.shape.slice(2)]));
+  return ops.reshape(y, [...x.shape.slice(0, 2), ...y.shape.slice(1)]);
+}
+
+const conv3d: Rewrite = ([x, filter], attrs) => {
+  const [depth, plane] = splitWindow(attrs);
+  const { input, output, stride, dilation, before } = resolveWindow(
+    [1, x.shape[1], 1, 1],
+    [filter.shape[0], 1],
+    depth,
+  ).rows;
+  // Taps outside the volume read a plane of zeros after it.
+  const padded = ops.pad(
+    x,
+    count(5).map((axis) => [0, axis === 1 ? 1 : 0]),
+  );
+  const terms = ops.unstack(filter).map((kernel, tap) => {
+    const places = count(output).map((i) => i * stride + tap * dilation - before);
+    const planes = ops.gather(
+      padded,
+      Int32Array.from(places, (place) => (place >= 0 && place < input ? place : input)),
+      1,
+    );
+    return byPlane(planes, (images) => convolve(images, kernel, plane));
+  });
+  return ops.addN(terms);
+};
+
+/** A maximum or a mean over a box is one over planes, and then one over their depth. */
+function pool3d(op: string): Rewrite {
+  return ([x], attrs, { ctx }) => {
+    const [depth, plane] = splitWindow(attrs);
+    const y = byPlane(x, (planes) => ctx.execute(op, [planes], plane)[0]);
+    const [batch, planes, ...rest] = y.shape;
+    const [z] = ctx.execute(op, [ops.reshape(y, [batch, planes, 1, merged(rest)])], depth);
+    return ops.reshape(z, [batch, z.shape[1], ...rest]);
+  };
+}
+
+const batchNorm = anyLayout(([x, ...vectors], attrs, { ctx }) => {
+  if (x.shape.length !== 5) return ctx.execute('FusedBatchNormV3', [x, ...vectors], pick(attrs, ...NORM));
+  const planes = ops.reshape(x, [merged(x.shape.slice(0, 2)), ...x.shape.slice(2)]);
+  const [y, ...statistics] = ctx.execute('FusedBatchNormV3', [planes, ...vectors], pick(attrs, ...NORM));
+  return [ops.reshape(y, x.shape), ...statistics];
+});
+
+const localResponse: Rewrite = ([x], { depth_radius = 5, bias = 1, alpha = 1, beta = 0.5 }) => {
+  const channels = x.shape[3];
+  const radius = Math.min(depth_radius as number, channels);
+  const squares = ops.pad(
+    ops.square(x),
+    count(4).map((axis) => (axis === 3 ? [radius, radius] : [0, 0])),
+  );
+  const sum = ops.addN(count(2 * radius + 1).map((i) => ops.slice(squares, [0, 0, 0, i], [-1, -1, -1, channels])));
+  return ops.mul(x, ops.pow(ops.add(ops.mul(sum, alpha as number), bias as number), -(beta as number)));
+};
+
+/** What may follow the core of a fused op. Each takes the arguments that it needs off the front. */
+const EPILOGUES = new Map<string, (x: Tensor, args: Tensor[], attrs: Attrs) => Tensor>([
+  ['BiasAdd', (x, args) => ops.biasAdd(x, args.shift()!)],
+  ['Add', (x, args) => ops.add(x, args.shift()!)],
+  [
+    'FusedBatchNorm',
+    (x, args, { epsilon }) =>
+      x.context.execute('FusedBatchNormV3', [x, ...args.splice(0, 4)], { epsilon, is_training: false })[0],
+  ],
+  ['LeakyRelu', (x, _, { leakyrelu_alpha }) => x.context.execute('LeakyRelu', [x], { alpha: leakyrelu_alpha })[0]],
+  ['GeluExact', (x) => ops.mul(ops.mul(x, 0.5), ops.add(ops.erf(ops.mul(x, Math.SQRT1_2)), 1))],
+  [
+    'GeluApproximate',
+    (x) => {
+      const inner = ops.mul(ops.add(x, ops.mul(ops.mul(ops.square(x), x), 0.044715)), Math.sqrt(2 / Math.PI));
+      return ops.mul(ops.mul(x, 0.5), ops.add(ops.tanh(inner), 1));
+    },
+  ],
+  ...['Relu', 'Relu6', 'Elu', 'Tanh', 'Sigmoid'].map(
+    (op) => [op, (x: Tensor) => x.context.execute(op, [x])[0]] as const,
+  ),
+]);
+
+/** Tracing fuses the pieces again, for devices that can. */
+function fused(core: Rewrite): Rewrite {
+  return ([x, weights, ...args], attrs, tools) =>
+    ((attrs.fused_ops ?? []) as string[]).reduce(
+      (y, name) => {
+        const epilogue = EPILOGUES.get(name);
+        if (epilogue) return epilogue(y, args, attrs);
+        throw new StatusError(
+          'UNIMPLEMENTED',
+          `fused op ${show(name)} is not supported. Freeze without Grappler's remapper.`,
+        );
+      },
+      first(core([x, weights], attrs, tools)),
+    );
+}
+
+const conv2d: Rewrite = ([x, filter], attrs) => convolve(x, filter, attrs);
+const depthwise = alias('DepthwiseConv2dNative', ...WINDOW);
+
+/** Standard ops, for when their `data_format` is not NHWC. */
+export const OTHER_LAYOUTS: Rewrites = {
+  DepthwiseConv2dNative: anyLayout(depthwise),
+  Conv2DBackpropInput: anyLayout(alias('Conv2DBackpropInput', ...WINDOW), 2),
+  MaxPool: anyLayout(alias('MaxPool', 'ksize', 'strides', 'padding', 'explicit_paddings')),
+  AvgPool: anyLayout(alias('AvgPool', 'ksize', 'strides', 'padding')),
+  FusedBatchNormV3: batchNorm,
+};
+
+export const LAYERS: Rewrites = {
+  Conv2D: anyLayout(conv2d),
+  Conv3D: anyLayout(conv3d),
+  MaxPool3D: anyLayout(pool3d('MaxPool')),
+  AvgPool3D: anyLayout(pool3d('AvgPool')),
+  MaxPoolV2: ([x], attrs, tools) =>
+    OTHER_LAYOUTS.MaxPool([x], { ...attrs, ksize: tools.ints(1), strides: tools.ints(2) }, tools),
+  FusedBatchNorm: batchNorm,
+  FusedBatchNormV2: batchNorm,
+  BatchNormWithGlobalNormalization([x, mean, variance, offset, scale], attrs) {
+    const gain = ops.rsqrt(ops.add(variance, attrs.variance_epsilon as number));
+    return ops.add(ops.mul(ops.sub(x, mean), attrs.scale_after_normalization ? ops.mul(gain, scale) : gain), offset);
+  },
+  LRN: localResponse,
+  DepthToSpace: anyLayout(([x], { block_size }) => {
+    const [block, [batch, height, width, channels]] = [block_size as number, x.shape];
+    const blocks = ops.reshape(x, [batch, height, width, block, block, channels / block ** 2]);
+    return ops.reshape(swapBlocks(blocks), [batch, height * block, width * block, channels / block ** 2]);
+  }),
+  SpaceToDepth: anyLayout(([x], { block_size }) => {
+    const [block, [batch, height, width, channels]] = [block_size as number, x.shape];
+    const blocks = ops.reshape(x, [batch, height / block, block, width / block, block, channels]);
+    return ops.reshape(swapBlocks(blocks), [batch, height / block, width / block, channels * block ** 2]);
+  }),
+  _FusedMatMul: fused(alias('MatMul', 'transpose_a', 'transpose_b')),
+  _FusedConv2D: anyLayout(fused(conv2d)),
+  _FusedDepthwiseConv2dNative: anyLayout(fused(depthwise)),
+};
+
+function swapBlocks(blocks: Tensor): Tensor {
+  return ops.transpose(blocks, [0, 1, 3, 2, 4, 5]);
+}

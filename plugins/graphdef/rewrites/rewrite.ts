@@ -1,0 +1,37 @@
+// How one of TensorFlow's ops is written in ours.
+import { sizeOf, type Attrs, type Context, type Shape, type Tensor } from '../../../sdk/index.js';
+
+export interface RewriteTools {
+  readonly ctx: Context;
+  /** The values of an input that decides a shape. */
+  readonly ints: (index: number) => number[];
+  /** A seed that is new for each call and each run. */
+  readonly seed: () => Tensor;
+}
+
+/** The inputs are borrowed, and the attributes are the node's own: those with defaults may be missing. */
+export type Rewrite = (inputs: readonly Tensor[], attrs: Attrs, tools: RewriteTools) => Tensor | Tensor[];
+export type Rewrites = Readonly<Record<string, Rewrite>>;
+
+/** The same op under another name, with those of its attributes that still apply. */
+export function alias(op: string, ...kept: string[]): Rewrite {
+  return (inputs, attrs, { ctx }) => ctx.execute(op, inputs, pick(attrs, ...kept));
+}
+
+export function pick(attrs: Attrs, ...names: string[]): Attrs {
+  return Object.fromEntries(names.map((name) => [name, attrs[name]]));
+}
+
+export function count(length: number, start = 0): number[] {
+  return Array.from({ length }, (_, i) => start + i);
+}
+
+/** The length of axes merged into one. The batch of an unevenly sharded tensor is -1, and so is what it merges into. */
+export function merged(lengths: Shape): number {
+  return lengths.includes(-1) ? -1 : sizeOf(lengths);
+}
+
+/** Whether two shapes agree wherever both have a length. */
+export function fits(shape: Shape, wanted: Shape): boolean {
+  return shape.length === wanted.length && wanted.every((length, i) => length < 0 || [-1, length].includes(shape[i]));
+}

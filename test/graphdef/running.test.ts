@@ -1,0 +1,208 @@
+// Feeds, fetches, pruning, placement and lifetimes.
+import { API_VERSION, attr, defineOp, definePlugin, type Context, type Tensor } from 'tensoryard';
+import { loadGraph, wire, type NodeDevices } from 'tensoryard/plugins/graphdef';
+import { fakeDevice, record } from 'tensoryard/testing';
+import { expect, test } from 'vitest';
+import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, memoryOn, open } from '../support/core.js';
+import { constant, encode, floats, node, placeholder } from './graphs.js';
+
+const AFFINE = encode([
+  placeholder('x', [-1, 2]),
+  constant('w', floats(2, 3)),
+  node('bias', 'PlaceholderWithDefault', ['w'], { dtype: { type: 1 }, shape: { shape: wire.encodeShape([2]) } }),
+  node('scaled', 'Mul', ['x', 'w'], { _class: { list: { s: [Buffer.from('loc:@w')] } } }),
+  node('__proto__', 'Add', ['scaled:0', 'bias']),
+  node('rows', 'Unpack', ['scaled'], { num: { i: 2 }, axis: { i: 1 } }),
+]);
+
+const arrays = (tensors: Tensor[]) => Promise.all(tensors.map((tensor) => tensor.array()));
+
+test('a graph lists its ends, and any tensor can be fed or fetched', async () => {
+  const graph = await loadGraph(await open(), AFFINE);
+  expect(graph.inputs).toEqual([
+    { name: 'x:0', dtype: 'float32', shape: [-1, 2], optional: false },
+    { name: 'bias:0', dtype: 'float32', shape: [2], optional: true },
+  ]);
+  expect(graph.outputs).toEqual(['__proto__:0', 'rows:0']);
+  expect(await arrays(graph.run({ x: [[1, 1]] }))).toEqual([[[4, 6]], [2]]);
+  const fetches = ['rows:1', '__proto__', 'w', 'x', 'rows:1'];
+  expect(await arrays(graph.run({ 'x:0': [[1, 2]], bias: [0, 1] }, fetches))).toEqual([
+    [6],
+    [[2, 7]],
+    [2, 3],
+    [[1, 2]],
+    [6],
+  ]);
+  expect(await arrays(graph.run({ scaled: [10, 20], w: [1, 1] }, ['__proto__']))).toEqual([[11, 21]]);
+  expect(await arrays(graph.run({ x: [[1, 1]], 'rows:0': [9] }, ['rows:0', 'rows:1']))).toEqual([[9], [3]]);
+});
+
+test('mistakes in feeds and fetches are named, and leak nothing', async () => {
+  const ctx = await open();
+  const graph = await loadGraph(ctx, AFFINE);
+  const x = [[1, 1]];
+  expectThrow(() => graph.run({}), 'INVALID_ARGUMENT', "need [ 'x:0' ]");
+  expectThrow(() => graph.run({ y: x }), 'NOT_FOUND', "no 'y' to feed", "'x:0'");
+  expectThrow(() => graph.run({ x }, ['toString']), 'NOT_FOUND', "no 'toString' to fetch", "'rows:0'");
+  expectThrow(() => graph.run({ x }, ['rows:2']), 'INVALID_ARGUMENT', "no 'rows:2'");
+  expectThrow(() => graph.run({ x, 'x:0': x }), 'INVALID_ARGUMENT', 'name one tensor');
+  expectThrow(() => graph.run({ x: [1, 2] }), 'INVALID_ARGUMENT', 'is float32[2]. Give float32[-1,2]');
+  expectThrow(
+    () => graph.run({ scaled: [1, 2, 3] }, ['__proto__']),
+    'INVALID_ARGUMENT',
+    "node '__proto__'",
+    'broadcast',
+  );
+  expectThrow(() => graph.run({ x }, 'rows' as never), 'INVALID_ARGUMENT', 'array');
+  {
+    using whole = ctx.tensor(x, { dtype: 'int32' });
+    expectThrow(() => graph.run({ x: whole }), 'INVALID_ARGUMENT', 'is int32[1,2]');
+    expectThrow(() => graph.run(whole as never), 'INVALID_ARGUMENT', "such as { 'x:0': tensor }");
+  }
+  graph.dispose();
+  expectThrow(() => graph.run({ x }), 'FAILED_PRECONDITION', 'disposed');
+  await expectNoLeaks(ctx);
+});
+
+const MIXED = encode([
+  placeholder('x'),
+  node('fine', 'Neg', ['x']),
+  node('twice', 'Scale', ['fine'], { factor: { f: 2 } }),
+  node('fft', 'FFT', ['twice']),
+  node('fft2', 'FFT', ['fft']),
+  node('v', 'VarHandleOp'),
+  node('read', 'ReadVariableOp', ['v']),
+  constant('half', { dtype: 19 }),
+  node('merge', 'Merge', ['x', 'next']),
+  node('next', 'NextIteration', ['merge']),
+  node('odd', 'Neg', ['x'], { fast: { b: true } }),
+  node('all', 'AddN', ['fft2', 'read', 'half', 'merge', '^odd']),
+]);
+
+test('one error lists all that is unsupported, if the fetches need it', async () => {
+  const graph = await loadGraph(await open(), MIXED);
+  expect(await arrays(graph.run({ x: 1 }, ['fine']))).toEqual([-1]);
+  const listed = [
+    "Scale ('twice'), FFT ('fft' and 1 more)",
+    "VarHandleOp ('v'), ReadVariableOp ('read'): Variables must be frozen",
+  ];
+  listed.push("Const ('half'): dtype float16", "Merge ('merge'): Control flow", "Neg ('odd'): attribute 'fast'");
+  expectThrow(() => graph.run({ x: 1 }), 'UNIMPLEMENTED', ...listed);
+});
+
+test("a plugin's op fills a gap", async () => {
+  const ctx = await open();
+  const graph = await loadGraph(ctx, MIXED);
+  expectThrow(() => graph.run({ x: 3 }, ['twice']), 'UNIMPLEMENTED', 'Scale');
+  const scale = defineOp({
+    name: 'Scale',
+    inputs: [{ name: 'x', type: 'float32' }],
+    attrs: { factor: attr.float() },
+    infer: ({ inputs: [{ dtype, shape }] }) => [{ dtype, shape }],
+    reference: ({ inputs, attrs }) => [(inputs[0].data as Float32Array).map((x) => x * attrs.factor)],
+  });
+  await ctx.use(definePlugin({ name: 'scale', apiVersion: API_VERSION, setup: (host) => host.registerOp(scale) }));
+  expect(await arrays(graph.run({ x: 3 }, ['twice']))).toEqual([-6]);
+});
+
+test.each([true, false])(
+  'control inputs run first, and a failed assertion fails the results (compiled: %s)',
+  async (compile) => {
+    const ctx = await open();
+    const bytes = encode([
+      placeholder('x', []),
+      constant('zero', { dtype: 1 }),
+      constant('why', { dtype: 7, string_val: [Buffer.from('x must be positive')] }),
+      node('y', 'Sqrt', ['x', '^checks']),
+      node('checks', 'NoOp', ['^assert', '^x']),
+      node('positive', 'Greater', ['x', 'zero']),
+      node('assert', 'Assert', ['positive', 'why', 'x'], { T: { list: { type: [7, 1] } } }),
+    ]);
+    const graph = await loadGraph(ctx, bytes, { compile });
+    expect(graph.outputs).toEqual(['y:0']);
+    const { value, ops } = record(ctx, () => graph.run({ x: 4 }));
+    expect(await arrays(value)).toEqual([2]);
+    expect(ops.map(({ op }) => op).filter((op) => /Greater|Assert|Sqrt/.test(op))).toEqual([
+      'Greater',
+      'Assert',
+      'Sqrt',
+    ]);
+    graph.run({ x: -4 });
+    await expectReject(ctx.sync(), 'INVALID_ARGUMENT', 'x must be positive');
+  },
+);
+
+test('a feed may decide a shape', async () => {
+  const nodes = [placeholder('x'), placeholder('shape', [2], 'int32'), node('y', 'Reshape', ['x', 'shape'])];
+  const graph = await loadGraph(await open(), encode(nodes));
+  expect(await arrays(graph.run({ x: [1, 2], shape: [2, 1] }))).toEqual([[[1], [2]]]);
+  expect(await arrays(graph.run({ x: [1, 2], shape: [1, 2] }))).toEqual([[[1, 2]]]);
+});
+
+test('random ops draw anew for each node and each run', async () => {
+  const draw = (name: string) => node(name, 'RandomUniform', ['shape'], { dtype: { type: 1 } });
+  const shape = constant('shape', { dtype: 3, tensor_shape: wire.encodeShape([1]), int_val: [4] });
+  const graph = await loadGraph(await open(), encode([shape, draw('a'), draw('b')]));
+  expect(new Set((await arrays([...graph.run(), ...graph.run()])).map(String)).size).toBe(4);
+});
+
+const PLACED = encode([
+  placeholder('x'),
+  node('a', 'Neg', ['x'], {}, '/device:GPU:0'),
+  node('b', 'Abs', ['a'], {}, '/job:localhost/replica:0/task:0/device:CPU:2'),
+  node('c', 'Square', ['b']),
+]);
+
+async function devicesOf(ctx: Context, devices?: NodeDevices): Promise<string[]> {
+  using graph = await loadGraph(ctx, PLACED, { devices });
+  return ctx.device('CPU:1', () => graph.run({ x: 2 }, ['a', 'b', 'c'])).map(({ device }) => device);
+}
+
+test('device fields are kept, remapped or cleared', async () => {
+  const ctx = await open();
+  const expectOn = async (devices: NodeDevices | undefined, ...names: string[]) =>
+    expect(await devicesOf(ctx, devices)).toEqual(names.map(full));
+  await expectReject(devicesOf(ctx), 'INVALID_ARGUMENT', "node 'a'", 'there is no device', 'clears or remaps');
+  await expectOn('clear', 'CPU:1', 'CPU:1', 'CPU:1');
+  await expectOn({ GPU: 'CPU:0' }, 'CPU:0', 'CPU:2', 'CPU:1');
+  await expectOn({ 'gpu:0': null, 'ACME:3': 'CPU:1', '/job:localhost': 'CPU:0' }, 'CPU:1', 'CPU:0', 'CPU:1');
+  await expectOn((_, { op }) => (op === 'Square' ? 'CPU:2' : null), 'CPU:1', 'CPU:1', 'CPU:2');
+  await expectReject(devicesOf(ctx, (() => 3) as never), 'INVALID_ARGUMENT', 'the answer is 3');
+  await ctx.register(fakeDevice({ name: 'GPU:0' }));
+  await expectOn(undefined, 'GPU:0', 'CPU:2', 'CPU:1');
+});
+
+test('weights go once to each device that runs the graph, outlive a tidy, and are freed by dispose', async () => {
+  const ctx = await open();
+  const weights = floats(...Array.from({ length: 1000 }, (_, i) => i));
+  const nodes = [
+    placeholder('x'),
+    constant('w', weights),
+    node('read', 'Identity', ['w']),
+    node('y', 'Mul', ['x', 'read']),
+  ];
+  const bytes = encode(nodes);
+  const graph = await loadGraph(ctx, bytes);
+  bytes.fill(0);
+  for (const x of [2, [2], [[2]]]) {
+    await ctx.tidy(async () => {
+      const [y] = graph.run({ x: ctx.tensor(x, { device: 'CPU:1' }) });
+      expect([y.device, (await y.data())[999]]).toEqual([full('CPU:1'), 1998]);
+    });
+  }
+  expect(['CPU:0', 'CPU:1'].map((device) => memoryOn(ctx, device).bytes)).toEqual([0, 4000]);
+  graph.run({}, ['w'])[0].dispose();
+  expect(memoryOn(ctx, 'CPU:0').bytes).toBe(4000);
+  graph.dispose();
+  await expectNoLeaks(ctx);
+});
+
+test('weights go again to a device that has been replaced', async () => {
+  const ctx = await open();
+  const graph = await loadGraph(ctx, AFFINE);
+  for (let round = 0; round < 2; round++) {
+    await ctx.register(fakeDevice({ name: 'GPU:0' }));
+    await expectTensor(ctx.device('GPU:0', () => graph.run({ x: [[1, 1]] }))[0], 'GPU:0', [[4, 6]]);
+    await ctx.unregister('GPU:0');
+  }
+});
