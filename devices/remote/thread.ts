@@ -1,2 +1,151 @@
-// The device's thread.
-export {};
+// The thread of a cluster's client. No command waits for a server, so one slow task holds up no other.
+import { statusOf, type TensorData } from '../../sdk/index.js';
+import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/index.js';
+import { allReduce } from './client/collective.js';
+import {
+  barrier,
+  defineFunction,
+  forgetFunction,
+  formOf,
+  hasKernel,
+  run,
+  runByName,
+  viewOf,
+  type Form,
+} from './client/ops.js';
+import { encodeHead } from './client/request.js';
+import { Session } from './client/session.js';
+import type { Step, Value } from './client/steps.js';
+import { copy, download, upload } from './client/transfers.js';
+import type { Command, Failure, Notice, Order, Question, Settings, Started } from './messages.js';
+
+class Client {
+  readonly #values = new Map<number, Value>();
+  /** For each device, the last form in each slot. */
+  readonly #forms: Form[][];
+  readonly #functions = new Map<string, Form>();
+  readonly #server: Server;
+
+  constructor(
+    readonly task: ThreadTask,
+    readonly session: Session,
+  ) {
+    this.#forms = session.queues.map(() => []);
+    session.listener = this.#server = serve(task, this.#handle, { hasSockets: true });
+  }
+
+  readonly #handle = ([released, order]: Command): unknown => {
+    for (const id of released) {
+      this.#values.get(id)!.release();
+      this.#values.delete(id);
+    }
+    return this.#carryOut(order);
+  };
+
+  readonly #valueOf = (id: number): Value => this.#values.get(id)!;
+
+  readonly #prepare = (step: Step): void => void (step.isTimed = isTiming(this.task));
+
+  #keep(first: number, values: readonly Value[]): void {
+    for (let i = 0; i < values.length; i++) this.#values.set(first + i, values[i]);
+  }
+
+  #carryOut(order: Order): unknown {
+    const { queues } = this.session;
+    switch (order[0]) {
+      case 'run': {
+        const [, device, slot, inputs, first, packed] = order;
+        const forms = this.#forms[device];
+        if (packed) forms[slot] = formOf(queues[device], packed, forms[slot]);
+        return this.#keep(first, run(queues[device], forms[slot], inputs.map(this.#valueOf), this.#prepare).outputs);
+      }
+      case 'upload':
+        return this.#keep(order[2], [upload(queues[order[1]], order[3])]);
+      case 'copy':
+        return this.#keep(order[2], [copy(queues[order[1]], this.#valueOf(order[3]))]);
+      case 'alias':
+        this.#valueOf(order[2]).refs++;
+        return this.#keep(order[1], [this.#valueOf(order[2])]);
+      case 'allReduce': {
+        const [, ids, first, shape, reduction] = order;
+        const pieces = ids.map((id) => viewOf(this.#valueOf(id), shape));
+        this.#keep(first, allReduce(pieces, reduction, isTiming(this.task)));
+        return pieces.forEach((piece) => piece.release());
+      }
+      case 'define': {
+        const [, device, definition, packed, weight] = order;
+        const { name } = definition.signature!;
+        this.#functions.set(name, {
+          ...formOf(queues[device], packed),
+          head: encodeHead(name, {}, queues[device].name),
+          weight,
+        });
+        return defineFunction(queues[device], name, definition);
+      }
+      case 'call': {
+        const [, device, name, inputs, first] = order;
+        return this.#keep(
+          first,
+          run(queues[device], this.#functions.get(name)!, inputs.map(this.#valueOf), this.#prepare).outputs,
+        );
+      }
+      case 'forget':
+        this.#functions.delete(order[2]);
+        return forgetFunction(queues[order[1]], order[2]);
+      case 'timeout':
+        return void (queues[order[1]].task.timeoutMs = order[2]);
+      case 'ask':
+        return void this.#reply(order[1], order[2]);
+      case 'ping':
+        return;
+      case 'close':
+        return this.session.close();
+    }
+  }
+
+  async #reply(question: number, asked: Question): Promise<void> {
+    try {
+      const value = await this.#answer(asked);
+      const moved = ArrayBuffer.isView(value) ? [(value as Exclude<TensorData, string[]>).buffer as ArrayBuffer] : [];
+      this.#server.notify(['answer', question, value] satisfies Notice, moved);
+    } catch (thrown) {
+      this.#server.notify([
+        'refusal',
+        question,
+        thrown instanceof Error ? statusOf(thrown) : (thrown as Failure),
+      ] satisfies Notice);
+    }
+  }
+
+  #answer(question: Question): Promise<unknown> {
+    const { session } = this;
+    switch (question[0]) {
+      case 'download':
+        return download(this.#valueOf(question[1]), question[2]);
+      case 'sync':
+        return barrier(session.queues[question[1]]);
+      case 'hasKernel':
+        return hasKernel(session.queues[question[1]], question[2]);
+      case 'runByName': {
+        const [, device, inputs, first, packed] = question;
+        const queue = session.queues[device];
+        const [outputs, shapes] = runByName(queue, formOf(queue, packed), inputs.map(this.#valueOf));
+        this.#keep(first, outputs);
+        return shapes;
+      }
+      case 'reconnect':
+        return session.reconnect(question[1]);
+      case 'coordinate':
+        return session.coordinate();
+    }
+  }
+}
+
+export async function connect(task: ThreadTask): Promise<Started> {
+  try {
+    const { session } = new Client(task, await Session.open(dataOf(task) as Settings));
+    return { devices: session.devices, figures: session.figures };
+  } catch (error) {
+    return { refusal: statusOf(error) };
+  }
+}

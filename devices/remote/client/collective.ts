@@ -1,0 +1,127 @@
+// All-reduce by TensorFlow's CollectiveReduceV2.
+import { wire } from '../../../plugins/graphdef/index.js';
+import { bytesOf, type DType, type Reduction, type StatusError } from '../../../sdk/index.js';
+import { failureOf, type DeviceQueue } from './queue.js';
+import { encodeHead, encodeInline, FETCH, RequestWriter } from './request.js';
+import { Step, Value } from './steps.js';
+
+const MERGE = { sum: 'Add', mean: 'Add', product: 'Mul', min: 'Min', max: 'Max' } as const;
+const BATCH = { steps: 64, weight: 64 << 20 };
+/** No group has this key, so nobody ever joins it. */
+const LONELY_GROUP = 1;
+const MAX_KEYS = 2 ** 30;
+
+const groupKeys = new Map<string, number>();
+const instanceKeys = new Map<string, number>();
+/** Those that have failed once, for no fault of their own. */
+const retried = new WeakSet<readonly Step[]>();
+
+function keyFor(keys: Map<string, number>, name: string): number {
+  if (!keys.has(name)) keys.set(name, LONELY_GROUP + 1 + (keys.size % MAX_KEYS));
+  return keys.get(name)!;
+}
+
+const int = (value: number): Uint8Array => encodeInline({ dtype: 'int32', shape: [], data: Int32Array.of(value) });
+
+/** Without a timeout, a member whose peer has died would wait for ever, and nothing else releases it. */
+function headOf(device: string, dtype: DType, reduction: Reduction, timeoutMs: number): Uint8Array {
+  const text = (value: string): wire.AttrValue => ({ s: Buffer.from(value) });
+  const attrs = {
+    T: { type: wire.encodeType(dtype) },
+    merge_op: text(MERGE[reduction]),
+    final_op: text(reduction === 'mean' ? 'Div' : 'Id'),
+    communication_hint: text('ring'),
+    timeout_seconds: { f: Math.min(timeoutMs, 2 ** 31) / 1000 },
+    Nordering_token: { i: 0 },
+  };
+  return encodeHead('CollectiveReduceV2', attrs, device);
+}
+
+/** Queues one step on the device of each piece. The pieces have one shape, and no two share a device. */
+export function allReduce(pieces: readonly Value[], reduction: Reduction, isTimed: boolean): Value[] {
+  const [{ dtype, shape }] = pieces;
+  const group = keyFor(
+    groupKeys,
+    pieces
+      .map(({ queue }) => queue.position)
+      .sort()
+      .join(),
+  );
+  // A key that came again with another shape would spoil all later collectives, and servers remember each key for good.
+  const instance = keyFor(instanceKeys, `${group} ${dtype} ${shape.join()} ${reduction}`);
+  const keys = [pieces.length, group, instance].map(int);
+  const meeting = pieces.map((piece) => {
+    const { queue } = piece;
+    const write = (writer: RequestWriter, { id }: Step): void =>
+      writer.operation(id, headOf(queue.name, dtype, reduction, limitOf(meeting)), [piece, ...keys]);
+    // Each has all the pieces as inputs, so that none starts unless all can.
+    return new Step(queue, 'AllReduce', pieces, [new Value(queue, dtype, shape)], write);
+  });
+  for (const step of meeting)
+    step.queue.add(Object.assign(step, { kind: 'collective', meeting, isTimed, weight: bytesOf(pieces[0]) }));
+  return meeting.map(({ outputs }) => outputs[0]);
+}
+
+function limitOf(meeting: readonly Step[]): number {
+  return Math.min(...meeting.map(({ queue }) => queue.task.timeoutMs));
+}
+
+function canStart(meeting: readonly Step[]): boolean {
+  return meeting.every(
+    (step) => step.queue.next === step && !step.queue.work && !failureOf(step) && step.queue.isReady(step),
+  );
+}
+
+/** Starts the collective of `step`, and those of its group that follow, if every member has come to it. */
+export function meet(step: Step): boolean {
+  const queues = step.meeting!.map(({ queue }) => queue);
+  const meetings: (readonly Step[])[] = [];
+  const isOfGroup = (meeting: readonly Step[]): boolean =>
+    meeting.length === queues.length && meeting.every(({ queue }, k) => queue === queues[k]);
+  for (let weight = 0, meeting; (meeting = step.queue.next?.meeting) && isOfGroup(meeting) && canStart(meeting);) {
+    meetings.push(meeting);
+    for (const queue of queues) queue.shift();
+    weight += meeting[0].weight;
+    if (weight > BATCH.weight || meetings.length === BATCH.steps || step.isTimed) break;
+  }
+  if (meetings.length === 0) return false;
+  queues.forEach((queue, k) => (queue.batch = meetings.map((meeting) => meeting[k])));
+  const work = run(queues, meetings);
+  for (const queue of queues) queue.occupy(work);
+  return true;
+}
+
+async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly Step[])[]): Promise<void> {
+  const tasks = [...new Set(queues.map(({ task }) => task))];
+  const limit = limitOf(meetings[0]);
+  const start = performance.now();
+  const calls = queues.map((queue) => queue.send(queue.batch, limit + queue.task.probeMs));
+  let error: StatusError | undefined;
+  await Promise.all(calls).catch((thrown: StatusError) => (error = thrown));
+  if (!error && !tasks.some(({ loss }) => loss)) {
+    for (const queue of queues) for (const step of queue.batch) queue.commit(step);
+    return;
+  }
+
+  // An earlier error that has stuck comes at once. New contexts are the cure, and nothing is lost by a second try.
+  const isEarly = performance.now() - start < limit / 2;
+  await Promise.all(tasks.map((task) => task.check()));
+  await Promise.allSettled([...queues.map(abort), ...calls]);
+  // What the members have made stays on the servers until their contexts are replaced.
+  const loss = tasks.find((task) => task.loss)?.loss;
+  if (!loss) tasks[0].shared.renewLater();
+  if (!loss && isEarly && !retried.has(meetings[0])) {
+    for (const meeting of meetings) retried.add(meeting);
+    for (const queue of queues) queue.putBack(queue.batch);
+    return;
+  }
+  const failure = loss ?? queues[0].blame(meetings[0][0], error!);
+  for (const queue of queues) for (const step of queue.batch) queue.end(step, failure);
+}
+
+/** No call ends a collective. But one that fails takes all others on its task with it, and this one fails at once. */
+async function abort(queue: DeviceQueue): Promise<void> {
+  const writer = new RequestWriter(queue.task.shared.context);
+  writer.operation(FETCH, headOf(queue.name, 'int32', 'sum', 1), [0, 2, LONELY_GROUP, LONELY_GROUP].map(int));
+  await queue.call(writer, queue.task.probeMs);
+}

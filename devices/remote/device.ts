@@ -1,0 +1,186 @@
+// One device of a task, as the dispatcher sees it. A payload is the number of a tensor that the client's thread keeps track of.
+import { wire } from '../../plugins/graphdef/index.js';
+import {
+  bytesOf,
+  defineDevice,
+  isFloat,
+  keyOfAttrs,
+  NUMBER_TYPES,
+  sizeOf,
+  type Attrs,
+  type DeviceHost,
+  type DeviceOp,
+  type Graph,
+  type InputSpec,
+  type OpSpec,
+  type PhysicalDevice,
+  type Program,
+  type Reduction,
+  type Shape,
+  type Support,
+  type TensorSpec,
+} from '../../sdk/index.js';
+import { encodeByRecord } from './attrs.js';
+import { REMOTE_OP, REMOTE_RESULT, type Requests } from './by-name.js';
+import type { Link } from './link.js';
+import { FIGURES, type PackedForm, type PackedSpec } from './messages.js';
+import { missingOnCpu, objectionTo, STANDARD, suitsXla } from './support.js';
+
+/** What the devices of one connection share. */
+export interface Connection {
+  readonly link: Link;
+  readonly requests: Requests;
+  readonly family: symbol;
+  /** What the servers have said of their kernels. */
+  readonly kernels: Map<string, Support>;
+  xla: boolean;
+}
+
+const MAX_REMEMBERED = 4096;
+/** Beyond this, a collective's own messages could come near their limit of 2 GiB. */
+const MAX_COLLECTIVE_BYTES = 2 ** 30;
+
+const packSpec = ({ dtype, shape, value }: InputSpec): PackedSpec => (value ? [dtype, shape, value] : [dtype, shape]);
+
+function packForm(
+  op: string,
+  attrs: wire.AttrMap | null,
+  { inputs, outputs }: Pick<OpSpec, 'inputs' | 'outputs'>,
+): PackedForm {
+  return [op, attrs, inputs.map(packSpec), outputs.map(packSpec)];
+}
+
+function attrsOf(op: OpSpec, host: DeviceHost): wire.AttrMap {
+  return STANDARD.has(op.name) ? wire.encodeAttrs(op) : encodeByRecord(op, host.record(op.name)!);
+}
+
+const payloadOf = ({ payload }: { readonly payload: number }): number => payload ?? 0;
+
+function countUp(first: number, count: number): number[] {
+  const ids = new Array<number>(count);
+  for (let i = 0; i < count; i++) ids[i] = first + i;
+  return ids;
+}
+
+export function remoteDevice(connection: Connection, device: number): PhysicalDevice<number> {
+  const { link, requests, family, kernels } = connection;
+  const { name, type } = link.devices[device];
+  /** By op name, the last call that was sent in full. */
+  const slots = new Map<string, { readonly slot: number; attrs?: Attrs; outputs?: unknown }>();
+
+  /** Blocks the first time, for about a round trip. */
+  function askServer(op: OpSpec, host: DeviceHost): Support {
+    const key = `${type} ${op.name} ${keyOfAttrs(op.attrs)}`;
+    if (kernels.has(key) || link.losses.has(link.devices[device].task)) return kernels.get(key);
+    const support = link.askNow<Support>(device, ['hasKernel', device, packForm(op.name, attrsOf(op, host), op)]);
+    if (kernels.size >= MAX_REMEMBERED) kernels.clear();
+    if (support !== undefined) kernels.set(key, support);
+    return support;
+  }
+
+  function execute(op: DeviceOp<number>, host: DeviceHost): number[] {
+    const first = link.newIds(op.outputs.length);
+    const inputs = op.inputs.map(payloadOf);
+    let last = slots.get(op.name);
+    if (!last) slots.set(op.name, (last = { slot: slots.size }));
+    if (last.outputs === op.outputs) link.order(device, ['run', device, last.slot, inputs, first]);
+    else {
+      const form = packForm(op.name, last.attrs === op.attrs ? null : attrsOf(op, host), op);
+      link.order(device, ['run', device, last.slot, inputs, first, form]);
+      last.attrs = op.attrs;
+      last.outputs = op.outputs;
+    }
+    return countUp(first, op.outputs.length);
+  }
+
+  function runByName(op: DeviceOp<number>): number[] {
+    const request = requests.find(op.attrs.request)!;
+    const first = link.newIds(op.outputs.length);
+    const form = packForm(op.attrs.op as string, request.attrs, op);
+    request.shapes.push(link.ask<Shape[]>(device, ['runByName', device, op.inputs.map(payloadOf), first, form]));
+    return countUp(first, op.outputs.length);
+  }
+
+  function alias({ inputs }: DeviceOp<number>): number[] {
+    const id = link.newIds(1);
+    link.send(['alias', id, inputs[0].payload]);
+    return [id];
+  }
+
+  function compile(graph: Graph): Program<number> {
+    const name = `tensoryard_${link.newIds(1)}`;
+    const weight = graph.nodes.flatMap(({ outputs }) => outputs).reduce((sum, spec) => sum + bytesOf(spec), 0);
+    const definition = functionOf(name, graph, connection.xla);
+    link.order(device, ['define', device, definition, packForm('Call', {}, graph), weight], { transfer: [] });
+    return {
+      run({ inputs, outputs }) {
+        const first = link.newIds(outputs.length);
+        link.order(device, ['call', device, name, inputs.map(payloadOf), first]);
+        return countUp(first, outputs.length);
+      },
+      dispose: () => link.send(['forget', device, name]),
+    };
+  }
+
+  /** A task that is lost spoils the others' collectives too. */
+  function allReduces(spec: TensorSpec, devices: readonly string[], reduction: Reduction): boolean {
+    const { dtype, shape } = spec;
+    const types = devices.map((member) => link.devices.find((each) => each.name === member)!.type);
+    const hasKernel =
+      isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && reduction !== 'mean' && type === 'CPU');
+    const isGroup = new Set(devices).size === devices.length && new Set(types).size === 1;
+    return hasKernel && isGroup && sizeOf(shape) > 0 && bytesOf(spec) <= MAX_COLLECTIVE_BYTES && link.losses.size === 0;
+  }
+
+  return defineDevice<number>({
+    name,
+    family,
+    dtypes: type === 'CPU' ? undefined : [...NUMBER_TYPES, 'bool'],
+    ops: [REMOTE_OP, REMOTE_RESULT],
+    timesItself: true,
+    open: (host) => link.join(device, host),
+    copyIn: (tensor) => link.upload(device, tensor),
+    copyOut: (id, { shape }) => link.ask(device, ['download', id, sizeOf(shape)]),
+    copyFrom({ payload }) {
+      const id = link.newIds(1);
+      link.order(device, ['copy', device, id, payload]);
+      return id;
+    },
+    kernels: {
+      [REMOTE_OP.name]: { supports: ({ attrs }) => requests.find(attrs.request) !== undefined, run: runByName },
+      [REMOTE_RESULT.name]: { run: alias },
+    },
+    supports(op, host) {
+      if (!STANDARD.has(op.name)) return askServer(op, host);
+      return objectionTo(op) ?? (type === 'CPU' ? missingOnCpu(op) : askServer(op, host));
+    },
+    execute,
+    compile,
+    compiles: (node) => !node.kernel && !node.hasEffects && (!connection.xla || suitsXla(node)),
+    allReduces,
+    allReduce(pieces, reduction) {
+      const first = link.newIds(pieces.length);
+      link.order(device, ['allReduce', pieces.map(payloadOf), first, pieces[0].shape, reduction]);
+      return countUp(first, pieces.length);
+    },
+    ready: (id) => link.ask(device, ['download', id, 0]),
+    sync: () => link.ask(device, ['sync', device]),
+    load: () => link.load(device),
+    memory: () => Object.fromEntries(FIGURES.map((figure, i) => [figure, link.figures[device][i]])),
+    release: (id) => link.release(id),
+    dispose: (host) => (host && link.hosts.get(device) === host ? link.leave(device) : undefined),
+  });
+}
+
+function functionOf(name: string, graph: Graph, xla: boolean): wire.FunctionDef {
+  const argsOf = (prefix: string, specs: readonly TensorSpec[]): wire.ArgDef[] =>
+    specs.map(({ dtype }, i) => ({ name: `${prefix}${i}`, type: wire.encodeType(dtype) }));
+  const [input_arg, output_arg] = [argsOf('input', graph.inputs), argsOf('output', graph.outputs)];
+  const { nodes, outputs } = wire.encodeGraph(graph, { inputs: input_arg.map((arg) => arg.name), inFunction: true });
+  return {
+    signature: { name, input_arg, output_arg },
+    node_def: nodes,
+    ret: Object.fromEntries(output_arg.map((arg, i) => [arg.name, outputs[i]])),
+    attr: xla ? { _XlaMustCompile: { b: true } } : {},
+  };
+}

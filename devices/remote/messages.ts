@@ -1,0 +1,97 @@
+// What the dispatching thread and the client's thread say to each other.
+import type { wire } from '../../plugins/graphdef/index.js';
+import type { DType, HostTensor, Reduction, Shape, StatusCode, TensorData } from '../../sdk/index.js';
+import type { TaskSpec } from './spec.js';
+
+export interface Settings {
+  readonly tasks: readonly TaskSpec[];
+  readonly timeoutMs: number;
+  readonly leaseMs: number;
+  /** How long to keep trying a task that is not up yet. */
+  readonly waitMs: number;
+}
+
+/** Devices go by their position in a list of these. */
+export interface DeviceDescription {
+  readonly name: string;
+  readonly type: string;
+  /** Its position among the tasks. */
+  readonly task: number;
+}
+
+export type Started =
+  | { readonly devices: readonly DeviceDescription[]; readonly figures: SharedArrayBuffer }
+  | { readonly refusal: { readonly code: StatusCode; readonly message: string } };
+
+/** Each device has these in shared memory, as doubles that only the client's thread writes. */
+export const FIGURES = [
+  'tensors',
+  'queuedOps',
+  'queuedBytes',
+  'functions',
+  'peakOpId',
+  'peakMessageBytes',
+  'totalCalls',
+  'totalOps',
+  'totalBytesSent',
+  'totalBytesReceived',
+  'totalPeerCopies',
+  'totalCollectives',
+] as const;
+
+export const Figure = Object.fromEntries(FIGURES.map((name, i) => [name, i])) as Record<
+  (typeof FIGURES)[number],
+  number
+>;
+
+export function figuresOf(buffer: SharedArrayBuffer, device: number): Float64Array {
+  return new Float64Array(buffer, device * FIGURES.length * 8, FIGURES.length);
+}
+
+/** It keeps its `id` wherever it spreads, so that it is reported once. */
+export interface Failure {
+  readonly id: number;
+  readonly code: StatusCode;
+  readonly message: string;
+  readonly device: number;
+  /** Undefined for a loss that no op has met yet. */
+  readonly op?: string;
+}
+
+export type PackedSpec = readonly [DType, Shape, TensorData?];
+/** Without attributes, it has those of the last op in the same slot. */
+export type PackedForm = readonly [op: string, attrs: wire.AttrMap | null, inputs: PackedSpec[], outputs: PackedSpec[]];
+
+/** Tensors go by number, and an op's outputs count up from `first`. A host input is 0. */
+export type Order =
+  | readonly ['run', device: number, slot: number, inputs: number[], first: number, form?: PackedForm]
+  | readonly ['upload', device: number, id: number, tensor: HostTensor]
+  | readonly ['copy', device: number, id: number, source: number]
+  | readonly ['alias', id: number, source: number]
+  | readonly ['allReduce', pieces: number[], first: number, shape: Shape, reduction: Reduction]
+  | readonly ['define', device: number, definition: wire.FunctionDef, form: PackedForm, weight: number]
+  | readonly ['call', device: number, name: string, inputs: number[], first: number]
+  | readonly ['forget', device: number, name: string]
+  | readonly ['timeout', device: number, ms: number]
+  | readonly ['ask', question: number, Question]
+  | readonly ['ping' | 'close'];
+
+export type Question =
+  | readonly ['download', id: number, size: number]
+  | readonly ['sync', device: number]
+  | readonly ['hasKernel', device: number, form: PackedForm]
+  /** The first output is a token, and the answer is the shapes of the others. */
+  | readonly ['runByName', device: number, inputs: number[], first: number, form: PackedForm]
+  | readonly ['reconnect', settings: Settings]
+  | readonly ['coordinate'];
+
+/** Releases ride on the next order, and come before it. */
+export type Command = readonly [released: number[], order: Order];
+
+export type Notice =
+  | readonly ['answer', question: number, value: unknown]
+  | readonly ['refusal', question: number, Failure | Pick<Failure, 'code' | 'message'>]
+  | readonly ['failed', Failure]
+  | readonly ['lost', task: number, Failure]
+  | readonly ['recovered', task: number]
+  | readonly ['span', device: number, op: string, start: number, end: number];

@@ -1,0 +1,52 @@
+// The tasks that a leader's coordination service was set up for. Asked for the state of any other, the leader crashes.
+import { StatusError } from '../../sdk/index.js';
+import { describeTask, type TaskSpec } from './spec.js';
+import type { Transport } from './transport.js';
+
+/** By their numbers in TensorFlow. */
+export const STATES = ['disconnected', 'disconnected', 'disconnected', 'connected', 'error'] as const;
+
+/** A server keeps its first setup for life, and has no call that tells it. So it is noted there, under this key. */
+const KEY = 'tensoryard-roster';
+
+export function coordinated({ job, index }: TaskSpec): object {
+  return { job_name: job, task_id: index };
+}
+
+/** The first one stands. */
+export async function writeRoster(leader: Transport, tasks: readonly TaskSpec[], timeoutMs: number): Promise<void> {
+  const kv = { key: KEY, value: Buffer.from(tasks.map(({ name }) => name).join()) };
+  await leader.call('InsertKeyValue', { kv }, timeoutMs).catch((error: StatusError) => {
+    if (error.code !== 'ALREADY_EXISTS') throw error;
+  });
+}
+
+/** Throws unless the leader's service is running, and knows all of `tasks`. */
+export async function readRoster(
+  leader: Transport,
+  tasks: readonly TaskSpec[],
+  timeoutMs: number,
+  signal?: AbortSignal,
+): Promise<void> {
+  const { kv } = await leader.call('TryGetKeyValue', { key: KEY }, timeoutMs, signal).catch((error: StatusError) => {
+    throw error.code === 'NOT_FOUND' || isOff(error) ? notStarted(tasks[0]) : error;
+  });
+  const known = Buffer.from(kv.value).toString().split(',');
+  const stranger = tasks.find(({ name }) => !known.includes(name));
+  if (!stranger) return;
+  throw new StatusError(
+    'FAILED_PRECONDITION',
+    `the coordination service was set up without ${stranger.name}. Restart the servers to change its tasks.`,
+  );
+}
+
+export function isOff({ message }: StatusError): boolean {
+  return message.includes('Coordination service is not enabled');
+}
+
+export function notStarted(leader: TaskSpec): StatusError {
+  return new StatusError(
+    'FAILED_PRECONDITION',
+    `${describeTask(leader)} runs no coordination service. The cluster's client starts it with coordinate(), and again with reconnect().`,
+  );
+}
