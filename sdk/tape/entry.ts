@@ -50,6 +50,8 @@ export class Entry {
   onFree: (() => void) | undefined;
   // These do not count as uses, or no entry would ever be unused.
   readonly #outputs: readonly TensorHandle[];
+  /** The output last found in use. Starting there keeps the release of a long list linear. */
+  #lastUsed = 0;
 
   /** @param device Where the op ran, and so where its gradient runs. */
   constructor(
@@ -73,7 +75,12 @@ export class Entry {
   }
 
   freeIfUnused(): void {
-    if (this.outputNodes.every((node) => !node?.uses)) this.free();
+    const nodes = this.outputNodes;
+    for (let looked = 0; looked < nodes.length; looked++) {
+      if (nodes[this.#lastUsed]?.uses) return;
+      this.#lastUsed = (this.#lastUsed + 1) % nodes.length;
+    }
+    this.free();
   }
 
   free(): void {

@@ -1,8 +1,8 @@
 // Ops that reorder or repeat elements.
 import { invalid } from '../../status.js';
-import { formatShape, stridesOf } from '../../values/shape.js';
+import { formatShape, MAX_RANK, stridesOf, type Shape } from '../../values/shape.js';
 import { attr } from '../attrs.js';
-import { markAxes } from '../geometry/index.js';
+import { aroundAxis, markAxes } from '../geometry/index.js';
 import * as ops from '../index.js';
 import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
 import { offsetsOf, takeElements } from './shared/elements.js';
@@ -67,6 +67,15 @@ const broadcastTo = defineOp({
   samples: (dtype) => [sample([values(dtype, [3, 1]), ints(2, 3, 5)]), sample([values(dtype, []), ints(7)])],
 });
 
+/** The gradient of Tile, for a rank at which a second axis for each would be too many. */
+function sumCopiesByAxis(dy: Tensor, shape: Shape, multiples: readonly number[]): Tensor {
+  return multiples.reduce((sum, times, axis) => {
+    const { outer, inner } = aroundAxis(sum.shape, axis);
+    const copies = ops.reshape(sum, [outer, times, shape[axis] * inner]);
+    return ops.reshape(ops.sum(copies, 1), sum.shape.with(axis, shape[axis]));
+  }, dy);
+}
+
 const tile = defineOp({
   name: 'Tile',
   inputs: [input('input'), hostInput('multiples', 'Tmultiples')],
@@ -78,9 +87,11 @@ const tile = defineOp({
   }),
   gradient: ({ inputs: [x], specs }, [dy]) => [
     () => {
+      const multiples = intsOf(specs[1]);
+      if (2 * multiples.length > MAX_RANK) return sumCopiesByAxis(dy, x.shape, multiples);
       const copies = ops.reshape(
         dy,
-        intsOf(specs[1]).flatMap((times, axis) => [times, x.shape[axis]]),
+        multiples.flatMap((times, axis) => [times, x.shape[axis]]),
       );
       return ops.sum(
         copies,
