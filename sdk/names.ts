@@ -1,5 +1,6 @@
 // Device names: one grammar for scopes, registration and copies.
-import { LIMITS } from './limits.js';
+import { checkNameLength, LIMITS } from './limits.js';
+import { checkOptions, checkValue, isObject, option } from './options.js';
 import { invalid, show } from './status.js';
 
 export interface DeviceNameFields {
@@ -15,6 +16,17 @@ const BUILT_IN_TYPES = ['CPU', 'GPU', 'TPU', 'CUSTOM'];
 const IDENTIFIER = /^[A-Za-z][A-Za-z0-9_]*$/;
 const MAX_NUMBER = 2 ** 31 - 1;
 
+const NAME = option.rule(
+  'a letter followed by letters, digits or _',
+  (text) => typeof text === 'string' && IDENTIFIER.test(text),
+);
+const NUMBER = option.integer(0, MAX_NUMBER);
+const FIELD_RULES = { job: NAME, replica: NUMBER, task: NUMBER, type: NAME, index: NUMBER };
+const TYPES = option.rule(
+  'an array of strings',
+  (types) => Array.isArray(types) && types.findIndex((type) => typeof type !== 'string') < 0,
+);
+
 type Mutable<T> = { -readonly [K in keyof T]: T[K] };
 
 /** A device name or pattern. Each of its five fields may be unset. */
@@ -25,7 +37,9 @@ export class DeviceName implements DeviceNameFields {
   readonly type: string | undefined;
   readonly index: number | undefined;
 
-  constructor({ job, replica, task, type, index }: DeviceNameFields = {}) {
+  constructor(fields: DeviceNameFields = {}) {
+    checkOptions('DeviceName', fields, FIELD_RULES);
+    const { job, replica, task, type, index } = fields;
     this.job = job;
     this.replica = replica;
     this.task = task;
@@ -40,6 +54,7 @@ export class DeviceName implements DeviceNameFields {
    */
   static parse(text: string, shortTypes: readonly string[] = []): DeviceName {
     if (typeof text !== 'string') throw invalid(`A device name is a string such as 'CPU:0', not ${show(text)}.`);
+    checkValue('DeviceName.parse', 'shortTypes', shortTypes, TYPES);
     const types = [...new Set([...BUILT_IN_TYPES, ...shortTypes])];
     const fail = (why: string): never => {
       throw invalid(
@@ -73,7 +88,9 @@ export class DeviceName implements DeviceNameFields {
    * Joins two constraints, in either order. Fields that clash are INVALID_ARGUMENT, except that with `soft`
    * a clashing index is dropped, and a clashing type is dropped with its index.
    */
-  intersect(constraint: DeviceName | string, { soft = false }: { soft?: boolean } = {}): DeviceName {
+  intersect(constraint: DeviceName | string, options?: { soft?: boolean }): DeviceName {
+    checkOptions('intersect', options, { soft: option.boolean });
+    const soft = options?.soft ?? false;
     const other = toName(constraint);
     const fields: Mutable<DeviceNameFields> = { ...this.merge(other) };
     for (const field of FIELDS) {
@@ -110,7 +127,9 @@ export class DeviceName implements DeviceNameFields {
 }
 
 function toName(name: DeviceName | string): DeviceName {
-  return typeof name === 'object' && name !== null ? name : DeviceName.parse(name);
+  if (name instanceof DeviceName) return name;
+  // One from another copy of the SDK has the same fields.
+  return isObject(name) ? new DeviceName(name) : DeviceName.parse(name);
 }
 
 function parseSegment(segment: string, shortTypes: readonly string[], fail: (why: string) => never): DeviceNameFields {
@@ -156,8 +175,11 @@ export function completeName(text: string, knownTypes: readonly string[] = []): 
     ownType !== undefined && ![...BUILT_IN_TYPES, ...knownTypes].some((t) => t.toLowerCase() === ownType.toLowerCase());
   const name = DeviceName.parse(text, isNew ? [...knownTypes, ownType] : knownTypes);
   const isLocal = name.job === undefined && name.replica === undefined && name.task === undefined;
-  if (name.isFull) return name;
-  if (isLocal && name.type !== undefined && name.index !== undefined) return HOST_NAME.merge(name);
+  if (name.isFull || (isLocal && name.type !== undefined && name.index !== undefined)) {
+    const full = HOST_NAME.merge(name);
+    checkNameLength('The full device name', full.toString());
+    return full;
+  }
   throw invalid(
     `${show(text)} does not name one device. Give a type and an index, as in '${name.type ?? 'CPU'}:0', ` +
       `with either all or none of job, replica and task.`,

@@ -1,4 +1,5 @@
 // Checks on the objects and functions that callers pass in.
+import { LIMITS } from './limits.js';
 import { invalid, show } from './status.js';
 
 export interface OptionRule {
@@ -24,7 +25,7 @@ export const option = {
   string: rule('a string', (value) => typeof value === 'string'),
   function: rule('a function', (value) => typeof value === 'function'),
   object: rule('an object', isObject),
-  array: rule('an array', Array.isArray),
+  array: rule('an array', (value) => Array.isArray(value) && value.length <= LIMITS.structureItems),
   signal: rule('an AbortSignal', (value) => value instanceof AbortSignal),
   duration: rule('a positive number of milliseconds', (value) => typeof value === 'number' && value > 0),
   device: rule(

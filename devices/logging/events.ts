@@ -1,6 +1,8 @@
 // What the logging device reports, and how it reads as text.
 import {
+  checkValue,
   formatSpec,
+  option,
   printable,
   shortName,
   type Attrs,
@@ -34,8 +36,14 @@ export interface LogEvent {
   readonly error?: StatusError;
 }
 
+const EVENT = option.rule('what a sink was given', (event) =>
+  Array.isArray((event as Partial<LogEvent> | null | undefined)?.ranOn),
+);
+
 /** As in `[LOG:0] MatMul(float32[2,3], float32[3,4]) -> float32[2,4] on CPU:0, CPU:1`. */
-export function formatEvent({ op, device, inputs, outputs, ranOn, placement, error }: LogEvent): string {
+export function formatEvent(event: LogEvent): string {
+  checkValue('formatEvent', 'the event', event, EVENT);
+  const { op, device, inputs, outputs, ranOn, placement, error } = event;
   const call = `[${shortName(device)}] ${op}(${inputs.map(formatSpec).join(', ')})`;
   if (error) return `${call} failed with ${error.code}: ${printable(error.message)}`;
   const results = outputs.length > 0 ? ` -> ${outputs.map(formatSpec).join(', ')}` : '';

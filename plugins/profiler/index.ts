@@ -3,6 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import {
   API_VERSION,
   checkOptions,
+  checkValue,
   definePlugin,
   option,
   StatusError,
@@ -35,6 +36,8 @@ export interface Profiler extends Plugin {
   stop(): void;
 }
 
+const PATH = option.rule('a path or a file URL', (path) => typeof path === 'string' || path instanceof URL);
+
 /** A plugin that profiles from `ctx.use` on. */
 export function profiler(options?: ProfilerOptions): Profiler {
   checkOptions('profiler', options, { maxSpans: option.integer(0, 2 ** 26) });
@@ -56,6 +59,7 @@ export function profiler(options?: ProfilerOptions): Profiler {
     table: () => formatTable(totals.rows()),
     trace: () => chromeTrace(spans, dropped),
     async writeTrace(path) {
+      checkValue('writeTrace', 'the path', path, PATH);
       try {
         await writeFile(path, JSON.stringify(chromeTrace(spans, dropped)));
       } catch (cause) {

@@ -1,6 +1,7 @@
 // The gradient tape.
 import { dispatch } from '../dispatch/dispatcher.js';
 import { tidy, untilSettled } from '../dispatch/scope.js';
+import { StructureBudget } from '../limits.js';
 import { checkOptions, checkValue, option } from '../options.js';
 import type { Runtime } from '../runtime.js';
 import { invalid, StatusError } from '../status.js';
@@ -44,7 +45,10 @@ export class Tape implements Disposable {
   /** Records the ops that use `sources` from now on. Only floats can be watched. */
   watch(...sources: readonly (Source | readonly Source[])[]): void {
     this.#checkLive('watch');
-    for (const tensor of this.#handles(sources.flat(), 'watch')) {
+    for (const tensor of this.#handles(
+      sources.flatMap((each) => listOf('watch', each)),
+      'watch',
+    )) {
       if (isFloat(tensor.storage.cell?.dtype ?? tensor.dtype)) this.#log.watched.add(nodeOf(tensor));
     }
   }
@@ -76,8 +80,8 @@ export class Tape implements Disposable {
     const runtime = this.#runtime;
     this.#checkLive('gradient');
     checkOptions('gradient', options, { upstream: option.any, unconnected: option.oneOf('null', 'zero') });
-    const outputs = [targets].flat().map((target) => checkTensor(runtime, target, 'gradient: a target'));
-    const inputs = this.#handles([sources].flat(), 'gradient: a source');
+    const outputs = listOf('gradient', targets).map((target) => checkTensor(runtime, target, 'gradient: a target'));
+    const inputs = this.#handles(listOf('gradient', sources), 'gradient: a source');
     const upstream = this.#upstream(outputs, options?.upstream);
     let gradients: (TensorHandle | null)[];
     try {
@@ -120,7 +124,7 @@ export class Tape implements Disposable {
 
   #upstream(targets: readonly TensorHandle[], given: GradientOptions['upstream']): (TensorHandle | undefined)[] {
     if (given === undefined) return [];
-    const upstream = [given].flat();
+    const upstream = listOf('gradient', given);
     if (upstream.length !== targets.length) {
       throw invalid(
         `gradient: ${upstream.length} upstream gradients were given for ${targets.length} targets. Give one for each, or null.`,
@@ -149,6 +153,13 @@ export class Tape implements Disposable {
       : 'was used or disposed. For several gradient calls, use ctx.tape({ persistent: true })';
     throw new StatusError('INVALID_ARGUMENT', `${what}: this tape ${why}.`);
   }
+}
+
+/** One value, or an array of them, as an array without holes. */
+function listOf<T>(where: string, given: T | readonly T[]): T[] {
+  if (!Array.isArray(given)) return [given as T];
+  new StructureBudget(where).open(0, given.length);
+  return Array.from(given as readonly T[]);
 }
 
 function zerosFor(source: TensorHandle): TensorHandle {

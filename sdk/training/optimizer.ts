@@ -36,6 +36,13 @@ function beside<T>(variable: Variable, work: () => T): T {
   return variable.context.tidy(() => variable.context.device(variable.device, work));
 }
 
+/** What every object inherits, such as `toString`, is no gradient. */
+function memberOf(node: unknown, key: string): unknown {
+  return typeof node === 'object' && node !== null && Object.hasOwn(node, key)
+    ? (node as Record<string, unknown>)[key]
+    : undefined;
+}
+
 function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
   const { context, device, dtype } = variable;
   return beside(variable, () =>
@@ -100,7 +107,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
   apply(gradients: Gradients): void {
     const at = (path: readonly string[]): unknown =>
-      path.reduce<unknown>((node, key) => (node as Record<string, unknown> | undefined)?.[key], gradients);
+      path.reduce<unknown>((node, key) => memberOf(node, key), gradients);
     // Each name of a shared variable has its whole gradient, so any one will do.
     this.#update(this.#trained.map(({ path, aliases }) => [path, ...aliases].map(at).find(isTensor) ?? at(path)));
   }

@@ -133,6 +133,8 @@ export class Lifetimes {
   #guardSurvivors(): void {
     this.#guardScheduled = false;
     for (const tensor of this.#untidied.takeAll()) {
+      // Nothing could catch an error here, and a program may well freeze all that it holds.
+      if (Object.isFrozen(tensor)) continue;
       const guard = new TensorHandle(tensor.dtype, tensor.shape, tensor.storage);
       guard.owner = tensor.owner;
       guard.node = tensor.node;

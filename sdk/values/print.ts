@@ -2,7 +2,7 @@
 import type { InspectOptions } from 'node:util';
 import { Future } from '../async/future.js';
 import { readValues } from '../dispatch/read.js';
-import { printable, statusOf } from '../status.js';
+import { printable, printableLines, statusOf } from '../status.js';
 import { TensorHandle } from './handle.js';
 import { sizeOf, stridesOf, type HostTensor } from './shape.js';
 import type { Scalar } from './tensor.js';
@@ -32,7 +32,7 @@ export function summarize(tensor: TensorHandle): string {
       (device.isCustom || dtype !== 'resource')
     ) {
       const summary = String(device.ask('summary', () => device.definition.summary!(storage.payload, device.host)));
-      return summary.split('\n').map(printable).join('\n');
+      return printableLines(summary);
     }
     const { inner, parts } = tensor;
     if (inner) return summarize(inner);

@@ -1,9 +1,17 @@
 // Truncated, inconsistent and random files.
 import { truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { StatusError } from 'tensoryard';
-import { loadNpy, loadTensors, saveNpy, saveTensors } from 'tensoryard/plugins/checkpoint';
+import { LIMITS, printable, StatusError } from 'tensoryard';
+import {
+  CHECKPOINT_LIMITS,
+  describeCheckpoint,
+  loadNpy,
+  loadTensors,
+  saveNpy,
+  saveTensors,
+} from 'tensoryard/plugins/checkpoint';
 import { expect, test } from 'vitest';
+import { scaled, SEED, SOAK } from '../support/soak.js';
 import {
   expectFailure,
   npyBytes,
@@ -115,6 +123,44 @@ test('a huge header in a huge file is refused without being read', async () => {
   }
 });
 
+test('headers and names at their limits are read, and are refused past them', async () => {
+  const ctx = await openContext();
+  const { npyHeaderBytes, safetensorsHeaderBytes, safetensorsHeaderValues } = CHECKPOINT_LIMITS;
+  const load = async (header: string) => loadTensors(ctx, await writeBytes(ctx, FILE, safetensorsBytes(header, 4)));
+  const withExtra = (extra: string) => `{"a":${JSON.stringify(entry()).slice(0, -1)},"extra":${extra}}}`;
+  const withValues = (count: number) => withExtra(`[${'0,'.repeat(count - 9)}0]`);
+  expect(await load(withValues(safetensorsHeaderValues))).toHaveProperty('a');
+  expect(await load(withExtra('0').padEnd(scaled(safetensorsHeaderBytes, 100)))).toHaveProperty('a');
+  for (const header of [withValues(safetensorsHeaderValues + 1), '['.repeat(safetensorsHeaderValues + 1)])
+    await expectFailure(() => load(header), 'DATA_LOSS', 'more values than the limit');
+
+  const prefix = Buffer.from('\x93NUMPY\x02\x00....', 'latin1');
+  prefix.writeUInt32LE(npyHeaderBytes, 8);
+  await writeBytes(ctx, FILE, Buffer.concat([prefix, Buffer.from(dict().padEnd(npyHeaderBytes)), Buffer.alloc(4)]));
+  expect(await (await loadNpy(ctx, FILE)).array()).toEqual([0]);
+
+  const [x, longest] = [ctx.tensor(1), 'n'.repeat(LIMITS.nameLength)];
+  const [longer, why] = [`${longest}n`, `longer than ${LIMITS.nameLength}`];
+  await saveTensors(ctx, FILE, { [longest]: x }, { metadata: { [longest]: longer } });
+  expect((await describeCheckpoint(ctx, FILE)).metadata).toEqual({ [longest]: longer });
+  await expectFailure(() => saveTensors(ctx, FILE, { [longer]: x }), 'INVALID_ARGUMENT', why);
+  await expectFailure(() => saveTensors(ctx, FILE, {}, { metadata: { [longer]: '' } }), 'INVALID_ARGUMENT', why);
+  await expectFailure(() => load(JSON.stringify({ [longer]: entry() })), 'DATA_LOSS', why);
+});
+
+test('a tensor that is too large is refused without being read', async () => {
+  const ctx = await openContext();
+  const [path, bytes] = [join(temporaryFolder(), 'sparse'), LIMITS.literalBytes + 4];
+  for (const [load, header] of [
+    [loadTensors, safetensorsBytes({ a: entry(0, bytes) })],
+    [loadNpy, npyBytes(dict(undefined, undefined, `(${bytes / 4},)`))],
+  ] as const) {
+    writeFileSync(path, header);
+    truncateSync(path, header.length + bytes);
+    await expectFailure(() => load(ctx, path), 'RESOURCE_EXHAUSTED', 'over the limit');
+  }
+});
+
 test.each([
   ['safetensors', loadTensors],
   ['.npy', loadNpy],
@@ -130,7 +176,7 @@ test.each([
     await expectFailure(() => load(ctx, FILE), 'DATA_LOSS', 'truncated');
   }
 
-  const next = seeded(1);
+  const next = seeded(SEED);
   const pick = (count: number) => Math.floor(next() * count);
   const TOKENS = [
     '',
@@ -152,11 +198,15 @@ test.each([
     'U64',
     '>f2',
     '0,4294967296',
+    '[0,9007199254740991,9007199254740991]',
+    '\x1b[2J\n',
+    '"constructor":',
+    '['.repeat(10_000),
   ];
   const [start, lengthAt] = format === '.npy' ? [12, 8] : [8, 0];
   const end = start + whole.readUInt32LE(lengthAt);
   const outcomes = new Set<string>();
-  for (let round = 0; round < 4000; round++) {
+  for (let round = 0; round < 4000 * SOAK; round++) {
     // Changing a token, and mending the length, reaches the checks that changed bytes seldom do.
     const tokens = whole.toString('latin1', start, end).split(/([\w<>|]+|\[[\d,]*\])/);
     if (round % 2) tokens[pick(tokens.length)] = TOKENS[pick(TOKENS.length)];
@@ -167,7 +217,9 @@ test.each([
     await writeBytes(ctx, FILE, bytes);
     const outcome = await ctx
       .tidy(async () => (await load(ctx, FILE, round % 3 ? {} : { device: mesh }), 'loaded'))
-      .catch((error) => (error instanceof StatusError ? error.code : String(error)));
+      .catch((error) =>
+        error instanceof StatusError && error.message === printable(error.message) ? error.code : String(error),
+      );
     outcomes.add(outcome);
   }
   expect([...outcomes]).toEqual(expect.arrayContaining(['loaded', 'DATA_LOSS']));

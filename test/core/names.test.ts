@@ -1,7 +1,8 @@
-import { DeviceName } from 'tensoryard';
+import { DeviceName, printable, StatusError } from 'tensoryard';
 import { describe, expect, test } from 'vitest';
-import { expectThrow, full, open, recordedCases } from '../support/core.js';
+import { expectThrow, full, open, recordedCases, seededRandom } from '../support/core.js';
 import { addAcme } from '../support/core-devices.js';
+import { SEED, SOAK } from '../support/soak.js';
 
 const { parse } = DeviceName;
 const canonical = (text: string): string => parse(text).toString();
@@ -90,4 +91,28 @@ describe('rules', () => {
     expect(parse('/job:a/cpu:0').intersect('GPU:0', { soft: true }).toString()).toBe('/job:a');
     expectThrow(() => parse('/job:a').intersect('/job:b', { soft: true }), 'INVALID_ARGUMENT', 'job');
   });
+});
+
+test('random text is a name that survives printing, or gets INVALID_ARGUMENT in one printable line', async () => {
+  const ctx = await open();
+  const next = seededRandom(SEED);
+  const pick = <T>(items: readonly T[]): T => items[Math.floor(next() * items.length)];
+  const words = ['job', 'replica', 'task', 'device', 'CPU', 'gpu', 'a_1', '__proto__', 'constructor', '0', '007', '*'];
+  const odd = ['', '/', ':', '-1', '1e3', '2147483648', '٣', ' ', '\n', '\0', '\x1b[2J', '\ud800', 'A'.repeat(1000)];
+  const outcomes = new Set<string>();
+  for (let round = 0; round < 3000 * SOAK; round++) {
+    const tokens = pick(cases.filter(({ kind }) => kind === 'parse')).input.split(/\b/);
+    for (let edits = pick([1, 2, 3]); edits > 0; edits--)
+      tokens.splice(Math.floor(next() * tokens.length), pick([0, 1]), pick(pick([words, odd])));
+    const text = tokens.join('');
+    const reparse = () => expect(parse(canonical(text))).toEqual(parse(text));
+    try {
+      pick([reparse, () => ctx.tensor(1, { device: text }).dispose()])();
+      outcomes.add('accepted');
+    } catch (error) {
+      const isClear = error instanceof StatusError && error.message === printable(error.message);
+      outcomes.add(isClear ? error.code : `${JSON.stringify(text)}: ${String(error)}`);
+    }
+  }
+  expect(outcomes).toEqual(new Set(['accepted', 'INVALID_ARGUMENT']));
 });

@@ -9,3 +9,6 @@ export const runs = (count: number) => ({ seed: SEED, numRuns: Math.ceil(count *
 
 /** The size of a job in `npm test`, or in `npm run soak`. */
 export const sized = (quick: number, full: number): number => (SOAK > 1 ? full : quick);
+
+/** A size that takes seconds to reach: itself in a soak, and else a fraction of it. */
+export const scaled = (size: number, divisor = 32): number => (SOAK > 1 ? size : size / divisor);

@@ -1,6 +1,6 @@
 // The result of `checkDevice`, and how it reads as text.
 import { AssertionError } from 'node:assert';
-import { checkValue, option, printable, type DType } from '../../sdk/index.js';
+import { checkOptions, checkValue, option, printable, type DType } from '../../sdk/index.js';
 
 export interface CheckFailure {
   /** Such as `op/MatMul/float32/sample-0`. Give it to `only` to run that check again. */
@@ -85,7 +85,9 @@ function failureLines(failures: readonly CheckFailure[], verbose: boolean): stri
   return rest.length > 0 ? [...lines, '', `Also failing: ${rest.join(', ')}`] : lines;
 }
 
-export function formatReport(report: ConformanceReport, { verbose = false }: FormatOptions = {}): string {
+export function formatReport(report: ConformanceReport, options?: FormatOptions): string {
+  checkOptions('formatReport', options, { verbose: option.boolean });
+  const verbose = options?.verbose ?? false;
   checkValue('formatReport', 'the report', report, REPORT);
   const { device = 'The device', passed, skipped, failures, skips, coverage } = report;
   const skipLines = groupBy(skips, ({ id, reason }) => (verbose ? id : reason)).map(

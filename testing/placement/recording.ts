@@ -4,6 +4,7 @@ import {
   checkValue,
   isThenable,
   option,
+  printable,
   shortName,
   type Context,
   type Explanation,
@@ -57,10 +58,16 @@ function placedOps(step: Explanation, top: Explanation = step, through: readonly
   return [{ op, requested, actual: device, through, reason, by, ...(declined && { declined }), copies, bytesCopied }];
 }
 
+const PLACED_OP = option.rule('one of the ops of a recording', (placed) =>
+  Array.isArray((placed as Partial<PlacedOp> | null | undefined)?.through),
+);
+
 /** As in `Exp ran on CPU:0 (GPU:0 declined: it has no Exp kernel); 16 bytes copied from GPU:0 to CPU:0`. */
-export function formatPlacedOp({ op, actual, through, reason, declined, copies }: PlacedOp): string {
+export function formatPlacedOp(placed: PlacedOp): string {
+  checkValue('formatPlacedOp', 'the op', placed, PLACED_OP);
+  const { op, actual, through, reason, declined, copies } = placed;
   const path = through.length > 0 ? ` through ${through.map(shortName).join(', ')}` : '';
-  const why = declined ? `${shortName(declined.device)} declined: ${declined.why}` : `reason: ${reason}`;
+  const why = declined ? `${shortName(declined.device)} declined: ${printable(declined.why)}` : `reason: ${reason}`;
   const back = declined?.bytesBack ? [{ from: actual, to: declined.device, bytes: declined.bytesBack }] : [];
   const moves = [...copies, ...back].map(
     ({ from, to, bytes }) => `; ${bytes} bytes copied from ${shortName(from)} to ${shortName(to)}`,

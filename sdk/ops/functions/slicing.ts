@@ -1,4 +1,5 @@
 // Cutting tensors apart, and joining or padding them.
+import { checkListLength } from '../../limits.js';
 import { normalizeAxis } from '../../values/shape.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../values/tensor.js';
 import type { Attrs } from '../attrs.js';
@@ -6,8 +7,8 @@ import { call, callAll, known, listOf, rankOf } from './call.js';
 
 /** The length of an axis, where it is known. The op itself reports an axis that is not there. */
 function lengthOf(x: Operand, axis: number): number | undefined {
-  if (isTensor(x) || isVariable(x)) return x.shape.at(axis);
-  return (x as Partial<ArrayLike<unknown>> | undefined)?.length;
+  if (isTensor(x) || isVariable(x)) return typeof axis === 'number' ? x.shape.at(axis) : undefined;
+  return Array.isArray(x) || ArrayBuffer.isView(x) ? (x as ArrayLike<unknown>).length : undefined;
 }
 
 /** Joins tensors along an axis that they have. */
@@ -59,7 +60,9 @@ function maskAttrs(given?: SliceMasks): Attrs {
 
 /** NumPy's `x[begin:end:stride, ...]`. Negative positions count from the end, and strides default to 1. */
 export function stridedSlice(x: Operand, begin: Operand, end: Operand, strides?: Operand, masks?: SliceMasks): Tensor {
-  strides ??= new Array<number>(lengthOf(begin, 0) ?? 0).fill(1);
+  const length = Math.max(lengthOf(begin, 0) ?? 0, 0);
+  checkListLength('stridedSlice: begin', length);
+  strides ??= new Array<number>(length).fill(1);
   return call('StridedSlice', [x, begin, end, strides], maskAttrs(masks));
 }
 

@@ -1,0 +1,172 @@
+// Names, devices, structures, graphs and tapes: things work at each limit, and are refused past it.
+import { attr, defineOp, grad, LIMITS, sgd, wrapDevice, type DeviceRef, type Tensor } from 'tensoryard';
+import { loggingDevice } from 'tensoryard/devices/logging';
+import { parallelDevice } from 'tensoryard/devices/parallel';
+import * as ops from 'tensoryard/ops';
+import { expect, test } from 'vitest';
+import { expectNoLeaks, expectReject, expectThrow, open } from '../support/core.js';
+import { scaled } from '../support/soak.js';
+import { nested } from './support.js';
+
+test('nameLength', async () => {
+  const ctx = await open();
+  const use = (plugin: string, op: string, attribute: string) => {
+    const record = defineOp({
+      name: op,
+      inputs: [],
+      attrs: { [attribute]: attr.float() },
+      infer: () => [{ dtype: 'float32', shape: [] }],
+      reference: ({ attrs }) => [Float32Array.of(attrs[attribute] as number)],
+    });
+    return ctx.use({ name: plugin, apiVersion: 1, setup: (host) => host.registerOp(record) });
+  };
+  const [longest, longer] = ['N'.repeat(LIMITS.nameLength), 'N'.repeat(LIMITS.nameLength + 1)];
+  await use(longest, longest, longest);
+  expect(await ctx.execute(longest, [], { [longest]: 3 })[0].array()).toBe(3);
+  const refusal = ['INVALID_ARGUMENT', `longer than ${LIMITS.nameLength}`] as const;
+  await expectReject(use(longer, 'A', 'a'), ...refusal);
+  await expectReject(use('b', longer, 'a'), ...refusal);
+  await expectReject(use('c', 'C', longer), ...refusal);
+
+  const type = longest.slice('/job:localhost/replica:0/task:0/device::0'.length);
+  const device = await ctx.register(wrapDevice({ name: `${type}:0` }));
+  expect(device.name).toHaveLength(LIMITS.nameLength);
+  expect(await ops.neg(ctx.tensor(1, { device })).array()).toBe(-1);
+  await expectReject(ctx.register(wrapDevice({ name: `${type}N:0` })), ...refusal);
+  expectThrow(() => ctx.device(longer, () => 1), ...refusal);
+});
+
+test('deviceDepth', async () => {
+  const ctx = await open();
+  const layer = (level: number, below: DeviceRef) => {
+    const name = `LAYER:${level}`;
+    if (level % 3 === 0) return ctx.register(parallelDevice({ name, components: [below] }));
+    return ctx.register(
+      level % 3 === 1 ? wrapDevice({ name, over: below }) : loggingDevice({ name, over: below, sink() {} }),
+    );
+  };
+  let top: DeviceRef = 'CPU:0';
+  for (let level = 0; level < LIMITS.deviceDepth; level++) top = await layer(level, top);
+  const gradient = ctx.device(top, () => {
+    const weights = ctx.variable([1, 2]);
+    return grad(ctx.fn((x) => ops.mul(x, weights)))(ctx.tensor([3, 4]));
+  });
+  expect(await gradient.array()).toEqual([1, 2]);
+  for (const level of [99, 100])
+    await expectReject(layer(level, top), 'INVALID_ARGUMENT', `${LIMITS.deviceDepth} deep`);
+});
+
+test('replicas, however nesting multiplies them', async () => {
+  const ctx = await open();
+  const group = (name: string, components: DeviceRef[]) => ctx.register(parallelDevice({ name, components }));
+  const row = await group('ROW:0', new Array(32).fill('CPU:0'));
+  const grid = await group('GRID:0', new Array(LIMITS.replicas / 32).fill(row));
+  const sums = grid.gather(grid.allReduce(grid.shard(ops.ones(ctx, [LIMITS.replicas])), 'sum'));
+  expect(await sums.array()).toEqual(new Array(LIMITS.replicas).fill(LIMITS.replicas));
+  const wrapped = await ctx.register(wrapDevice({ name: 'WRAP:0', over: grid }));
+  for (const components of [[grid, 'CPU:0'], [wrapped, wrapped], new Array(LIMITS.replicas + 1).fill('CPU:0')])
+    await expectReject(group('MORE:0', components), 'INVALID_ARGUMENT', `over ${LIMITS.replicas} devices`);
+});
+
+test('structureDepth and structureItems', async () => {
+  const ctx = await open();
+  const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
+  const [x, variable] = [ctx.tensor(1), ctx.variable(1)];
+  const uses: [unknown, (tree: any) => unknown][] = [
+    [x, ctx.fn((tree) => tree)],
+    [x, (tree) => ctx.fn(() => tree)()],
+    [x, grad(() => ops.neg(x))],
+    [x, (tree) => mesh.pack([tree, tree])],
+    [mesh.replicate(x), (tree) => mesh.unpack(tree)[1]],
+  ];
+  const loop: unknown[] = [];
+  loop.push({ loop });
+  for (const [leaf, use] of uses) {
+    expect(([use(nested(LIMITS.structureDepth, leaf))].flat(LIMITS.structureDepth + 1)[0] as Tensor).shape).toEqual([]);
+    for (const tree of [nested(LIMITS.structureDepth + 1, leaf), { deep: nested(100_000, { leaf }) }, loop])
+      expectThrow(() => use(tree), 'INVALID_ARGUMENT', 'nested over');
+    const wide = Object.assign(new Array(LIMITS.structureItems + 1), [leaf]);
+    expectThrow(() => use(wide), 'INVALID_ARGUMENT', `over ${LIMITS.structureItems} items`);
+  }
+  expectThrow(() => sgd(nested(100_000, variable), { learningRate: 1 }), 'INVALID_ARGUMENT', 'nested over');
+
+  const count = ctx.fn((items: unknown[]) => items.length);
+  const items = scaled(LIMITS.structureItems);
+  expect(count(new Array(items).fill(x))).toBe(items);
+  let doubling: unknown[] = [x];
+  for (let level = 0; level < 60; level++) doubling = [doubling, doubling];
+  expectThrow(() => count(doubling), 'INVALID_ARGUMENT', `over ${LIMITS.structureItems} items`);
+});
+
+test('tidy and keep look through any structure', async () => {
+  const ctx = await open();
+  const far = ctx.tidy(() => Object.assign(new Array(2 ** 32 - 1), { [2 ** 31]: nested(100_000, ctx.tensor(1)) }));
+  expect(ctx.keep(far)).toBe(far);
+  expect(ctx.memory().tensors).toBe(1);
+});
+
+test('functionDepth', async () => {
+  const ctx = await open();
+  const negate: (x: Tensor, times: number) => Tensor = ctx.fn((x: Tensor, times: number) =>
+    times === 1 ? ops.neg(x) : negate(ops.neg(x), times - 1),
+  );
+  const x = ctx.tensor(3);
+  expectThrow(() => negate(x, LIMITS.functionDepth + 1), 'RESOURCE_EXHAUSTED', `over ${LIMITS.functionDepth} deep`);
+  expect(ctx.memory().tensors).toBe(1);
+  expect(await negate(x, LIMITS.functionDepth).array()).toBe(3);
+});
+
+/** `length` ops in a row, of which only the last result is left. */
+function chain(x: Tensor, length: number, progress = { ops: 0 }, op = ops.neg): Tensor {
+  let y = op(x);
+  for (progress.ops = 1; progress.ops < length; progress.ops++) {
+    const last = y;
+    try {
+      y = op(last);
+    } finally {
+      last.dispose();
+    }
+  }
+  return y;
+}
+
+test('graphNodes: a long graph compiles, runs and prints', async () => {
+  const ctx = await open();
+  const [x, length] = [ctx.tensor([1, 2]), scaled(LIMITS.graphNodes, 128)];
+  const f = ctx.fn((x: Tensor) => chain(x, length));
+  expect(await f(x).array()).toEqual([1, 2]);
+  expect(f.graph(x).toDot().match(/Neg/g)).toHaveLength(length);
+});
+
+test('graphNodes: an endless loop in a trace ends', async () => {
+  const ctx = await open();
+  const progress = { ops: 0 };
+  const endless = ctx.fn((x: Tensor) => chain(x, Infinity, progress));
+  ctx.tidy(() => expectThrow(() => endless(ctx.tensor(1)), 'RESOURCE_EXHAUSTED', 'trace one step'));
+  expect(progress.ops).toBe(LIMITS.graphNodes);
+  await expectNoLeaks(ctx);
+});
+
+test('tapeLength: a long chain is differentiated, and is freed, without recursion', async () => {
+  const ctx = await open();
+  const [x, length] = [ctx.tensor(1), scaled(LIMITS.tapeLength)];
+  expect(await grad((x) => chain(x as Tensor, length))(x).array()).toBe(1);
+  const [before, tape] = [ctx.memory(), ctx.tape()];
+  tape.watch(x);
+  tape.record(() => chain(x, length)).dispose();
+  expect(ctx.memory()).toEqual(before);
+});
+
+test('tapeLength: a tape that is never ended refuses the next op', async () => {
+  const ctx = await open();
+  const [x, tape, progress] = [ctx.tensor(1), ctx.tape(), { ops: 0 }];
+  tape.watch(x);
+  expectThrow(
+    () => tape.record(() => chain(x, Infinity, progress, ops.identity)),
+    'RESOURCE_EXHAUSTED',
+    'a new tape for each step',
+  );
+  expect(progress.ops).toBe(LIMITS.tapeLength);
+  x.dispose();
+  await expectNoLeaks(ctx);
+});
