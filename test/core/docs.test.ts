@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 const ROOT = new URL('../../', import.meta.url);
 const PAGES = [
   'README.md',
-  ...['tensors', 'placement', 'functions', 'parallel', 'checkpoints'].map((page) => `docs/${page}.md`),
+  ...['tensors', 'placement', 'functions', 'parallel', 'checkpoints', 'limits'].map((page) => `docs/${page}.md`),
 ];
 
 test.each(PAGES)('%s', (page) => {
