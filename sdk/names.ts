@@ -1,6 +1,6 @@
 // Device names: one grammar for scopes, registration and copies.
 import { checkNameLength, LIMITS } from './limits.js';
-import { checkOptions, checkValue, isObject, option } from './options.js';
+import { checkOptions, checkValue, option } from './options.js';
 import { invalid, show } from './status.js';
 
 export interface DeviceNameFields {
@@ -127,9 +127,8 @@ export class DeviceName implements DeviceNameFields {
 }
 
 function toName(name: DeviceName | string): DeviceName {
-  if (name instanceof DeviceName) return name;
   // One from another copy of the SDK has the same fields.
-  return isObject(name) ? new DeviceName(name) : DeviceName.parse(name);
+  return typeof name === 'object' ? new DeviceName(name) : DeviceName.parse(name);
 }
 
 function parseSegment(segment: string, shortTypes: readonly string[], fail: (why: string) => never): DeviceNameFields {

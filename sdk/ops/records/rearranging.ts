@@ -1,6 +1,7 @@
 // Ops that reorder or repeat elements.
 import { invalid } from '../../status.js';
 import { formatShape, MAX_RANK, stridesOf, type Shape } from '../../values/shape.js';
+import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { aroundAxis, markAxes } from '../geometry/index.js';
 import * as ops from '../index.js';
