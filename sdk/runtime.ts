@@ -4,6 +4,7 @@ import { Scheduler } from './async/scheduler.js';
 import type { Context } from './context.js';
 import type { Span } from './device/contract.js';
 import type { Driver } from './device/driver.js';
+import { defaultMemoryLimit } from './device/memory.js';
 import { DeviceRegistry, type Request } from './device/registry.js';
 import { COPY_POLICIES, Scopes, type CopyPolicy } from './dispatch/scope.js';
 import { Trail } from './dispatch/trail.js';
@@ -29,6 +30,8 @@ export interface DispatchOptions {
   readonly copyPolicy?: CopyPolicy;
   /** A device that makes no progress for this long is lost, with DEADLINE_EXCEEDED. Default: five minutes. */
   readonly timeoutMs?: number;
+  /** Bytes of tensors on this machine's devices, past which no op starts. Default: three quarters of its memory. */
+  readonly memoryLimit?: number;
   /** Default: `console.warn`. */
   readonly onWarning?: (message: string) => void;
 }
@@ -40,6 +43,10 @@ export const DISPATCH_OPTIONS = {
   tensorflowPlacement: option.boolean,
   copyPolicy: option.oneOf(...COPY_POLICIES),
   timeoutMs: option.duration,
+  memoryLimit: option.rule(
+    'a positive number of bytes, or Infinity',
+    (bytes) => typeof bytes === 'number' && bytes > 0,
+  ),
   onWarning: option.function,
 };
 
@@ -59,6 +66,8 @@ export class Runtime {
   readonly scheduler = new Scheduler((tasks) => this.untraced(tasks));
   readonly failures = new Failures();
   readonly lifetimes = new Lifetimes();
+  /** What the physical devices on this machine hold. */
+  readonly localMemory = { bytes: 0 };
   readonly scopes: Scopes;
   readonly trail: Trail;
   readonly spans: Observers<Span>;
@@ -82,6 +91,7 @@ export class Runtime {
       tensorflowPlacement: options.tensorflowPlacement ?? false,
       copyPolicy: options.copyPolicy ?? 'silent',
       timeoutMs: options.timeoutMs ?? 300_000,
+      memoryLimit: options.memoryLimit ?? defaultMemoryLimit(),
       onWarning: options.onWarning ?? ((message) => console.warn(`tensoryard: ${printableLines(message)}`)),
     };
     this.devices = new DeviceRegistry(this.options.tensorflowPlacement);

@@ -58,7 +58,7 @@ export class Driver {
     this.isCustom = definition.kind === 'custom';
     this.backing = over?.backing ?? this;
     this.lane = new Lane(runtime.scheduler, this.isCustom);
-    this.store = new Store();
+    this.store = new Store(!this.isCustom && parsedName.job === 'localhost' ? runtime.localMemory : undefined);
     this.host = createHost(this);
     this.runners = new Runners(this);
   }

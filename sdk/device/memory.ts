@@ -1,5 +1,8 @@
-// The figures behind `ctx.memory`.
+// How much the devices hold: the figures behind `ctx.memory`, and the context's limit.
+import { totalmem } from 'node:os';
 import type { Runtime } from '../runtime.js';
+import { StatusError } from '../status.js';
+import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
 
 export interface DeviceMemory {
   /** Payloads. Tensors that share storage count once. */
@@ -29,4 +32,20 @@ export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolea
     });
   const bytes = entries.reduce((sum, [, device]) => sum + device.bytes, 0);
   return { tensors: closed ? 0 : lifetimes.count, bytes, devices: Object.fromEntries(entries) };
+}
+
+/** A device on plain arrays is never told that memory is short: the system ends the process instead. */
+export function defaultMemoryLimit(): number {
+  return Math.floor(0.75 * Math.min(totalmem(), process.constrainedMemory() || Infinity));
+}
+
+/** Drops the mirrors, and throws if the devices still hold too much. */
+export function getUnderLimit({ devices, localMemory, options: { memoryLimit } }: Runtime): void {
+  for (const device of devices.all) for (const source of device.store.mirrored) source.dropMirror(device);
+  if (localMemory.bytes <= memoryLimit) return;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `The tensors on this machine take ${localMemory.bytes} bytes, over the context's memoryLimit of ${memoryLimit}. ` +
+      `${FREE_TENSORS_HINT} Raise memoryLimit if the devices have room for more.`,
+  );
 }

@@ -1,5 +1,6 @@
 // The way of an op: check, place, run, and hand the outputs to the program.
 import type { Driver } from '../device/driver.js';
+import { getUnderLimit } from '../device/memory.js';
 import type { Request } from '../device/registry.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { Runtime } from '../runtime.js';
@@ -26,7 +27,9 @@ export function dispatch(
   attrs: Attrs | undefined,
   addressee?: Driver,
 ): TensorHandle[] {
-  admit(runtime);
+  // Freeing a variable is one way out of a full context, so it needs no room.
+  if (name === 'DestroyResourceOp') runtime.checkOpen();
+  else admit(runtime);
   const signature = runtime.ops.get(name);
   const scope = runtime.scopes.current();
   let call: Call | undefined;
@@ -113,6 +116,7 @@ export function copyObserved(tensor: TensorHandle, device: Driver, literal = fal
 export function admit(runtime: Runtime): void {
   runtime.checkOpen();
   runtime.lifetimes.checkRoom();
+  if (runtime.localMemory.bytes > runtime.options.memoryLimit) getUnderLimit(runtime);
   // A loop that never awaits would otherwise leave waiting copies undone until its next read.
   if (runtime.scheduler.busy) runtime.scheduler.advance();
   if (runtime.crowded.size > 0) holdBack(runtime);

@@ -131,6 +131,9 @@ export class Store {
   readonly mirrored = new Set<Storage>();
   readonly #live: Storage[] = [];
 
+  /** @param total Counts the bytes of several stores. */
+  constructor(readonly total = { bytes: 0 }) {}
+
   get count(): number {
     return this.#live.length;
   }
@@ -138,6 +141,7 @@ export class Store {
   add(storage: Storage): void {
     storage.slot = this.#live.push(storage) - 1;
     this.bytes += storage.bytes;
+    this.total.bytes += storage.bytes;
   }
 
   remove(storage: Storage): void {
@@ -145,6 +149,7 @@ export class Store {
     if (last !== storage) this.#live[(last.slot = storage.slot)] = last;
     storage.slot = -1;
     this.bytes -= storage.bytes;
+    this.total.bytes -= storage.bytes;
   }
 
   /** Frees every payload, whoever still points at it. */

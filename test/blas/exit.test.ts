@@ -1,6 +1,7 @@
 // Ending the process while threads are loading the native library.
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
+import { sized } from '../support/soak.js';
 import { HAS_BLAS } from './support.js';
 
 const script = (ending: string) => `
@@ -14,7 +15,7 @@ const script = (ending: string) => `
   ${ending}`;
 
 test.runIf(HAS_BLAS).each(['', 'process.exit(0)'])('an end by %j is clean at any moment', (ending) => {
-  for (let delay = 0; delay <= 60; delay += 6) {
+  for (let delay = 0; delay <= 60; delay += sized(20, 3)) {
     const args = ['--input-type=module', '--eval', script(`setTimeout(() => { ${ending} }, ${delay});`)];
     const { status, stderr } = spawnSync(process.execPath, args, {
       cwd: new URL('../..', import.meta.url),

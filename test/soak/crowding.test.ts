@@ -1,15 +1,17 @@
 // More devices than cores, and more tensors than a device has room for.
-import { createContext, sgd, type Context, type DeviceRef, type Tensor } from 'tensoryard';
+import { totalmem } from 'node:os';
+import fc from 'fast-check';
+import { createContext, defineDevice, sgd, type Context, type DeviceRef, type Tensor } from 'tensoryard';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
 import { workerDevice } from 'tensoryard/devices/worker';
 import * as ops from 'tensoryard/ops';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import fc from 'fast-check';
 import { HAS_BLAS } from '../blas/support.js';
 import { CALLS, LARGE_CALLS } from '../cpu/kernels/calls.js';
 import { Draw } from '../cpu/kernels/draw.js';
 import { difference, referenceOf, runOn } from '../cpu/kernels/reference.js';
+import { HOMES } from '../graph/homes.js';
 import { expectNoLeaks, expectThrow, open } from '../support/core.js';
 import { runs, sized, SOAK } from '../support/soak.js';
 
@@ -67,6 +69,49 @@ test('a device that is filled with tensors of any size, again and again, is usab
     },
   );
   await fc.assert(property, runs(5));
+});
+
+describe('a loop that never awaits or disposes ends in RESOURCE_EXHAUSTED, and can then go on', () => {
+  test.each(Object.keys(HOMES).filter((home) => !home.includes('asynchronous')))('on %s', async (home) => {
+    const ctx = await open({ memoryLimit: 8 << 20 });
+    const device = await HOMES[home](ctx);
+    const variable = ctx.device(device, () => ctx.variable(new Float32Array(20_000).fill(1)));
+    const start = ctx.device(device, () => variable.read());
+    const forEver = (): void => {
+      for (let x = start; ;) x = ops.neg(x);
+    };
+    const inScope = (work: () => unknown) => () => ctx.tidy(() => ctx.device(device, work));
+    expectThrow(inScope(forEver), 'RESOURCE_EXHAUSTED', 'memoryLimit', 'ctx.tidy');
+    await ctx.sync();
+    inScope(() => {
+      expectThrow(forEver, 'RESOURCE_EXHAUSTED');
+      variable.dispose();
+    })();
+    await ctx.sync();
+    await inScope(() => ops.neg(start).ready())();
+    start.dispose();
+    await expectNoLeaks(ctx);
+  });
+
+  test("by default, before the machine's memory is gone", async () => {
+    const ctx = await open();
+    const device = await ctx.register(
+      defineDevice({ name: 'NULL:0', copyIn: () => ({}), copyOut: () => [], execute: () => [{}] }),
+    );
+    const forEver = (): void => {
+      for (;;) ops.ones(ctx, [2 ** 24]);
+    };
+    expectThrow(() => ctx.device(device, forEver), 'RESOURCE_EXHAUSTED', 'memoryLimit');
+    expect(ctx.memory().bytes).toBeLessThan(totalmem());
+  });
+
+  test('mirrors make way first', async () => {
+    const ctx = await open({ memoryLimit: 1 << 20 });
+    const x = ops.ones(ctx, [100_000]);
+    for (const device of ['CPU:1', 'CPU:2', 'CPU:1']) {
+      expect(await ctx.tidy(() => ctx.device(device, () => ops.sum(x)).array())).toBe(100_000);
+    }
+  });
 });
 
 describe('on a CPU device whose first 2 GiB are taken', () => {
