@@ -33,7 +33,11 @@ export async function importModule(url: string): Promise<Record<string, unknown>
     if (loader) await import(loader);
     return (await import(url)) as Record<string, unknown>;
   } catch (cause) {
-    const remedy = isTypeScript && !loader ? ' To load TypeScript, run: npm install --save-dev tsx' : '';
+    let remedy = '';
+    if (isTypeScript && !loader) remedy = ' To load TypeScript, run: npm install --save-dev tsx';
+    // Node says neither the file nor the line of a syntax error in an import.
+    else if (!isTypeScript && cause instanceof SyntaxError)
+      remedy = '. A module must be JavaScript in UTF-8; node --check FILE shows the line.';
     const message = `${url} cannot be loaded: ${statusOf(cause).message}${remedy}`;
     throw new StatusError('INVALID_ARGUMENT', message, { cause });
   }

@@ -85,13 +85,14 @@ export async function createFile(ctx: Context, path: Path): Promise<WritableFile
 }
 
 /** Runs `work` on the open file, whose reads `signal` can end. Every failure is a StatusError that names the path. */
-export function reading<T>(
+export async function reading<T>(
   where: string,
   ctx: Context,
   path: Path,
   signal: AbortSignal | undefined,
   work: (file: OpenFile) => Promise<T>,
 ): Promise<T> {
+  checkFrame(where, ctx, path, signal, work);
   return labelled(where, path, async () => {
     const opening = openFile(ctx, path);
     const close = (): Promise<void> => opening.then((file) => file.close());
@@ -110,13 +111,14 @@ export function reading<T>(
 }
 
 /** Puts what `work` writes at `path`, whole or not at all. Writes to one path land in the order of the calls. */
-export function writing(
+export async function writing(
   where: string,
   ctx: Context,
   path: Path,
   signal: AbortSignal | undefined,
   work: (write: WritableFile['write']) => Promise<void>,
 ): Promise<void> {
+  checkFrame(where, ctx, path, signal, work);
   return labelled(where, path, async () => {
     const { system, url } = locate(ctx, path);
     const { saves } = filesOf(ctx);
@@ -143,6 +145,13 @@ export function writing(
     saves.set(url, ended);
     await saving;
   });
+}
+
+function checkFrame(where: string, ctx: Context, path: Path, signal: unknown, work: unknown): void {
+  checkValue('A file', 'the label for its errors', where, option.string);
+  checkTarget(where, ctx, path);
+  if (signal !== undefined) checkValue(where, 'the signal', signal, option.signal);
+  checkValue(where, 'the work', work, option.function);
 }
 
 /** A failure to clean up must not hide the outcome. */

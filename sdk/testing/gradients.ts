@@ -51,7 +51,12 @@ function tensorLike({ context, dtype, shape, device }: Tensor, values: Literal):
   return context.tensor(values, { dtype: dtype as ValueType, shape, device });
 }
 
-const floatsOf = (tensors: Tensor | readonly Tensor[]) => [tensors].flat().filter(({ dtype }) => isFloat(dtype));
+const TENSORS = option.rule('a tensor, or an array of them', (value) => [value].flat().every(isTensor));
+
+function floatsOf(tensors: Tensor | readonly Tensor[]): Tensor[] {
+  checkValue('checkGradients', 'the result of f', tensors, TENSORS);
+  return [tensors].flat().filter(({ dtype }) => isFloat(dtype));
+}
 
 /** The outputs are checked as one sum with these weights, which are uneven so that errors do not cancel. */
 const weightOf = (output: number, element: number) => (((element * 7 + output * 3) % 11) - 4.5) / 4;

@@ -32,7 +32,7 @@ test('nameLength', async () => {
   const device = await ctx.register(wrapDevice({ name: `${type}:0` }));
   expect(device.name).toHaveLength(LIMITS.nameLength);
   expect(await ops.neg(ctx.tensor(1, { device })).array()).toBe(-1);
-  await expectReject(ctx.register(wrapDevice({ name: `${type}N:0` })), ...refusal);
+  expectThrow(() => wrapDevice({ name: `${type}N:0` }), ...refusal);
   expectThrow(() => ctx.device(longer, () => 1), ...refusal);
 });
 
