@@ -74,7 +74,11 @@ export class Execution {
       const takesLiterals = !Array.isArray(attrs.T);
       const operand = (value: Value): Operand =>
         (takesLiterals && value instanceof Constant ? value.asLiteral() : undefined) ?? this.#tensorOf(value);
-      return ctx.execute(node.def.op, inputs.map(operand), attrs);
+      const outputs = ctx.execute(node.def.op, inputs.map(operand), attrs);
+      if (outputs.length < 2 || !action.outputsAreUnnamed) return outputs;
+      const message =
+        "a function refers to outputs by name, and those of a plugin's op have none. Inline the function.";
+      throw new StatusError('UNIMPLEMENTED', message);
     }
     const ints = (index: number): number[] => {
       const value = inputs[index];

@@ -13,7 +13,7 @@ import type { FunctionDef } from './wire/messages.js';
 
 export type Action =
   | { readonly kind: 'constant'; readonly constant: Constant }
-  | { readonly kind: 'op'; readonly attrs: Attrs }
+  | { readonly kind: 'op'; readonly attrs: Attrs; readonly outputsAreUnnamed: boolean }
   | { readonly kind: 'rewrite'; readonly attrs: Attrs; readonly rewrite: Rewrite }
   | { readonly kind: 'call'; readonly plan: Plan };
 
@@ -145,7 +145,7 @@ export class Planner {
         );
       def.check(value, name);
     }
-    return { kind: 'op', attrs };
+    return { kind: 'op', attrs, outputsAreUnnamed: !record && depth > 0 };
   }
 
   #planCall(name: unknown, depth: number, unfed: Node[]): Plan {

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { createContext, type Context, type TensorOptions } from 'tensoryard';
 import { loadNpy, saveNpy } from 'tensoryard/plugins/checkpoint';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { HAS_GPU } from '../support/gpu.js';
 import { CLI, node as runNode, outputOf, project } from '../support/processes.js';
 import { encode, expectOutputs, node, placeholder, recordedGraph } from './graphs.js';
 
@@ -27,6 +28,14 @@ test('it shards a float64 batch over a list of devices, and reports placements a
   for (const device of ['CPU:0', 'CPU:1']) expect(printed).toMatch(new RegExp(`^Conv2D +${device} +\\d+ +kernel`, 'm'));
   await expectOutputs([await loadNpy(ctx, join(folder, 'a/b/Identity.npy'))], outputs);
   expect(JSON.parse(readFileSync(join(folder, 'trace.json'), 'utf8')).traceEvents.length).toBeGreaterThan(2);
+});
+
+test.skipIf(!HAS_GPU)('it opens a GPU that --device names', async () => {
+  const [folder, mlp] = [project(), recordedGraph('mlp')];
+  await saveNpy(ctx, join(folder, 'in.npy'), ctx.tensor(mlp.x.data, { shape: mlp.x.shape }));
+  const flags = '--input x=in.npy --device GPU:0,CPU:0 --out . --placement'.split(' ');
+  expect(await outputOf(runNode(folder, CLI, 'run', mlp.path, ...flags))).toMatch(/^MatMul +GPU:0 +3 +kernel/m);
+  await expectOutputs([await loadNpy(ctx, join(folder, 'Identity.npy'))], mlp.outputs);
 });
 
 test("it runs on a plugin's device, and says what fell back", async () => {

@@ -2,12 +2,17 @@
 import { createContext, type Context, type Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice, shardedInference, type ParallelHandle } from 'tensoryard/devices/parallel';
+import { webgpuDevice } from 'tensoryard/devices/webgpu';
 import { square, sum } from 'tensoryard/ops';
 import { loadGraph } from 'tensoryard/plugins/graphdef';
 import { fakeDevice } from 'tensoryard/testing';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { expectNoLeaks, expectThrow, full } from '../support/core.js';
+import { HAS_GPU } from '../support/gpu.js';
 import { expectOutputs, RECORDED_GRAPHS, recordedGraph } from './graphs.js';
+
+const FIXED_BATCH = ['convnet', 'mobilenet', 'transformer', 'rewrites'];
+const ON_GPU = ['mlp', 'convnet', 'mobilenet', 'transformer', 'shape_arithmetic'];
 
 let ctx: Context;
 let mesh: ParallelHandle;
@@ -54,16 +59,32 @@ describe.each(RECORDED_GRAPHS)('%s', (name) => {
     });
   });
 
-  test.runIf(/^(keras|shape|data|functions|session|grappler|mlp)/.test(name))('sharded unevenly', async () => {
-    using graph = await loadGraph(ctx, path);
-    const model = shardedInference(mesh, (shard: Tensor) => graph.run({ x: shard }));
-    await ctx.tidy(() => expectOutputs(model(input()), outputs));
-  });
+  if (!FIXED_BATCH.includes(name))
+    test('sharded unevenly', async () => {
+      using graph = await loadGraph(ctx, path);
+      const model = shardedInference(mesh, (shard: Tensor) => graph.run({ x: shard }));
+      await ctx.tidy(() => expectOutputs(model(input()), outputs));
+    });
 
-  test.runIf(name !== 'data_dependent')('can be traced whole', async () => {
+  if (name !== 'data_dependent')
+    test('can be traced whole', async () => {
+      using graph = await loadGraph(ctx, path);
+      using outer = ctx.fn((x: Tensor) => graph.run({ x }));
+      await ctx.tidy(() => expectOutputs(outer(input()), outputs));
+    });
+});
+
+describe.skipIf(!HAS_GPU)('on a GPU', () => {
+  beforeAll(async () => void (await ctx.register(webgpuDevice())));
+
+  test.each(ON_GPU)('%s', async (name) => {
+    const { path, x, outputs } = recordedGraph(name);
     using graph = await loadGraph(ctx, path);
-    using outer = ctx.fn((x: Tensor) => graph.run({ x }));
-    await ctx.tidy(() => expectOutputs(outer(input()), outputs));
+    await ctx.tidy(async () => {
+      const results = graph.run({ x: ctx.tensor(x.data, { shape: x.shape, device: 'GPU:0' }) });
+      expect(results[0].device).toBe(full('GPU:0'));
+      await expectOutputs(results, outputs);
+    });
   });
 });
 

@@ -4,7 +4,7 @@ import { loadGraph, wire, type NodeDevices } from 'tensoryard/plugins/graphdef';
 import { fakeDevice, record } from 'tensoryard/testing';
 import { expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, memoryOn, open } from '../support/core.js';
-import { constant, encode, floats, node, placeholder } from './graphs.js';
+import { constant, encode, floats, graphDef, node, placeholder } from './graphs.js';
 
 const AFFINE = encode([
   placeholder('x', [-1, 2]),
@@ -106,7 +106,7 @@ test("a plugin's op fills a gap", async () => {
 });
 
 test.each([true, false])(
-  'control inputs run first, and a failed assertion fails the results (compiled: %s)',
+  'control inputs run first, and sync reports a failed assertion (compiled: %s)',
   async (compile) => {
     const ctx = await open();
     const bytes = encode([
@@ -137,6 +137,21 @@ test('a feed may decide a shape', async () => {
   const graph = await loadGraph(await open(), encode(nodes));
   expect(await arrays(graph.run({ x: [1, 2], shape: [2, 1] }))).toEqual([[[1], [2]]]);
   expect(await arrays(graph.run({ x: [1, 2], shape: [1, 2] }))).toEqual([[[1, 2]]]);
+});
+
+test("TensorFlow 1's retired ops run, and its empty placeholder shape is any shape", async () => {
+  const nodes = [
+    placeholder('x', []),
+    ...[1, 3, 10, 4].map((value, i) => constant(`c${i}`, floats(value, value))),
+    node('y', 'BatchNormWithGlobalNormalization', ['x', 'c0', 'c1', 'c2', 'c3'], {
+      variance_epsilon: { f: 1 },
+      scale_after_normalization: { b: true },
+    }),
+    node('best', 'TopK', ['y'], { k: { i: 1 } }),
+  ];
+  const graph = await loadGraph(await open(), graphDef.encode({ node: nodes }));
+  const results = graph.run({ x: [[[[2, 5]]]] }, ['y', 'best:1']);
+  expect((await arrays(results)).flat(4)).toEqual([12, 18, 1]);
 });
 
 test('random ops draw anew for each node and each run', async () => {

@@ -1,7 +1,17 @@
 // Ops that pick, pad and rearrange elements.
-import { broadcastShapes, invalid, stridesOf, type DType, type Shape, type Tensor } from '../../../sdk/index.js';
+import {
+  broadcastShapes,
+  invalid,
+  StatusError,
+  stridesOf,
+  type DType,
+  type Shape,
+  type Tensor,
+} from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { count, merged, type Rewrite, type Rewrites } from './rewrite.js';
+
+const UNEVEN = 'it indexes a batch that is sharded unevenly. Give every replica as many examples.';
 
 const pairsOf = (flat: number[]): number[][] => count(flat.length / 2).map((i) => flat.slice(2 * i, 2 * i + 2));
 
@@ -12,8 +22,7 @@ function vector({ context, dtype }: Tensor, values: readonly number[], type: unk
 /** For coordinates along the last axis of `indices`: their offsets, and `shape` with the axes that they index merged. */
 function flatIndices(indices: Tensor, shape: Shape): { offsets: Tensor; rows: number; rest: Shape } {
   const leading = shape.slice(0, indices.shape.at(-1));
-  if (leading.includes(-1))
-    throw invalid('it indexes a batch that is sharded unevenly. Give every replica as many examples.');
+  if (leading.includes(-1)) throw invalid(UNEVEN);
   const inRange = ops.all(ops.logicalAnd(ops.greaterEqual(indices, 0), ops.less(indices, leading)), -1);
   // A coordinate that is out of range must not pass for a place in the next row.
   const offsets = ops.where(inRange, ops.sum(ops.mul(indices, stridesOf(leading)), -1), merged(leading));
@@ -76,6 +85,48 @@ const bandPart: Rewrite = ([x], _, { ctx, ints }) => {
   return ops.where(inBand, x, ops.zeros(ctx, [], x.dtype));
 };
 
+const roll: Rewrite = ([x], _, { ints }) => {
+  const shifts = ints(1);
+  return ints(2).reduce((y, axis, i) => {
+    const length = x.shape.at(axis)!;
+    if (length < 0) throw invalid(UNEVEN);
+    const source = (place: number): number => (((place - shifts[i]) % length) + length) % length;
+    return ops.gather(y, Int32Array.from(count(length), source), axis);
+  }, x);
+};
+
+/** The first version of each of these ops has no `k`. */
+function checkMainDiagonal(k: number[]): void {
+  if (k.some((offset) => offset !== 0))
+    throw new StatusError('UNIMPLEMENTED', 'only the main diagonal is supported. Give k = 0.');
+}
+
+/** Matrices with `diagonal` on their diagonals, and `rest` elsewhere. */
+function withDiagonal(diagonal: Tensor, rest: Tensor, [rows, columns]: Shape): Tensor {
+  const ctx = diagonal.context;
+  const across = ops.range(ctx, 0, columns);
+  const values = ops.expandDims(ops.gather(diagonal, ops.minimum(across, diagonal.shape.at(-1)! - 1), -1), -2);
+  return ops.where(ops.equal(ops.expandDims(ops.range(ctx, 0, rows), 1), across), values, rest);
+}
+
+const diagonalMatrix: Rewrite = ([diagonal, k, , , padding], _, { ctx, ints }) => {
+  checkMainDiagonal(k ? ints(1) : []);
+  const lengths = [2, 3].map((i) => (k && ints(i)[0] >= 0 ? ints(i)[0] : diagonal.shape.at(-1)!));
+  return withDiagonal(diagonal, padding ?? ops.zeros(ctx, [], diagonal.dtype), lengths);
+};
+
+const setDiagonal: Rewrite = ([x, diagonal, k], _, { ints }) => {
+  checkMainDiagonal(k ? ints(2) : []);
+  return withDiagonal(diagonal, x, x.shape.slice(-2));
+};
+
+const diagonalPart: Rewrite = ([x, k], _, { ints }) => {
+  checkMainDiagonal(k ? ints(1) : []);
+  const [rows, columns] = x.shape.slice(-2);
+  const places = Int32Array.from(count(Math.min(rows, columns)), (i) => i * (columns + 1));
+  return ops.gather(ops.reshape(x, [...x.shape.slice(0, -2), rows * columns]), places, -1);
+};
+
 export const ARRAYS: Rewrites = {
   Concat: ([axis, ...values]) => ops.concat(values, axis),
   Gather: ([x, indices]) => ops.gather(x, indices),
@@ -98,6 +149,13 @@ export const ARRAYS: Rewrites = {
   BatchToSpaceND: batchToSpace,
   MirrorPad: mirrorPad,
   MatrixBandPart: bandPart,
+  MatrixDiag: diagonalMatrix,
+  MatrixDiagV3: diagonalMatrix,
+  MatrixDiagPart: diagonalPart,
+  MatrixDiagPartV3: diagonalPart,
+  MatrixSetDiag: setDiagonal,
+  MatrixSetDiagV3: setDiagonal,
+  Roll: roll,
 
   BroadcastArgs: ([x], _, { ints }) => vector(x, broadcastShapes(ints(0), ints(1))),
   InvertPermutation([x], _, { ints }) {

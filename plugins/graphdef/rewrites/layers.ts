@@ -1,5 +1,5 @@
 // Convolutions, pooling and normalization in other layouts and versions, and the ops that Grappler fuses.
-import { resolveWindow, show, StatusError, type Attrs, type Tensor } from '../../../sdk/index.js';
+import { resolveWindow, show, StatusError, type Attrs, type Tensor, type WindowAxis } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { alias, count, merged, pick, type Rewrite, type Rewrites } from './rewrite.js';
 
@@ -66,28 +66,26 @@ function byPlane(x: Tensor, apply: (planes: Tensor) => Tensor): Tensor {
   return ops.reshape(y, [...x.shape.slice(0, 2), ...y.shape.slice(1)]);
 }
 
-const conv3d: Rewrite = ([x, filter], attrs) => {
-  const [depth, plane] = splitWindow(attrs);
-  const { input, output, stride, dilation, before } = resolveWindow(
-    [1, x.shape[1], 1, 1],
-    [filter.shape[0], 1],
-    depth,
-  ).rows;
-  // Taps outside the volume read a plane of zeros after it.
+/** Replaces `axis` by two: the positions of a window along it, and the taps of each. Those outside it are zero. */
+function gatherTaps(x: Tensor, axis: number, { input, output, size, stride, dilation, before }: WindowAxis): Tensor {
   const padded = ops.pad(
     x,
-    count(5).map((axis) => [0, axis === 1 ? 1 : 0]),
+    x.shape.map((_, i) => [0, i === axis ? 1 : 0]),
   );
-  const terms = ops.unstack(filter).map((kernel, tap) => {
-    const places = count(output).map((i) => i * stride + tap * dilation - before);
-    const planes = ops.gather(
-      padded,
-      Int32Array.from(places, (place) => (place >= 0 && place < input ? place : input)),
-      1,
-    );
-    return byPlane(planes, (images) => convolve(images, kernel, plane));
+  const places = Int32Array.from({ length: output * size }, (_, i) => {
+    const place = Math.floor(i / size) * stride + (i % size) * dilation - before;
+    return place >= 0 && place < input ? place : input;
   });
-  return ops.addN(terms);
+  return ops.reshape(ops.gather(padded, places, axis), x.shape.toSpliced(axis, 1, output, size));
+}
+
+const conv3d: Rewrite = ([x, filter], attrs) => {
+  const [depth, plane] = splitWindow(attrs);
+  const { rows } = resolveWindow([1, x.shape[1], 1, 1], [filter.shape[0], 1], depth);
+  const taps = ops.unstack(gatherTaps(x, 1, rows), 2);
+  return ops.addN(
+    ops.unstack(filter).map((kernel, i) => byPlane(taps[i], (planes) => convolve(planes, kernel, plane))),
+  );
 };
 
 /** A maximum or a mean over a box is one over planes, and then one over their depth. */
@@ -117,6 +115,13 @@ const localResponse: Rewrite = ([x], { depth_radius = 5, bias = 1, alpha = 1, be
   );
   const sum = ops.addN(count(2 * radius + 1).map((i) => ops.slice(squares, [0, 0, 0, i], [-1, -1, -1, channels])));
   return ops.mul(x, ops.pow(ops.add(ops.mul(sum, alpha as number), bias as number), -(beta as number)));
+};
+
+const extractPatches: Rewrite = ([x], { ksizes, strides, rates, padding }) => {
+  const window = resolveWindow(x.shape, (ksizes as number[]).slice(1), { strides, dilations: rates, padding });
+  const { batch, rows, columns, channels } = window;
+  const taps = ops.transpose(gatherTaps(gatherTaps(x, 2, columns), 1, rows), [0, 1, 3, 2, 4, 5]);
+  return ops.reshape(taps, [batch, rows.output, columns.output, rows.size * columns.size * channels]);
 };
 
 /** What may follow the core of a fused op. Each takes the arguments that it needs off the front. */
@@ -184,6 +189,7 @@ export const LAYERS: Rewrites = {
     return ops.add(ops.mul(ops.sub(x, mean), attrs.scale_after_normalization ? ops.mul(gain, scale) : gain), offset);
   },
   LRN: localResponse,
+  ExtractImagePatches: extractPatches,
   DepthToSpace: anyLayout(([x], { block_size }) => {
     const [block, [batch, height, width, channels]] = [block_size as number, x.shape];
     const blocks = ops.reshape(x, [batch, height, width, block, block, channels / block ** 2]);

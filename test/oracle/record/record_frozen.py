@@ -1,4 +1,4 @@
-"""Freezes graphs as users do, by Keras, tf.function, TensorFlow 1 sessions and Grappler, and records one run of each."""
+"""Freezes graphs by Keras, tf.function, TensorFlow 1 sessions and Grappler, and records one run of each."""
 
 import argparse
 from collections.abc import Callable
@@ -8,11 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python.framework.convert_to_constants import (
+    convert_variables_to_constants_v2,
+)
+from tensorflow.python.grappler import tf_optimizer
+
 from rewritten_ops import rewritten_ops
 from tensor_json import Array, compact, encode_tensor
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tensorflow.python.grappler import tf_optimizer
 
 v1 = tf.compat.v1
 Frozen = tuple[GraphDef, dict[str, Array], list[str]]

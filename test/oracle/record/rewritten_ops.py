@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+
 from tensor_json import Array
 
 raw = tf.raw_ops
@@ -22,9 +23,9 @@ def rewritten_ops(x: tf.Tensor, values: Callable[..., Array]) -> dict[str, tf.Te
     cubic = {"ksize": [1, 3, 2, 3, 1], "strides": [1, 2, 2, 1, 1]}
     unary = "Snapshot PreventGradient GuaranteeConst DeepCopy Inv Rint Selu Softsign Erfc Tan Sinh Cosh L2Loss"
     results = {name: getattr(raw, name)(**{first_argument(name): a}) for name in unary.split()}
-    for name in "Add Div TruncateDiv Mod TruncateMod MulNoNan Xdivy Xlogy".split():
+    for name in ["Add", "Div", "TruncateDiv", "Mod", "TruncateMod", "MulNoNan", "Xdivy", "Xlogy"]:
         results[name] = getattr(raw, name)(x=tf.round(a), y=tf.abs(b) + 0.3)
-    for name in "Div TruncateDiv Mod TruncateMod".split():
+    for name in ["Div", "TruncateDiv", "Mod", "TruncateMod"]:
         results[f"{name}_int"] = getattr(raw, name)(x=whole, y=[3, -4, 5, -2])
     for i, equation in enumerate(("bij,bkj->bki", "...ij,...kj->k...", "aij,bkl->ila", "bij->jb", "bij,bij->")):
         results[f"Einsum_{i}"] = raw.Einsum(inputs=[cube] * (1 + equation.count(",")), equation=equation)
@@ -52,6 +53,13 @@ def rewritten_ops(x: tf.Tensor, values: Callable[..., Array]) -> dict[str, tf.Te
         "ListDiff": tf.stack(raw.ListDiff(x=[5, 1, 2, 7], y=[1, 7])),
         "MatrixBandPart": raw.MatrixBandPart(input=cube, num_lower=-1, num_upper=0),
         "MatrixBandPart_band": raw.MatrixBandPart(input=a, num_lower=1, num_upper=2),
+        "MatrixDiag": raw.MatrixDiag(diagonal=a[:2, :3]),
+        "MatrixDiagV3": tf.linalg.diag(row, num_rows=4, num_cols=5, padding_value=7),
+        "MatrixDiagV3_eye": tf.eye(3, 2) * row[0],
+        "MatrixDiagPart": raw.MatrixDiagPart(input=a),
+        "MatrixDiagPartV3": tf.linalg.diag_part(cube),
+        "Roll": tf.roll(cube, [-1, 6], [1, -1]),
+        "ExtractImagePatches": tf.image.extract_patches(small, [1, 3, 2, 1], [1, 2, 1, 1], [1, 1, 2, 1], "SAME"),
         "MirrorPad_reflect": raw.MirrorPad(input=a, paddings=[[1, 2], [3, 0]], mode="REFLECT"),
         "MirrorPad_symmetric": raw.MirrorPad(input=a, paddings=[[0, 0], [4, 1]], mode="SYMMETRIC"),
         "DepthToSpace": raw.DepthToSpace(input=tf.reshape(x[0], [1, 2, 4, 8]), block_size=2),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+
 from tensor_json import Json, compact, encode_tensor
 
 
