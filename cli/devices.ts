@@ -1,7 +1,7 @@
 // `tensoryard devices`: lists what a context with the user's plugins has.
 import { createContext, shortName, type DeviceInfo } from '../index.js';
 import { blasStatus, type BlasStatus } from '../plugins/blas/index.js';
-import { print } from './output.js';
+import { print, table } from './output.js';
 import { withSettings, type Settings, type SettingsFlags } from './settings.js';
 
 export type DevicesFlags = SettingsFlags;
@@ -25,26 +25,18 @@ function describeBlas(blas: BlasStatus): string {
   return `${subject}: portable WebAssembly. A native BLAS is two to three times as fast.\n${blas.reason}`;
 }
 
-function table(devices: readonly DeviceInfo[]): string {
+function describeDevices(devices: readonly DeviceInfo[]): string {
   const rows = [
     ['DEVICE', 'KIND', 'STATE', 'FULL NAME'],
     ...devices.map(({ name, kind, state }) => [shortName(name), kind, state, name]),
   ];
-  const widths = rows[0].map((_, column) => Math.max(...rows.map((row) => row[column].length)));
-  return rows
-    .map((row) =>
-      row
-        .map((cell, column) => cell.padEnd(widths[column] + 2))
-        .join('')
-        .trimEnd(),
-    )
-    .join('\n');
+  return table(rows);
 }
 
 export async function listDevices(flags: DevicesFlags): Promise<void> {
   await print(
     flags.json,
     () => withSettings(flags, devicesOf),
-    (devices) => `${table(devices)}\n\n${describeBlas(devices.find(({ blas }) => blas)!.blas!)}`,
+    (devices) => `${describeDevices(devices)}\n\n${describeBlas(devices.find(({ blas }) => blas)!.blas!)}`,
   );
 }

@@ -16,7 +16,6 @@ import {
   type HostTensor,
   type Tensor,
   type TensorSpec,
-  type ValueType,
   type WaitOptions,
 } from '../../sdk/index.js';
 import { zeros } from '../../sdk/ops/index.js';
@@ -149,7 +148,7 @@ function freeze(
   }
   const read = async ([id, tensor]: [number, Tensor]): Promise<[number, HostTensor]> => [
     id,
-    { dtype: tensor.dtype as ValueType, shape: tensor.shape, data: await tensor.data({ signal }) },
+    { dtype: tensor.dtype, shape: tensor.shape, data: await tensor.data({ signal }) },
   ];
   const reads = Promise.all([...tensors].filter(([, tensor]) => !isHandle(tensor)).map(read));
   return { graph: { inputs, nodes: nodes.filter((node) => !usesVariable(node)), outputs }, reads };

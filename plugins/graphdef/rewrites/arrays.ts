@@ -1,13 +1,5 @@
 // Ops that pick, pad and rearrange elements.
-import {
-  broadcastShapes,
-  invalid,
-  StatusError,
-  stridesOf,
-  type DType,
-  type Shape,
-  type Tensor,
-} from '../../../sdk/index.js';
+import { broadcastShapes, invalid, StatusError, stridesOf, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { count, merged, type Rewrite, type Rewrites } from './rewrite.js';
 
@@ -167,7 +159,7 @@ export const ARRAYS: Rewrites = {
   ListDiff([x], { out_idx = 'int32' }, { ints }) {
     const [values, unwanted] = [ints(0), new Set(ints(1))];
     const kept = count(values.length).filter((i) => !unwanted.has(values[i]));
-    const places = vector(x, kept, out_idx as DType);
+    const places = vector(x, kept, out_idx);
     return [ops.gather(x, places), places];
   },
 };
