@@ -1,4 +1,4 @@
-// Peers that run in a process of their own and time themselves: TensorFlow in Python, and the BLAS on its own threads.
+// Peers that run in a process of their own and time themselves: TensorFlow, the BLAS, and libraries on WebGPU.
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
@@ -38,4 +38,9 @@ export function tensorflow({ python }, work, task) {
 
 export function directBlas(path, threads, task) {
   return outsideSide(process.execPath, [programPath('sgemm.js'), path, String(threads)], task);
+}
+
+/** @param {'jax-js' | 'tfjs-webgpu'} peer */
+export function webgpuPeer(peer, task) {
+  return outsideSide(process.execPath, [programPath('webgpu-peer.js'), peer], task);
 }

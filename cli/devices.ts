@@ -1,10 +1,11 @@
-// `tensoryard devices`: lists what a context with the user's plugins has.
+// `tensoryard devices`: lists what a context with the user's plugins has, and the adapters that it could add.
+import { webgpuStatus, type WebgpuStatus } from '../devices/webgpu/index.js';
 import { createContext, shortName, type DeviceInfo } from '../index.js';
 import { blasStatus, type BlasStatus } from '../plugins/blas/index.js';
 import { print, table } from './output.js';
 import { withSettings, type Settings, type SettingsFlags } from './settings.js';
 
-export type DevicesFlags = SettingsFlags;
+export type DevicesFlags = SettingsFlags & { readonly adapters?: boolean };
 
 /** A CPU device says what runs its matrix products. */
 type Listing = DeviceInfo & { readonly blas?: BlasStatus };
@@ -33,10 +34,27 @@ function describeDevices(devices: readonly DeviceInfo[]): string {
   return table(rows);
 }
 
+function describeAdapters({ adapters, reason }: WebgpuStatus): string {
+  if (adapters.length === 0) return `WebGPU adapters: none.\n${reason}`;
+  const rows = adapters.map(({ index, name, backend, software, maxTensorBytes }) => [
+    String(index),
+    name,
+    backend,
+    software ? 'software' : 'hardware',
+    `${Math.round(maxTensorBytes / 2 ** 20)} MiB`,
+  ]);
+  const header = ['ADAPTER', 'NAME', 'BACKEND', 'KIND', 'LARGEST TENSOR'];
+  return `WebGPU adapters, for webgpuDevice({ adapter }):\n${table([header, ...rows])}`;
+}
+
 export async function listDevices(flags: DevicesFlags): Promise<void> {
+  if (flags.adapters) return void (await print(flags.json, webgpuStatus, describeAdapters));
+  // Another process looks for them meanwhile.
+  const status = flags.json ? undefined : webgpuStatus();
   await print(
     flags.json,
     () => withSettings(flags, devicesOf),
     (devices) => `${describeDevices(devices)}\n\n${describeBlas(devices.find(({ blas }) => blas)!.blas!)}`,
   );
+  if (status) console.log(`\n${describeAdapters(await status)}`);
 }

@@ -69,7 +69,8 @@ commandWithPlugins('check')
   .action((module: string, flags: CheckFlags) => check(module, flags));
 
 commandWithPlugins('devices')
-  .description("list the default devices and the plugins' devices")
+  .description("list the default devices, the plugins' devices and the WebGPU adapters")
+  .option('--adapters', 'list only the WebGPU adapters, which --json otherwise leaves out')
   .action((flags: DevicesFlags) => listDevices(flags));
 
 commandWithPlugins('run')

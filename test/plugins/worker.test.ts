@@ -1,6 +1,7 @@
 import { threadId } from 'node:worker_threads';
-import { workerDevice } from 'tensoryard/devices/worker';
+import { processLock, workerDevice } from 'tensoryard/devices/worker';
 import { abs, exp, floor, leakyRelu, neg } from 'tensoryard/ops';
+import { profiler } from 'tensoryard/plugins/profiler';
 import { describe, expect, it } from 'vitest';
 import acme from './fixtures/acme.mjs';
 import { node, outputOf, project } from '../support/processes.js';
@@ -239,5 +240,74 @@ describe('workerDevice', () => {
     expect(
       await ctx.execute('ReverseV2', [ctx.tensor(['a'], { device }), ctx.tensor([0], { dtype: 'int32' })])[0].array(),
     ).toEqual(['A']);
+  });
+});
+
+describe('a hosted device with more of the contract', () => {
+  const COMPILING = new URL('fixtures/compiling.mjs', import.meta.url);
+  const newCounters = () => new Int32Array(new SharedArrayBuffer(12));
+  const traced = (x) => neg(floor(abs(neg(x))));
+
+  async function compiling(options?, rest?) {
+    const ctx = await open();
+    const device: any = await ctx.register(workerDevice({ module: COMPILING, options, ...rest }));
+    return { ctx, device, x: ctx.tensor([1.5, -2], { device }) };
+  }
+
+  it('gets each stretch once, prints its tensors and times itself', async () => {
+    const { ctx, device, x } = await compiling();
+    const f = ctx.fn(traced);
+    for (let i = 0; i < 2; i++) expect(await f(x).array()).toEqual([-1, -2]);
+    f.dispose();
+    expect(await device.seen()).toMatchObject({ graphs: [['Neg', 'Abs'], ['Neg']], disposed: 2 });
+    expect(String(x)).toContain('<2 on the board>');
+    const profile = profiler();
+    await ctx.use(profile);
+    abs(x);
+    await ctx.sync();
+    expect(profile.rows().map(({ op }) => op)).toEqual(['own Abs']);
+  });
+
+  it('is not asked what the dispatching thread can answer', async () => {
+    const { ctx, device, x } = await compiling({}, { supports: () => true, compiles: () => true });
+    expect(await ctx.fn(traced)(x).array()).toEqual([-1, -2]);
+    expect(await device.seen()).toMatchObject({ graphs: [['Neg', 'Abs', 'Floor', 'Neg']], asked: 0 });
+  });
+
+  it('fails the runs of a graph that it could not compile', async () => {
+    const { ctx, x } = await compiling({ refuses: true });
+    const error = await failure(() => ctx.fn(traced)(x).data());
+    expect([error.code, error.hook, error.message]).toEqual([
+      'UNIMPLEMENTED',
+      'compile',
+      expect.stringContaining('no compiler'),
+    ]);
+  });
+
+  it.each(['close', 'hang', 'unplug', 'crash'])('drains once before its thread is stopped, on %s', async (cause) => {
+    const counters = newCounters();
+    const { ctx, device } = await compiling({ counters }, { timeoutMs: cause === 'hang' ? 1000 : 60_000 });
+    if (cause !== 'close') await failure(() => device[cause]());
+    await ctx.close();
+    await expect.poll(() => counters[0]).toBe(1);
+  });
+
+  it.each(['', 'process.exit(0)', "throw new Error('fault')"])(
+    'drains when the program ends with: %s',
+    async (ending) => {
+      const folder = project({
+        'main.mjs': `import { workerDevice } from 'tensoryard/devices/worker';
+        await workerDevice({ module: '${COMPILING}', options: { says: 'drained' } });
+        ${ending}`,
+      });
+      expect((await node(folder, 'main.mjs')).stdout).toBe('drained');
+    },
+  );
+
+  it('is opened and closed in turn with the others that have its lock', async () => {
+    const counters = newCounters();
+    const session = async () => (await compiling({ counters }, { lock: processLock('board') })).ctx.close();
+    await Promise.all([session(), session(), session()]);
+    expect([...counters]).toEqual([3, 0, 1]);
   });
 });

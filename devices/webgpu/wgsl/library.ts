@@ -39,7 +39,7 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
   f_log1p: `(x: f32) -> f32 {
     let s = x / (2.0 + x);
     let z = s * s;
-    return select(log(1.0 + x), s * (${series('z', 8, (n) => 2 / (2 * n + 1))}), f_lt(f_abs(x), 0.5));
+    return select(log(1.0 + x), x * ((${series('z', 8, (n) => 2 / (2 * n + 1))}) / (2.0 + x)), f_lt(f_abs(x), 0.5));
   }`,
   // The built-in one is only held to an absolute error around 1.
   f_log: '(x: f32) -> f32 { return select(log(x), f_log1p(x - 1.0), f_lt(0.75, x) & f_lt(x, 1.25)); }',

@@ -45,7 +45,10 @@ export interface RandomOptions {
 
 function random(ctx: Context, op: string, shape: Operand, options: RandomOptions): Tensor {
   const { seed = [], dtype } = known(options, 'seed', 'dtype');
-  return callIn(ctx, op, [shape, typeof seed === 'number' ? [seed, 0] : seed], { dtype });
+  const pair = typeof seed === 'number' ? [seed, 0] : seed;
+  // The stream is the same as from int64, which not every device stores.
+  const isNarrow = Array.isArray(pair) && pair.every((word) => typeof word === 'number' && (word | 0) === word);
+  return callIn(ctx, op, [shape, isNarrow ? Int32Array.from(pair as number[]) : pair], { dtype });
 }
 
 /** Values drawn evenly from `[0, 1)`: TensorFlow's stream for this seed. */
