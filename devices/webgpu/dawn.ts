@@ -2,7 +2,7 @@
 /// <reference types="@webgpu/types" />
 import { loadPeer, show, StatusError, statusOf } from '../../sdk/index.js';
 import { uninterrupted } from '../worker/index.js';
-import type { AdapterChoice, AdapterInfo } from './options.js';
+import type { AdapterChoice, AdapterInfo, OpenAdapter } from './options.js';
 
 export const NO_ADAPTER =
   'WebGPU finds no adapter. Install the driver of your GPU; on Linux that is a Vulkan driver and the Vulkan loader ' +
@@ -36,7 +36,7 @@ async function namesOfAdapters(): Promise<{ backend: string; name: string }[]> {
 const requestByName = ({ backend, name }: { backend: string; name: string }): Promise<GPUAdapter | null> =>
   request([`backend=${backend}`, `adapter=${name}`]);
 
-export function describeAdapter({ info, limits }: GPUAdapter): Omit<AdapterInfo, 'index' | 'name' | 'backend'> {
+export function describeAdapter({ info, limits }: GPUAdapter): OpenAdapter {
   const { vendor, description, isFallbackAdapter, architecture } = info;
   return {
     vendor,

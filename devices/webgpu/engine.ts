@@ -10,6 +10,7 @@ import {
   type TensorSpec,
 } from '../../sdk/index.js';
 import { Usage } from './dawn.js';
+import type { OpenAdapter } from './options.js';
 import { Pipelines } from './pipelines.js';
 import type { Plan } from './plan.js';
 import { Pool, type Block } from './pool.js';
@@ -17,6 +18,8 @@ import { lostError, Queue, type Doubt } from './queue.js';
 
 /** Rather than end a batch early to reuse a buffer, an upload this small takes another. */
 const SMALL_UPLOAD_BYTES = 64 << 10;
+/** Rough operations that take some tens of milliseconds on a slow adapter of each kind. */
+const BATCH_WORK = { software: 2 ** 28, hardware: 2 ** 33 };
 
 export interface GpuTensor {
   readonly block: Block;
@@ -46,10 +49,11 @@ export class Engine {
   readonly #readers: Pool;
   #isEnding = false;
 
-  constructor(device: GPUDevice, host: DeviceHost, maxBytes: number, limit: number) {
+  constructor(device: GPUDevice, host: DeviceHost, { maxTensorBytes: maxBytes, software }: OpenAdapter, limit: number) {
+    const maxWork = software ? BATCH_WORK.software : BATCH_WORK.hardware;
     this.#host = host;
     this.#pipelines = new Pipelines(device);
-    const queue = (this.#queue = new Queue(device, this.#pipelines, (op, error) => host.fail(op, error)));
+    const queue = (this.#queue = new Queue(device, this.#pipelines, maxWork, (op, error) => host.fail(op, error)));
     const rules = {
       maxBytes,
       submit: (batch: number) => (batch === queue.submissions ? queue.submit() : undefined),

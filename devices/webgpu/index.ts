@@ -14,7 +14,7 @@ import { expressionOf, supports } from './kernels/index.js';
 import { OPTIONS, type WebgpuMethods, type WebgpuOptions } from './options.js';
 import { canRender } from './wgsl/expression.js';
 
-export type { AdapterChoice, AdapterInfo, WebgpuMethods, WebgpuOptions, WebgpuStatus } from './options.js';
+export type { AdapterChoice, AdapterInfo, OpenAdapter, WebgpuMethods, WebgpuOptions, WebgpuStatus } from './options.js';
 export { webgpuStatus } from './status.js';
 
 /** Drivers crash when two threads open or close them at once. It is made on import, for the program's own threads to inherit. */

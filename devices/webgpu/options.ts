@@ -19,6 +19,9 @@ export interface AdapterInfo {
   readonly maxTensorBytes: number;
 }
 
+/** What an adapter says of itself. */
+export type OpenAdapter = Omit<AdapterInfo, 'index' | 'name' | 'backend'>;
+
 export interface WebgpuStatus {
   readonly adapters: readonly AdapterInfo[];
   /** If there are none: why, and what to do. */
@@ -42,7 +45,7 @@ export interface WebgpuOptions {
 
 export interface WebgpuMethods {
   /** The adapter that the device is on. */
-  adapter(): Promise<Omit<AdapterInfo, 'index' | 'name' | 'backend'>>;
+  adapter(): Promise<OpenAdapter>;
 }
 
 export const OPTIONS = {

@@ -6,9 +6,9 @@ import { Pipelines, UNIFORM_WINDOW, type Binding } from './pipelines.js';
 import { FAULT, type Dispatch, type Plan } from './plan.js';
 import type { Block } from './pool.js';
 
-/** A batch ends at this many dispatches or rough operations, so that the GPU starts early and stops soon when asked. */
 const MAX_DISPATCHES = 256;
-const MAX_WORK = 1 << 28;
+/** The driver holds a copy of each upload until its batch is done. */
+const MAX_UPLOAD_BYTES = 32 << 20;
 const MAX_IN_FLIGHT = 3;
 const MAX_CHECKS = 64;
 /** Every adapter takes offsets that are multiples of this. */
@@ -38,7 +38,8 @@ class Batch implements Doubt {
   readonly ops = new Set<string>();
   readonly checks: Check[] = [];
   uniformBytes = 0;
-  work = 0;
+  /** Its share of the work and uploads that one batch may hold. */
+  load = 0;
 
   constructor(
     readonly caught: ReturnType<typeof catchErrors>,
@@ -61,6 +62,7 @@ export class Queue {
   dispatches = 0;
   readonly #device: GPUDevice;
   readonly #pipelines: Pipelines;
+  readonly #maxWork: number;
   readonly #fail: (op: string, error: StatusError) => StatusError;
   readonly #words = new Uint32Array((UNIFORM_BYTES + UNIFORM_WINDOW) / 4);
   /** One of each serves all batches, since writes and copies take their turn in the queue. */
@@ -71,10 +73,19 @@ export class Queue {
   readonly #pace = new Pace(() => this.#inFlight.size > 0 && !this.#open);
   #open: Batch | undefined;
 
-  /** @param fail Reports a late failure, and gives the error for reads to throw. */
-  constructor(device: GPUDevice, pipelines: Pipelines, fail: (op: string, error: StatusError) => StatusError) {
+  /**
+   * @param maxWork A batch ends at this many rough operations, so that the GPU starts early and stops soon when asked.
+   * @param fail Reports a late failure, and gives the error for reads to throw.
+   */
+  constructor(
+    device: GPUDevice,
+    pipelines: Pipelines,
+    maxWork: number,
+    fail: (op: string, error: StatusError) => StatusError,
+  ) {
     this.#device = device;
     this.#pipelines = pipelines;
+    this.#maxWork = maxWork;
     this.#fail = fail;
     this.#uniforms = device.createBuffer({ size: this.#words.byteLength, usage: Usage.UNIFORM | Usage.COPY_DST });
     this.#faults = device.createBuffer({
@@ -108,7 +119,7 @@ export class Queue {
       this.#encode(batch, dispatch, pipelines[i], bindings);
       doubts.add(batch);
     });
-    if (this.#open && this.#open.work >= MAX_WORK) this.submit();
+    if (this.#open && this.#open.load >= 1) this.submit();
     return [...doubts];
   }
 
@@ -118,8 +129,7 @@ export class Queue {
     // Dawn crashes on a view of shared memory.
     const own = data.buffer instanceof SharedArrayBuffer ? data.slice() : data;
     if (own.length > 0) this.#device.queue.writeBuffer(this.#use(block).buffer, 0, own as Uint32Array<ArrayBuffer>);
-    // The driver holds a copy until the batch is done.
-    batch.work += 8 * data.byteLength;
+    batch.load += data.byteLength / MAX_UPLOAD_BYTES;
     return batch;
   }
 
@@ -162,7 +172,7 @@ export class Queue {
     const open = this.#open;
     if (
       open &&
-      (open.uniformBytes + uniformBytes > UNIFORM_BYTES || open.work >= MAX_WORK || open.checks.length === MAX_CHECKS)
+      (open.uniformBytes + uniformBytes > UNIFORM_BYTES || open.load >= 1 || open.checks.length === MAX_CHECKS)
     )
       this.submit();
     if (!this.#open) {
@@ -191,7 +201,7 @@ export class Queue {
     pass.dispatchWorkgroups(grid[0], grid[1]);
     this.#words.set(uniforms, batch.uniformBytes / 4);
     batch.uniformBytes += Math.ceil(uniforms.byteLength / ALIGNMENT) * ALIGNMENT;
-    batch.work += work;
+    batch.load += work / this.#maxWork;
     this.dispatches++;
   }
 

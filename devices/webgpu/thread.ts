@@ -74,7 +74,7 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     fuses: true,
     timesItself: true,
     open(host) {
-      engine = new Engine(device, host, info.maxTensorBytes, options.memoryLimit ?? Infinity);
+      engine = new Engine(device, host, info, options.memoryLimit ?? Infinity);
       const lose = (why: string): void => void (isEnding || host.lost(why));
       void device.lost.then(({ message }) => lose(`WebGPU reports: ${message.trim()}`));
       // Every call is made inside an error scope. One that was not could leave any tensor wrong.

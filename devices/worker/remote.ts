@@ -40,8 +40,8 @@ export class Remote {
   readonly #timesItself: boolean;
   #nextPayload = 1;
   #nextProgram = 0;
-  /** Answers that are awaited. */
-  #asked = 0;
+  /** The ticket of the last command that does more than free something. */
+  #lastWork = 0;
   #released: number[] = [];
   #flushScheduled = false;
   /** By op name, the last call that was sent in full. */
@@ -175,11 +175,7 @@ export class Remote {
       options?.onDone?.(given);
     };
     const ticket = this.#send(request, { ...options, onDone });
-    this.#asked++;
-    return this.#channel.whenDone(ticket, () => {
-      this.#asked--;
-      return this.#valueOf<T>(reply);
-    });
+    return this.#channel.whenDone(ticket, () => this.#valueOf<T>(reply));
   }
 
   askNow<T>(request: Request, transfer?: SendOptions['transfer']): T {
@@ -209,7 +205,8 @@ export class Remote {
     try {
       if (channel.failure) return;
       // Calls that are still outstanding have already outlasted the deadline of `close`.
-      const isStuck = this.#asked > 0;
+      channel.collect();
+      const isStuck = channel.done < this.#lastWork;
       const reply = await channel.finish([this.#released.splice(0), ['dispose']], isStuck ? 0 : DISPOSE_MS);
       if (isStuck) return;
       if (channel.done < channel.sent)
@@ -226,6 +223,7 @@ export class Remote {
   #send(request: Request, options?: SendOptions): number {
     const command: Command = [this.#released, request];
     const ticket = this.#channel.send(command, options);
+    if (request[0] !== 'release' && request[0] !== 'forget') this.#lastWork = ticket;
     if (this.#released.length > 0) this.#released = [];
     return ticket;
   }

@@ -5,10 +5,11 @@ import { describe, expect, test } from 'vitest';
 import { expectReject, open } from '../support/core.js';
 import { HAS_GPU } from '../support/gpu.js';
 import { node, ROOT } from '../support/processes.js';
+import { sized } from '../support/soak.js';
 import { sharedGpu, TAMPERED } from './support.js';
 
 /** For each ending. */
-const RUNS = Number(process.env.TENSORYARD_GPU_RUNS ?? 1);
+const RUNS = sized(1, 6);
 const ENDINGS = [
   'closes',
   'ends',

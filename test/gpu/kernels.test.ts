@@ -6,10 +6,9 @@ import { CALLS, LARGE_CALLS } from '../cpu/kernels/calls.js';
 import { Draw, ints, scalar, streamFrom, tensorOf, type Call } from '../cpu/kernels/draw.js';
 import { difference, referenceOf, runOn } from '../cpu/kernels/reference.js';
 import { HAS_GPU } from '../support/gpu.js';
+import { SEED, SOAK } from '../support/soak.js';
 import { sharedGpu, type Rig } from './support.js';
 
-/** Each new form of a kernel is compiled, which is what takes the time. */
-const RUNS = Number(process.env.TENSORYARD_GPU_RUNS ?? 1);
 const NARROWED = { float64: 'float32', int64: 'int32', uint8: 'int32' } as const;
 const SMALLEST_NORMAL = 2 ** -126;
 
@@ -39,18 +38,18 @@ function noise(...shape: number[]) {
 const floats = (values: readonly number[], shape = [values.length]) => tensorOf('float32', shape, (i) => values[i]);
 
 function checkRandomCalls(rig: Rig, names: readonly string[], large: boolean, numRuns: number): void {
-  test.each(names.map((name, index) => ({ name, index })))('$name', { timeout: 60_000 * RUNS }, ({ name, index }) => {
+  test.each(names.map((name, index) => ({ name, index })))('$name', { timeout: 60_000 * SOAK }, ({ name, index }) => {
     const property = fc.asyncProperty(fc.noBias(fc.gen()), (generate) =>
       check(rig, narrowed({ name, ...CALLS[name](new Draw(generate, large), name) })),
     );
-    return fc.assert(property, { seed: 7100 + index, numRuns, endOnFailure: true });
+    return fc.assert(property, { seed: SEED + index, numRuns, endOnFailure: true });
   });
 }
 
 describe.skipIf(!HAS_GPU)('WebGPU kernels', () => {
   const rig = sharedGpu({}, { fallback: false });
-  describe('on small random calls', () => checkRandomCalls(rig, LARGE_CALLS, false, RUNS));
-  if (RUNS > 1) describe('on large random calls', () => checkRandomCalls(rig, LARGE_CALLS, true, Math.ceil(RUNS / 4)));
+  describe('on small random calls', () => checkRandomCalls(rig, LARGE_CALLS, false, SOAK));
+  if (SOAK > 1) describe('on large random calls', () => checkRandomCalls(rig, LARGE_CALLS, true, Math.ceil(SOAK / 8)));
 
   const SPECIAL = [0, -0, 1, -1, 0.5, -0.5, 2, -2.5, 3, -3, 17, -17, 1e-30, 1e30, -1e30, Infinity, -Infinity, NaN];
 
@@ -134,6 +133,6 @@ describe.skipIf(!HAS_GPU).each(['register', 'workgroup'] as const)('WebGPU kerne
   });
 
   const TILED = ['MatMul', 'BatchMatMulV2', 'Conv2D', 'Conv2DBackpropInput', 'Conv2DBackpropFilter', 'Transpose'];
-  if (RUNS > 1) describe('on small random calls', () => checkRandomCalls(rig, TILED, false, RUNS));
-  if (RUNS > 1) describe('on large random calls', () => checkRandomCalls(rig, TILED, true, Math.ceil(RUNS / 4)));
+  if (SOAK > 1) describe('on small random calls', () => checkRandomCalls(rig, TILED, false, SOAK));
+  if (SOAK > 1) describe('on large random calls', () => checkRandomCalls(rig, TILED, true, Math.ceil(SOAK / 8)));
 });

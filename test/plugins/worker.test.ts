@@ -1,3 +1,4 @@
+import { inspect } from 'node:util';
 import { threadId } from 'node:worker_threads';
 import { processLock, workerDevice } from 'tensoryard/devices/worker';
 import { abs, exp, floor, leakyRelu, neg } from 'tensoryard/ops';
@@ -193,6 +194,17 @@ describe('workerDevice', () => {
     expect((await read).code).toBe('CANCELLED');
   });
 
+  it('is ended by close when ops are still queued, though nothing waits for them', async () => {
+    const ctx = await open();
+    const slow = (name, delayMs) =>
+      ctx.register(workerDevice({ module: 'tensoryard/testing', export: 'fakeDevice', name, options: { delayMs } }));
+    const [source, busy] = [await slow('SOURCE:0', 60_000), await slow('BUSY:0', 100)];
+    const x = ctx.tensor([1], { device: busy });
+    for (let i = 0; i < 500; i++) neg(x);
+    neg(ctx.tensor([1], { device: source })).to(busy);
+    await expect(ctx.close({ timeoutMs: 20 })).resolves.toBeUndefined();
+  });
+
   it('loads TypeScript', async () => {
     const ctx = await open();
     const device = await ctx.register(workerDevice({ module: new URL('fixtures/typed.ts', import.meta.url) }));
@@ -260,7 +272,7 @@ describe('a hosted device with more of the contract', () => {
     for (let i = 0; i < 2; i++) expect(await f(x).array()).toEqual([-1, -2]);
     f.dispose();
     expect(await device.seen()).toMatchObject({ graphs: [['Neg', 'Abs'], ['Neg']], disposed: 2 });
-    expect(String(x)).toContain('<2 on the board>');
+    expect(inspect(x)).toContain('<2 on the board>');
     const profile = profiler();
     await ctx.use(profile);
     abs(x);
