@@ -11,7 +11,8 @@ import {
 import { BRIDGED_CONTEXT, checkRegistered, libraryOf } from '../library.js';
 import type { Tfjs } from '../types.js';
 import { Instance, type Payload } from './instance.js';
-import { kernelsFor } from './ops.js';
+import { TRANSLATIONS } from './ops.js';
+import { kernelsFor } from './translation.js';
 
 export interface TfjsDeviceOptions {
   /** Default: `TFJS:0`. */
@@ -39,7 +40,7 @@ export function tfjsDevice(tf: Tfjs, options?: TfjsDeviceOptions): PhysicalDevic
     copyIn: (tensor) => instance.write(tensor),
     copyOut: (payload, spec) => instance.read(payload, spec),
     release: (payload) => instance.release(payload),
-    kernels: kernelsFor(instance),
+    kernels: kernelsFor(instance, TRANSLATIONS),
   }) as PhysicalDevice;
 }
 

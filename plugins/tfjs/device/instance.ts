@@ -34,11 +34,17 @@ export class Instance {
     return { dataId: this.#live().write(data as Values, [...shape], dtype as DataType) };
   }
 
-  read({ dataId }: Payload, { dtype }: TensorSpec): Eventually<TensorData> {
-    const convert = (values: Values): TensorData => valuesAs(dtype as DataType, values) as TensorData;
-    const backend = this.#live();
-    const isOnHost = this.name === 'cpu' || this.name === 'wasm';
-    return isOnHost ? convert(backend.readSync(dataId)) : backend.read(dataId).then(convert);
+  /** A backend whose memory is elsewhere answers by promise. */
+  read({ dataId }: Payload, spec: TensorSpec): Eventually<TensorData> {
+    const dtype = spec.dtype as DataType;
+    if (this.name === 'cpu' || this.name === 'wasm') return this.readSync({ dataId, dtype });
+    return this.#live()
+      .read(dataId)
+      .then((values) => valuesAs(dtype, values) as TensorData);
+  }
+
+  readSync({ dataId, dtype }: Pick<Info, 'dataId' | 'dtype'>): TensorData {
+    return valuesAs(dtype, this.#live().readSync(dataId)) as TensorData;
   }
 
   release({ dataId }: Payload): void {

@@ -1,40 +1,19 @@
 // Our ops as calls of TF.js's kernels. What is left out or declined is decomposed by the SDK, or runs on the host.
 import {
-  intsOf,
+  invalid,
   normalizeAxis,
   resolvePoolWindow,
   resolveWindow,
   sameShape,
   sizeOf,
-  type DeviceOp,
-  type Kernel,
   type OpSpec,
   type Support,
   type ValueType,
+  type WindowAxis,
   type WindowGeometry,
 } from '../../../sdk/index.js';
-import { valuesAs, type Info } from '../library.js';
-import type { Instance, Payload } from './instance.js';
-
-/** One op's run. All that it makes is freed afterwards, except its results. */
-interface Steps {
-  readonly op: DeviceOp<Payload>;
-  /** The op's inputs. */
-  readonly x: readonly Info[];
-  /** The values of a host input. */
-  readonly ints: (index: number) => number[];
-  readonly run: (kernel: string, inputs: object, attrs?: object) => Info;
-  readonly runAll: (kernel: string, inputs: object, attrs?: object) => Info[];
-  readonly scalar: (value: number, like: Info) => Info;
-}
-
-interface Translation {
-  /** The kernels that the backend must have. */
-  readonly needs: readonly string[];
-  readonly dtypes: readonly ValueType[];
-  readonly make: (steps: Steps) => Info | Info[];
-  readonly supports?: (op: OpSpec, backend: string) => Support;
-}
+import type { Info } from '../library.js';
+import type { Steps, Translation, Translations } from './translation.js';
 
 const FLOAT = ['float32'] as const;
 const NUMBERS = ['float32', 'int32'] as const;
@@ -58,7 +37,7 @@ function direct(
 }
 
 /** `ops` are written `Name`, or `Ours:Theirs` where the names differ. */
-function family(ops: string, make: (kernel: string) => Translation): Record<string, Translation> {
+function family(ops: string, make: (kernel: string) => Translation): Translations {
   return Object.fromEntries(ops.split(' ').map((op) => [op.split(':')[0], make(op.split(':').at(-1)!)]));
 }
 
@@ -72,11 +51,14 @@ function reduction(kernel: string, dtypes: readonly ValueType[]): Translation {
   });
 }
 
-function windowAttrs({ rows, columns }: WindowGeometry, { attrs }: OpSpec): object {
-  const amounts = attrs.explicit_paddings as number[];
-  const explicit = (): number[][] => [0, 2, 4, 6].map((at) => amounts.slice(at, at + 2));
+/** Padding is always given in numbers: the wasm kernels compute nothing for 'same' with a stride beyond the window. */
+function windowAttrs({ rows, columns }: WindowGeometry): object {
+  const amounts = ({ input, output, size, stride, dilation, before }: WindowAxis): number[] => [
+    before,
+    Math.max(0, (output - 1) * stride + (size - 1) * dilation + 1 - before - input),
+  ];
   return {
-    pad: attrs.padding === 'EXPLICIT' ? explicit() : (attrs.padding as string).toLowerCase(),
+    pad: [[0, 0], amounts(rows), amounts(columns), [0, 0]],
     strides: [rows.stride, columns.stride],
     dilations: [rows.dilation, columns.dilation],
     filterSize: [rows.size, columns.size],
@@ -95,15 +77,17 @@ function convolution(
   const attrs = ({ op }: Steps): object => {
     const shapes = [...op.inputs, ...op.outputs].map(({ shape }) => [...shape]);
     const [inputShape, filterShape] = [shapes[images], shapes[filter]];
-    return { ...windowAttrs(resolveWindow(inputShape, filterShape, op.attrs), op), inputShape, filterShape };
+    return { ...windowAttrs(resolveWindow(inputShape, filterShape, op.attrs)), inputShape, filterShape };
   };
   return direct(kernel, FLOAT, names, attrs, supports);
 }
 
-const undilated = ({ attrs }: OpSpec): Support =>
-  (attrs.dilations as number[]).every((dilation) => dilation === 1) || "TF.js's gradients take no dilations";
+const areOnes = (amounts: unknown): boolean => (amounts as number[]).every((amount) => amount === 1);
+const undilated = ({ attrs }: OpSpec): Support => areOnes(attrs.dilations) || "TF.js's gradients take no dilations";
+const notBoth = ({ attrs }: OpSpec): Support =>
+  areOnes(attrs.dilations) || areOnes(attrs.strides) || 'TF.js takes strides or dilations, not both';
 
-const poolAttrs = ({ op }: Steps): object => windowAttrs(resolvePoolWindow(op.inputs[0].shape, op.attrs), op);
+const poolAttrs = ({ op }: Steps): object => windowAttrs(resolvePoolWindow(op.inputs[0].shape, op.attrs));
 
 const resizeAttrs = ({ op: { attrs }, ints }: Steps): object => ({
   size: ints(1),
@@ -122,42 +106,102 @@ function stretched({ op, run }: Steps, x: Info): Info {
   return run('Tile', { x: run('Reshape', { x }, { shape: aligned }) }, { reps });
 }
 
-const TRANSLATIONS: Record<string, Translation> = {
+const SELECTING = ['Select', 'Tile', 'Reshape', 'Cast'];
+
+/** The wasm kernel takes every element for four bytes, so bools go as integers. */
+function select(steps: Steps, operands: readonly Info[]): Info {
+  const [condition, t, e] = operands.map((x) => stretched(steps, x));
+  if (t.dtype !== 'bool') return steps.run('Select', { condition, t, e });
+  const cast = (x: Info, dtype: string): Info => steps.run('Cast', { x }, { dtype });
+  return cast(steps.run('Select', { condition, t: cast(t, 'int32'), e: cast(e, 'int32') }), 'bool');
+}
+
+/** TF.js's kernels do not all check indices, and the wasm ones would write outside their result. */
+function checkIndices(name: string, indices: Int32Array, low: number, limit: number): Int32Array {
+  const at = indices.findIndex((index) => index < low || index >= limit);
+  if (at >= 0) throw invalid(`${name}[${at}] = ${indices[at]} is not in [0, ${limit}). Give one that is.`);
+  return indices;
+}
+
+/** Declines the float calls of a kernel that is at fault on one backend. */
+function notOn(faulty: string, fault: string): Translation['supports'] {
+  return ({ outputs }, backend) =>
+    backend !== faulty || outputs[0].dtype !== 'float32' || `TF.js's ${backend} kernel ${fault}`;
+}
+
+const keepsNaN = notOn('wasm', 'may lose a NaN');
+
+/** The wasm kernel gets batches wrong, so each batch's indices are turned into rows of the whole tensor. */
+function gather(steps: Steps): Info {
+  const {
+    op,
+    x: [x, indices],
+    run,
+    read,
+    constant,
+  } = steps;
+  const axis = axisOf(steps, 2);
+  const picks = checkIndices('indices', read(indices), 0, x.shape[axis]);
+  const batchDims = op.attrs.batch_dims as number;
+  if (batchDims === 0) return run('GatherV2', { x, indices }, { axis, batchDims });
+  const [batches, lines] = [sizeOf(indices.shape.slice(0, batchDims)), sizeOf(x.shape.slice(0, axis))];
+  const each = picks.length / batches;
+  const rows = new Int32Array(lines * each).map((_, at) => {
+    const line = Math.floor(at / each);
+    return line * x.shape[axis] + picks[Math.floor(line / (lines / batches)) * each + (at % each)];
+  });
+  const table = run('Reshape', { x }, { shape: [lines * x.shape[axis], -1] });
+  return run('GatherV2', { x: table, indices: constant('int32', [rows.length], rows) }, { axis: 0, batchDims: 0 });
+}
+
+export const TRANSLATIONS: Translations = {
   ...family(
-    'Abs Neg Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Erf Floor Ceil Round Relu Relu6 Elu Softplus Sigmoid Tanh IsNan IsInf IsFinite',
+    'Abs Neg Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Floor Ceil Round Relu Elu Softplus Sigmoid Tanh IsNan IsInf IsFinite',
     (kernel) => direct(kernel, FLOAT, 'x'),
   ),
-  ...family('AddV2:Add Sub Maximum Minimum Less LessEqual Greater GreaterEqual', (kernel) =>
-    direct(kernel, NUMBERS, 'a b'),
-  ),
-  ...family('Mul:Multiply RealDiv Pow SquaredDifference', (kernel) => direct(kernel, FLOAT, 'a b')),
+  ...family('AddV2:Add Sub Less LessEqual Greater GreaterEqual', (kernel) => direct(kernel, NUMBERS, 'a b')),
+  ...family('Mul:Multiply RealDiv SquaredDifference', (kernel) => direct(kernel, FLOAT, 'a b')),
+  ...family('Maximum Minimum', (kernel) => direct(kernel, NUMBERS, 'a b', undefined, keepsNaN)),
+  Relu6: direct('Relu6', FLOAT, 'x', undefined, keepsNaN),
+  // JavaScript has NaN for 1 to the power of NaN or an infinity, and for -1 to an infinity. C has 1.
+  Pow: {
+    needs: ['Pow', 'Equal', 'Abs', 'IsInf', 'LogicalAnd', 'LogicalOr', ...SELECTING],
+    dtypes: FLOAT,
+    make(steps) {
+      const {
+        x: [a, b],
+        run,
+        constant,
+      } = steps;
+      const one = constant('float32', [], [1]);
+      const isUnit = run('Equal', { a: run('Abs', { x: a }), b: one });
+      const isLimit = run('LogicalAnd', { a: isUnit, b: run('IsInf', { x: b }) });
+      const isOne = run('LogicalOr', { a: run('Equal', { a, b: one }), b: isLimit });
+      return select(steps, [isOne, one, run('Pow', { a, b })]);
+    },
+  },
   ...family('Equal NotEqual', (kernel) =>
     direct(kernel, ALL, 'a b', undefined, ({ attrs }) => attrs.incompatible_shape_error === true),
   ),
   ...family('LogicalAnd LogicalOr', (kernel) => direct(kernel, BOOL, 'a b')),
   ...family('ZerosLike OnesLike', (kernel) => direct(kernel, ALL, 'x')),
+  ...family('Log1p Sin Cos', (kernel) => direct(kernel, FLOAT, 'x', undefined, notOn('wasm', 'is inexact'))),
+  Erf: direct('Erf', FLOAT, 'x', undefined, notOn('cpu', 'is inexact')),
   LogicalNot: direct('LogicalNot', BOOL, 'x'),
   LeakyRelu: direct('LeakyRelu', FLOAT, 'x', ({ op }) => ({ alpha: op.attrs.alpha })),
   AddN: direct('AddN', FLOAT, undefined),
-  SelectV2: {
-    needs: ['Select', 'Tile', 'Reshape'],
-    dtypes: ALL,
-    make(steps) {
-      const [condition, t, e] = steps.x.map((x) => stretched(steps, x));
-      return steps.run('Select', { condition, t, e });
-    },
-  },
+  SelectV2: { needs: SELECTING, dtypes: ALL, make: (steps) => select(steps, steps.x) },
   Cast: {
     needs: ['Cast', 'NotEqual'],
     dtypes: ALL,
-    make: ({ op, x: [x], run, scalar }) =>
+    make: ({ op, x: [x], run, constant }) =>
       op.attrs.DstT === 'bool'
-        ? run('NotEqual', { a: x, b: scalar(0, x) })
+        ? run('NotEqual', { a: x, b: constant(x.dtype, [], [0]) })
         : run('Cast', { x }, { dtype: op.attrs.DstT }),
   },
 
-  ...family('Sum Mean Prod', (kernel) => reduction(kernel, FLOAT)),
-  ...family('Max Min', (kernel) => reduction(kernel, FLOAT)),
+  ...family('Mean Prod', (kernel) => reduction(kernel, FLOAT)),
+  ...family('Sum Max Min', (kernel) => reduction(kernel, NUMBERS)),
   ...family('All Any', (kernel) => reduction(kernel, BOOL)),
   ...family('ArgMax ArgMin', (kernel) => direct(kernel, NUMBERS, 'x', (steps) => ({ axis: axisOf(steps, 1) }))),
   Cumsum: direct('Cumsum', FLOAT, 'x', (steps) => ({ ...steps.op.attrs, axis: axisOf(steps, 1) })),
@@ -173,13 +217,30 @@ const TRANSLATIONS: Record<string, Translation> = {
   })),
   Tile: direct('Tile', ALL, 'x', ({ ints }) => ({ reps: ints(1) })),
   ReverseV2: direct('Reverse', FLOAT, 'x', ({ ints }) => ({ dims: ints(1) })),
-  Slice: direct('Slice', ALL, 'x', ({ op, ints }) => ({ begin: ints(1), size: [...op.outputs[0].shape] })),
+  Slice: direct(
+    'Slice',
+    ALL,
+    'x',
+    ({ op, ints }) => ({ begin: ints(1), size: [...op.outputs[0].shape] }),
+    ({ outputs }) => outputs[0].shape.length > 0 || 'TF.js slices no scalar',
+  ),
   Pad: direct('PadV2', ALL, 'x', ({ ints }) => ({ paddings: pairs(ints(1)), constantValue: 0 })),
   ConcatV2: direct('Concat', ALL, undefined, (steps) => ({ axis: axisOf(steps, steps.x.length - 1) })),
-  GatherV2: direct('GatherV2', ALL, 'x indices', (steps) => {
-    const batchDims = steps.op.attrs.batch_dims as number;
-    return { axis: axisOf(steps, 2), batchDims: batchDims < 0 ? batchDims + steps.x[1].shape.length : batchDims };
-  }),
+  GatherV2: { needs: ['GatherV2', 'Reshape'], dtypes: ALL, make: gather },
+  // Slices with a negative id go to a spare row.
+  UnsortedSegmentSum: {
+    needs: ['ScatterNd', 'Reshape', 'Slice'],
+    dtypes: NUMBERS,
+    make({ x: [data, segments], ints, run, constant, read }) {
+      const [count] = ints(2);
+      const ids = checkIndices('segment_ids', read(segments), -Infinity, count).map((id) => (id < 0 ? count : id));
+      const updates = run('Reshape', { x: data }, { shape: [ids.length, -1] });
+      const [, width] = updates.shape;
+      const indices = constant('int32', [ids.length, 1], ids);
+      const sums = run('ScatterNd', { indices, updates }, { shape: [count + 1, width] });
+      return run('Slice', { x: sums }, { begin: [0, 0], size: [count, width] });
+    },
+  },
 
   MatMul: direct('BatchMatMul', FLOAT, 'a b', ({ op: { attrs } }) => ({
     transposeA: attrs.transpose_a,
@@ -192,57 +253,13 @@ const TRANSLATIONS: Record<string, Translation> = {
     ({ op: { attrs } }) => ({ transposeA: attrs.adj_x, transposeB: attrs.adj_y }),
     ({ inputs: [a, b] }) => sameShape(a.shape.slice(0, -2), b.shape.slice(0, -2)) || 'the batches differ',
   ),
-  Conv2D: convolution('Conv2D', 'x filter', 0, 1),
+  Conv2D: convolution('Conv2D', 'x filter', 0, 1, notBoth),
   Conv2DBackpropInput: convolution('Conv2DBackpropInput', 'filter dy', 3, 1, undilated),
   Conv2DBackpropFilter: convolution('Conv2DBackpropFilter', 'x dy', 0, 3, undilated),
-  DepthwiseConv2dNative: convolution('DepthwiseConv2dNative', 'x filter', 0, 1),
+  DepthwiseConv2dNative: convolution('DepthwiseConv2dNative', 'x filter', 0, 1, notBoth),
   DepthwiseConv2dNativeBackpropInput: convolution('DepthwiseConv2dNativeBackpropInput', 'filter dy', 3, 1, undilated),
   DepthwiseConv2dNativeBackpropFilter: convolution('DepthwiseConv2dNativeBackpropFilter', 'x dy', 0, 3, undilated),
   ...family('MaxPool AvgPool', (kernel) => direct(kernel, FLOAT, 'x', poolAttrs)),
-  MaxPoolGrad: direct('MaxPoolGrad', FLOAT, 'input output dy', poolAttrs),
+  MaxPoolGrad: direct('MaxPoolGrad', FLOAT, 'input output dy', poolAttrs, notOn('wasm', 'drops gradients')),
   ResizeBilinear: direct('ResizeBilinear', FLOAT, 'images', resizeAttrs),
 };
-
-/** The kernels of a device, for those ops that the backend has all the kernels for. */
-export function kernelsFor(instance: Instance): Record<string, Kernel<Payload>> {
-  const available = Object.entries(TRANSLATIONS).filter(([, { needs }]) => needs.every((name) => instance.has(name)));
-  return Object.fromEntries(
-    available.map(([name, { dtypes, supports, make }]): [string, Kernel<Payload>] => [
-      name,
-      {
-        dtypes,
-        supports: (op) => refusalOf(op) ?? supports?.(op, instance.name),
-        run: (op) => runSteps(instance, op, make),
-      },
-    ]),
-  );
-}
-
-function refusalOf({ inputs, outputs }: OpSpec): string | undefined {
-  const tensors = [...inputs.filter(({ value }) => !value), ...outputs];
-  if (tensors.some(({ shape }) => sizeOf(shape) === 0)) return "TF.js's kernels differ on empty tensors";
-  return tensors.some(({ shape }) => shape.length > 6) ? 'TF.js takes at most 6 axes' : undefined;
-}
-
-function runSteps(instance: Instance, op: DeviceOp<Payload>, make: Translation['make']): Payload[] {
-  const made = new Set<Info>();
-  const runAll: Steps['runAll'] = (kernel, inputs, attrs = {}) =>
-    instance.run(kernel, inputs, attrs).map(({ dataId, dtype, shape }) => keep({ dataId, dtype, shape }));
-  const keep = (info: Info): Info => (made.add(info), info);
-  try {
-    const results = make({
-      op,
-      x: op.inputs.map(({ payload, dtype, shape }) => ({ dataId: payload?.dataId, dtype, shape: [...shape] }) as Info),
-      ints: (index) => intsOf(op.inputs[index]),
-      run: (kernel, inputs, attrs) => runAll(kernel, inputs, attrs)[0],
-      runAll,
-      scalar(value, { dtype }) {
-        const data = valuesAs(dtype, [value]) as Float32Array;
-        return keep({ ...instance.write({ dtype: dtype as ValueType, shape: [], data }), dtype, shape: [] });
-      },
-    });
-    return [results].flat().map((result) => (made.delete(result), { dataId: result.dataId }));
-  } finally {
-    for (const info of made) instance.release(info);
-  }
-}
