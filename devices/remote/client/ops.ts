@@ -124,6 +124,10 @@ export function runByName(
   const promised = made.outputs;
   const token = encodeInline({ dtype: 'bool', shape: [], data: Uint8Array.of(1) });
   const check = Object.assign(stepOf(queue, op, head, [token, ...promised], specs), { isAlone: true });
+  check.explain = (message) => {
+    const [, position, given, found] = /input #(\d+).* a (\w+) tensor but is a (\w+)/.exec(message) ?? [];
+    return found ? `output ${Number(position) - 1} is ${found}, not ${given}. Correct the outputs option.` : message;
+  };
   made.onEnd = (failure) => (check.doom ??= failure);
   made.onReply = ({ shape: shapes }) => {
     shapes.forEach((shape, i) => i < count && (check.outputs[i + 1].shape = wire.decodeShape(shape)!));

@@ -174,7 +174,12 @@ export class DeviceQueue {
     // A function's nodes are named after their ops.
     const inner = step.op === 'Call' ? /\{\{node ([A-Z]\w*?)_\d+\}\}/.exec(message)?.[1] : undefined;
     const text = message.replace(/\{\{function_node [^}]*\}\} ?|\s*\[\[.*\]\]|\s*Additional GRPC error[^]*/g, '');
-    const failure = newFailure({ code, message: text, device: this.position, op: inner ?? step.op });
+    const failure = newFailure({
+      code,
+      message: step.explain?.(text) ?? text,
+      device: this.position,
+      op: inner ?? step.op,
+    });
     if (!step.isOptional) this.task.shared.notify(['failed', failure]);
     return failure;
   }

@@ -74,6 +74,8 @@ export class Step {
   meeting: readonly Step[] | undefined = undefined;
   /** Fails it before it is sent. */
   doom: Failure | undefined = undefined;
+  /** Rewords the server's error. */
+  explain: ((message: string) => string) | undefined = undefined;
   onReply: ((reply: QueueResponse) => void) | undefined = undefined;
   onEnd: ((failure: Failure | undefined) => void) | undefined = undefined;
 
