@@ -137,6 +137,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     family,
     dtypes: type === 'CPU' ? undefined : [...NUMBER_TYPES, 'bool'],
     ops: [REMOTE_OP, REMOTE_RESULT],
+    ownKernelsOnly: true,
     timesItself: true,
     open: (host) => link.join(device, host),
     copyIn: (tensor) => link.upload(device, tensor),

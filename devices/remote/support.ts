@@ -1,6 +1,8 @@
 // Which calls of the standard ops TensorFlow 2.19 runs as their records say.
 import {
+  bytesOf,
   INTEGER_TYPES,
+  sameShape,
   isFloat,
   sizeOf,
   STANDARD_OPS,
@@ -22,7 +24,19 @@ const CPU_GAPS = byOp<readonly DType[]>([
 ]);
 
 /** The most axes that its kernels take. */
-const MAX_RANKS = byOp<number>([]);
+const MAX_RANKS = byOp([
+  [6, 'Pad PadV2'],
+  [7, 'ArgMax ArgMin'],
+  [8, 'Slice StridedSlice StridedSliceGrad ReverseV2 Where'],
+]);
+const MAX_BROADCAST_RANK = 5;
+const BROADCASTING = new Set(
+  `AddV2 Sub Mul RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum SquaredDifference Equal NotEqual Less LessEqual
+  Greater GreaterEqual LogicalAnd LogicalOr BroadcastTo`.split(/\s+/),
+);
+/** A host input travels inside its op's message. */
+const MAX_INLINE_BYTES = 8 << 20;
+const ON_IMAGES = /Conv2[dD]|Pool|^Resize/;
 
 export function missingOnCpu({ name, attrs }: OpSpec): string | undefined {
   return CPU_GAPS.get(name)?.includes(attrs.T as DType)
@@ -32,15 +46,43 @@ export function missingOnCpu({ name, attrs }: OpSpec): string | undefined {
 
 /** What its kernel, if there is one, would refuse or get wrong. */
 export function objectionTo(op: OpSpec): string | undefined {
+  const flaw = flawOf(op);
+  return flaw && `TensorFlow's ${op.name} ${flaw}`;
+}
+
+function flawOf(op: OpSpec): string | undefined {
   const { name, attrs, inputs, outputs } = op;
-  const maxRank = MAX_RANKS.get(name);
-  if (maxRank && [...inputs, ...outputs].some(({ shape }) => shape.length > maxRank))
-    return `TensorFlow's ${name} takes at most ${maxRank} axes`;
-  if (name === 'FusedBatchNormV3') return "TensorFlow's FusedBatchNormV3 leaves its last outputs undefined";
-  if (name === 'Round' && !isFloat(attrs.T as DType)) return "TensorFlow's integer Round gives zeros";
-  if (name === 'Where' && inputs[0].shape.length === 0) return "TensorFlow's Where takes no scalar";
-  void sizeOf;
-  return undefined;
+  const rank = Math.max(inputs[0]?.shape.length ?? 0, outputs[0]?.shape.length ?? 0);
+  if (rank > MAX_BROADCAST_RANK) {
+    if (rank > (MAX_RANKS.get(name) ?? rank)) return `takes at most ${MAX_RANKS.get(name)} axes`;
+    // SelectV2 merges no axes.
+    const isTooWide =
+      name === 'SelectV2'
+        ? inputs.some(({ shape }) => !sameShape(shape, outputs[0].shape))
+        : BROADCASTING.has(name) && broadcastRank(op) > MAX_BROADCAST_RANK;
+    if (isTooWide) return `broadcasts over at most ${MAX_BROADCAST_RANK} axes`;
+  }
+  if (name === 'Where' && bytesOf(inputs[0]) > MAX_INLINE_BYTES) return 'would have to be sent its whole input again';
+  if (name === 'FusedBatchNormV3') return 'leaves its last outputs undefined';
+  if (name === 'Round' && !isFloat(attrs.T as DType)) return 'gives zeros for integers';
+  if (name === 'Where' && inputs[0].shape.length === 0) return 'takes no scalar';
+  return rank === 4 && ON_IMAGES.test(name) ? flawOnImages(op) : undefined;
+}
+
+function flawOnImages({ name, attrs, inputs, outputs }: OpSpec): string | undefined {
+  const { strides, dilations } = attrs as Partial<Record<string, readonly number[]>>;
+  if ([...inputs, ...outputs].some(({ shape }) => sizeOf(shape) === 0)) return 'is not reliable on empty tensors';
+  if (name !== 'Conv2D' && dilations?.some((step) => step !== 1)) return 'has no dilation';
+  if (name.startsWith('Depthwise') && strides![1] !== strides![2]) return 'needs equal strides';
+  return name === 'MaxPoolGradGrad' && attrs.padding === 'EXPLICIT' ? 'has no explicit padding' : undefined;
+}
+
+/** Neighbouring axes count as one if the same inputs are stretched along them. */
+function broadcastRank({ inputs, outputs: [{ shape }] }: OpSpec): number {
+  const stretched = shape.flatMap((length, axis) =>
+    length === 1 ? [] : inputs.map((input) => !input.value && input.shape.at(axis - shape.length) !== length).join(),
+  );
+  return stretched.filter((pattern, i) => pattern !== stretched[i - 1]).length;
 }
 
 /** XLA does not check data, and draws other random numbers. These stay out of its functions, and run one by one. */

@@ -105,6 +105,8 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
   copyOut(payload: NoInfer<Payload>, spec: TensorSpec, host: DeviceHost): Eventually<TensorData>;
   /** Kernels by op name. They come before `supports` and `execute`. */
   readonly kernels?: Readonly<Record<string, Kernel<NoInfer<Payload>>>>;
+  /** The kernels that plugins register for its type do not apply to it, as to a CPU of another machine. */
+  readonly ownKernelsOnly?: boolean;
   /** Whether `execute` takes this op. Default: it takes all. */
   supports?(op: OpSpec, host: DeviceHost): Support;
   /** Like a kernel's `run`, for any op. What it throws poisons the outputs. */

@@ -62,7 +62,7 @@ export class Runners {
     const stranger = driver.physical.dtypes && this.#strangerIn(op);
     if (stranger) return `it does not store ${stranger}`;
     const own = (this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined) ?? this.#execute;
-    const registered = driver.runtime.kernels.of(op.name);
+    const registered = driver.physical.ownKernelsOnly ? undefined : driver.runtime.kernels.of(op.name);
     if (registered || op.attrs._kernel !== undefined) return this.#selectAmong(registered ?? [], own, op, mainType);
 
     return own ? (this.#objection(own, op, mainType) ?? own) : `it has no ${op.name} kernel`;

@@ -222,9 +222,9 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
         Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${local.pids[0]}/status`, 'utf8'))![1]) >> 10;
       const before = residentMb();
       for (let i = 0; i < 12; i++)
-        expect(ctx.tidy(() => ctx.device(device, () => ops.max(ops.fill([25_000_000], there(i))).dataSync()[0]))).toBe(
-          i,
-        );
+        expect(
+          ctx.tidy(() => ctx.device(device, () => ops.max(ops.fill(ctx, [25_000_000], there(i))).dataSync()[0])),
+        ).toBe(i);
       expect(residentMb() - before).toBeLessThan(400);
     });
   });

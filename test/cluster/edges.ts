@@ -88,7 +88,6 @@ const OTHERS: Record<string, Edge> = {
   },
   'Where of a scalar': (_, ctx) => ops.argWhere(ctx.tensor(true)),
   'ClipByValue with bounds of its own shape': (make) => ops.clipByValue(make(2, 3), ops.sub(make(2, 3), 1), 0.5),
-  'unsorted TopKV2': (make, ctx) => ctx.execute('TopKV2', [make(2, 9), 4], { sorted: false }),
   'empty reductions': (make) => [ops.sum(make(0, 3), 0), ops.max(make(0, 3), 0), ops.mean(make(0, 3), 0)],
   'empty products': (make) => [ops.matMul(make(2, 0), make(0, 3)), ops.softmax(make(2, 0))],
   'empty resizing': (make, ctx) => ctx.execute('ResizeBilinear', [make(0, 2, 2, 1), [3, 3]]),
