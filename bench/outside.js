@@ -10,7 +10,7 @@ export const programPath = (name) => fileURLToPath(new URL(`programs/${name}`, i
  * A line of JSON each way: first the inputs and the first result, as base64 float32; then for each turn the number
  * of repeats and the milliseconds that they took. The process ends with its input.
  */
-async function outsideSide(command, args, { inputs, expected, tolerance }) {
+export async function outsideSide(command, args, { inputs, expected, tolerance }) {
   const child = spawn(command, args);
   let log = '';
   child.on('error', ({ message }) => (log += message));

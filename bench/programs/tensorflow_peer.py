@@ -57,15 +57,19 @@ def decode(tensor):
     return tf.constant(values.reshape(tensor["shape"]))
 
 
-def main():
-    works = {work.__name__: work for work in (add, matmul, gelu, softmax, conv, train)}
-    run = works[sys.argv[1]](*map(decode, json.loads(sys.stdin.readline())))
+def serve(work):
+    run = work(*map(decode, json.loads(sys.stdin.readline())))
     print(json.dumps(base64.b64encode(run().numpy().tobytes()).decode()), flush=True)
     for line in sys.stdin:
         start = time.perf_counter()
         for _ in range(int(line)):
             run()
         print((time.perf_counter() - start) * 1000, flush=True)
+
+
+def main():
+    works = {work.__name__: work for work in (add, matmul, gelu, softmax, conv, train)}
+    serve(works[sys.argv[1]])
 
 
 if __name__ == "__main__":
