@@ -49,8 +49,8 @@ test('huge attributes and host inputs, and empty tensors with huge axes', async 
   const next = seededRandom(SEED);
   const outcomes = new Set<string>();
   for (const { op, ...call } of extremeCalls()) {
-    // A soak at the default scale tries all of them.
-    if (next() >= SOAK / 10) continue;
+    // A soak tries all of them.
+    if (SOAK === 1 && next() >= 1 / 30) continue;
     const outcome = await ctx
       .tidy(() => outcomeOf(ctx, op, call))
       .catch((error) =>

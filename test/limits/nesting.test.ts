@@ -5,7 +5,7 @@ import { parallelDevice } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectThrow, open } from '../support/core.js';
-import { scaled } from '../support/soak.js';
+import { scaled, SOAK } from '../support/soak.js';
 import { nested } from './support.js';
 
 test('nameLength', async () => {
@@ -157,7 +157,7 @@ test('tapeLength: a long chain is differentiated, and is freed, without recursio
   expect(ctx.memory()).toEqual(before);
 });
 
-test('tapeLength: a tape that is never ended refuses the next op', async () => {
+test.runIf(SOAK > 1)('tapeLength: a tape that is never ended refuses the next op (in a soak)', async () => {
   const ctx = await open();
   const [x, tape, progress] = [ctx.tensor(1), ctx.tape(), { ops: 0 }];
   tape.watch(x);
