@@ -179,7 +179,8 @@ export class Signature {
 
 /** An attribute may be named like something that every object inherits, such as `toString`. */
 function memberOf(attrs: Attrs, name: string): AttrValue | undefined {
-  return Object.hasOwn(attrs, name) || !(name in Object.prototype) ? attrs[name] : undefined;
+  const value = attrs[name];
+  return (typeof value === 'function' || name === '__proto__') && !Object.hasOwn(attrs, name) ? undefined : value;
 }
 
 function setMember(attrs: Record<string, AttrValue>, name: string, value: AttrValue): void {
