@@ -30,7 +30,7 @@ describe('placement', () => {
     const { ctx } = await start({ device: 'CPU:1' });
     const seen = watch(ctx);
     const weight = noise([2000]);
-    for (let i = 0; i < 2; i++) [tf.neg(weight), ctx.device('CPU:0', () => tf.abs(weight))];
+    for (let i = 0; i < 2; i++) tf.dispose([tf.neg(weight), ctx.device('CPU:0', () => tf.abs(weight))]);
     expect(seen.filter((line) => !line.startsWith('Copy'))).toEqual([
       'Const CPU:1',
       'Neg CPU:1',

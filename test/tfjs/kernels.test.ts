@@ -117,6 +117,18 @@ const CASES: Record<string, () => any> = {
       noise([3, 2]),
       [2, 3, 2],
     ),
+    tf.tensorScatterUpdate(noise([3, 2, 2]), computed([[2], [0], [2]]), noise([3, 2, 2], 5, 6)),
+    tf.sparseToDense(
+      ints([
+        [1, 2],
+        [0, 0],
+        [1, 2],
+      ]),
+      [1, 2, 3],
+      [2, 3],
+      9,
+    ),
+    tf.sparseToDense(ints([3, 1]), 5, [4]),
     tf.scatterND(ints([3, 1]), ints([5, 6]), [4]),
     tf.unsortedSegmentSum(noise([4, 3]), computed([2, -1, 9, 2]), 3),
     tf.denseBincount(

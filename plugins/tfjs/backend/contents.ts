@@ -59,7 +59,7 @@ export class Contents {
     const { first } = this;
     if (!first || this.#values || partCount(first) > 0) {
       const options = { shape, dtype: this.dtype as ValueType, device: device.requested ? device : undefined };
-      return ctx.tensor(valuesAs(this.dtype, this.#values ?? this.readSync()) as Float32Array, options);
+      return ctx.tensor(valuesAs(this.dtype, this.#values ?? this.readSync()), options);
     }
     // A wrapper takes no tensor of another wrapper, so the values come out from under theirs first.
     using below = first.to(first.backingDevice);

@@ -129,12 +129,13 @@ function toTfjs(storage: Storage, tensor: Tensor): Info {
     throw invalid(`toTfjs: the tensor is ${formatSpec(tensor)}. Give float32, int32 or bool, with parts of one shape.`);
   }
   const info = storage.adopt(ctx.detached(() => tensor.to(tensor.device)));
-  return tf.engine().makeTensorFromTensorInfo(info, storage as never);
+  return tf.engine().makeTensorFromTensorInfo(info, storage);
 }
 
-function fromTfjs(storage: Storage, runner: Runner, tensor: TfjsTensor): Tensor {
+function fromTfjs(storage: Storage, runner: Runner, given: unknown): Tensor {
   const { tf, ctx } = storage;
-  if (!(tensor instanceof tf.Tensor)) throw invalid(`fromTfjs: ${show(tensor)} is not a TF.js tensor. Give one.`);
+  if (!(given instanceof tf.Tensor)) throw invalid(`fromTfjs: ${show(given)} is not a TF.js tensor. Give one.`);
+  const tensor = given as Info & { readonly isDisposed: boolean };
   if (tensor.isDisposed) throw new StatusError('FAILED_PRECONDITION', 'fromTfjs: the TF.js tensor was disposed.');
   if (!isPlaceable(tensor.dtype))
     throw invalid(`fromTfjs: the tensor is ${tensor.dtype}. Give float32, int32 or bool.`);

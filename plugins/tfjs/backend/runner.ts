@@ -1,5 +1,4 @@
 // The way of a TF.js kernel: find its device, bring its inputs there, and run its ops, or else forward it.
-import type { DataType } from '@tensorflow/tfjs-core';
 import {
   sameShape,
   sizeOf,
@@ -22,6 +21,7 @@ import type { Storage } from './storage.js';
 /** Kinds of fused call that stay compiled. Large models have a few hundred. */
 const MAX_FUNCTIONS = 1024;
 
+type Spec = Pick<Info, 'dtype' | 'shape'>;
 type Given = Readonly<Record<string, Info | null | undefined>>;
 type Outputs = Tensor | readonly Tensor[];
 
@@ -89,11 +89,17 @@ export class Runner {
     return this.placed((device) => {
       const { ctx } = this;
       const tensors: Record<string, Tensor> = {};
+      let elements = 0;
       for (const name in given) {
         const input = given[name];
-        if (input) tensors[name] = storage.get(input.dataId).on(ctx, device, input.shape);
+        if (!input) continue;
+        tensors[name] = storage.get(input.dataId).on(ctx, device, input.shape);
+        elements += sizeOf(input.shape);
       }
-      const compute = (): Outputs => ctx.tidy(() => this.#compute(storage, kernel, mapping, given, tensors, attrs));
+      const compute = (): Outputs =>
+        elements >= (mapping.fusesFrom ?? Infinity)
+          ? this.#compiled(kernel, mapping, given, attrs)(tensors, attrs)
+          : ctx.tidy(() => this.#opByOp(storage, mapping, given, tensors, attrs));
       let outputs: Outputs;
       try {
         outputs = device.requested ? ctx.device(device, compute) : compute();
@@ -105,50 +111,24 @@ export class Runner {
     });
   }
 
-  #compute(
-    storage: Storage,
-    kernel: string,
-    mapping: Mapping,
-    given: Given,
-    borrowed: Inputs,
-    attrs: unknown,
-  ): Outputs {
-    const { ctx, tf } = this;
-    const inputs: Record<string, Tensor> = {};
-    let elements = 0;
-    for (const name in borrowed) {
-      inputs[name] = conformed(borrowed[name], given[name]!);
-      elements += sizeOf(inputs[name].shape);
-    }
-    const outputs =
-      elements >= (mapping.fusesFrom ?? Infinity)
-        ? this.#compiled(kernel, mapping, inputs, attrs)(inputs, attrs)
-        : mapping(inputs, attrs as never, {
-            ctx,
-            tf,
-            known: (name) => storage.get(given[name]!.dataId).known as Int32Array | undefined,
-            read: (name) => storage.readSync(given[name]!.dataId) as Float32Array,
-          });
+  #opByOp(storage: Storage, mapping: Mapping, given: Given, borrowed: Inputs, attrs: unknown): Outputs {
+    const outputs = mapping(allConformed(borrowed, given), attrs as never, {
+      ctx: this.ctx,
+      tf: this.tf,
+      known: (name) => storage.get(given[name]!.dataId).known as Int32Array | undefined,
+      read: (name) => storage.readSync(given[name]!.dataId) as Float32Array,
+    });
     const own = (output: Tensor): Tensor =>
       Object.values(borrowed).includes(output) ? output.to(output.device) : output;
     return 'dtype' in outputs ? own(outputs) : outputs.map(own);
   }
 
-  #compiled(
-    kernel: string,
-    mapping: Mapping,
-    inputs: Inputs,
-    attrs: unknown,
-  ): (inputs: Inputs, attrs: unknown) => Outputs {
+  #compiled(kernel: string, mapping: Mapping, given: Given, attrs: unknown): (borrowed: Inputs, attrs: unknown) => Outputs {
     const functions = this.#functions;
     let key = kernel + JSON.stringify(attrs);
-    for (const name in inputs) key += ` ${inputs[name].shape.join()}`;
-    let compiled = functions.get(key);
+    for (const name in given) key += ` ${name} ${given[name]?.dtype} ${given[name]?.shape.join()}`;
+    const compiled = functions.get(key) ?? this.#compile(mapping, given);
     functions.delete(key);
-    if (!compiled) {
-      const surroundings = { ctx: this.ctx, tf: this.tf } as Surroundings;
-      compiled = this.ctx.fn((traced: Inputs, fixed: unknown) => mapping(traced, fixed as never, surroundings));
-    }
     functions.set(key, compiled);
     if (functions.size > MAX_FUNCTIONS) {
       const [[oldest, evicted]] = functions;
@@ -156,6 +136,15 @@ export class Runner {
       evicted.dispose();
     }
     return compiled;
+  }
+
+  /** The attributes are an argument, since JSON does not tell all numbers apart. */
+  #compile(mapping: Mapping, given: Given): TracedFunction<[Inputs, unknown], Outputs> {
+    const surroundings = { ctx: this.ctx, tf: this.tf } as Surroundings;
+    const specs = Object.fromEntries(
+      Object.entries(given).map(([name, input]) => [name, input && { dtype: input.dtype, shape: [...input.shape] }]),
+    );
+    return this.ctx.fn((borrowed, attrs) => mapping(allConformed(borrowed, specs), attrs as never, surroundings));
   }
 
   #forward(storage: Storage, kernel: string, call: KernelCall, reason: string): Info | Info[] {
@@ -170,9 +159,15 @@ export class Runner {
 }
 
 /** One data id serves a tensor's reshapes, and also its widening casts if TF.js's CPU backend made them. */
-export function conformed(tensor: Tensor, { dtype, shape }: { dtype: DataType; shape: readonly number[] }): Tensor {
+export function conformed(tensor: Tensor, { dtype, shape }: Spec): Tensor {
   const typed = tensor.dtype === dtype ? tensor : cast(tensor, dtype as 'float32');
   return sameShape(typed.shape, shape) ? typed : reshape(typed, shape);
+}
+
+function allConformed(tensors: Inputs, specs: Readonly<Record<string, Spec | null | undefined>>): Inputs {
+  const inputs: Record<string, Tensor> = {};
+  for (const name in tensors) inputs[name] = conformed(tensors[name], specs[name]!);
+  return inputs;
 }
 
 /**

@@ -32,7 +32,7 @@ export class Storage {
       const why = this.#isRemoved ? `The backend '${this.name}' was removed, and its tensors with it` : 'It is gone';
       throw new StatusError('FAILED_PRECONDITION', `A disposed TF.js tensor was used. ${why}. Make it again.`);
     }
-    engine.moveData(this as never, dataId);
+    engine.moveData(this, dataId);
     return this.#contents.get(dataId)!;
   }
 

@@ -41,7 +41,7 @@ export function tfjsDevice(tf: Tfjs, options?: TfjsDeviceOptions): PhysicalDevic
     copyOut: (payload, spec) => instance.read(payload, spec),
     release: (payload) => instance.release(payload),
     kernels: kernelsFor(instance, TRANSLATIONS),
-  }) as PhysicalDevice;
+  });
 }
 
 /** Like `tfjsDevice`, but it imports TF.js and the backend's package itself, as a worker's thread must. */

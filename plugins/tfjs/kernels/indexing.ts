@@ -25,6 +25,26 @@ function countedIds(ids: Tensor, count: number): Tensor {
   return ops.where(ops.less(ids, 0), count, ops.where(ops.less(ids, count), ids, -1));
 }
 
+/**
+ * `base` with the slices at `indices` replaced. The last update of a slice counts, which no sum gives, so the indices
+ * are read and the result is gathered.
+ */
+function overwritten(base: Tensor, indices: Int32Array, depth: number, updates: Tensor): Tensor {
+  const named = base.shape.slice(0, depth);
+  checkKnown(indices, named);
+  const [count, strides] = [sizeOf(named), stridesOf(named)];
+  const sources = new Int32Array(count).map((_, row) => row);
+  for (let update = 0; update * depth < indices.length; update++) {
+    let row = 0;
+    for (let axis = 0; axis < depth; axis++) row += indices[update * depth + axis] * strides[axis];
+    sources[row] = count + (updates.shape.length > 0 ? update : 0);
+  }
+  const rows = [base, updates].map((x) => ops.reshape(x, [-1, sizeOf(base.shape.slice(depth))]));
+  return ops.reshape(ops.gather(ops.concat(rows), sources), base.shape);
+}
+
+const depthOf = ({ shape }: Tensor): number => (shape.length > 1 ? shape.at(-1)! : 1);
+
 const bincount: Mapping = ({ x, weights }, { size, binaryOutput }: Core.DenseBincountAttrs, { ctx, known }) => {
   checkKnown(known('x'), [Infinity]);
   const counts = sizeOf(weights.shape) > 0 && !binaryOutput ? weights : ops.ones(ctx, x.shape, weights.dtype);
@@ -48,10 +68,16 @@ export const INDEXING: Mappings = {
     return ops.reshape(ops.gather(ops.reshape(params, [count, sizeOf(rest)]), flat), shape);
   },
   ScatterNd({ indices, updates }, { shape }: Core.ScatterNdAttrs, { known }) {
-    const rows = indices.shape.length > 1 ? indices : ops.reshape(indices, [-1, 1]);
+    const rows = ops.reshape(indices, [-1, depthOf(indices)]);
     const [flat, count, rest] = flattened(rows, known('indices'), shape);
     const ids = ops.where(ops.less(flat, 0), count, flat);
     return ops.reshape(ops.unsortedSegmentSum(ops.reshape(updates, [-1, sizeOf(rest)]), ids, count), shape);
+  },
+  TensorScatterUpdate: ({ tensor, indices, updates }, _, { read }) =>
+    overwritten(tensor, read('indices') as Int32Array, depthOf(indices), updates),
+  SparseToDense({ sparseIndices, sparseValues, defaultValue }, { outputShape }: Core.SparseToDenseAttrs, { read }) {
+    const base = ops.broadcastTo(ops.reshape(defaultValue, []), outputShape);
+    return overwritten(base, read('sparseIndices') as Int32Array, depthOf(sparseIndices), sparseValues);
   },
   UnsortedSegmentSum({ x, segmentIds }, { numSegments }: Core.UnsortedSegmentSumAttrs) {
     if (segmentIds.shape.length !== 1) decline('the ids are not a vector');
