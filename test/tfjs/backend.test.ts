@@ -47,6 +47,18 @@ describe('placement', () => {
     expect([away, tf.neg(away)].map((t) => shortName(bridge.fromTfjs(t).device))).toEqual(['CPU:0', 'CPU:1']);
   });
 
+  test('ctx.currentDevice names the device, the request and the components', async () => {
+    const { ctx } = await start({}, { defaultDevice: 'CPU:1', softPlacement: true });
+    const [first, second] = ctx.listDevices().map(({ name }) => name);
+    const mesh = await ctx.register(parallelDevice({ components: [first, second] }));
+    const { name } = await ctx.register(loggingDevice({ over: mesh }));
+    expect([null, 'GPU', name].map((device) => ctx.device(device, () => ctx.currentDevice()))).toMatchObject([
+      { name: second, requested: '', components: [] },
+      { name: second, requested: expect.stringMatching(/GPU:0$/), components: [] },
+      { name, requested: name, components: [first, second] },
+    ]);
+  });
+
   test('one model goes from device to device', async () => {
     const { ctx, bridge } = await start();
     const lines: string[] = [];
@@ -88,6 +100,16 @@ describe('placement', () => {
     }
     expect(lines).toEqual(expect.arrayContaining(['Conv2D', 'Mean', 'Softmax']));
     expect(ctx.memory().tensors).toBe(0);
+  });
+
+  test('a device that replaces another gets the weights again', async () => {
+    const { ctx } = await start();
+    const weight = tf.ones([2000]).neg();
+    for (let i = 0; i < 2; i++) {
+      const device = await ctx.register(fakeDevice());
+      expect(await ctx.device(device, () => weight.sum()).array()).toBe(-2000);
+      await ctx.unregister(device);
+    }
   });
 
   test('a batch is sharded over a parallel device', async () => {

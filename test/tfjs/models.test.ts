@@ -1,7 +1,9 @@
 // Whole TF.js models, inferring and training, against TF.js's CPU backend. No kernel may be forwarded.
 import { createContext } from 'tensoryard';
+import { webgpuDevice } from 'tensoryard/devices/webgpu';
 import { registerTfjsBackend } from 'tensoryard/plugins/tfjs';
 import { afterAll, describe, expect, test } from 'vitest';
+import { HAS_GPU } from '../support/gpu.js';
 import { MODELS } from './pretrained.js';
 import { expectClose, noise, resultsOn, tf } from './support.js';
 
@@ -26,6 +28,24 @@ test.each(Object.entries(MODELS))('pretrained: %s', { timeout: 120_000 }, async 
   expect(bridge.report().forwarded).toEqual([]);
   model.dispose();
 });
+
+test.skipIf(!HAS_GPU)(
+  'a pretrained model runs on a GPU, with no op left to the host',
+  { timeout: 120_000 },
+  async () => {
+    const { load, shape } = MODELS['ESRGAN, Layers'];
+    const model = await load(tf);
+    const predict = () => resultsOn(bridge.name, () => model.predict(noise(shape, 0, 1)));
+    const expected = await predict();
+    const gpu = await ctx.register(webgpuDevice());
+    const devices = new Set<string>();
+    const stop = ctx.observe(({ op, device }) => void (op !== 'Copy' && devices.add(device)));
+    expectClose(await ctx.device(gpu, predict), expected, 1e-4);
+    stop();
+    expect([...devices]).toEqual([gpu.name]);
+    model.dispose();
+  },
+);
 
 describe('training', () => {
   const { layers } = tf;

@@ -22,6 +22,6 @@ test("tfjs-core's specs", { timeout: 300_000 }, async () => {
   expect(tensorsLeft).toBe(0);
   // Forwarding everything would pass the specs too.
   const calls = (kernels: { calls: number }[]) => kernels.reduce((sum, kernel) => sum + kernel.calls, 0);
-  expect(mapped.length).toBeGreaterThanOrEqual(130);
+  expect(mapped.length).toBeGreaterThanOrEqual(132);
   expect(calls(forwarded)).toBeLessThan(calls(mapped) / 10);
 });

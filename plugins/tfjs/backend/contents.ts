@@ -24,7 +24,7 @@ export const isPlaceable = (dtype: string): dtype is DataType & ValueType =>
 export class Contents {
   refs = 1;
   /** The first tensor, and after it those that stand for it on other devices, by the device that was asked for. */
-  readonly #placed: { readonly on: string; readonly tensor: Tensor }[] = [];
+  readonly #placed: { readonly on: string; readonly registration?: symbol; readonly tensor: Tensor }[] = [];
   #values: Values | undefined;
 
   constructor(
@@ -48,9 +48,12 @@ export class Contents {
   /** The values on `device`. Borrowed, and not always in `shape`. */
   on(ctx: Context, device: CurrentDevice, shape: Shape): Tensor {
     const placed = this.#placed;
-    for (let i = 0; i < placed.length; i++) if (placed[i].on === device.name) return placed[i].tensor;
+    // A device that has taken over a lost one's name needs a copy of its own.
+    for (const { on, registration = device.registration, tensor } of placed) {
+      if (on === device.name && registration === device.registration) return tensor;
+    }
     const tensor = this.#copy(ctx, device, shape);
-    placed.push({ on: device.name, tensor });
+    placed.push({ on: device.name, registration: device.registration, tensor });
     if (sizeOf(shape) > KEPT_ELEMENTS) this.#values = undefined;
     return tensor;
   }

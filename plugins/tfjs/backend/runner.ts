@@ -123,7 +123,12 @@ export class Runner {
     return 'dtype' in outputs ? own(outputs) : outputs.map(own);
   }
 
-  #compiled(kernel: string, mapping: Mapping, given: Given, attrs: unknown): (borrowed: Inputs, attrs: unknown) => Outputs {
+  #compiled(
+    kernel: string,
+    mapping: Mapping,
+    given: Given,
+    attrs: unknown,
+  ): (borrowed: Inputs, attrs: unknown) => Outputs {
     const functions = this.#functions;
     let key = kernel + JSON.stringify(attrs);
     for (const name in given) key += ` ${name} ${given[name]?.dtype} ${given[name]?.shape.join()}`;
