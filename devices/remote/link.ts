@@ -103,8 +103,6 @@ export class Link {
   send(order: Order, options?: SendOptions): void {
     this.#channel.send([this.#released, order] satisfies Command, options);
     if (this.#released.length > 0) this.#released = [];
-    // Nothing else takes note of commands that have no answer.
-    if (this.#channel.sent % 64 === 0) this.#channel.collect();
   }
 
   upload(device: number, { dtype, shape, data }: HostTensor): number {
