@@ -59,6 +59,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   /** The learning rate for traced steps, in which a number would be fixed: one for each device and dtype. */
   readonly #rates = new Map<string, Variable>();
   #learningRate = 0;
+  #epoch = -1;
 
   constructor(variables: Tree<Variable>, learningRate: number, rule: UpdateRule<string>) {
     const branches = floatBranches(rule.name, variables);
@@ -140,7 +141,12 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   }
 
   #rateFor({ context, device, dtype, handle }: Variable): number | Variable {
-    if (!(handle as TensorHandle).runtime.tracer) return this.#learningRate;
+    const { tracer, epoch } = (handle as TensorHandle).runtime;
+    if (!tracer) return this.#learningRate;
+    // A device that has recovered since has lost them, and no checkpoint holds them.
+    const stale = this.#epoch === epoch ? [] : this.#rates.values();
+    for (const rate of stale) context.detached(() => beside(rate, () => rate.assign(this.#learningRate)));
+    this.#epoch = epoch;
     const home = `${device} ${dtype}`;
     const options = { device, dtype: dtype as ValueType, trainable: false };
     if (!this.#rates.has(home))
