@@ -1,9 +1,9 @@
 // Getting work to another process.
 import { connectCluster, startLocalCluster } from 'tensoryard/devices/remote';
-import { add } from 'tensoryard/ops';
-import { assertClose, atMost, each, measure } from '../measure.js';
+import { atMost, measure } from '../measure.js';
 import { outsideSide, programPath } from '../outside.js';
 import { portableContext } from '../sides.js';
+import { chainSide } from './transport.js';
 
 const CHAIN = 4000;
 
@@ -21,16 +21,7 @@ export async function remote({ python }) {
   const ctx = await portableContext();
   const increment = ctx.tensor(step, { device: (await connectCluster(ctx, ours.spec)).devices[0] });
   const sides = {
-    tensoryard: each(async () => {
-      let sum = add(increment, increment);
-      for (let i = 1; i < CHAIN; i++) {
-        const last = sum;
-        sum = add(last, increment);
-        last.dispose();
-      }
-      assertClose(await sum.data(), expected, 0);
-      sum.dispose();
-    }),
+    tensoryard: chainSide(increment, CHAIN, expected),
     'TensorFlow client': await outsideSide(
       python,
       [programPath('tensorflow_client.py'), theirs.spec.worker[0], String(CHAIN)],

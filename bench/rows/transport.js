@@ -9,6 +9,20 @@ import { portableContext, upload } from '../sides.js';
 
 const CHAIN = 10_000;
 
+/** A side that adds `increment` to itself `length` times, one op after another, and reads the result. */
+export function chainSide(increment, length, expected) {
+  return each(async () => {
+    let sum = add(increment, increment);
+    for (let i = 1; i < length; i++) {
+      const last = sum;
+      sum = add(last, increment);
+      last.dispose();
+    }
+    assertClose(await sum.data(), expected, 0);
+    sum.dispose();
+  });
+}
+
 export async function worker() {
   const filename = programPath('adder.js');
   const step = new Float32Array([1, 2, 3, 4]);
@@ -17,16 +31,7 @@ export async function worker() {
   const increment = ctx.tensor(step, { device: await ctx.register(workerDevice({ module: filename })) });
   const pool = new Piscina({ filename, name: 'task', minThreads: 1, maxThreads: 1 });
   const sides = {
-    tensoryard: each(async () => {
-      let sum = add(increment, increment);
-      for (let i = 1; i < CHAIN; i++) {
-        const last = sum;
-        sum = add(last, increment);
-        last.dispose();
-      }
-      assertClose(await sum.data(), expected, 0);
-      sum.dispose();
-    }),
+    tensoryard: chainSide(increment, CHAIN, expected),
     'piscina tasks': each(async () => {
       let sum = step;
       for (let i = 0; i < CHAIN; i++) sum = await pool.run([sum, step]);

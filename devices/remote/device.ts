@@ -125,10 +125,13 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
   /** A task that is lost spoils the others' collectives too. */
   function allReduces(spec: TensorSpec, devices: readonly string[], reduction: Reduction): boolean {
     const { dtype, shape } = spec;
-    const types = devices.map((member) => link.devices.find((each) => each.name === member)!.type);
+    const members = devices.map((member) => link.devices.find((each) => each.name === member)!);
     const hasKernel =
       isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && reduction !== 'mean' && type === 'CPU');
-    const isGroup = new Set(devices).size === devices.length && new Set(types).size === 1;
+    // Two members on one task would each hold one of its threads, and a server may have no more than two.
+    const isGroup =
+      new Set(members.map(({ task }) => task)).size === members.length &&
+      members.every((member) => member.type === type);
     return hasKernel && isGroup && sizeOf(shape) > 0 && bytesOf(spec) <= MAX_COLLECTIVE_BYTES && link.losses.size === 0;
   }
 

@@ -1,5 +1,5 @@
 // The thread of a cluster's client. No command waits for a server, so one slow task holds up no other.
-import { statusOf, type TensorData } from '../../sdk/index.js';
+import { statusOf } from '../../sdk/index.js';
 import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/index.js';
 import { allReduce } from './client/collective.js';
 import {
@@ -10,6 +10,7 @@ import {
   hasKernel,
   run,
   runByName,
+  StepError,
   viewOf,
   type Form,
 } from './client/ops.js';
@@ -17,7 +18,7 @@ import { encodeHead } from './client/request.js';
 import { Session } from './client/session.js';
 import type { Step, Value } from './client/steps.js';
 import { copy, download, upload } from './client/transfers.js';
-import type { Command, Failure, Notice, Order, Question, Settings, Started } from './messages.js';
+import type { Command, Notice, Order, Question, Settings, Started } from './messages.js';
 
 class Client {
   readonly #values = new Map<number, Value>();
@@ -106,13 +107,13 @@ class Client {
   async #reply(question: number, asked: Question): Promise<void> {
     try {
       const value = await this.#answer(asked);
-      const moved = ArrayBuffer.isView(value) ? [(value as Exclude<TensorData, string[]>).buffer as ArrayBuffer] : [];
+      const moved = ArrayBuffer.isView(value) ? [value.buffer as ArrayBuffer] : [];
       this.#server.notify(['answer', question, value] satisfies Notice, moved);
     } catch (thrown) {
       this.#server.notify([
         'refusal',
         question,
-        thrown instanceof Error ? statusOf(thrown) : (thrown as Failure),
+        thrown instanceof StepError ? thrown.failure : statusOf(thrown),
       ] satisfies Notice);
     }
   }

@@ -46,6 +46,8 @@ const asIs = (bytes: Buffer): Buffer => bytes;
 /** It connects on the first call, and an idle one does not keep the process alive. */
 export function grpcTransport(address: string): Transport {
   const grpc = loadPeer('connectCluster', PEERS, () => createRequire(import.meta.url)('@grpc/grpc-js') as typeof Grpc);
+  // A missing package must not pass for a task's failure.
+  codecOf('Empty');
   const client = new grpc.Client(`dns:${address}`, grpc.credentials.createInsecure(), CHANNEL_OPTIONS);
   const calls = new Set<() => void>();
   let closed = false;

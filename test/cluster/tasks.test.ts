@@ -76,6 +76,10 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     expect(await ctx.tensor(['text'], { device: b }).to(a).array()).toEqual(['text']);
     expect(totalOf(ctx, devices, 'totalPeerCopies')).toBe(2);
     expect(totalOf(ctx, devices, 'totalBytesSent') + totalOf(ctx, devices, 'totalBytesReceived')).toBeLessThan(10_000);
+    // This one goes in two pieces.
+    const huge = ctx.device(a, () => ops.tile(ctx.tensor(Uint8Array.of(0, 1, 2), { shape: [3, 1] }), [1, 90_000_000]));
+    expect(await ctx.tidy(() => ops.slice(huge.to(b), [0, 89_999_999], [3, 1]).array())).toEqual([[0], [1], [2]]);
+    huge.dispose();
     const bad = ops.gather(ctx.tensor([1], { device: a }), 4);
     expect(await failureOf(ops.neg(bad.to(b)).data())).toMatchObject({ op: 'GatherV2', device: a.name });
 

@@ -80,10 +80,17 @@ export function barrier(queue: DeviceQueue, value?: Value): Promise<void> {
   );
 }
 
-/** Queues `step`. The promise fails with a `Failure`. */
+/** How the promise for a step fails. */
+export class StepError extends Error {
+  constructor(readonly failure: Failure) {
+    super(failure.message);
+  }
+}
+
+/** Queues `step`. */
 export function ended(step: Step): Promise<void> {
-  return new Promise((resolve, reject: (failure: Failure) => void) => {
-    step.onEnd = (failure) => (failure ? reject(failure) : resolve());
+  return new Promise((resolve, reject) => {
+    step.onEnd = (failure) => (failure ? reject(new StepError(failure)) : resolve());
     step.queue.add(step);
   });
 }
