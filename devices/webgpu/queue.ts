@@ -128,7 +128,7 @@ export class Queue {
     const batch = this.#batch('CopyIn', 0);
     // Dawn crashes on a view of shared memory.
     const own = data.buffer instanceof SharedArrayBuffer ? data.slice() : data;
-    if (own.length > 0) this.#device.queue.writeBuffer(this.#use(block).buffer, 0, own as Uint32Array<ArrayBuffer>);
+    if (own.length > 0) this.#device.queue.writeBuffer(this.#use(block).buffer, 0, own);
     batch.load += data.byteLength / MAX_UPLOAD_BYTES;
     return batch;
   }

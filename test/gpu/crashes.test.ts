@@ -1,7 +1,8 @@
 // Each way in which Dawn can take the whole process down is guarded against.
+import { setEnvironmentData } from 'node:worker_threads';
 import { webgpuDevice } from 'tensoryard/devices/webgpu';
 import { matMul, neg, ones } from 'tensoryard/ops';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { expectReject, open } from '../support/core.js';
 import { HAS_GPU } from '../support/gpu.js';
 import { node, ROOT } from '../support/processes.js';
@@ -34,15 +35,18 @@ describe.skipIf(!HAS_GPU)('Dawn does not crash the process', () => {
     },
   );
 
-  test('when contexts open and close devices at the same time', { timeout: 60_000 * RUNS }, async () => {
+  test('when contexts open and close devices at the same time, since they take turns', async () => {
+    const counters = new Int32Array(new SharedArrayBuffer(16));
+    setEnvironmentData('gpu-counters', counters);
+    onTestFinished(() => setEnvironmentData('gpu-counters', undefined));
     const session = async (value: number) => {
       const ctx = await open();
-      const result = await ctx.tensor(value, { device: await ctx.register(webgpuDevice()) }).array();
+      const result = await ctx.tensor(value, { device: await ctx.register(webgpuDevice(TAMPERED)) }).array();
       await ctx.close();
       return result;
     };
-    const twice = async (value: number) => session(Number(await session(value)));
-    for (let run = 0; run < RUNS; run++) expect(await Promise.all([1, 2].map(twice))).toEqual([1, 2]);
+    expect(await Promise.all([1, 2, 3].map(session))).toEqual([1, 2, 3]);
+    expect([...counters]).toEqual([0, 1, 6, 0]);
   });
 
   test('when a deadline ends a device with work in flight', async () => {
