@@ -49,14 +49,14 @@ const rowKernel =
     mapRows(plan, logProbabilities(plan, x, x.shape), y, () => value);
 
 export const SOFTMAX_KERNELS: KernelTable = {
-  Softmax: rowKernel('exp(y)'),
+  Softmax: rowKernel('f_exp(y)'),
   LogSoftmax: rowKernel('y'),
 
   SoftmaxCrossEntropyWithLogits(plan, { inputs: [logits, labels], outputs: [loss, backprop] }) {
     const [rows, classes] = backprop.shape;
     const logs = logProbabilities(plan, logits, backprop.shape);
     const labelsIn = (shader: Shader) => defineFormula(shader, identityOf(labels), backprop.shape);
-    mapRows(plan, logs, backprop, (shader) => `exp(y) - ${labelsIn(shader)}(i)`);
+    mapRows(plan, logs, backprop, (shader) => `f_exp(y) - ${labelsIn(shader)}(i)`);
     fold(plan, {
       monoid: sumOf('float32'),
       results: rows,
@@ -76,7 +76,7 @@ export const SOFTMAX_KERNELS: KernelTable = {
       invalid(`labels[${row}] is ${label}. Use a class from 0 to ${classes - 1}.`),
     );
     const logs = logProbabilities(plan, logits, logits.shape);
-    mapRows(plan, logs, backprop, (shader) => `exp(y) - f32(i32(column) == ${shader.read(labels)}[row])`);
+    mapRows(plan, logs, backprop, (shader) => `f_exp(y) - f32(i32(column) == ${shader.read(labels)}[row])`);
     const shader = plan.shader();
     const at = `i * ${shader.u32(classes)} + u32(${shader.read(labels)}[i])`;
     shader.forEach(rows, `${shader.write(loss)}[i] = -${logs(shader)}(${at}, i);`);

@@ -5,7 +5,7 @@ import { storedType, type Shader } from './shader.js';
 const STORED: readonly DType[] = ['float32', 'int32', 'bool'];
 const OPERATORS: Readonly<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/', and: '&', or: '|' };
 const COMPARISONS: Readonly<Record<string, string>> = { lt: '<', le: '<=', eq: '==', ne: '!=' };
-const BUILT_IN = new Set(['floor', 'ceil', 'trunc', 'sqrt', 'exp']);
+const BUILT_IN = new Set(['floor', 'ceil', 'trunc']);
 
 /** Each term once, after those that it uses. */
 export function termsOf(root: Expr): Expr[] {

@@ -33,16 +33,25 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
   f_max: '(x: f32, y: f32) -> f32 { return select(x, y, f_lt(x, y) | is_nan(y)); }',
   f_min: '(x: f32, y: f32) -> f32 { return select(x, y, f_lt(y, x) | is_nan(y)); }',
   f_round: '(x: f32) -> f32 { return select(with_sign(round(x), x), x, magnitude(x) >= 0x4b000000u); }',
+  f_sqrt: '(x: f32) -> f32 { return select(select(x, sqrt(x), is_finite(x)), not_a_number(), f_lt(x, 0.0)); }',
+  f_exp: `(x: f32) -> f32 {
+    let y = select(select(exp(x), 0.0, rank_of(x) < rank_of(-104.0)), infinity(), rank_of(x) > rank_of(88.72283));
+    return select(y, x, is_nan(x));
+  }`,
+  plain_log: `(x: f32) -> f32 {
+    let y = select(select(x, log(x), is_finite(x)), not_a_number(), bitcast<i32>(x) < 0);
+    return select(y, f_neg(infinity()), magnitude(x) < 0x800000u);
+  }`,
   f_expm1: `(x: f32) -> f32 {
-    return select(exp(x) - 1.0, x * (${series('x', 9, (n) => 1 / factorial(n + 1))}), f_lt(f_abs(x), 0.5));
+    return select(f_exp(x) - 1.0, x * (${series('x', 9, (n) => 1 / factorial(n + 1))}), f_lt(f_abs(x), 0.5));
   }`,
   f_log1p: `(x: f32) -> f32 {
     let s = x / (2.0 + x);
     let z = s * s;
-    return select(log(1.0 + x), x * ((${series('z', 8, (n) => 2 / (2 * n + 1))}) / (2.0 + x)), f_lt(f_abs(x), 0.5));
+    return select(plain_log(1.0 + x), x * ((${series('z', 8, (n) => 2 / (2 * n + 1))}) / (2.0 + x)), f_lt(f_abs(x), 0.5));
   }`,
   // The built-in one is only held to an absolute error around 1.
-  f_log: '(x: f32) -> f32 { return select(log(x), f_log1p(x - 1.0), f_lt(0.75, x) & f_lt(x, 1.25)); }',
+  f_log: '(x: f32) -> f32 { return select(plain_log(x), f_log1p(x - 1.0), f_lt(0.75, x) & f_lt(x, 1.25)); }',
   f_tanh: `(x: f32) -> f32 {
     let grown = f_expm1(2.0 * f_abs(x));
     return with_sign(select(grown / (grown + 2.0), 1.0, f_lt(10.0, f_abs(x))), x);
@@ -52,7 +61,7 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
     let z = a * a;
     let t = 1.0 / (1.0 + 0.3275911 * a);
     let near = a * (${series('z', 11, (n) => (2 * (-1) ** n) / Math.sqrt(Math.PI) / factorial(n) / (2 * n + 1))});
-    return with_sign(select(1.0 - t * (${polynomial('t', ERF_TAIL)}) * exp(-z), near, f_lt(a, 1.0)), x);
+    return with_sign(select(1.0 - t * (${polynomial('t', ERF_TAIL)}) * f_exp(-z), near, f_lt(a, 1.0)), x);
   }`,
   upper_product: `(a: u32, b: u32) -> u32 {
     let middle = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
@@ -101,7 +110,7 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
       }
       if (y < 0.0) { power = 1.0 / power; }
     } else {
-      power = exp(y * f_log(a));
+      power = f_exp(y * f_log(a));
     }
     return select(power, with_sign(power, x), isWhole && magnitude(y) < 0x4b800000u && (i32(y) & 1) != 0);
   }`,
@@ -146,7 +155,7 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
     let isLower = f_lt(a.x, b.x);
     let high = select(a, b, isLower);
     let low = select(b, a, isLower);
-    return vec2f(high.x, high.y + low.y * select(exp(low.x - high.x), 1.0, f_eq(low.x, high.x)));
+    return vec2f(high.x, high.y + low.y * select(f_exp(low.x - high.x), 1.0, f_eq(low.x, high.x)));
   }`,
   // Philox 4x32-10.
   philox: `(counter: vec4u, firstKey: vec2u) -> vec4u {
