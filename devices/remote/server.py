@@ -42,6 +42,8 @@ def main():
     os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
     # oneDNN's kernels round differently from one processor to the next.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # XLA's maximum and minimum would drop a NaN.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_enable_fast_min_max=false")
     # Otherwise TensorFlow asks a cloud's metadata service where it is.
     os.environ.setdefault("NO_GCE_CHECK", "true")
     import tensorflow as tf

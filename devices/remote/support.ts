@@ -85,15 +85,15 @@ function broadcastRank({ inputs, outputs: [{ shape }] }: OpSpec): number {
   return stretched.filter((pattern, i) => pattern !== stretched[i - 1]).length;
 }
 
-/** XLA does not check data, and draws other random numbers. These stay out of its functions, and run one by one. */
+/** XLA checks no data, draws other random numbers, and lacks some kernels. These stay out of its functions. */
 const OUTSIDE_XLA = new Set(
-  `GatherV2 UnsortedSegmentSum SparseSoftmaxCrossEntropyWithLogits StatelessRandomNormal StatelessRandomUniform Where`.split(
-    ' ',
-  ),
+  `GatherV2 UnsortedSegmentSum SparseSoftmaxCrossEntropyWithLogits StatelessRandomNormal StatelessRandomUniform Where
+  MaxPoolGradGrad ResizeBilinear ResizeBilinearGrad ResizeNearestNeighbor ResizeNearestNeighborGrad`.split(/\s+/),
 );
-const INTEGERS_OUTSIDE_XLA = new Set(['RealDiv', 'FloorDiv', 'FloorMod', 'Pow', 'Reciprocal']);
+const INTEGERS_OUTSIDE_XLA = /^(FloorDiv|FloorMod|Pow)$|Pool|Conv2D/;
 
 export function suitsXla({ name, attrs, inputs, outputs }: GraphNode): boolean {
-  if (OUTSIDE_XLA.has(name) || (INTEGERS_OUTSIDE_XLA.has(name) && !isFloat(attrs.T as DType))) return false;
-  return [...inputs, ...outputs].every(({ dtype }) => dtype !== 'string');
+  if (OUTSIDE_XLA.has(name) || (INTEGERS_OUTSIDE_XLA.test(name) && !isFloat(attrs.T as DType))) return false;
+  if (attrs.incompatible_shape_error === false || (name.includes('Pool') && attrs.padding === 'EXPLICIT')) return false;
+  return name === 'Cast' || [...inputs, ...outputs].every(({ dtype }) => dtype !== 'string' && dtype !== 'uint8');
 }

@@ -237,6 +237,9 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
     expect(await run(devices[0], 1)).toBeCloseTo((await run('CPU:0', 1)) as number, 4);
     expect(figuresOf(ctx, devices[0]).functions).toBe(2);
     expect(await failureOf(run(devices[0], 9))).toMatchObject({ code: 'INVALID_ARGUMENT', op: 'GatherV2' });
+    const awkward = ctx.fn((x: Tensor) => [ops.max(x), ops.cumsum(ops.cast(ops.greater(x, 0), 'uint8'))]);
+    const results = awkward(ctx.tensor([1, NaN, 2], { device: devices[0] }));
+    expect(await Promise.all(results.map((result) => result.array()))).toEqual([NaN, [1, 1, 2]]);
   });
 
   test('the profiler gets a span for each op', async () => {
