@@ -61,14 +61,15 @@ class Fuser {
     const isReduction = REDUCTIONS.has(root.name) && this.#isPlain(root) && !root.kernel;
     if (!isReduction && !this.#isElementwise(root)) return undefined;
     const domain = isReduction ? root.inputs[0] : root.outputs[0];
-    const group = this.#grow(root, domain);
+    const { group, frontier } = this.#grow(root, domain);
     const chain = [...group]
       .filter((node) => !isReduction || node !== root)
       .sort((a, b) => this.#positions.get(a)! - this.#positions.get(b)!);
     const product = isReduction
       ? undefined
-      : this.#candidates(group, domain).find(
-          (node) => PRODUCTS.has(node.name) && node.outputs[0].dtype === domain.dtype,
+      : frontier.find(
+          (node) =>
+            PRODUCTS.has(node.name) && node.outputs[0].dtype === domain.dtype && this.#isPrivateTo(group, node, domain),
         );
     const tries: [Fusion['kind'], GraphNode | undefined][] = [];
     if (isReduction && chain.length > 0) tries.push(['head', root]);
@@ -109,36 +110,36 @@ class Fuser {
     return this.rules.recordOf(node.name)?.scalar?.(terms, node.attrs);
   }
 
-  /** Producers that only the group uses, with no broadcast or reshape between: no element is then computed twice. */
-  #candidates(group: ReadonlySet<GraphNode>, domain: TensorSpec): GraphNode[] {
-    const producers = new Set(
-      [...group].flatMap(({ inputs }) => inputs.flatMap(({ id }) => this.#producers.get(id) ?? [])),
-    );
-    return [...producers].filter((producer) => {
-      if (group.has(producer) || !this.#isPlain(producer)) return false;
-      const [{ id, shape }] = producer.outputs;
-      const usesItAsItIs = (user: GraphNode): boolean =>
-        group.has(user) && user.inputs.every((input) => input.id !== id || sameShape(input.shape, shape));
-      return sameShape(shape, domain.shape) && !this.#results.has(id) && this.#users.get(id)!.every(usesItAsItIs);
-    });
+  /** Whether only the group uses it, with no broadcast or reshape between: no element is then computed twice. */
+  #isPrivateTo(group: ReadonlySet<GraphNode>, producer: GraphNode, domain: TensorSpec): boolean {
+    if (!this.#isPlain(producer)) return false;
+    const [{ id, shape }] = producer.outputs;
+    const usesItAsItIs = (user: GraphNode): boolean =>
+      group.has(user) && user.inputs.every((input) => input.id !== id || sameShape(input.shape, shape));
+    return sameShape(shape, domain.shape) && !this.#results.has(id) && this.#users.get(id)!.every(usesItAsItIs);
   }
 
-  #grow(root: GraphNode, domain: TensorSpec): Set<GraphNode> {
-    const group = new Set([root]);
-    const fits = (node: GraphNode): boolean => {
-      const members = [...group, node];
-      const made = new Set(members.map(({ outputs }) => outputs[0].id));
-      const outside = members.flatMap(({ inputs }) =>
-        inputs.filter(({ id, value }) => !value && !made.has(id)).map(keyOf),
-      );
-      return new Set(outside).size <= MAX_INPUTS;
+  /** The largest group that ends in `root`, and the nodes outside it that make its inputs. */
+  #grow(root: GraphNode, domain: TensorSpec): { group: Set<GraphNode>; frontier: GraphNode[] } {
+    const [group, frontier] = [new Set<GraphNode>(), new Set<GraphNode>()];
+    let outside = new Set<string>();
+    const outsideWith = ({ inputs, outputs }: GraphNode): Set<string> => {
+      const keys = new Set(outside);
+      keys.delete(keyOf(outputs[0]));
+      for (const input of inputs) if (!input.value) keys.add(keyOf(input));
+      return keys;
     };
-    while (group.size < MAX_OPS) {
-      const next = this.#candidates(group, domain).find((node) => this.#isElementwise(node) && fits(node));
-      if (!next) break;
+    const mayJoin = (node: GraphNode): boolean =>
+      this.#isPrivateTo(group, node, domain) && this.#isElementwise(node) && outsideWith(node).size <= MAX_INPUTS;
+    let next: GraphNode | undefined = root;
+    while (next) {
+      outside = outsideWith(next);
       group.add(next);
+      frontier.delete(next);
+      for (const { id } of next.inputs) if (this.#producers.has(id)) frontier.add(this.#producers.get(id)!);
+      next = group.size < MAX_OPS ? [...frontier].find(mayJoin) : undefined;
     }
-    return group;
+    return { group, frontier: [...frontier] };
   }
 
   #join(root: GraphNode, chain: readonly GraphNode[], kind: Fusion['kind'], core: GraphNode | undefined): GraphNode {
