@@ -40,11 +40,13 @@ export class Trace {
     const { builder } = tracer;
     const standIns = new Map<unknown, TensorHandle>();
     let graph!: Graph;
+    let placements!: Trace['placements'];
     runtime.tracer = tracer;
     try {
-      this.placements = tidy(runtime, { recording: taped?.recording }, () => {
+      // It returns nothing, which `tidy` would search for tensors.
+      tidy(runtime, { recording: taped?.recording }, () => {
         const results: TensorHandle[] = [];
-        const placements = runtime.trail.collect(() => {
+        placements = runtime.trail.collect(() => {
           for (const tensor of tensors) standIns.set(tensor, builder.addInput(tensor));
           taped?.watch([...standIns.values()]);
           const fed = args.map((arg) => mapLeaves(arg, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)));
@@ -59,7 +61,6 @@ export class Trace {
         const outputs = results.map((result) => builder.use(result));
         graph = { inputs: [...builder.inputs], nodes: [...builder.nodes], outputs };
         if (taped) graph = taped.traceBackward(tracer, graph, results);
-        return placements;
       });
     } catch (error) {
       tracer.abandon();
@@ -70,6 +71,7 @@ export class Trace {
       disposeAll([...standIns.values()]);
       builder.close();
     }
+    this.placements = placements;
     this.once = tracer.madeVariables;
     try {
       this.executable = runtime.trail.replay([], () => new Executable(builder, graph, fuses));

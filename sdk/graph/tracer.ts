@@ -9,7 +9,6 @@ import type { CopyPolicy } from '../dispatch/scope.js';
 import { copyTo, residentOn } from '../dispatch/transfer.js';
 import type { Runtime } from '../runtime.js';
 import { disposeAll, TensorHandle } from '../values/handle.js';
-import { sizeOf } from '../values/shape.js';
 import type { Cell } from '../values/storage.js';
 import { GraphBuilder } from './builder.js';
 import { HOST_VALUE, type GraphInput } from './graph.js';
@@ -49,7 +48,7 @@ export class Tracer {
       if (value) return { id: HOST_VALUE, dtype, shape, value };
       const { isVirtual, known } = call.inputs[i].storage;
       using local = new TensorHandle(dtype, shape, residentOn(call.inputs[i], device));
-      return isVirtual && sizeOf(shape) === 1 ? builder.useScalar(local, known![0]) : builder.use(local);
+      return isVirtual && known?.length === 1 ? builder.useScalar(local, known[0]) : builder.use(local);
     });
     // Nothing is known of a plugin's op, which may count its calls or draw random numbers.
     const hasEffects = op.outputs.length === 0 || !call.signature.isBuiltIn;

@@ -341,4 +341,11 @@ describe.each([2, 200_000])('failures that depend on data, with %i elements', (l
     for (let call = 0; call < 2; call++)
       await expectReject(f(ctx.tensor(ints(1))).data(), 'INVALID_ARGUMENT', 'FloorDiv');
   });
+
+  test('so does a failure in shape arithmetic', async () => {
+    const ctx = await open();
+    const f = ctx.fn((x: Tensor) => ops.add(x, ops.floorDiv(ops.size(x), 0)));
+    for (let call = 0; call < 2; call++)
+      await expectReject(f(ctx.tensor(ints(1))).data(), 'INVALID_ARGUMENT', 'FloorDiv');
+  });
 });
