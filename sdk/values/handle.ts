@@ -54,6 +54,13 @@ export class TensorHandle implements Tensor {
     return this.backing.name;
   }
 
+  get failed(): boolean {
+    if (this.disposed) return false;
+    if (this.storage.error) return true;
+    const { inner, parts = inner && [inner] } = this;
+    return parts?.some((part) => part.failed) ?? false;
+  }
+
   get backing(): Driver {
     return this.inner?.backing ?? this.storage.device.backing;
   }

@@ -28,6 +28,8 @@ export interface Tensor extends TensorSpec, Disposable {
   /** Full name of the device under any wrappers. */
   readonly backingDevice: string;
   readonly disposed: boolean;
+  /** Whether it is known by now that reading it will fail. Asking neither waits nor hides the failure from `ctx.sync`. */
+  readonly failed: boolean;
   /** A new tensor with these values on `device`. Gradients flow back through it. */
   to(device: DeviceRef): Tensor;
   /** Resolves once the values are computed, and rejects if that failed. */
