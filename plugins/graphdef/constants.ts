@@ -56,6 +56,14 @@ export class Constant {
     return tensor;
   }
 
+  /** Forgets the uploads that have failed, so that the next use tries again. True if there were any. */
+  dropFailed(): boolean {
+    const { size } = this.#uploads;
+    for (const [device, { tensor }] of this.#uploads)
+      if (tensor.failed && this.#uploads.delete(device)) tensor.dispose();
+    return this.#uploads.size < size;
+  }
+
   dispose(): void {
     for (const { tensor } of this.#uploads.values()) tensor.dispose();
     this.#uploads.clear();

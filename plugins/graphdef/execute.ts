@@ -1,16 +1,30 @@
 // Issues a plan's ops, for a trace or for real.
-import { invalid, show, StatusError, statusOf, type Context, type Operand, type Tensor } from '../../sdk/index.js';
-import { add, identity } from '../../sdk/ops/index.js';
-import type { Output } from './body.js';
+import {
+  invalid,
+  show,
+  StatusError,
+  statusOf,
+  type Attrs,
+  type Context,
+  type Operand,
+  type Tensor,
+} from '../../sdk/index.js';
+import { add, identity, logicalAnd } from '../../sdk/ops/index.js';
+import type { Node, Output } from './body.js';
+import { afterCheck, CHECK } from './checks.js';
 import { Constant } from './constants.js';
 import { atNode } from './errors.js';
-import type { Plan, Step } from './plan.js';
+import type { Action, Plan, Step } from './plan.js';
+import type { Rewrite, RewriteTools } from './rewrites/index.js';
 
 type Value = Tensor | Constant;
+/** Null in a branch that is not taken. */
+type Slot = Value | null;
 
-/** One run. Its caller's `tidy` frees what a failure leaves behind. */
+/** One run. Its caller's `tidy` frees its checks, and what a failure leaves behind. */
 export class Execution {
   #draws = 0;
+  readonly #checks: Tensor[] = [];
 
   /** @param seed Two int32, for a plan that draws random numbers. */
   constructor(
@@ -18,21 +32,31 @@ export class Execution {
     readonly seed: Tensor | undefined,
   ) {}
 
-  /** Borrows the feeds, and returns new handles. */
-  run(plan: Plan, feeds: readonly Value[]): Tensor[] {
+  /** Borrows the feeds, and returns new handles. As in TensorFlow, a failed assertion fails them all. */
+  runChecked(plan: Plan, feeds: readonly Value[]): Tensor[] {
+    const results = this.#run(plan, feeds);
+    if (this.#checks.length === 0) return results;
+    const passed = this.#checks.reduce((all, check) => logicalAnd(all, check));
+    return results.map((result) => afterCheck(result, passed));
+  }
+
+  #run(plan: Plan, feeds: readonly Value[]): Tensor[] {
     const { steps, lastUses } = plan;
     if (feeds.length !== plan.feeds.length)
       throw invalid(`it gives ${feeds.length} arguments for ${plan.feeds.length}.`);
     const fed = new Map(plan.feeds.map(({ name }, i) => [name, feeds[i]]));
-    const made = new Map<string, Value>();
-    const valueOf = ({ name }: Output): Value => {
-      const value = fed.get(name) ?? made.get(name);
-      if (value) return value;
+    const made = new Map<string, Slot>();
+    const skipped = new Set<Node>();
+    const slotOf = ({ name, node }: Output): Slot => {
+      const slot = fed.get(name) ?? (skipped.has(node) ? null : made.get(name));
+      if (slot !== undefined) return slot;
       throw invalid(`there is no ${show(name)}: its op has fewer outputs.`);
     };
     steps.forEach((step, position) => {
       const { node } = step;
-      this.#step(step, valueOf).forEach((value, index) => {
+      const outputs = this.#step(step, slotOf, skipped);
+      if (!outputs) skipped.add(node);
+      outputs?.forEach((value, index) => {
         const name = `${node.name}:${index}`;
         if (lastUses.has(name) && !fed.has(name)) made.set(name, value);
         else release(value);
@@ -44,58 +68,90 @@ export class Execution {
       }
     });
     const unclaimed = new Set(made.values());
-    return plan.fetches
-      .map(valueOf)
-      .map((value) => (value instanceof Constant || !unclaimed.delete(value) ? this.#share(value) : value));
+    return plan.fetches.map((fetch) => {
+      const value = slotOf(fetch);
+      if (!value) throw invalid(`${show(fetch.name)} is in a branch that is not taken. Fetch the result of its Merge.`);
+      return value instanceof Constant || !unclaimed.delete(value) ? this.#share(value) : value;
+    });
   }
 
-  #step(step: Step, valueOf: (output: Output) => Value): readonly Value[] {
+  /** Undefined if the node is in a branch that is not taken. */
+  #step(step: Step, slotOf: (output: Output) => Slot, skipped: ReadonlySet<Node>): readonly Slot[] | undefined {
     const { node, device, action } = step;
-    if (action.kind === 'constant') return [action.constant];
     try {
-      const inputs = node.inputs.map(valueOf);
-      if (device !== undefined) return this.ctx.device(device, () => this.#apply(step, inputs));
+      const slots = node.inputs.map(slotOf);
+      if (action.kind === 'merge') {
+        const index = slots.findIndex((slot) => slot !== null);
+        return index < 0 ? undefined : [this.#forward(slots[index]!), this.ctx.tensor(index, { dtype: 'int32' })];
+      }
+      if (slots.includes(null) || node.controls.some((control) => skipped.has(control))) return undefined;
+      if (action.kind === 'constant') return [action.constant];
+      const inputs = slots as Value[];
+      if (device !== undefined) return this.ctx.device(device, () => this.#apply(node, action, inputs));
       // Freezing leaves an Identity after each weight.
       if (node.def.op === 'Identity' && inputs[0] instanceof Constant) return inputs;
-      return this.#apply(step, inputs);
+      return this.#apply(node, action, inputs);
     } catch (error) {
       const remedy = ` The node asks for ${show(device)}; loadGraph's devices option clears or remaps that.`;
       throw atNode(node, error, device === undefined ? '' : remedy);
     }
   }
 
-  #apply({ node, action }: Step, inputs: readonly Value[]): Tensor[] {
-    const { ctx } = this;
-    if (action.kind === 'call') return this.run(action.plan, inputs);
-    if (action.kind === 'constant') return [];
+  #apply(
+    { def: { op } }: Node,
+    action: Exclude<Action, { kind: 'constant' | 'merge' }>,
+    inputs: readonly Value[],
+  ): Slot[] {
+    if (action.kind === 'call') return this.#run(action.plan, inputs);
+    if (action.kind === 'if') return this.#run(isTrue(inputs[0]) ? action.whenTrue : action.whenFalse, inputs.slice(1));
+    if (action.kind === 'switch')
+      return isTrue(inputs[1]) ? [null, this.#forward(inputs[0])] : [this.#forward(inputs[0]), null];
+    if (action.kind === 'rewrite') return this.#rewrite(action.rewrite, action.attrs, inputs);
     const { attrs } = action;
-    if (action.kind === 'op') {
-      // Each literal of a list would get a dtype by itself.
-      const takesLiterals = !Array.isArray(attrs.T);
-      const operand = (value: Value): Operand =>
-        (takesLiterals && value instanceof Constant ? value.asLiteral() : undefined) ?? this.#tensorOf(value);
-      const outputs = ctx.execute(node.def.op, inputs.map(operand), attrs);
-      if (outputs.length < 2 || !action.outputsAreUnnamed) return outputs;
-      const message =
-        "a function refers to outputs by name, and those of a plugin's op have none. Inline the function.";
-      throw new StatusError('UNIMPLEMENTED', message);
-    }
-    const ints = (index: number): number[] => {
-      const value = inputs[index];
-      return value instanceof Constant ? value.toNumbers() : readInts(value);
+    // Each literal of a list would get a dtype by itself.
+    const takesLiterals = !Array.isArray(attrs.T);
+    const operands = inputs.map(
+      (value): Operand =>
+        (takesLiterals && value instanceof Constant ? value.asLiteral() : undefined) ?? this.#tensorOf(value),
+    );
+    if (op === 'Assert') return (this.#check(operands, attrs), []);
+    const outputs = this.ctx.execute(op, operands, attrs);
+    if (outputs.length < 2 || !action.outputsAreUnnamed) return outputs;
+    const message = "a function refers to outputs by name, and those of a plugin's op have none. Inline the function.";
+    throw new StatusError('UNIMPLEMENTED', message);
+  }
+
+  #rewrite(rewrite: Rewrite, attrs: Attrs, inputs: readonly Value[]): Tensor[] {
+    const { ctx } = this;
+    const tools: RewriteTools = {
+      ctx,
+      ints: (index) => numbersOf(inputs[index]),
+      valuesOf: readInts,
+      seed: () => add(this.seed!, [0, this.#draws++]),
+      check: (condition, message) => this.#check([condition, message]),
     };
-    const seed = (): Tensor => add(this.seed!, [0, this.#draws++]);
     const tensors = inputs.map((value) => this.#tensorOf(value));
+    const earlier = this.#checks.length;
     try {
       return ctx.tidy(() => {
-        const results = [action.rewrite(tensors, attrs, { ctx, ints, seed })].flat();
-        return results.map((result) => (tensors.includes(result) ? identity(result) : result));
-      });
+        const results = [rewrite(tensors, attrs, tools)].flat();
+        const owned = results.map((result) => (tensors.includes(result) ? identity(result) : result));
+        return { owned, spared: this.#checks.slice(earlier) };
+      }).owned;
     } catch (cause) {
       if (cause instanceof StatusError) throw cause;
       const message = `its inputs or attributes are not as TensorFlow defines them (${statusOf(cause).message}).`;
       throw new StatusError('INVALID_ARGUMENT', message, { cause });
     }
+  }
+
+  #check(operands: readonly Operand[], attrs?: Attrs): void {
+    this.#checks.push(...this.ctx.execute(CHECK, operands, attrs));
+  }
+
+  /** The same value for a second owner. */
+  #forward(value: Value): Value {
+    return value instanceof Constant ? value : this.#share(value);
   }
 
   /** Borrowed. A constant goes where its node asks, else where it is used. */
@@ -115,6 +171,16 @@ export class Execution {
   }
 }
 
+function numbersOf(value: Value): number[] {
+  return value instanceof Constant ? value.toNumbers() : readInts(value);
+}
+
+function isTrue(condition: Value | undefined): boolean {
+  const spec = condition instanceof Constant ? condition.spec : condition;
+  if (spec && spec.dtype !== 'string' && spec.shape.length === 0) return numbersOf(condition!)[0] !== 0;
+  throw invalid('its condition is not a scalar. Give it one bool.');
+}
+
 /** On a parallel device, every part must have the same values. */
 function readInts(tensor: Tensor): number[] {
   const ctx = tensor.context;
@@ -124,9 +190,11 @@ function readInts(tensor: Tensor): number[] {
     .device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }))
     .map(readInts);
   if (others.every((values) => values.join() === first.join())) return first;
-  throw invalid('an input that decides its shape differs between the replicas. Give them equal shards.');
+  throw invalid(
+    'an input that decides its shape or its branch differs between the replicas. Give them equal shards, or use one device.',
+  );
 }
 
-function release(value: Value | undefined): void {
+function release(value: Slot | undefined): void {
   if (!(value instanceof Constant)) value?.dispose();
 }

@@ -20,6 +20,7 @@ import {
 } from '../../sdk/index.js';
 import { zeros } from '../../sdk/ops/index.js';
 import { withNewFile, type Path } from '../checkpoint/index.js';
+import { CHECK } from './checks.js';
 import { prefixed } from './errors.js';
 import { CONTEXT } from './load.js';
 import { checkFileSize, GRAPH_VERSION, graphCodec } from './parse.js';
@@ -146,12 +147,20 @@ function freeze(
       );
     tensors.set(node.outputs[0].id, ctx.execute('ReadVariableOp', [tensors.get(node.inputs[0].id)!])[0]);
   }
+  // A loaded graph's assertion becomes TensorFlow's own again, which the outputs wait for.
+  const kept = nodes
+    .filter((node) => !usesVariable(node))
+    .map((node) => {
+      if (node.name !== CHECK) return node;
+      tensors.set(node.outputs[0].id, ctx.tensor(true));
+      return { ...node, name: 'Assert', outputs: [] };
+    });
   const read = async ([id, tensor]: [number, Tensor]): Promise<[number, HostTensor]> => [
     id,
     { dtype: tensor.dtype, shape: tensor.shape, data: await tensor.data({ signal }) },
   ];
   const reads = Promise.all([...tensors].filter(([, tensor]) => !isHandle(tensor)).map(read));
-  return { graph: { inputs, nodes: nodes.filter((node) => !usesVariable(node)), outputs }, reads };
+  return { graph: { inputs, nodes: kept, outputs }, reads };
 }
 
 function isHandle({ dtype }: TensorSpec): boolean {

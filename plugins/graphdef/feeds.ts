@@ -5,6 +5,7 @@ import {
   invalid,
   isTensor,
   isVariable,
+  LIMITS,
   show,
   type Context,
   type Operand,
@@ -12,7 +13,7 @@ import {
   type Tensor,
   type ValueType,
 } from '../../sdk/index.js';
-import { outputOf, type Node } from './body.js';
+import { outputOf, type Node, type Output } from './body.js';
 import { prefixed } from './errors.js';
 import { fits } from './rewrites/rewrite.js';
 import { decodeShape, nameOfType } from './wire/tensors.js';
@@ -43,11 +44,33 @@ export function describePlaceholder(node: Node, producer: number): GraphInputInf
   });
 }
 
+/** The attributes that may give an output's dtype, the surest first. */
+const DTYPE_ATTRS = ['dtype', 'DstT', 'out_type', 'output_type', 'Tout', 'Tparams', 'T', 'Tidx'];
+
+/** The dtype of a node's numeric output, as far as the node states it. */
+function statedDtype({ node: { def }, index }: Output): string | undefined {
+  const first = (...names: string[]): string | undefined => {
+    const types = names.map((name) => def.attr[name]?.type ?? def.attr[name]?.list?.type?.[index]);
+    const type = types.find((each) => each);
+    return type === undefined ? undefined : nameOfType(type);
+  };
+  if (/^(Shape|ShapeN|Size|Rank|Bucketize)$/.test(def.op)) return first('out_type') ?? 'int32';
+  if (/^(ArgMax|ArgMin|Where)$/.test(def.op)) return first('output_type') ?? 'int64';
+  if (/^(TopK|TopKV2|ListDiff|Merge)$/.test(def.op) && index === 1) return first('index_type', 'out_idx') ?? 'int32';
+  return /^Resize(Bilinear|Bicubic)$/.test(def.op) ? 'float32' : first(...DTYPE_ATTRS);
+}
+
+function holdsNumbers(value: unknown): boolean {
+  for (let depth = 0; Array.isArray(value) && depth <= LIMITS.rank; depth++) value = value[0] ?? 0;
+  return typeof value === 'number';
+}
+
 /** @param input Undefined if the value replaces what a node would compute. */
-export function toFeed(ctx: Context, name: string, input: GraphInputInfo | undefined, value: Operand): Tensor {
+export function toFeed(ctx: Context, output: Output, input: GraphInputInfo | undefined, value: Operand): Tensor {
+  const { name } = output;
   let tensor: Tensor;
   try {
-    const dtype = input?.dtype as ValueType | undefined;
+    const dtype = (input?.dtype ?? (holdsNumbers(value) ? statedDtype(output) : undefined)) as ValueType | undefined;
     tensor = isTensor(value) ? value : isVariable(value) ? value.read() : ctx.tensor(value, { dtype });
   } catch (cause) {
     throw prefixed(`feed ${show(name)}`, cause);

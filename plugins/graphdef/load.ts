@@ -10,6 +10,7 @@ import {
   type WaitOptions,
 } from '../../sdk/index.js';
 import { withOpenFile, type Path } from '../checkpoint/index.js';
+import { prepareChecks } from './checks.js';
 import { prefixed } from './errors.js';
 import { LoadedGraph } from './loaded-graph.js';
 import { deviceChooser, NODE_DEVICES, type NodeDevices } from './node-devices.js';
@@ -43,14 +44,17 @@ export async function loadGraph(
   checkOptions(where, options, { devices: NODE_DEVICES, compile: option.boolean, signal: option.signal });
   const { devices = 'keep', compile = true, signal } = options ?? {};
   const codec = graphCodec(where);
-  const load = (bytes: Uint8Array): LoadedGraph =>
-    new LoadedGraph(ctx, parseGraph(bytes, codec), deviceChooser(devices), compile);
+  const load = async (bytes: Uint8Array): Promise<LoadedGraph> => {
+    const graph = parseGraph(bytes, codec);
+    await prepareChecks(ctx, graph);
+    return new LoadedGraph(ctx, graph, deviceChooser(devices), compile);
+  };
 
   if (isUint8Array(source)) {
     try {
       checkFileSize(source.length);
       // Weights are read from the bytes for each new device, by when the caller may have reused its own.
-      return load(new Uint8Array(source));
+      return await load(new Uint8Array(source));
     } catch (cause) {
       throw prefixed(`${where}: the data`, cause);
     }

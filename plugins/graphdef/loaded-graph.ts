@@ -32,7 +32,7 @@ interface Program {
 
 /** Sets of feeds and fetches whose compiled graphs are kept. */
 const MAX_PROGRAMS = 32;
-/** How a trace says that a shape depends on data, or that the graph is too large. Any other cause comes up again. */
+/** How a trace says that a shape or a branch depends on data, or that the graph is too large. Any other cause comes up again. */
 const UNTRACEABLE = ['FAILED_PRECONDITION', 'UNIMPLEMENTED', 'RESOURCE_EXHAUSTED'];
 const NO_RESULT = /^(NoOp|Assert|Const|Placeholder.*)$/;
 const FEEDS = option.rule(
@@ -85,6 +85,8 @@ export class LoadedGraph implements Disposable {
     try {
       const names = Object.keys(feeds).sort();
       const program = this.#programFor(names, fetches);
+      // The compiled graphs have captured those uploads.
+      if (this.#parts!.planner.dropFailedUploads()) for (const { traced } of this.#programs.values()) traced.dispose();
       return ctx.tidy(() => {
         const values = names.map((name) => feeds[name]);
         const scope = ctx.currentDevice();
@@ -113,26 +115,27 @@ export class LoadedGraph implements Disposable {
 
   #runOn(device: string, program: Program, values: readonly Operand[]): Tensor[] {
     const inputs = program.plan.feeds.map(({ node }) => this.#placeholders.get(node));
-    const feeds = program.plan.feeds.map(({ name }, i) => toFeed(this.#ctx, name, inputs[i], values[i]));
+    const feeds = program.plan.feeds.map((output, i) => toFeed(this.#ctx, output, inputs[i], values[i]));
     return guardFixedBatch(inputs, feeds, () => this.#call(device, program, [...feeds]));
   }
 
   #call(device: string, { plan, traced, stepwise }: Program, args: Tensor[]): Tensor[] {
     if (plan.isRandom) args.push(this.#ctx.tensor(Int32Array.of(randomInt(2 ** 31), randomInt(2 ** 30))));
-    if (this.#compiles && !stepwise.has(device)) {
-      try {
-        return traced(...args);
-      } catch (error) {
-        if (!UNTRACEABLE.includes(statusOf(error).code)) throw error;
-      }
+    if (!this.#compiles || stepwise.has(device)) return this.#execute(plan, args);
+    try {
+      return traced(...args);
+    } catch (error) {
+      const { code } = statusOf(error);
+      if (!UNTRACEABLE.includes(code)) throw error;
+      const results = this.#execute(plan, args);
+      // A device that is full now may have room for the next run.
+      if (code !== 'RESOURCE_EXHAUSTED' || !(error as StatusError).device) stepwise.add(device);
+      return results;
     }
-    const results = this.#execute(plan, args);
-    stepwise.add(device);
-    return results;
   }
 
   #execute(plan: Plan, args: readonly Tensor[]): Tensor[] {
-    return new Execution(this.#ctx, args[plan.feeds.length]).run(plan, args.slice(0, plan.feeds.length));
+    return new Execution(this.#ctx, args[plan.feeds.length]).runChecked(plan, args.slice(0, plan.feeds.length));
   }
 
   #programFor(feeds: readonly string[], fetches: readonly string[]): Program {

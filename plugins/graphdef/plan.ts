@@ -15,7 +15,10 @@ export type Action =
   | { readonly kind: 'constant'; readonly constant: Constant }
   | { readonly kind: 'op'; readonly attrs: Attrs; readonly outputsAreUnnamed: boolean }
   | { readonly kind: 'rewrite'; readonly attrs: Attrs; readonly rewrite: Rewrite }
-  | { readonly kind: 'call'; readonly plan: Plan };
+  | { readonly kind: 'call'; readonly plan: Plan }
+  | { readonly kind: 'if'; readonly whenTrue: Plan; readonly whenFalse: Plan }
+  | { readonly kind: 'switch' }
+  | { readonly kind: 'merge' };
 
 export interface Step {
   readonly node: Node;
@@ -34,6 +37,15 @@ export interface Plan {
   /** It needs a new seed for each run. */
   readonly isRandom: boolean;
 }
+
+const FLOW = new Map<string, 'call' | 'if' | 'switch' | 'merge'>([
+  ['PartitionedCall', 'call'],
+  ['StatefulPartitionedCall', 'call'],
+  ['If', 'if'],
+  ['StatelessIf', 'if'],
+  ['Switch', 'switch'],
+  ['Merge', 'merge'],
+]);
 
 const MAX_CALL_DEPTH = 100;
 /** A Const may give one value for a whole tensor, so a small file can claim any amount. */
@@ -83,6 +95,13 @@ export class Planner {
     return constant;
   }
 
+  /** True if some weights had failed to reach a device, and will be sent again. */
+  dropFailedUploads(): boolean {
+    let dropped = false;
+    for (const constant of this.#constants.values()) dropped = constant.dropFailed() || dropped;
+    return dropped;
+  }
+
   dispose(): void {
     for (const constant of this.#constants.values()) constant.dispose();
     this.#constants.clear();
@@ -105,8 +124,9 @@ export class Planner {
     for (const node of inOrder([...targets, ...sources(fetches)], needsOf)) {
       const action = this.#tryAction(node, depth, unfed);
       if (!action) continue;
-      checkNodeCount((size += 1 + (action.kind === 'call' ? action.plan.size : 0)));
-      random ||= action.kind === 'call' ? action.plan.isRandom : isRandom(node.def.op);
+      const callees = calleesOf(action);
+      checkNodeCount((size += callees.reduce((total, callee) => total + callee.size, 1)));
+      random ||= isRandom(node.def.op) || callees.some((callee) => callee.isRandom);
       for (const { name } of node.inputs) lastUses.set(name, steps.length);
       steps.push({ node, action, device: this.deviceOf(node.def) });
     }
@@ -130,8 +150,12 @@ export class Planner {
   }
 
   #actionOf({ def: { op } }: Node, attrs: Attrs, depth: number, unfed: Node[]): Action {
-    if (isCall(op) || this.library.has(op))
-      return { kind: 'call', plan: this.#planCall(isCall(op) ? attrs.f : op, depth + 1, unfed) };
+    const planOf = (name: unknown): Plan => this.#planCall(name, depth + 1, unfed);
+    if (this.library.has(op)) return { kind: 'call', plan: planOf(op) };
+    const kind = FLOW.get(op);
+    if (kind === 'call') return { kind, plan: planOf(attrs.f) };
+    if (kind === 'if') return { kind, whenTrue: planOf(attrs.then_branch), whenFalse: planOf(attrs.else_branch) };
+    if (kind) return { kind };
     const record = RECORDS.get(op);
     const rewrite = record || !this.#isRegistered(op) ? findRewrite(op, attrs) : undefined;
     if (rewrite) return { kind: 'rewrite', attrs, rewrite };
@@ -174,7 +198,7 @@ export class Planner {
   }
 
   #isKnown(op: string): boolean {
-    if (RECORDS.has(op) || isCall(op) || this.library.has(op) || /^Placeholder(V2)?$/.test(op)) return true;
+    if (RECORDS.has(op) || FLOW.has(op) || this.library.has(op) || /^Placeholder(V2)?$/.test(op)) return true;
     return findRewrite(op, {}) !== undefined || (!Unsupported.isVariableOp(op) && this.#isRegistered(op));
   }
 
@@ -192,6 +216,6 @@ export class Planner {
   }
 }
 
-function isCall(op: string): boolean {
-  return op === 'PartitionedCall' || op === 'StatefulPartitionedCall';
+function calleesOf(action: Action): Plan[] {
+  return action.kind === 'call' ? [action.plan] : action.kind === 'if' ? [action.whenTrue, action.whenFalse] : [];
 }

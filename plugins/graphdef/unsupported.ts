@@ -4,11 +4,10 @@ import type { Node } from './body.js';
 
 const VARIABLE_OP = /Variable|^Var(Handle|IsInitialized)Op$|^Resource|^DestroyResourceOp$|^Assign|^(Save|Restore)/;
 const CONTROL_FLOW_OP =
-  /^(Ref)?(Switch|Merge|Enter|Exit|NextIteration)$|^LoopCond$|^(Stateless)?(If|While|Case)$|^(Empty)?Tensor(List|Array)/;
+  /^Ref(Switch|Merge)$|^(Ref)?(Enter|Exit|NextIteration)$|^(LoopCond|_SwitchN)$|^(Stateless)?(While|Case)$|^(Empty)?Tensor(List|Array)/;
 
 const VARIABLES = 'Variables must be frozen first, by convert_variables_to_constants_v2.';
-const CONTROL_FLOW =
-  'Control flow is not supported. Unroll loops (unroll=True in Keras), and use tf.where for branches.';
+const CONTROL_FLOW = 'Control flow other than tf.cond is not supported. Unroll loops (unroll=True in Keras).';
 const OTHER = 'Fetch or feed around these, or register ops of these names from a plugin.';
 
 export class Unsupported {

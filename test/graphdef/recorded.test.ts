@@ -11,8 +11,9 @@ import { expectNoLeaks, expectThrow, full } from '../support/core.js';
 import { HAS_GPU } from '../support/gpu.js';
 import { expectOutputs, RECORDED_GRAPHS, recordedGraph } from './graphs.js';
 
-const FIXED_BATCH = ['convnet', 'mobilenet', 'transformer', 'rewrites'];
-const ON_GPU = ['mlp', 'convnet', 'mobilenet', 'transformer', 'shape_arithmetic'];
+const FIXED_BATCH = ['convnet', 'mobilenet', 'transformer', 'rewrites', 'reorderings'];
+const DATA_DEPENDENT = ['data_dependent', 'branches', 'branch_functions'];
+const ON_GPU = ['mlp', 'convnet', 'mobilenet', 'transformer', 'shape_arithmetic', 'branches'];
 
 let ctx: Context;
 let mesh: ParallelHandle;
@@ -66,7 +67,7 @@ describe.each(RECORDED_GRAPHS)('%s', (name) => {
       await ctx.tidy(() => expectOutputs(model(input()), outputs));
     });
 
-  if (name !== 'data_dependent')
+  if (!DATA_DEPENDENT.includes(name))
     test('can be traced whole', async () => {
       using graph = await loadGraph(ctx, path);
       using outer = ctx.fn((x: Tensor) => graph.run({ x }));

@@ -1,6 +1,17 @@
 // Feeds, fetches, pruning, placement and lifetimes.
-import { API_VERSION, attr, defineOp, definePlugin, type Context, type Tensor } from 'tensoryard';
-import { loadGraph, wire, type NodeDevices } from 'tensoryard/plugins/graphdef';
+import {
+  API_VERSION,
+  attr,
+  defineDevice,
+  defineOp,
+  definePlugin,
+  runReference,
+  type Context,
+  type Tensor,
+  type TensorData,
+} from 'tensoryard';
+import { parallelDevice } from 'tensoryard/devices/parallel';
+import { exportGraph, loadGraph, wire, type NodeDevices } from 'tensoryard/plugins/graphdef';
 import { fakeDevice, record } from 'tensoryard/testing';
 import { expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectTensor, expectThrow, full, memoryOn, open } from '../support/core.js';
@@ -86,7 +97,7 @@ test('one error lists all that is unsupported, if the fetches need it', async ()
     "Scale ('twice'), FFT ('fft' and 1 more)",
     "VarHandleOp ('v'), ReadVariableOp ('read'): Variables must be frozen",
   ];
-  listed.push("Const ('half'): dtype float16", "Merge ('merge'): Control flow", "Neg ('odd'): attribute 'fast'");
+  listed.push("Const ('half'): dtype float16", "NextIteration ('next'): Control flow", "Neg ('odd'): attribute 'fast'");
   expectThrow(() => graph.run({ x: 1 }), 'UNIMPLEMENTED', ...listed);
 });
 
@@ -105,38 +116,111 @@ test("a plugin's op fills a gap", async () => {
   expect(await arrays(graph.run({ x: 3 }, ['twice']))).toEqual([-6]);
 });
 
-test.each([true, false])(
-  'control inputs run first, and sync reports a failed assertion (compiled: %s)',
-  async (compile) => {
-    const ctx = await open();
-    const bytes = encode([
-      placeholder('x', []),
-      constant('zero', { dtype: 1 }),
-      constant('why', { dtype: 7, string_val: [Buffer.from('x must be positive')] }),
-      node('y', 'Sqrt', ['x', '^checks']),
-      node('checks', 'NoOp', ['^assert', '^x']),
-      node('positive', 'Greater', ['x', 'zero']),
-      node('assert', 'Assert', ['positive', 'why', 'x'], { T: { list: { type: [7, 1] } } }),
-    ]);
-    const graph = await loadGraph(ctx, bytes, { compile });
-    expect(graph.outputs).toEqual(['y:0']);
+const ASSERTING = encode([
+  placeholder('x', []),
+  constant('zero', { dtype: 1 }),
+  constant('why', { dtype: 7, string_val: [Buffer.from('x must be positive')] }),
+  node('y', 'Sqrt', ['x', '^checks']),
+  node('checks', 'NoOp', ['^assert', '^x', '^finite']),
+  node('positive', 'Greater', ['x', 'zero']),
+  node('assert', 'Assert', ['positive', 'why', 'x'], { T: { list: { type: [7, 1] } } }),
+  node('finite', 'CheckNumerics', ['x'], { message: { s: Buffer.from('x is wild') } }),
+]);
+
+test.each([true, false])('control inputs run first, and a failed one fails the run (compiled: %s)', async (compile) => {
+  const ctx = await open();
+  await ctx.register(fakeDevice({ name: 'GPU:0', dtypes: ['float32', 'int32', 'bool'], delayMs: 0 }));
+  await ctx.register(parallelDevice({ name: 'MESH:0', components: ['CPU:0', 'CPU:1'] }));
+  const [graph] = await Promise.all([0, 1].map(() => loadGraph(ctx, ASSERTING, { compile })));
+  expect(graph.outputs).toEqual(['y:0']);
+  await ctx.tidy(async () => {
     const { value, ops } = record(ctx, () => graph.run({ x: 4 }));
     expect(await arrays(value)).toEqual([2]);
-    expect(ops.map(({ op }) => op).filter((op) => /Greater|Assert|Sqrt/.test(op))).toEqual([
-      'Greater',
-      'Assert',
-      'Sqrt',
-    ]);
+    expect(ops.map(({ op }) => op).join()).toMatch(/Greater.*Assert.*Sqrt/);
+    for (const device of ['CPU:0', 'GPU:0', 'MESH:0']) {
+      const run = (x: number) => ctx.device(device, () => graph.run({ x }, ['y', 'zero']));
+      for (const result of run(-4)) await expectReject(result.ready(), 'INVALID_ARGUMENT', 'x must be positive');
+      await expectReject(run(Infinity)[0].ready(), 'INVALID_ARGUMENT', 'x is wild');
+      await run(4)[0].ready();
+      if (device === 'CPU:0') await ctx.sync();
+    }
     graph.run({ x: -4 });
     await expectReject(ctx.sync(), 'INVALID_ARGUMENT', 'x must be positive');
-  },
-);
+  });
+  graph.dispose();
+  await expectNoLeaks(ctx);
+});
+
+test.each([true, false])('an assertion on a shape fails the run (compiled: %s)', async (compile) => {
+  const nodes = [
+    placeholder('x'),
+    constant('one', { dtype: 3, int_val: [1] }),
+    node('size', 'Size', ['x']),
+    node('single', 'Equal', ['size', 'one']),
+    node('assert', 'Assert', ['single', 'size'], { T: { list: { type: [3] } } }),
+    node('y', 'Neg', ['x', '^assert']),
+  ];
+  const graph = await loadGraph(await open(), encode(nodes), { compile });
+  await expectReject(arrays(graph.run({ x: [1, 2] })), 'INVALID_ARGUMENT', 'assertion failed: [2]');
+  expect(await arrays(graph.run({ x: [1] }))).toEqual([[-1]]);
+});
+
+test('an assertion survives being exported again', async () => {
+  const ctx = await open();
+  const graph = await loadGraph(ctx, ASSERTING);
+  const bytes = await exportGraph(ctx, (x) => graph.run({ x }), { inputs: { x: { dtype: 'float32', shape: [] } } });
+  const again = await loadGraph(ctx, bytes);
+  expect(await arrays(again.run({ x: 4 }))).toEqual([2]);
+  await expectReject(arrays(again.run({ x: -4 })), 'INVALID_ARGUMENT', 'x must be positive');
+});
+
+test('only the branch that is taken runs, and a constant condition still compiles', async () => {
+  const ctx = await open();
+  const nodes = [
+    placeholder('x'),
+    constant('no', { dtype: 10 }),
+    node('training', 'PlaceholderWithDefault', ['no'], { dtype: { type: 10 } }),
+    node('switch', 'Switch', ['x', 'training']),
+    node('pivot', 'Identity', ['switch:1']),
+    { ...constant('noise', floats(9)), input: ['^pivot'] },
+    node('negated', 'Neg', ['switch']),
+    node('y', 'Merge', ['noise', 'negated']),
+  ];
+  const graph = await loadGraph(ctx, encode(nodes));
+  await ctx.tidy(async () => {
+    using whole = ctx.fn((x: Tensor) => graph.run({ x }, ['y', 'y:1']));
+    expect(await arrays(whole(ctx.tensor([2])))).toEqual([[-2], 1]);
+    for (const training of [true, false])
+      expect(await arrays(graph.run({ x: [2], training }))).toEqual([[training ? 9 : -2]]);
+  });
+  expectThrow(() => graph.run({ x: 2 }, ['noise']), 'INVALID_ARGUMENT', "'noise:0' is in a branch that is not taken");
+  expectThrow(() => graph.run({ x: 2, training: [true] }), 'INVALID_ARGUMENT', "node 'switch'", 'not a scalar');
+  graph.dispose();
+  await expectNoLeaks(ctx);
+});
 
 test('a feed may decide a shape', async () => {
   const nodes = [placeholder('x'), placeholder('shape', [2], 'int32'), node('y', 'Reshape', ['x', 'shape'])];
   const graph = await loadGraph(await open(), encode(nodes));
   expect(await arrays(graph.run({ x: [1, 2], shape: [2, 1] }))).toEqual([[[1], [2]]]);
   expect(await arrays(graph.run({ x: [1, 2], shape: [1, 2] }))).toEqual([[[1, 2]]]);
+});
+
+test("numbers that are fed in a node's place take its dtype", async () => {
+  const int32 = { T: { type: 3 } };
+  const nodes = [
+    placeholder('x'),
+    constant('axis', { dtype: 3 }),
+    node('read', 'Identity', ['axis'], int32),
+    node('size', 'Size', ['x'], { T: { type: 1 } }),
+    node('wide', 'Cast', ['read'], { SrcT: { type: 3 }, DstT: { type: 9 } }),
+    node('best', 'TopKV2', ['x', 'axis'], { T: { type: 2 } }),
+    node('same', 'Equal', ['read', 'size'], int32),
+  ];
+  const graph = await loadGraph(await open(), encode(nodes));
+  const feeds = { axis: 1, read: 1, size: 1, wide: [1], best: [1], 'best:1': [[0]], same: true };
+  const dtypes = graph.run(feeds, Object.keys(feeds)).map(({ dtype }) => dtype);
+  expect(dtypes).toEqual(['int32', 'int32', 'int32', 'int64', 'float64', 'int32', 'bool']);
 });
 
 test("TensorFlow 1's retired ops run, and its empty placeholder shape is any shape", async () => {
@@ -220,4 +304,37 @@ test('weights go again to a device that has been replaced', async () => {
     await expectTensor(ctx.device('GPU:0', () => graph.run({ x: [[1, 1]] }))[0], 'GPU:0', [[4, 6]]);
     await ctx.unregister('GPU:0');
   }
+});
+
+test.each([
+  ['FLAKY:0', true],
+  ['FLAKY:0', false],
+  ['MESH:0', true],
+])('weights go again after a failed upload to %s (compiled: %s)', async (device, compile) => {
+  const ctx = await open();
+  let isDown = true;
+  await ctx.register(
+    defineDevice<TensorData>({
+      name: 'FLAKY:0',
+      kind: 'physical',
+      copyIn: ({ data }) => (isDown && data.length === 2 ? Promise.reject(new Error('no link')) : data.slice()),
+      copyOut: (data) => data.slice(),
+      execute: (op, host) =>
+        runReference(
+          host.record(op.name)!,
+          op,
+          op.inputs.map(({ payload }) => payload),
+        ),
+    }),
+  );
+  await ctx.register(parallelDevice({ name: 'MESH:0', components: ['CPU:1', 'FLAKY:0'] }));
+  const nodes = [placeholder('x'), constant('w', floats(2, 3)), node('y', 'Mul', ['x', 'w'])];
+  const graph = await loadGraph(ctx, encode(nodes), { compile });
+  const run = () => ctx.device(device, () => graph.run({ x: 2 })[0]);
+  const first = run();
+  await expectReject(ctx.sync(), 'UNKNOWN', 'no link');
+  isDown = false;
+  const second = run();
+  await second.ready();
+  expect([first.failed, second.failed]).toEqual([true, false]);
 });

@@ -1,9 +1,8 @@
 // Ops that pick, pad and rearrange elements.
 import { broadcastShapes, invalid, StatusError, stridesOf, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { count, merged, type Rewrite, type Rewrites } from './rewrite.js';
-
-const UNEVEN = 'it indexes a batch that is sharded unevenly. Give every replica as many examples.';
+import { count, merged, UNEVEN, type Rewrite, type Rewrites } from './rewrite.js';
+import { segmentMax } from './segments.js';
 
 const pairsOf = (flat: number[]): number[][] => count(flat.length / 2).map((i) => flat.slice(2 * i, 2 * i + 2));
 
@@ -25,6 +24,31 @@ function scatter(indices: Tensor, updates: Tensor, shape: Shape): Tensor {
   const { offsets, rows } = flatIndices(indices, shape);
   return ops.reshape(ops.unsortedSegmentSum(updates, offsets, rows), shape);
 }
+
+/** Of several updates to one place, the last counts. */
+const scatterUpdate: Rewrite = ([x, indices, updates], _, { ctx }) => {
+  const { offsets, rows, rest } = flatIndices(indices, x.shape);
+  const length = merged(offsets.shape);
+  if (length < 0) throw invalid(UNEVEN);
+  const last = segmentMax(ops.range(ctx, 0, length), ops.reshape(offsets, [length]), rows);
+  const choices = ops.concat([ops.reshape(updates, [length, ...rest]), ops.reshape(x, [rows, ...rest])], 0);
+  return ops.reshape(
+    ops.gather(choices, ops.where(ops.less(last, 0), ops.range(ctx, length, length + rows), last)),
+    x.shape,
+  );
+};
+
+const reverseSequence: Rewrite = ([x, given], { seq_dim, batch_dim = 0 }, { ctx }) => {
+  const leading = [batch_dim, seq_dim] as number[];
+  const axes = count(x.shape.length);
+  const order = [...leading, ...axes.filter((axis) => !leading.includes(axis))];
+  const [places, lengths] = [ops.range(ctx, 0, x.shape[leading[1]]), ops.expandDims(ops.cast(given, 'int32'), 1)];
+  const sources = ops.where(ops.less(places, lengths), ops.sub(ops.sub(lengths, 1), places), places);
+  return ops.transpose(
+    ops.gather(ops.transpose(x, order), sources, 1, { batchDims: 1 }),
+    axes.map((axis) => order.indexOf(axis)),
+  );
+};
 
 const spaceToBatch: Rewrite = ([x], _, { ints }) => {
   const [block, paddings] = [ints(1), pairsOf(ints(2))];
@@ -137,6 +161,9 @@ export const ARRAYS: Rewrites = {
   },
   ScatterNd: ([indices, updates], _, { ints }) => scatter(indices, updates, ints(2)),
   TensorScatterAdd: ([x, indices, updates]) => ops.add(x, scatter(indices, updates, x.shape)),
+  TensorScatterSub: ([x, indices, updates]) => ops.sub(x, scatter(indices, updates, x.shape)),
+  TensorScatterUpdate: scatterUpdate,
+  ReverseSequence: reverseSequence,
   SpaceToBatchND: spaceToBatch,
   BatchToSpaceND: batchToSpace,
   MirrorPad: mirrorPad,

@@ -4,11 +4,25 @@ import { ARRAYS } from './arrays.js';
 import { einsum } from './einsum.js';
 import { LAYERS, OTHER_LAYOUTS } from './layers.js';
 import { MATH, RANDOM } from './math.js';
-import type { Rewrite } from './rewrite.js';
+import { QUANTIZATION } from './quantization.js';
+import type { Rewrite, RewriteTools } from './rewrite.js';
+import { SEGMENTS } from './segments.js';
+import { SPECIAL } from './special.js';
 
-export type { Rewrite };
+export type { Rewrite, RewriteTools };
 
-const REWRITES = new Map(Object.entries({ ...MATH, ...RANDOM, ...ARRAYS, ...LAYERS, Einsum: einsum }));
+const REWRITES = new Map(
+  Object.entries({
+    ...MATH,
+    ...SPECIAL,
+    ...QUANTIZATION,
+    ...RANDOM,
+    ...ARRAYS,
+    ...SEGMENTS,
+    ...LAYERS,
+    Einsum: einsum,
+  }),
+);
 
 export function findRewrite(op: string, { data_format = 'NHWC' }: Attrs): Rewrite | undefined {
   if (data_format === 'NCHW_VECT_C') return undefined;

@@ -1,6 +1,7 @@
 // Convolutions, pooling and normalization in other layouts and versions, and the ops that Grappler fuses.
 import { resolveWindow, show, StatusError, type Attrs, type Tensor, type WindowAxis } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
+import { resizeBicubic } from './bicubic.js';
 import { alias, count, merged, pick, type Rewrite, type Rewrites } from './rewrite.js';
 
 const WINDOW = ['strides', 'padding', 'explicit_paddings', 'dilations'];
@@ -66,17 +67,20 @@ function byPlane(x: Tensor, apply: (planes: Tensor) => Tensor): Tensor {
   return ops.reshape(y, [...x.shape.slice(0, 2), ...y.shape.slice(1)]);
 }
 
-/** Replaces `axis` by two: the positions of a window along it, and the taps of each. Those outside it are zero. */
-function gatherTaps(x: Tensor, axis: number, { input, output, size, stride, dilation, before }: WindowAxis): Tensor {
-  const padded = ops.pad(
+function withZeroAtEnd(x: Tensor, axis: number): Tensor {
+  return ops.pad(
     x,
     x.shape.map((_, i) => [0, i === axis ? 1 : 0]),
   );
+}
+
+/** Replaces `axis` by two: the positions of a window along it, and the taps of each. Those outside it are zero. */
+function gatherTaps(x: Tensor, axis: number, { input, output, size, stride, dilation, before }: WindowAxis): Tensor {
   const places = Int32Array.from({ length: output * size }, (_, i) => {
     const place = Math.floor(i / size) * stride + (i % size) * dilation - before;
     return place >= 0 && place < input ? place : input;
   });
-  return ops.reshape(ops.gather(padded, places, axis), x.shape.toSpliced(axis, 1, output, size));
+  return ops.reshape(ops.gather(withZeroAtEnd(x, axis), places, axis), x.shape.toSpliced(axis, 1, output, size));
 }
 
 const conv3d: Rewrite = ([x, filter], attrs) => {
@@ -86,6 +90,25 @@ const conv3d: Rewrite = ([x, filter], attrs) => {
   return ops.addN(
     ops.unstack(filter).map((kernel, i) => byPlane(taps[i], (planes) => convolve(planes, kernel, plane))),
   );
+};
+
+/** The transpose of `conv3d`: each plane is spread by each slice of the filter, and added where that tap lies. */
+const conv3dBackprop: Rewrite = ([sizes, filter, y], attrs, { ctx, valuesOf }) => {
+  const [depth, plane] = splitWindow(attrs);
+  const [length, ...image] = valuesOf(ops.slice(sizes, [1], [4]));
+  const { rows } = resolveWindow([1, length, 1, 1], [filter.shape[0], 1], depth);
+  const spread = (kernel: Tensor, tap: number): Tensor => {
+    const x = byPlane(y, (planes) => {
+      const shape = ops.concat([ops.slice(ops.shape(planes), [0], [1]), image], 0);
+      return ctx.execute('Conv2DBackpropInput', [shape, kernel, planes], plane)[0];
+    });
+    const places = count(rows.output).map((i) => i * rows.stride + tap * rows.dilation - rows.before);
+    const sources = Int32Array.from(count(length), (place) =>
+      places.includes(place) ? places.indexOf(place) : rows.output,
+    );
+    return ops.gather(withZeroAtEnd(x, 1), sources, 1);
+  };
+  return ops.addN(ops.unstack(filter).map(spread));
 };
 
 /** A maximum or a mean over a box is one over planes, and then one over their depth. */
@@ -178,6 +201,7 @@ export const OTHER_LAYOUTS: Rewrites = {
 export const LAYERS: Rewrites = {
   Conv2D: anyLayout(conv2d),
   Conv3D: anyLayout(conv3d),
+  Conv3DBackpropInputV2: anyLayout(conv3dBackprop, 2),
   MaxPool3D: anyLayout(pool3d('MaxPool')),
   AvgPool3D: anyLayout(pool3d('AvgPool')),
   MaxPoolV2: ([x], attrs, tools) =>
@@ -189,6 +213,7 @@ export const LAYERS: Rewrites = {
     return ops.add(ops.mul(ops.sub(x, mean), attrs.scale_after_normalization ? ops.mul(gain, scale) : gain), offset);
   },
   LRN: localResponse,
+  ResizeBicubic: resizeBicubic,
   ExtractImagePatches: extractPatches,
   DepthToSpace: anyLayout(([x], { block_size }) => {
     const [block, [batch, height, width, channels]] = [block_size as number, x.shape];

@@ -1,7 +1,7 @@
 // Old names, elementwise ops and random numbers.
 import { formatShape, invalid, isFloat, type DType, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { alias, fits, type Rewrite, type Rewrites } from './rewrite.js';
+import { alias, fits, scalarLike, type Rewrite, type Rewrites } from './rewrite.js';
 
 const [SELU_SCALE, SELU_ALPHA] = [1.0507009873554805, 1.6732632423543772];
 
@@ -24,8 +24,8 @@ export const MATH: Rewrites = {
     if (!shape || fits(x.shape, shape)) return x;
     throw invalid(`its input has shape ${formatShape(x.shape)}. Give ${formatShape(shape)}.`);
   },
-  CheckNumerics([x], { message }, { ctx }) {
-    ctx.execute('Assert', [ops.all(ops.isFinite(x)), `${message as string}: the tensor has NaN or infinite values`]);
+  CheckNumerics([x], { message }, { check }) {
+    check(ops.all(ops.isFinite(x)), `${message as string}: the tensor has NaN or infinite values`);
     return x;
   },
 
@@ -49,19 +49,11 @@ export const MATH: Rewrites = {
   MulNoNan: ([x, y]) => zeroWhereZero(y, ops.mul(x, y)),
   Xdivy: ([x, y]) => zeroWhereZero(x, ops.div(x, y)),
   Xlogy: ([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log(y))),
-  Erfc: ([x]) => ops.sub(1, ops.erf(x)),
-  Tan: ([x]) => ops.div(ops.sin(x), ops.cos(x)),
-  Sinh: ([x]) => ops.mul(ops.sub(ops.expm1(x), ops.expm1(ops.neg(x))), 0.5),
-  Cosh: ([x]) => ops.mul(ops.add(ops.exp(x), ops.exp(ops.neg(x))), 0.5),
-  Atanh: ([x]) => ops.mul(ops.sub(ops.log1p(x), ops.log1p(ops.neg(x))), 0.5),
+  Xlog1py: ([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log1p(y))),
   Softsign: ([x]) => ops.div(x, ops.add(ops.abs(x), 1)),
   Selu: ([x]) => ops.mul(ops.elu(x), ops.where(ops.less(x, 0), scalarLike(x, SELU_SCALE * SELU_ALPHA), SELU_SCALE)),
   L2Loss: ([x]) => ops.mul(ops.sum(ops.square(x)), 0.5),
 };
-
-function scalarLike({ context, dtype }: Tensor, value: number): Tensor {
-  return ops.fill(context, [], value, dtype);
-}
 
 function random(op: string): Rewrite {
   return ([shape], { dtype }, { ctx, seed }) => ctx.execute(op, [shape, seed()], { dtype });

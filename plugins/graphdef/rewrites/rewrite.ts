@@ -1,17 +1,24 @@
 // How one of TensorFlow's ops is written in ours.
 import { sizeOf, type Attrs, type Context, type Shape, type Tensor } from '../../../sdk/index.js';
+import { fill } from '../../../sdk/ops/index.js';
 
 export interface RewriteTools {
   readonly ctx: Context;
   /** The values of an input that decides a shape. */
   readonly ints: (index: number) => number[];
+  /** The same for a tensor made from such inputs. */
+  readonly valuesOf: (tensor: Tensor) => number[];
   /** A seed that is new for each call and each run. */
   readonly seed: () => Tensor;
+  /** Fails the run unless the condition holds. */
+  readonly check: (condition: Tensor, message: string) => void;
 }
 
 /** The inputs are borrowed, and the attributes are the node's own: those with defaults may be missing. */
 export type Rewrite = (inputs: readonly Tensor[], attrs: Attrs, tools: RewriteTools) => Tensor | Tensor[];
 export type Rewrites = Readonly<Record<string, Rewrite>>;
+
+export const UNEVEN = 'it indexes a batch that is sharded unevenly. Give every replica as many examples.';
 
 /** The same op under another name, with those of its attributes that still apply. */
 export function alias(op: string, ...kept: string[]): Rewrite {
@@ -34,4 +41,8 @@ export function merged(lengths: Shape): number {
 /** Whether two shapes agree wherever both have a length. */
 export function fits(shape: Shape, wanted: Shape): boolean {
   return shape.length === wanted.length && wanted.every((length, i) => length < 0 || [-1, length].includes(shape[i]));
+}
+
+export function scalarLike({ context, dtype }: Tensor, value: number | bigint): Tensor {
+  return fill(context, [], value, dtype);
 }

@@ -17,6 +17,8 @@ const OPS_BY_OUTPUTS = {
   value: 'ReadVariableOp',
   resource: 'VarHandleOp',
   'values indices': 'TopKV2 TopK',
+  'output_false output_true': 'Switch',
+  'output value_index': 'Merge',
   'out idx': 'ListDiff',
   'loss backprop': 'SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits',
   'y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3':

@@ -14,7 +14,7 @@ from tensorflow.python.framework.convert_to_constants import (
 )
 from tensorflow.python.grappler import tf_optimizer
 
-from rewritten_ops import rewritten_ops
+from rewritten_ops import reordering_ops, rewritten_ops
 from tensor_json import Array, compact, encode_tensor
 
 v1 = tf.compat.v1
@@ -164,9 +164,35 @@ def grappler() -> Frozen:
 
 
 def rewrites() -> Frozen:
+    return each_op(rewritten_ops, [2, 4, 4, 4])
+
+
+def reorderings() -> Frozen:
+    return each_op(reordering_ops, [7, 3])
+
+
+def branching(x: tf.Tensor) -> list[tf.Tensor]:
+    tf.debugging.assert_less(x, 100.0, message="x is too large")
+    total = tf.reduce_sum(tf.abs(x))
+    inner = tf.cond(total > 0, lambda: tf.cond(total < 0, lambda: x + 1, lambda: x * 2), lambda: -x)
+    return [inner, tf.cond(tf.shape(x)[1] > 5, lambda: x[:, 5:6], lambda: x[:, :1])]
+
+
+def branches() -> Frozen:
+    """The freezer turns each tf.cond into Switch and Merge."""
+    return freeze(branching, values(3, 2), unknown=2)
+
+
+def branch_functions() -> Frozen:
+    traced = tf.function(branching).get_concrete_function(tf.TensorSpec([None, None], name="x"))
+    graph_def = v1.graph_util.extract_sub_graph(traced.graph.as_graph_def(), [y.op.name for y in traced.outputs])
+    return graph_def, {"x:0": values(3, 2)}, [y.name for y in traced.outputs]
+
+
+def each_op(uses: Callable, shape: list[int]) -> Frozen:
     with tf.Graph().as_default() as graph:
-        feeds = {"x:0": values(2, 4, 4, 4)}
-        results = rewritten_ops(v1.placeholder(tf.float32, [2, 4, 4, 4], "x"), values)
+        feeds = {"x:0": values(*shape)}
+        results = uses(v1.placeholder(tf.float32, shape, "x"), values)
         fetches = [tf.identity(result, f"out/{name}").name for name, result in results.items()]
     return graph.as_graph_def(), feeds, fetches
 
@@ -179,7 +205,8 @@ def run(graph_def: GraphDef, feeds: dict[str, Array], fetches: list[str]) -> lis
 
 MODELS = (
     *(keras_residual, keras_unet, keras_attention, keras_recurrent),
-    *(shape_arithmetic, data_dependent, functions, session, grappler, rewrites),
+    *(shape_arithmetic, data_dependent, functions, session, grappler),
+    *(rewrites, reorderings, branches, branch_functions),
 )
 
 

@@ -84,6 +84,47 @@ def rewritten_ops(x: tf.Tensor, values: Callable[..., Array]) -> dict[str, tf.Te
     }
 
 
+def reordering_ops(x: tf.Tensor, values: Callable[..., Array]) -> dict[str, tf.Tensor]:
+    """Scans, segments, scatters and resampling. `x` has shape [7, 3]."""
+    whole = tf.cast(x * 3, tf.int32)
+    image, volume = tf.reshape(x[:6], [1, 2, 3, 3]), tf.reshape(x[:6], [1, 3, 3, 1, 2])
+    ids, shuffled = [0, 0, 0, 2, 3, 3, 5], tf.constant([3, 0, -1, 3, 1, 3, 3], tf.int64)
+    results = {}
+    for kind in ["Sum", "Mean", "Prod", "Max", "Min"]:
+        results[f"Segment{kind}"] = getattr(raw, f"Segment{kind}")(data=x, segment_ids=ids)
+    for kind in ["Prod", "Max", "Min"]:
+        op = getattr(raw, f"UnsortedSegment{kind}")
+        results[f"UnsortedSegment{kind}"] = op(data=x, segment_ids=shuffled, num_segments=5)
+        results[f"UnsortedSegment{kind}_int"] = op(data=whole, segment_ids=whole % 4, num_segments=5)
+    for kind in ["Sum", "Mean", "SqrtN"]:
+        op = getattr(raw, f"SparseSegment{kind}")
+        results[f"SparseSegment{kind}"] = op(data=x, indices=[6, 1, 1, 2], segment_ids=[0, 2, 2, 2])
+    for mode in ["align_corners", "half_pixel_centers", None]:
+        flags = {mode: True} if mode else {}
+        results[f"ResizeBicubic_{mode}"] = raw.ResizeBicubic(images=image, size=[5, 2], **flags)
+    spread = {"input": volume, "filters": values(3, 2, 2, 1, 2), "strides": [1, 2, 1, 2, 1]}
+    return results | {
+        "SegmentMean_int": raw.SegmentMean(data=whole, segment_ids=ids),
+        "UnsortedSegmentMax_none": raw.UnsortedSegmentMax(data=x[:0], segment_ids=shuffled[:0], num_segments=1),
+        "Cumprod": tf.math.cumprod(x),
+        "Cumprod_backwards": tf.math.cumprod(whole, -1, exclusive=True, reverse=True),
+        "DenseBincount": raw.DenseBincount(input=tf.abs(whole), size=4, weights=whole[0, :0], binary_output=True),
+        "DenseBincount_weighted": raw.DenseBincount(input=tf.abs(whole[:, 0]), size=4, weights=x[:, 1]),
+        "TensorScatterSub": raw.TensorScatterSub(tensor=x, indices=[[2, 1], [2, 1]], updates=x[0, :2]),
+        "TensorScatterUpdate": raw.TensorScatterUpdate(tensor=x, indices=[[5], [0], [5]], updates=-x[:3]),
+        "ReverseSequence": tf.reverse_sequence(image, [3, 0, 2], seq_axis=2, batch_axis=3),
+        "Bucketize": raw.Bucketize(input=x, boundaries=[-1.0, 0.0, 0.5]),
+        "Bucketize_int": raw.Bucketize(input=whole, boundaries=[-1.0, 0.0, 2.5]),
+        "FakeQuantArgs": raw.FakeQuantWithMinMaxArgs(inputs=x, min=0.3, max=1.7, num_bits=4),
+        "FakeQuantVars": raw.FakeQuantWithMinMaxVars(inputs=x, min=-1.0, max=1.3, narrow_range=True),
+        "FakeQuantVars_unset": raw.FakeQuantWithMinMaxVars(inputs=x, min=0.0, max=0.0),
+        "FakeQuantPerChannel": raw.FakeQuantWithMinMaxVarsPerChannel(inputs=x, min=[-1, -3, -2], max=[1.1, -0.7, 6]),
+        "Conv3DTranspose": tf.nn.conv3d_transpose(**spread, output_shape=[1, 6, 3, 2, 1], padding="SAME"),
+        "Conv3DTranspose_valid": tf.nn.conv3d_transpose(**spread, output_shape=[1, 8, 4, 2, 1], padding="VALID"),
+        "Xlog1py": raw.Xlog1py(x=tf.round(x), y=tf.abs(x)),
+    }
+
+
 def first_argument(op: str) -> str:
     if op in ("Selu", "Softsign"):
         return "features"
