@@ -124,9 +124,9 @@ import { matMul, relu, sum } from 'tensoryard/ops';
 
 const ctx = await createContext();
 const a = ctx.tensor([[1, -2], [3, 4]]);
-console.log(await sum(relu(matMul(a, a, { transposeB: true })), 1).array()); // [5, 25]
+console.log(await sum(relu(matMul(a, a, { transposeB: true })), 1).array()); // [ 5, 25 ]
 const [product] = ctx.execute('MatMul', [a, a], { transpose_b: true });
-console.log(product.shape); // [2, 2]
+console.log(product.shape); // [ 2, 2 ]
 await ctx.close();
 \`\`\`
 

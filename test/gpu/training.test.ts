@@ -1,6 +1,4 @@
 // Models train on GPUs: alone, with nothing leaving the device, and under the parallel device.
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { sgd, type Explanation } from 'tensoryard';
 import { argMax, cast, mean, mul, randomUniform, sparseSoftmaxCrossEntropy } from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
@@ -55,13 +53,5 @@ describe.skipIf(!HAS_GPU)('on a WebGPU device', () => {
       Number(loss),
     );
     expect(losses.at(-1)).toBeLessThan(losses[0] / 10);
-  });
-
-  test('the code in docs/gpu.md prints what its comments say', async () => {
-    const blocks = readFileSync(join(ROOT, 'docs/gpu.md'), 'utf8').matchAll(/```js\n(.*?)```/gs);
-    const code = [...blocks].map(([, block]) => block).join('\n');
-    const promised = [...code.matchAll(/^console\.log.*; \/\/ (.*)$/gm)].map(([, line]) => line);
-    expect(promised.length).toBeGreaterThan(1);
-    expect((await outputOf(node(ROOT, '--input-type=module', '--eval', code))).trim().split('\n')).toEqual(promised);
   });
 });

@@ -8,9 +8,9 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { mismatch, parseRecorded } from '../oracle/recorded.js';
 import { expectNoLeaks, expectReject, full, open } from '../support/core.js';
 import { outputOf, project, ROOT, run } from '../support/processes.js';
+import { PYTHON } from '../support/tensorflow.js';
 import { expectOutputs, graphDef, hostTensor, recordedGraph } from './graphs.js';
 
-const PYTHON = process.env.TENSORYARD_TF_PYTHON;
 const inputs = { x: { dtype: 'float32', shape: [1, 2] } } as const;
 
 let shared: Context;

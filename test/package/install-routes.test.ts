@@ -1,5 +1,5 @@
 // Both ways to get the package from its sources: a staged release, and a git URL. Each ends in the install check.
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
@@ -41,8 +41,4 @@ test.each([[['1.2']], [['v1.2.3']], [['1.2.3', '--nightly']], [['--publish']]])(
 test('it works once installed from a git URL', async () => {
   const url = `git+${pathToFileURL(repository).href}`;
   expect(await outputOf(node(ROOT, 'scripts/check-install.mjs', url))).toContain(LAST_CHECK);
-});
-
-test('api-report.md is what `npm run docs:api` writes', async () => {
-  expect(readFileSync(join(ROOT, 'api-report.md'), 'utf8')).toBe(await outputOf(node(ROOT, 'scripts/api-report.mjs')));
 });

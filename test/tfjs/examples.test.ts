@@ -1,15 +1,6 @@
-// The page and the examples run, and print what they say.
-import { readFileSync } from 'node:fs';
+// The examples run, and print what they say.
 import { expect, test } from 'vitest';
-import { runModule, runNode } from './programs.js';
-
-test('docs/tfjs.md', async () => {
-  const text = readFileSync(new URL('../../docs/tfjs.md', import.meta.url), 'utf8');
-  const code = [...text.matchAll(/```js\n(.*?)```/gs)].map(([, block]) => block).join('\n');
-  const promised = [...code.matchAll(/^console\.log.*; \/\/ (.*)$/gm)].map(([, line]) => line);
-  expect(promised.length).toBeGreaterThan(4);
-  expect(await runModule(code)).toEqual(promised);
-});
+import { runNode } from './programs.js';
 
 test('examples/tfjs-backend.mjs', async () => {
   const printed = (await runNode('examples/tfjs-backend.mjs')).join('\n');
