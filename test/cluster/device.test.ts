@@ -20,7 +20,8 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { faultsOfOp, plain, RECORDED_OPS } from '../oracle/faults.js';
 import { mismatch } from '../oracle/recorded.js';
 import { EDGES, maker } from './edges.js';
-import { connected, failureOf, figuresOf, HAS_TENSORFLOW, START_MS } from './support.js';
+import { HAS_TENSORFLOW } from '../support/tensorflow.js';
+import { connected, failureOf, figuresOf, START_MS } from './support.js';
 
 const NAME = '/job:worker/replica:0/task:0/device:CPU:0';
 const hostOf = async (tensor: Tensor) => ({ dtype: tensor.dtype, shape: tensor.shape, data: await tensor.data() });

@@ -1,7 +1,7 @@
-// Starting servers and connecting: mistakes, the command, the example and the manual.
+// Starting servers and connecting: mistakes, the command and the example.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, readFileSync } from 'node:fs';
+import { chmodSync } from 'node:fs';
 import { createServer, type AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -9,7 +9,8 @@ import { createContext } from 'tensoryard';
 import { connectCluster, serverScript, startLocalCluster } from 'tensoryard/devices/remote';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { CLI, node, outputOf, project, ROOT } from '../support/processes.js';
-import { failureOf, HAS_TENSORFLOW, isRunning, START_MS, until } from './support.js';
+import { HAS_TENSORFLOW } from '../support/tensorflow.js';
+import { failureOf, isRunning, START_MS, until } from './support.js';
 
 /** A port of our own, which takes connections and says nothing. */
 async function silentServer() {
@@ -109,14 +110,5 @@ describe.runIf(HAS_TENSORFLOW)('with TensorFlow', { timeout: START_MS }, () => {
     expect(pids.map(isRunning)).toEqual([true, true]);
     command.kill('SIGKILL');
     await until(() => !pids.some(isRunning));
-  });
-
-  test('the examples of docs/cluster.md print what their comments say', async () => {
-    const text = readFileSync(join(ROOT, 'docs/cluster.md'), 'utf8');
-    const code = [...text.matchAll(/```js\n(.*?)```/gs)].map(([, block]) => block).join('\n');
-    const promised = [...code.matchAll(/^ *console\.log.*; \/\/ (.*)$/gm)].map(([, line]) => line);
-    expect(promised.length).toBeGreaterThan(5);
-    const printed = await outputOf(node(project({ 'manual.mjs': code }), 'manual.mjs'));
-    expect(printed.trim().split('\n')).toEqual(promised);
   });
 });

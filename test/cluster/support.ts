@@ -1,17 +1,10 @@
-// Whether the tests that need TensorFlow can run here, and what they share.
+// What the tests of clusters share.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext, StatusError, type Context, type DeviceHandle } from 'tensoryard';
 import { connectCluster, type ClusterOptions, type ClusterSpec } from 'tensoryard/devices/remote';
 import { expect, onTestFinished } from 'vitest';
 
-/** If it is set, a Python that does not work fails the tests. */
-export const HAS_TENSORFLOW = Boolean(process.env.TENSORYARD_TF_PYTHON);
 export const START_MS = 150_000;
-
-if (!HAS_TENSORFLOW)
-  process.stderr.write(
-    'Skipping the tests of real clusters. Set TENSORYARD_TF_PYTHON to a Python with TensorFlow 2.19.\n',
-  );
 
 /** A context on the cluster, which closes when the test ends. */
 export async function connected(spec: ClusterSpec, options?: ClusterOptions) {

@@ -14,7 +14,8 @@ import * as ops from 'tensoryard/ops';
 import { restore, saveTensors } from 'tensoryard/plugins/checkpoint';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { node, outputOf, project, ROOT } from '../support/processes.js';
-import { connected, failureOf, figuresOf, HAS_TENSORFLOW, isRunning, START_MS, until } from './support.js';
+import { HAS_TENSORFLOW } from '../support/tensorflow.js';
+import { connected, failureOf, figuresOf, isRunning, START_MS, until } from './support.js';
 
 const TASKS = [0, 1].map((k) => `/job:worker/replica:0/task:${k}`);
 /** Long enough for a healthy call on a busy machine. */
