@@ -82,7 +82,7 @@ export interface CurrentDevice {
   readonly requested: string;
   /** Full names of its components, under any wrappers. Empty unless it is a group. */
   readonly components: readonly string[];
-  /** Tells it from an earlier device of the same name, whose tensors are lost. */
+  /** Tells it from an earlier device of the same name, and from itself before it recovered: their tensors are lost. */
   readonly registration: symbol;
 }
 

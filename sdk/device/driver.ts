@@ -42,7 +42,8 @@ export class Driver {
   /** Why it takes no more calls. */
   failure: StatusError | undefined;
   isRegistered = false;
-  readonly registration = Symbol();
+  /** A new one each time that it may have lost its tensors. */
+  registration = Symbol();
   #closed = false;
   readonly #outstanding = new Set<Future<unknown>>();
 
@@ -237,7 +238,12 @@ export class Driver {
     if (!this.isRegistered) return;
     this.failure = undefined;
     for (const source of this.store.mirrored) source.dropMirror(this);
+    for (const device of this.runtime.devices.all) if (device.#restsOn(this)) device.registration = Symbol();
     this.runtime.epoch++;
+  }
+
+  #restsOn(other: Driver): boolean {
+    return this.covers(other) || this.backing.components.some((component) => component.#restsOn(other));
   }
 
   /** Releases every payload and disposes of the device. Tensors that were on it then fail with `error`. */

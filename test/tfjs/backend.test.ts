@@ -5,6 +5,7 @@ import { parallelDevice } from 'tensoryard/devices/parallel';
 import { workerDevice } from 'tensoryard/devices/worker';
 import { neg } from 'tensoryard/ops';
 import { registerTfjsBackend, tfjsDevice, type TfjsBackendOptions } from 'tensoryard/plugins/tfjs';
+import type { DeviceHost } from 'tensoryard/sdk';
 import { fakeDevice } from 'tensoryard/testing';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { runModule } from './programs.js';
@@ -110,6 +111,44 @@ describe('placement', () => {
       expect(await ctx.device(device, () => weight.sum()).array()).toBe(-2000);
       await ctx.unregister(device);
     }
+  });
+
+  test.each(['lost', 'unregistered', 'replaced'])('only what a %s device alone had goes with it', async (fate) => {
+    const { ctx, bridge } = await start();
+    const device = await ctx.register(fakeDevice());
+    const written = tf.tensor(new Float32Array(2000).fill(1));
+    const [copied, only] = ctx.device(device, () => [written.neg(), written.neg()]);
+    await copied.sum().data();
+    if (fate === 'lost') device.lose();
+    else await ctx.unregister(device);
+    if (fate === 'replaced') await ctx.register(fakeDevice());
+
+    expect([written, copied].map((t) => bridge.fromTfjs(t).dataSync()[0])).toEqual([1, -1]);
+    expect([written, copied].map((t) => t.dataSync()[0])).toEqual([1, -1]);
+    const next = fate === 'replaced' ? 'GPU:0' : 'CPU:1';
+    expect(ctx.device(next, () => written.mul(copied).sum()).arraySync()).toBe(-2000);
+    for (const use of [() => only, () => ctx.device(next, () => only.neg())])
+      await expect(async () => use().data()).rejects.toMatchObject({ code: 'UNAVAILABLE' });
+  });
+
+  test('a device that has recovered gets the weights again, and so does a group that it is in', async () => {
+    const { ctx } = await start();
+    const inner = fakeDevice();
+    let host!: DeviceHost;
+    const device = await ctx.register({
+      ...inner,
+      open: (given) => ((host = given), inner.open?.(given)),
+    } as typeof inner);
+    const mesh = await ctx.register(parallelDevice({ components: [device, 'CPU:1'] }));
+    const weight = tf.ones([2000]).neg();
+    const seen = watch(ctx);
+    for (let i = 0; i < 2; i++) {
+      for (const on of [device, mesh, device, mesh]) await ctx.device(on, () => weight.sum()).data();
+      host.lost('it was reset');
+      host.recovered();
+    }
+    const copies = ['Identity GPU:0', 'Replicate PARALLEL:0'];
+    expect(seen.filter((line) => copies.includes(line))).toEqual([...copies, ...copies]);
   });
 
   test('a batch is sharded over a parallel device', async () => {

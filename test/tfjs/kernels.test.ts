@@ -282,6 +282,16 @@ const RANDOM: Record<string, (draw: Draw) => [unknown, () => any]> = {
     const f = (x: any) => tf[pool](x, size, strides, pad);
     return [{ pool, image, size, strides, pad }, () => withGradients(f, noise([2, ...image, 3]))];
   },
+  volumes(draw) {
+    const triple = (low: number, high: number): any => [...pair(draw, low, high), draw.int(low, high)];
+    const [size, volume, strides, pad] = [triple(1, 3), triple(3, 8), triple(1, 4), draw.oneOf('same', 'valid')];
+    const call = (x = noise([2, ...volume, 2])) => [
+      tf.conv3d(x, noise([...size, 2, 3]), strides, pad),
+      tf.maxPool3d(x, size, strides, pad),
+      tf.avgPool3d(x, size, strides, pad),
+    ];
+    return [{ size, volume, strides, pad }, call];
+  },
   resizing(draw) {
     const [resize, side, size] = [
       draw.oneOf('resizeBilinear', 'resizeNearestNeighbor'),

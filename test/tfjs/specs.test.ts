@@ -15,10 +15,12 @@ const EXCEPTIONS = {
 test("tfjs-core's specs", { timeout: 300_000 }, async () => {
   const script = fileURLToPath(new URL('run-specs.mjs', import.meta.url));
   const { stdout } = await promisify(execFile)(process.execPath, [script], { maxBuffer: 2 ** 26 });
-  const { passed, failed, mapped, forwarded, tensorsLeft } = JSON.parse(stdout.trim().split('\n').at(-1)!);
+  const { passed, pending, failed, mapped, forwarded, tensorsLeft } = JSON.parse(stdout.trim().split('\n').at(-1)!);
 
   expect(Object.entries(failed).filter(([spec]) => !Object.hasOwn(EXCEPTIONS, spec))).toEqual([]);
-  expect(passed).toBeGreaterThanOrEqual(4044);
+  expect(Object.keys(failed).sort()).toEqual(Object.keys(EXCEPTIONS).sort());
+  // TF.js itself switches five off.
+  expect({ passed, pending }).toEqual({ passed: 4044, pending: 5 });
   expect(tensorsLeft).toBe(0);
   // Forwarding everything would pass the specs too.
   const calls = (kernels: { calls: number }[]) => kernels.reduce((sum, kernel) => sum + kernel.calls, 0);

@@ -1,6 +1,7 @@
 // The values behind one TF.js data id, wherever they are.
 import type { DataType } from '@tensorflow/tfjs-core';
 import {
+  DeviceName,
   sizeOf,
   StatusError,
   type Context,
@@ -11,11 +12,18 @@ import {
 } from '../../../sdk/index.js';
 import { valuesAs, type Values } from '../library.js';
 
-/** Up to this many elements stay on the host as well, where indices can be checked and reads need no wait. */
+/** Up to this many elements always stay on the host as well, where indices can be checked and reads need no wait. */
 const KEPT_ELEMENTS = 1024;
 
 export const isPlaceable = (dtype: string): dtype is DataType & ValueType =>
   dtype === 'float32' || dtype === 'int32' || dtype === 'bool';
+
+/** A tensor, by the device that was asked for. */
+interface Placed {
+  readonly on: string;
+  readonly registration: symbol | undefined;
+  readonly tensor: Tensor;
+}
 
 /**
  * Values that TF.js wrote wait on the host until a kernel needs them, so they go straight to the device that does.
@@ -23,16 +31,16 @@ export const isPlaceable = (dtype: string): dtype is DataType & ValueType =>
  */
 export class Contents {
   refs = 1;
-  /** The first tensor, and after it those that stand for it on other devices, by the device that was asked for. */
-  readonly #placed: { readonly on: string; readonly registration?: symbol; readonly tensor: Tensor }[] = [];
+  /** The first tensor, and after it those that stand for it on other devices. */
+  readonly #placed: Placed[] = [];
   #values: Values | undefined;
 
   constructor(
     readonly dtype: DataType,
-    from: { readonly values: Values } | { readonly tensor: Tensor },
+    from: { readonly values: Values } | Placed,
   ) {
     if ('values' in from) this.#values = from.values;
-    else this.#placed.push({ on: from.tensor.device, tensor: from.tensor });
+    else this.#placed.push(from);
   }
 
   /** The values, if the host has them. Not to be changed. */
@@ -40,45 +48,47 @@ export class Contents {
     return this.#values;
   }
 
-  /** Borrowed, and in any shape. */
-  get first(): Tensor | undefined {
-    return this.#placed[0]?.tensor;
+  /** The first tensor that its device has not lost, or else one that fails with the reason. Borrowed, in any shape. */
+  get source(): Tensor | undefined {
+    const placed = this.#placed;
+    if (placed.length === 1 && !this.#values) return placed[0].tensor;
+    return (placed.find(isLive) ?? (this.#values ? undefined : placed[0]))?.tensor;
   }
 
   /** The values on `device`. Borrowed, and not always in `shape`. */
   on(ctx: Context, device: CurrentDevice, shape: Shape): Tensor {
-    const placed = this.#placed;
-    // A device that has taken over a lost one's name needs a copy of its own.
-    for (const { on, registration = device.registration, tensor } of placed) {
-      if (on === device.name && registration === device.registration) return tensor;
+    const { name, registration } = device;
+    for (const placed of this.#placed) {
+      if (placed.on === name && placed.registration === registration) return placed.tensor;
     }
     const tensor = this.#copy(ctx, device, shape);
-    placed.push({ on: device.name, registration: device.registration, tensor });
-    if (sizeOf(shape) > KEPT_ELEMENTS) this.#values = undefined;
+    this.#placed.push({ on: name, registration, tensor });
+    // Any other device may go away, and must not take a model's weights with it.
+    if (sizeOf(shape) > KEPT_ELEMENTS && isHostMemory(name)) this.#values = undefined;
     return tensor;
   }
 
   #copy(ctx: Context, device: CurrentDevice, shape: Shape): Tensor {
-    const { first } = this;
-    if (!first || this.#values || partCount(first) > 0) {
+    const source = this.#values ? undefined : this.source;
+    if (!source || partCount(source) > 0) {
       const options = { shape, dtype: this.dtype as ValueType, device: device.requested ? device : undefined };
       return ctx.tensor(valuesAs(this.dtype, this.#values ?? this.readSync()), options);
     }
     // A wrapper takes no tensor of another wrapper, so the values come out from under theirs first.
-    using below = first.to(first.backingDevice);
+    using below = source.backingDevice === source.device ? undefined : source.to(source.backingDevice);
     const op = device.components.length > 0 ? 'Replicate' : 'Identity';
-    return ctx.device(device, () => ctx.execute(op, [below])[0]);
+    return ctx.device(device, () => ctx.execute(op, [below ?? source])[0]);
   }
 
   /** The caller may change the result only while no device has the values, as on TF.js's CPU backend. */
   readSync(): Values {
-    if (this.#values) return this.first ? this.#values.slice() : this.#values;
-    return this.#agreed(eachPart(this.first!, (part) => part.dataSync() as Values));
+    if (this.#values) return this.#placed.length > 0 ? this.#values.slice() : this.#values;
+    return this.#agreed(eachPart(this.source!, (part) => part.dataSync() as Values));
   }
 
   async read(): Promise<Values> {
     if (this.#values) return this.readSync();
-    return this.#agreed(await Promise.all(eachPart(this.first!, (part) => part.data() as Promise<Values>)));
+    return this.#agreed(await Promise.all(eachPart(this.source!, (part) => part.data() as Promise<Values>)));
   }
 
   #agreed([values, ...others]: Values[]): Values {
@@ -96,8 +106,23 @@ export class Contents {
   }
 }
 
+function isHostMemory(device: string): boolean {
+  const { job, type } = DeviceName.parse(device);
+  return job === 'localhost' && type === 'CPU';
+}
+
+/** Undefined if the device is lost or unregistered. */
+export function workingDevice(ctx: Context, name: string): CurrentDevice | undefined {
+  const isReady = ctx.listDevices().some((device) => device.name === name && device.state === 'ready');
+  return isReady ? ctx.device(name, () => ctx.currentDevice()) : undefined;
+}
+
+function isLive({ on, registration, tensor }: Placed): boolean {
+  return registration !== undefined && workingDevice(tensor.context, on)?.registration === registration;
+}
+
 function partCount({ context, device }: Tensor): number {
-  return context.device(device, () => context.currentDevice().components.length);
+  return workingDevice(context, device)?.components.length ?? 0;
 }
 
 /** `read` of the tensor, or of each of its parts if it is on a group. */

@@ -140,6 +140,6 @@ function fromTfjs(storage: Storage, runner: Runner, given: unknown): Tensor {
   if (!isPlaceable(tensor.dtype))
     throw invalid(`fromTfjs: the tensor is ${tensor.dtype}. Give float32, int32 or bool.`);
   const contents = storage.get(tensor.dataId);
-  const held = contents.first ?? runner.placed((device) => contents.on(ctx, device, tensor.shape));
+  const held = ctx.detached(() => contents.source) ?? runner.placed((device) => contents.on(ctx, device, tensor.shape));
   return ctx.tidy(() => ctx.device(held.device, () => conformed(held.to(held.device), tensor)));
 }

@@ -107,7 +107,8 @@ export class Runner {
         if (isRefusal(error)) return error.message;
         throw error;
       }
-      return 'dtype' in outputs ? storage.adopt(outputs) : outputs.map((output) => storage.adopt(output));
+      const adopt = (output: Tensor): Info => storage.adopt(output, device);
+      return 'dtype' in outputs ? adopt(outputs) : outputs.map(adopt);
     });
   }
 

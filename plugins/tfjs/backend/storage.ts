@@ -1,8 +1,8 @@
 // The object that TF.js's engine sees as a backend: data ids, their reference counts, reads and timing.
 import type { BackendTimingInfo, DataType } from '@tensorflow/tfjs-core';
-import { StatusError, type Context, type Tensor } from '../../../sdk/index.js';
+import { StatusError, type Context, type CurrentDevice, type Tensor } from '../../../sdk/index.js';
 import { valuesAs, type Info, type Library, type Values } from '../library.js';
-import { Contents } from './contents.js';
+import { Contents, workingDevice } from './contents.js';
 
 interface Timed {
   readonly tensor: Tensor;
@@ -36,11 +36,13 @@ export class Storage {
     return this.#contents.get(dataId)!;
   }
 
-  /** Takes over `tensor`, which no `ctx.tidy` may own. */
-  adopt(tensor: Tensor): Info {
+  /** Takes over `tensor`, which no `ctx.tidy` may own. `device` is where it is likely to be. */
+  adopt(tensor: Tensor, device?: CurrentDevice): Info {
+    const on = tensor.device;
+    const home = device?.name === on ? device : this.ctx.detached(() => workingDevice(this.ctx, on));
     const dtype = tensor.dtype as DataType;
     const dataId = {};
-    this.#contents.set(dataId, new Contents(dtype, { tensor }));
+    this.#contents.set(dataId, new Contents(dtype, { on, registration: home?.registration, tensor }));
     // A failure is for whoever reads the tensor.
     this.#timed?.push({ tensor, ready: tensor.ready().catch(() => undefined) });
     return { dataId, dtype, shape: [...tensor.shape] };

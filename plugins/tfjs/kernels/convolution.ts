@@ -4,7 +4,7 @@ import type { Shape, Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { countTo, fused, type Mapping, type Mappings, type Surroundings } from './mapping.js';
 import { withTail, type TailAttrs } from './products.js';
-import { sized, stepsOf } from './window.js';
+import { fromFirstWindow, sized, stepsOf } from './window.js';
 
 type Attrs = Core.Conv2DAttrs & Core.Conv2DBackpropInputAttrs & Core.Conv2DBackpropFilterAttrs & TailAttrs;
 type Four = [number, number, number, number];
@@ -76,13 +76,14 @@ const conv3d: Mapping = ({ x, filter }, { strides, dilations, pad }: Core.Conv3D
   const { outDepth, strideDepth, dilationDepth, filterDepth, padInfo } = window;
   const options = { ...stepsOf(window as never), dilations: [window.dilationHeight, window.dilationWidth] as const };
   const padded = ops.pad(
-    x,
-    x.shape.map((_, axis) => (axis === 1 ? [padInfo.front, padInfo.back] : [0, 0])),
+    fromFirstWindow(x, window),
+    x.shape.map((_, axis) => (axis === 1 ? [Math.max(0, padInfo.front), Math.max(0, padInfo.back)] : [0, 0])),
   );
   const layers = ops.unstack(filter);
   const products = countTo(filterDepth).map((tap) => {
     const depths = Int32Array.from(countTo(outDepth), (at) => at * strideDepth + tap * dilationDepth);
-    return ops.conv2d(ops.reshape(ops.gather(padded, depths, 1), [-1, ...x.shape.slice(2)]), layers[tap], options);
+    const images = ops.reshape(ops.gather(padded, depths, 1), [-1, ...padded.shape.slice(2)]);
+    return ops.conv2d(images, layers[tap], options);
   });
   return ops.reshape(ops.addN(products), window.outShape);
 };

@@ -4,7 +4,7 @@ import type { Shape, Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { cropped } from './layout.js';
 import { decline, type Mapping, type Mappings, type Surroundings } from './mapping.js';
-import { amountsOf, sized, stepsOf, type Amounts } from './window.js';
+import { amountsOf, fromFirstWindow, sized, stepsOf, type Amounts } from './window.js';
 
 type Attrs = Core.MaxPoolAttrs;
 
@@ -20,11 +20,12 @@ function pool3d(pool: typeof ops.maxPool): Mapping {
   return ({ x }, { filterSize, strides, pad, dimRoundingMode, dataFormat }: Core.MaxPool3DAttrs, { tf }) => {
     if (dataFormat === 'NCDHW' || typeof pad === 'number') decline('it has channels first, or a number as padding');
     const window = tf.backend_util.computePool3DInfo(x.shape as never, filterSize, strides, 1, pad, dimRoundingMode);
-    const { batchSize, inDepth, inChannels, filterDepth, filterHeight, filterWidth, strideDepth } = window;
+    const { batchSize, inChannels, filterDepth, filterHeight, filterWidth, strideDepth } = window;
     const padding = pad === 'same' ? 'SAME' : 'VALID';
     const across = { strides: [window.strideHeight, window.strideWidth], padding } as const;
-    const layers = pool(ops.reshape(x, [-1, ...x.shape.slice(2)]), [filterHeight, filterWidth], across);
-    const columns = ops.reshape(layers, [batchSize, inDepth, -1, inChannels]);
+    const volumes = fromFirstWindow(x, window);
+    const layers = pool(ops.reshape(volumes, [-1, ...volumes.shape.slice(2)]), [filterHeight, filterWidth], across);
+    const columns = ops.reshape(layers, [batchSize, volumes.shape[1], -1, inChannels]);
     return ops.reshape(pool(columns, [filterDepth, 1], { strides: [strideDepth, 1], padding }), window.outShape);
   };
 }

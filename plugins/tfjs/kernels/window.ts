@@ -2,6 +2,7 @@
 import type { backend_util } from '@tensorflow/tfjs-core';
 import { sameShape, type Shape, type Tensor } from '../../../sdk/index.js';
 import type { ConvOptions } from '../../../sdk/ops/index.js';
+import { cropped } from './layout.js';
 import { decline } from './mapping.js';
 
 export type Window = backend_util.Conv2DInfo;
@@ -30,4 +31,10 @@ export function stepsOf(window: Window): Required<Pick<ConvOptions, 'strides' | 
 /** TF.js sizes the output of a window that is not square by its height alone, when the padding is a number. */
 export function sized(result: Tensor, shape: Shape): Tensor {
   return sameShape(result.shape, shape) ? result : decline('TF.js gives the output another size');
+}
+
+/** In three dimensions, TF.js's 'same' padding is negative where the windows leave some of the volume over. */
+export function fromFirstWindow(volumes: Tensor, { padInfo: { front, top, left } }: backend_util.Conv3DInfo): Tensor {
+  const skipped = [0, front, top, left, 0].map((amount) => [Math.max(0, -amount), 0]);
+  return skipped.some(([amount]) => amount > 0) ? cropped(volumes, skipped) : volumes;
 }
