@@ -11,20 +11,21 @@ import { expect, test } from 'vitest';
 
 tf.enableProdMode();
 
+const wave = (ctx: Context, shape: number[]) =>
+  ctx.tensor(
+    new Float32Array(shape.reduce((a, b) => a * b)).map((_, i) => Math.sin(i * i)),
+    { shape },
+  );
+
 /** The gradients of a small CNN's loss. */
 function gradientsOn(ctx: Context, device: DeviceRef): Promise<number[]> {
-  const wave = (shape: number[]) =>
-    ctx.tensor(
-      new Float32Array(shape.reduce((a, b) => a * b)).map((_, i) => Math.sin(i * i)),
-      { shape },
-    );
   return ctx.tidy(() =>
     ctx.device(device, async () => {
-      const weights = [wave([3, 3, 2, 4]), wave([36, 3])];
+      const weights = [wave(ctx, [3, 3, 2, 4]), wave(ctx, [36, 3])];
       const tape = ctx.tape();
       for (const weight of weights) tape.watch(weight);
       const loss = tape.record(() => {
-        const features = ops.maxPool(ops.relu(ops.conv2d(wave([2, 6, 6, 2]), weights[0], { padding: 'SAME' })), 2);
+        const features = ops.maxPool(ops.relu(ops.conv2d(wave(ctx, [2, 6, 6, 2]), weights[0], { padding: 'SAME' })), 2);
         const logits = ops.matMul(ops.reshape(features, [2, -1]), weights[1]);
         return ops.mean(ops.sparseSoftmaxCrossEntropy(logits, ctx.tensor([2, 0], { dtype: 'int32' })));
       });
@@ -42,6 +43,22 @@ test.each(['cpu', 'wasm'])('%s differentiates a CNN with no fallback, and frees 
   const expected = await gradientsOn(ctx, 'CPU:0');
   expect(await gradientsOn(ctx, device)).toEqual(expected.map((value) => expect.closeTo(value, 4)));
   expect(held()).toEqual(before);
+});
+
+test('wasm multiplies by one tensor in several shapes, and keeps long sums exact', async () => {
+  await using ctx = await createContext({ fallback: false });
+  const device = await ctx.register(tfjsDevice(tf, { backend: 'wasm' }));
+  const compute = () => {
+    const [weights, long] = [wave(ctx, [24]), ops.add(wave(ctx, [700, 3, 5]), 1)];
+    const results = [
+      ...[4, 6, 2, 4].map((depth) => ops.matMul(wave(ctx, [3, depth]), ops.reshape(weights, [depth, -1]))),
+      ops.mean(ops.fill(ctx, [2 ** 21], 0.1)),
+      ops.mean(long, [-1, 0], { keepDims: true }),
+      ops.div(ops.sum(long), 1e4),
+    ];
+    return results.flatMap((result) => [...(result.dataSync() as Float32Array)]);
+  };
+  expect(ctx.device(device, compute)).toEqual(compute().map((value) => expect.closeTo(value, 5)));
 });
 
 test("TF.js's tidy frees none of a device's tensors", async () => {

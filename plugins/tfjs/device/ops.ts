@@ -44,11 +44,52 @@ function family(ops: string, make: (kernel: string) => Translation): Translation
 const axisOf = ({ op, ints }: Steps, index: number, of = 0): number =>
   normalizeAxis(ints(index)[0], op.inputs[of].shape.length);
 
+const axesOf = ({ x, ints }: Steps): number[] =>
+  [...new Set(ints(1).map((at) => normalizeAxis(at, x[0].shape.length)))].sort((a, b) => a - b);
+
 function reduction(kernel: string, dtypes: readonly ValueType[]): Translation {
-  return direct(kernel, dtypes, 'x', ({ x, ints }) => {
-    const axis = [...new Set(ints(1).map((at) => normalizeAxis(at, x[0].shape.length)))].sort((a, b) => a - b);
+  return direct(kernel, dtypes, 'x', (steps) => {
+    const axis = axesOf(steps);
     return { axis, reductionIndices: axis, keepDims: false };
   });
+}
+
+const SUM_BLOCK = 1024;
+
+/** The wasm kernels keep one float32 total, which is 1.5% off after two million terms. So long sums go by blocks. */
+function summation(kernel: 'Sum' | 'Mean', dtypes: readonly ValueType[]): Translation {
+  const plain = reduction(kernel, dtypes);
+  const make: Translation['make'] = (steps) => {
+    const { op, backend, run, constant } = steps;
+    const [x] = steps.x;
+    const lines = sizeOf(op.outputs[0].shape);
+    const terms = sizeOf(x.shape) / lines;
+    if (backend !== 'wasm' || x.dtype !== 'float32' || terms <= SUM_BLOCK) return plain.make(steps);
+    const axes = axesOf(steps);
+    const perm = [...[...x.shape.keys()].filter((axis) => !axes.includes(axis)), ...axes];
+    const rows = run('Reshape', { x: run('Transpose', { x }, { perm }) }, { shape: [lines, terms] });
+    const spare = (SUM_BLOCK - (terms % SUM_BLOCK)) % SUM_BLOCK;
+    const padded =
+      spare > 0 ? run('PadV2', { x: rows }, { paddings: pairs([0, 0, 0, spare]), constantValue: 0 }) : rows;
+    const blocks = run('Reshape', { x: padded }, { shape: [lines, -1, SUM_BLOCK] });
+    const sums = run('Sum', { x: run('Sum', { x: blocks }, { axis: 2 }) }, { axis: 1 });
+    return kernel === 'Sum' ? sums : run('RealDiv', { a: sums, b: constant('float32', [], [terms]) });
+  };
+  return { ...plain, make };
+}
+
+/** By data id, which a tensor shares with its reshapes. */
+const packedShapes = new WeakMap<object, readonly number[]>();
+
+/** The wasm kernel keeps a packed copy of `b` under its data id, and aborts or errs if that comes in another shape. */
+function product(transposeA: string, transposeB: string, supports?: Translation['supports']): Translation {
+  const make: Translation['make'] = ({ op: { attrs }, x: [a, b], run }) => {
+    const packed = packedShapes.get(b.dataId) ?? b.shape;
+    packedShapes.set(b.dataId, packed);
+    const inputs = { a, b: sameShape(packed, b.shape) ? b : run('Identity', { x: b }) };
+    return run('BatchMatMul', inputs, { transposeA: attrs[transposeA], transposeB: attrs[transposeB] });
+  };
+  return { needs: ['BatchMatMul', 'Identity'], dtypes: FLOAT, supports, make };
 }
 
 /** Padding is always given in numbers: the wasm kernels compute nothing for 'same' with a stride beyond the window. */
@@ -200,8 +241,10 @@ export const TRANSLATIONS: Translations = {
         : run('Cast', { x }, { dtype: op.attrs.DstT }),
   },
 
-  ...family('Mean Prod', (kernel) => reduction(kernel, FLOAT)),
-  ...family('Sum Max Min', (kernel) => reduction(kernel, NUMBERS)),
+  Sum: summation('Sum', NUMBERS),
+  Mean: summation('Mean', FLOAT),
+  Prod: reduction('Prod', FLOAT),
+  ...family('Max Min', (kernel) => reduction(kernel, NUMBERS)),
   ...family('All Any', (kernel) => reduction(kernel, BOOL)),
   ...family('ArgMax ArgMin', (kernel) => direct(kernel, NUMBERS, 'x', (steps) => ({ axis: axisOf(steps, 1) }))),
   Cumsum: direct('Cumsum', FLOAT, 'x', (steps) => ({ ...steps.op.attrs, axis: axisOf(steps, 1) })),
@@ -242,15 +285,10 @@ export const TRANSLATIONS: Translations = {
     },
   },
 
-  MatMul: direct('BatchMatMul', FLOAT, 'a b', ({ op: { attrs } }) => ({
-    transposeA: attrs.transpose_a,
-    transposeB: attrs.transpose_b,
-  })),
-  BatchMatMulV2: direct(
-    'BatchMatMul',
-    FLOAT,
-    'a b',
-    ({ op: { attrs } }) => ({ transposeA: attrs.adj_x, transposeB: attrs.adj_y }),
+  MatMul: product('transpose_a', 'transpose_b'),
+  BatchMatMulV2: product(
+    'adj_x',
+    'adj_y',
     ({ inputs: [a, b] }) => sameShape(a.shape.slice(0, -2), b.shape.slice(0, -2)) || 'the batches differ',
   ),
   Conv2D: convolution('Conv2D', 'x filter', 0, 1, notBoth),

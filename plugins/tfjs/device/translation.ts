@@ -14,6 +14,7 @@ import type { Instance, Payload } from './instance.js';
 /** One op's run. All that it makes is freed afterwards, except its results. */
 export interface Steps {
   readonly op: DeviceOp<Payload>;
+  readonly backend: string;
   /** The op's inputs. */
   readonly x: readonly Info[];
   /** The values of a host input. */
@@ -64,6 +65,7 @@ function runSteps(instance: Instance, op: DeviceOp<Payload>, make: Translation['
   try {
     const results = make({
       op,
+      backend: instance.name,
       x: op.inputs.map(({ payload, dtype, shape }) => ({ dataId: payload?.dataId, dtype, shape: [...shape] }) as Info),
       ints: (index) => intsOf(op.inputs[index]),
       run: (kernel, inputs, attrs) => runAll(kernel, inputs, attrs)[0],
