@@ -1,6 +1,7 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { resolve } from 'node:path';
 import typescript from '@rollup/plugin-typescript';
+import { transformSync } from 'esbuild';
 
 // package.json is the one list of entries: each `types` path names the source of its `default` file.
 const manifest = JSON.parse(readFileSync('package.json', 'utf8'));
@@ -12,6 +13,11 @@ const input = Object.fromEntries(
       entry.types.replace('./dist/types/', '').replace(/\.d\.ts$/, '.ts'),
     ]),
 );
+
+const CORE_CHUNKS = {
+  sdk: [resolve('sdk/index.ts'), resolve('sdk/ops/index.ts')],
+  cpu: [resolve('devices/cpu/index.ts'), resolve('plugins/blas/index.ts')],
+};
 
 /** A program that starts no thread may never need these, so each waits until something in it is used. */
 const LAZY_BUILTINS = ['node:timers/promises', 'node:v8', 'node:worker_threads'];
@@ -31,6 +37,24 @@ const builtins = {
   },
 };
 
+/**
+ * Every start of every thread parses these chunks, in a time that grows with their text. Transformed as a
+ * script, their functions and classes keep the names that stack traces show.
+ */
+const compact = {
+  name: 'compact',
+  renderChunk(code, { name }) {
+    if (!Object.hasOwn(CORE_CHUNKS, name)) return null;
+    const links = /^(import|export) .*;$/gm;
+    const { code: body } = transformSync(code.replace(links, ''), {
+      minifyWhitespace: true,
+      minifyIdentifiers: true,
+      lineLimit: 120,
+    });
+    return `${code.match(links).join('\n')}\n${body}`;
+  },
+};
+
 export default {
   input,
   // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
@@ -42,14 +66,12 @@ export default {
     minifyInternalExports: false,
     // Node takes about 1 ms to find and read each file and 0.1 ms for each import, at every start of every thread.
     hoistTransitiveImports: false,
-    manualChunks: {
-      sdk: [resolve('sdk/index.ts'), resolve('sdk/ops/index.ts')],
-      cpu: [resolve('devices/cpu/index.ts'), resolve('plugins/blas/index.ts')],
-    },
+    manualChunks: CORE_CHUNKS,
   },
   plugins: [
     { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },
     builtins,
+    compact,
     // `npm run typecheck` checks types; leaving that out halves the build.
     typescript({ noCheck: true, declaration: true, declarationDir: 'dist/types', outDir: 'dist' }),
   ],
