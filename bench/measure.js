@@ -55,7 +55,7 @@ export function atMost(figures, ours, limit, peer) {
 }
 
 /** The same values in `scale` times -0.5..0.5 on every run. */
-export function sampleValues(length, seed = 1, scale = 1) {
+function sampleValues(length, seed = 1, scale = 1) {
   let state = seed;
   const next = () => (state = (Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32 - 0.5;
   return new Float32Array(length).map(() => scale * next());

@@ -54,15 +54,20 @@ function declare(symbol) {
 
 const block = (lines) => (lines.length > 0 ? ['```ts', ...lines, '```', ''] : []);
 
-function section({ name, file }) {
-  const lines = exportsOf(file).flatMap((exported) => {
+function declareExports(file) {
+  return exportsOf(file).flatMap((exported) => {
     const symbol = resolved(exported);
+    const [module] = symbol.declarations.filter(ts.isSourceFile);
+    if (module) return [`namespace ${exported.name} {`, ...declareExports(module.fileName), '}'];
     const alias = exported.name === symbol.name ? exported.name : `${symbol.name} as ${exported.name}`;
     const isNew = !printed.has(symbol);
     return [...(isNew ? declare(symbol) : []), ...(isNew && alias === symbol.name ? [] : [`export { ${alias} };`])];
   });
+}
+
+function section({ name, file }) {
   const augmentations = program.getSourceFile(file).statements.filter(ts.isModuleDeclaration).map(print);
-  return [`## ${name}`, '', ...block([...lines, ...augmentations])];
+  return [`## ${name}`, '', ...block([...declareExports(file), ...augmentations])];
 }
 
 const sections = entries.flatMap(section);

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { fileURLToPath } from 'node:url';
 import { checkOptions, checkValue, option, StatusError } from '../../sdk/index.js';
+import { threadModule } from '../worker/index.js';
 import { timerMs } from './spec.js';
 
 export interface LocalClusterOptions {
@@ -36,7 +37,7 @@ const ATTEMPTS = 3;
 
 /** The path of the Python program that starts one server. */
 export function serverScript(): string {
-  return fileURLToPath(new URL('devices/remote/server.py', import.meta.resolve('tensoryard/package.json')));
+  return fileURLToPath(threadModule('#server-script'));
 }
 
 class Server {

@@ -19,7 +19,6 @@ export interface ThreadTask {
   readonly port?: MessagePort;
 }
 
-const require = createRequire(import.meta.url);
 const DRAIN_MS = 5000;
 
 export interface ThreadSettings {
@@ -30,12 +29,12 @@ export interface ThreadSettings {
   readonly lock?: SharedArrayBuffer;
 }
 
-/** The URL of a file that threads load, by its name among this package's `imports`. */
+/** The URL of a file that threads or other programs load, by its name among this package's `imports`. */
 export function threadModule(name: string): string {
   try {
     return import.meta.resolve(name);
   } catch (cause) {
-    const message = `The thread file ${name} of tensoryard cannot be found. If the program is bundled, mark tensoryard as external.`;
+    const message = `The file ${name} of tensoryard cannot be found. If the program is bundled, mark tensoryard as external.`;
     throw new StatusError('FAILED_PRECONDITION', message, { cause });
   }
 }
@@ -52,9 +51,10 @@ export class Thread {
 
   /** @param onDeath Called from the event loop if the thread ends before `stop`. */
   constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock }: ThreadSettings) {
-    const { Piscina } = require('piscina') as typeof import('piscina');
+    const filename = threadModule('#thread');
+    const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
     this.#pool = new Piscina({
-      filename: threadModule('#thread'),
+      filename,
       // With 0, the thread would only start from the event loop, which a blocking wait never reaches.
       minThreads: 1,
       maxThreads: 1,

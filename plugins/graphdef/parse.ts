@@ -6,7 +6,7 @@ import { asBuffer, loadSchema, type MessageCodec } from './wire/schema.js';
 import { MAX_MESSAGE_BYTES } from './wire/tensors.js';
 
 /** With each call of a function counted as its body. */
-export const MAX_NODES = 1_000_000;
+const MAX_NODES = 1_000_000;
 /** The version of GraphDef that TensorFlow 2.19 writes. */
 export const GRAPH_VERSION = 2129;
 

@@ -57,7 +57,7 @@ export function whenReadable<T>(tensor: Stored, call: () => Eventual<T>): Eventu
   return result;
 }
 
-export function keepUntil(future: Future<unknown>, tensors: readonly Stored[]): void {
+function keepUntil(future: Future<unknown>, tensors: readonly Stored[]): void {
   const storages = tensors.map(({ storage }) => storage.retain());
   future.whenSettled(() => storages.forEach((storage) => storage.release()));
 }

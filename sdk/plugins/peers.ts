@@ -10,9 +10,8 @@ export function loadPeer<T>(user: string, packages: string, load: () => T): T {
   const refuse = (cause: unknown): never => {
     const isMissing = /^(ERR_)?MODULE_NOT_FOUND$/.test(String((cause as { code?: unknown } | undefined)?.code));
     const what = isMissing ? 'is not installed' : `cannot be loaded (${statusOf(cause).message.split('\n')[0]})`;
-    throw new StatusError('FAILED_PRECONDITION', `${user} needs a package that ${what}. Run: npm install ${packages}`, {
-      cause,
-    });
+    const remedy = `Run: npm install ${packages} (and if the program is bundled, mark tensoryard as external)`;
+    throw new StatusError('FAILED_PRECONDITION', `${user} needs a package that ${what}. ${remedy}`, { cause });
   };
   try {
     const loaded = load();

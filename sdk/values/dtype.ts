@@ -54,11 +54,6 @@ export function bytesPerElement(dtype: DType): number {
   return dtype === 'resource' ? 0 : 8;
 }
 
-export function checkDType(dtype: unknown, what = 'dtype'): ValueType {
-  if (VALUE_TYPES.includes(dtype as ValueType)) return dtype as ValueType;
-  throw invalid(`${what} is ${show(dtype)}. Use one of ${VALUE_TYPES.join(', ')}.`);
-}
-
 /** A new array of zeros, or of empty strings. */
 export function allocate<D extends DType>(dtype: D, length: number): TensorData<D> {
   const Class: ArrayClass | undefined = ARRAY_CLASSES[dtype];

@@ -1,17 +1,22 @@
 // The functions and methods that programs call, given arguments of every wrong kind: only a StatusError comes out.
+import { join } from 'node:path';
 import * as main from 'tensoryard';
 import { createContext, DeviceName, sgd, show, StatusError, type Context } from 'tensoryard';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import * as logging from 'tensoryard/devices/logging';
 import * as parallel from 'tensoryard/devices/parallel';
+import { connectCluster, connectCoordination } from 'tensoryard/devices/remote';
 import { workerDevice } from 'tensoryard/devices/worker';
 import * as ops from 'tensoryard/ops';
 import { blas, blasStatus } from 'tensoryard/plugins/blas';
 import * as checkpoint from 'tensoryard/plugins/checkpoint';
+import { exportGraph, loadGraph, saveGraph } from 'tensoryard/plugins/graphdef';
 import { profiler } from 'tensoryard/plugins/profiler';
+import { registerTfjsBackend, tfjsDevice } from 'tensoryard/plugins/tfjs';
 import * as testing from 'tensoryard/testing';
 import { expect, test } from 'vitest';
 import { open, seededRandom } from '../support/core.js';
+import { ROOT } from '../support/processes.js';
 import { SEED, SOAK } from '../support/soak.js';
 
 const PATH = 'mem://file';
@@ -24,7 +29,7 @@ function wrongValues(ctx: Context): unknown[] {
   return [...primitives, ...objects, [null], loop, new Array(2 ** 32 - 1), ...rightValues(ctx)];
 }
 
-/** These get a call past its first checks. Strings are no local paths, so nothing is written. */
+/** These get a call past its first checks. Strings are no local paths or addresses, so nothing is written or dialled. */
 function rightValues(ctx: Context): unknown[] {
   const x = ctx.tensor([1, 2]);
   return [x, [x, x], ctx, PATH, () => x];
@@ -49,6 +54,9 @@ test.each<[string, (ctx: Context) => object | Promise<object>]>([
   ['tensoryard/ops', () => ops],
   ['devices', () => ({ cpuDevice, workerDevice, ...logging, ...parallel })],
   ['plugins', () => ({ blas, blasStatus, profiler, ...checkpoint })],
+  ['clusters', () => ({ connectCluster, connectCoordination })],
+  ['bridges', () => ({ exportGraph, loadGraph, saveGraph, registerTfjsBackend, tfjsDevice })],
+  ['a loaded graph', (ctx) => loadGraph(ctx, join(ROOT, 'test/oracle/graphs/mlp.pb'))],
   ['tensoryard/testing', () => testing],
   ['a context', (ctx) => ctx],
   ['a tensor', (ctx) => ctx.tensor([1, 2])],

@@ -80,23 +80,18 @@ test("a plugin built against a second copy of the SDK works, and the copies' reg
   });
 });
 
-test('bundled with the package left external, threads work; with it inside, the error says to leave it out', async () => {
-  const bundled = (...external: string[]) => {
-    const banner = {
-      js: "import { createRequire as makeRequire } from 'module'; const require = makeRequire(import.meta.url);",
+test.each(['esm', 'cjs'] as const)(
+  'bundled as %s, it works if it is left external, and else says so',
+  async (format) => {
+    const bundled = async (...external: string[]) => {
+      const outfile = join(app, `out/bundle.${format === 'esm' ? 'mjs' : 'cjs'}`);
+      const entryPoints = [join(app, 'bundled.mjs')];
+      buildSync({ entryPoints, bundle: true, platform: 'node', format, outfile, external, logLevel: 'error' });
+      return (await outputOf(node(app, outfile))).trim().split('\n');
     };
-    const outfile = join(app, 'out/bundle.mjs');
-    buildSync({
-      entryPoints: [join(app, 'threads.mjs')],
-      bundle: true,
-      platform: 'node',
-      format: 'esm',
-      outfile,
-      external,
-      banner,
-    });
-    return outputOf(node(app, outfile));
-  };
-  expect(await bundled('tensoryard')).toBe('512\n');
-  expect(await bundled()).toMatch(/^FAILED_PRECONDITION: .*#\S*thread.*external/);
-});
+    const missingPeer = expect.stringMatching(/^FAILED_PRECONDITION: .*npm install protobufjs.*external/);
+    const missingFile = expect.stringMatching(/^FAILED_PRECONDITION: .*mark tensoryard as external/);
+    expect(await bundled('tensoryard')).toEqual(['3', '512', '2', 'true', missingPeer]);
+    expect(await bundled()).toEqual(['3', missingFile, missingFile, missingFile, missingPeer]);
+  },
+);

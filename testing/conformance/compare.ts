@@ -10,7 +10,7 @@ export interface Closeness {
 }
 
 /** Says how `actual` differs, if it does. Without `closeness` even the sign of a zero counts. */
-export function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Closeness): string | undefined {
+function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Closeness): string | undefined {
   if (actual.dtype !== expected.dtype || !sameShape(actual.shape, expected.shape)) {
     return `is ${formatSpec(actual)}, but should be ${formatSpec(expected)}`;
   }

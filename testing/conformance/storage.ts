@@ -19,7 +19,7 @@ const PATTERNS: Record<ValueType, readonly Scalar[]> = {
 };
 
 /** Values to store. Each `shift` gives different ones. */
-export function probeOf(dtype: ValueType, shape: Shape, shift = 0): CaseInput {
+function probeOf(dtype: ValueType, shape: Shape, shift = 0): CaseInput {
   const pattern = PATTERNS[dtype];
   return { dtype, shape, pattern: pattern.map((_, i) => pattern[(i + shift) % pattern.length]) };
 }

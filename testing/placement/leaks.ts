@@ -14,12 +14,17 @@ export interface Leak extends TensorSpec {
   readonly site: string;
 }
 
-/** The build keeps each entry and chunk of the package in or below the folder of `index.js`. */
-const OWN_FILES = new URL('.', import.meta.url.replace(/\/(chunks|testing)\/(?=[^/]+$)/, '/'));
 const MAX_FRAMES = 4;
 
+/** The build keeps each entry and chunk of the package in or below the folder of `index.js`. A CommonJS bundle has no URL. */
+function ownFiles(): string[] {
+  if (!import.meta.url) return [];
+  const { href, pathname } = new URL('.', import.meta.url.replace(/\/(chunks|testing)\/(?=[^/]+$)/, '/'));
+  return [href, decodeURI(pathname)];
+}
+
 function programFrames(stack: string): string {
-  const foreign = [OWN_FILES.href, decodeURI(OWN_FILES.pathname), 'node:', '<anonymous>)', '/node_modules/@vitest/'];
+  const foreign = [...ownFiles(), 'node:', '<anonymous>)', '/node_modules/@vitest/'];
   const frames = stack.split('\n').filter((frame) => !foreign.some((part) => frame.includes(part)));
   return frames
     .slice(0, MAX_FRAMES)

@@ -26,7 +26,7 @@ export function shuffle(size: number, picks: readonly number[], a: Code, b: Code
 }
 
 /** The lanes moved down by `bytes`, the lowest coming round to the top. */
-export function rotate(value: Code, bytes: number): Code {
+function rotate(value: Code, bytes: number): Code {
   const picks = times(VECTOR_BYTES, (byte) => (byte + bytes) % VECTOR_BYTES);
   return shuffle(1, picks, value);
 }

@@ -29,8 +29,6 @@ export const lt = binary('lt_u');
 export const min = (a: Int, b: Int): Code => op('select', a, b, lt(a, b));
 
 export const loadInt = (address: Int, offset = 0): Code => op(`i32.load offset=${offset}`, address);
-export const storeInt = (address: Int, value: Int, offset = 0): Code =>
-  op(`i32.store offset=${offset}`, address, value);
 export const call = (name: string, ...args: Int[]): Code => op(`call $${name}`, ...args);
 
 /** `[make(0), ..., make(count - 1)]`, for unrolling. */
