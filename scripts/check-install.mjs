@@ -35,7 +35,7 @@ const CHECKS = {
     const program = write('load.cjs', [
       `const assert = require('node:assert');`,
       `for (const name of ${JSON.stringify(subpaths)}) {`,
-      `  const names = Object.keys(require(name));`,
+      `  const names = Object.keys(require(name)).filter((key) => key !== '__esModule');`,
       `  assert.ok(names.length > 0, name);`,
       `  import(name).then((module) => assert.deepStrictEqual(Object.keys(module), names));`,
       `}`,
