@@ -44,7 +44,13 @@ function describeAdapters({ adapters, reason }: WebgpuStatus): string {
     `${Math.round(maxTensorBytes / 2 ** 20)} MiB`,
   ]);
   const header = ['ADAPTER', 'NAME', 'BACKEND', 'KIND', 'LARGEST TENSOR'];
-  return `WebGPU adapters, for webgpuDevice({ adapter }):\n${table([header, ...rows])}`;
+  const notes = adapters
+    .filter(({ hiddenBy }) => hiddenBy !== undefined)
+    .map(
+      ({ index, hiddenBy }) =>
+        `Dawn cannot tell adapter ${index} from ${hiddenBy}: see "Identical cards" in docs/gpu.md.`,
+    );
+  return ['WebGPU adapters, for webgpuDevice({ adapter }):', table([header, ...rows]), ...notes].join('\n');
 }
 
 export async function listDevices(flags: DevicesFlags): Promise<void> {

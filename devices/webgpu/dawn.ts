@@ -21,19 +21,25 @@ async function request(flags: string[], options?: GPURequestAdapterOptions): Pro
   return instance.requestAdapter(options);
 }
 
+type Named = Pick<AdapterInfo, 'index' | 'backend' | 'name' | 'hiddenBy'>;
+
 /** Dawn lists its adapters only in its refusal of one that is not there. */
-async function namesOfAdapters(): Promise<{ backend: string; name: string }[]> {
+async function namesOfAdapters(): Promise<Named[]> {
   try {
     await request(['adapter=\u0001']);
     return [];
   } catch (error) {
     if (error instanceof StatusError) throw error;
     const listed = [...statusOf(error).message.matchAll(/backend: '(.*?)', name: '(.*)'/g)];
-    return listed.map(([, backend, name]) => ({ backend, name })).filter(({ backend }) => backend !== 'null');
+    const names = listed.map(([, backend, name]) => ({ backend, name })).filter(({ backend }) => backend !== 'null');
+    return names.map((own, index) => {
+      const first = names.findIndex(({ backend, name }) => backend === own.backend && name.includes(own.name));
+      return first === index ? { index, ...own } : { index, ...own, hiddenBy: first };
+    });
   }
 }
 
-const requestByName = ({ backend, name }: { backend: string; name: string }): Promise<GPUAdapter | null> =>
+const requestByName = ({ backend, name }: Named): Promise<GPUAdapter | null> =>
   request([`backend=${backend}`, `adapter=${name}`]);
 
 export function describeAdapter({ info, limits }: GPUAdapter): OpenAdapter {
@@ -51,9 +57,9 @@ export function describeAdapter({ info, limits }: GPUAdapter): OpenAdapter {
 
 export async function listAdapters(): Promise<AdapterInfo[]> {
   const adapters: AdapterInfo[] = [];
-  for (const [index, named] of (await namesOfAdapters()).entries()) {
+  for (const named of await namesOfAdapters()) {
     const adapter = await requestByName(named);
-    if (adapter) adapters.push({ index, ...named, ...describeAdapter(adapter) });
+    if (adapter) adapters.push({ ...named, ...describeAdapter(adapter) });
   }
   return adapters;
 }
@@ -68,17 +74,17 @@ async function findAdapter(choice: AdapterChoice | undefined): Promise<GPUAdapte
       ? names[choice]
       : names.find(({ name }) => name.toLowerCase().includes(choice.toLowerCase()));
   if (!named) {
-    const listed = names.map(({ name }, index) => `${index}: ${name}`).join('; ');
+    const listed = names.map(({ index, name }) => `${index}: ${name}`).join('; ');
     throw new StatusError(
       'NOT_FOUND',
       `there is no adapter ${show(choice)}. Give the number or part of the name of one of these. ${listed}`,
     );
   }
-  const first = names.findIndex(({ backend, name }) => backend === named.backend && name.includes(named.name));
-  if (names[first] === named) return requestByName(named);
+  if (named.hiddenBy === undefined) return requestByName(named);
   throw new StatusError(
     'UNIMPLEMENTED',
-    `Dawn picks adapters by name, and would take adapter ${first} for ${show(choice)}. Hide that one from the driver, or choose it.`,
+    `Dawn picks adapters by name, and would take adapter ${named.hiddenBy} for ${show(choice)}. ` +
+      'Have the driver show only the card that you want while the device opens: see "Identical cards" in docs/gpu.md.',
   );
 }
 

@@ -57,7 +57,7 @@ export class Engine {
     const rules = {
       maxBytes,
       submit: (batch: number) => (batch === queue.submissions ? queue.submit() : undefined),
-      settle: () => queue.finish(),
+      makeRoom: () => this.#freeIdleBuffers(),
     };
     this.#pool = new Pool(device, { ...rules, limit, usage: Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST });
     this.#readers = new Pool(device, { ...rules, limit: Infinity, usage: Usage.MAP_READ | Usage.COPY_DST });
@@ -158,10 +158,15 @@ export class Engine {
     return this.#queue.finish();
   }
 
-  clearCaches(): void {
-    this.#pool.trim(0);
-    this.#readers.trim(0);
+  clearCaches(): Promise<void> {
     this.#pipelines.pipelines.clear();
     this.#pipelines.bindGroups.clear();
+    return this.#freeIdleBuffers();
+  }
+
+  #freeIdleBuffers(): Promise<void> {
+    this.#pool.trim(0);
+    this.#readers.trim(0);
+    return this.#queue.reclaim();
   }
 }

@@ -10,9 +10,8 @@ import {
   type PhysicalDevice,
 } from '../../sdk/index.js';
 import { processLock, threadModule, workerDevice } from '../worker/index.js';
-import { expressionOf, supports } from './kernels/index.js';
+import { compiles, expressionOf, supports } from './kernels/index.js';
 import { OPTIONS, type WebgpuMethods, type WebgpuOptions } from './options.js';
-import { canRender } from './wgsl/expression.js';
 
 export type { AdapterChoice, AdapterInfo, OpenAdapter, WebgpuMethods, WebgpuOptions, WebgpuStatus } from './options.js';
 export { webgpuStatus } from './status.js';
@@ -40,7 +39,7 @@ export function webgpuDevice(options: WebgpuOptions = {}): Promise<PhysicalDevic
     execArgv,
     lock: LOCK,
     supports: (op, host) => supports(host.record(op.name), op),
-    compiles: ({ fusion }) => !fusion || canRender(fusion.expr),
+    compiles,
   });
   return hosted.then(
     (device) => ({

@@ -17,10 +17,12 @@ export interface AdapterInfo {
   readonly software: boolean;
   /** Every element takes four bytes, a bool too. */
   readonly maxTensorBytes: number;
+  /** Set if it cannot be chosen, because Dawn takes the adapter of this number for its name. The figures are then that one's. */
+  readonly hiddenBy?: number;
 }
 
 /** What an adapter says of itself. */
-export type OpenAdapter = Omit<AdapterInfo, 'index' | 'name' | 'backend'>;
+export type OpenAdapter = Omit<AdapterInfo, 'index' | 'name' | 'backend' | 'hiddenBy'>;
 
 export interface WebgpuStatus {
   readonly adapters: readonly AdapterInfo[];

@@ -21,8 +21,8 @@ interface Rules {
   readonly limit: number;
   /** Submits the batch with this number, if that is still open. A buffer must outlive the submission that names it. */
   submit(batch: number): void;
-  /** Waits until the GPU has let go of what was destroyed. */
-  settle(): Promise<unknown>;
+  /** Gives all idle buffers back to the driver, those of other pools too. */
+  makeRoom(): Promise<unknown>;
 }
 
 export class Pool {
@@ -64,8 +64,7 @@ export class Pool {
     this.trim(limit - this.usedBytes - bytes);
     let made = await this.#create(bytes);
     if (made instanceof StatusError) {
-      this.trim(0);
-      await this.#rules.settle();
+      await this.#rules.makeRoom();
       made = await this.#create(bytes);
     }
     if (made instanceof StatusError) throw this.#exhausted(bytes, made.message.split('\n')[0]);

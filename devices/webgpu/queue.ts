@@ -167,6 +167,12 @@ export class Queue {
     for (const { settled } of [...this.#inFlight]) await settled;
   }
 
+  /** Waits until the memory of destroyed buffers is free. Dawn frees it only after a later submission, be that empty. */
+  reclaim(): Promise<void> {
+    this.#batch('Release', 0);
+    return this.finish();
+  }
+
   /** The open batch, or a new one if that has no room. */
   #batch(op: string, uniformBytes: number): Batch {
     const open = this.#open;

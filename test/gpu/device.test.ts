@@ -1,5 +1,5 @@
 // The WebGPU device as programs meet it: adapters, fallback, graphs, limits and failures.
-import { cpSync } from 'node:fs';
+import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { API_VERSION, attr, defineOp, expr, type Tensor } from 'tensoryard';
 import { webgpuDevice } from 'tensoryard/devices/webgpu';
@@ -63,6 +63,25 @@ describe.skipIf(!HAS_GPU)('adapters', () => {
       expect(ADAPTERS[0]).toMatchObject(await device.adapter());
     }
     await expectReject(webgpuDevice({ adapter: 'Voodoo' }), 'NOT_FOUND', 'Voodoo', ADAPTERS[0].name);
+  });
+
+  const driver = process.env.VK_ICD_FILENAMES;
+  test.runIf(driver && ADAPTERS.length === 1)('that are identical are told apart through the environment', async () => {
+    const folder = project({
+      'twin.json': readFileSync(driver!, 'utf8'),
+      'twins.mjs': `import { createContext } from 'tensoryard';
+        import { webgpuDevice } from 'tensoryard/devices/webgpu';
+        const ctx = await createContext({ blas: false });
+        await webgpuDevice({ adapter: 1 }).catch(({ code, message }) => console.log(code, message));
+        await ctx.register(webgpuDevice());
+        process.env.VK_ICD_FILENAMES = process.env.VK_ICD_FILENAMES.split(':')[1];
+        await webgpuDevice({ adapter: 1 }).catch(({ code }) => console.log(code));
+        console.log(await ctx.tensor(3, { device: await ctx.register(webgpuDevice({ name: 'GPU:1' })) }).array());`,
+    });
+    const withTwins = (...args: string[]) =>
+      outputOf(run(folder, 'env', `VK_ICD_FILENAMES=${driver}:${folder}/twin.json`, process.execPath, ...args));
+    expect(await withTwins(CLI, 'devices', '--adapters')).toContain('cannot tell adapter 1 from 0');
+    expect(await withTwins('twins.mjs')).toMatch(/^UNIMPLEMENTED .*"Identical cards".*\nNOT_FOUND\n3\n$/);
   });
 });
 
@@ -163,6 +182,9 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
       const { maxTensorBytes } = await rig.gpu.adapter();
       const huge = ops.zeros(rig.ctx, [maxTensorBytes / 4 + 1], 'bool');
       await expectReject(ops.any(huge).data(), 'RESOURCE_EXHAUSTED', String(maxTensorBytes), 'Split the tensor');
+      // Nearly 2 ** 32 terms, at which a fused reduction would never end.
+      const distances = rig.ctx.fn((x: Tensor) => ops.sum(ops.sub(ops.reshape(x, [-1, 1]), x)));
+      await expectReject(distances(ops.zeros(rig.ctx, [65_535])).data(), 'RESOURCE_EXHAUSTED', 'Split the tensor');
       expect(await ops.neg(put(1)).array()).toBe(-1);
     }),
   );
@@ -253,6 +275,12 @@ describe.skipIf(!HAS_GPU)('a WebGPU device with the default limits, and a driver
     const [before, refused, after] = [ops.neg(filled(1)), ops.broadcastTo(filled(1), [3 << 18]), ops.neg(filled(1, 2))];
     expect((await expectReject(refused.data(), 'RESOURCE_EXHAUSTED', 'no room')).op).toBe('BroadcastTo');
     expect([await before.array(), await after.array()]).toEqual([[-1], [-2]]);
+  });
+
+  test('gives its idle buffers back to a driver that has no room, and tries again', async () => {
+    await rig.ctx.tidy(() => filled(6 << 18).data());
+    using fits = filled(7 << 18);
+    await expect(fits.ready()).resolves.not.toThrow();
   });
 
   test('fails an op whose shader does not compile, naming it within a graph', async () => {

@@ -95,6 +95,33 @@ describe.skipIf(!HAS_GPU)('WebGPU kernels', () => {
     const ids = tensorOf('int32', [3000], (i) => ((i * 7) % 101) - 1);
     return check(rig, { name: 'UnsortedSegmentSum', inputs: [data, ids, scalar(100)] });
   });
+
+  test('sums of many segments do not depend on the order of the rows', async () => {
+    const next = streamFrom(2);
+    const values = Array.from({ length: 4000 }, (_, i) => (next() - 0.5) * 2 ** (12 * next() + 5 * (i % 40) - 100));
+    const sums = async (rows: number[]) => {
+      const inputs = [floats(rows.map((row) => values[row])), ints(rows.map((row) => row % 40)), scalar(40)];
+      const [{ data }] = await rig.ctx.device(rig.gpu, () => runOn(rig.ctx, { name: 'UnsortedSegmentSum', inputs }));
+      return [...(data as Float32Array)];
+    };
+    const forwards = await sums([...values.keys()]);
+    expect(await sums([...values.keys()].reverse())).toEqual(forwards);
+    const exact = (id: number) => values.reduce((sum, x, row) => (row % 40 === id ? sum + Math.fround(x) : sum), 0);
+    expect(forwards.map((sum, id) => sum / exact(id))).toEqual(forwards.map(() => expect.closeTo(1, 6)));
+  });
+
+  test('every pair of special values is summed as a segment', () => {
+    const pairs = [...SPECIAL, 3e38].flatMap((x, _, all) => all.flatMap((y) => [x, y]));
+    const inputs = [floats(pairs), ints(pairs.map((_, i) => i >> 1)), scalar(pairs.length / 2)];
+    return check(rig, { name: 'UnsortedSegmentSum', inputs, exact: true });
+  });
+
+  test('a cast to int32 saturates, and takes NaN for zero', async () => {
+    const inputs = [floats([-2.5, 2 ** 31 - 128, 2 ** 31, Infinity, -(2 ** 32), -Infinity, NaN])];
+    const call = { name: 'Cast', inputs, attrs: { DstT: 'int32' } };
+    const [{ data }] = await rig.ctx.device(rig.gpu, () => runOn(rig.ctx, call));
+    expect([...data]).toEqual([-2, 2 ** 31 - 128, 2 ** 31 - 1, 2 ** 31 - 1, -(2 ** 31), -(2 ** 31), 0]);
+  });
 });
 
 describe.skipIf(!HAS_GPU).each(['register', 'workgroup'] as const)('WebGPU kernels with %s tiles', (tiling) => {

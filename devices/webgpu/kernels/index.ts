@@ -1,5 +1,14 @@
 // Which calls have a kernel, and what each comes to. Nothing here needs a GPU, so the dispatching thread asks it too.
-import { expr, sizeOf, type Expr, type Fusion, type OpRecord, type OpSpec, type Support } from '../../../sdk/index.js';
+import {
+  expr,
+  sizeOf,
+  type Expr,
+  type Fusion,
+  type GraphNode,
+  type OpRecord,
+  type OpSpec,
+  type Support,
+} from '../../../sdk/index.js';
 import { Plan, type KernelTable, type Target } from '../plan.js';
 import { canRender } from '../wgsl/expression.js';
 import { CONVOLUTION_KERNELS } from './convolution.js';
@@ -26,12 +35,19 @@ const KERNELS = new Map(
 );
 /** Its two operands and its output. */
 const PRODUCT_BUFFERS = 3;
+/** What a fused reduction reads is never stored, so no buffer bounds it. Beyond this a fold's counter could wrap. */
+const MAX_FOLDED = 2 ** 31;
 
 /** The op as one expression that WGSL can hold, if it is that. */
 export function expressionOf(record: OpRecord | undefined, { inputs, attrs }: OpSpec): Expr | undefined {
   const terms = record?.scalar && inputs.map(({ dtype }, i) => expr.input(i, dtype));
   const expression = terms && record.scalar!(terms, attrs);
   return expression && canRender(expression) ? expression : undefined;
+}
+
+export function compiles({ fusion }: GraphNode): boolean {
+  if (!fusion) return true;
+  return canRender(fusion.expr) && (fusion.kind !== 'head' || sizeOf(fusion.core!.inputs[0].shape) <= MAX_FOLDED);
 }
 
 export function supports(record: OpRecord | undefined, op: OpSpec): Support {

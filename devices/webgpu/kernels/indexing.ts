@@ -1,32 +1,8 @@
 // Ops that take indices.
 import { aroundAxis, intsOf, invalid, resolveGather, sizeOf } from '../../../sdk/index.js';
-import type { KernelTable, Plan, Value } from '../plan.js';
+import type { KernelTable } from '../plan.js';
 import { checkElements, outside } from './check.js';
-import { fillWithZeros } from './copy.js';
-import { fold, into, sumOf } from './fold.js';
-
-/** With so few segments, each reads every row rather than have all threads contend for a few words. */
-const MAX_FOLDED_SEGMENTS = 32;
-
-/** WGSL has no atomic addition of floats, so a thread tries until no other has come between. */
-function scatterAdd(plan: Plan, data: Value, ids: Value, output: Value): void {
-  const { length, inner } = aroundAxis(output.shape, 0);
-  fillWithZeros(plan, output);
-  const shader = plan.shader();
-  const width = shader.u32(inner);
-  const add = `var seen = atomicLoad(sum);
-  loop {
-    let outcome = atomicCompareExchangeWeak(sum, seen, bitcast<u32>(bitcast<f32>(seen) + x));
-    if (outcome.exchanged) { break; }
-    seen = outcome.old_value;
-  }`;
-  const body = `let id = bitcast<u32>(${shader.read(ids)}[i / ${width}]);
-  if (id >= ${shader.u32(length)}) { return; }
-  let x = ${shader.read(data)}[i];
-  let sum = &${shader.write(output, 'atomic<u32>')}[id * ${width} + i % ${width}];
-  ${data.dtype === 'float32' ? add : 'atomicAdd(sum, bitcast<u32>(x));'}`;
-  shader.forEach(sizeOf(data.shape), body, 16);
-}
+import { segmentSum } from './segments.js';
 
 export const INDEXING_KERNELS: KernelTable = {
   GatherV2(plan, { inputs: [params, indices, axis], attrs, outputs: [output] }) {
@@ -47,31 +23,7 @@ export const INDEXING_KERNELS: KernelTable = {
     shader.forEach(sizeOf(output.shape), body, 4);
   },
 
-  UnsortedSegmentSum(plan, { inputs: [data, ids], outputs: [output] }) {
-    const { length, inner } = aroundAxis(output.shape, 0);
-    checkElements(
-      plan,
-      ids,
-      (shader) => `x >= ${shader.i32(length)}`,
-      (row, id) => invalid(`segment_ids[${row}] = ${id} is not in [0, ${length}). Raise num_segments.`),
-    );
-    if (length > MAX_FOLDED_SEGMENTS) return scatterAdd(plan, data, ids, output);
-    const monoid = sumOf(data.dtype);
-    fold(plan, {
-      monoid,
-      results: length * inner,
-      length: sizeOf(ids.shape),
-      alongRows: inner === 1,
-      element(shader) {
-        const width = shader.u32(inner);
-        return {
-          prepare: `let id = i32(r / ${width}); let column = r % ${width};`,
-          value: `select(${monoid.start}, ${shader.read(data)}[j * ${width} + column], ${shader.read(ids)}[j] == id)`,
-        };
-      },
-      finish: into(output),
-    });
-  },
+  UnsortedSegmentSum: segmentSum,
 
   OneHot(plan, { inputs: [indices, , on, off], attrs, outputs: [output] }) {
     const axis = aroundAxis(output.shape, attrs.axis === -1 ? indices.shape.length : (attrs.axis as number));

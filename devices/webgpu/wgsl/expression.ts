@@ -27,6 +27,7 @@ export function inputsOf(root: Expr): number[] {
 }
 
 function renderCast(x: string, from: DType, to: DType): string {
+  if (from === 'float32' && to === 'int32') return `saturated(${x})`;
   if (to !== 'bool') return `${storedType(to)}(${x})`;
   return from === 'float32' ? `u32(magnitude(${x}) != 0u)` : `u32(${x} != 0)`;
 }

@@ -32,6 +32,8 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
   f_le: '(x: f32, y: f32) -> bool { return (rank_of(x) <= rank_of(y)) & !is_nan(x) & !is_nan(y); }',
   f_max: '(x: f32, y: f32) -> f32 { return select(x, y, f_lt(x, y) | is_nan(y)); }',
   f_min: '(x: f32, y: f32) -> f32 { return select(x, y, f_lt(y, x) | is_nan(y)); }',
+  // WGSL's own conversion stops at 2 ** 31 - 128, and makes anything of NaN.
+  saturated: '(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, rank_of(x) >= 0x4f000000), 0, is_nan(x)); }',
   f_round: '(x: f32) -> f32 { return select(with_sign(round(x), x), x, magnitude(x) >= 0x4b000000u); }',
   f_sqrt: '(x: f32) -> f32 { return select(select(x, sqrt(x), is_finite(x)), not_a_number(), f_lt(x, 0.0)); }',
   f_exp: `(x: f32) -> f32 {
@@ -141,14 +143,32 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
   }`,
   // Integers of 64 bits, as (lower, upper).
   wide_add: '(a: vec2u, b: vec2u) -> vec2u { return vec2u(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x)); }',
+  wide_neg: '(a: vec2u) -> vec2u { return wide_add(~a, vec2u(1u, 0u)); }',
   wide_mean: `(sum: vec2u, count: u32) -> i32 {
     let isNegative = bitcast<i32>(sum.y) < 0;
-    var rest = select(sum, wide_add(~sum, vec2u(1u, 0u)), isNegative);
+    var rest = select(sum, wide_neg(sum), isNegative);
     for (var bit = 0; bit < 32; bit++) {
       rest = vec2u(rest.x << 1u, (rest.y << 1u) | (rest.x >> 31u));
       if (rest.y >= count) { rest = vec2u(rest.x | 1u, rest.y - count); }
     }
     return bitcast<i32>(select(rest.x, 0u - rest.x, isNegative));
+  }`,
+  // Fixed point of 64 bits, in which the mantissa of a float as large as `largest` is shifted up by `lift`.
+  exponent_of: '(bits: u32) -> u32 { return max(bits >> 23u, 1u); }',
+  to_fixed: `(x: f32, largest: u32, lift: u32) -> vec2u {
+    let mantissa = (magnitude(x) & 0x7fffffu) | select(0u, 0x800000u, magnitude(x) >= 0x800000u);
+    let shift = i32(lift + exponent_of(magnitude(x))) - i32(exponent_of(largest));
+    var fixed = vec2u(mantissa >> u32(clamp(-shift, 0, 31)), 0u);
+    if (shift >= 32) { fixed = vec2u(0u, mantissa << u32(shift - 32)); }
+    else if (shift > 0) { fixed = vec2u(mantissa << u32(shift), mantissa >> u32(32 - shift)); }
+    return select(fixed, wide_neg(fixed), bitcast<i32>(x) < 0);
+  }`,
+  // The two factors are kept apart, since their product may be too small for a float.
+  from_fixed: `(fixed: vec2u, largest: u32, lift: u32) -> f32 {
+    let size = vec2f(select(fixed, wide_neg(fixed), bitcast<i32>(fixed.y) < 0));
+    let share = (size.y * ${2 ** 32}.0 + size.x) * bitcast<f32>((104u - lift) << 23u);
+    let x = bitcast<f32>(bitcast<u32>(share) | P.zero) * bitcast<f32>(exponent_of(largest) << 23u);
+    return bitcast<f32>(bitcast<u32>(x) | (fixed.y & 0x80000000u));
   }`,
   // A softmax's row so far, as (largest logit, sum of the exponentials of the logits less that).
   merge_rows: `(a: vec2f, b: vec2f) -> vec2f {
