@@ -7,15 +7,22 @@ async function clusterComponents(ctx, addresses) {
   return ctx.listDevices().filter(({ name, type }) => name.startsWith('/job:worker/') && type === 'CPU');
 }
 
+/** `GPU:n` takes the nth card, and they share when there are too few. With only software adapters, each takes the default. */
+async function addGpus(ctx, indices) {
+  const { webgpuDevice, webgpuStatus } = await import('tensoryard/devices/webgpu');
+  const cards = (await webgpuStatus()).adapters.filter(({ software, hiddenBy }) => !software && hiddenBy === undefined);
+  for (const index of new Set(indices))
+    await ctx.register(webgpuDevice({ name: `GPU:${index}`, adapter: cards[index % cards.length]?.index }));
+}
+
 /** Gives the context, and the devices that are to share each batch. */
 export async function openDevices({ devices, cluster }) {
-  const cpuIndices = devices.filter(({ type }) => type === 'CPU').map(({ index }) => index);
-  const ctx = await createContext({ cpus: Math.max(0, ...cpuIndices) + 1 });
+  const [cpus, gpus] = ['CPU', 'GPU'].map((wanted) =>
+    devices.filter(({ type }) => type === wanted).map(({ index }) => index),
+  );
+  const ctx = await createContext({ cpus: Math.max(0, ...cpus) + 1 });
+  if (gpus.length > 0) await addGpus(ctx, gpus);
   const components = devices.map(({ type, index }) => `${type}:${index}`);
-  for (const name of new Set(components.filter((component) => component.startsWith('GPU')))) {
-    const { webgpuDevice } = await import('tensoryard/devices/webgpu');
-    await ctx.register(webgpuDevice({ name }));
-  }
   if (cluster) components.push(...(await clusterComponents(ctx, cluster)).map(({ name }) => name));
   return { ctx, components };
 }

@@ -122,3 +122,15 @@ describe('a bad index is refused as the reference kernel refuses it', () => {
     return check({ name: 'UnsortedSegmentSum', inputs: [noise(4, 5), ids, scalar(2)] });
   });
 });
+
+test.each(['float32', 'float64'] as const)(
+  'a %s that int32 cannot hold is cast as the reference casts it',
+  async (dtype) => {
+    const extremes = [1e30, -1e30, 2 ** 31, 3e9, Infinity, -Infinity, NaN, 300.5, -1.5];
+    const inputs = [tensorOf(dtype, [extremes.length], (i) => extremes[i])];
+    const [max, min] = [2 ** 31 - 1, -(2 ** 31)];
+    const [{ data }] = referenceOf({ name: 'Cast', inputs, attrs: { DstT: 'int32' } });
+    expect([...data]).toEqual([max, min, max, max, max, min, 0, 300, -1]);
+    for (const DstT of ['int32', 'uint8']) await check({ name: 'Cast', inputs, attrs: { DstT } });
+  },
+);

@@ -19,6 +19,8 @@ function converter(from: DType, to: DType): (x: never) => unknown {
   if (from === to) return (x) => x;
   if (to === 'bool') return (x) => Number(x) !== 0;
   if (to === 'int64') return (x: number) => (Number.isFinite(x) ? BigInt(Math.trunc(x)) : 0n);
+  // TensorFlow leaves a float that int32 cannot hold undefined. Saturating is what vector instructions do.
+  if (isFloat(from) && !isFloat(to)) return (x: number) => Math.min(Math.max(x, -(2 ** 31)), 2 ** 31 - 1);
   if (from !== 'int64' || to === 'float64') return Number;
   return (x: bigint) => Number(to === 'float32' ? withStickyBit(x) : BigInt.asIntN(32, x));
 }
