@@ -3,6 +3,7 @@ import { isThenable } from './async/future.js';
 import type { Device, DeviceHandle, Eventually } from './device/contract.js';
 import type { DeviceState } from './device/driver.js';
 import {
+  checkRemovable,
   clearCaches,
   closeAll,
   DEFAULT_CLOSE_TIMEOUT_MS,
@@ -118,11 +119,16 @@ export class Context implements AsyncDisposable {
     return (await register(this.#runtime, isThenable(device) ? await made(device) : device)) as DeviceHandle<Methods>;
   }
 
-  /** Lets the device's queued work end, then disposes of it and frees its name. Tensors left on it are lost. */
-  async unregister(device: DeviceRef, options?: CloseOptions): Promise<void> {
+  /**
+   * Lets the device's queued work end, then disposes of it and frees its name. Tensors left on it are lost. Those of a
+   * list go in its order, and none goes if one is refused.
+   */
+  async unregister(device: DeviceRef | readonly DeviceRef[], options?: CloseOptions): Promise<void> {
     checkOptions('unregister', options, CLOSE_OPTIONS);
     const runtime = this.#open();
-    await unregister(runtime, runtime.devices.get(device), options?.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
+    const drivers = [device].flat().map((each) => runtime.devices.get(each));
+    drivers.forEach((driver, k) => checkRemovable(runtime, driver, drivers.slice(0, k)));
+    for (const driver of drivers) await unregister(runtime, driver, options?.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
   }
 
   /** Runs a plugin's `setup`. If that fails, nothing of the plugin stays. */

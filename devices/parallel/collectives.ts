@@ -1,5 +1,5 @@
-// Collectives as ordered copies and arithmetic. Components never meet inside a kernel, so none can hang another.
-import { invalid, isFloat, normalizeAxis, shortName, type Reduction, type Tensor } from '../../sdk/index.js';
+// Collectives by the leaves' own means, or else as ordered copies and arithmetic, in which none can hang another.
+import { invalid, isFloat, normalizeAxis, shortName, sizeOf, type Reduction, type Tensor } from '../../sdk/index.js';
 import { checkJoinable, evenLengths, join, lengthsAlong, scatter, split } from './boundary.js';
 import type { Mesh, Parts } from './mesh.js';
 
@@ -13,7 +13,8 @@ export function allReduce(mesh: Mesh, values: readonly Parts[], reduction: Reduc
   // The leaves take turns, and all reduce before any waits for a copy.
   const results = lists.map(
     (pieces, i) =>
-      mesh.allReduceNatively(pieces, reduction) ?? reduce(mesh, pieces, reduction, leaves[i % leaves.length]),
+      mesh.natively(pieces, { kind: 'allReduce', reduction }) ??
+      reduce(mesh, pieces, reduction, leaves[i % leaves.length]),
   );
   return results.map((result) => (Array.isArray(result) ? mesh.assemble(result) : mesh.spread(result)));
 }
@@ -21,7 +22,21 @@ export function allReduce(mesh: Mesh, values: readonly Parts[], reduction: Reduc
 export function allGather(mesh: Mesh, value: Parts, axis: number): Parts {
   const pieces = mesh.flatten(value);
   checkJoinable(mesh, pieces, axis);
-  return mesh.spread(join(mesh, pieces, axis, mesh.leaves[0]));
+  const stacks = mesh.natively(pieces, { kind: 'allGather' });
+  return stacks
+    ? mesh.assemble(stacks.map((stack, k) => joinStacked(mesh, stack, axis, mesh.leaves[k])))
+    : mesh.spread(join(mesh, pieces, axis, mesh.leaves[0]));
+}
+
+/** The pieces along the first axis of `stack`, joined along their own `axis`. */
+function joinStacked(mesh: Mesh, stack: Tensor, axis: number, device: string): Tensor {
+  const run = (op: string, tensor: Tensor, ints: number[]): Tensor =>
+    mesh.run(op, [tensor, ints], undefined, device)[0];
+  const [count, ...shape] = stack.shape;
+  const at = normalizeAxis(axis, shape.length);
+  const [rows, columns] = [sizeOf(shape.slice(0, at)), sizeOf(shape.slice(at))];
+  const ordered = rows === 1 ? stack : run('Transpose', run('Reshape', stack, [count, rows, columns]), [1, 0, 2]);
+  return run('Reshape', ordered, shape.with(at, shape[at] * count));
 }
 
 /** @param like Its parts give the lengths of the slices. Default: as even as can be. */
@@ -35,7 +50,9 @@ export function reduceScatter(mesh: Mesh, value: Parts, reduction: Reduction, ax
 
 export function broadcast(mesh: Mesh, value: Parts, root: number): Parts {
   checkRoot(mesh, root);
-  return mesh.spread(mesh.flatten(value)[root]);
+  const pieces = mesh.flatten(value);
+  const results = mesh.natively(pieces, { kind: 'broadcast', root });
+  return results ? mesh.assemble(results) : mesh.spread(pieces[root]);
 }
 
 /** The transpose of `broadcast`: the sum of the parts on the root, and zeros shaped like `like` elsewhere. */

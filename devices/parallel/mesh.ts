@@ -1,5 +1,5 @@
 // A parallel device's components as one flat list of leaves, however they nest, for the length of one op.
-import type { Attrs, DeviceHost, Operand, Reduction, Tensor } from '../../sdk/index.js';
+import type { Attrs, Collective, DeviceHost, Operand, Tensor } from '../../sdk/index.js';
 
 /** A parallel device's payload. */
 export interface Parts {
@@ -36,9 +36,9 @@ export class Mesh implements Disposable {
     return moved;
   }
 
-  /** One result per piece, if their devices all-reduce by their own means. */
-  allReduceNatively(pieces: readonly Tensor[], reduction: Reduction): Tensor[] | undefined {
-    const results = pieces.length > 1 ? this.host.allReduce(pieces, reduction) : undefined;
+  /** One result per piece, if their devices have a way of their own. */
+  natively(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined {
+    const results = pieces.length > 1 ? this.host.collective(pieces, collective) : undefined;
     if (results) this.#made.push(...results);
     return results;
   }

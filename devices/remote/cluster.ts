@@ -66,7 +66,11 @@ const DEFAULTS = { timeoutMs: DEFAULT_TIMEOUT_MS, leaseMs: 600_000, waitMs: 0 };
 /** Each context's connections, by the names of their tasks. */
 const connections = new WeakMap<Context, Map<string, Promise<RemoteCluster>>>();
 
-const namesOf = (tasks: readonly TaskSpec[]): string => tasks.map(({ name }) => name).join(', ');
+const namesOf = (tasks: readonly TaskSpec[]): string =>
+  tasks
+    .map(({ name }) => name)
+    .sort()
+    .join(', ');
 
 function settingsOf(tasks: readonly TaskSpec[], options: ClusterOptions = {}, base = DEFAULTS): Settings {
   const { timeoutMs = base.timeoutMs, leaseMs = base.leaseMs, waitMs = base.waitMs } = options;
@@ -143,11 +147,13 @@ class RemoteCluster implements Cluster {
   async reconnect(spec?: ClusterSpec, options?: ClusterOptions): Promise<void> {
     checkOptions('reconnect', options, OPTIONS);
     const { link, kernels } = this.#connection;
-    const tasks = spec === undefined ? link.settings.tasks : tasksOf('reconnect', spec);
-    if (namesOf(tasks) !== namesOf(link.settings.tasks))
+    const given = spec === undefined ? link.settings.tasks : tasksOf('reconnect', spec);
+    if (namesOf(given) !== namesOf(link.settings.tasks))
       throw invalid(
         `reconnect: the cluster had the tasks ${namesOf(link.settings.tasks)}. To change them, close it and connect anew.`,
       );
+    // The jobs may come in another order.
+    const tasks = link.settings.tasks.map(({ name }) => given.find((task) => task.name === name)!);
     const settings = settingsOf(tasks, options, link.settings);
     await this.#ask('reconnect', ['reconnect', settings]);
     link.settings = settings;
@@ -159,7 +165,7 @@ class RemoteCluster implements Cluster {
 
   async close(): Promise<void> {
     const { link } = this.#connection;
-    for (const { name } of [...link.hosts.values()]) await this.#ctx.unregister(name);
+    if (link.hosts.size > 0) await this.#ctx.unregister([...link.hosts.values()].map(({ name }) => name));
     await link.close();
   }
 

@@ -8,6 +8,7 @@ import {
   NUMBER_TYPES,
   sizeOf,
   type Attrs,
+  type Collective,
   type DeviceHost,
   type DeviceOp,
   type Graph,
@@ -15,7 +16,6 @@ import {
   type OpSpec,
   type PhysicalDevice,
   type Program,
-  type Reduction,
   type Shape,
   type Support,
   type TensorSpec,
@@ -23,7 +23,7 @@ import {
 import { encodeByRecord } from './attrs.js';
 import { REMOTE_OP, REMOTE_RESULT, type Requests } from './by-name.js';
 import type { Link } from './link.js';
-import { FIGURES, type PackedForm, type PackedSpec } from './messages.js';
+import { FIGURES, type DeviceDescription, type PackedForm, type PackedSpec } from './messages.js';
 import { missingOnCpu, objectionTo, STANDARD, suitsXla } from './support.js';
 
 /** What the devices of one connection share. */
@@ -122,17 +122,22 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     };
   }
 
-  /** A task that is lost spoils the others' collectives too. */
-  function allReduces(spec: TensorSpec, devices: readonly string[], reduction: Reduction): boolean {
+  function takes(collective: Collective, spec: TensorSpec, members: readonly DeviceDescription[]): boolean {
     const { dtype, shape } = spec;
-    const members = devices.map((member) => link.devices.find((each) => each.name === member)!);
-    const hasKernel =
-      isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && reduction !== 'mean' && type === 'CPU');
+    const isMean = collective.kind === 'allReduce' && collective.reduction === 'mean';
+    const hasKernel = isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && !isMean && type === 'CPU');
     // Two members on one task would each hold one of its threads, and a server may have no more than two.
     const isGroup =
       new Set(members.map(({ task }) => task)).size === members.length &&
       members.every((member) => member.type === type);
-    return hasKernel && isGroup && sizeOf(shape) > 0 && bytesOf(spec) <= MAX_COLLECTIVE_BYTES && link.losses.size === 0;
+    const isGather = collective.kind === 'allGather';
+    // TensorFlow gathers in an order of its own, by name. Where its tasks' numbers disagree with that, nothing is assumed.
+    const isInOrder = members.every(
+      ({ name, task }, k) => k === 0 || (members[k - 1].task < task && members[k - 1].name < name),
+    );
+    const fits = sizeOf(shape) > 0 && bytesOf(spec) * (isGather ? members.length : 1) <= MAX_COLLECTIVE_BYTES;
+    // A task that is lost spoils the others' collectives too.
+    return hasKernel && isGroup && (isInOrder || !isGather) && fits && link.losses.size === 0;
   }
 
   return defineDevice<number>({
@@ -161,11 +166,17 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     execute,
     compile,
     compiles: (node) => !node.kernel && !node.hasEffects && (!connection.xla || suitsXla(node)),
-    allReduces,
-    allReduce(pieces, reduction) {
-      const first = link.newIds(pieces.length);
-      link.order(device, ['allReduce', pieces.map(payloadOf), first, pieces[0].shape, reduction]);
-      return countUp(first, pieces.length);
+    collective(collective, spec, names) {
+      const devices = names.map((member) => link.devices.findIndex((each) => each.name === member));
+      const members = devices.map((each) => link.devices[each]);
+      if (!takes(collective, spec, members)) return undefined;
+      return {
+        run(pieces) {
+          const first = link.newIds(devices.length);
+          link.order(device, ['collective', devices, pieces.map(payloadOf), first, spec.shape, collective]);
+          return countUp(first, devices.length);
+        },
+      };
     },
     ready: (id) => link.ask(device, ['download', id, 0]),
     sync: () => link.ask(device, ['sync', device]),

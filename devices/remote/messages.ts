@@ -1,6 +1,6 @@
 // What the dispatching thread and the client's thread say to each other.
 import type { wire } from '../../plugins/graphdef/index.js';
-import type { DType, HostTensor, Reduction, Shape, StatusCode, TensorData } from '../../sdk/index.js';
+import type { Collective, DType, HostTensor, Shape, StatusCode, TensorData } from '../../sdk/index.js';
 import type { TaskSpec } from './spec.js';
 
 export interface Settings {
@@ -68,7 +68,7 @@ export type Order =
   | readonly ['upload', device: number, id: number, tensor: HostTensor]
   | readonly ['copy', device: number, id: number, source: number]
   | readonly ['alias', id: number, source: number]
-  | readonly ['allReduce', pieces: number[], first: number, shape: Shape, reduction: Reduction]
+  | readonly ['collective', devices: number[], pieces: number[], first: number, shape: Shape, Collective]
   | readonly ['define', device: number, definition: wire.FunctionDef, form: PackedForm, weight: number]
   | readonly ['call', device: number, name: string, inputs: number[], first: number]
   | readonly ['forget', device: number, name: string]

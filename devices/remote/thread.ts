@@ -1,7 +1,7 @@
 // The thread of a cluster's client. No command waits for a server, so one slow task holds up no other.
 import { statusOf } from '../../sdk/index.js';
 import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/index.js';
-import { allReduce } from './client/collective.js';
+import { queueCollective } from './client/collective.js';
 import {
   barrier,
   defineFunction,
@@ -67,10 +67,13 @@ class Client {
       case 'alias':
         this.#valueOf(order[2]).refs++;
         return this.#keep(order[1], [this.#valueOf(order[2])]);
-      case 'allReduce': {
-        const [, ids, first, shape, reduction] = order;
-        const pieces = ids.map((id) => viewOf(this.#valueOf(id), shape));
-        this.#keep(first, allReduce(pieces, reduction, isTiming(this.task)));
+      case 'collective': {
+        const [, devices, ids, first, shape, collective] = order;
+        const members = devices.map((device) => queues[device]);
+        // An all-gather joins along the first axis, which a scalar lacks.
+        const view = collective.kind === 'allGather' && shape.length === 0 ? [1] : shape;
+        const pieces = ids.map((id) => viewOf(this.#valueOf(id), view));
+        this.#keep(first, queueCollective(members, pieces, collective, isTiming(this.task)));
         return pieces.forEach((piece) => piece.release());
       }
       case 'define': {

@@ -44,7 +44,7 @@ export function threadHost({ name, timeoutMs, ops, fail, recordSpan, task }: Fac
     retain: absent('retain'),
     dispatch: absent('dispatch'),
     componentsOf: absent('componentsOf'),
-    allReduce: absent('allReduce'),
+    collective: absent('collective'),
     record: (op) => records.get(op),
     recordSpan,
     label: (thrown, hook, op) =>

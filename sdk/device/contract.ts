@@ -45,6 +45,12 @@ export interface Kernel<Payload = unknown> {
 
 export type Reduction = 'sum' | 'mean' | 'product' | 'min' | 'max';
 
+/** What a group asks of one piece on each of its devices. `allGather` stacks them, in order, along a new first axis. */
+export type Collective =
+  | { readonly kind: 'allReduce'; readonly reduction: Reduction }
+  | { readonly kind: 'allGather' }
+  | { readonly kind: 'broadcast'; readonly root: number };
+
 /** A plugin's kernel, for a device's threads to load. The same object comes with every call. */
 export interface ModuleKernel {
   readonly source: ResolvedModule;
@@ -130,10 +136,16 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
     host: DeviceHost,
   ): readonly NoInfer<Payload>[] | undefined;
   /**
-   * Whether `allReduce` takes pieces like this on these devices. With it, `allReduce` also gets pieces that have yet to
-   * arrive: once they have, in the order of the first device's calls alone, and it must not decline.
+   * For a family with queues of its own. Asked before the pieces need have arrived; undefined declines. `run`
+   * gets them once they have (of a broadcast, the root's alone), in the order of this device's calls only, and gives a
+   * new payload on each of `devices`.
    */
-  allReduces?(spec: TensorSpec, devices: readonly string[], reduction: Reduction): boolean;
+  collective?(
+    collective: Collective,
+    piece: TensorSpec,
+    devices: readonly string[],
+    host: DeviceHost,
+  ): { run(pieces: readonly DeviceInput<NoInfer<Payload>>[]): readonly NoInfer<Payload>[] } | undefined;
   /** For a device with threads: runs a plugin's kernel there. Undefined, like a function kernel, runs it here on typed arrays. */
   runModuleKernel?(
     op: DeviceOp<NoInfer<Payload>>,
@@ -251,8 +263,8 @@ export interface DeviceHost {
   /** The components of `device`, under any wrappers. Empty unless it is a group. */
   componentsOf(device: string): readonly string[];
   record(op: string): OpRecord | undefined;
-  /** For a group: one result per piece, if the pieces' devices have an `allReduce` of their own and take this one. */
-  allReduce(pieces: readonly Tensor[], reduction: Reduction): Tensor[] | undefined;
+  /** For a group: one result per piece, if the `collective` or `allReduce` of the pieces' devices takes this one. */
+  collective(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined;
 
   /** Whether a profiler wants spans. */
   readonly timing: boolean;

@@ -1,6 +1,6 @@
 // What a device may ask of its context.
 import { Future } from '../async/future.js';
-import { allReduceNatively } from '../dispatch/all-reduce.js';
+import { runCollective } from '../dispatch/collective.js';
 import { copyObserved, dispatch, executeOn } from '../dispatch/dispatcher.js';
 import { explain } from '../dispatch/explain.js';
 import { compileOn } from '../graph/interpret.js';
@@ -33,10 +33,10 @@ export function createHost(driver: Driver): LiveHost {
     dispatch: (op, inputs, attrs) => dispatch(runtime, op, inputs, attrs, driver),
     componentsOf: (device) => devices.get(device).backing.host.components,
     record: (op) => runtime.ops.find(op)?.record,
-    allReduce: (pieces, reduction) =>
-      allReduceNatively(
-        pieces.map((piece) => checkTensor(runtime, piece, 'allReduce')),
-        reduction,
+    collective: (pieces, collective) =>
+      runCollective(
+        pieces.map((piece) => checkTensor(runtime, piece, 'collective')),
+        collective,
       ),
 
     timing: runtime.spans.any,

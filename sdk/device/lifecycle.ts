@@ -156,22 +156,25 @@ export function clearCaches(runtime: Runtime): Eventual<void> {
   return chain(drain(runtime, runtime.devices.all), () => settleAll(drivers.map(clear)));
 }
 
-export async function unregister(runtime: Runtime, driver: Driver, timeoutMs: number): Promise<void> {
+/** @param gone Devices that will have been unregistered by then. */
+export function checkRemovable(runtime: Runtime, driver: Driver, gone: readonly Driver[] = []): void {
   const refuse = (why: string): never => {
     throw new StatusError('FAILED_PRECONDITION', `${driver.label} cannot be unregistered: ${why}`, {
       device: driver.name,
     });
   };
-  const checkUnused = (): void => {
-    const users = runtime.devices.all.filter((other) => other !== driver && stackOf(other).includes(driver));
-    if (users.length > 0)
-      refuse(`first unregister what is built on it: ${users.map(({ label }) => label).join(', ')}.`);
-  };
   if (driver === runtime.devices.host) refuse('it is the host. Close the context instead.');
-  checkUnused();
+  const users = runtime.devices.all.filter(
+    (other) => other !== driver && !gone.includes(other) && stackOf(other).includes(driver),
+  );
+  if (users.length > 0) refuse(`first unregister what is built on it: ${users.map(({ label }) => label).join(', ')}.`);
+}
+
+export async function unregister(runtime: Runtime, driver: Driver, timeoutMs: number): Promise<void> {
+  checkRemovable(runtime, driver);
   await drainWithin(runtime, [driver], timeoutMs);
   if (runtime.devices.find(driver.name) !== driver) return;
-  checkUnused();
+  checkRemovable(runtime, driver);
   runtime.devices.remove(driver);
   devicesChanged(runtime);
   const message = `${driver.label} was unregistered, and its tensors are lost. Copy them off a device before unregistering it.`;

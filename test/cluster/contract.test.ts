@@ -37,14 +37,16 @@ test('a device that has recovered takes ops again, and its mirrors are made anew
   expect(ctx.listDevices()).toHaveLength(1);
 });
 
-test('a family with allReduces gets pieces that were still on their way', async () => {
+test("a family's collective gets pieces that were still on their way", async () => {
   const ctx = await context();
   const members: Partial<PhysicalDevice<Float32Array>> = {
     family: 'acme',
     copyIn: async ({ data }) => data as Float32Array,
-    allReduces: (_spec, _devices, reduction) => reduction === 'sum',
     // No sum, so that its results can be told from those of copies and arithmetic.
-    allReduce: ([a, b]) => [b.payload.slice(), a.payload.slice()],
+    collective: (asked) =>
+      asked.kind === 'allReduce' && asked.reduction === 'sum'
+        ? { run: ([a, b]) => [b.payload.slice(), a.payload.slice()] }
+        : undefined,
   };
   const components = await Promise.all([0, 1].map((k) => ctx.register(arrayDevice(`ACME:${k}`, members))));
   const mesh = await ctx.register(parallelDevice({ components }));
@@ -54,6 +56,16 @@ test('a family with allReduces gets pieces that were still on their way', async 
     [2, 1],
     [2, 2],
   ]);
+});
+
+test('a list of devices is unregistered whole, or not at all', async () => {
+  const ctx = await context();
+  const devices = await Promise.all([0, 1].map((k) => ctx.register(arrayDevice(`ACME:${k}`))));
+  const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', devices[1]] }));
+  expect(await failureOf(ctx.unregister([...devices, mesh]))).toMatchObject({ code: 'FAILED_PRECONDITION' });
+  expect(ctx.listDevices()).toHaveLength(4);
+  await ctx.unregister([mesh, ...devices]);
+  expect(ctx.listDevices()).toHaveLength(1);
 });
 
 test("ownKernelsOnly keeps a plugin's kernels off a device", async () => {

@@ -6,11 +6,12 @@ import { createServer, type AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { createContext } from 'tensoryard';
+import { parallelDevice } from 'tensoryard/devices/parallel';
 import { connectCluster, serverScript, startLocalCluster } from 'tensoryard/devices/remote';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { CLI, node, outputOf, project, ROOT } from '../support/processes.js';
 import { HAS_TENSORFLOW } from '../support/tensorflow.js';
-import { failureOf, isRunning, START_MS, until } from './support.js';
+import { connected, failureOf, isRunning, START_MS, until } from './support.js';
 
 /** A port of our own, which takes connections and says nothing. */
 async function silentServer() {
@@ -97,17 +98,29 @@ test.skipIf(process.platform === 'win32')(
 
 describe.runIf(HAS_TENSORFLOW)('with TensorFlow', { timeout: START_MS }, () => {
   test('the command warns, prints addresses that the example works on, and its servers end when it is killed', async () => {
-    const command = spawn(process.execPath, [CLI, 'cluster']);
+    const command = spawn(process.execPath, [CLI, 'cluster', '--tasks', '3']);
     onTestFinished(() => void command.kill('SIGKILL'));
     let told = '';
     command.stderr.on('data', (text) => (told += text));
     const { value: addresses } = await createInterface({ input: command.stdout })[Symbol.asyncIterator]().next();
-    expect(addresses, told).toMatch(/^127\.0\.0\.1:\d+,127\.0\.0\.1:\d+$/);
+    expect(addresses, told).toMatch(/^127\.0\.0\.1:\d+(,127\.0\.0\.1:\d+){2}$/);
     expect(await outputOf(node(ROOT, 'examples/cluster.mjs', addresses))).toMatch(/weights: 2\.00, -3\.00\n$/);
     expect(told).toMatch(/^warning: .*all interfaces, with no authentication/);
 
     const pids = [...told.matchAll(/process (\d+)/g)].map(([, pid]) => Number(pid));
-    expect(pids.map(isRunning)).toEqual([true, true]);
+    expect(pids.map(isRunning)).toEqual([true, true, true]);
+
+    // Since there are three tasks: the leader's death is named by a collective that it is no member of.
+    const { ctx, devices } = await connected({ worker: addresses.split(',') });
+    const mesh = await ctx.register(parallelDevice({ components: devices.slice(1) }));
+    process.kill(pids[0], 'SIGSTOP');
+    const [part] = mesh.unpack(mesh.allReduce(mesh.pack([1, 2])));
+    process.kill(pids[0], 'SIGKILL');
+    expect(await failureOf(part.data())).toMatchObject({
+      code: 'UNAVAILABLE',
+      message: expect.stringContaining('task /job:worker/replica:0/task:0 ('),
+    });
+    await until(() => told.includes('task:0 has ended'));
     command.kill('SIGKILL');
     await until(() => !pids.some(isRunning));
   });

@@ -90,13 +90,14 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     expect([await x.array(), await y.array(), await ops.sum(big).array()]).toEqual([[100], [101], 1e6]);
   });
 
-  test("all-reduces are TensorFlow's, and every collective gives what local devices do", async () => {
+  test("all-reduces, all-gathers and broadcasts are TensorFlow's, and every collective gives what local devices do", async () => {
     const ctx = await createContext({ cpus: 2 });
     onTestFinished(() => ctx.close());
     const { devices } = await connectCluster(ctx, local.spec);
     const groups = {
       LOCAL: ['CPU:0', 'CPU:1'],
       REMOTE: devices,
+      TURNED: devices.toReversed(),
       MIXED: ['CPU:1', devices[1]],
       TWICE: [devices[0], devices[0]],
     };
@@ -111,10 +112,12 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
           ].map((values) => ctx.tensor(values, { dtype, shape: [2, 2] })),
         );
         const reduced = (['sum', 'mean', 'product', 'min', 'max'] as Reduction[]).map((how) => mesh.allReduce(x, how));
-        return [...reduced, mesh.allGather(x), mesh.reduceScatter(x), mesh.broadcast(x, 1), mesh.allToAll(x, 0, 1)];
+        const moved = [0, 1].flatMap((k) => [mesh.allGather(x, -k), mesh.broadcast(x, k)]);
+        return [...reduced, ...moved, mesh.reduceScatter(x), mesh.allToAll(x, 0, 1)];
       });
       made.push(
         mesh.allReduce(mesh.pack([[], []])),
+        mesh.allGather(mesh.pack([[1], [2, 3]])),
         mesh.allReduce(
           mesh.pack([
             [NaN, 1],
@@ -126,8 +129,8 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
       results.push(await Promise.all(made.map((tensor) => partsOf(mesh, tensor))));
     }
     for (const result of results) expect(result).toEqual(results[0]);
-    // Five reductions of each float, all but the mean of int32 and int64, and the one with NaNs.
-    expect(devices.map((device) => figuresOf(ctx, device).totalCollectives)).toEqual([19, 19]);
+    // In either order, 19 reductions (no uint8, no mean of integers, one with NaNs) and 8 broadcasts. In one, 8 gathers.
+    expect(devices.map((device) => figuresOf(ctx, device).totalCollectives)).toEqual([62, 62]);
   });
 
   test('an all-reduce waits for pieces that local threads are still computing, and poison stops it', async () => {
@@ -138,6 +141,8 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     for (const part of mesh.unpack(bad)) expect(await failureOf(part.data())).toMatchObject({ op: 'GatherV2' });
     expect(await sumOn(mesh)).toEqual([3, 3]);
     expect(totalOf(ctx, devices, 'totalCollectives')).toBe(4);
+    // A broadcast needs only its root's part.
+    expect(await partsOf(mesh, mesh.broadcast(mesh.pack([slow, mesh.unpack(bad)[1]]), 0))).toEqual([2 ** 24, 2 ** 24]);
   });
 
   test('trap 5: shapes may change from one collective to the next, and an error does not stick', async () => {
@@ -197,6 +202,10 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     expect(await connectCluster(ctx, local.spec)).toBe(cluster);
     expect(await x.to(devices[1]).array()).toBe(-1);
 
+    const mixed = await ctx.register(parallelDevice({ components: ['CPU:0', devices[1]] }));
+    expect(await failureOf(cluster.close())).toMatchObject({ code: 'FAILED_PRECONDITION' });
+    expect(await ops.neg(x).array()).toBe(1);
+    await ctx.unregister(mixed);
     await cluster.close();
     expect(ctx.listDevices()).toHaveLength(1);
     expect(await failureOf(cluster.reconnect())).toMatchObject({ code: 'FAILED_PRECONDITION' });
@@ -261,11 +270,12 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     expect([ops.neg(x).dataSync()[0], ops.neg(ctx.tensor(2)).dataSync()[0]]).toEqual([1, -2]);
     expect(cluster.tasks.map(({ state }) => state)).toEqual(['ready', 'ready']);
 
+    const sent = mesh.unpack(mesh.broadcast(pieces, 0))[0];
     // Many more than a server has threads.
     const waiting = Array.from({ length: 50 }, () => [y.to(devices[0]), mesh.unpack(mesh.allReduce(pieces))[0]]).flat();
     const error = await failureOf(() => stuck.dataSync());
     expect(error).toMatchObject({ code: 'DEADLINE_EXCEEDED', op: 'Exp', message: expect.stringContaining(TASKS[1]) });
-    for (const tensor of waiting) expect((await failureOf(tensor.data())).message).toContain(TASKS[1]);
+    for (const tensor of [sent, ...waiting]) expect((await failureOf(tensor.data())).message).toContain(TASKS[1]);
     expect([await ops.neg(x).array(), ctx.listDevices().map(({ state }) => state)]).toEqual([
       [1],
       ['ready', 'ready', 'lost', 'ready'],

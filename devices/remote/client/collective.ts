@@ -1,11 +1,13 @@
-// All-reduce by TensorFlow's CollectiveReduceV2.
+// All-reduce, all-gather and broadcast by TensorFlow's collective ops.
 import { wire } from '../../../plugins/graphdef/index.js';
-import { bytesOf, type DType, type Reduction, type StatusError } from '../../../sdk/index.js';
+import { bytesOf, type Collective, type DType, type StatusError } from '../../../sdk/index.js';
 import { failureOf, type DeviceQueue } from './queue.js';
+import { lengths } from './ops.js';
 import { encodeHead, encodeInline, FETCH, RequestWriter } from './request.js';
 import { Step, Value } from './steps.js';
 
 const MERGE = { sum: 'Add', mean: 'Add', product: 'Mul', min: 'Min', max: 'Max' } as const;
+const OPS = { allReduce: 'AllReduce', allGather: 'AllGather', broadcast: 'Broadcast' } as const;
 const BATCH = { steps: 64, weight: 64 << 20 };
 /** No group has this key, so nobody ever joins it. */
 const LONELY_GROUP = 1;
@@ -23,42 +25,60 @@ function keyFor(keys: Map<string, number>, name: string): number {
 
 const int = (value: number): Uint8Array => encodeInline({ dtype: 'int32', shape: [], data: Int32Array.of(value) });
 
-/** Without a timeout, a member whose peer has died would wait for ever, and nothing else releases it. */
-function headOf(device: string, dtype: DType, reduction: Reduction, timeoutMs: number): Uint8Array {
-  const text = (value: string): wire.AttrValue => ({ s: Buffer.from(value) });
-  const attrs = {
-    T: { type: wire.encodeType(dtype) },
-    merge_op: text(MERGE[reduction]),
-    final_op: text(reduction === 'mean' ? 'Div' : 'Id'),
-    communication_hint: text('ring'),
-    timeout_seconds: { f: Math.min(timeoutMs, 2 ** 31) / 1000 },
-    Nordering_token: { i: 0 },
-  };
-  return encodeHead('CollectiveReduceV2', attrs, device);
+const text = (value: string): wire.AttrValue => ({ s: Buffer.from(value) });
+
+/** The op of one member, and the attributes that are that op's own. */
+function opOf(collective: Collective, isSender: boolean): [string, wire.AttrMap] {
+  if (collective.kind === 'broadcast')
+    return isSender
+      ? ['CollectiveBcastSendV2', {}]
+      : ['CollectiveBcastRecvV2', { Tshape: { type: wire.encodeType('int64') } }];
+  const ring = { communication_hint: text('ring'), Nordering_token: { i: 0 } };
+  if (collective.kind === 'allGather') return ['CollectiveGatherV2', ring];
+  const { reduction } = collective;
+  const final_op = text(reduction === 'mean' ? 'Div' : 'Id');
+  return ['CollectiveReduceV2', { ...ring, merge_op: text(MERGE[reduction]), final_op }];
 }
 
-/** Queues one step on the device of each piece. The pieces have one shape, and no two share a device. */
-export function allReduce(pieces: readonly Value[], reduction: Reduction, isTimed: boolean): Value[] {
-  const [{ dtype, shape }] = pieces;
+/** Without a timeout, a member whose peer has died would wait for ever, and nothing else releases it. */
+function headOf(device: string, dtype: DType, [op, attrs]: [string, wire.AttrMap], timeoutMs: number): Uint8Array {
+  const timeout_seconds = { f: Math.min(timeoutMs, 2 ** 31) / 1000 };
+  return encodeHead(op, { ...attrs, T: { type: wire.encodeType(dtype) }, timeout_seconds }, device);
+}
+
+/** Queues one step on each member. The pieces have one shape, and each is on another member. */
+export function queueCollective(
+  members: readonly DeviceQueue[],
+  pieces: readonly Value[],
+  collective: Collective,
+  isTimed: boolean,
+): Value[] {
+  const [{ dtype, shape, queue: sender }] = pieces;
   const group = keyFor(
     groupKeys,
-    pieces
-      .map(({ queue }) => queue.position)
+    members
+      .map(({ position }) => position)
       .sort()
       .join(),
   );
+  const variant = collective.kind === 'allReduce' ? collective.reduction : `${collective.kind} ${sender.position}`;
   // A key that came again with another shape would spoil all later collectives, and servers remember each key for good.
-  const instance = keyFor(instanceKeys, `${group} ${dtype} ${shape.join()} ${reduction}`);
-  const keys = [pieces.length, group, instance].map(int);
-  const meeting = pieces.map((piece) => {
-    const { queue } = piece;
+  const instance = keyFor(instanceKeys, `${group} ${dtype} ${shape.join()} ${variant}`);
+  const keys = [members.length, group, instance].map(int);
+  const result = { dtype, shape: collective.kind === 'allGather' ? shape.with(0, shape[0] * members.length) : shape };
+  const meeting = members.map((queue) => {
+    const piece = pieces.find((each) => each.queue === queue);
+    const op = opOf(collective, piece !== undefined);
+    const operands = piece ? [piece, ...keys] : [...keys, lengths(shape)];
     const write = (writer: RequestWriter, { id }: Step): void =>
-      writer.operation(id, headOf(queue.name, dtype, reduction, limitOf(meeting)), [piece, ...keys]);
+      writer.operation(id, headOf(queue.name, dtype, op, limitOf(meeting)), operands);
     // Each has all the pieces as inputs, so that none starts unless all can.
-    return new Step(queue, 'AllReduce', pieces, [new Value(queue, dtype, shape)], write);
+    return new Step(queue, OPS[collective.kind], pieces, [new Value(queue, dtype, result.shape)], write);
   });
+  // A member that only receives has no piece to tell the others of its loss.
+  const onEnd: Step['onEnd'] = (failure) => meeting.forEach((step) => (step.doom ??= failure));
   for (const step of meeting)
-    step.queue.add(Object.assign(step, { kind: 'collective', meeting, isTimed, weight: bytesOf(pieces[0]) }));
+    step.queue.add(Object.assign(step, { kind: 'collective', meeting, isTimed, onEnd, weight: bytesOf(result) }));
   return meeting.map(({ outputs }) => outputs[0]);
 }
 
@@ -92,19 +112,20 @@ export function meet(step: Step): boolean {
 }
 
 async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly Step[])[]): Promise<void> {
-  const tasks = [...new Set(queues.map(({ task }) => task))];
   const limit = limitOf(meetings[0]);
   const start = performance.now();
   const calls = queues.map((queue) => queue.send(queue.batch, limit + queue.task.probeMs));
   let error: StatusError | undefined;
   await Promise.all(calls).catch((thrown: StatusError) => (error = thrown));
-  if (!error && !tasks.some(({ loss }) => loss)) {
+  if (!error && !queues.some(({ task }) => task.loss)) {
     for (const queue of queues) for (const step of queue.batch) queue.commit(step);
     return;
   }
 
   // An earlier error that has stuck comes at once. New contexts are the cure, and nothing is lost by a second try.
   const isEarly = performance.now() - start < limit / 2;
+  // The leader matches up the members of a group, even of one that it is not in.
+  const tasks = [...new Set([...queues.map(({ task }) => task), queues[0].task.shared.tasks[0]])];
   await Promise.all(tasks.map((task) => task.check()));
   await Promise.allSettled([...queues.map(abort), ...calls]);
   // What the members have made stays on the servers until their contexts are replaced.
@@ -122,6 +143,7 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
 /** No call ends a collective. But one that fails takes all others on its task with it, and this one fails at once. */
 async function abort(queue: DeviceQueue): Promise<void> {
   const writer = new RequestWriter(queue.task.shared.context);
-  writer.operation(FETCH, headOf(queue.name, 'int32', 'sum', 1), [0, 2, LONELY_GROUP, LONELY_GROUP].map(int));
+  const sum = opOf({ kind: 'allReduce', reduction: 'sum' }, true);
+  writer.operation(FETCH, headOf(queue.name, 'int32', sum, 1), [0, 2, LONELY_GROUP, LONELY_GROUP].map(int));
   await queue.call(writer, queue.task.probeMs);
 }

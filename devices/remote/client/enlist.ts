@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { wire } from '../../../plugins/graphdef/index.js';
 import { StatusError } from '../../../sdk/index.js';
-import { coordinated, readRoster, STATES, writeRoster } from '../roster.js';
+import { coordinated, isOff, readRoster, STATES, writeRoster } from '../roster.js';
 import { describeTask, jobsOf } from '../spec.js';
 import { allEnded, errorOn, type Contexts } from './contexts.js';
 
@@ -27,7 +27,13 @@ export async function enlist(contexts: Contexts): Promise<void> {
     allow_new_incarnation_to_reconnect: true,
   };
   const ask = <T>(call: Promise<T>): Promise<T> =>
-    call.catch((error: StatusError) => Promise.reject(errorOn(tasks[0], error, timeoutMs)));
+    call.catch((error: StatusError) => {
+      if (!isOff(error)) throw errorOn(tasks[0], error, timeoutMs);
+      throw new StatusError(
+        'FAILED_PRECONDITION',
+        `${describeTask(tasks[0])} cannot lead, since it has been coordinated by another task. List that one first, or restart the servers.`,
+      );
+    });
   await contexts.visit(0, { coordination_config });
   await ask(writeRoster(leader, tasks, timeoutMs));
   await readRoster(leader, tasks, timeoutMs);

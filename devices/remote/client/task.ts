@@ -10,6 +10,8 @@ import type { OpIds } from './steps.js';
 /** What the tasks of one connection share. */
 export interface Shared {
   readonly ids: OpIds;
+  /** The first is the leader. */
+  readonly tasks: readonly Task[];
   /** The id of their contexts. */
   readonly context: wire.Int64;
   /** No call may start, since the contexts are being replaced. */
