@@ -56,6 +56,35 @@ function counting(mistake?: 'keeps a temporary'): Device {
   });
 }
 
+/** A device that cuts the right operand of a product into rows once, and keeps them. */
+function multiplying(mistake?: 'ignores the shape'): Device {
+  const packed = new WeakMap<Floats, Floats[]>();
+  const MatMul: Kernel<Floats> = {
+    supports: ({ attrs }) => !attrs.transpose_a && !attrs.transpose_b,
+    run({ inputs: [a, { payload, shape }] }) {
+      const [inner, columns] = shape;
+      if (!packed.has(payload) || (!mistake && packed.get(payload)!.length !== inner))
+        packed.set(
+          payload,
+          Array.from({ length: inner }, (_, k) => payload.slice(k * columns, (k + 1) * columns)),
+        );
+      const dot = (i: number, j: number) =>
+        packed.get(payload)!.reduce((total, row, k) => total + a.payload[i * inner + k] * row[j], 0);
+      return [new Float32Array(a.shape[0] * columns).map((_, at) => dot(Math.floor(at / columns), at % columns))];
+    },
+  };
+  return sound({ kernels: { Neg: unary(negate), MatMul } });
+}
+
+/** A device that sums vectors, and rounds its total after each term. */
+function summing(round: (total: number) => number): Device {
+  const Sum: Kernel<Floats> = {
+    supports: ({ inputs: [x], outputs: [y] }) => x.shape.length === 1 && y.shape.length === 0,
+    run: ({ inputs: [x] }) => [Float32Array.of(x.payload.reduce((total, term) => round(total + term), 0))],
+  };
+  return sound({ kernels: { Neg: unary(negate), Sum } });
+}
+
 const timers: NodeJS.Timeout[] = [];
 const sharedHeap = new Map<object, Floats>();
 const QUICK = { timeoutMs: 1000 };
@@ -170,6 +199,12 @@ const BROKEN: Record<string, [factory: () => Device, id: RegExp, message: string
     /^behaviour\/views$/,
     'take shapes from the op',
   ],
+  'caches its packed weights by payload alone': [
+    () => multiplying('ignores the shape'),
+    /^behaviour\/caches$/,
+    'output 0 of MatMul',
+  ],
+  'keeps one float32 total in a sum': [() => summing(Math.fround), /^op\/Sum\/float32\/many-terms$/, 'tolerance 0.001'],
   'hands over one payload twice': [
     () => {
       const results = new WeakMap<Floats, Floats>();
@@ -287,6 +322,8 @@ test.each(
     plain: () => sound(),
     queueing: () => queueing(),
     counting: () => counting(),
+    multiplying: () => multiplying(),
+    summing: () => summing((total) => total),
     asynchronous: () => sound({ kernels: { Neg: { run: ({ inputs }) => nextTurn([negate(inputs[0].payload)]) } } }),
   }),
 )('the %s device passes without its mistake', async (_, factory) => {

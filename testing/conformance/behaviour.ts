@@ -1,6 +1,14 @@
 // Checks on what a device does between ops: ownership, order, memory and failures.
-import { sameShape, sizeOf, StatusError, type NumericData, type Tensor, type ValueType } from '../../sdk/index.js';
-import { valuesOf, type Case } from './cases.js';
+import {
+  sameShape,
+  sizeOf,
+  StatusError,
+  type NumericData,
+  type Shape,
+  type Tensor,
+  type ValueType,
+} from '../../sdk/index.js';
+import { turnedCases, valuesOf, type Case } from './cases.js';
 import { expectSame, Finding } from './compare.js';
 import { expectResults, failureOf, type Proven } from './ops.js';
 import { HOST, type Rig, type Target } from './rig.js';
@@ -77,9 +85,10 @@ const liveTensors: Behaviour = async (rig, { kernels }) => {
   ]);
 };
 
+const reshape = (tensor: Tensor, shape: Shape): Tensor =>
+  tensor.context.execute('Reshape', [tensor, Int32Array.from(shape)])[0];
+
 const views: Behaviour = async (rig, { kernels }) => {
-  const reshape = (tensor: Tensor, shape: readonly number[]): Tensor =>
-    rig.ctx.execute('Reshape', [tensor, Int32Array.from(shape)])[0];
   const probe = probeFor(rig);
   const shape = probe.shape.toReversed();
   await expectHolds(rig, 'a reshaped tensor', reshape(rig.put(probe), shape), { ...probe, shape });
@@ -88,6 +97,22 @@ const views: Behaviour = async (rig, { kernels }) => {
       input.host ? rig.put(input) : reshape(rig.put({ ...input, shape: [1, sizeOf(input.shape)] }), input.shape),
     );
     const when = 'take shapes from the op, not from the payload. With reshaped inputs';
+    await expectOutputs(rig, rig.execute(proven.call, inputs), proven, when);
+  }
+};
+
+/** A kernel that keeps something by payload, such as packed weights, meets that payload again under another shape. */
+const caches: Behaviour = async (rig, { kernels }) => {
+  for (const proven of kernels) {
+    const turned = turnedCases(proven.call);
+    if (turned.size === 0) continue;
+    const inputs = proven.call.inputs.map((input) => rig.put(input));
+    // Only the call after these is judged, so the op is free to refuse them.
+    for (const [shared, call] of turned) {
+      const operands = call.inputs.map((input, i) => (i === shared ? reshape(inputs[i], input.shape) : rig.put(input)));
+      await failureOf(rig, () => rig.execute(call, operands));
+    }
+    const when = 'cache by payload and shape, not by payload alone. After its inputs came under other shapes';
     await expectOutputs(rig, rig.execute(proven.call, inputs), proven, when);
   }
 };
@@ -200,7 +225,18 @@ const errors: Behaviour = async (rig, evidence) => {
   await expectWorking(rig, rig, evidence, 'after an op failed');
 };
 
-const BEHAVIOURS = { aliasing, adoption, 'live-tensors': liveTensors, views, release, order, variables, leaks, errors };
+const BEHAVIOURS = {
+  aliasing,
+  adoption,
+  'live-tensors': liveTensors,
+  views,
+  caches,
+  release,
+  order,
+  variables,
+  leaks,
+  errors,
+};
 
 export function behaviourChecks(evidence: Evidence): Check[] {
   return Object.entries(BEHAVIOURS).map(([name, behaviour]) => ({

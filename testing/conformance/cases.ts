@@ -35,6 +35,8 @@ export interface Case {
   readonly attrs: Attrs | undefined;
   /** Each element of the output depends on one element of each input. */
   readonly elementwise: boolean;
+  /** The least tolerance, where sound kernels round more than usual. */
+  readonly tolerance?: number;
 }
 
 /** Prime, and just over the usual vector widths and tiles. */
@@ -77,7 +79,7 @@ export function casesOf(record: OpRecord, dtype: DType): Case[] {
   // A pooling gradient takes the forward op's output, which other lengths would put out of step with its input.
   const resizable = !record.inputs.some(({ name }) => name === 'orig_output');
   const resized = resizable && !first.elementwise ? samples.slice(0, 2).flatMap(resizedCases) : [];
-  return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall)];
+  return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall), ...longCases(first)];
 }
 
 /** A length that occurs on several axes multiplies up, and the reference kernels are slow. */
@@ -125,6 +127,28 @@ function resizedCases(sample: Case): Case[] {
       })),
     ),
   );
+}
+
+/** A single float32 total of these terms is 0.25% off, and gets worse with more. Sums by blocks or pairs are not. */
+function longCases(sample: Case): Case[] {
+  if (!['Sum', 'Mean'].includes(sample.op) || sample.inputs[0].dtype !== 'float32') return [];
+  const terms = { shape: [2 ** 18], pattern: [Math.fround(1.6)] };
+  return [{ ...vary(sample, 'shape', 'many-terms', () => terms), tolerance: 1e-3 }];
+}
+
+/** By input: the sample with that input's last two lengths swapped, and the other inputs changed to agree. */
+export function turnedCases(sample: Case): Map<number, Case> {
+  const turned = new Map<number, Case>();
+  for (const [index, { shape, host }] of sample.inputs.entries()) {
+    const [rows, columns] = shape.slice(-2);
+    if (host || shape.length < 2 || rows === columns) continue;
+    const swap = (length: number): number => (length === rows ? columns : length === columns ? rows : length);
+    const change = (input: CaseInput, i: number) => ({
+      shape: i === index ? [...shape.slice(0, -2), columns, rows] : input.shape.map(swap),
+    });
+    turned.set(index, vary(sample, 'shape', `${sample.label}-turned-${index}`, change));
+  }
+  return turned;
 }
 
 /** Every pair of special values, for the first two inputs that have any. */

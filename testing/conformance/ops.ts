@@ -109,7 +109,7 @@ export class OpChecks {
 
   #closeness(id: string, call: Case, expected: readonly HostTensor[], byLargest: boolean): Closeness {
     const dtypes = [...call.inputs, ...expected].map(({ dtype }) => dtype);
-    return { tolerance: this.runner.selection.toleranceFor(id, dtypes), byLargest };
+    return { tolerance: Math.max(this.runner.selection.toleranceFor(id, dtypes), call.tolerance ?? 0), byLargest };
   }
 
   async #checkValues(id: string, call: Case, claim: Claim): Promise<void> {
