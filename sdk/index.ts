@@ -1,9 +1,34 @@
 // tensoryard/sdk: all that a plugin may import. It loads no device.
 export * from './status.js';
-export * from './limits.js';
+export { checkNameLength, LIMITS, StructureBudget } from './limits.js';
 export * from './values/dtype.js';
-export * from './values/shape.js';
-export * from './values/tensor.js';
+export {
+  broadcastShapes,
+  bytesOf,
+  checkLiteralSize,
+  checkShape,
+  formatShape,
+  formatSpec,
+  normalizeAxis,
+  sameShape,
+  sizeOf,
+  stridesOf,
+  type HostTensor,
+  type Shape,
+  type TensorSpec,
+} from './values/shape.js';
+export {
+  isTensor,
+  isVariable,
+  type DeviceRef,
+  type Literal,
+  type NestedArray,
+  type Operand,
+  type Scalar,
+  type Tensor,
+  type Variable,
+  type WaitOptions,
+} from './values/tensor.js';
 export * from './ops/attrs.js';
 export * from './ops/expr.js';
 export * from './ops/geometry/index.js';

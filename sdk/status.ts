@@ -1,5 +1,5 @@
 // The one error type, and TensorFlow's canonical status codes.
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 
 /** The canonical codes; a code's position is its number in TensorFlow and gRPC. */
 export const STATUS_CODES = [
@@ -72,6 +72,7 @@ export function invalid(message: string): StatusError {
 
 /** Any value as one short line, for messages. */
 export function show(value: unknown): string {
+  if (types.isPromise(value)) return 'an unawaited promise';
   const text = inspect(value, {
     depth: 2,
     maxArrayLength: 12,

@@ -1,5 +1,5 @@
 // The .npy header: a magic string, a version, a length, then a Python dict with the dtype, order and shape.
-import { MAX_RANK, show, sizeOf, StatusError, type Shape } from '../../sdk/index.js';
+import { LIMITS, show, sizeOf, StatusError, type Shape } from '../../sdk/index.js';
 import { ELEMENTS, type ByteOrder, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
@@ -92,8 +92,8 @@ function parseShape(tuple: string): Shape {
   // Python 2 wrote lengths as `3L`. `(3)` is a number, not a tuple.
   const isTuple = tuple.startsWith('(') && (items.at(-1) === '' ? items.pop() === '' : items.length > 1);
   const shape = items.map((item) => (/^\d+L?$/.test(item) ? parseInt(item, 10) : NaN));
-  if (isTuple && shape.every(isCount) && shape.length <= MAX_RANK) return shape;
-  throw damaged(`its shape is ${show(tuple)}, not a tuple of at most ${MAX_RANK} lengths`);
+  if (isTuple && shape.every(isCount) && shape.length <= LIMITS.rank) return shape;
+  throw damaged(`its shape is ${show(tuple)}, not a tuple of at most ${LIMITS.rank} lengths`);
 }
 
 function unsupported(what: string): StatusError {

@@ -1,5 +1,5 @@
 // The safetensors header: an 8-byte length, then JSON that gives each tensor's dtype, shape and range of bytes.
-import { invalid, MAX_RANK, option, show, sizeOf, type Shape } from '../../sdk/index.js';
+import { invalid, LIMITS, option, show, sizeOf, type Shape } from '../../sdk/index.js';
 import { ELEMENTS, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
@@ -90,7 +90,7 @@ function parseEntry(name: string, fields: unknown, start: number): Entry {
   const { dtype, shape, data_offsets: range } = fields as Record<string, unknown>;
   const element = ELEMENTS.find(({ safetensors }) => safetensors === dtype);
   if (typeof dtype !== 'string' || !(element || FOREIGN_DTYPE.test(dtype))) throw bad('the unknown dtype', dtype);
-  if (!areCounts(shape) || shape.length > MAX_RANK) throw bad('the shape', shape);
+  if (!areCounts(shape) || shape.length > LIMITS.rank) throw bad('the shape', shape);
   if (!areCounts(range) || range.length !== 2 || range[0] > range[1]) throw bad('the data_offsets', range);
   const length = range[1] - range[0];
   if (element && sizeOf(shape) * element.width !== length)

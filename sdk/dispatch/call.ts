@@ -1,6 +1,6 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
 import type { Program } from '../device/contract.js';
-import { checkListLength } from '../limits.js';
+import { checkListLength, LIMITS } from '../limits.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { OpSpec } from '../ops/record.js';
 import type { Signature } from '../ops/signature.js';
@@ -9,7 +9,7 @@ import { invalid, show, StatusError, statusOf } from '../status.js';
 import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../values/dtype.js';
 import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
 import { evidentDType, toHostTensor } from '../values/literal.js';
-import { bytesOf, checkSize, MAX_RANK, type HostTensor, type TensorSpec } from '../values/shape.js';
+import { bytesOf, checkSize, type HostTensor, type TensorSpec } from '../values/shape.js';
 import { Storage } from '../values/storage.js';
 import { isTensor, isVariable, type Operand } from '../values/tensor.js';
 import { readValues } from './read.js';
@@ -176,7 +176,8 @@ function checkInferred(outputs: readonly TensorSpec[]): TensorSpec[] {
 
 function checkOutput(output: TensorSpec): void {
   const shape = freezeShape(output.shape);
-  if (shape.length > MAX_RANK) throw invalid(`the result would have ${shape.length} axes. Use at most ${MAX_RANK}.`);
+  if (shape.length > LIMITS.rank)
+    throw invalid(`the result would have ${shape.length} axes. Use at most ${LIMITS.rank}.`);
   checkSize(output, 'the result');
 }
 

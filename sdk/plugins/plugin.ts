@@ -52,6 +52,8 @@ export function checkPlugin(plugin: unknown): asserts plugin is Plugin {
       `${show(plugin)} is not a plugin. ${typeof plugin === 'function' ? 'Call the factory first.' : 'Make one with definePlugin.'}`,
     );
   }
+  if ('copyIn' in plugin && !('setup' in plugin))
+    throw invalid(`${show(plugin.name)} is a device, not a plugin. Add it with ctx.register.`);
   if (typeof plugin.name === 'string') checkNameLength("A plugin's name", plugin.name);
   checkMembers(typeof plugin.name === 'string' ? `Plugin ${printable(plugin.name)}` : 'A plugin', plugin, MEMBERS);
 }

@@ -13,7 +13,7 @@ import type { TapeNode } from '../tape/entry.js';
 import type { DType, TensorData } from './dtype.js';
 import type { Owner } from './lifetimes.js';
 import { checkNestable, nest } from './literal.js';
-import { describeTensor } from './print.js';
+import { describeTensor, primitiveOf } from './print.js';
 import { formatSpec, type Shape } from './shape.js';
 import type { Storage } from './storage.js';
 import { isTensor, TENSOR_BRAND, type DeviceRef, type NestedArray, type Tensor, type WaitOptions } from './tensor.js';
@@ -132,6 +132,10 @@ export class TensorHandle implements Tensor {
   /** As in `Tensor float32[2,3] on CPU:0`. It reads nothing. */
   toString(): string {
     return `Tensor ${formatSpec(this)} on ${shortName(this.device)}`;
+  }
+
+  [Symbol.toPrimitive](hint: string): string {
+    return primitiveOf(this.toString(), hint, 'await t.array()');
   }
 
   toJSON(): { dtype: DType; shape: Shape; device: string } {

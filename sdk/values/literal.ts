@@ -7,7 +7,6 @@ import {
   checkSize,
   formatShape,
   formatSpec,
-  MAX_RANK,
   sizeOf,
   type HostTensor,
   type Shape,
@@ -52,7 +51,7 @@ function isList(value: unknown): value is ArrayLike<unknown> {
 /** The dtype that the first element speaks for. Undefined for plain numbers, which suit any numeric dtype. */
 export function evidentDType(values: unknown): ValueType | undefined {
   let first = values;
-  for (let depth = 0; Array.isArray(first) && depth <= MAX_RANK; depth++) first = first[0];
+  for (let depth = 0; Array.isArray(first) && depth <= LIMITS.rank; depth++) first = first[0];
   return typeof first === 'number' ? undefined : (arrayDTypeOf(first) ?? DTYPE_OF_SCALAR[typeof first]);
 }
 
@@ -80,8 +79,8 @@ export function toHostTensor(values: unknown, dtype?: ValueType, shape?: Shape, 
 function shapeOfValues(values: unknown): Shape {
   const shape: number[] = [];
   for (let list = values; isList(list); list = list[0]) {
-    if (shape.push(list.length) > MAX_RANK)
-      throw invalid(`the values are nested over ${MAX_RANK} deep. Is an array inside itself?`);
+    if (shape.push(list.length) > LIMITS.rank)
+      throw invalid(`the values are nested over ${LIMITS.rank} deep. Is an array inside itself?`);
   }
   return shape;
 }

@@ -2,7 +2,7 @@
 import type { InspectOptions } from 'node:util';
 import { Future } from '../async/future.js';
 import { readValues } from '../dispatch/read.js';
-import { printable, printableLines, statusOf } from '../status.js';
+import { invalid, printable, printableLines, statusOf } from '../status.js';
 import { TensorHandle } from './handle.js';
 import { sizeOf, stridesOf, type HostTensor } from './shape.js';
 import type { Scalar } from './tensor.js';
@@ -91,4 +91,10 @@ function formatElement(value: Scalar, dtype: string): string {
   if (dtype === 'bool') return String(value !== 0);
   if (Object.is(value, -0)) return '-0';
   return String(dtype === 'float32' ? Number((value as number).toPrecision(7)) : value);
+}
+
+/** A tensor or variable joins text as its `label`. As a number it would be NaN, and `loss < 0.1` silently false. */
+export function primitiveOf(label: string, hint: string, read: string): string {
+  if (hint !== 'number') return label;
+  throw invalid(`${label} is not a JavaScript number. Compute with ops such as mul and less, or read it with ${read}.`);
 }

@@ -17,8 +17,6 @@ export interface HostTensor<D extends DType = DType> extends TensorSpec {
   readonly data: TensorData<D>;
 }
 
-export const MAX_RANK: number = LIMITS.rank;
-
 export function sizeOf(shape: Shape): number {
   let size = 1;
   for (let axis = 0; axis < shape.length; axis++) size *= shape[axis];
@@ -54,8 +52,8 @@ export function formatSpec({ dtype, shape }: TensorSpec): string {
 
 /** Checks a shape that a caller gave, and returns a copy. */
 export function checkShape(shape: unknown, what = 'shape'): Shape {
-  if (Array.isArray(shape) && shape.length > MAX_RANK)
-    throw invalid(`${what} has ${shape.length} axes. Use at most ${MAX_RANK}.`);
+  if (Array.isArray(shape) && shape.length > LIMITS.rank)
+    throw invalid(`${what} has ${shape.length} axes. Use at most ${LIMITS.rank}.`);
   const lengths = Array.isArray(shape) ? Array.from(shape as unknown[]) : undefined;
   if (!lengths?.every((length) => Number.isSafeInteger(length) && (length as number) >= 0)) {
     throw invalid(`${what} is ${show(shape)}. Give an array of whole numbers, none negative, such as [2, 3].`);

@@ -7,7 +7,7 @@ import { shortName } from '../names.js';
 import type { Runtime } from '../runtime.js';
 import type { DType } from './dtype.js';
 import type { TensorHandle } from './handle.js';
-import { describeTensor } from './print.js';
+import { describeTensor, primitiveOf } from './print.js';
 import { formatSpec, type Shape } from './shape.js';
 import { VARIABLE_BRAND, type Operand, type Tensor, type Variable } from './tensor.js';
 
@@ -89,6 +89,10 @@ export class VariableHandle implements Variable {
 
   toString(): string {
     return `Variable ${formatSpec(this)} on ${shortName(this.device)}`;
+  }
+
+  [Symbol.toPrimitive](hint: string): string {
+    return primitiveOf(this.toString(), hint, 'await v.read().array()');
   }
 
   [inspect.custom](_depth: number, options: InspectOptions): string {

@@ -157,10 +157,18 @@ const REFUSALS: [() => unknown, string, string][] = [
   [() => (ops.zeros as any)([2, 3]), 'INVALID_ARGUMENT', 'context first'],
   [() => (ops.randomUniform as any)(ctx, [2]), 'INVALID_ARGUMENT', 'seed'],
   [() => ops.matMul(x, x, { transpose_b: true } as any), 'INVALID_ARGUMENT', 'transposeB'],
+  [() => ops.matMul(x, x, true as any), 'INVALID_ARGUMENT', 'matMul: the options'],
+  [() => ops.add(x, x.data() as any), 'INVALID_ARGUMENT', 'an unawaited promise'],
+  [() => (x as any) * 2, 'INVALID_ARGUMENT', 'Tensor float32[2,3] on CPU:0 is not a JavaScript number'],
+  [() => (ctx.variable(1) as any) < 2, 'INVALID_ARGUMENT', 'v.read()'],
   [() => ops.sum(x, 0, true as any), 'INVALID_ARGUMENT', 'keepDims'],
   [() => ops.conv2d(image, box(), { stride: 2 } as any), 'INVALID_ARGUMENT', 'strides'],
 ];
 
 test.each(REFUSALS.map((row) => [sourceOf(row[0]), ...row] as const))('%s is refused', (_, call, code, words) => {
   expect(call).toThrow(expect.objectContaining({ code, message: expect.stringContaining(words) }));
+});
+
+test('a tensor joins text as its description', () => {
+  expect('it is ' + (x as any)).toBe('it is Tensor float32[2,3] on CPU:0');
 });

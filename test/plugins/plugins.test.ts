@@ -75,6 +75,7 @@ describe('ctx.use', () => {
     expect((await failure(() => ctx.use(once))).code).toBe('ALREADY_EXISTS');
     expect((await failure(() => kept.registerOp(scale))).code).toBe('FAILED_PRECONDITION');
     expect((await failure(() => ctx.use((() => once) as any))).message).toContain('Call the factory');
+    expect((await failure(() => ctx.use({ name: 'A:0', copyIn() {} } as any))).message).toContain('ctx.register');
     expect((await failure(() => createContext({ plugins: [{ name: 'x' } as any] }))).message).toContain(
       'apiVersion is missing',
     );

@@ -25,13 +25,14 @@ export function call(op: string, operands: readonly Operand[], attrs?: Attrs): T
 
 /** Refuses options that are not among `names`, so that a typo is never ignored. The op checks their values. */
 export function known<Options extends object>(
+  where: string,
   options: Options | undefined,
   ...names: (keyof Options)[]
 ): Partial<Options> {
   if (options === undefined) return {};
   const plain = typeof options === 'object' && options !== null && !Array.isArray(options);
   if (plain && Object.keys(options).every((name) => names.includes(name as keyof Options))) return options;
-  throw invalid(`the options are ${show(options)}. Give an object with any of ${names.join(', ')}.`);
+  throw invalid(`${where}: the options are ${show(options)}. Give an object with any of ${names.join(', ')}.`);
 }
 
 /** The number of axes that an operand has, or will have as a tensor. */

@@ -44,7 +44,7 @@ export interface RandomOptions {
 }
 
 function random(ctx: Context, op: string, shape: Operand, options: RandomOptions): Tensor {
-  const { seed = [], dtype } = known(options, 'seed', 'dtype');
+  const { seed = [], dtype } = known(op, options, 'seed', 'dtype');
   const pair = typeof seed === 'number' ? [seed, 0] : seed;
   // The stream is the same as from int64, which not every device stores.
   const isNarrow = Array.isArray(pair) && pair.every((word) => typeof word === 'number' && (word | 0) === word);

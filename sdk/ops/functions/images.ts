@@ -46,17 +46,17 @@ function slideAttrs(strides: Pair, padding: ConvOptions['padding'] = 'VALID'): A
 }
 
 function convAttrs(options?: ConvOptions): Attrs {
-  const { strides = 1, padding, dilations = 1 } = known(options, 'strides', 'padding', 'dilations');
+  const { strides = 1, padding, dilations = 1 } = known('convolution', options, 'strides', 'padding', 'dilations');
   return { ...slideAttrs(strides, padding), dilations: perAxis('dilations', dilations) };
 }
 
 function poolAttrs(size: Pair, options?: PoolOptions): Attrs {
-  const { strides = size, padding } = known(options, 'strides', 'padding');
+  const { strides = size, padding } = known('pooling', options, 'strides', 'padding');
   return { ksize: perAxis('the size of the window', size), ...slideAttrs(strides, padding) };
 }
 
 function resizeAttrs(options?: ResizeOptions): Attrs {
-  const { alignCorners, halfPixelCenters } = known(options, 'alignCorners', 'halfPixelCenters');
+  const { alignCorners, halfPixelCenters } = known('resize', options, 'alignCorners', 'halfPixelCenters');
   return { align_corners: alignCorners, half_pixel_centers: halfPixelCenters };
 }
 

@@ -8,7 +8,7 @@ import { call, known } from './call.js';
  * An index out of range fails the result.
  */
 export function gather(x: Operand, indices: Operand, axis: Operand = 0, options?: { batchDims?: number }): Tensor {
-  return call('GatherV2', [x, indices, axis], { batch_dims: known(options, 'batchDims').batchDims });
+  return call('GatherV2', [x, indices, axis], { batch_dims: known('gather', options, 'batchDims').batchDims });
 }
 
 /** Adds each slice of `x` to the row that its id names, among `count` rows. Negative ids are dropped. */
@@ -28,7 +28,7 @@ export interface OneHotOptions {
 
 /** Marks each index on a new axis of length `depth`. An index out of range marks nothing. */
 export function oneHot(indices: Operand, depth: Operand, options?: OneHotOptions): Tensor {
-  const { on, off, axis, dtype } = known(options, 'on', 'off', 'axis', 'dtype');
+  const { on, off, axis, dtype } = known('oneHot', options, 'on', 'off', 'axis', 'dtype');
   const [one, zero] = dtype === 'bool' ? [true, false] : [1, 0];
   return call('OneHot', [indices, depth, on ?? one, off ?? zero], { axis, T: dtype });
 }

@@ -11,7 +11,7 @@ export interface MatMulOptions {
 
 /** The matrix product over the last two axes. Any axes before those broadcast. */
 export function matMul(a: Operand, b: Operand, options?: MatMulOptions): Tensor {
-  const { transposeA, transposeB } = known(options, 'transposeA', 'transposeB');
+  const { transposeA, transposeB } = known('matMul', options, 'transposeA', 'transposeB');
   return rankOf(a) > 2 || rankOf(b) > 2
     ? call('BatchMatMulV2', [a, b], { adj_x: transposeA, adj_y: transposeB })
     : call('MatMul', [a, b], { transpose_a: transposeA, transpose_b: transposeB });
@@ -19,7 +19,7 @@ export function matMul(a: Operand, b: Operand, options?: MatMulOptions): Tensor 
 
 /** Adds the vector `bias` along the last axis, or along axis 1 for `NCHW`. */
 export function biasAdd(x: Operand, bias: Operand, options?: { dataFormat?: 'NHWC' | 'NCHW' }): Tensor {
-  return call('BiasAdd', [x, bias], { data_format: known(options, 'dataFormat').dataFormat });
+  return call('BiasAdd', [x, bias], { data_format: known('biasAdd', options, 'dataFormat').dataFormat });
 }
 
 export interface BatchNormOptions {
@@ -39,7 +39,17 @@ export interface BatchNormOptions {
 
 /** Normalizes each channel of an NHWC batch. Gives the result, and the running statistics after this batch. */
 export function batchNorm(x: Operand, given: BatchNormOptions): { y: Tensor; mean: Tensor; variance: Tensor } {
-  const options = known(given, 'scale', 'offset', 'mean', 'variance', 'epsilon', 'training', 'averageFactor');
+  const options = known(
+    'batchNorm',
+    given,
+    'scale',
+    'offset',
+    'mean',
+    'variance',
+    'epsilon',
+    'training',
+    'averageFactor',
+  );
   const inputs = [x, ...[options.scale, options.offset, options.mean, options.variance].map((vector) => vector ?? [])];
   const [y, mean, variance, ...reserved] = callAll('FusedBatchNormV3', inputs, {
     epsilon: options.epsilon,

@@ -31,5 +31,5 @@ export const where = (condition: Operand, a: Operand, b: Operand): Tensor => cal
 
 /** Fails if the scalar `condition` is false, quoting `summarize` elements of each of `data`. `ctx.sync()` reports it. */
 export function assert(condition: Operand, data: readonly Operand[], options?: { summarize?: number }): void {
-  callAll('Assert', [condition, ...listOf('Assert', data)], known(options, 'summarize'));
+  callAll('Assert', [condition, ...listOf('Assert', data)], known('assert', options, 'summarize'));
 }

@@ -11,7 +11,7 @@ export interface ReduceOptions {
 export type Reduction = (x: Operand, axes?: Operand | null, options?: ReduceOptions) => Tensor;
 
 function reduction(op: string): Reduction {
-  return (x, axes, options) => call(op, [x, axes ?? axesOf(x)], { keep_dims: known(options, 'keepDims').keepDims });
+  return (x, axes, options) => call(op, [x, axes ?? axesOf(x)], { keep_dims: known(op, options, 'keepDims').keepDims });
 }
 
 export interface IndexOptions {
@@ -36,12 +36,12 @@ export const any = reduction('Any');
 
 /** The index of the largest element along `axis`; the lowest index at a tie. */
 export function argMax(x: Operand, axis: Operand = 0, options?: IndexOptions): Tensor {
-  return call('ArgMax', [x, axis], { output_type: known(options, 'dtype').dtype ?? 'int32' });
+  return call('ArgMax', [x, axis], { output_type: known('argMax', options, 'dtype').dtype ?? 'int32' });
 }
 
 /** The index of the smallest element along `axis`; the lowest index at a tie. */
 export function argMin(x: Operand, axis: Operand = 0, options?: IndexOptions): Tensor {
-  return call('ArgMin', [x, axis], { output_type: known(options, 'dtype').dtype ?? 'int32' });
+  return call('ArgMin', [x, axis], { output_type: known('argMin', options, 'dtype').dtype ?? 'int32' });
 }
 
 export interface CumsumOptions {
@@ -53,11 +53,11 @@ export interface CumsumOptions {
 
 /** Running sums along `axis`. */
 export function cumsum(x: Operand, axis: Operand = 0, options?: CumsumOptions): Tensor {
-  return call('Cumsum', [x, axis], known(options, 'exclusive', 'reverse'));
+  return call('Cumsum', [x, axis], known('cumsum', options, 'exclusive', 'reverse'));
 }
 
 /** The `k` largest elements along the last axis, largest first, and where they are. */
 export function topK(x: Operand, k: Operand = 1, options?: IndexOptions): { values: Tensor; indices: Tensor } {
-  const [values, indices] = callAll('TopKV2', [x, k], { index_type: known(options, 'dtype').dtype });
+  const [values, indices] = callAll('TopKV2', [x, k], { index_type: known('topK', options, 'dtype').dtype });
   return { values, indices };
 }

@@ -37,9 +37,9 @@ export function reverse(x: Operand, axes: Operand = axesOf(x)): Tensor {
 
 /** The shape of `x` as a tensor. It never waits for the values of `x`. */
 export const shape = (x: Operand, options?: IndexOptions): Tensor =>
-  call('Shape', [x], { out_type: known(options, 'dtype').dtype });
+  call('Shape', [x], { out_type: known('shape', options, 'dtype').dtype });
 /** The number of elements, as a scalar tensor. */
 export const size = (x: Operand, options?: IndexOptions): Tensor =>
-  call('Size', [x], { out_type: known(options, 'dtype').dtype });
+  call('Size', [x], { out_type: known('size', options, 'dtype').dtype });
 /** The number of axes, as a scalar tensor. */
 export const rank = (x: Operand): Tensor => call('Rank', [x]);

@@ -48,7 +48,7 @@ export interface SliceMasks {
 }
 
 function maskAttrs(given?: SliceMasks): Attrs {
-  const masks = known(given, 'beginMask', 'endMask', 'ellipsisMask', 'newAxisMask', 'shrinkAxisMask');
+  const masks = known('stridedSlice', given, 'beginMask', 'endMask', 'ellipsisMask', 'newAxisMask', 'shrinkAxisMask');
   return {
     begin_mask: masks.beginMask,
     end_mask: masks.endMask,

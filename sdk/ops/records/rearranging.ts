@@ -1,6 +1,7 @@
 // Ops that reorder or repeat elements.
+import { LIMITS } from '../../limits.js';
 import { invalid } from '../../status.js';
-import { formatShape, MAX_RANK, stridesOf, type Shape } from '../../values/shape.js';
+import { formatShape, stridesOf, type Shape } from '../../values/shape.js';
 import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { aroundAxis, markAxes } from '../geometry/index.js';
@@ -89,7 +90,7 @@ const tile = defineOp({
   gradient: ({ inputs: [x], specs }, [dy]) => [
     () => {
       const multiples = intsOf(specs[1]);
-      if (2 * multiples.length > MAX_RANK) return sumCopiesByAxis(dy, x.shape, multiples);
+      if (2 * multiples.length > LIMITS.rank) return sumCopiesByAxis(dy, x.shape, multiples);
       const copies = ops.reshape(
         dy,
         multiples.flatMap((times, axis) => [times, x.shape[axis]]),
