@@ -51,7 +51,7 @@ export class Thread {
 
   /** @param onDeath Called from the event loop if the thread ends before `stop`. */
   constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock }: ThreadSettings) {
-    const filename = threadModule('#thread');
+    const filename = threadModule('#thread-boot');
     const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
     this.#pool = new Piscina({
       filename,

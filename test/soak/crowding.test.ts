@@ -174,7 +174,8 @@ describe('on a CPU device whose first 2 GiB are taken', () => {
       };
       expectThrow(fill, 'RESOURCE_EXHAUSTED', 'CPU:0', 'ctx.tidy');
     }
-    expect(ctx.memory().bytes).toBeGreaterThan(3.99 * GIB);
+    // The rest is the threads' scratch space.
+    expect(ctx.memory().bytes).toBeGreaterThan(4 * GIB - (16 << 20));
     held.shift()!.dispose();
     for (const [i, tensor] of held.entries()) {
       expect(await ctx.tidy(() => ops.stack([ops.min(tensor), ops.max(tensor)]).array())).toEqual([i + 1, i + 1]);

@@ -3,6 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { node } from '../support/processes.js';
 import { sized } from '../support/soak.js';
 
 const cwd = fileURLToPath(new URL('programs', import.meta.url));
@@ -56,3 +57,12 @@ test.each([
     expect(stdout.split('\n').sort()).toEqual(`${BUSY}${said}256 256\n`.split('\n').sort());
   },
 );
+
+test('threads that are stopped at any moment of their start do not take the process with them', async () => {
+  expect(await run('starting.mjs', String(sized(12, 400)))).toEqual({ status: 0, stdout: 'done\n', stderr: '' });
+});
+
+test('no thread requires an ES module, since a stop in the middle of that aborts Node 20', async () => {
+  const { status, stderr } = await node(cwd, '--trace-require-module=all', 'traced-start.mjs');
+  expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
+});

@@ -29,7 +29,7 @@ await ctx.device(device, async () => {
       x,
     );
     total.assignAdd(double(reshape(slice(gradient, [0], [1]), [])));
-    if (n % 100 === 0) floorDiv(ctx.tensor(n, { dtype: 'int32' }), 0);
+    if (n % 10 === 0) floorDiv(ctx.tensor(n, { dtype: 'int32' }), 0);
   };
   const held = [];
   const steps = count / OPS_PER_STEP / 2;
