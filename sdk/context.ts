@@ -126,7 +126,9 @@ export class Context implements AsyncDisposable {
   async unregister(device: DeviceRef | readonly DeviceRef[], options?: CloseOptions): Promise<void> {
     checkOptions('unregister', options, CLOSE_OPTIONS);
     const runtime = this.#open();
-    const drivers = [device].flat().map((each) => runtime.devices.get(each));
+    // Unlike `flat`, this stops at the first hole of a sparse list.
+    const list = (Array.isArray(device) ? device : [device]) as readonly DeviceRef[];
+    const drivers = Array.from(list, (each) => runtime.devices.get(each));
     drivers.forEach((driver, k) => checkRemovable(runtime, driver, drivers.slice(0, k)));
     for (const driver of drivers) await unregister(runtime, driver, options?.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
   }
