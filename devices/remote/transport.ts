@@ -64,7 +64,11 @@ export function grpcTransport(address: string): Transport {
         // The server's own timer for the deadline may come first, and cancels the call.
         const isOverdue =
           (code === 'DEADLINE_EXCEEDED' || code === 'CANCELLED') && Date.now() >= options.deadline - SLACK_MS;
-        reject(isOverdue ? new Overdue(timeoutMs) : new StatusError(code, error.details));
+        reject(
+          isOverdue
+            ? new Overdue(timeoutMs)
+            : new StatusError(code, error.details.replace(/ *Resolution note: *$/, '')),
+        );
       });
       calls.add(cancel);
       signal?.addEventListener('abort', cancel);

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { createContext } from 'tensoryard';
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { connectCluster, serverScript, startLocalCluster } from 'tensoryard/devices/remote';
+import { connectCluster, connectCoordination, serverScript, startLocalCluster } from 'tensoryard/devices/remote';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { CLI, node, outputOf, project, ROOT } from '../support/processes.js';
 import { HAS_TENSORFLOW } from '../support/tensorflow.js';
@@ -76,6 +76,8 @@ test('a server that is silent, or not there, is named, and nothing is registered
     code: 'UNAVAILABLE',
     message,
   });
+  const { message: text } = await failureOf(connectCoordination({ worker: [address] }, { namespace: 'run' }));
+  expect([text, text.includes('Resolution note')]).toEqual([message, false]);
   expect(ctx.listDevices()).toHaveLength(1);
 });
 

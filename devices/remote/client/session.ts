@@ -3,17 +3,24 @@ import { StatusError, statusOf } from '../../../sdk/index.js';
 import { FIGURES, figuresOf, type DeviceDescription, type Notice, type Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
 import { grpcTransport, type Transport } from '../transport.js';
-import { allEnded, Contexts, findDevices, newContextId } from './contexts.js';
+import { allEnded, Contexts, errorOn, findDevices, newContextId } from './contexts.js';
 import { enlist } from './enlist.js';
 import { DeviceQueue } from './queue.js';
 import { RequestWriter } from './request.js';
 import { stash, unstash } from './stash.js';
 import { OpIds } from './steps.js';
-import { diagnose, Task, type Shared } from './task.js';
+import { Task, type Shared } from './task.js';
 
 export interface Listener {
   notify(notice: Notice): void;
   ring(): void;
+}
+
+/** Its error names the task. */
+function onQueues(task: Task, work: (queue: DeviceQueue) => Promise<void>): Promise<unknown> {
+  return allEnded(task.queues.map(work)).catch((error: StatusError) =>
+    Promise.reject(errorOn(task.spec, error, task.timeoutMs)),
+  );
 }
 
 export class Session implements Shared {
@@ -177,14 +184,15 @@ export class Session implements Shared {
           await work(task, k).catch((error: StatusError) => {
             refusal ??= error;
             failed.add(task);
-            task.lose(diagnose(task.spec, error, settings.timeoutMs));
+            const code = error.code === 'DEADLINE_EXCEEDED' ? error.code : 'UNAVAILABLE';
+            task.lose({ code, message: error.message.replace(/\.$/, '') });
           });
         }),
       );
     await onEach(async (task, k) => {
       task.stopHeartbeat();
       if (task.loss) return contexts.evict(k);
-      await allEnded(task.queues.map(stash));
+      await onQueues(task, stash);
       await contexts.close(k, this.context);
     });
     if (coordinate && !refusal) {
@@ -195,9 +203,9 @@ export class Session implements Shared {
     }
     this.context = newContextId();
     await onEach(async (task, k) => {
-      if (contexts.overdue.has(k)) throw contexts.overdue.get(k)!;
+      if (contexts.overdue.has(k)) throw errorOn(task.spec, contexts.overdue.get(k)!, settings.timeoutMs);
       await contexts.create(k, this.context);
-      await allEnded(task.queues.map((queue) => this.#refill(queue)));
+      await onQueues(task, (queue) => this.#refill(queue));
       task.recover();
       task.startHeartbeat(settings.leaseMs);
     });

@@ -54,7 +54,7 @@ export function diagnose(
 ): Pick<Failure, 'code' | 'message'> {
   const task = describeTask(spec);
   if (code === 'DEADLINE_EXCEEDED') return { code, message: `${task} did not answer within ${ms} ms` };
-  const detail = message.split('\n')[0].replace(/\.? *(Resolution note:.*)?$/, '');
+  const detail = message.split('\n')[0].replace(/\.? *$/, '');
   return {
     code: 'UNAVAILABLE',
     message: /context_id/.test(message)
