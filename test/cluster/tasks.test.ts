@@ -159,7 +159,12 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     const kept = [ctx.tensor(['kept'], { device: devices[0] }), f(ctx.tensor([0], { device: devices[1] }))];
     const keys = [2, 12345, 12345].map((key) => ctx.tensor(key, { dtype: 'int32' }));
     const attrs = { merge_op: 'Add', final_op: 'Id', timeout_seconds: 0.01 };
-    const lonely = cluster.execute('CollectiveReduceV2', [kept[1], ...keys], { outputs: ['float32'], attrs });
+    // On the leader, since such a timeout can crash any other server.
+    const lonely = cluster.execute('CollectiveReduceV2', [kept[1], ...keys], {
+      outputs: ['float32'],
+      attrs,
+      device: devices[0],
+    });
     expect(await failureOf(lonely)).toMatchObject({ code: 'DEADLINE_EXCEEDED' });
     expect(await sumOn(mesh)).toEqual([3, 3]);
     expect([await kept[0].array(), await f(ops.sub(kept[1], 1)).array()]).toEqual([['kept'], [1]]);

@@ -1,7 +1,8 @@
 // All-reduce, all-gather and broadcast by TensorFlow's collective ops.
 import { wire } from '../../../plugins/graphdef/index.js';
-import { bytesOf, type Collective, type DType, type StatusError } from '../../../sdk/index.js';
+import { bytesOf, type Collective, type DType, StatusError } from '../../../sdk/index.js';
 import { failureOf, type DeviceQueue } from './queue.js';
+import { timerMs } from '../spec.js';
 import { lengths } from './ops.js';
 import { encodeHead, encodeInline, FETCH, RequestWriter } from './request.js';
 import { Step, Value } from './steps.js';
@@ -9,18 +10,28 @@ import { Step, Value } from './steps.js';
 const MERGE = { sum: 'Add', mean: 'Add', product: 'Mul', min: 'Min', max: 'Max' } as const;
 const OPS = { allReduce: 'AllReduce', allGather: 'AllGather', broadcast: 'Broadcast' } as const;
 const BATCH = { steps: 64, weight: 64 << 20 };
-/** No group has this key, so nobody ever joins it. */
-const LONELY_GROUP = 1;
+/**
+ * A server's own timeout can crash it if it is waiting for the leader's answer just then. So the client ends a late
+ * collective itself, and the server's timeout, later by this many probes, is the last resort.
+ */
+const GRACE_PROBES = 3;
 const MAX_KEYS = 2 ** 30;
 
 const groupKeys = new Map<string, number>();
 const instanceKeys = new Map<string, number>();
 /** Those that have failed once, for no fault of their own. */
 const retried = new WeakSet<readonly Step[]>();
+/** By a member that was lost during a collective, its group. */
+const abandoned = new WeakMap<DeviceQueue, readonly DeviceQueue[]>();
 
 function keyFor(keys: Map<string, number>, name: string): number {
-  if (!keys.has(name)) keys.set(name, LONELY_GROUP + 1 + (keys.size % MAX_KEYS));
+  if (!keys.has(name)) keys.set(name, 1 + (keys.size % MAX_KEYS));
   return keys.get(name)!;
+}
+
+function groupOf(members: readonly DeviceQueue[]): number {
+  const positions = members.map(({ position }) => position);
+  return keyFor(groupKeys, positions.sort().join());
 }
 
 const int = (value: number): Uint8Array => encodeInline({ dtype: 'int32', shape: [], data: Int32Array.of(value) });
@@ -54,13 +65,7 @@ export function queueCollective(
   isTimed: boolean,
 ): Value[] {
   const [{ dtype, shape, queue: sender }] = pieces;
-  const group = keyFor(
-    groupKeys,
-    members
-      .map(({ position }) => position)
-      .sort()
-      .join(),
-  );
+  const group = groupOf(members);
   const variant = collective.kind === 'allReduce' ? collective.reduction : `${collective.kind} ${sender.position}`;
   // A key that came again with another shape would spoil all later collectives, and servers remember each key for good.
   const instance = keyFor(instanceKeys, `${group} ${dtype} ${shape.join()} ${variant}`);
@@ -71,7 +76,11 @@ export function queueCollective(
     const op = opOf(collective, piece !== undefined);
     const operands = piece ? [piece, ...keys] : [...keys, lengths(shape)];
     const write = (writer: RequestWriter, { id }: Step): void =>
-      writer.operation(id, headOf(queue.name, dtype, op, limitOf(meeting)), operands);
+      writer.operation(
+        id,
+        headOf(queue.name, dtype, op, limitOf(meeting) + GRACE_PROBES * queue.task.probeMs),
+        operands,
+      );
     // Each has all the pieces as inputs, so that none starts unless all can.
     return new Step(queue, OPS[collective.kind], pieces, [new Value(queue, dtype, result.shape)], write);
   });
@@ -114,9 +123,15 @@ export function meet(step: Step): boolean {
 async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly Step[])[]): Promise<void> {
   const limit = limitOf(meetings[0]);
   const start = performance.now();
-  const calls = queues.map((queue) => queue.send(queue.batch, limit + queue.task.probeMs));
+  const calls = queues.map((queue) => queue.send(queue.batch, limit + (GRACE_PROBES + 1) * queue.task.probeMs));
   let error: StatusError | undefined;
-  await Promise.all(calls).catch((thrown: StatusError) => (error = thrown));
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise((_, reject) => {
+    const message = `it did not end within ${limit} ms. If it takes that long, raise timeoutMs.`;
+    timer = setTimeout(() => reject(new StatusError('DEADLINE_EXCEEDED', message)), timerMs(limit));
+  });
+  await Promise.race([Promise.all(calls), late]).catch((thrown: StatusError) => (error = thrown));
+  clearTimeout(timer);
   if (!error && !queues.some(({ task }) => task.loss)) {
     for (const queue of queues) for (const step of queue.batch) queue.commit(step);
     return;
@@ -127,9 +142,10 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
   // The leader matches up the members of a group, even of one that it is not in.
   const tasks = [...new Set([...queues.map(({ task }) => task), queues[0].task.shared.tasks[0]])];
   await Promise.all(tasks.map((task) => task.check()));
-  await Promise.allSettled([...queues.map(abort), ...calls]);
+  await Promise.allSettled([...queues.map((queue) => abort(queue, queues)), ...calls]);
   // What the members have made stays on the servers until their contexts are replaced.
   const loss = tasks.find((task) => task.loss)?.loss;
+  for (const queue of queues) if (queue.task.loss) abandoned.set(queue, queues);
   if (!loss) tasks[0].shared.renewLater();
   if (!loss && isEarly && !retried.has(meetings[0])) {
     for (const meeting of meetings) retried.add(meeting);
@@ -140,10 +156,17 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
   for (const queue of queues) for (const step of queue.batch) queue.end(step, failure);
 }
 
-/** No call ends a collective. But one that fails takes all others on its task with it, and this one fails at once. */
-async function abort(queue: DeviceQueue): Promise<void> {
+/** A task that was only frozen starts its collective when it wakes. Evicted with that under way, it crashes at the timeout. */
+export async function abortAbandoned(queue: DeviceQueue): Promise<void> {
+  const members = abandoned.get(queue);
+  abandoned.delete(queue);
+  if (members) await abort(queue, members).catch(() => undefined);
+}
+
+/** No call ends a collective. But one that fails takes all others on its task with it, and a wrong size fails at once. */
+async function abort(queue: DeviceQueue, members: readonly DeviceQueue[]): Promise<void> {
   const writer = new RequestWriter(queue.task.shared.context);
-  const sum = opOf({ kind: 'allReduce', reduction: 'sum' }, true);
-  writer.operation(FETCH, headOf(queue.name, 'int32', sum, 1), [0, 2, LONELY_GROUP, LONELY_GROUP].map(int));
+  const head = headOf(queue.name, 'int32', opOf({ kind: 'allReduce', reduction: 'sum' }, true), queue.task.probeMs / 2);
+  writer.operation(FETCH, head, [0, members.length + 1, groupOf(members), 0].map(int));
   await queue.call(writer, queue.task.probeMs);
 }

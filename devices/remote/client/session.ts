@@ -3,6 +3,7 @@ import { StatusError, statusOf } from '../../../sdk/index.js';
 import { FIGURES, figuresOf, type DeviceDescription, type Notice, type Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
 import { grpcTransport, type Transport } from '../transport.js';
+import { abortAbandoned } from './collective.js';
 import { allEnded, Contexts, errorOn, findDevices, newContextId } from './contexts.js';
 import { enlist } from './enlist.js';
 import { DeviceQueue } from './queue.js';
@@ -191,7 +192,7 @@ export class Session implements Shared {
       );
     await onEach(async (task, k) => {
       task.stopHeartbeat();
-      if (task.loss) return contexts.evict(k);
+      if (task.loss) return Promise.all(task.queues.map(abortAbandoned)).then(() => contexts.evict(k));
       await onQueues(task, stash);
       await contexts.close(k, this.context);
     });
