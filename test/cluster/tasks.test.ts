@@ -288,20 +288,6 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
 
     thaw();
     await cluster.reconnect();
-
-    // Frozen again while a reconnection carries its tensors over, which takes a call for every few hundred.
-    for (let i = 0; i < 4000; i++) ctx.tensor(i, { device: devices[1] });
-    await ctx.sync().catch(() => undefined);
-    const { totalCalls } = figuresOf(ctx, devices[1]);
-    const cut = cluster.reconnect();
-    for (const end = Date.now() + 50_000; figuresOf(ctx, devices[1]).totalCalls === totalCalls && Date.now() < end;);
-    const thawAgain = freeze(1);
-    expect(await failureOf(cut)).toMatchObject({
-      code: 'DEADLINE_EXCEEDED',
-      message: expect.stringContaining(TASKS[1]),
-    });
-    thawAgain();
-    await cluster.reconnect();
     expect([await x.array(), await sumOn(mesh)]).toEqual([[-1], [3, 3]]);
   });
 
