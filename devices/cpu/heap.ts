@@ -15,6 +15,8 @@ const SLACK = 64;
 const BINS = 112;
 /** Blocks looked at per bin. */
 const LOOKS = 8;
+/** A block that is a little too large is given whole, so that it comes back whole. This bounds what that wastes. */
+const MAX_SPARE = 1 << 20;
 
 /** Exact sizes up to 112 bytes, then four bins for each doubling. */
 function binOf(size: number): number {
@@ -96,7 +98,7 @@ export class Heap {
         if (last !== block) blocks[i] = last;
         this.#freeCount--;
         this.#freeBytes -= block.size;
-        if (block.size - size > size / 8) {
+        if (block.size - size > Math.min(size / 8, MAX_SPARE)) {
           this.#put({ address: block.address + size, size: block.size - size, lastUse: block.lastUse });
           block.size = size;
         }

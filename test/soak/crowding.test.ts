@@ -71,6 +71,16 @@ test('a device that is filled with tensors of any size, again and again, is usab
   await fc.assert(property, runs(5));
 });
 
+test('a large tensor in the place of a slightly larger one leaves the difference free', async () => {
+  const ctx = await open();
+  await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 1, memoryLimit: 64 << 20 }));
+  const megabytes = (count: number) => ctx.device('SMALL:0', () => ops.ones(ctx, [count << 18]));
+  megabytes(63).dispose();
+  await ctx.sync();
+  await Promise.all([megabytes(58).ready(), megabytes(4).ready()]);
+  expect(ctx.memory().bytes).toBe(62 << 20);
+});
+
 describe('a loop that never awaits or disposes ends in RESOURCE_EXHAUSTED, and can then go on', () => {
   test.each(Object.keys(HOMES).filter((home) => !home.includes('asynchronous')))('on %s', async (home) => {
     const ctx = await open({ memoryLimit: 8 << 20 });
