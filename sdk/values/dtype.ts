@@ -1,5 +1,5 @@
 // Element types and the host arrays that hold them.
-import { invalid, show } from '../status.js';
+import { invalid } from '../status.js';
 
 interface DataTypes {
   float32: Float32Array;
