@@ -72,6 +72,12 @@ export default {
     { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },
     builtins,
     compact,
+    {
+      name: 'boot',
+      generateBundle() {
+        this.emitFile({ type: 'asset', fileName: 'threads/boot.cjs', source: readFileSync('devices/worker/boot.cjs') });
+      },
+    },
     // `npm run typecheck` checks types; leaving that out halves the build.
     typescript({ noCheck: true, declaration: true, declarationDir: 'dist/types', outDir: 'dist' }),
   ],

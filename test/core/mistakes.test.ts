@@ -16,7 +16,7 @@ test.each<Mistake>([
   ['a number for a device', (ctx) => ctx.tensor(1).to(0), 'is 0', "such as 'CPU:0'"],
   ['an undefined scope', (ctx) => ctx.device(undefined, () => 1), 'missing', 'Give a device name'],
   ['a scope without a function', (ctx) => ctx.device('CPU:0'), 'missing', 'Give a function'],
-  ['a promise for tidy', (ctx) => ctx.tidy(Promise.resolve()), 'Promise', 'Give a function'],
+  ['a promise for tidy', (ctx) => ctx.tidy(Promise.resolve()), 'an unawaited promise', 'Give a function'],
   ['a ragged array', (ctx) => ctx.tensor([[1, 2], [3]]), 'values[1] has length 1', 'same length'],
   ['an array among numbers', (ctx) => ctx.tensor([1, [2]]), 'values[1] has length 1', 'same length'],
   ['a ragged operand', (ctx) => add(ctx.tensor(1), [[1], []]), 'input 1', 'same length'],
