@@ -172,7 +172,11 @@ test('X12: an empty list unpacks as one, and a Map or a promise is refused rathe
   expect([none, some[0], await some[1].array()]).toEqual([[], [], 2]);
   for (const wrap of [(x: unknown): any => new Map([['x', x]]), (x: unknown): any => Promise.resolve(x)]) {
     await expectFailure(() => mesh.pack([wrap(plain), wrap(plain)]), 'INVALID_ARGUMENT', /Map|an unawaited promise/);
-    await expectFailure(() => mesh.unpack({ packed, other: wrap(packed) }), 'INVALID_ARGUMENT', /Map|Promise/);
+    await expectFailure(
+      () => mesh.unpack({ packed, other: wrap(packed) }),
+      'INVALID_ARGUMENT',
+      /Map|an unawaited promise/,
+    );
   }
 });
 
