@@ -51,6 +51,9 @@ function parseCommandLine() {
   }
 }
 
+// Otherwise TensorFlow may ask a cloud's metadata service where it is.
+process.env.NO_GCE_CHECK ??= 'true';
+
 const { json, python, help, rows } = parseCommandLine();
 if (help) {
   console.log(USAGE);

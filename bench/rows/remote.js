@@ -12,8 +12,6 @@ export async function remote({ python }) {
     console.error('Leaving out row remote, which needs TensorFlow for its servers. Name a Python with --python.');
     return { work: 'Not measured: no Python with TensorFlow was named', figures: {}, targets: [] };
   }
-  // Otherwise TensorFlow's client may ask a cloud's metadata service where it is.
-  process.env.NO_GCE_CHECK ??= 'true';
   const step = new Float32Array([1, 2, 3, 4]);
   const expected = step.map((value) => value * (CHAIN + 1));
   // A server has one client, so each side gets its own.
