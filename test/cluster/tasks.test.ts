@@ -1,4 +1,5 @@
 // Two tasks, on real servers: copies, collectives, coordination, clients that come and go, and then tasks that do.
+import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext, sgd, type Context, type DeviceHandle, type Tensor } from 'tensoryard';
@@ -51,6 +52,9 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     const thaw = () => void (isRunning(pid) && process.kill(pid, 'SIGCONT'));
     onTestFinished(thaw);
     process.kill(pid, 'SIGSTOP');
+    // On busy cores, its other threads go on serving until the one that got the signal has had a turn.
+    const stateOf = () => execFileSync('ps', ['-o', 'stat=', '-p', String(pid)], { encoding: 'utf8' }).trim();
+    for (let looks = 0; !stateOf().startsWith('T'); looks++) expect(looks).toBeLessThan(1000);
     return thaw;
   }
 

@@ -110,7 +110,8 @@ test("a hosted device's timer, promise and log line complete between ops", async
     await new Promise((resolve) => setTimeout(resolve, 1000));
     console.log('ticks seen:', (await ops.abs(x).data())[0]);
     await ctx.close();`);
-  expect(output).toMatch(/^tick 1\nticks seen: 1\n/);
+  // The second op's own tick may come before its result is printed.
+  expect(output.replace('tick 2\n', '')).toBe('tick 1\nticks seen: 1\n');
 });
 
 test('a script that never closes its worker prints its result and ends by itself', async () => {
