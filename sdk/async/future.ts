@@ -122,3 +122,8 @@ export function settleAll(values: readonly Eventual<unknown>[]): Eventual<void> 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function';
 }
+
+/** For what a hook returns when nobody awaits it: a promise that rejects unheard would end the process. */
+export function onRejection(result: unknown, handle: (thrown: unknown) => void): void {
+  if (isThenable(result)) Promise.resolve(result).catch(handle);
+}
