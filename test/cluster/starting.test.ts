@@ -106,7 +106,8 @@ describe.runIf(HAS_TENSORFLOW)('with TensorFlow', { timeout: START_MS }, () => {
     command.stderr.on('data', (text) => (told += text));
     const { value: addresses } = await createInterface({ input: command.stdout })[Symbol.asyncIterator]().next();
     expect(addresses, told).toMatch(/^127\.0\.0\.1:\d+(,127\.0\.0\.1:\d+){2}$/);
-    expect(await outputOf(node(ROOT, 'examples/cluster.mjs', addresses))).toMatch(/weights: 2\.00, -3\.00\n$/);
+    for (const example of ['examples/cluster.mjs', 'test/release/0.1.0/examples/cluster.mjs'])
+      expect(await outputOf(node(ROOT, example, addresses))).toMatch(/weights: 2\.00, -3\.00\n$/);
     expect(told).toMatch(/^warning: .*all interfaces, with no authentication/);
 
     const pids = [...told.matchAll(/process (\d+)/g)].map(([, pid]) => Number(pid));
