@@ -60,7 +60,7 @@ export class Runtime {
   /** Devices whose registration is under way. */
   readonly opening = new Set<Driver>();
   /** Devices whose queues have filled, and not yet drained. */
-  readonly crowded = new Set<Driver>();
+  readonly crowded = new Set<Pick<Driver, 'load' | 'label' | 'name'>>();
   /** By URL scheme, in lower case. */
   readonly fileSystems = new Map<string, FileSystem>();
   readonly scheduler = new Scheduler((tasks) => this.untraced(tasks));

@@ -27,11 +27,12 @@ export function dispatch(
   attrs: Attrs | undefined,
   addressee?: Driver,
 ): TensorHandle[] {
+  const scope = runtime.scopes.current();
+  if (scope.interceptor) return scope.interceptor.dispatch(name, operands, attrs, addressee);
   // Freeing a variable is one way out of a full context, so it needs no room.
   if (name === 'DestroyResourceOp') runtime.checkOpen();
   else admit(runtime);
   const signature = runtime.ops.get(name);
-  const scope = runtime.scopes.current();
   let call: Call | undefined;
   try {
     const request = addressee ? addressTo(addressee, scope.request) : scope.request;

@@ -1,11 +1,14 @@
 // What the enclosing blocks have set up. It follows `await`, so concurrent tasks each have their own.
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { isThenable } from '../async/future.js';
+import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
+import type { Attrs } from '../ops/attrs.js';
 import type { Runtime } from '../runtime.js';
 import type { Recording } from '../tape/recording.js';
 import type { TensorHandle } from '../values/handle.js';
 import { Owner } from '../values/lifetimes.js';
+import type { Operand } from '../values/tensor.js';
 import type { Call } from './call.js';
 
 /** What happens to an input that is on another physical device than its op. */
@@ -21,10 +24,27 @@ export interface Scope {
   readonly inDevice: boolean;
   /** Takes each op in place of a device. */
   readonly dryRun: ((call: Call) => TensorHandle[]) | undefined;
+  readonly interceptor: Interceptor | undefined;
+}
+
+/** Stands between the program and the dispatcher. */
+export interface Interceptor {
+  /** Takes each op in place of `dispatch`. */
+  dispatch(name: string, operands: readonly Operand[], attrs: Attrs | undefined, addressee?: Driver): TensorHandle[];
+  /** Told of tensors that the program gets other than from an op. */
+  expose(tensors: readonly TensorHandle[]): void;
 }
 
 export function bareScope(copyPolicy: CopyPolicy): Scope {
-  return { request: undefined, copyPolicy, tidy: undefined, recording: undefined, inDevice: true, dryRun: undefined };
+  return {
+    request: undefined,
+    copyPolicy,
+    tidy: undefined,
+    recording: undefined,
+    inDevice: true,
+    dryRun: undefined,
+    interceptor: undefined,
+  };
 }
 
 export class Scopes {
