@@ -7,6 +7,7 @@ import { fileURLToPath } from 'node:url';
 const SOURCES = [
   'index.ts',
   'sdk',
+  'kit',
   'devices',
   'plugins',
   'testing',
