@@ -9,3 +9,6 @@ export function formatFigure({ median, min, max, unit }) {
 }
 
 export const formatRate = (flops, { median }) => (flops ? `${rounded(flops / median / 1e6)} GFLOP/s` : '');
+
+/** As the command line takes it. */
+export const nameOf = ({ row, line }) => (line === undefined ? row : `${row}:${line}`);

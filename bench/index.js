@@ -1,75 +1,83 @@
 // Runs each row in a process of its own, so that no row warms or spoils another's code.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import { parseArgs } from 'node:util';
-import { formatFigure, formatRate, rounded } from './format.js';
+import { promisify } from 'node:util';
+import { formatFigure, formatRate, nameOf, rounded } from './format.js';
+import { parseCommandLine, USAGE, UsageError } from './options.js';
 import { ROWS } from './rows.js';
 
-const USAGE = `Usage: npm run bench -- [--json] [--python <a Python with TensorFlow>] [row ...]
-Rows: ${Object.keys(ROWS).join(', ')}`;
-
-async function runInChild(row, python) {
-  const args = [row, ...(python === undefined ? [] : ['--python', python])];
-  const child = fork(fileURLToPath(import.meta.url), args, {
+async function runInChild(options, onResult) {
+  const child = fork(fileURLToPath(import.meta.url), [JSON.stringify(options)], {
     stdio: ['ignore', 2, 2, 'ipc'],
     execArgv: ['--expose-gc'],
   });
-  let result;
-  child.on('message', (message) => (result = message));
+  const { row } = options;
+  child.on('message', (result) =>
+    onResult({ row, work: ROWS[row][0], ...result, targets: result.targets.filter(Boolean) }),
+  );
   const [code, signal] = await once(child, 'close');
-  if (result) return { row, work: ROWS[row][0], ...result, targets: result.targets.filter(Boolean) };
-  console.error(`Row ${row} ended with ${signal ?? `code ${code}`} and no result.`);
+  if (code === 0) return;
+  console.error(`Row ${row} ended with ${signal ?? `code ${code}`}.`);
   process.exitCode = 1;
 }
 
-function print({ row, work, figures, flops, targets }) {
-  console.log(`\n${row}: ${work}`);
-  for (const [side, figure] of Object.entries(figures)) {
-    const { value, spread } = formatFigure(figure);
-    console.log(
-      `  ${side.padEnd(24)}${value.padStart(10)}  ${(spread && `(${spread})`).padEnd(20)}${formatRate(flops, figure)}`.trimEnd(),
-    );
-  }
-  for (const { ours, peer, ratio, limit, met } of targets) {
-    console.log(
-      `  ${met ? 'met   ' : 'MISSED'} ${ours} / ${peer} = ${rounded(ratio)}, target at most ${rounded(limit)}`,
-    );
-  }
+async function runRow(options) {
+  const [, file, name] = ROWS[options.row];
+  const outcome = await (await import(`./rows/${file}.js`))[name](options);
+  for await (const result of outcome[Symbol.asyncIterator] ? outcome : [outcome])
+    await promisify(process.send).call(process, result);
+  process.exit();
 }
 
-function parseCommandLine() {
-  try {
-    const options = { json: { type: 'boolean' }, python: { type: 'string' }, help: { type: 'boolean' } };
-    const { values, positionals } = parseArgs({ options, allowPositionals: true });
-    const unknown = positionals.find((row) => !Object.hasOwn(ROWS, row));
-    if (unknown) throw new Error(`There is no row '${unknown}'.`);
-    return { ...values, rows: positionals.length > 0 ? positionals : Object.keys(ROWS) };
-  } catch (error) {
-    console.error(`${error.message}\n${USAGE}`);
-    process.exit(2);
+function describe(result) {
+  const { work, figures, flops, targets, error } = result;
+  if (error) return `\n${nameOf(result)}: FAILED\n${error.replace(/^/gm, '  ')}`;
+  const sides = Object.entries(figures).map(([side, figure]) => {
+    const { value, spread } = formatFigure(figure);
+    return `  ${side.padEnd(24)}${value.padStart(10)}  ${(spread && `(${spread})`).padEnd(20)}${formatRate(flops, figure)}`.trimEnd();
+  });
+  const verdicts = targets.map(
+    ({ ours, peer, ratio, limit, met }) =>
+      `  ${met ? 'met   ' : 'MISSED'} ${ours} / ${peer} = ${rounded(ratio)}, target at most ${rounded(limit)}`,
+  );
+  return [`\n${nameOf(result)}: ${work}`, ...sides, ...verdicts].join('\n');
+}
+
+async function runRows({ rows, json, save, help, ...options }) {
+  if (help) return console.log(USAGE);
+  const { describeSetting } = await import('./setting.js');
+  const run = {
+    setting: describeSetting(
+      options.python,
+      rows.map(({ row }) => row),
+    ),
+    trial: options.small ?? options['stand-in'],
+    results: [],
+  };
+  const print = json ? console.error : console.log;
+  const record = () => save !== undefined && writeFileSync(save, `${JSON.stringify(run, null, 2)}\n`);
+  record();
+  print(`${run.setting}\nMedians, with the least and the greatest.`);
+  for (const row of rows) {
+    await runInChild({ ...options, ...row }, (result) => {
+      run.results.push(result);
+      if (result.error) process.exitCode = 1;
+      print(describe(result));
+      record();
+    });
   }
+  if (json) console.log(JSON.stringify(run, null, 2));
 }
 
 // Otherwise TensorFlow may ask a cloud's metadata service where it is.
 process.env.NO_GCE_CHECK ??= 'true';
 
-const { json, python, help, rows } = parseCommandLine();
-if (help) {
-  console.log(USAGE);
-} else if (process.send) {
-  const [, file, name] = ROWS[rows[0]];
-  const module = await import(`./rows/${file}.js`);
-  process.send(await module[name]({ python }), () => process.exit());
-} else {
-  const { describeSetting } = await import('./setting.js');
-  const setting = describeSetting(python);
-  if (!json) console.log(`${setting}\nMedians, with the least and the greatest.`);
-  const results = [];
-  for (const row of rows) {
-    const result = await runInChild(row, python);
-    if (result) results.push(result);
-    if (result && !json) print(result);
-  }
-  if (json) console.log(JSON.stringify({ setting, results }, null, 2));
+try {
+  await (process.send ? runRow(JSON.parse(process.argv[2])) : runRows(parseCommandLine()));
+} catch (error) {
+  if (!(error instanceof UsageError || error.code?.startsWith?.('ERR_PARSE_ARGS'))) throw error;
+  console.error(process.send ? error.message : `${error.message}\n${USAGE}`);
+  process.exit(2);
 }

@@ -54,8 +54,15 @@ export function atMost(figures, ours, limit, peer) {
   return { ours, peer, ratio, limit, met: ratio <= limit };
 }
 
+/** The side that a user gets who sets nothing. */
+export const defaultSide = (figures) => (figures.native ? 'native' : 'portable');
+
+/** Of the named sides that were not left out, the one that took least time. */
+export const fastest = (figures, names) =>
+  names.filter((name) => figures[name]).sort((a, b) => figures[a].median - figures[b].median)[0];
+
 /** The same values in `scale` times -0.5..0.5 on every run. */
-function sampleValues(length, seed = 1, scale = 1) {
+export function sampleValues(length, seed = 1, scale = 1) {
   let state = seed;
   const next = () => (state = (Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32 - 0.5;
   return new Float32Array(length).map(() => scale * next());

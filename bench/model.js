@@ -1,4 +1,4 @@
-// The model that is trained: an MLP of 784-512-512-10 on a batch of 256, by plain SGD.
+// The smaller model that is trained: an MLP of 784-512-512-10 on a batch of 256, by plain SGD.
 import { sgd } from 'tensoryard';
 import { biasAdd, matMul, mean, relu, softmaxCrossEntropy } from 'tensoryard/ops';
 import { sample } from './measure.js';
@@ -20,18 +20,22 @@ export const INPUTS = [
   ]),
 ];
 
-/** A function that takes one step and returns the loss before it. */
-export function trainingStep(ctx) {
-  const [images, labels, ...initial] = INPUTS.map(({ values, shape }) => ctx.tensor(values, { shape }));
+/** `step` gives the loss before it. `held` is what must be disposed of afterwards. */
+export function mlpTrainer(ctx, [images, labels, ...initial]) {
   const variables = initial.map((tensor) => ctx.variable(tensor));
   initial.forEach((tensor) => tensor.dispose());
   const [w1, b1, w2, b2, w3, b3] = variables;
   const optimizer = sgd(variables, { learningRate: LEARNING_RATE });
-  const step = ctx.fn((x, y) =>
+  const compiled = ctx.fn((x, y) =>
     optimizer.minimize(() => {
       const hidden = relu(biasAdd(matMul(relu(biasAdd(matMul(x, w1), b1)), w2), b2));
       return mean(softmaxCrossEntropy(biasAdd(matMul(hidden, w3), b3), y));
     }),
   );
-  return () => step(images, labels);
+  return { step: () => compiled(images, labels), held: [compiled, optimizer, ...variables] };
+}
+
+export function trainingStep(ctx) {
+  const tensors = INPUTS.map(({ values, shape }) => ctx.tensor(values, { shape }));
+  return mlpTrainer(ctx, tensors).step;
 }

@@ -3,16 +3,25 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { blasStatus } from 'tensoryard/plugins/blas';
+import { USUAL_ROWS } from './rows.js';
 
-function tensorflowVersion(python) {
-  const script = 'import tensorflow; print(tensorflow.__version__)';
-  const { status, stdout, stderr, error } = spawnSync(python, ['-c', script], { encoding: 'utf8' });
-  if (status === 0) return stdout.trim();
-  console.error(`${python} cannot import TensorFlow: ${error?.message ?? stderr.trim().split('\n').at(-1)}`);
+function versionIn(python, library, script) {
+  const { status, stdout, stderr, error } = spawnSync(python, ['-c', script], { encoding: 'utf8', timeout: 300_000 });
+  if (status === 0) return `${library} ${stdout.trim()}`;
+  console.error(`${python} cannot import ${library}: ${error?.message ?? stderr.trim().split('\n').at(-1)}`);
   process.exit(2);
 }
 
-export function describeSetting(python) {
+function pytorchVersion() {
+  const python = process.env.TENSORYARD_TORCH_PYTHON;
+  // Importing it would take seconds.
+  if (python) return versionIn(python, 'PyTorch', 'from importlib.metadata import version; print(version("torch"))');
+  console.error('Leaving out PyTorch. Name a Python that has it with TENSORYARD_TORCH_PYTHON.');
+  return 'no PyTorch';
+}
+
+export function describeSetting(python, rows) {
+  const usual = rows.some((row) => USUAL_ROWS.includes(row));
   const { devDependencies } = JSON.parse(readFileSync(new URL('../package.json', import.meta.url), 'utf8'));
   const { native, build, path } = blasStatus();
   const parts = [
@@ -23,9 +32,12 @@ export function describeSetting(python) {
           .filter((word) => !/[_=]/.test(word))
           .join(' ') ?? path)
       : 'no native BLAS',
-    `TF.js ${devDependencies['@tensorflow/tfjs-core']}`,
-    `jax-js ${devDependencies['@jax-js/jax']}`,
-    ...(python === undefined ? [] : [`TensorFlow ${tensorflowVersion(python)}`]),
+    ...(usual || rows.includes('webgpu') ? [`TF.js ${devDependencies['@tensorflow/tfjs-core']}`] : []),
+    ...(usual ? [`jax-js ${devDependencies['@jax-js/jax']}`] : []),
+    ...(python === undefined
+      ? []
+      : [versionIn(python, 'TensorFlow', 'import tensorflow; print(tensorflow.__version__)')]),
+    pytorchVersion(),
   ];
   return `${parts.join('; ')}.`;
 }

@@ -1,4 +1,4 @@
-"""TensorFlow's own client, running a chain of tiny ops on a cluster task. outside.js states the protocol."""
+"""TensorFlow's own client, running a chain of tiny ops on a cluster task. protocol.js states what it is told."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""TensorFlow's side of each row. outside.js states the protocol."""
+"""TensorFlow's side of each row. protocol.js states what it is told."""
 
 import base64
 import json
@@ -58,7 +58,7 @@ def decode(tensor):
 
 
 def serve(work):
-    run = work(*map(decode, json.loads(sys.stdin.readline())))
+    run = work(*map(decode, json.loads(sys.stdin.readline())["inputs"]))
     print(json.dumps(base64.b64encode(run().numpy().tobytes()).decode()), flush=True)
     for line in sys.stdin:
         start = time.perf_counter()

@@ -4,7 +4,7 @@ import { formatFigure } from '../format.js';
 const PANELS = ['train', 'matmul', 'conv', 'gelu', 'softmax', 'dispatch'];
 const OURS = { native: 'tensoryard, native', portable: 'tensoryard, portable', tensoryard: 'tensoryard' };
 const COLORS = { ours: '#0b62d6', javascript: '#e08a1e', other: '#9aa4af' };
-const [COLUMNS, PANEL_WIDTH, PANEL_HEIGHT, MARGIN] = [2, 440, 160, 20];
+const [COLUMNS, PANEL_WIDTH, PANEL_HEIGHT, MARGIN] = [2, 440, 180, 20];
 const [LABEL_WIDTH, BAR_WIDTH, BAR_HEIGHT, LINE] = [130, 220, 14, 21];
 
 const escaped = (text) => text.replaceAll('&', '&amp;').replaceAll('<', '&lt;');

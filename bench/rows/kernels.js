@@ -1,14 +1,9 @@
 // Single layers: an activation, a softmax and a convolution.
 import { add, conv2d, mul, softmax as softmaxOf, tanh } from 'tensoryard/ops';
-import { atMost, measure, sample } from '../measure.js';
-import { tensorflow } from '../outside.js';
+import { geluOf } from '../gpt.js';
+import { atMost, defaultSide, measure, sample } from '../measure.js';
+import { pytorch, SPIN_MS, tensorflow } from '../outside.js';
 import { jaxSide, nativeContext, ourSide, portableContext, tfjsSide } from '../sides.js';
-
-/** The tanh form, from the ops of either library. */
-function geluOf({ add, mul, tanh }, x) {
-  const inner = mul(Math.sqrt(2 / Math.PI), add(x, mul(0.044715, mul(mul(x, x), x))));
-  return mul(mul(0.5, x), add(1, tanh(inner)));
-}
 
 export async function gelu(options) {
   const [peer, task] = await tfjsSide([sample([1 << 22], 1, 8)], 1e-5, geluOf);
@@ -42,12 +37,20 @@ export async function conv(options) {
   const inputs = [sample([8, 56, 56, 64], 1), sample([3, 3, 64, 64], 2)];
   const [peer, task] = await tfjsSide(inputs, 1e-3, (tf, x, filter) => tf.conv2d(x, filter, 1, 'same'));
   const convolve = (x, filter) => conv2d(x, filter, { padding: 'SAME' });
-  const figures = await measure({
-    native: await ourSide(await nativeContext(), task, convolve),
-    portable: await ourSide(await portableContext(), task, convolve),
-    'tfjs-wasm': peer,
-    TensorFlow: await tensorflow(options, 'conv', task),
-  });
-  const targets = [atMost(figures, 'portable', 1 / 1.4, 'tfjs-wasm'), atMost(figures, 'native', 1 / 3, 'tfjs-wasm')];
+  const figures = await measure(
+    {
+      native: await ourSide(await nativeContext(), task, convolve),
+      portable: await ourSide(await portableContext(), task, convolve),
+      'tfjs-wasm': peer,
+      TensorFlow: await tensorflow(options, 'conv', task),
+      PyTorch: await pytorch('conv', task),
+    },
+    { pauseMs: SPIN_MS },
+  );
+  const targets = [
+    atMost(figures, 'portable', 1 / 1.4, 'tfjs-wasm'),
+    atMost(figures, 'native', 1 / 3, 'tfjs-wasm'),
+    atMost(figures, defaultSide(figures), 1.1, 'PyTorch'),
+  ];
   return { figures, flops: 2 * task.expected.length * 3 * 3 * 64, targets };
 }

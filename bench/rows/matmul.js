@@ -1,10 +1,8 @@
 // Matrix products of 1024 cubed.
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { threadsEach } from 'tensoryard/devices/cpu';
 import { matMul } from 'tensoryard/ops';
-import { blasStatus } from 'tensoryard/plugins/blas';
-import { assertClose, atMost, each, eachIn, measure, sample } from '../measure.js';
-import { directBlas, tensorflow } from '../outside.js';
+import { assertClose, atMost, defaultSide, each, eachIn, fastest, measure, sample } from '../measure.js';
+import { BLAS_SPIN_MS, directBlas, pytorch, tensorflow } from '../outside.js';
 import { jaxSide, nativeContext, ourSide, portableContext, tfjsSide, upload } from '../sides.js';
 
 const N = 1024;
@@ -41,17 +39,17 @@ export async function matmul1() {
 
 export async function matmul(options) {
   const [peer, task] = await tfjsProduct();
-  const ctx = await nativeContext();
   const sides = {
-    native: await ourSide(ctx, task, matMul),
+    native: await ourSide(await nativeContext(), task, matMul),
     portable: await ourSide(await portableContext(), task, matMul),
     'tfjs-wasm': peer,
     TensorFlow: await tensorflow(options, 'matmul', task),
-    cblas_sgemm: ctx && (await directBlas(blasStatus().path, threadsEach(1), task)),
+    PyTorch: await pytorch('matmul', task),
+    cblas_sgemm: await directBlas(task),
   };
-  // OpenBLAS's threads spin for 2^28 cycles, some 110 ms, after a call, which would slow the next side.
-  const figures = await measure(sides, { rounds: 11, turnMs: 100, pauseMs: 150 });
-  return { figures, flops, targets: [atMost(figures, 'native', 1 / 0.9, 'cblas_sgemm')] };
+  const figures = await measure(sides, { rounds: 11, turnMs: 100, pauseMs: BLAS_SPIN_MS });
+  const faster = fastest(figures, ['PyTorch', 'cblas_sgemm']);
+  return { figures, flops, targets: [atMost(figures, defaultSide(figures), 1.05, faster)] };
 }
 
 export async function scaling() {

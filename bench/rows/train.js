@@ -1,7 +1,7 @@
 // One step of training. Each side must give the same loss at its second step, which depends on every gradient.
-import { assertClose, atMost, each, eachIn, measure } from '../measure.js';
+import { assertClose, atMost, defaultSide, each, eachIn, measure } from '../measure.js';
 import { INPUTS, LEARNING_RATE, trainingStep } from '../model.js';
-import { tensorflow } from '../outside.js';
+import { pytorch, SPIN_MS, tensorflow } from '../outside.js';
 import { jaxjs, tfjs } from '../peers.js';
 import { nativeContext, portableContext } from '../sides.js';
 
@@ -74,20 +74,22 @@ async function tfjsSide() {
 
 export async function train(options) {
   const [peer, expected] = await tfjsSide();
+  const task = { inputs: INPUTS, expected, tolerance: TOLERANCE };
   const figures = await measure(
     {
       native: await ourSide(await nativeContext(), expected),
       portable: await ourSide(await portableContext(), expected),
       'jax-js': await jaxSide(expected),
       'tfjs-wasm': peer,
-      TensorFlow: await tensorflow(options, 'train', { inputs: INPUTS, expected, tolerance: TOLERANCE }),
+      TensorFlow: await tensorflow(options, 'train', task),
+      PyTorch: await pytorch('mlp', { ...task, options: { learningRate: LEARNING_RATE }, calls: 2 }),
     },
-    { turnMs: 120 },
+    { turnMs: 120, pauseMs: SPIN_MS },
   );
   const targets = [
     atMost(figures, 'portable', 1 / 2.2, 'jax-js'),
     atMost(figures, 'native', 1 / 4, 'jax-js'),
-    atMost(figures, 'native', 1.3, 'TensorFlow'),
+    ...['TensorFlow', 'PyTorch'].map((other) => atMost(figures, defaultSide(figures), 1, other)),
   ];
   return { figures, targets };
 }
