@@ -1,5 +1,5 @@
 // The context: a program's way to its devices, tensors and scopes.
-import { isThenable } from './async/future.js';
+import { isThenable, onRejection } from './async/future.js';
 import type { Device, DeviceHandle, Eventually } from './device/contract.js';
 import type { DeviceState } from './device/driver.js';
 import {
@@ -177,13 +177,15 @@ export class Context implements AsyncDisposable {
   adopt(data: NumericData, options?: AdoptOptions): Tensor {
     const runtime = this.#runtime;
     let deallocator = typeof options?.deallocator === 'function' ? options.deallocator : undefined;
+    const warn = (thrown: unknown): void =>
+      runtime.options.onWarning(`A deallocator failed: ${statusOf(thrown).message}`);
     const onFree = (): void => {
       const once = deallocator;
       deallocator = undefined;
       try {
-        once?.();
+        onRejection(once?.(), warn);
       } catch (thrown) {
-        runtime.options.onWarning(`A deallocator failed: ${statusOf(thrown).message}`);
+        warn(thrown);
       }
     };
     try {
@@ -321,7 +323,7 @@ export class Context implements AsyncDisposable {
     const runtime = this.#open();
     const chosen = options?.device === undefined ? undefined : stackOf(runtime.devices.get(options.device));
     await runtime.scheduler.wait(drain(runtime, chosen ?? runtime.devices.all), options?.signal);
-    runtime.failures.throwUnobserved(({ device }) => chosen?.some(({ name }) => name === device) ?? true);
+    runtime.failures.throwUnobserved((device) => chosen?.some(({ name }) => name === device) ?? true);
   }
 
   /** Resolves when every device's queue has room. A caller that awaits it before each batch of ops is not blocked. */

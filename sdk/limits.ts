@@ -29,6 +29,8 @@ export const LIMITS = Object.freeze({
   graphNodes: 2 ** 18,
   /** Traced functions that are running inside one another. */
   functionDepth: 128,
+  /** Members of devices, and observers, that are running inside one another. */
+  hookDepth: 128,
   /** Arrays and objects inside one another, in a structure of tensors. */
   structureDepth: 64,
   /** Items of all the arrays and objects in such a structure. */

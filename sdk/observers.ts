@@ -1,13 +1,16 @@
-// Functions that are told of events. One that throws gets a warning, and disturbs nothing else.
+// Functions that are told of events. One that throws or rejects gets a warning, and disturbs nothing else.
+import { onRejection } from './async/future.js';
+import type { Reentry } from './reentry.js';
 import { statusOf } from './status.js';
 
 export class Observers<Event extends { readonly op: string }> {
   /** Whether anyone listens. Events are only worth making if so. */
   any = false;
-  readonly #entries = new Set<{ readonly observer: (event: Event) => void }>();
+  readonly #entries = new Set<{ readonly observer: (event: Event) => unknown }>();
 
   /** @param onChange Told of `any` whenever an observer comes or goes. */
   constructor(
+    readonly reentry: Reentry,
     readonly warn: (message: string) => void,
     readonly onChange?: (any: boolean) => void,
   ) {}
@@ -29,11 +32,15 @@ export class Observers<Event extends { readonly op: string }> {
   }
 
   tell(event: Event): void {
+    const warn = (thrown: unknown): void => this.warn(`An observer failed on ${event.op}: ${statusOf(thrown).message}`);
     for (const { observer } of [...this.#entries]) {
+      this.reentry.enter();
       try {
-        observer(event);
+        onRejection(observer(event), warn);
       } catch (thrown) {
-        this.warn(`An observer failed on ${event.op}: ${statusOf(thrown).message}`);
+        warn(thrown);
+      } finally {
+        this.reentry.leave();
       }
     }
   }

@@ -1,11 +1,13 @@
 // All the state of one context, as the SDK's modules share it.
 import { Failures } from './async/failures.js';
+import { onRejection } from './async/future.js';
 import { Scheduler } from './async/scheduler.js';
 import type { Context } from './context.js';
 import type { Span } from './device/contract.js';
 import type { Driver } from './device/driver.js';
 import { defaultMemoryLimit } from './device/memory.js';
 import { DeviceRegistry, type Request } from './device/registry.js';
+import { hasRoom } from './dispatch/backpressure.js';
 import { COPY_POLICIES, Scopes, type CopyPolicy } from './dispatch/scope.js';
 import { Trail } from './dispatch/trail.js';
 import type { FileSystem } from './files.js';
@@ -14,7 +16,8 @@ import { Observers } from './observers.js';
 import { OpTable } from './ops/table.js';
 import { option } from './options.js';
 import { KernelTable } from './plugins/kernels.js';
-import { printableLines, StatusError } from './status.js';
+import { Reentry } from './reentry.js';
+import { printableLines, StatusError, statusOf } from './status.js';
 import { Lifetimes } from './values/lifetimes.js';
 
 export interface DispatchOptions {
@@ -61,10 +64,13 @@ export class Runtime {
   readonly opening = new Set<Driver>();
   /** Devices whose queues have filled, and not yet drained. */
   readonly crowded = new Set<Pick<Driver, 'load' | 'label' | 'name'>>();
+  /** One function for all who wait for room. */
+  readonly hasRoom = (): boolean => hasRoom(this);
   /** By URL scheme, in lower case. */
   readonly fileSystems = new Map<string, FileSystem>();
   readonly scheduler = new Scheduler((tasks) => this.untraced(tasks));
   readonly failures = new Failures();
+  readonly reentry = new Reentry();
   readonly lifetimes = new Lifetimes();
   /** What the physical devices on this machine hold. */
   readonly localMemory = { bytes: 0 };
@@ -92,12 +98,12 @@ export class Runtime {
       copyPolicy: options.copyPolicy ?? 'silent',
       timeoutMs: options.timeoutMs ?? 300_000,
       memoryLimit: options.memoryLimit ?? defaultMemoryLimit(),
-      onWarning: options.onWarning ?? ((message) => console.warn(`tensoryard: ${printableLines(message)}`)),
+      onWarning: options.onWarning ? this.#warningsTo(options.onWarning) : printWarning,
     };
     this.devices = new DeviceRegistry(this.options.tensorflowPlacement);
     this.scopes = new Scopes(this.options.copyPolicy);
-    this.trail = new Trail(new Observers(this.options.onWarning));
-    this.spans = new Observers(this.options.onWarning, (timing) => {
+    this.trail = new Trail(new Observers(this.reentry, this.options.onWarning));
+    this.spans = new Observers(this.reentry, this.options.onWarning, (timing) => {
       for (const { host } of [...this.devices.all, ...this.opening]) host.timing = timing;
     });
     const { defaultDevice } = options;
@@ -125,4 +131,21 @@ export class Runtime {
     if (this.closed && !this.scopes.current().inDevice)
       throw new StatusError('FAILED_PRECONDITION', 'The context is closed. Make another with createContext.');
   }
+
+  #warningsTo(onWarning: (message: string) => unknown): (message: string) => void {
+    return (message) => {
+      this.reentry.enter();
+      try {
+        onRejection(onWarning(message), (thrown) =>
+          printWarning(`${message} (onWarning failed on this: ${statusOf(thrown).message})`),
+        );
+      } finally {
+        this.reentry.leave();
+      }
+    };
+  }
+}
+
+function printWarning(message: string): void {
+  console.warn(`tensoryard: ${printableLines(message)}`);
 }

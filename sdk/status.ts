@@ -1,6 +1,11 @@
 // The one error type, and TensorFlow's canonical status codes.
 import { inspect, types } from 'node:util';
 
+// Node 20 has these in its main realm only, and not in those of a test runner's `vm` pool. Every class that
+// has such a member is defined after this module has run.
+for (const name of ['dispose', 'asyncDispose'] as const)
+  if (!Symbol[name]) Object.defineProperty(Symbol, name, { value: Symbol.for(`nodejs.${name}`) });
+
 /** The canonical codes; a code's position is its number in TensorFlow and gRPC. */
 export const STATUS_CODES = [
   'OK',
@@ -98,11 +103,19 @@ export function printableLines(text: string): string {
   return text.split(/\r?\n/).map(printable).join('\n  ');
 }
 
+/** In any realm. Under Jest, what Node itself throws is no instance of the program's `Error`. */
+function isError(value: unknown): value is Error {
+  return value instanceof Error || types.isNativeError(value) || value instanceof DOMException;
+}
+
+// No regular expression: compiling one while the stack is nearly full aborts the process.
+const EXHAUSTION = ['allocation failed', 'Invalid typed array length'];
+
 /** The code and text of anything thrown. */
 export function statusOf(thrown: unknown): { code: StatusCode; message: string } {
   if (thrown instanceof StatusError) return { code: thrown.code, message: thrown.message };
-  if (!(thrown instanceof Error)) return { code: 'UNKNOWN', message: `threw ${show(thrown)}` };
-  const outOfMemory =
-    thrown instanceof RangeError && /allocation failed|Invalid typed array length/.test(thrown.message);
-  return { code: outOfMemory ? 'RESOURCE_EXHAUSTED' : 'UNKNOWN', message: thrown.message };
+  if (!isError(thrown)) return { code: 'UNKNOWN', message: `threw ${show(thrown)}` };
+  const { name, message } = thrown;
+  const isExhausted = name === 'RangeError' && EXHAUSTION.some((words) => String(message).includes(words));
+  return { code: isExhausted ? 'RESOURCE_EXHAUSTED' : 'UNKNOWN', message };
 }

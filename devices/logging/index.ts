@@ -2,6 +2,7 @@
 import {
   checkOptions,
   invalid,
+  onRejection,
   option,
   wrapDevice,
   type CustomDevice,
@@ -37,6 +38,8 @@ export function loggingDevice(options?: LoggingOptions): CustomDevice<Wrapped> {
     sink = (event: LogEvent) => console.log(formatEvent(event)),
     strictScope = false,
   } = options ?? {};
+  const tell = (event: LogEvent, host: DeviceHost): void =>
+    onRejection(sink(event), (thrown) => host.fail(event.op, thrown, 'sink'));
   return wrapDevice({
     name,
     over,
@@ -60,13 +63,13 @@ export function loggingDevice(options?: LoggingOptions): CustomDevice<Wrapped> {
         placement = host.explain(op.name, op.inputs, op.attrs, host.over!);
         outputs = next(op);
       } catch (error) {
-        sink({ ...event, outputs: [], ranOn: [], error: error as StatusError });
+        tell({ ...event, outputs: [], ranOn: [], error: error as StatusError }, host);
         throw error;
       }
-      sink({ ...event, outputs: outputs.map(logged), ranOn: [...new Set(devicesOf(placement))], placement });
+      tell({ ...event, outputs: outputs.map(logged), ranOn: [...new Set(devicesOf(placement))], placement }, host);
       return outputs;
     },
-    onCopy: (direction, tensor, host) => sink(copyEvent(direction, tensor, host)),
+    onCopy: (direction, tensor, host) => tell(copyEvent(direction, tensor, host), host),
   });
 }
 

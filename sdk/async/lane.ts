@@ -4,7 +4,8 @@ import { Queue } from './queue.js';
 import type { Scheduler } from './scheduler.js';
 
 interface Job {
-  readonly after: readonly Future<unknown>[];
+  /** What it has yet to wait for. */
+  readonly after: Future<unknown>[];
   readonly call: () => unknown;
   readonly result: Future<unknown>;
   readonly bytes: number;
@@ -21,7 +22,9 @@ export class Lane {
   /** No call is waiting or outstanding, so the next may run at once. */
   idle = true;
   readonly #jobs = new Queue<Job>();
+  /** Work included since the last `runLast`, and a future for all that was included before it. */
   readonly #unfinished = new Set<Future<unknown>>();
+  #earlier: Eventual<void> = undefined;
   #waiting = 0;
   #holds = 0;
   #calling = false;
@@ -52,7 +55,7 @@ export class Lane {
     result.openEnded = this.isCustom || after.some((future) => future.openEnded && future.state === 'pending');
     this.#waiting++;
     this.#bytes += bytes;
-    this.#admit({ after, call, result, bytes });
+    this.#admit({ after: [...after], call, result, bytes }, 0);
     return result;
   }
 
@@ -64,7 +67,10 @@ export class Lane {
 
   /** Like `run`, but also after all the work that has been included so far. */
   runLast<T>(call: () => Eventual<T>): Eventual<T> {
-    return chain(settleAll([...this.#unfinished]), () => this.run([], call));
+    if (this.#earlier instanceof Future && this.#earlier.state !== 'pending') this.#earlier = undefined;
+    if (this.#unfinished.size > 0) this.#earlier = settleAll([this.#earlier, ...this.#unfinished]);
+    this.#unfinished.clear();
+    return chain(this.#earlier, () => this.run([], call));
   }
 
   /** No later call starts until `future` has settled. */
@@ -77,9 +83,11 @@ export class Lane {
     });
   }
 
-  #admit(job: Job): void {
-    const awaited = this.isCustom ? undefined : job.after.find((f) => f.openEnded && f.state === 'pending');
-    if (awaited) return awaited.whenSettled(() => this.#admit(job));
+  #admit(job: Job, from: number): void {
+    for (let i = from; i < job.after.length && !this.isCustom; i++) {
+      const future = job.after[i];
+      if (future.openEnded && future.state === 'pending') return future.whenSettled(() => this.#admit(job, i + 1));
+    }
     this.#jobs.push(job);
     if (this.idle) this.#wake();
     this.idle = false;
@@ -94,7 +102,8 @@ export class Lane {
     if (this.#holds > 0 || this.#calling || this.#waitingForHead) return;
     const job = this.#jobs.first;
     if (!job) return void (this.idle = true);
-    const awaited = job.after.find((future) => future.state === 'pending');
+    while (job.after.length > 0 && job.after.at(-1)!.state !== 'pending') job.after.pop();
+    const awaited = job.after.at(-1);
     if (awaited) {
       this.#waitingForHead = true;
       return awaited.whenSettled(() => {

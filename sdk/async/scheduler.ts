@@ -1,14 +1,14 @@
 // The dispatching thread's one queue, and every way of waiting on it.
 import { clock } from '../observers.js';
 import { show, StatusError } from '../status.js';
+import { onAbort } from './abort.js';
+import { awakeClock, TICK_MS } from './deadline.js';
 import { Future, type Eventual } from './future.js';
 import { Queue } from './queue.js';
 
 /** Collects what other threads have finished, and says whether more is awaited. */
 export type Poll = () => boolean;
 
-/** How often deadlines are checked, and dead threads noticed, while nothing rings. */
-const TICK_MS = 100;
 /** Sleeping and waking costs some 50 us, so a blocking wait spins for about this long first. */
 const SPIN_MS = 0.02;
 
@@ -67,10 +67,10 @@ export class Scheduler {
     } while (this.#pollAgain || this.#tasks.length > 0);
   };
 
-  /** Settles once `holds`, which is asked after each piece of progress. */
+  /** Settles once `holds`, which is asked after each piece of progress: once, however many wait on the same function. */
   when(holds: () => boolean): Eventual<void> {
     if (holds()) return;
-    const future = new Future<void>(this);
+    const future = this.#conditions.get(holds) ?? new Future<void>(this);
     this.#conditions.set(holds, future);
     return future;
   }
@@ -103,24 +103,23 @@ export class Scheduler {
   async wait<T>(value: Eventual<T>, signal?: AbortSignal): Promise<T> {
     throwIfAborted(signal);
     if (!(value instanceof Future)) return value;
-    let wake!: () => void;
+    let stopListening!: () => void;
     this.#waiters++;
     this.#updateTicker();
     await new Promise<void>((resolve) => {
-      wake = resolve;
-      value.whenSettled(wake);
-      signal?.addEventListener('abort', wake);
+      value.whenSettled(resolve);
+      stopListening = onAbort(signal, resolve);
     });
-    signal?.removeEventListener('abort', wake);
+    stopListening();
     this.#waiters--;
     this.#updateTicker();
     if (value.state === 'pending') throwIfAborted(signal);
     return value.get();
   }
 
-  /** Calls `expire` after `ms`, unless the returned function is called first. */
+  /** Calls `expire` after `ms` of `awakeClock`, unless the returned function is called first. */
   setDeadline(ms: number, expire: () => void): () => void {
-    const deadline = { at: clock() + ms, expire };
+    const deadline = { at: awakeClock() + ms, expire };
     this.#deadlines.add(deadline);
     this.#updateTicker();
     return () => {
@@ -161,7 +160,7 @@ export class Scheduler {
   }
 
   #tick(): void {
-    const now = clock();
+    const now = awakeClock();
     // Promises that settled while the thread was blocked get their turn before any deadline is judged.
     setImmediate(() => {
       for (const deadline of this.#deadlines) {
@@ -187,8 +186,9 @@ export class Scheduler {
 function throwIfAborted(signal: AbortSignal | undefined): void {
   if (!signal?.aborted) return;
   const cause: unknown = signal.reason;
-  const timedOut = cause instanceof Error && cause.name === 'TimeoutError';
-  const why = cause instanceof Error ? cause.message : show(cause);
+  const { name, message } = (cause ?? {}) as Partial<Error>;
+  const timedOut = name === 'TimeoutError';
+  const why = typeof message === 'string' ? message : show(cause);
   throw new StatusError(timedOut ? 'DEADLINE_EXCEEDED' : 'CANCELLED', `The wait was ended by its signal: ${why}`, {
     cause,
   });

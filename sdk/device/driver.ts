@@ -1,12 +1,14 @@
 // A registered device. This is the one module that calls a device's members; it checks and labels what comes back.
-import { Future, isThenable, recover, type Eventual } from '../async/future.js';
+import { types } from 'node:util';
+import { Future, isThenable, onRejection, recover, type Eventual } from '../async/future.js';
 import { Lane } from '../async/lane.js';
-import type { CopyPolicy } from '../dispatch/scope.js';
+import { bareScope, type CopyPolicy } from '../dispatch/scope.js';
 import { shortName, type DeviceName } from '../names.js';
 import type { Runtime } from '../runtime.js';
 import { show, StatusError, statusOf } from '../status.js';
 import { arrayNameOf, copyOf, isDataOf, type DType, type TensorData } from '../values/dtype.js';
 import { formatSpec, sizeOf, type HostTensor, type TensorSpec } from '../values/shape.js';
+import { Owner, TIDIES } from '../values/lifetimes.js';
 import { Store, type Storage } from '../values/storage.js';
 import { isTensor, type Tensor } from '../values/tensor.js';
 import type {
@@ -33,6 +35,8 @@ const unchanged = <T>(value: T): T => value;
 export class Driver {
   readonly name: string;
   readonly isCustom: boolean;
+  /** Each op runs in a `tidy` of its own. */
+  readonly tidies: boolean;
   /** The device at the bottom of its stack of wrappers: itself, unless it has `over`. */
   readonly backing: Driver;
   readonly lane: Lane;
@@ -42,6 +46,8 @@ export class Driver {
   /** Why it takes no more calls. */
   failure: StatusError | undefined;
   isRegistered = false;
+  /** It has reported a failure through `host.fail`, so some payloads may only fail when they are read. */
+  hasFailedLate = false;
   /** A new one each time that it may have lost its tensors. */
   registration = Symbol();
   #closed = false;
@@ -57,6 +63,7 @@ export class Driver {
     // As a property key it is interned, which makes the many comparisons of names quick.
     this.name = Object.keys({ [parsedName.toString()]: true })[0];
     this.isCustom = definition.kind === 'custom';
+    this.tidies = Reflect.get(definition, TIDIES) === true;
     this.backing = over?.backing ?? this;
     this.lane = new Lane(runtime.scheduler, this.isCustom);
     this.store = new Store(!this.isCustom && parsedName.job === 'localhost' ? runtime.localMemory : undefined);
@@ -83,7 +90,7 @@ export class Driver {
   /** How full its queues are. Above 1, callers are held back. */
   get load(): number {
     try {
-      return Math.max(this.lane.load, this.failure ? 0 : (this.physical.load?.() ?? 0));
+      return Math.max(this.lane.load, this.failure ? 0 : (this.#atOnce('load', this.physical.load?.()) ?? 0));
     } catch (thrown) {
       this.lose(this.stamp(thrown, 'load'));
       return 0;
@@ -113,17 +120,31 @@ export class Driver {
   ): Eventual<readonly unknown[]> {
     if (this.failure) throw this.refusal(hook, op.name);
     let result: Eventually<readonly unknown[]>;
+    this.runtime.reentry.enter();
     try {
       result = member(op);
     } catch (thrown) {
       throw this.stamp(thrown, hook, op.name);
+    } finally {
+      this.runtime.reentry.leave();
     }
     if (!isThenable(result)) return this.#checkOutputs(result, op, hook);
     return this.#awaitOutputs(result, hook, op);
   }
 
-  executeCustom(op: CustomOp, policy: CopyPolicy, program?: Program): Eventual<readonly unknown[]> {
-    return this.runtime.scopes.runBare(policy, program ? this.#programRunner(program) : this.#executeCustom, op);
+  /** @param wrappers See `Scope.wrappers`. */
+  executeCustom(op: CustomOp, policy: CopyPolicy, wrappers: number, program?: Program): Eventual<readonly unknown[]> {
+    const { scopes, lifetimes } = this.runtime;
+    const run = program ? this.#programRunner(program) : this.#executeCustom;
+    if (!this.tidies) return scopes.runBare(policy, run, op);
+    const tidy = new Owner();
+    let outputs: Eventual<readonly unknown[]> | undefined;
+    try {
+      return (outputs = scopes.run(bareScope(policy, tidy, wrappers), run, op));
+    } finally {
+      if (outputs instanceof Future) lifetimes.endAfter(tidy, outputs);
+      else lifetimes.end(tidy, undefined);
+    }
   }
 
   #programRunner(program: Program): (op: CustomOp) => Eventual<readonly unknown[]> {
@@ -166,18 +187,13 @@ export class Driver {
         `a ${formatSpec(spec)} tensor needs ${sizeOf(shape)} elements in a ${arrayNameOf(dtype)}. Check ${suspects}.`,
       );
     };
-    return this.#call(
-      'copyOut',
-      undefined,
-      () => this.#bare(() => this.definition.copyOut(storage.payload, spec, this.host)),
-      check,
-    );
+    return this.#call('copyOut', undefined, () => this.definition.copyOut(storage.payload, spec, this.host), check);
   }
 
   /** A custom payload's own dtype and shape, if the device tells them. If that fails, the payload is released. */
   describe(payload: unknown, op: string): TensorSpec | undefined {
     try {
-      return this.custom.describe?.(payload);
+      return this.#atOnce('describe', this.custom.describe?.(payload));
     } catch (thrown) {
       this.release(payload);
       throw this.stamp(thrown, 'describe', op);
@@ -187,7 +203,7 @@ export class Driver {
   /** What is inside a wrapper's or a group's payload. */
   open(hook: 'unwrap' | 'unpack', payload: unknown): Tensor | readonly Tensor[] {
     try {
-      return hook === 'unwrap' ? this.custom.unwrap!(payload) : this.custom.unpack!(payload);
+      return this.#atOnce(hook, hook === 'unwrap' ? this.custom.unwrap!(payload) : this.custom.unpack!(payload));
     } catch (thrown) {
       throw this.stamp(thrown, hook);
     }
@@ -195,16 +211,35 @@ export class Driver {
 
   /** Calls any other member that may return a promise. */
   call<T>(hook: string, member: () => Eventually<T>, op?: string): Eventual<T> {
-    return this.#call(hook, op, () => this.#bare(member), unchanged);
+    return this.#call(hook, op, member, unchanged);
   }
 
   /** Calls a member that answers at once. */
   ask<T>(hook: string, member: () => T, op?: string): T {
+    return this.#atOnce(hook, this.invoke(hook, member, op));
+  }
+
+  /** Calls a member whose promise, if it returns one, is the caller's to await. */
+  invoke<T>(hook: string, member: () => T, op?: string): T {
+    const { scopes, reentry } = this.runtime;
+    reentry.enter();
     try {
-      return this.#bare(member);
+      return this.isCustom ? scopes.runBare(scopes.current().copyPolicy, member) : member();
     } catch (thrown) {
       throw this.stamp(thrown, hook, op);
+    } finally {
+      reentry.leave();
     }
+  }
+
+  /** Keeps for `ctx.sync` the failure of a member that nobody waits for. */
+  report(hook: string, thrown: unknown): void {
+    this.runtime.failures.report(this.stamp(thrown, hook));
+  }
+
+  /** Gives up the copies that it keeps of tensors elsewhere. */
+  dropMirrors(): void {
+    for (const source of this.store.mirrored) source.dropMirror(this);
   }
 
   /** Never throws: nobody is there to catch it, so a failure waits for `ctx.sync`. */
@@ -216,8 +251,8 @@ export class Driver {
   }
 
   /** Frees something once every call so far has been passed to the device. A failure waits for `ctx.sync`. */
-  afterCalls(hook: string, free: () => void): void {
-    const run = (): void => (this.#closed ? undefined : this.ask(hook, free));
+  afterCalls(hook: string, free: () => unknown): void {
+    const run = (): void => (this.#closed ? undefined : this.#unawaited(hook, this.invoke(hook, free)));
     void recover(
       () => this.lane.runLast(run),
       (error) => this.runtime.failures.report(error as StatusError),
@@ -237,7 +272,7 @@ export class Driver {
   recover(): void {
     if (!this.isRegistered) return;
     this.failure = undefined;
-    for (const source of this.store.mirrored) source.dropMirror(this);
+    this.dropMirrors();
     for (const device of this.runtime.devices.all) if (device.#restsOn(this)) device.registration = Symbol();
     this.runtime.epoch++;
   }
@@ -250,7 +285,9 @@ export class Driver {
   async close(error: StatusError, timeoutMs: number): Promise<void> {
     this.#stop(error);
     this.runtime.scheduler.advance();
+    this.dropMirrors();
     this.store.evacuate(this.failure!);
+    this.runtime.crowded.delete(this);
     this.runners.clear();
     this.#closed = true;
     if (!this.definition.dispose) return;
@@ -326,11 +363,35 @@ export class Driver {
   }
 
   #release(payload: unknown): void {
+    this.runtime.reentry.enter();
     try {
-      this.definition.release!(payload, this.host);
+      const result: unknown = this.definition.release!(payload, this.host);
+      if (result !== undefined) this.#unawaited('release', result);
     } catch (thrown) {
-      this.runtime.failures.report(this.stamp(thrown, 'release'));
+      this.report('release', thrown);
+    } finally {
+      this.runtime.reentry.leave();
     }
+  }
+
+  #unawaited(hook: string, result: unknown): void {
+    onRejection(result, (thrown) => this.report(hook, thrown));
+  }
+
+  /** A promise is no answer, and is judged as any other wrong one is. Its failure must not end the process. */
+  #atOnce<T>(hook: string, answer: T): T {
+    if (isThenable(answer)) this.#warnOfRejection(hook, answer);
+    return answer;
+  }
+
+  #warnOfRejection(hook: string, promise: PromiseLike<unknown>): void {
+    // Any other `then` may be a device's method of that name.
+    if (!types.isPromise(promise)) return;
+    onRejection(promise, (thrown) =>
+      this.runtime.options.onWarning(
+        `${hook} of ${this.label} must answer at once, but returned a promise, which failed: ${statusOf(thrown).message}`,
+      ),
+    );
   }
 
   #stop(error: StatusError): StatusError {
@@ -338,11 +399,6 @@ export class Driver {
     for (const future of this.#outstanding) future.reject(this.failure);
     this.#outstanding.clear();
     return this.failure;
-  }
-
-  #bare<T>(member: () => T): T {
-    const { scopes } = this.runtime;
-    return this.isCustom ? scopes.runBare(scopes.current().copyPolicy, member) : member();
   }
 
   #call<T, U>(hook: string, op: string | undefined, member: () => Eventually<T>, check: (value: T) => U): Eventual<U> {
@@ -357,12 +413,7 @@ export class Driver {
     check: (value: T) => U,
     timeoutMs: number,
   ): Eventual<U> {
-    let result: Eventually<T>;
-    try {
-      result = member();
-    } catch (thrown) {
-      throw this.stamp(thrown, hook, op);
-    }
+    const result = this.invoke(hook, member, op);
     return isThenable(result) ? this.#await(result, hook, op, check, timeoutMs) : check(result);
   }
 
@@ -379,7 +430,7 @@ export class Driver {
     this.#outstanding.add(future);
     const settle = (outcome: () => T): void => {
       if (!this.#outstanding.delete(future)) return;
-      future.follow(() => check(this.ask(hook, outcome, op)));
+      future.follow(() => check(this.invoke(hook, outcome, op)));
     };
     if (result instanceof Future) {
       // The device has a queue of its own, which keeps the order and minds the deadline.

@@ -1,5 +1,5 @@
 // What a device may ask of its context.
-import { Future } from '../async/future.js';
+import { Future, onRejection } from '../async/future.js';
 import { runCollective } from '../dispatch/collective.js';
 import { copyObserved, dispatch, executeOn } from '../dispatch/dispatcher.js';
 import { explain } from '../dispatch/explain.js';
@@ -46,6 +46,10 @@ export function createHost(driver: Driver): LiveHost {
     fail(op, thrown, hook = 'execute') {
       const error = driver.stamp(thrown, hook, op);
       runtime.failures.report(error);
+      driver.hasFailedLate = true;
+      // The device is full, or a copy has failed that may be a mirror. It is not called back from inside this.
+      if (error.code === 'RESOURCE_EXHAUSTED' || error.hook === 'copyIn' || error.hook === 'copyFrom')
+        scheduler.post(() => driver.dropMirrors());
       return error;
     },
     lost: (reason) => driver.lose(reason),
@@ -60,7 +64,10 @@ export function createHost(driver: Driver): LiveHost {
 
 function pollSafely(driver: Driver, poll: () => boolean): boolean {
   try {
-    return driver.state !== 'closed' && poll();
+    const isAwaited = driver.state !== 'closed' && poll();
+    if (typeof isAwaited === 'boolean') return isAwaited;
+    onRejection(isAwaited, (thrown) => driver.lose(thrown));
+    return driver.state === 'ready' && Boolean(isAwaited);
   } catch (thrown) {
     driver.lose(thrown);
     return false;

@@ -41,7 +41,7 @@ export function defaultMemoryLimit(): number {
 
 /** Drops the mirrors, and throws if the devices still hold too much. */
 export function getUnderLimit({ devices, localMemory, options: { memoryLimit } }: Runtime): void {
-  for (const device of devices.all) for (const source of device.store.mirrored) source.dropMirror(device);
+  for (const device of devices.all) device.dropMirrors();
   if (localMemory.bytes <= memoryLimit) return;
   throw new StatusError(
     'RESOURCE_EXHAUSTED',

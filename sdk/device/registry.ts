@@ -42,6 +42,7 @@ export class DeviceRegistry {
   remove(driver: Driver): void {
     this.#byName.delete(driver.name);
     driver.isRegistered = false;
+    this.#requests.clear();
   }
 
   find(fullName: string): Driver | undefined {

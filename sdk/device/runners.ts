@@ -1,5 +1,5 @@
 // Picks what runs an op on a physical device: a plugin's kernel, the device's own kernel, or its `execute`.
-import { chain, Future, isThenable, recover, settleAll, type Eventual } from '../async/future.js';
+import { chain, Future, isThenable, onRejection, recover, settleAll, type Eventual } from '../async/future.js';
 import { clock } from '../observers.js';
 import type { OpSpec } from '../ops/record.js';
 import { checkResults } from '../ops/reference.js';
@@ -26,6 +26,8 @@ interface Candidate extends Runner {
   readonly supports?: (op: OpSpec) => Support;
 }
 
+const ignore = (): void => undefined;
+
 export class Runners {
   readonly #driver: Driver;
   readonly #states: KernelStates;
@@ -36,7 +38,7 @@ export class Runners {
   constructor(driver: Driver) {
     const { physical: device, host } = driver;
     this.#driver = driver;
-    this.#states = new KernelStates(driver.name);
+    this.#states = new KernelStates(driver.name, (thrown) => driver.report('delete', thrown));
     const own = (hook: string, kernel: Kernel): Candidate => {
       const member = (op: DeviceOp): Eventually<readonly unknown[]> => kernel.run(op, host);
       const timed = device.timesItself ? member : this.#timed(member);
@@ -109,20 +111,25 @@ export class Runners {
     try {
       this.#states.clear();
     } catch (thrown) {
-      this.#driver.runtime.failures.report(this.#driver.stamp(thrown, 'delete'));
+      this.#driver.report('delete', thrown);
     }
   }
 
   #objection({ dtypes, supports }: Candidate, op: OpSpec, mainType: DType | undefined): string | undefined {
     if (dtypes && mainType && !dtypes.includes(mainType))
       return `its ${op.name} kernel takes ${dtypes.join(', ')}, not ${mainType}`;
+    if (!supports) return undefined;
     let support: unknown;
+    this.#driver.runtime.reentry.enter();
     try {
-      support = supports?.(op);
+      support = supports(op);
       if (support === undefined || support === true) return undefined;
+      onRejection(support, ignore);
       if (isThenable(support)) throw new StatusError('INTERNAL', 'it returned a promise. Answer at once.');
     } catch (thrown) {
       throw this.#driver.stamp(thrown, 'supports', op.name);
+    } finally {
+      this.#driver.runtime.reentry.leave();
     }
     return typeof support === 'string' && support !== '' ? support : `it declined ${op.name}`;
   }
@@ -140,7 +147,7 @@ export class Runners {
       if (!device.runModuleKernel) return driver.execute(hook, here, op);
       const payloads =
         there && !driver.failure
-          ? driver.ask(hook, () => device.runModuleKernel!(op, there, host), op.name)
+          ? driver.invoke(hook, () => device.runModuleKernel!(op, there, host), op.name)
           : undefined;
       return payloads ? driver.execute(hook, () => payloads, op) : runOnValues(driver, hook, here, op);
     };

@@ -1,11 +1,12 @@
 // Wrappers: custom devices that pass each op on to one other device.
-import { isThenable } from '../async/future.js';
+import { isThenable, onRejection } from '../async/future.js';
 import type { Graph } from '../graph/graph.js';
 import { shortName } from '../names.js';
 import type { Attrs } from '../ops/attrs.js';
 import { checkOptions, option } from '../options.js';
 import { show, StatusError } from '../status.js';
 import type { TensorSpec } from '../values/shape.js';
+import { TIDIES } from '../values/lifetimes.js';
 import { isTensor, type Operand, type Tensor } from '../values/tensor.js';
 import type { CustomDevice, CustomOp, DeviceHost, Eventually } from './contract.js';
 import { defineDevice } from './define.js';
@@ -37,7 +38,7 @@ export interface Wrapper<Methods = unknown> extends Pick<
 > {
   /** The device that it wraps. Default: `CPU:0`. */
   readonly over?: string | { readonly name: string };
-  /** Returns the op's outputs, handed over. It runs outside all scopes. Default: `next(op)`. */
+  /** Returns the op's outputs, handed over. It runs outside all scopes, in a `tidy` of its own. Default: `next(op)`. */
   execute?(op: WrappedOp, next: Next, host: DeviceHost): Eventually<readonly Tensor[]>;
   /**
    * Takes each stretch of a traced function whole, so that the wrapped device can fuse it; `execute` then sees none of
@@ -72,7 +73,7 @@ const MEMBERS = {
 /** A device that sees every op on its way to another. The SDK unwraps the inputs and wraps the outputs. */
 export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): CustomDevice<Wrapped, Methods> {
   checkOptions('wrapDevice', wrapper, MEMBERS);
-  return defineDevice<Wrapped, Methods>({
+  const device = defineDevice<Wrapped, Methods>({
     kind: 'custom',
     name: wrapper.name,
     over: wrapper.over ?? 'CPU:0',
@@ -81,11 +82,11 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
     methods: wrapper.methods?.bind(wrapper),
     dispose: wrapper.dispose?.bind(wrapper),
     copyIn({ tensor, literal }, host) {
-      wrapper.onCopy?.('in', tensor, host);
+      tellOfCopy(wrapper, 'in', tensor, host);
       return { inner: host.copy(tensor, host.over!, { literal }) };
     },
     copyOut({ inner }, _spec, host) {
-      wrapper.onCopy?.('out', inner, host);
+      tellOfCopy(wrapper, 'out', inner, host);
       return host.retain(inner);
     },
     execute: (op, host) => executeWrapped(wrapper, op, host),
@@ -94,6 +95,16 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
     unwrap: ({ inner }) => inner,
     release: ({ inner }) => inner.dispose(),
   });
+  return Object.assign(device, { [TIDIES]: true });
+}
+
+function tellOfCopy(wrapper: Wrapper, direction: 'in' | 'out', tensor: Tensor, host: DeviceHost): void {
+  if (!wrapper.onCopy) return;
+  const told = host.context.tidy(() => {
+    const result: unknown = wrapper.onCopy!(direction, tensor, host);
+    return isThenable(result) ? Promise.resolve(result).then(() => undefined) : undefined;
+  });
+  onRejection(told, (thrown) => host.fail('Copy', thrown, 'onCopy'));
 }
 
 /** One op's way through a wrapper. It keeps what the wrapper makes, to free that when the op is over. */

@@ -8,14 +8,14 @@ const RESUME_LOAD = 0.5;
 /** Only the event loop empties the queue of an asynchronous device, so its callers cannot be held. They get this far. */
 const MAX_UNHELD_LOAD = 32;
 
-function hasRoom({ crowded }: Runtime): boolean {
+export function hasRoom({ crowded }: Runtime): boolean {
   for (const device of crowded) if (device.load <= RESUME_LOAD) crowded.delete(device);
   return crowded.size === 0;
 }
 
 /** Blocks until every device has room. */
 export function holdBack(runtime: Runtime): void {
-  if (runtime.scheduler.blockUntil(() => hasRoom(runtime))) return;
+  if (runtime.scheduler.blockUntil(runtime.hasRoom)) return;
   const flooded = [...runtime.crowded].find(({ load }) => load > MAX_UNHELD_LOAD);
   if (!flooded) return;
   throw new StatusError(
@@ -27,5 +27,5 @@ export function holdBack(runtime: Runtime): void {
 
 /** Settles when the next op would not be held back. */
 export function whenRoom(runtime: Runtime): Eventual<void> {
-  return runtime.scheduler.when(() => hasRoom(runtime));
+  return runtime.scheduler.when(runtime.hasRoom);
 }

@@ -1,4 +1,5 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
+import { onRejection } from '../async/future.js';
 import type { Program } from '../device/contract.js';
 import { checkListLength, LIMITS } from '../limits.js';
 import type { Attrs } from '../ops/attrs.js';
@@ -168,6 +169,7 @@ function checkInferred(outputs: readonly TensorSpec[]): TensorSpec[] {
   if (Array.isArray(list)) checkListLength('the list of outputs', list.length);
   if (Array.isArray(list) && outputs.every(isSpec))
     return outputs.map(({ dtype, shape }) => ({ dtype, shape: [...shape] }));
+  onRejection(outputs, () => undefined);
   throw new StatusError(
     'INTERNAL',
     `its infer returned ${show(outputs)}. It must return a { dtype, shape } for each output.`,

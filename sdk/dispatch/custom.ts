@@ -3,8 +3,10 @@ import { Future, type Eventual } from '../async/future.js';
 import type { CustomInput, Program } from '../device/contract.js';
 import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
+import { LIMITS } from '../limits.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { Signature } from '../ops/signature.js';
+import { endlessReentry } from '../reentry.js';
 import { invalid, StatusError } from '../status.js';
 import { isFloat, type DType } from '../values/dtype.js';
 import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
@@ -60,6 +62,7 @@ class CustomWork {
   inputs: readonly TensorHandle[];
   /** The program's handles, which the device may give back as outputs. */
   readonly given: readonly TensorHandle[];
+  readonly wrappers: number;
   #shared: readonly TensorHandle[] = NONE;
 
   constructor(
@@ -70,6 +73,7 @@ class CustomWork {
     readonly requested: string,
     readonly policy: CopyPolicy,
   ) {
+    this.wrappers = device.tidies ? countWrappers(device) : 0;
     this.signature = signature;
     this.attrs = attrs;
     this.program = program;
@@ -103,6 +107,7 @@ class CustomWork {
     return device.executeCustom(
       { name, attrs, inputs, outputs: this.specs, requested: this.requested },
       this.policy,
+      this.wrappers,
       this.program,
     );
   }
@@ -112,6 +117,15 @@ class CustomWork {
     const own = this.inputs.filter(({ storage }) => storage.device === this.device);
     return inOrder(this.device, own, () => (throwIfPoisoned(own), this.execute()));
   }
+}
+
+/** An asynchronous wrapper that sends ops back to itself does not fill the stack, but would fill the heap. */
+function countWrappers({ runtime }: Driver): number {
+  const { tidy, wrappers } = runtime.scopes.current();
+  // What a wrapper leaves running when its op has ended starts afresh.
+  if (wrappers === 0 || !tidy?.live) return 1;
+  if (wrappers > LIMITS.hookDepth) throw endlessReentry();
+  return wrappers + 1;
 }
 
 function waitUntilIdle({ runtime, lane, label }: Driver): void {

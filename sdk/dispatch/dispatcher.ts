@@ -58,6 +58,7 @@ export function executeOn(
   request: Request,
   policy: CopyPolicy = runtime.scopes.current().copyPolicy,
 ): TensorHandle[] {
+  runtime.reentry.check();
   const signature = runtime.ops.get(name);
   let call: Call | undefined;
   try {
@@ -108,7 +109,8 @@ export function moveTensor(tensor: TensorHandle, device: Driver): TensorHandle {
 
 /** `copyTo`, seen by the context's observers. */
 export function copyObserved(tensor: TensorHandle, device: Driver, literal = false): TensorHandle {
-  const { trail } = device.runtime;
+  const { trail, reentry } = device.runtime;
+  reentry.check();
   if (!trail.watched || tensor.storage.isVirtual) return copyTo(tensor, device, literal);
   return trail.record(explainCopy(tensor, device), () => copyTo(tensor, device, literal));
 }
@@ -116,6 +118,7 @@ export function copyObserved(tensor: TensorHandle, device: Driver, literal = fal
 /** Comes before each thing that the program starts. */
 export function admit(runtime: Runtime): void {
   runtime.checkOpen();
+  runtime.reentry.check();
   runtime.lifetimes.checkRoom();
   if (runtime.localMemory.bytes > runtime.options.memoryLimit) getUnderLimit(runtime);
   // A loop that never awaits would otherwise leave waiting copies undone until its next read.

@@ -46,6 +46,7 @@ export function explain(
   attrs: Attrs | undefined,
   request: Request | undefined,
 ): Explanation {
+  runtime.reentry.check();
   const signature = runtime.ops.get(name);
   let call: Call | undefined;
   try {

@@ -155,7 +155,7 @@ function retry(work: Work, error: unknown): Eventual<void> {
   if (!isOutOfMemory(device, error)) throw error;
   const { mirrored, count, bytes } = device.store;
   if (mirrored.size > 0) {
-    for (const source of mirrored) source.dropMirror(device);
+    device.dropMirrors();
     return attempt(work);
   }
   const { message, op, hook } = error as StatusError;
@@ -163,8 +163,10 @@ function retry(work: Work, error: unknown): Eventual<void> {
   throw new StatusError('RESOURCE_EXHAUSTED', text, { op, hook, device: device.name, cause: error });
 }
 
-function isOutOfMemory(device: Driver, error: unknown): boolean {
-  return error instanceof StatusError && error.code === 'RESOURCE_EXHAUSTED' && !device.runtime.failures.knows(error);
+function isOutOfMemory({ runtime: { failures, reentry } }: Driver, error: unknown): boolean {
+  return (
+    error instanceof StatusError && error.code === 'RESOURCE_EXHAUSTED' && !reentry.exceeded && !failures.knows(error)
+  );
 }
 
 /** Keeps `outputs` pending until `filling` has given them their payloads, and poisons them if it fails. */

@@ -10,6 +10,7 @@ import { throwIfPoisoned, whenReadable } from './produce.js';
 export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData> {
   const { dtype, storage } = tensor;
   const { device, known } = storage;
+  device.runtime.reentry.check();
   if (dtype === 'resource') throw invalid("A variable's handle has no values. Read the variable instead.");
   throwIfPoisoned([tensor]);
   // A kernel's result is read from its device even when it is known, so that a wrong kernel shows.
@@ -43,6 +44,7 @@ export function copyOut(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<
 export function whenReady(tensor: TensorHandle): Eventual<void> {
   const { storage } = tensor;
   const { device, cell } = storage;
+  device.runtime.reentry.check();
   throwIfPoisoned([tensor]);
   if (storage.isVirtual) return;
   if (cell && !device.isCustom)

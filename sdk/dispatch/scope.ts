@@ -22,6 +22,8 @@ export interface Scope {
   readonly recording: Recording | undefined;
   /** It is a device's own code that is running. */
   readonly inDevice: boolean;
+  /** In a wrapper's op: how many such ops, this one included, have led to one another. */
+  readonly wrappers: number;
   /** Takes each op in place of a device. */
   readonly dryRun: ((call: Call) => TensorHandle[]) | undefined;
   readonly interceptor: Interceptor | undefined;
@@ -35,13 +37,14 @@ export interface Interceptor {
   expose(tensors: readonly TensorHandle[]): void;
 }
 
-export function bareScope(copyPolicy: CopyPolicy): Scope {
+export function bareScope(copyPolicy: CopyPolicy, tidy?: Owner, wrappers = 0): Scope {
   return {
     request: undefined,
     copyPolicy,
-    tidy: undefined,
+    tidy,
     recording: undefined,
     inDevice: true,
+    wrappers,
     dryRun: undefined,
     interceptor: undefined,
   };

@@ -1,4 +1,5 @@
 // How a physical device gets an op done. Nothing here runs a kernel.
+import { isThenable, onRejection } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
 import type { Runner } from '../device/runners.js';
 import type { OpSpec } from '../ops/record.js';
@@ -106,9 +107,12 @@ function dryRun(call: Call, op: OpSpec, device: Driver, depth: number): Decompos
       return new TensorHandle(dtype, freezeShape(shape), storage);
     });
   };
-  const decomposes = tidy(runtime, { ...bareScope('silent'), dryRun: take }, () =>
-    Boolean(signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs })),
-  );
+  const decomposes = tidy(runtime, { ...bareScope('silent'), dryRun: take }, () => {
+    const results = signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs });
+    if (!isThenable(results)) return Boolean(results);
+    onRejection(results, () => undefined);
+    throw new StatusError('INTERNAL', 'its decomposition returned a promise. Answer at once.');
+  });
   return decomposes ? steps : undefined;
 }
 

@@ -1,7 +1,9 @@
 // What kernels' `create` functions have made, for one device on one thread.
 import { inspect } from 'node:util';
+import { onRejection } from '../async/future.js';
 import type { DeviceOp, Eventually } from '../device/contract.js';
 import type { Attrs } from '../ops/attrs.js';
+import { printableLines, statusOf } from '../status.js';
 import type { KernelCode } from './kernels.js';
 
 const keys = new WeakMap<Attrs, string>();
@@ -17,14 +19,23 @@ export function keyOfAttrs(attrs: Attrs): string {
 export class KernelStates {
   readonly #states = new Map<KernelCode<unknown>, Map<string, unknown>>();
 
-  constructor(readonly device: string) {}
+  /** @param onLateFailure Told when the promise of an asynchronous `delete` rejects. Nothing waits for one. */
+  constructor(
+    readonly device: string,
+    readonly onLateFailure: (thrown: unknown) => void = (thrown) =>
+      console.warn(`tensoryard: a kernel's delete failed on ${device}: ${printableLines(statusOf(thrown).message)}`),
+  ) {}
 
   run(code: KernelCode<unknown>, op: DeviceOp): Eventually<readonly unknown[]> {
     if (!code.create) return code.run(op, undefined);
     const states = this.#states.get(code) ?? new Map<string, unknown>();
     this.#states.set(code, states);
     const key = keyOfAttrs(op.attrs);
-    if (!states.has(key)) states.set(key, code.create({ device: this.device, attrs: op.attrs }));
+    if (!states.has(key)) {
+      states.set(key, code.create({ device: this.device, attrs: op.attrs }));
+      // A state may be a promise. Its failure is for `run` to meet, whenever that looks.
+      onRejection(states.get(key), () => undefined);
+    }
     return code.run(op, states.get(key));
   }
 
@@ -34,7 +45,7 @@ export class KernelStates {
     for (const [code, states] of this.#states) {
       for (const state of states.values()) {
         try {
-          code.delete?.(state);
+          onRejection(code.delete?.(state), this.onLateFailure);
         } catch (thrown) {
           failures.push(thrown);
         }

@@ -1,9 +1,14 @@
 // Who frees the program's tensors: a `tidy`, or else, as a last resort, the garbage collector.
+import { types } from 'node:util';
 import { getHeapStatistics } from 'node:v8';
+import type { Future } from '../async/future.js';
 import { LIMITS } from '../limits.js';
 import { StatusError } from '../status.js';
 import { TensorHandle } from './handle.js';
 import { isTensor, isVariable, type Tensor } from './tensor.js';
+
+/** Marks a device whose ops each run in a `tidy`. That spares nothing, so their outputs must be handles of their own. */
+export const TIDIES = Symbol.for('tensoryard.tidies');
 
 /** A `tidy` block, or the list of tensors that are in none. */
 export class Owner {
@@ -29,6 +34,10 @@ export class Owner {
   forget(tensor: TensorHandle): void {
     const tensors = this.#tensors;
     if (tensors.length > 0 && tensors[tensors.length - 1] === tensor) tensors.pop();
+  }
+
+  get isEmpty(): boolean {
+    return this.#tensors.length === 0;
   }
 
   takeAll(): TensorHandle[] {
@@ -93,6 +102,7 @@ export class Lifetimes {
   /** Disposes of what `tidy` holds, except what is inside `result`, which passes to the next one out. */
   end(tidy: Owner, result: unknown): void {
     tidy.ended = true;
+    if (tidy.isEmpty) return;
     const tensors = tidy.takeAll();
     if (tensors.length === 0) return;
     const spared = tensorsInside(result);
@@ -100,6 +110,10 @@ export class Lifetimes {
       if (spared.has(tensor)) this.#give(tensor, tidy.parent);
       else tensor.dispose();
     }
+  }
+
+  endAfter(tidy: Owner, work: Future<unknown>): void {
+    work.whenSettled(() => this.end(tidy, undefined));
   }
 
   startTracker(): TensorTracker {
@@ -160,7 +174,7 @@ export function tensorsInside(root: unknown): Set<unknown> {
   for (const container of seen) {
     // A long array may be nearly all holes.
     if (Array.isArray(container) && container.length > LIMITS.structureItems) Object.values(container).forEach(visit);
-    else if (Array.isArray(container) || container instanceof Set || container instanceof Map) {
+    else if (Array.isArray(container) || types.isSet(container) || types.isMap(container)) {
       for (const item of container) visit(item);
     } else {
       for (const { value } of Object.values(Object.getOwnPropertyDescriptors(container))) visit(value);

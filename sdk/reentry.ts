@@ -1,0 +1,31 @@
+// Bounds calls into a program's or plugin's code that lead back into the context, and so to more such calls.
+import { LIMITS } from './limits.js';
+import { StatusError } from './status.js';
+
+export class Reentry {
+  /** It lasts until the outermost call has returned, or code that catches the error and tries again would never end. */
+  exceeded = false;
+  #depth = 0;
+
+  /** Comes before each call of a device's member, an observer or `onWarning`. */
+  enter(): void {
+    if (++this.#depth > LIMITS.hookDepth) this.exceeded = true;
+  }
+
+  leave(): void {
+    if (--this.#depth === 0) this.exceeded = false;
+  }
+
+  /** Comes before whatever such code may ask of the context that could call it again. */
+  check(): void {
+    if (this.exceeded) throw endlessReentry();
+  }
+}
+
+export function endlessReentry(): StatusError {
+  return new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `Devices or observers are running inside one another over ${LIMITS.hookDepth} deep. ` +
+      `Does one run an op that comes back to it? In a wrapper, pass ops on with next.`,
+  );
+}
