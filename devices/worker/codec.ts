@@ -1,5 +1,7 @@
 // Commands and attributes as bytes.
 import { createRequire } from 'node:module';
+import { types } from 'node:util';
+import { deserialize, serialize } from 'node:v8';
 import type { Packr } from 'msgpackr';
 import type { Attrs } from '../../sdk/index.js';
 import { uninterrupted } from './exit-gate.js';
@@ -15,13 +17,44 @@ function codec(): Packr {
   return (packr = new Packr({ moreTypes: true, copyBuffers: true, useRecords: false }));
 }
 
-/** Valid until the next call. */
+/** By prototype, whether msgpackr takes such a view for what it is. */
+const knownViews = new WeakMap<object, boolean>();
+
+/** It goes by `instanceof`, and so packs a typed array of another realm, as under Jest, as a map of its elements. */
+function isKnownView(view: ArrayBufferView): boolean {
+  const prototype = Object.getPrototypeOf(view) as object;
+  let isKnown = knownViews.get(prototype);
+  if (isKnown === undefined) {
+    const empty: unknown = types.isTypedArray(view) ? view.subarray(0, 0) : undefined;
+    // A subclass has another name than its elements, which msgpackr goes by as well.
+    const isPlain = view.constructor.name === (view as Uint8Array)[Symbol.toStringTag];
+    knownViews.set(prototype, (isKnown = isPlain && ArrayBuffer.isView(codec().unpack(codec().pack(empty)))));
+  }
+  return isKnown;
+}
+
+function isPackable(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null) return true;
+  if (Array.isArray(value)) {
+    for (let i = 0; i < value.length; i++) if (typeof value[i] === 'object' && !isPackable(value[i])) return false;
+    return true;
+  }
+  if (ArrayBuffer.isView(value)) return isKnownView(value);
+  for (const key in value) if (!isPackable((value as Record<string, unknown>)[key])) return false;
+  return true;
+}
+
+/** How V8's format starts. In MessagePack it is a whole message, the number -1. */
+const V8_MARK = 0xff;
+
+/** Valid until the next call. V8's format is the slower, but is the same for every realm. */
 export function encode(value: unknown): Uint8Array {
-  return codec().pack(value);
+  return isPackable(value) ? codec().pack(value) : serialize(value);
 }
 
 export function decode(bytes: Uint8Array): unknown {
-  return codec().unpack(bytes);
+  // Typed arrays would point into `bytes`, so V8 gets a copy.
+  return bytes[0] === V8_MARK && bytes.length > 1 ? deserialize(new Uint8Array(bytes)) : codec().unpack(bytes);
 }
 
 /** `attrs` itself if nothing changes. */
@@ -45,8 +78,8 @@ function packValue(value: unknown): unknown {
 }
 
 function unpackValue(value: unknown): unknown {
-  if (value instanceof Uint8Array) return Buffer.from(value).toString('utf16le');
-  return value instanceof Float64Array ? value[0] : value;
+  if (types.isUint8Array(value)) return Buffer.from(value).toString('utf16le');
+  return types.isFloat64Array(value) ? value[0] : value;
 }
 
 export function packAttrs(attrs: Attrs): Attrs {

@@ -1,4 +1,5 @@
 // Stands between the SDK and a device, to bound each call and to follow who owns each payload.
+import { types } from 'node:util';
 import {
   isTensor,
   sizeOf,
@@ -62,7 +63,7 @@ export class Audit {
       }
     };
     // Only a promise: waiting on a result from `host.defer` would change how the SDK treats it.
-    if (result instanceof Promise) result.then(note, () => undefined);
+    if (types.isPromise(result)) result.then(note, () => undefined);
     else if (typeof (result as PromiseLike<unknown> | undefined)?.then !== 'function') note(result);
     return result;
   }

@@ -1,4 +1,5 @@
 // Which checks run, and how exact each has to be: patterns over their ids.
+import { types } from 'node:util';
 import { option, type DType } from '../../sdk/index.js';
 
 /** A regular expression, or segments that an id must have in order: `Erf`, `float64`, `gradient/Erf/float64`. */
@@ -15,11 +16,11 @@ export interface SelectionOptions {
 
 const DEFAULT_TOLERANCE = { float32: 1e-5, float64: 1e-11 };
 
-const isPattern = (value: unknown): boolean => value instanceof RegExp || (typeof value === 'string' && value !== '');
+const isPattern = (value: unknown): boolean => types.isRegExp(value) || (typeof value === 'string' && value !== '');
 const isPatterns = (value: unknown): boolean => Array.isArray(value) && value.every(isPattern);
 const isTolerance = (value: unknown): boolean => typeof value === 'number' && value >= 0 && value < Infinity;
 const isTableOf = (value: unknown, accepts: (item: unknown) => boolean): boolean =>
-  option.object.accepts(value) && !(value instanceof RegExp) && Object.values(value as object).every(accepts);
+  option.object.accepts(value) && !types.isRegExp(value) && Object.values(value as object).every(accepts);
 
 export const SELECTION_OPTIONS = {
   only: option.rule("an array of patterns, such as ['MatMul', /^behaviour/]", isPatterns),

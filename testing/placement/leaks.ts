@@ -1,4 +1,5 @@
 // Finds the tensors that a block made and left alive, and the lines that made them.
+import { types } from 'node:util';
 import {
   isTensor,
   isVariable,
@@ -37,7 +38,7 @@ function handedOver(result: unknown): Set<unknown> {
   const reached = new Set([result]);
   for (const value of reached) {
     if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value) || isTensor(value)) continue;
-    const isCollection = value instanceof Map || value instanceof Set;
+    const isCollection = types.isMap(value) || types.isSet(value);
     const items = isVariable(value) ? [value.handle] : isCollection ? value.values() : Object.values(value);
     for (const item of items) reached.add(item);
   }
