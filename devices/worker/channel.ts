@@ -2,8 +2,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MessageChannel, receiveMessageOnPort, type MessagePort, type Transferable } from 'node:worker_threads';
 import {
+  awakeClock,
   Queue,
   StatusError,
+  statusOf,
   type Deferred,
   type DeviceHost,
   type Eventually,
@@ -106,10 +108,10 @@ export class Channel {
     this.#settings = settings;
     this.#port = port1;
     this.#notices = notices;
-    // Notices also arrive while nobody waits for them.
-    if (notices) port1.on('message', (message: Message) => this.#take(message)).unref();
     const task = { module, name, data: { ring: this.#ring.buffer, data }, signals: this.signals, port: port2 };
     this.#threads.push(new Thread(task, (why) => this.#fail(why), settings));
+    // Notices also arrive while nobody waits for them.
+    if (notices) port1.on('message', (message: Message) => this.#take(message)).unref();
   }
 
   /** What the thread's function returned. */
@@ -134,10 +136,14 @@ export class Channel {
     return Math.max((this.sent - this.done) / ROOM.commands, this.#bytes / ROOM.bytes);
   }
 
-  /** Starts a thread that works for the first. The channel fails if either dies. */
+  /** Starts a thread that helps the first, if there is address space for it. The channel fails if either dies. */
   addThread(module: string, name: string, data: unknown): void {
     const task = { module, name, data, signals: this.signals };
-    this.#threads.push(new Thread(task, (why) => this.#fail(why), this.#settings));
+    try {
+      this.#threads.push(new Thread(task, (why) => this.#fail(why), this.#settings));
+    } catch (error) {
+      if (statusOf(error).code !== 'RESOURCE_EXHAUSTED') throw error;
+    }
   }
 
   /** Queues a command without ever blocking, and returns its ticket. */
@@ -214,8 +220,8 @@ export class Channel {
     this.#finishing = true;
     if (!this.#host) this.#port.postMessage(new Int32Array(new SharedArrayBuffer(4)));
     const ticket = this.send(command, { onDone: (given) => (reply = given) });
-    const end = performance.now() + ms;
-    for (this.collect(); this.done < ticket && performance.now() < end; this.collect()) await sleep(1);
+    const end = awakeClock() + ms;
+    for (this.collect(); this.done < ticket && awakeClock() < end; this.collect()) await sleep(1);
     return reply;
   }
 
@@ -269,7 +275,7 @@ export class Channel {
 
   #checkHealth(): boolean {
     const state = Atomics.load(this.signals, Slot.STATE);
-    const now = performance.now();
+    const now = awakeClock();
     const awaited = this.#inFlight.first?.after?.find(
       ([channel, ticket]) => (channel.collect(ticket), channel.done < ticket),
     )?.[0];

@@ -1,5 +1,6 @@
 // Holds up the end of a thread that is in native code, or has native work in flight: stopping it then aborts Node.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { awakeClock } from '../../sdk/index.js';
 
 const Slot = { CLOSING: 0, BUSY: 1 } as const;
 /** At the end of the process there is no later, so this is all the time that a thread gets. */
@@ -29,7 +30,7 @@ export class ExitGate {
   /** Whether the thread can be stopped within `ms`. Only a wait with a limit keeps the process alive. */
   async whenIdle(ms = Infinity): Promise<boolean> {
     const [pause, ref] = ms === Infinity ? [50, false] : [1, true];
-    for (const end = performance.now() + ms; this.#isBusy() && performance.now() < end;) await sleep(pause, 0, { ref });
+    for (const end = awakeClock() + ms; this.#isBusy() && awakeClock() < end;) await sleep(pause, 0, { ref });
     return !this.#isBusy();
   }
 
@@ -44,9 +45,9 @@ export class ExitGate {
 
   #closeAndBlock(): void {
     this.close();
-    const end = performance.now() + EXIT_WAIT_MS;
-    for (let busy; (busy = Atomics.load(this.slots, Slot.BUSY)) > 0 && performance.now() < end;)
-      Atomics.wait(this.slots, Slot.BUSY, busy, end - performance.now());
+    const end = awakeClock() + EXIT_WAIT_MS;
+    for (let busy; (busy = Atomics.load(this.slots, Slot.BUSY)) > 0 && awakeClock() < end;)
+      Atomics.wait(this.slots, Slot.BUSY, busy, 100);
   }
 }
 

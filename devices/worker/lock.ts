@@ -1,6 +1,7 @@
 // Locks for native libraries that crash when two threads open or close them at once.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
+import { awakeClock } from '../../sdk/index.js';
 
 /** A holder that takes longer is taken to be gone, as when the program has terminated its thread. */
 const MAX_HOLD_MS = 30_000;
@@ -19,10 +20,10 @@ export async function withLock<T>(lock: SharedArrayBuffer | undefined, work: () 
   const slots = new Int32Array(lock);
   const token = Atomics.add(slots, Slot.LAST_TOKEN, 1) + 1;
   for (let seen = 0, since = 0; ; await sleep(2)) {
-    const expected = performance.now() - since > MAX_HOLD_MS ? seen : 0;
+    const expected = awakeClock() - since > MAX_HOLD_MS ? seen : 0;
     const holder = Atomics.compareExchange(slots, Slot.HOLDER, expected, token);
     if (holder === expected) break;
-    if (holder !== seen) [seen, since] = [holder, performance.now()];
+    if (holder !== seen) [seen, since] = [holder, awakeClock()];
   }
   try {
     return await work();

@@ -3,6 +3,7 @@ import { createRequire } from 'node:module';
 import type { MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
+import { ThreadPledge } from './address-space.js';
 import { ExitGate } from './exit-gate.js';
 import { withLock } from './lock.js';
 
@@ -45,6 +46,7 @@ export class Thread {
   readonly started: Promise<unknown>;
   readonly #pool: Piscina;
   readonly #gate: ExitGate;
+  readonly #pledge: ThreadPledge;
   readonly #lock: SharedArrayBuffer | undefined;
   #stopped: Promise<void> | undefined;
   #destroyed: Promise<void> | undefined;
@@ -53,17 +55,23 @@ export class Thread {
   constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock }: ThreadSettings) {
     const filename = threadModule('#thread-boot');
     const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
-    this.#pool = new Piscina({
-      filename,
-      // With 0, the thread would only start from the event loop, which a blocking wait never reaches.
-      minThreads: 1,
-      maxThreads: 1,
-      // Otherwise an idle thread blocks inside piscina, and its timers and promises stall.
-      atomics: 'disabled',
-      recordTiming: false,
-      execArgv: [...execArgv],
-      resourceLimits: youngHeapMb === undefined ? undefined : { maxYoungGenerationSizeMb: youngHeapMb },
-    });
+    this.#pledge = new ThreadPledge();
+    try {
+      this.#pool = new Piscina({
+        filename,
+        // With 0, the thread would only start from the event loop, which a blocking wait never reaches.
+        minThreads: 1,
+        maxThreads: 1,
+        // Otherwise an idle thread blocks inside piscina, and its timers and promises stall.
+        atomics: 'disabled',
+        recordTiming: false,
+        execArgv: [...execArgv],
+        resourceLimits: youngHeapMb === undefined ? undefined : { maxYoungGenerationSizeMb: youngHeapMb },
+      });
+    } catch (error) {
+      this.#pledge.ended();
+      throw error;
+    }
     this.#gate = new ExitGate();
     this.#lock = lock;
     const die = (why: string): void => {
@@ -80,7 +88,7 @@ export class Thread {
       if (this.#stopped) throw new StatusError('CANCELLED', 'it was stopped before it began.');
       return this.#pool.run({ ...task, gate: this.#gate.slots }, { transferList: task.port ? [task.port] : [] });
     });
-    this.started.catch(fail);
+    this.started.then(() => this.#pledge.started(), fail);
   }
 
   /** A thread that is slow to drain is not waited for. It is stopped when it has, or with the process. */
@@ -93,6 +101,7 @@ export class Thread {
 
   #destroy(): Promise<void> {
     this.#gate.forget();
+    this.#pledge.ended();
     return (this.#destroyed ??= this.#pool.destroy().catch(() => undefined));
   }
 }

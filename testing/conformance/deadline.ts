@@ -1,13 +1,16 @@
 // Ways out of a device that never answers, whether it waits or loops.
 import { createContext, Script } from 'node:vm';
-import { StatusError } from '../../sdk/index.js';
+import { setDeadline, StatusError } from '../../sdk/index.js';
 
 const CALL = new Script('call()');
+const LATE_MS = 250;
 
 /** Stops code that holds the thread for too long. */
 export class Watchdog {
   /** Set once it has had to stop something, which may have left any state half changed. */
   fired: StatusError | undefined;
+  /** It fired well after its time, as when the process has been suspended: Node's timer for it runs on meanwhile. */
+  firedLate = false;
   readonly #sandbox = createContext({}) as { call?: () => unknown };
   #running = false;
 
@@ -18,10 +21,12 @@ export class Watchdog {
     if (this.#running) return call();
     this.#running = true;
     this.#sandbox.call = call;
+    const start = performance.now();
     try {
       return CALL.runInContext(this.#sandbox, { timeout: Math.ceil(this.timeoutMs), displayErrors: false }) as T;
     } catch (thrown) {
       if ((thrown as { code?: unknown } | null)?.code !== 'ERR_SCRIPT_EXECUTION_TIMEOUT') throw thrown;
+      this.firedLate = performance.now() - start > this.timeoutMs + LATE_MS;
       const message = `a call held the thread for ${this.timeoutMs} ms and was stopped. Look for an endless loop.`;
       throw (this.fired = new StatusError('DEADLINE_EXCEEDED', message));
     } finally {
@@ -32,14 +37,14 @@ export class Watchdog {
 
 /** Settles as `work` does, or with DEADLINE_EXCEEDED. */
 export async function within<T>(timeoutMs: number, what: string, work: T | PromiseLike<T>): Promise<T> {
-  let timer: NodeJS.Timeout | undefined;
+  let cancel!: () => void;
   const message = `${what} did not end within ${timeoutMs} ms. If the device is only slow, raise timeoutMs.`;
   const late = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => reject(new StatusError('DEADLINE_EXCEEDED', message)), timeoutMs);
+    cancel = setDeadline(timeoutMs, () => reject(new StatusError('DEADLINE_EXCEEDED', message)));
   });
   try {
     return await Promise.race([work, late]);
   } finally {
-    clearTimeout(timer);
+    cancel();
   }
 }

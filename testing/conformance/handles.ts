@@ -1,6 +1,7 @@
 // Finds the timers, threads and sockets that a piece of work leaves holding the process open.
 import { AsyncLocalStorage, createHook } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { awakeClock } from '../../sdk/index.js';
 
 interface Handle {
   readonly kind: string;
@@ -29,8 +30,8 @@ export async function watchHandles(graceMs: number, work: () => Promise<void>): 
   try {
     await inside.run(true, work);
     const open = (): Handle[] => [...handles.values()].filter((handle) => handle.hasRef());
-    const end = performance.now() + graceMs;
-    while (open().length > 0 && performance.now() < end) await sleep(10);
+    const end = awakeClock() + graceMs;
+    while (open().length > 0 && awakeClock() < end) await sleep(10);
     return open().map(({ kind }) => kind);
   } finally {
     hook.disable();

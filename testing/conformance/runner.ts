@@ -62,7 +62,7 @@ export class Runner {
   }
 
   /** Whether it ran and passed. */
-  async run(check: Check): Promise<boolean> {
+  async run(check: Check, mayRepeat = true): Promise<boolean> {
     const { id, group = id } = check;
     if (!this.admits(id, group)) return false;
     const rig = await this.rig();
@@ -73,6 +73,10 @@ export class Runner {
       this.passed++;
       return true;
     } catch (error) {
+      if (rig.watchdog.firedLate && mayRepeat) {
+        await this.close();
+        return await this.run(check, false);
+      }
       if (error instanceof NotApplicable) this.skips.push({ id, reason: error.message });
       else await this.fail(id, group, error, check.code?.());
       return false;
