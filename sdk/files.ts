@@ -12,8 +12,11 @@ export interface ReadableFile {
 export interface WritableFile {
   /** Appends `bytes`, which are borrowed until the promise settles. */
   write(bytes: Uint8Array): Promise<void>;
-  /** Puts the whole file in place, in one step. */
-  commit(): Promise<void>;
+  /**
+   * Puts the whole file in place, in one step, or rejects and leaves the path as it was. It may reject for `signal` up
+   * to that step, and need not heed it at all.
+   */
+  commit(options?: { readonly signal?: AbortSignal }): Promise<void>;
   /** Drops what was written. */
   abort(): Promise<void>;
 }

@@ -14,6 +14,7 @@ import {
 } from '../../sdk/index.js';
 import { LOCAL_FILES } from './local-files.js';
 import { MemoryFiles } from './memory-files.js';
+import { checkNotAborted, unlessAborted } from './signals.js';
 
 /** A local path, or a URL whose scheme is `file`, `mem` or one that a plugin has registered. */
 export type Path = string | URL;
@@ -29,6 +30,10 @@ interface ContextFiles {
 
 /** Each entry goes with its context, and no other context sees it. */
 const FILES = new WeakMap<Context, ContextFiles>();
+
+const SCHEME = /^([a-z][a-z\d+.-]*):\/\//i;
+/** How long a commit may take to answer once its signal has been aborted. */
+const COMMIT_GRACE_MS = 3000;
 
 const CONTEXT = option.rule(
   'the context first',
@@ -51,7 +56,7 @@ function filesOf(ctx: Context): ContextFiles {
 
 function locate(ctx: Context, path: Path): { system: FileSystem; url: string } {
   const url = String(path);
-  const scheme = /^([a-z][a-z\d+.-]*):\/\//i.exec(url)?.[1].toLowerCase();
+  const scheme = SCHEME.exec(url)?.[1].toLowerCase();
   if (scheme === undefined) {
     // A last separator says that the path is a directory, and `resolve` drops it.
     const ending = url.endsWith('/') || url.endsWith(sep) ? sep : '';
@@ -110,7 +115,10 @@ export async function reading<T>(
   });
 }
 
-/** Puts what `work` writes at `path`, whole or not at all. Writes to one path land in the order of the calls. */
+/**
+ * Puts what `work` writes at `path`, whole or not at all. Writes to one path land in the order of the calls. One that
+ * is CANCELLED or past its deadline never lands.
+ */
 export async function writing(
   where: string,
   ctx: Context,
@@ -122,28 +130,50 @@ export async function writing(
   return labelled(where, path, async () => {
     const { system, url } = locate(ctx, path);
     const { saves } = filesOf(ctx);
-    const earlier = saves.get(url);
+    const key = url.replace(SCHEME, (scheme) => scheme.toLowerCase());
+    const earlier = saves.get(key);
+    let isCommitting = false;
     const save = async (): Promise<void> => {
       const creating = Promise.resolve(system.create(url));
       try {
         const file = await unlessAborted(creating, signal);
         await work((bytes) => unlessAborted(file.write(bytes), signal));
         await unlessAborted(earlier, signal);
-        await unlessAborted(file.commit(), signal);
+        checkNotAborted(signal);
+        isCommitting = true;
+        await file.commit({ signal });
       } catch (error) {
         await cleanUp(
           creating.then((file) => file.abort()),
           signal,
         );
+        // A file system may hand back the signal's own reason.
+        if (error === signal?.reason) checkNotAborted(signal);
         throw error;
       }
     };
     const saving = save();
     const ended: Promise<unknown> = Promise.allSettled([earlier, saving]).then(
-      () => saves.get(url) === ended && saves.delete(url),
+      () => saves.get(key) === ended && saves.delete(key),
     );
-    saves.set(url, ended);
-    await saving;
+    saves.set(key, ended);
+    try {
+      await unlessAborted(saving, signal);
+    } catch (error) {
+      if (!isCommitting) throw error;
+      await outcomeOfCommit(saving);
+    }
+  });
+}
+
+/** Only the file system knows whether a commit that has begun will land, so its answer outranks the signal. */
+function outcomeOfCommit(saving: Promise<void>): Promise<void> {
+  const message =
+    `the signal came during the commit, and the file system has not answered for ${COMMIT_GRACE_MS} ms since. ` +
+    'The file may yet land, though not after a later save. Read it to find out, or save again.';
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(new StatusError('UNKNOWN', message)), COMMIT_GRACE_MS);
+    saving.finally(() => clearTimeout(timer)).then(resolve, reject);
   });
 }
 
@@ -168,19 +198,4 @@ async function labelled<T>(where: string, path: Path, work: () => Promise<T>): P
     const text = message.includes(String(path)) ? message : `${String(path)}: ${message}`;
     throw new StatusError(code, `${where}: ${text}`, { op, device, cause });
   }
-}
-
-function unlessAborted<T>(work: Promise<T> | T, signal: AbortSignal | undefined): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => {
-      const cause: unknown = signal!.reason;
-      const code = cause instanceof Error && cause.name === 'TimeoutError' ? 'DEADLINE_EXCEEDED' : 'CANCELLED';
-      reject(new StatusError(code, 'the wait was ended by its signal.', { cause }));
-    };
-    if (signal?.aborted) abort();
-    signal?.addEventListener('abort', abort);
-    Promise.resolve(work)
-      .finally(() => signal?.removeEventListener('abort', abort))
-      .then(resolve, reject);
-  });
 }

@@ -1,6 +1,7 @@
-// tensoryard/plugins/checkpoint: tensors and variables in safetensors and .npy files.
+// tensoryard/plugins/checkpoint: tensors and variables in safetensors, .npy and .npz files.
 export { createFile, openFile, reading as withOpenFile, writing as withNewFile, type Path } from './files.js';
 export * from './load.js';
+export { LOCAL_FILES } from './local-files.js';
 export * from './npy.js';
 export * from './save.js';
 export { CHECKPOINT_LIMITS } from './limits.js';

@@ -3,11 +3,19 @@ import { randomBytes } from 'node:crypto';
 import { constants, type Stats } from 'node:fs';
 import { open, readlink, realpath, rename, rm, stat, type FileHandle } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { StatusError, statusOf, type FileSystem, type StatusCode } from '../../sdk/index.js';
 import { checkBytes, checkRange, isDirectory } from './file-errors.js';
+import { checkNotAborted, unlessAborted } from './signals.js';
 
 /** Node refuses a single read or write of 2 GiB. */
 const MAX_TRANSFER = 2 ** 30;
+
+/** How a mount says that it has no fsync. */
+const NO_SYNC = ['EINVAL', 'ENOSYS', 'ENOTSUP'];
+/** How Windows, and its shares on any system, refuse a rename while a scanner or a reader has either file open. */
+const IN_USE = ['EPERM', 'EACCES', 'EBUSY'];
+const RENAME_PAUSES_MS = [10, 20, 40, 80, 150, 300, 400, 500, 500, 500, 500];
 
 const CODES: Readonly<Record<string, StatusCode | undefined>> = {
   ENOENT: 'NOT_FOUND',
@@ -15,6 +23,7 @@ const CODES: Readonly<Record<string, StatusCode | undefined>> = {
   ENOTDIR: 'FAILED_PRECONDITION',
   ELOOP: 'FAILED_PRECONDITION',
   EBADF: 'FAILED_PRECONDITION',
+  EBUSY: 'UNAVAILABLE',
   EACCES: 'PERMISSION_DENIED',
   EPERM: 'PERMISSION_DENIED',
   EROFS: 'PERMISSION_DENIED',
@@ -26,6 +35,7 @@ const CODES: Readonly<Record<string, StatusCode | undefined>> = {
   ERR_INVALID_ARG_VALUE: 'INVALID_ARGUMENT',
 };
 
+/** The file system behind local paths. It takes paths, not URLs, and needs no context. */
 export const LOCAL_FILES: FileSystem = {
   open: (path) =>
     attempt(`${path} cannot be read`, async () => {
@@ -60,17 +70,24 @@ export const LOCAL_FILES: FileSystem = {
         checkBytes(path, bytes);
         return (written = written.then(() => append(file, bytes)));
       };
-      const commit = async (): Promise<void> => {
+      const flush = async (): Promise<void> => {
         await written;
-        if (mode !== undefined) await file.chmod(mode);
-        await file.sync();
+        // This only gives back what the umask took, so the file is private enough where a mount refuses it.
+        if (mode !== undefined) await file.chmod(mode).catch(() => undefined);
+        await file.sync().catch((error: NodeJS.ErrnoException) => {
+          if (!NO_SYNC.includes(error.code!)) throw error;
+        });
         await file.close();
-        await rename(temporary, target);
-        await flushDirectory(dirname(target));
+      };
+      const commit = async (signal: AbortSignal | undefined): Promise<void> => {
+        await unlessAborted(flush(), signal);
+        await renamePatiently(temporary, target, signal);
+        // The file has landed, so nothing may fail from here on.
+        await unlessAborted(flushDirectory(dirname(target)), signal).catch(() => undefined);
       };
       return {
         write: (bytes) => writing(() => write(bytes)),
-        commit: () => writing(commit),
+        commit: (options) => writing(() => commit(options?.signal)),
         abort: () => writing(() => file.close().finally(() => rm(temporary, { force: true }))),
       };
     });
@@ -125,9 +142,20 @@ async function append(file: FileHandle, bytes: Uint8Array): Promise<void> {
   }
 }
 
+async function renamePatiently(from: string, to: string, signal: AbortSignal | undefined): Promise<void> {
+  for (let tries = 0; ; tries++) {
+    checkNotAborted(signal);
+    try {
+      return await rename(from, to);
+    } catch (error) {
+      if (tries === RENAME_PAUSES_MS.length || !IN_USE.includes((error as NodeJS.ErrnoException).code!)) throw error;
+    }
+    await unlessAborted(sleep(RENAME_PAUSES_MS[tries]), signal);
+  }
+}
+
 /** Makes a rename survive a power cut, where the system can. The file is whole either way. */
 async function flushDirectory(path: string): Promise<void> {
-  const directory = await open(path, 'r').catch(() => undefined);
-  await directory?.sync().catch(() => undefined);
-  await directory?.close();
+  const directory = await open(path, 'r');
+  await directory.sync().finally(() => directory.close());
 }

@@ -1,5 +1,5 @@
 // tensoryard/plugins/profiler: times each op on the thread where it ran.
-import { writeFile } from 'node:fs/promises';
+import { fileURLToPath } from 'node:url';
 import {
   API_VERSION,
   checkOptions,
@@ -11,6 +11,7 @@ import {
   type Plugin,
   type Span,
 } from '../../sdk/index.js';
+import { replaceFile } from './file.js';
 import { formatTable, Totals, type ProfileRow } from './table.js';
 import { chromeTrace, type ChromeTrace } from './trace.js';
 
@@ -29,6 +30,7 @@ export interface Profiler extends Plugin {
   table(): string;
   /** For chrome://tracing and Perfetto: a lane for each device and thread. */
   trace(): ChromeTrace;
+  /** The path holds its old file until the new one is whole. Calls land in their order. */
   writeTrace(path: string | URL): Promise<void>;
   /** Forgets all so far, as after a warm-up. */
   clear(): void;
@@ -46,6 +48,7 @@ export function profiler(options?: ProfilerOptions): Profiler {
   let spans: Span[] = [];
   let dropped = 0;
   let totals = new Totals();
+  let written = Promise.resolve();
   const take = (span: Span): void => {
     totals.add(span);
     if (spans.length < maxSpans) spans.push(span);
@@ -61,12 +64,16 @@ export function profiler(options?: ProfilerOptions): Profiler {
     async writeTrace(path) {
       checkValue('writeTrace', 'the path', path, PATH);
       try {
-        await writeFile(path, JSON.stringify(chromeTrace(spans, dropped)));
+        const file = typeof path === 'string' ? path : fileURLToPath(path);
+        const bytes = Buffer.from(JSON.stringify(chromeTrace(spans, dropped)));
+        const writing = written.then(() => replaceFile(file, bytes));
+        written = writing.catch(() => undefined);
+        await writing;
       } catch (cause) {
-        const code = (cause as NodeJS.ErrnoException).code === 'ENOENT' ? 'NOT_FOUND' : 'FAILED_PRECONDITION';
+        const code = statusOf(cause).code === 'NOT_FOUND' ? 'NOT_FOUND' : 'FAILED_PRECONDITION';
         throw new StatusError(
           code,
-          `writeTrace: ${statusOf(cause).message}. Give the path of a file in a writable folder.`,
+          `writeTrace: ${statusOf(cause).message.replace(/\.$/, '')}. Give the path of a file in a writable folder.`,
           { cause },
         );
       }

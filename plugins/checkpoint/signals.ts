@@ -1,0 +1,23 @@
+// Waits that a signal can end.
+import { StatusError } from '../../sdk/index.js';
+
+function abortError({ reason: cause }: AbortSignal): StatusError {
+  const code = (cause as Error | undefined)?.name === 'TimeoutError' ? 'DEADLINE_EXCEEDED' : 'CANCELLED';
+  return new StatusError(code, 'the wait was ended by its signal.', { cause });
+}
+
+export function checkNotAborted(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw abortError(signal);
+}
+
+/** Ends the wait, and not `work`, so it suits only work whose outcome no longer matters. */
+export function unlessAborted<T>(work: Promise<T> | T, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(abortError(signal!));
+    if (signal?.aborted) abort();
+    signal?.addEventListener('abort', abort);
+    Promise.resolve(work)
+      .finally(() => signal?.removeEventListener('abort', abort))
+      .then(resolve, reject);
+  });
+}
