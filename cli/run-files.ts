@@ -1,4 +1,4 @@
-// The .npy files that `tensoryard run` reads and writes.
+// The files of tensors that `tensoryard run` reads and writes.
 import { mkdir } from 'node:fs/promises';
 import {
   invalid,
@@ -12,29 +12,70 @@ import {
   type Tensor,
   type ValueType,
 } from '../index.js';
-import { loadNpy } from '../plugins/checkpoint/index.js';
+import { describeCheckpoint, loadNpy, loadTensors, withOpenFile } from '../plugins/checkpoint/index.js';
 import type { LoadedGraph } from '../plugins/graphdef/index.js';
 
 const MAX_STEM_LENGTH = 200;
 
+const FLAG = /^(?:([^=]*)=)?(.*?(?:\.(?:npz|safetensors|json)(?=#)|$))(?:#(.*))?$/is;
+
+/** Where an input's values are: in a .npy file, or under `key` in a file of named tensors. */
+interface Source {
+  readonly name: string;
+  readonly path: string;
+  readonly key?: string;
+}
+
+const outputName = (name: string): string => (/:\d+$/.test(name) ? name : `${name}:0`);
+
 /** The feeds by name, on the host. */
 export async function readInputs(
   ctx: Context,
-  { inputs }: LoadedGraph,
+  graph: LoadedGraph,
   flags: readonly string[] = [],
 ): Promise<[string, Tensor][]> {
-  const required = inputs.filter(({ optional }) => !optional).map(({ name }) => name);
   const feeds = new Map<string, Tensor>();
+  const device = 'CPU:0';
   for (const flag of flags) {
-    const [, given = required.length === 1 ? required[0] : '', path] = /^(?:([^=]*)=)?(.*)$/s.exec(flag)!;
-    if (given === '' || path === '')
-      throw invalid(`--input is ${show(flag)}. Give name=file.npy; the graph's inputs are ${show(required)}.`);
-    const name = given.includes(':') ? given : `${given}:0`;
-    if (feeds.has(name)) throw invalid(`--input gives ${show(name)} twice. Give it once.`);
-    const tensor = await loadNpy(ctx, path, { device: 'CPU:0' });
-    feeds.set(name, await convert(path, tensor, inputs.find((input) => input.name === name)?.dtype as DType));
+    for (const { name, path, key } of await sourcesOf(ctx, graph, flag)) {
+      if (feeds.has(name)) throw invalid(`--input gives ${show(name)} twice. Give it once.`);
+      const tensor =
+        key === undefined
+          ? await loadNpy(ctx, path, { device })
+          : (await loadTensors(ctx, path, { device, names: [key] }))[key];
+      feeds.set(name, await convert(path, tensor, graph.inputs.find((input) => input.name === name)?.dtype as DType));
+    }
   }
   return [...feeds];
+}
+
+/** A flag is `name=file#key`, and the name and the key may be left out where they are evident. */
+async function sourcesOf(ctx: Context, { inputs }: LoadedGraph, flag: string): Promise<Source[]> {
+  const required = inputs.filter(({ optional }) => !optional).map(({ name }) => name);
+  const [, given, path = '', key]: (string | undefined)[] = FLAG.exec(flag)!;
+  const unclear = (): Error =>
+    invalid(`--input is ${show(flag)}. Give name=file.npy; the graph's inputs are ${show(required)}.`);
+  if (given === '' || path === '') throw unclear();
+  const name = given === undefined ? (required.length === 1 ? required[0] : undefined) : outputName(given);
+  if (key !== undefined || (await isNpy(ctx, path))) {
+    if (name === undefined) throw unclear();
+    return [{ name, path, key }];
+  }
+  const keys = Object.keys((await describeCheckpoint(ctx, path)).tensors);
+  const wanted = given === undefined ? inputs.map(({ name }) => name) : [name];
+  const named = keys.map((key) => ({ name: outputName(key), path, key })).filter(({ name }) => wanted.includes(name));
+  if (named.length > 0) return named;
+  if (name !== undefined && keys.length === 1) return [{ name, path, key: keys[0] }];
+  throw invalid(
+    `${path} holds ${show(keys)}, and none is named after ${show(wanted)}. Choose one with --input name=${path}#key.`,
+  );
+}
+
+/** A file that is named or starts like one. */
+async function isNpy(ctx: Context, path: string): Promise<boolean> {
+  if (/\.npy$/i.test(path)) return true;
+  const start = await withOpenFile('--input', ctx, path, undefined, (file) => file.read(0, Math.min(file.size, 6)));
+  return Buffer.from(start).toString('latin1') === '\x93NUMPY';
 }
 
 /** NumPy makes float64 and int64 unless it is told otherwise. Floats are never turned into integers. */

@@ -1,7 +1,6 @@
 // The element types of files, and how their bytes become a tensor's data and back.
 import { endianness } from 'node:os';
 import { invalid, StatusError, viewOf, type DType, type NumericData, type ValueType } from '../../sdk/index.js';
-import { damaged } from './file-errors.js';
 
 export type ByteOrder = 'little' | 'big';
 
@@ -102,15 +101,10 @@ export function elementOf(dtype: DType, what: string): Element {
 }
 
 /** Takes over `bytes`. */
-export function decode(
-  bytes: Uint8Array,
-  { width, dtype, widen }: Element,
-  order: ByteOrder,
-  what: string,
-): NumericData {
+export function decode(bytes: Uint8Array, { width, dtype, widen }: Element, order: ByteOrder): NumericData {
   const aligned = inOrder(bytes.byteOffset % width === 0 ? bytes : new Uint8Array(bytes), width, order);
-  if (dtype === 'bool' && aligned.some((byte) => byte > 1))
-    throw damaged(`${what} is bool, but has a byte that is not 0 or 1`);
+  // NumPy and PyTorch take any byte but 0 for true, and save it as it is. Kernels count on 1.
+  if (dtype === 'bool') for (let i = 0; i < aligned.length; i++) if (aligned[i] > 1) aligned[i] = 1;
   return widen ? widen(aligned) : viewOf(dtype, aligned.buffer, aligned.byteOffset, aligned.length / width);
 }
 

@@ -1,6 +1,6 @@
 // The errors that file systems and formats share.
 import { isUint8Array } from 'node:util/types';
-import { invalid, show, StatusError } from '../../sdk/index.js';
+import { invalid, show, StatusError, statusOf } from '../../sdk/index.js';
 
 export function isDirectory(path: string): StatusError {
   return new StatusError('FAILED_PRECONDITION', `${path} is a directory. Give the path of a file.`);
@@ -25,4 +25,14 @@ export function isCount(value: unknown): value is number {
 /** The file is truncated or inconsistent. */
 export function damaged(cause: string): StatusError {
   return new StatusError('DATA_LOSS', `${cause}. Use another copy of the file, or save it again.`);
+}
+
+/** Says in which shard or member of a checkpoint `work` failed. */
+export async function within<T>(what: string, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (cause) {
+    const { code, message } = statusOf(cause);
+    throw new StatusError(code, `${what}: ${message}`, { cause });
+  }
 }

@@ -1,5 +1,5 @@
 // From a path or URL to its file system, and the frame around each read or write of a whole file.
-import { resolve, sep } from 'node:path';
+import { dirname, join, resolve, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import {
   checkValue,
@@ -99,20 +99,53 @@ export async function reading<T>(
 ): Promise<T> {
   checkFrame(where, ctx, path, signal, work);
   return labelled(where, path, async () => {
-    const opening = openFile(ctx, path);
-    const close = (): Promise<void> => opening.then((file) => file.close());
+    const files = new OpenFiles(ctx, signal);
     try {
-      const file = await unlessAborted(opening, signal);
-      const read = async (offset: number, length: number): Promise<Uint8Array> => {
-        const bytes = await unlessAborted(file.read(offset, length), signal);
-        if (bytes?.length === length) return bytes;
-        throw new StatusError('DATA_LOSS', `its file system gave ${bytes?.length} bytes for a read of ${length}.`);
-      };
-      return await work({ size: file.size, read });
+      return await work(await files.open(path));
     } finally {
-      await cleanUp(close(), signal);
+      await files.close();
     }
   });
+}
+
+/** Files that close together, and whose reads `signal` can end. */
+export class OpenFiles {
+  readonly #openings: Promise<ReadableFile>[] = [];
+
+  constructor(
+    readonly ctx: Context,
+    readonly signal: AbortSignal | undefined,
+  ) {}
+
+  async open(path: Path): Promise<OpenFile> {
+    const opening = openFile(this.ctx, path);
+    this.#openings.push(opening);
+    const file = await unlessAborted(opening, this.signal);
+    const read = async (offset: number, length: number): Promise<Uint8Array> => {
+      const bytes = await unlessAborted(file.read(offset, length), this.signal);
+      if (bytes?.length === length) return bytes;
+      throw new StatusError('DATA_LOSS', `its file system gave ${bytes?.length} bytes for a read of ${length}.`);
+    };
+    return { size: file.size, read };
+  }
+
+  close(): Promise<void> {
+    const closings = this.#openings.map((opening) => opening.then((file) => file.close()));
+    return cleanUp(Promise.allSettled(closings), this.signal);
+  }
+}
+
+/**
+ * The file `name` in the folder of `path`. Links are not followed, since a download cache links each file of a model
+ * to a store of its own. A URL keeps its query, which may choose the revision.
+ */
+export function beside(path: Path, name: string): Path {
+  const text = String(path);
+  if (!SCHEME.test(text)) return join(dirname(text), name);
+  const [, base, query = ''] = /^(.*?\.json)(\?.*)$/is.exec(text) ?? [text, text];
+  const isEncoded = path instanceof URL || /^(file|https?):/i.test(text);
+  const steps = isEncoded ? name.split('/').map(encodeURIComponent).join('/') : name;
+  return base.slice(0, base.lastIndexOf('/') + 1) + steps + query;
 }
 
 /**
@@ -185,7 +218,7 @@ function checkFrame(where: string, ctx: Context, path: Path, signal: unknown, wo
 }
 
 /** A failure to clean up must not hide the outcome. */
-async function cleanUp(work: Promise<void>, signal: AbortSignal | undefined): Promise<void> {
+async function cleanUp(work: Promise<unknown>, signal: AbortSignal | undefined): Promise<void> {
   await unlessAborted(work, signal).catch(() => undefined);
 }
 

@@ -6,7 +6,7 @@ import { CHECKPOINT_LIMITS } from './limits.js';
 /** @param what Names the text in errors. */
 export function parseJson(what: string, bytes: Uint8Array): unknown {
   try {
-    const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes);
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
     const flaw = flawIn(text);
     if (flaw !== undefined) throw damaged(`${what} has ${flaw}`);
     return JSON.parse(text);

@@ -44,11 +44,6 @@ export function isRecord(value: unknown): boolean {
   return Object.prototype.toString.call(value) === '[object Object]';
 }
 
-export const NAMED_VALUES = option.rule(
-  'an object of names and values, such as { weights }',
-  (value) => isRecord(value) && !VALUE.accepts(value),
-);
-
 export function checkOwnValue(where: string, ctx: Context, what: string, value: Tensor | Variable): void {
   checkValue(where, what, value, VALUE);
   if (value.context !== ctx) throw invalid(`${where}: ${what} belongs to another context. Pass that context.`);

@@ -4,6 +4,8 @@
 export const CHECKPOINT_LIMITS = Object.freeze({
   /** Only structured dtypes, which cannot be loaded, need more than a few hundred. */
   npyHeaderBytes: 2 ** 20,
+  /** Files in a .npz archive. */
+  npzMembers: 2 ** 18,
   /** The reference implementation's limit. */
   safetensorsHeaderBytes: 100_000_000,
   /** Members and items of all its objects and arrays. A matrix takes eight. */

@@ -1,8 +1,7 @@
-// Loading safetensors as new tensors, or into variables.
+// Loading a checkpoint as new tensors, or into variables.
 import {
   checkLiteralSize,
   checkOptions,
-  checkValue,
   formatSpec,
   invalid,
   isVariable,
@@ -20,11 +19,12 @@ import {
   type Variable,
   type WaitOptions,
 } from '../../sdk/index.js';
-import { decode, type Element } from './elements.js';
-import { checkTarget, reading, type OpenFile, type Path } from './files.js';
-import { assemble, checkOwnValue, layoutOf, NAMED_VALUES, shapesOf, type Layout } from './layout.js';
-import { groupParts, PART_COUNTS } from './parts.js';
-import { readHeader, type Entry } from './safetensors.js';
+import type { Contents, Stored } from './contents.js';
+import type { Element } from './elements.js';
+import { checkTarget, type Path } from './files.js';
+import { readingCheckpoint } from './formats.js';
+import { assemble, layoutOf, shapesOf, type Layout } from './layout.js';
+import { namedValues, type Named } from './names.js';
 
 export interface LoadOptions extends WaitOptions {
   /** Default: that of the scope. */
@@ -44,7 +44,7 @@ const NAMES = option.rule(
   (value) => Array.isArray(value) && value.findIndex((name) => typeof name !== 'string') < 0,
 );
 
-/** What a file holds, from its header alone. */
+/** What a checkpoint holds, from its headers alone. */
 export async function describeCheckpoint(
   ctx: Context,
   path: Path,
@@ -53,21 +53,18 @@ export async function describeCheckpoint(
   const where = 'describeCheckpoint';
   checkTarget(where, ctx, path);
   checkOptions(where, options, { signal: option.signal });
-  return reading(where, ctx, path, options?.signal, async (file) => {
-    const { entries, metadata } = await readHeader(file);
-    const tensors = [...groupParts(entries, metadata)].map(([name, parts]) => {
+  return readingCheckpoint(where, ctx, path, { signal: options?.signal }, ({ metadata, tensors: saved }) => {
+    const tensors = [...saved].map(([name, parts]) => {
       const [{ element, dtype }] = parts;
       return [name, { dtype: element?.dtype, storedAs: dtype, shapes: parts.map(({ shape }) => shape) }] as const;
     });
-    return {
-      metadata: Object.fromEntries(Object.entries(metadata).filter(([key]) => key !== PART_COUNTS)),
-      tensors: Object.fromEntries(tensors),
-    };
+    return { metadata: { ...metadata }, tensors: Object.fromEntries(tensors) };
   });
 }
 
 /**
- * The file's tensors, by name. A parallel device gets each value on all replicas, or each saved part on its own; any
+ * The tensors of a safetensors file, of the shards that an `index.json` lists, or of a `.npz` archive, by name.
+ * A parallel device gets each value on all replicas, or each saved part on its own; any
  * other device gets the later parts as `name@1`, `name@2` and so on.
  */
 export async function loadTensors(ctx: Context, path: Path, options?: LoadOptions): Promise<Record<string, Tensor>> {
@@ -75,16 +72,15 @@ export async function loadTensors(ctx: Context, path: Path, options?: LoadOption
   checkTarget(where, ctx, path);
   checkOptions(where, options, { device: option.device, names: NAMES, signal: option.signal });
   const layout = layoutOf(ctx, options?.device);
-  const load = async (file: OpenFile): Promise<[string, Tensor][]> => {
-    const saved = await readSaved(file);
-    const chosen = [...new Set(options?.names ?? saved.keys())].map((name) => partsOf(saved, name));
+  const load = async (saved: Contents): Promise<[string, Tensor][]> => {
+    const chosen = [...saved.tensors.values()];
     const groups = layout.replicas > 1 ? chosen : chosen.flat().map((part) => [part]);
     for (const parts of groups) checkFits(parts, layout);
     const tensors: [string, Tensor][] = [];
-    for (const parts of groups) tensors.push([parts[0].name, assemble(ctx, layout, await readParts(file, parts))]);
+    for (const parts of groups) tensors.push([parts[0].name, assemble(ctx, layout, await readParts(parts))]);
     return tensors;
   };
-  return Object.fromEntries(await ctx.tidy(() => reading(where, ctx, path, options?.signal, load)));
+  return Object.fromEntries(await ctx.tidy(() => readingCheckpoint(where, ctx, path, options ?? {}, load)));
 }
 
 /**
@@ -94,29 +90,26 @@ export async function loadTensors(ctx: Context, path: Path, options?: LoadOption
 export async function restore(
   ctx: Context,
   path: Path,
-  variables: Readonly<Record<string, Variable>>,
+  variables: Named<Variable>,
   options?: WaitOptions,
 ): Promise<void> {
   const where = 'restore';
   checkTarget(where, ctx, path);
-  checkValue(where, 'the third argument', variables, NAMED_VALUES);
+  const named = namedValues(where, ctx, variables);
   checkOptions(where, options, { signal: option.signal });
-  const targets = Object.entries(variables).map(([name, variable]) => {
-    checkOwnValue(where, ctx, show(name), variable);
+  const targets = [...named].map(([name, variable]) => {
     if (isVariable(variable)) return { name, variable, layout: layoutOf(ctx, variable.device) };
     throw invalid(`${where}: ${show(name)} is a tensor, which cannot change. Give a variable, or use loadTensors.`);
   });
-  const load = async (file: OpenFile): Promise<void> => {
-    const saved = await readSaved(file);
+  const load = async (saved: Contents): Promise<void> => {
     const groups = targets.map(({ name, variable, layout }) => {
-      const parts = partsOf(saved, name).slice(0, layout.replicas > 1 ? undefined : 1);
+      const parts = saved.tensors.get(name)!.slice(0, layout.replicas > 1 ? undefined : 1);
       checkFits(parts, layout);
       checkAssignable(parts, variable);
       return parts;
     });
     const values: Tensor[] = [];
-    for (const [i, parts] of groups.entries())
-      values.push(assemble(ctx, targets[i].layout, await readParts(file, parts)));
+    for (const [i, parts] of groups.entries()) values.push(assemble(ctx, targets[i].layout, await readParts(parts)));
     for (const value of values) await value.ready(options);
     // Nothing is awaited from here on, so no code sees the variables half restored.
     const gone = targets.find(({ variable }) => variable.handle.disposed);
@@ -124,21 +117,11 @@ export async function restore(
       throw new StatusError('FAILED_PRECONDITION', `the variable ${show(gone.name)} was disposed. Make a new one.`);
     targets.forEach(({ variable }, i) => ctx.device(variable.device, () => variable.assign(values[i])));
   };
-  await ctx.detached(() => ctx.tidy(() => reading(where, ctx, path, options?.signal, load)));
+  const wanted = { names: [...named.keys()], signal: options?.signal };
+  await ctx.detached(() => ctx.tidy(() => readingCheckpoint(where, ctx, path, wanted, load)));
 }
 
-async function readSaved(file: OpenFile): Promise<Map<string, Entry[]>> {
-  const { entries, metadata } = await readHeader(file);
-  return groupParts(entries, metadata);
-}
-
-function partsOf(saved: ReadonlyMap<string, Entry[]>, name: string): Entry[] {
-  const parts = saved.get(name);
-  if (parts) return parts;
-  throw new StatusError('NOT_FOUND', `it has no tensor ${show(name)}. Its names are ${show([...saved.keys()])}.`);
-}
-
-function elementIn({ name, dtype, element }: Entry): Element {
+function elementIn({ name, dtype, element }: Stored): Element {
   if (element) return element;
   throw new StatusError(
     'UNIMPLEMENTED',
@@ -146,7 +129,7 @@ function elementIn({ name, dtype, element }: Entry): Element {
   );
 }
 
-function checkFits(parts: readonly Entry[], { device, replicas }: Layout): void {
+function checkFits(parts: readonly Stored[], { device, replicas }: Layout): void {
   const { dtype } = elementIn(parts[0]);
   for (const { name, shape } of parts) checkLiteralSize({ dtype, shape }, `tensor ${show(name)}`);
   if (parts.length === 1 || parts.length === replicas) return;
@@ -157,7 +140,7 @@ function checkFits(parts: readonly Entry[], { device, replicas }: Layout): void 
 }
 
 /** A lone part or shape stands for every replica. */
-function checkAssignable(parts: readonly Entry[], variable: Variable): void {
+function checkAssignable(parts: readonly Stored[], variable: Variable): void {
   const shapes = shapesOf(variable);
   const replicas = Math.max(parts.length, shapes.length);
   for (let k = 0; k < replicas; k++) {
@@ -172,12 +155,8 @@ function checkAssignable(parts: readonly Entry[], variable: Variable): void {
   }
 }
 
-async function readParts(file: OpenFile, parts: readonly Entry[]): Promise<HostTensor[]> {
+async function readParts(parts: readonly Stored[]): Promise<HostTensor[]> {
   const values: HostTensor[] = [];
-  for (const part of parts) {
-    const element = elementIn(part);
-    const data = decode(await file.read(part.offset, part.length), element, 'little', `tensor ${show(part.name)}`);
-    values.push({ dtype: element.dtype, shape: part.shape, data });
-  }
+  for (const part of parts) values.push({ dtype: elementIn(part).dtype, shape: part.shape, data: await part.read() });
   return values;
 }

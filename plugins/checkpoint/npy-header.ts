@@ -6,6 +6,7 @@ import type { OpenFile } from './files.js';
 import { CHECKPOINT_LIMITS } from './limits.js';
 
 export const NPY_MAGIC = '\x93NUMPY';
+const STRUCTURED = 'structured';
 const ALIGNMENT = 64;
 const MAX_HEADER_BYTES = CHECKPOINT_LIMITS.npyHeaderBytes;
 
@@ -34,15 +35,23 @@ export function encodeNpyHeader({ element, byteOrder, fortranOrder, shape }: Npy
   return header;
 }
 
-/** The header, checked against the file's size, and where the data starts. */
-export async function readNpyHeader(file: OpenFile): Promise<NpyHeader & { readonly offset: number }> {
+/** A header as it was read. */
+export interface NpyArray extends Omit<NpyHeader, 'element'> {
+  /** As the file spells the dtype. */
+  readonly descr: string;
+  /** Undefined if it cannot be loaded. Where its data ends is then unknown, and `end` is the file's. */
+  readonly element: Element | undefined;
+  /** The range of its data in the file. */
+  readonly offset: number;
+  readonly end: number;
+}
+
+type Dict = Omit<NpyArray, 'offset' | 'end'>;
+
+/** The header, checked against the file's size. Only more arrays may follow its data, as repeated `np.save` leaves them. */
+export async function readNpyHeader(file: OpenFile): Promise<NpyArray> {
   const prefix = Buffer.from(await file.read(0, Math.min(file.size, prefixBytes(2))));
-  const magic = prefix.toString('latin1', 0, NPY_MAGIC.length);
-  if (!NPY_MAGIC.startsWith(magic)) {
-    throw damaged(
-      `it is not a .npy file${magic.startsWith('PK') ? ' but a zip archive, such as .npz, to unpack first' : ''}`,
-    );
-  }
+  if (!startsArray(prefix)) throw damaged('it is not a .npy file');
   if (file.size < prefixBytes(2)) throw damaged(`it is truncated: ${file.size} bytes cannot hold a .npy header`);
   const [major, minor] = prefix.subarray(NPY_MAGIC.length);
   if (major < 1 || major > 3 || minor !== 0) {
@@ -55,33 +64,44 @@ export async function readNpyHeader(file: OpenFile): Promise<NpyHeader & { reado
     throw damaged(`it is truncated: its header ends at byte ${offset}, but the file has ${file.size}`);
   if (length > MAX_HEADER_BYTES) throw damaged(`its header has ${length} bytes, over the limit of ${MAX_HEADER_BYTES}`);
   const header = parseDict(Buffer.from(await file.read(start, length)).toString(major === 3 ? 'utf8' : 'latin1'));
+  if (!header.element) return { ...header, offset, end: file.size };
   const [needed, found] = [sizeOf(header.shape) * header.element.width, file.size - offset];
-  if (needed === found) return { ...header, offset };
+  const end = offset + needed;
+  const hasNext = needed < found && startsArray(await file.read(end, Math.min(found - needed, NPY_MAGIC.length)));
+  if (needed === found || hasNext) return { ...header, offset, end };
   const verdict = needed > found ? 'truncated' : 'too long';
   throw damaged(`it is ${verdict}: shape ${show(header.shape)} needs ${needed} bytes of data, but it has ${found}`);
 }
 
+function startsArray(bytes: Uint8Array): boolean {
+  return NPY_MAGIC.startsWith(Buffer.from(bytes).toString('latin1', 0, NPY_MAGIC.length));
+}
+
 /** Nothing is evaluated: each value must be a plain string, a boolean or a tuple. */
-function parseDict(text: string): NpyHeader {
-  if (/['"]descr['"]\s*:\s*\[/.test(text)) throw unsupported('a structured dtype');
+function parseDict(given: string): Dict {
+  // A list of fields is never loaded, so a word stands in for it.
+  const list = /['"]descr['"]\s*:\s*\[/.exec(given);
+  const text = list
+    ? `${given.slice(0, list.index)}'descr': '${STRUCTURED}'${given.slice(given.lastIndexOf(']') + 1)}`
+    : given;
   const body = /^\{(.*)\}$/s.exec(text.trim())?.[1].trim() ?? '';
   const member = /(['"])(\w+)\1\s*:\s*('[^']*'|"[^"]*"|\w+|\([^()]*\))\s*(?:,\s*|$)/gy;
   const matches = [...body.matchAll(member)];
   const fields = Object.fromEntries(matches.map(([, , key, value]) => [key, value]));
   const { descr, fortran_order: order, shape } = fields;
   if (matches.map(([whole]) => whole).join('') !== body || matches.length !== 3 || !descr || !order || !shape) {
-    throw damaged(`its header is ${show(text.trim())}, not a dict of descr, fortran_order and shape`);
+    throw damaged(`its header is ${show(given.trim())}, not a dict of descr, fortran_order and shape`);
   }
   if (order !== 'True' && order !== 'False') throw damaged(`its fortran_order is ${show(order)}, not True or False`);
   return { ...parseDescr(descr), fortranOrder: order === 'True', shape: parseShape(shape) };
 }
 
-function parseDescr(quoted: string): Pick<NpyHeader, 'element' | 'byteOrder'> {
+function parseDescr(quoted: string): Pick<Dict, 'descr' | 'element' | 'byteOrder'> {
+  const descr = quoted.slice(1, -1);
   const [, order, code] = /^['"]([<>|=]?)([a-zA-Z]\d*(?:\[\w+\])?)['"]$/.exec(quoted) ?? [];
-  if (code === undefined) throw damaged(`its descr is ${show(quoted)}, not a dtype`);
-  const element = ELEMENTS.find(({ npy }) => npy === code);
-  if (!element) throw unsupported(`the dtype ${show(quoted.slice(1, -1))}`);
-  return { element, byteOrder: order === '>' ? 'big' : 'little' };
+  if (code === undefined && descr !== STRUCTURED) throw damaged(`its descr is ${show(quoted)}, not a dtype`);
+  const element = ELEMENTS.find(({ npy }) => npy !== undefined && npy === code);
+  return { descr, element, byteOrder: order === '>' ? 'big' : 'little' };
 }
 
 function parseShape(tuple: string): Shape {
@@ -94,11 +114,4 @@ function parseShape(tuple: string): Shape {
   const shape = items.map((item) => (/^\d+L?$/.test(item) ? parseInt(item, 10) : NaN));
   if (isTuple && shape.every(isCount) && shape.length <= LIMITS.rank) return shape;
   throw damaged(`its shape is ${show(tuple)}, not a tuple of at most ${LIMITS.rank} lengths`);
-}
-
-function unsupported(what: string): StatusError {
-  return new StatusError(
-    'UNIMPLEMENTED',
-    `it has ${what}, which cannot be loaded. Save it as floats, integers or bools.`,
-  );
 }

@@ -1,24 +1,24 @@
 // One tensor in NumPy's .npy format.
 import {
-  allocate,
   checkLiteralSize,
   checkOptions,
   invalid,
   option,
-  stridesOf,
+  show,
+  StatusError,
   type Context,
   type DeviceRef,
-  type DType,
   type NumericData,
-  type Shape,
   type Tensor,
   type Variable,
   type WaitOptions,
 } from '../../sdk/index.js';
-import { decode, elementOf, encode, type ByteOrder } from './elements.js';
-import { checkTarget, reading, writing, type Path } from './files.js';
+import { elementOf, encode, type ByteOrder, type Element } from './elements.js';
+import { checkTarget, reading, writing, type OpenFile, type Path } from './files.js';
 import { assemble, checkOwnValue, layoutOf, snapshot } from './layout.js';
-import { encodeNpyHeader, readNpyHeader } from './npy-header.js';
+import { readNpyData, reverseAxes } from './npy-data.js';
+import { encodeNpyHeader, readNpyHeader, type NpyArray } from './npy-header.js';
+import { isZip, listArrays } from './npz.js';
 
 export interface SaveNpyOptions extends WaitOptions {
   /** Default: `little`. */
@@ -32,6 +32,8 @@ export interface SaveNpyOptions extends WaitOptions {
 export interface LoadNpyOptions extends WaitOptions {
   /** Default: that of the scope. */
   readonly device?: DeviceRef;
+  /** Which array, in a file that `np.save` wrote several to. Default: 0, the first. */
+  readonly index?: number;
 }
 
 const SAVE_OPTIONS = {
@@ -73,32 +75,35 @@ export async function saveNpy(
 export async function loadNpy(ctx: Context, path: Path, options?: LoadNpyOptions): Promise<Tensor> {
   const where = 'loadNpy';
   checkTarget(where, ctx, path);
-  checkOptions(where, options, { device: option.device, signal: option.signal });
+  checkOptions(where, options, {
+    device: option.device,
+    index: option.integer(0, Number.MAX_SAFE_INTEGER),
+    signal: option.signal,
+  });
   const layout = layoutOf(ctx, options?.device);
   return reading(where, ctx, path, options?.signal, async (file) => {
-    const { element, byteOrder, fortranOrder, shape, offset } = await readNpyHeader(file);
-    const { dtype } = element;
-    checkLiteralSize({ dtype, shape }, 'its array');
-    const stored = decode(await file.read(offset, file.size - offset), element, byteOrder, 'its array');
-    const data = fortranOrder ? reverseAxes(dtype, shape.toReversed(), stored) : stored;
-    return assemble(ctx, layout, [{ dtype, shape, data }]);
+    if (isZip(Buffer.from(await file.read(0, Math.min(file.size, 8))).toString('latin1'))) {
+      const names = [...(await listArrays(file)).keys()];
+      throw invalid(`it is a .npz archive of the arrays ${show(names)}. Read it with loadTensors.`);
+    }
+    const array = await findArray(file, options?.index ?? 0);
+    const spec = { dtype: array.element.dtype, shape: array.shape };
+    checkLiteralSize(spec, 'its array');
+    return assemble(ctx, layout, [{ ...spec, data: await readNpyData(file, array) }]);
   });
 }
 
-/** The row-major elements of the transpose, which are the original's in Fortran order. */
-function reverseAxes(dtype: DType, shape: Shape, data: NumericData): NumericData {
-  if (shape.length < 2) return data;
-  const result = allocate(dtype, data.length) as NumericData;
-  const strides = stridesOf(shape);
-  const position = shape.map(() => 0);
-  for (let to = 0, from = 0; to < data.length; to++) {
-    result[to] = data[from];
-    for (let axis = 0; axis < shape.length; axis++) {
-      from += strides[axis];
-      if (++position[axis] < shape[axis]) break;
-      from -= strides[axis] * shape[axis];
-      position[axis] = 0;
+/** The header of the file's array number `index`, with its range in the whole file. */
+async function findArray(file: OpenFile, index: number): Promise<NpyArray & { readonly element: Element }> {
+  for (let start = 0, count = 1; ; count++) {
+    const rest: OpenFile = { size: file.size - start, read: (offset, length) => file.read(start + offset, length) };
+    const { element, offset, end, ...header } = await readNpyHeader(rest);
+    if (!element) {
+      const message = `it has the dtype ${show(header.descr)}, which cannot be loaded. Save it as floats, integers or bools.`;
+      throw new StatusError('UNIMPLEMENTED', message);
     }
+    if (count > index) return { ...header, element, offset: start + offset, end: start + end };
+    if ((start += end) === file.size)
+      throw new StatusError('OUT_OF_RANGE', `it has no array ${index}. Give an index from 0 to ${count - 1}.`);
   }
-  return result;
 }

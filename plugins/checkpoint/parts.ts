@@ -1,8 +1,8 @@
 // How a parallel tensor whose replicas differ is kept in a file: part 0 under its name, and part k as `name@k`.
 import { option, show } from '../../sdk/index.js';
+import type { Stored } from './contents.js';
 import { damaged, isCount } from './file-errors.js';
 import { parseJson } from './json.js';
-import type { Entry, Metadata } from './safetensors.js';
 
 /** The metadata key whose value is JSON: for each such name, the number of parts. */
 export const PART_COUNTS = 'tensoryard.parts';
@@ -11,11 +11,14 @@ export function partName(name: string, k: number): string {
   return k === 0 ? name : `${name}@${k}`;
 }
 
-/** The entries of each saved value: one, or one per replica. */
-export function groupParts(entries: readonly Entry[], metadata: Metadata): Map<string, Entry[]> {
+/**
+ * The entries of each saved value: one, or one per replica.
+ * @param counts The metadata's value for `PART_COUNTS`.
+ */
+export function groupParts(entries: readonly Stored[], counts = '{}'): Map<string, Stored[]> {
   const groups = new Map(entries.map((entry) => [entry.name, [entry]]));
-  for (const [name, count] of partCounts(metadata)) {
-    const parts: Entry[] = [];
+  for (const [name, count] of partCounts(counts)) {
+    const parts: Stored[] = [];
     for (let k = 0; k < count; k++) {
       const group = groups.get(partName(name, k));
       if (group?.length !== 1) throw damaged(`${show(name)} should have ${count} parts, but part ${k} is missing`);
@@ -31,7 +34,7 @@ export function groupParts(entries: readonly Entry[], metadata: Metadata): Map<s
   return groups;
 }
 
-function partCounts({ [PART_COUNTS]: json = '{}' }: Metadata): [string, number][] {
+function partCounts(json: string): [string, number][] {
   let counts: unknown;
   try {
     counts = parseJson(PART_COUNTS, Buffer.from(json));

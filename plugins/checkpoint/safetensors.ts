@@ -1,33 +1,26 @@
 // The safetensors header: an 8-byte length, then JSON that gives each tensor's dtype, shape and range of bytes.
 import { invalid, LIMITS, option, show, sizeOf, type Shape } from '../../sdk/index.js';
-import { ELEMENTS, type Element } from './elements.js';
+import type { Contents, Metadata, Stored } from './contents.js';
+import { decode, ELEMENTS, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
 import { flawIn, parseJson } from './json.js';
 import { isRecord } from './layout.js';
 import { CHECKPOINT_LIMITS } from './limits.js';
-import { NPY_MAGIC } from './npy-header.js';
+import { groupParts, PART_COUNTS } from './parts.js';
 
 export const METADATA = '__metadata__';
-const LENGTH_BYTES = 8;
+export const LENGTH_BYTES = 8;
 const MAX_HEADER_BYTES = CHECKPOINT_LIMITS.safetensorsHeaderBytes;
 /** Valid in a file, but with no dtype here. */
 const FOREIGN_DTYPE = /^(F4|F[68]_\w{1,16}|C64)$/;
-
-export type Metadata = Readonly<Record<string, string>>;
 
 export const STRINGS = option.rule(
   'an object whose values are strings',
   (value) => isRecord(value) && Object.values(value as object).every((text) => typeof text === 'string'),
 );
 
-export interface Entry {
-  readonly name: string;
-  /** As the file spells it. */
-  readonly dtype: string;
-  /** Undefined if it cannot be loaded. */
-  readonly element: Element | undefined;
-  readonly shape: Shape;
+interface Entry extends Stored {
   /** From the start of the file. */
   readonly offset: number;
   readonly length: number;
@@ -59,12 +52,13 @@ export function encodeHeader(
   return header;
 }
 
-/** Checks the whole header against the file's size, so that no entry can ask for more memory than the file has. */
-export async function readHeader(file: OpenFile): Promise<{ entries: Entry[]; metadata: Metadata }> {
+/**
+ * Checks the whole header against the file's size, so that no entry can ask for more memory than the file has.
+ * @param prefix The file's first `LENGTH_BYTES`, as Latin-1.
+ */
+export async function readSafetensors(file: OpenFile, prefix: string): Promise<Contents> {
   if (file.size < LENGTH_BYTES) throw damaged(`it is truncated: ${file.size} bytes cannot hold a safetensors header`);
-  const prefix = Buffer.from(await file.read(0, LENGTH_BYTES));
-  if (prefix.toString('latin1', 0, 6) === NPY_MAGIC) throw invalid('it is a .npy file. Read it with loadNpy.');
-  const length = prefix.readBigUInt64LE();
+  const length = Buffer.from(prefix, 'latin1').readBigUInt64LE();
   if (length > file.size - LENGTH_BYTES) {
     throw damaged(`it is truncated, or not safetensors: its header claims ${length} bytes of the ${file.size} it has`);
   }
@@ -73,9 +67,10 @@ export async function readHeader(file: OpenFile): Promise<{ entries: Entry[]; me
   const { [METADATA]: given, ...tensors } = parseObject(await file.read(LENGTH_BYTES, Number(length)));
   const metadata = given ?? {};
   if (!STRINGS.accepts(metadata)) throw damaged(`its ${METADATA} is ${show(metadata)}, not an object of strings`);
-  const entries = Object.entries(tensors).map(([name, fields]) => parseEntry(name, fields, start));
+  const entries = Object.entries(tensors).map(([name, fields]) => parseEntry(file, name, fields, start));
   checkCoverage(entries, start, file.size);
-  return { entries, metadata: metadata as Metadata };
+  const { [PART_COUNTS]: counts, ...own } = metadata as Metadata;
+  return { metadata: own, tensors: groupParts(entries, counts) };
 }
 
 function parseObject(bytes: Uint8Array): Record<string, unknown> {
@@ -84,7 +79,7 @@ function parseObject(bytes: Uint8Array): Record<string, unknown> {
   return header as Record<string, unknown>;
 }
 
-function parseEntry(name: string, fields: unknown, start: number): Entry {
+function parseEntry(file: OpenFile, name: string, fields: unknown, start: number): Entry {
   const bad = (what: string, value: unknown): Error => damaged(`tensor ${show(name)} has ${what} ${show(value)}`);
   if (!option.object.accepts(fields)) throw bad('the description', fields);
   const { dtype, shape, data_offsets: range } = fields as Record<string, unknown>;
@@ -95,7 +90,9 @@ function parseEntry(name: string, fields: unknown, start: number): Entry {
   const length = range[1] - range[0];
   if (element && sizeOf(shape) * element.width !== length)
     throw bad(`${length} bytes for ${dtype} and the shape`, shape);
-  return { name, dtype, element, shape, offset: start + range[0], length };
+  const offset = start + range[0];
+  const read: Stored['read'] = async () => decode(await file.read(offset, length), element!, 'little');
+  return { name, dtype, element, shape, offset, length, read };
 }
 
 function areCounts(value: unknown): value is number[] {

@@ -3,7 +3,6 @@ import {
   checkLiteralSize,
   checkNameLength,
   checkOptions,
-  checkValue,
   invalid,
   option,
   sameShape,
@@ -16,7 +15,8 @@ import {
 } from '../../sdk/index.js';
 import { elementOf, encode, type Element } from './elements.js';
 import { checkTarget, writing, type Path } from './files.js';
-import { checkOwnValue, NAMED_VALUES, snapshot } from './layout.js';
+import { snapshot } from './layout.js';
+import { namedValues, type Named } from './names.js';
 import { PART_COUNTS, partName } from './parts.js';
 import { encodeHeader, METADATA, STRINGS } from './safetensors.js';
 
@@ -35,29 +35,28 @@ const WHERE = 'saveTensors';
 
 /**
  * Saves the values as they are at this call: they may be assigned or disposed at once. The path holds its old file
- * until the new one is whole.
+ * until the new one is whole. A nested value is named by its keys, as in `layers/0/bias`.
  */
 export async function saveTensors(
   ctx: Context,
   path: Path,
-  values: Readonly<Record<string, Tensor | Variable>>,
+  values: Named<Tensor | Variable>,
   options?: SaveOptions,
 ): Promise<void> {
   checkTarget(WHERE, ctx, path);
-  checkValue(WHERE, 'the third argument', values, NAMED_VALUES);
+  const named = namedValues(WHERE, ctx, values);
   checkOptions(WHERE, options, { metadata: STRINGS, signal: option.signal });
   const metadata = { ...options?.metadata };
   if (Object.hasOwn(metadata, PART_COUNTS))
     throw invalid(`${WHERE}: the metadata key ${PART_COUNTS} is reserved. Use another.`);
   for (const key of Object.keys(metadata)) checkNameLength(`${WHERE}: the metadata key`, key);
-  for (const text of [...Object.keys(values), ...Object.entries(metadata).flat()]) {
+  for (const text of [...named.keys(), ...Object.entries(metadata).flat()]) {
     if (/\p{Surrogate}/u.test(text))
       throw invalid(`${WHERE}: ${show(text)} has half a surrogate pair. Give valid Unicode.`);
   }
   const saved: Saved[] = [];
   try {
-    for (const [name, value] of Object.entries(values)) {
-      checkOwnValue(WHERE, ctx, show(name), value);
+    for (const [name, value] of named) {
       saved.push({ name, element: elementOf(value.dtype, `${WHERE}: ${show(name)}`), parts: snapshot(value) });
       for (const part of saved.at(-1)!.parts) checkLiteralSize(part, `${WHERE}: ${show(name)}, to be loaded,`);
     }

@@ -53,7 +53,6 @@ test.each<[string, Buffer]>([
   ["'b' overlaps", safetensorsBytes({ a: entry(0, 8), b: entry(4, 8) }, 8)],
   ['gap of 4 bytes', safetensorsBytes({ a: entry(4, 8) }, 8)],
   ['belong to no tensor', safetensorsBytes({ a: entry() }, 5)],
-  ['not 0 or 1', safetensorsBytes({ a: entry(), b: entry(4, 5, { dtype: 'BOOL', shape: [] }) }, Buffer.alloc(5, 2))],
   ['part 1 is missing', safetensorsBytes({ ...parts('{"a":1e15}'), a: entry() }, 4)],
   ['differ in dtype', safetensorsBytes({ ...parts('{"a":2}'), a: entry(), 'a@1': entry(4, 8, { dtype: 'I32' }) }, 8)],
   ['number of parts', safetensorsBytes({ ...parts('{"a":0}'), a: entry() }, 4)],

@@ -1,4 +1,4 @@
-"""Reads and writes files with NumPy and safetensors. Both commands print what the files in a folder hold, as JSON."""
+"""Reads and writes files with NumPy and safetensors. Each command prints what the files in a folder hold, as JSON."""
 
 import json
 import sys
@@ -58,6 +58,34 @@ def write(folder):
     return files
 
 
+def write_others(folder):
+    """Archives, shards and files of several arrays. Those of the first two kinds each hold `arrays`."""
+    arrays = dict(samples())
+    arrays["fortran"] = np.asfortranarray(arrays["float64"].astype(">f8"))
+    arrays["large"] = np.arange(100_000, dtype="float32")
+    for name in ["x:0", "/dense/kernel", "../up", "a\\b", "重み"]:
+        arrays[name] = arrays["int32"]
+    expected = {name: describe(array) for name, array in arrays.items()}
+    arrays["mask"] = np.array([0, 1, 2, 255], "uint8").view(bool)
+    expected["mask"] = describe(np.array([False, True, True, True]))
+
+    np.savez(folder / "stored.npz", **arrays)
+    np.savez_compressed(folder / "compressed.npz", **arrays)
+    np.savez(folder / "none.npz")
+    np.savez(folder / "mixed.npz", np.arange(3.0), text=["a"], objects=[{}], fields=np.zeros(2, [("a", "i4", (2,))]))
+    with (folder / "several.npy").open("wb") as file:
+        for array in arrays.values():
+            np.save(file, array)
+
+    weight_map = {name: f"model-{i % 3 + 1:05}-of-00003.safetensors" for i, name in enumerate(arrays)}
+    for shard in set(weight_map.values()):
+        held = {name: arrays[name].copy("C") for name in arrays if weight_map[name] == shard}
+        save_file(held, folder / shard, {"format": "np"})
+    index = {"metadata": {"total_size": 12}, "weight_map": weight_map}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2, sort_keys=True))
+    return expected
+
+
 def read(folder):
     files = {}
     for path in folder.glob("*.npy"):
@@ -72,4 +100,4 @@ def read(folder):
     return files
 
 
-print(json.dumps({"read": read, "write": write}[sys.argv[1]](Path(sys.argv[2]))))
+print(json.dumps({"read": read, "write": write, "write_others": write_others}[sys.argv[1]](Path(sys.argv[2]))))

@@ -1,11 +1,11 @@
-// Both formats against NumPy and the safetensors library, in both directions.
+// Every format against NumPy and the safetensors library, in both directions.
 import { execFileSync, spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { NumericData, Tensor } from 'tensoryard';
 import { describeCheckpoint, loadNpy, loadTensors, saveNpy, saveTensors } from 'tensoryard/plugins/checkpoint';
 import { describe, expect, test } from 'vitest';
-import { openContext, openMesh, sampleTensors, temporaryFolder } from './support.js';
+import { expectFailure, openContext, openMesh, sampleTensors, temporaryFolder } from './support.js';
 
 // Naming an interpreter makes these tests required.
 const named = process.env.TENSORYARD_NUMPY_PYTHON;
@@ -17,7 +17,7 @@ if (skipped) {
   );
 }
 
-function reference(command: 'read' | 'write', folder: string): Record<string, any> {
+function reference(command: 'read' | 'write' | 'write_others', folder: string): Record<string, any> {
   const script = fileURLToPath(new URL('./reference.py', import.meta.url));
   return JSON.parse(
     execFileSync(python, [script, command, folder], { encoding: 'utf8', maxBuffer: 2 ** 26, timeout: 50_000 }),
@@ -43,6 +43,27 @@ describe.skipIf(skipped)('NumPy and safetensors', () => {
     }
     expect(allDescribed(await loadTensors(ctx, join(folder, 'all.safetensors')))).toEqual(tensors);
     expect((await describeCheckpoint(ctx, join(folder, 'all.safetensors'))).metadata).toEqual({ from: 'python' });
+  });
+
+  test('their archives, shards and files of several arrays load', async () => {
+    const ctx = await openContext();
+    const folder = temporaryFolder();
+    const expected = reference('write_others', folder);
+    for (const name of ['stored.npz', 'compressed.npz', 'model.safetensors.index.json'])
+      expect(allDescribed(await loadTensors(ctx, join(folder, name))), name).toEqual(expected);
+    for (const [index, array] of Object.values(expected).entries())
+      expect(described(await loadNpy(ctx, join(folder, 'several.npy'), { index }))).toEqual(array);
+    expect(await loadTensors(ctx, join(folder, 'none.npz'))).toEqual({});
+
+    const mixed = join(folder, 'mixed.npz');
+    expect((await describeCheckpoint(ctx, mixed)).tensors).toEqual({
+      arr_0: { dtype: 'float64', storedAs: '<f8', shapes: [[3]] },
+      text: { dtype: undefined, storedAs: '<U1', shapes: [[1]] },
+      objects: { dtype: undefined, storedAs: '|O', shapes: [[1]] },
+      fields: { dtype: undefined, storedAs: 'structured', shapes: [[2]] },
+    });
+    await expectFailure(() => loadTensors(ctx, mixed), 'UNIMPLEMENTED', 'names option');
+    expect(await (await loadTensors(ctx, mixed, { names: ['arr_0'] })).arr_0.array()).toEqual([0, 1, 2]);
   });
 
   test('they read what is saved, bit for bit', async () => {
