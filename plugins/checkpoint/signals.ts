@@ -1,5 +1,5 @@
 // Waits that a signal can end.
-import { StatusError } from '../../sdk/index.js';
+import { onAbort, StatusError } from '../../sdk/index.js';
 
 function abortError({ reason: cause }: AbortSignal): StatusError {
   const code = (cause as Error | undefined)?.name === 'TimeoutError' ? 'DEADLINE_EXCEEDED' : 'CANCELLED';
@@ -15,9 +15,6 @@ export function unlessAborted<T>(work: Promise<T> | T, signal: AbortSignal | und
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(abortError(signal!));
     if (signal?.aborted) abort();
-    signal?.addEventListener('abort', abort);
-    Promise.resolve(work)
-      .finally(() => signal?.removeEventListener('abort', abort))
-      .then(resolve, reject);
+    Promise.resolve(work).finally(onAbort(signal, abort)).then(resolve, reject);
   });
 }

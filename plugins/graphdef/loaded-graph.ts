@@ -1,5 +1,6 @@
 // A frozen graph as a function from feeds to fetches.
 import { randomInt } from 'node:crypto';
+import { isMap } from 'node:util/types';
 import {
   checkValue,
   invalid,
@@ -37,7 +38,7 @@ const UNTRACEABLE = ['FAILED_PRECONDITION', 'UNIMPLEMENTED', 'RESOURCE_EXHAUSTED
 const NO_RESULT = /^(NoOp|Assert|Const|Placeholder.*)$/;
 const FEEDS = option.rule(
   "an object such as { 'x:0': tensor }",
-  (value) => option.object.accepts(value) && !isTensor(value) && !isVariable(value) && !(value instanceof Map),
+  (value) => option.object.accepts(value) && !isTensor(value) && !isVariable(value) && !isMap(value),
 );
 
 export class LoadedGraph implements Disposable {

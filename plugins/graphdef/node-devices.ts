@@ -1,4 +1,5 @@
 // What becomes of the nodes' `device` fields.
+import { isMap } from 'node:util/types';
 import { checkValue, DeviceName, option, type DeviceRef, type OptionRule } from '../../sdk/index.js';
 
 /**
@@ -34,7 +35,7 @@ export const NODE_DEVICES: OptionRule = option.rule(
     value === 'clear' ||
     typeof value === 'function' ||
     (option.object.accepts(value) &&
-      !(value instanceof Map) &&
+      !isMap(value) &&
       Object.values(value as object).every((target) => TARGET.accepts(target))),
 );
 
