@@ -62,8 +62,11 @@ function loadIndex(indexBytes: number, indices: Code, position: Code): Code {
 }
 
 export interface IndexedCode {
-  /** Copies the slices of `from` that indices `begin` to `end` choose to those places in `to`. They must be in range. */
-  gather(to: number, from: number, indices: number, begin: number, end: number, sliceBytes: number): void;
+  /**
+   * Copies the first `bytes` of the slices of `from` that indices `begin` to `end` choose, to those places in `to`. The
+   * indices must be in range. Slices are `pitch` bytes apart.
+   */
+  gather(to: number, from: number, indices: number, begin: number, end: number, pitch: number, bytes: number): void;
   /** Puts the element at `on` in [outer, depth, inner] for indices `begin` to `end` of [outer, inner] that are in range. */
   mark(to: number, on: number, indices: number, begin: number, end: number, depth: number, inner: number): void;
 }
@@ -71,17 +74,11 @@ export interface IndexedCode {
 export function renderIndexed(size: number, indexBytes: number): Uint8Array {
   return renderModule({
     gather(body) {
-      const { to, from, indices, begin, end, bytes } = body.parameters(
-        'to',
-        'from',
-        'indices',
-        'begin',
-        'end',
-        'bytes',
-      );
+      const { to, from, indices, begin, end } = body.parameters('to', 'from', 'indices', 'begin', 'end');
+      const { pitch, bytes } = body.parameters('pitch', 'bytes');
       body.for(begin, end, 1, (position) => {
-        const source = body.int(add(from, mul(loadIndex(indexBytes, indices, position), bytes)));
-        storeRun(body, size, body.int(add(to, mul(position, bytes))), bytes, (offset) => load(add(source, offset)));
+        const source = body.int(add(from, mul(loadIndex(indexBytes, indices, position), pitch)));
+        storeRun(body, size, body.int(add(to, mul(position, pitch))), bytes, (offset) => load(add(source, offset)));
       });
     },
 

@@ -9,6 +9,7 @@ import { template, WalkStep } from './steps.js';
 
 /** A transposition moves this many elements of a row before it goes to the next, so that both sides use whole cache lines. */
 const TRANSPOSE_TILE = 16;
+const MAX_PARTS_SIDE_BY_SIDE = 8;
 
 const copyCode = template<CopyCode, [number, number, RowKind]>(renderCopy);
 const squareCopyCode = template<CopyCode, [Lanes, number]>(renderSquareCopy);
@@ -58,8 +59,19 @@ export function copyStep(machine: Machine, size: number, blocks: readonly BlockC
   const parts: Step[] = [];
   for (const block of blocks) if (sizeOf(block.shape) > 0) parts.push(...blockSteps(machine, size, block));
   if (parts.length === 1) return parts[0];
+  const units = parts.reduce((sum, part) => sum + part.units, 0);
+  return parts.length <= MAX_PARTS_SIDE_BY_SIDE ? sideBySide(parts, units) : oneAfterAnother(parts, units);
+}
+
+/** A range covers the same share of every part, so that a thread that splits or joins columns keeps to its own rows. */
+function sideBySide(parts: readonly Step[], units: number): Step {
+  const scaled = (unit: number, part: Step) => Math.floor((unit / units) * part.units);
+  return { units, run: (begin, end) => parts.forEach((part) => part.run(scaled(begin, part), scaled(end, part))) };
+}
+
+function oneAfterAnother(parts: readonly Step[], units: number): Step {
   return {
-    units: parts.reduce((sum, { units }) => sum + units, 0),
+    units,
     run(begin, end) {
       let first = 0;
       for (const part of parts) {
