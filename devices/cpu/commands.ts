@@ -11,8 +11,7 @@ import {
 } from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from '../worker/index.js';
 import type { KernelCall } from './kernel.js';
-import type { ProgramStep } from './program.js';
-import type { Recipe } from './recipe.js';
+import type { ProgramNode } from './program.js';
 
 type PackedTensor = readonly [dtype: DType, shape: Shape, address: number, value?: TensorData];
 
@@ -27,8 +26,8 @@ export type RunCommand = readonly [
   workspace: number,
 ];
 /** A call by a plugin's threaded kernel. */
-export type ThreadedCommand = readonly ['threaded', recipe: Recipe, call: RunCommand];
-export type DefineCommand = readonly ['define', program: number, steps: readonly ProgramStep[]];
+export type ThreadedCommand = readonly ['threaded', source: ResolvedModule, call: RunCommand];
+export type DefineCommand = readonly ['define', program: number, nodes: readonly ProgramNode[]];
 export type ProgramCommand = readonly ['program', top: number, program: number, addresses: readonly number[]];
 /** Imports a plugin's op record or kernel. */
 export type LoadCommand = readonly ['load', code: number, source: ResolvedModule];
@@ -69,8 +68,8 @@ export type Command =
   | ReduceCommand
   | readonly ['clear'];
 
-/** Who worked on a command, from when until when, and on which of its ops if it has several. */
-export type ThreadSpans = (readonly [thread: number, start: number, end: number, op?: string])[];
+/** Who worked on which op of a command, and from when until when. Of each op's spans, all but one `help`. */
+export type ThreadSpans = (readonly [thread: number, start: number, end: number, op: string, helps: boolean])[];
 
 /** The records that every thread has. */
 export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(

@@ -3,10 +3,10 @@ import { clock, type Graph, type GraphNode, type Program } from '../../sdk/index
 import type { CpuBuffer } from './buffer.js';
 import { SHARED_RECORDS } from './commands.js';
 import { hasStrings, MAX_INLINE_NS, type Engine } from './engine.js';
-import type { CpuKernel } from './kernel.js';
-import { callOf, layOut, type ProgramStep } from './program.js';
-import { kernelOf } from './recipe.js';
-import { MIN_SPLIT_NS } from './team.js';
+import { isWorthSharing, type CpuKernel } from './kernel.js';
+import { aligned, CACHE_LINE_BYTES } from './kernels/steps.js';
+import { callOf, layOut, type ProgramNode } from './program.js';
+import { kernelOf } from './select.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Undefined for what only the dispatching thread can run. */
@@ -22,26 +22,25 @@ export function compile(engine: Engine, graph: Graph): Program<CpuBuffer> {
   const kernels = graph.nodes.map((node) => kernelOfNode(node)!);
   const costs = graph.nodes.map((node, i) => kernels[i].cost(node));
   const isTiny = costs.reduce((sum, cost) => sum + cost, 0) <= MAX_INLINE_NS;
-  const splits = costs.some((cost) => cost >= MIN_SPLIT_NS);
-  const { steps, arenaBytes } = layOut(graph, kernels, ({ kernel, fusion }) => {
-    const source = typeof kernel === 'object' ? kernel.source : undefined;
-    return source || fusion ? { id: crew.nextId(), source, fusion } : undefined;
-  });
+  const isShared = crew.threads > 1 && isWorthSharing(costs);
+  const { nodes, arenaBytes } = layOut(graph, kernels, costs, isShared);
   let id: number | undefined;
   return {
     run: (op) =>
-      engine.withBuffers(op, Math.max(1, arenaBytes), (buffers) => {
+      engine.withBuffers(op, arenaBytes + CACHE_LINE_BYTES, (buffers) => {
         const reads = op.inputs.map(({ payload }) => payload);
         const addresses = [buffers.at(-1)!, ...reads, ...buffers.slice(0, -1)].map(({ block }) => block!.address);
-        if (isTiny && crew.isIdle()) return steps.forEach((step, i) => runHere(engine, step, kernels[i], addresses));
-        if (id === undefined) crew.tell(['define', (id = crew.nextId()), steps]);
+        // Wide vectors that straddle two cache lines are slow.
+        addresses[0] = aligned(addresses[0]);
+        if (isTiny && crew.isIdle()) return nodes.forEach((node, i) => runHere(engine, node, kernels[i], addresses));
+        if (id === undefined) crew.tell(['define', (id = crew.nextId()), nodes]);
         crew.queue(['program', engine.top, id, addresses], {
           op: op.name,
           reads,
           writes: [...buffers],
           timesItself: true,
         });
-        if (splits) crew.startHelpers();
+        if (isShared) crew.startHelpers();
       }),
     dispose() {
       if (id !== undefined) crew.tell(['forget', id]);
@@ -49,12 +48,12 @@ export function compile(engine: Engine, graph: Graph): Program<CpuBuffer> {
   };
 }
 
-function runHere({ host, machine }: Engine, step: ProgramStep, kernel: CpuKernel, addresses: readonly number[]): void {
+function runHere({ host, machine }: Engine, node: ProgramNode, kernel: CpuKernel, addresses: readonly number[]): void {
   const start = host.timing ? clock() : 0;
   try {
-    for (const each of kernel.plan(callOf(step, addresses), machine)) each.run(0, each.units);
+    for (const step of kernel.plan(callOf(node, addresses), machine)) step.run(0, step.units);
   } catch (thrown) {
-    throw host.label(thrown, 'execute', step.name);
+    throw host.label(thrown, 'execute', node.name);
   }
-  if (start !== 0) host.recordSpan({ op: step.label, thread: 'main', start, end: clock() });
+  if (start !== 0) host.recordSpan({ op: node.label, thread: 'main', start, end: clock() });
 }

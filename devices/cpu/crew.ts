@@ -1,10 +1,10 @@
 // A CPU device's threads, as the dispatching thread sees them. They start when they are first needed.
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
 import { Channel, threadModule, type Reply } from '../worker/index.js';
+import { createBoard, type BoardMemory } from './board.js';
 import type { CpuBuffer } from './buffer.js';
 import type { Command, ThreadSpans, Source } from './commands.js';
 import { PAGE_BYTES, SCRATCH_BYTES } from './machine.js';
-import { createBoard } from './team.js';
 import type { ThreadData } from './thread.js';
 
 /** Tensors live outside the heap, and what a command allocates is garbage by the next. */
@@ -31,7 +31,7 @@ export class Crew {
   readonly #readers = new Set<Crew>();
   readonly #peers = new Map<Crew, { id: number; channel: Channel | undefined }>();
   readonly #loaded = new Map<ResolvedModule, number>();
-  #board: SharedArrayBuffer | undefined;
+  #board: BoardMemory | undefined;
   #channel: Channel | undefined;
   #hasHelpers = false;
   #ids = 0;
@@ -90,8 +90,8 @@ export class Crew {
           hook,
         );
       if (error) for (const output of writes) output.error ??= error;
-      for (const [thread, start, end, name = op] of (reply?.value as ThreadSpans | undefined) ?? []) {
-        this.host.recordSpan({ op: name, thread: `thread ${thread}`, start, end, helps: thread > 0 });
+      for (const [thread, start, end, name, helps] of (reply?.value as ThreadSpans | undefined) ?? []) {
+        this.host.recordSpan({ op: name, thread: `thread ${thread}`, start, end, helps });
       }
     };
     const after = reads.flatMap(({ engine: { crew }, ticket }) =>
@@ -130,7 +130,7 @@ export class Crew {
     if (!this.#channel?.failure) this.#open().send(command, { transfer: [] });
   }
 
-  /** For a program or a recipe. */
+  /** For a program. */
   nextId(): number {
     return ++this.#ids;
   }
@@ -181,7 +181,6 @@ export class Crew {
       index,
       scratch: scratchOf(index),
       board: (this.#board ??= createBoard(this.threads)),
-      threads: this.threads,
     };
   }
 }

@@ -19,12 +19,10 @@ import { CpuBuffer } from './buffer.js';
 import { packCall, SHARED_RECORDS, type Command } from './commands.js';
 import { Crew, scratchOf } from './crew.js';
 import { Heap } from './heap.js';
-import type { CpuKernel, KernelCall, Shortcut } from './kernel.js';
+import { MIN_SPLIT_NS, type CpuKernel, type KernelCall, type Shortcut } from './kernel.js';
 import { Machine, PAGE_BYTES } from './machine.js';
 import { returnMemory, takeMemory } from './memory-pool.js';
-import type { Recipe } from './recipe.js';
 import { kernelFor } from './select.js';
-import { MIN_SPLIT_NS } from './team.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
@@ -45,7 +43,6 @@ export class Engine {
   readonly crew: Crew;
   readonly machine: Machine;
   readonly #heap: Heap;
-  readonly #recipes = new Map<ModuleKernel, Recipe>();
   /** By op, for its last call. */
   readonly #choices = new Map<string, Choice>();
 
@@ -95,12 +92,7 @@ export class Engine {
       shortcut: null,
     };
     if (choice.cost <= MAX_INLINE_NS && this.crew.isIdle()) return this.#runHere(choice, op);
-    if (!this.#recipes.has(kernel)) this.#recipes.set(kernel, { id: this.crew.nextId(), source });
-    const outputs = this.#queue(record, op, choice.workspaceBytes, hook, (call) => [
-      'threaded',
-      this.#recipes.get(kernel)!,
-      call,
-    ]);
+    const outputs = this.#queue(record, op, choice.workspaceBytes, hook, (call) => ['threaded', source, call]);
     if (choice.cost >= MIN_SPLIT_NS) this.crew.startHelpers();
     return outputs;
   }

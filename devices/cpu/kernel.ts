@@ -54,3 +54,13 @@ export interface CpuKernel {
   /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }
+
+/** Below this, waking a second thread takes longer than it saves. */
+export const MIN_SPLIT_NS = 150_000;
+/** The least work that is worth handing to a thread that is awake. */
+export const MIN_CHUNK_NS = 4000;
+
+/** Whether nodes of these costs gain from more threads. Tiny ones take longer to schedule than to run. */
+export function isWorthSharing(costs: readonly number[]): boolean {
+  return costs.reduce((sum, cost) => sum + Math.max(0, cost - 2 * MIN_CHUNK_NS), 0) >= MIN_SPLIT_NS;
+}

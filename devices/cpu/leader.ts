@@ -1,6 +1,6 @@
 // Runs kernels and programs on the thread that takes a CPU device's commands.
-import { serialize } from 'node:v8';
-import { clock, StatusError, statusOf, type Eventually, type OpSpec } from '../../sdk/index.js';
+import { clock, StatusError, statusOf, type Eventually, type ResolvedModule } from '../../sdk/index.js';
+import { MAX_JOB_NODES } from './board.js';
 import {
   unpackCall,
   type DefineCommand,
@@ -9,82 +9,119 @@ import {
   type ThreadedCommand,
   type ThreadSpans,
 } from './commands.js';
-import type { CpuKernel } from './kernel.js';
-import { callOf, type ProgramStep } from './program.js';
-import { cook, kernelOf, type Recipe } from './recipe.js';
+import { Job, threadedKernelAt } from './job.js';
+import { isWorthSharing, MIN_SPLIT_NS, type CpuKernel, type KernelCall, type Step } from './kernel.js';
+import { nodeOf } from './program.js';
+import type { Scheduler } from './scheduler.js';
 import { kernelFor } from './select.js';
-import type { PostedRecipe, TeamMember } from './team.js';
 
-interface Prepared {
-  readonly kernel: CpuKernel;
-  readonly recipe: PostedRecipe | undefined;
+interface Program {
+  readonly jobs: readonly { readonly job: Job; readonly isShared: boolean }[];
+  /** A failure to load a plugin's kernel, which belongs to each run. */
+  readonly failure?: { readonly thrown: unknown };
 }
 
-async function prepare(recipe: Recipe | undefined, op: OpSpec): Promise<Prepared> {
-  if (!recipe) return { kernel: kernelOf(op, undefined, undefined)!, recipe };
-  return { kernel: await cook(recipe, op), recipe: { id: recipe.id, bytes: serialize(recipe) } };
+function runAlone(steps: readonly Step[]): void {
+  for (const step of steps) step.run(0, step.units);
+}
+
+/** Run alone, a node throws its first fault, the same one every time. */
+function repeatFailure(job: Job, node: number): never {
+  runAlone(job.stepsOf(node));
+  throw new StatusError('INTERNAL', 'a kernel failed on one of the threads, but not when it ran alone.');
 }
 
 export class Leader {
-  /** A failure to prepare belongs to each run. */
-  readonly #programs = new Map<
-    number,
-    { readonly steps: readonly ProgramStep[]; readonly prepared: readonly Prepared[]; readonly thrown?: unknown }
-  >();
-  readonly #threaded = new Map<number, Prepared>();
+  readonly #programs = new Map<number, Program>();
+  #jobIds = 0;
 
   constructor(
-    readonly member: TeamMember,
+    readonly scheduler: Scheduler,
     readonly isTiming: () => boolean,
   ) {}
 
   run(command: RunCommand): ThreadSpans | undefined {
     const call = unpackCall(command);
-    return this.member.lead(call, kernelFor(call.record, call), undefined, command[1], this.isTiming());
+    return this.#runCall(call, kernelFor(call.record, call), undefined, command[1]);
   }
 
-  runThreaded([, recipe, command]: ThreadedCommand): Eventually<ThreadSpans | undefined> {
-    const call = unpackCall(command);
-    const run = (prepared: Prepared): ThreadSpans | undefined => {
-      this.#threaded.set(recipe.id, prepared);
-      return this.member.lead(call, prepared.kernel, prepared.recipe, command[1], this.isTiming());
-    };
-    const prepared = this.#threaded.get(recipe.id);
-    return prepared ? run(prepared) : prepare(recipe, call).then(run);
+  runThreaded([, source, command]: ThreadedCommand): Eventually<ThreadSpans | undefined> {
+    const run = (kernel: CpuKernel) => this.#runCall(unpackCall(command), kernel, source, command[1]);
+    const kernel = threadedKernelAt(source);
+    return 'then' in kernel ? kernel.then(run) : run(kernel);
   }
 
-  async define([, id, steps]: DefineCommand): Promise<void> {
+  async define([, id, nodes]: DefineCommand): Promise<void> {
+    const { machine, board } = this.scheduler;
+    const jobs = Array.from({ length: Math.ceil(nodes.length / MAX_JOB_NODES) }, (_, i) => {
+      const job = new Job(++this.#jobIds, nodes.slice(i * MAX_JOB_NODES, (i + 1) * MAX_JOB_NODES), machine);
+      return { job, isShared: board.threads > 1 && isWorthSharing(job.nodes.map(({ cost }) => cost)) };
+    });
     try {
-      this.#programs.set(id, { steps, prepared: await Promise.all(steps.map((step) => prepare(step.recipe, step))) });
+      for (const { job } of jobs) await job.load();
+      this.#programs.set(id, { jobs });
     } catch (thrown) {
-      this.#programs.set(id, { steps, prepared: [], thrown });
+      this.#programs.set(id, { jobs: [], failure: { thrown } });
     }
   }
 
   forget(id: number): void {
+    for (const { job, isShared } of this.#programs.get(id)!.jobs) if (isShared) this.scheduler.forget(job);
     this.#programs.delete(id);
   }
 
   runProgram([, top, id, addresses]: ProgramCommand): ThreadSpans | undefined {
-    const { steps, prepared, thrown } = this.#programs.get(id)!;
-    if (prepared.length < steps.length) throw thrown;
+    const { scheduler } = this;
+    const { jobs, failure } = this.#programs.get(id)!;
+    if (failure) throw failure.thrown;
+    scheduler.machine.bufferTo(top);
     const timing = this.isTiming();
-    const spans: ThreadSpans = [];
-    steps.forEach((step, i) => {
-      const start = timing ? clock() : 0;
+    let spans: ThreadSpans = [];
+    for (const { job, isShared } of jobs) {
+      let node = 0;
       try {
-        const helped =
-          this.member.lead(callOf(step, addresses), prepared[i].kernel, prepared[i].recipe, top, timing) ?? [];
-        if (timing)
-          spans.push(
-            [0, start, clock(), step.label],
-            ...helped.map(([thread, from, to]) => [thread, from, to, step.label] as const),
-          );
+        if (isShared && scheduler.fits(job, addresses)) {
+          const failed = scheduler.run(job, addresses, top, timing);
+          if (timing) spans = spans.concat(this.#takeSpans(job));
+          if (failed !== undefined) repeatFailure(job, (node = failed));
+          continue;
+        }
+        for (job.begin(addresses); node < job.nodes.length; node++) {
+          const start = timing ? clock() : 0;
+          runAlone(job.stepsOf(node));
+          if (timing) spans.push([0, start, clock(), job.nodes[node].label, false]);
+        }
       } catch (cause) {
         const { code, message } = statusOf(cause);
-        throw new StatusError(code, message, { op: step.name });
+        throw new StatusError(code, message, { op: job.nodes[node].name });
       }
-    });
+    }
     return timing ? spans : undefined;
+  }
+
+  /** The command's own span stands for the op, so this returns only those of the helpers. */
+  #runCall(
+    call: KernelCall,
+    kernel: CpuKernel,
+    source: ResolvedModule | undefined,
+    top: number,
+  ): ThreadSpans | undefined {
+    const { scheduler } = this;
+    const { machine } = scheduler;
+    machine.bufferTo(top);
+    const cost = scheduler.board.threads > 1 ? kernel.cost(call) : 0;
+    const job = cost >= MIN_SPLIT_NS ? new Job(0, [nodeOf(call, cost, source)], machine) : undefined;
+    if (!job || !scheduler.fits(job, [0])) return void runAlone(kernel.plan(call, machine));
+    // The kernel has been imported, so this ends at once.
+    void job.load();
+    const timing = this.isTiming();
+    const failed = scheduler.run(job, [0], top, timing);
+    const spans = timing ? this.#takeSpans(job) : undefined;
+    if (failed !== undefined) repeatFailure(job, failed);
+    return spans?.filter(([thread]) => thread > 0).map(([thread, start, end, op]) => [thread, start, end, op, true]);
+  }
+
+  #takeSpans({ nodes }: Job): ThreadSpans {
+    return this.scheduler.board.takeSpans((node) => nodes[node].label);
   }
 }

@@ -1,64 +1,127 @@
-// A compiled graph: its calls, with each tensor's place relative to the addresses that a run is given.
-import { reuseBuffers, type Graph, type GraphNode, type InputSpec, type OpSpec } from '../../sdk/index.js';
+// A compiled graph: its nodes, with each tensor's place relative to the addresses that a run is given.
+import {
+  bytesOf,
+  reuseBuffers,
+  type Fusion,
+  type Graph,
+  type GraphNode,
+  type GraphValue,
+  type InputSpec,
+  type OpSpec,
+  type ResolvedModule,
+} from '../../sdk/index.js';
 import { SHARED_RECORDS } from './commands.js';
 import type { CpuKernel, KernelCall } from './kernel.js';
-import type { Recipe } from './recipe.js';
+import { aligned } from './kernels/steps.js';
 
 /** `base` picks one of a run's addresses: the arena, then the graph's inputs, then its outputs. */
-interface Placed extends InputSpec {
+export interface Placed extends InputSpec {
   readonly base: number;
   readonly offset: number;
 }
 
-export interface ProgramStep extends OpSpec {
-  /** Names it in profiles and errors. */
+/** Plain data, from which any thread can find the kernel and call it. */
+export interface ProgramNode extends OpSpec {
+  /** Names it in profiles. */
   readonly label: string;
   readonly inputs: readonly Placed[];
   readonly outputs: readonly Placed[];
+  /** An offset in the arena. */
   readonly workspace: number;
-  readonly recipe: Recipe | undefined;
+  readonly workspaceBytes: number;
+  /** Rough nanoseconds on one thread. */
+  readonly cost: number;
+  /** The module of a plugin's threaded kernel. */
+  readonly source?: ResolvedModule;
+  readonly fusion?: Fusion;
 }
 
 export interface Layout {
-  readonly steps: readonly ProgramStep[];
+  readonly nodes: readonly ProgramNode[];
   readonly arenaBytes: number;
 }
 
+// A node that reuses memory must wait for the nodes that used it before. Small values are not worth that wait.
+const MAX_UNSHARED_VALUE_BYTES = 8 << 10;
+const MAX_UNSHARED_BYTES = 1 << 20;
+
+/** The values that get a place in the arena to themselves. */
+function smallValuesOf({ nodes, outputs }: Graph): GraphValue[] {
+  const results = new Set(outputs.map(({ id }) => id));
+  let total = 0;
+  return nodes
+    .flatMap((node) => node.outputs)
+    .filter((value) => !results.has(value.id) && bytesOf(value) <= MAX_UNSHARED_VALUE_BYTES)
+    .sort((a, b) => bytesOf(a) - bytesOf(b))
+    .filter((value) => (total += aligned(bytesOf(value))) <= MAX_UNSHARED_BYTES);
+}
+
+/** @param isParallel Its nodes may run side by side. */
 export function layOut(
   graph: Graph,
   kernels: readonly CpuKernel[],
-  recipeOf: (node: GraphNode) => Recipe | undefined,
+  costs: readonly number[],
+  isParallel: boolean,
 ): Layout {
-  const plan = reuseBuffers(graph, (node, index) => kernels[index].workspace?.(node) ?? 0);
+  const workspaces = graph.nodes.map((node, index) => kernels[index].workspace?.(node) ?? 0);
+  const small = isParallel ? smallValuesOf(graph) : [];
+  const plan = reuseBuffers({ ...graph, outputs: [...graph.outputs, ...small] }, (_, index) => workspaces[index]);
+  const offsets = new Map(plan.offsets);
+  let arenaBytes = plan.bytes;
+  for (const value of small) {
+    offsets.set(value.id, arenaBytes);
+    arenaBytes += aligned(bytesOf(value));
+  }
   const bases = new Map([...graph.inputs, ...graph.outputs].map(({ id }, i) => [id, i + 1]));
   const place = ({ id, dtype, shape, value }: GraphNode['inputs'][number]): Placed => ({
     dtype,
     shape,
     value,
     base: bases.get(id) ?? 0,
-    offset: plan.offsets.get(id) ?? 0,
+    offset: offsets.get(id) ?? 0,
   });
-  const steps = graph.nodes.map((node, index) => ({
-    name: node.name,
-    label: node.fusion?.ops.join('+') ?? node.name,
-    attrs: node.attrs,
-    inputs: node.inputs.map(place),
-    outputs: node.outputs.map(place),
+  const nodes = graph.nodes.map(({ name, attrs, inputs, outputs, kernel, fusion }, index) => ({
+    name,
+    label: fusion?.ops.join('+') ?? name,
+    attrs,
+    inputs: inputs.map(place),
+    outputs: outputs.map(place),
     workspace: plan.workspaces[index],
-    recipe: recipeOf(node),
+    workspaceBytes: workspaces[index],
+    cost: costs[index],
+    source: typeof kernel === 'object' ? kernel.source : undefined,
+    fusion,
   }));
-  return { steps, arenaBytes: plan.bytes };
+  return { nodes, arenaBytes };
+}
+
+/** A single call as a node, whose arena is the whole memory. */
+export function nodeOf(call: KernelCall, cost: number, source: ResolvedModule | undefined): ProgramNode {
+  const place = ({ dtype, shape, value, address }: KernelCall['inputs'][number]): Placed => ({
+    dtype,
+    shape,
+    value,
+    base: 0,
+    offset: address,
+  });
+  const { name, attrs, workspace } = call;
+  const [inputs, outputs] = [call.inputs.map(place), call.outputs.map(place)];
+  return { name, label: name, attrs, inputs, outputs, workspace, workspaceBytes: 0, cost, source };
+}
+
+export function addressOf({ value, base, offset }: Placed, addresses: ArrayLike<number>): number {
+  return value ? 0 : addresses[base] + offset;
 }
 
 export function callOf(
-  { name, attrs, inputs, outputs, workspace }: ProgramStep,
-  addresses: readonly number[],
+  { name, attrs, inputs, outputs, workspace }: ProgramNode,
+  addresses: ArrayLike<number>,
 ): KernelCall {
-  const locate = ({ dtype, shape, value, base, offset }: Placed): KernelCall['inputs'][number] => ({
-    dtype,
-    shape,
-    address: value ? 0 : addresses[base] + offset,
-    value,
+  const locate = (placed: Placed): KernelCall['inputs'][number] => ({
+    dtype: placed.dtype,
+    shape: placed.shape,
+    address: addressOf(placed, addresses),
+    value: placed.value,
   });
   return {
     name,

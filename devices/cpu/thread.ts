@@ -1,31 +1,31 @@
 // What a CPU device's threads run: one leads, taking commands from the channel, and the others help it.
 import { dataOf, isTiming, serve, type ThreadTask } from '../worker/index.js';
+import type { BoardMemory } from './board.js';
 import type { Command } from './commands.js';
 import { Leader } from './leader.js';
 import { Machine } from './machine.js';
 import { Peers } from './peers.js';
 import { PluginCode } from './plugin-code.js';
-import { TeamMember } from './team.js';
+import { Scheduler } from './scheduler.js';
 
 export interface ThreadData {
   readonly device: string;
   readonly memory: WebAssembly.Memory;
   readonly index: number;
   readonly scratch: number;
-  readonly board: SharedArrayBuffer;
-  readonly threads: number;
+  readonly board: BoardMemory;
 }
 
-function join({ memory, scratch, board, index, threads }: ThreadData): TeamMember {
-  return new TeamMember(new Machine(memory, scratch), board, index, threads);
+function join({ memory, scratch, board, index }: ThreadData): Scheduler {
+  return new Scheduler(new Machine(memory, scratch), board, index);
 }
 
 export function lead(task: ThreadTask): void {
   const data = dataOf(task) as ThreadData;
-  const member = join(data);
-  const leader = new Leader(member, () => isTiming(task));
-  const peers = new Peers(member.machine);
-  const plugins = new PluginCode(member.machine, data.device);
+  const scheduler = join(data);
+  const leader = new Leader(scheduler, () => isTiming(task));
+  const peers = new Peers(scheduler.machine);
+  const plugins = new PluginCode(scheduler.machine, data.device);
   serve(task, (command: Command) => {
     switch (command[0]) {
       case 'run':
@@ -56,6 +56,6 @@ export function lead(task: ThreadTask): void {
 }
 
 export function help(task: ThreadTask): void {
-  const member = join(task.data as ThreadData);
-  setImmediate(() => void member.help());
+  const scheduler = join(task.data as ThreadData);
+  setImmediate(() => void scheduler.help());
 }

@@ -37,9 +37,11 @@ export function ceilDiv(a: number, b: number): number {
   return Math.ceil(a / b);
 }
 
+export const CACHE_LINE_BYTES = 64;
+
 /** Rounds a size in bytes up, so that what follows it in a workspace is aligned. */
 export function aligned(bytes: number): number {
-  return ceilDiv(bytes, 64) * 64;
+  return ceilDiv(bytes, CACHE_LINE_BYTES) * CACHE_LINE_BYTES;
 }
 
 /**

@@ -1,0 +1,76 @@
+// How a CPU device's threads wait for work, and wake each other.
+import { availableParallelism } from 'node:os';
+import { Slot, type Board } from './board.js';
+
+// Waking a thread takes as long as many a node, so one that has a core to itself spins through the gaps between nodes,
+// and through the shorter gap before a command that is already queued.
+const SPIN_IN_JOB_MS = 2;
+const SPIN_BETWEEN_JOBS_MS = 0.3;
+/** When threads compete for cores, spinning keeps out the one that is being waited for. */
+const CROWDED_SPIN_MS = 0.03;
+/** A spinning thread that finds its clock this much later has lost its core, and counts as crowded for a while. */
+const PREEMPTED_MS = 1;
+const CROWDED_FOR_MS = 30;
+
+export class Idler {
+  readonly #counters: Int32Array;
+  readonly #isLeader: boolean;
+  #crowdedUntil: number;
+
+  constructor({ counters, thread, threads }: Board) {
+    this.#counters = counters;
+    this.#isLeader = thread === 0;
+    this.#crowdedUntil = threads > availableParallelism() ? Infinity : 0;
+  }
+
+  /** Returns once the epoch has moved on and, if this thread fell asleep before that, it is woken. */
+  wait(epoch: number): void {
+    const counters = this.#counters;
+    if (this.#spin(epoch)) return;
+    if (this.#isLeader) {
+      Atomics.store(counters, Slot.LEADER_SLEEPS, 1);
+      if (Atomics.load(counters, Slot.EPOCH) === epoch) Atomics.wait(counters, Slot.LEADER_SLEEPS, 1);
+      Atomics.store(counters, Slot.LEADER_SLEEPS, 0);
+    } else {
+      Atomics.add(counters, Slot.SLEEPING_HELPERS, 1);
+      Atomics.wait(counters, Slot.EPOCH, epoch);
+      Atomics.sub(counters, Slot.SLEEPING_HELPERS, 1);
+    }
+  }
+
+  /** Tells the spinning threads to look again, and wakes up to `count` that sleep. */
+  announce(count: number): void {
+    const counters = this.#counters;
+    Atomics.add(counters, Slot.EPOCH, 1);
+    if (count > 0 && this.#wakeLeader()) count--;
+    if (count > 0 && Atomics.load(counters, Slot.SLEEPING_HELPERS) > 0) Atomics.notify(counters, Slot.EPOCH, count);
+  }
+
+  announceEnd(): void {
+    this.announce(0);
+    this.#wakeLeader();
+  }
+
+  #wakeLeader(): boolean {
+    const counters = this.#counters;
+    if (Atomics.load(counters, Slot.LEADER_SLEEPS) === 0 || Atomics.exchange(counters, Slot.LEADER_SLEEPS, 0) === 0)
+      return false;
+    Atomics.notify(counters, Slot.LEADER_SLEEPS);
+    return true;
+  }
+
+  #spin(epoch: number): boolean {
+    const counters = this.#counters;
+    const start = performance.now();
+    const inJob = counters[Slot.UNFINISHED_NODES] > 0;
+    const limit = start < this.#crowdedUntil ? CROWDED_SPIN_MS : inJob ? SPIN_IN_JOB_MS : SPIN_BETWEEN_JOBS_MS;
+    for (let now = start, moved = false; now - start < limit;) {
+      for (let i = 0; i < 64 && !moved; i++) moved = Atomics.load(counters, Slot.EPOCH) !== epoch;
+      const before = now;
+      now = performance.now();
+      if (now - before > PREEMPTED_MS) this.#crowdedUntil = Math.max(this.#crowdedUntil, now + CROWDED_FOR_MS);
+      if (moved) return true;
+    }
+    return false;
+  }
+}
