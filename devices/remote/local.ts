@@ -3,9 +3,8 @@ import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { fileURLToPath } from 'node:url';
-import { checkOptions, checkValue, option, StatusError } from '../../sdk/index.js';
+import { checkOptions, checkValue, option, setDeadline, StatusError } from '../../sdk/index.js';
 import { threadModule } from '../worker/index.js';
-import { timerMs } from './spec.js';
 
 export interface LocalClusterOptions {
   /** A Python that has TensorFlow. Default: `TENSORYARD_TF_PYTHON`, else `python3`. */
@@ -65,14 +64,14 @@ class Server {
 
   async started(timeoutMs: number): Promise<void> {
     const child = this.#child;
-    let timer: NodeJS.Timeout | undefined;
+    let stopTiming!: () => void;
     const failure = await new Promise<StatusError | undefined>((resolve) => {
       const late = `${this.#python} started no server in ${timeoutMs} ms. Raise timeoutMs if it is only slow.`;
-      timer = setTimeout(() => resolve(new StatusError('DEADLINE_EXCEEDED', late)), timerMs(timeoutMs));
+      stopTiming = setDeadline(timeoutMs, () => resolve(new StatusError('DEADLINE_EXCEEDED', late)));
       child.stdout.on('data', (text: Buffer) => text.includes('Serving /job:') && resolve(undefined));
       void this.#ended.then((how) => resolve(this.#failure(how)));
     });
-    clearTimeout(timer);
+    stopTiming();
     if (failure) throw failure;
     for (const handle of [child, child.stdin, child.stdout, child.stderr]) (handle as Socket).unref();
   }

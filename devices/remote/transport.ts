@@ -1,9 +1,8 @@
 // Calls on one task. This is the only module that knows of gRPC.
 import { createRequire } from 'node:module';
 import type * as Grpc from '@grpc/grpc-js';
-import { loadPeer, STATUS_CODES, StatusError } from '../../sdk/index.js';
+import { loadPeer, onAbort, setDeadline, STATUS_CODES, StatusError } from '../../sdk/index.js';
 import { codecOf, METHODS, type Method, type Responses } from './schema.js';
-import { timerMs } from './spec.js';
 
 export interface Transport {
   /**
@@ -11,8 +10,8 @@ export interface Transport {
    * @param request A message, or its bytes.
    */
   call<M extends Method>(method: M, request: object, timeoutMs: number, signal?: AbortSignal): Promise<Responses[M]>;
-  /** Cancels the calls that are under way. */
-  close(): void;
+  /** Ends the calls that are under way with `reason`. Default: CANCELLED. */
+  close(reason?: StatusError): void;
 }
 
 /** The call's own deadline has passed. An op may fail with the same code on a server that is well. */
@@ -22,8 +21,25 @@ export class Overdue extends StatusError {
   }
 }
 
-/** Timers may fire a little early. */
-const SLACK_MS = 10;
+/** A connection broke, or could not be made: the client's, or one between tasks. The server may be at the call still. */
+export class Interrupted extends StatusError {
+  constructor(message: string) {
+    super('UNAVAILABLE', message);
+  }
+}
+
+/** The failures of a stream that gRPC reports under other codes than UNAVAILABLE and CANCELLED. */
+const BROKEN_STREAM = /^(Received RST_STREAM|Write error|Failed to start HTTP|Bandwidth exhausted|No (status|message))/;
+
+function errorOf({ code: number, details }: Grpc.ServiceError): StatusError {
+  const code = STATUS_CODES[number] ?? 'UNKNOWN';
+  const message = details.replace(/ *Resolution note: *$/, '');
+  const isBroken = code === 'UNAVAILABLE' || code === 'CANCELLED' || BROKEN_STREAM.test(message);
+  return isBroken ? new Interrupted(message) : new StatusError(code, message);
+}
+
+const cancelled = (): StatusError => new StatusError('CANCELLED', 'the call was cancelled.');
+
 const PEERS = '@grpc/grpc-js protobufjs';
 
 const CHANNEL_OPTIONS = {
@@ -49,29 +65,26 @@ export function grpcTransport(address: string): Transport {
   // A missing package must not pass for a task's failure.
   codecOf('Empty');
   const client = new grpc.Client(`dns:${address}`, grpc.credentials.createInsecure(), CHANNEL_OPTIONS);
-  const calls = new Set<() => void>();
+  const calls = new Set<(reason: StatusError) => void>();
   let closed = false;
   const send = (path: string, bytes: Buffer, timeoutMs: number, signal?: AbortSignal): Promise<Buffer> =>
     new Promise((resolve, reject) => {
-      if (closed || signal?.aborted) throw new StatusError('CANCELLED', 'the call was cancelled.');
-      const cancel = (): void => call.cancel();
-      const options = { deadline: Date.now() + timerMs(timeoutMs) };
-      const call = client.makeUnaryRequest(path, asIs, asIs, bytes, options, (error, reply) => {
+      if (closed || signal?.aborted) throw cancelled();
+      const call = client.makeUnaryRequest(path, asIs, asIs, bytes, (error, reply) => {
         calls.delete(cancel);
-        signal?.removeEventListener('abort', cancel);
-        if (!error) return resolve(reply!);
-        const code = STATUS_CODES[error.code] ?? 'UNKNOWN';
-        // The server's own timer for the deadline may come first, and cancels the call.
-        const isOverdue =
-          (code === 'DEADLINE_EXCEEDED' || code === 'CANCELLED') && Date.now() >= options.deadline - SLACK_MS;
-        reject(
-          isOverdue
-            ? new Overdue(timeoutMs)
-            : new StatusError(code, error.details.replace(/ *Resolution note: *$/, '')),
-        );
+        stopTiming();
+        stopListening();
+        if (error) reject(errorOf(error));
+        else resolve(reply!);
       });
+      const cancel = (reason: StatusError): void => {
+        reject(reason);
+        call.cancel();
+      };
       calls.add(cancel);
-      signal?.addEventListener('abort', cancel);
+      // gRPC's own deadline would go on running while this process is suspended.
+      const stopTiming = setDeadline(timeoutMs, () => cancel(new Overdue(timeoutMs)));
+      const stopListening = onAbort(signal, () => cancel(cancelled()));
     });
   return {
     async call(method, request, timeoutMs, signal) {
@@ -79,9 +92,9 @@ export function grpcTransport(address: string): Transport {
       const bytes = Buffer.isBuffer(request) ? request : codecOf(requestType).encode(request);
       return codecOf<never>(responseType).decode(await send(service + method, bytes, timeoutMs, signal));
     },
-    close() {
+    close(reason = cancelled()) {
       closed = true;
-      for (const cancel of calls) cancel();
+      for (const cancel of calls) cancel(reason);
       client.close();
     },
   };

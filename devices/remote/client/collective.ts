@@ -1,11 +1,13 @@
 // All-reduce, all-gather and broadcast by TensorFlow's collective ops.
 import { wire } from '../../../plugins/graphdef/index.js';
-import { bytesOf, type Collective, type DType, StatusError } from '../../../sdk/index.js';
+import { awakeClock, bytesOf, setDeadline, StatusError, type Collective, type DType } from '../../../sdk/index.js';
 import { failureOf, type DeviceQueue } from './queue.js';
-import { timerMs } from '../spec.js';
+import { Interrupted } from '../transport.js';
+import { MAX_TRIES, persist } from './interruptions.js';
 import { lengths } from './ops.js';
 import { encodeHead, encodeInline, FETCH, RequestWriter } from './request.js';
 import { Step, Value } from './steps.js';
+import { checkAll } from './task.js';
 
 const MERGE = { sum: 'Add', mean: 'Add', product: 'Mul', min: 'Min', max: 'Max' } as const;
 const OPS = { allReduce: 'AllReduce', allGather: 'AllGather', broadcast: 'Broadcast' } as const;
@@ -122,33 +124,34 @@ export function meet(step: Step): boolean {
 
 async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly Step[])[]): Promise<void> {
   const limit = limitOf(meetings[0]);
-  const start = performance.now();
+  const start = awakeClock();
   const calls = queues.map((queue) => queue.send(queue.batch, limit + (GRACE_PROBES + 1) * queue.task.probeMs));
   let error: StatusError | undefined;
-  let timer: NodeJS.Timeout | undefined;
+  let stopTiming!: () => void;
   const late = new Promise((_, reject) => {
     const message = `it did not end within ${limit} ms. If it takes that long, raise timeoutMs.`;
-    timer = setTimeout(() => reject(new StatusError('DEADLINE_EXCEEDED', message)), timerMs(limit));
+    stopTiming = setDeadline(limit, () => reject(new StatusError('DEADLINE_EXCEEDED', message)));
   });
   await Promise.race([Promise.all(calls), late]).catch((thrown: StatusError) => (error = thrown));
-  clearTimeout(timer);
+  stopTiming();
   if (!error && !queues.some(({ task }) => task.loss)) {
     for (const queue of queues) for (const step of queue.batch) queue.commit(step);
     return;
   }
 
   // An earlier error that has stuck comes at once. New contexts are the cure, and nothing is lost by a second try.
-  const isEarly = performance.now() - start < limit / 2;
+  const isEarly = awakeClock() - start < limit / 2;
   // The leader matches up the members of a group, even of one that it is not in.
   const tasks = [...new Set([...queues.map(({ task }) => task), queues[0].task.shared.tasks[0]])];
-  await Promise.all(tasks.map((task) => task.check()));
+  if (error) await checkAll(tasks, error);
   await Promise.allSettled([...queues.map((queue) => abort(queue, queues)), ...calls]);
   // What the members have made stays on the servers until their contexts are replaced.
   const loss = tasks.find((task) => task.loss)?.loss;
   for (const queue of queues) if (queue.task.loss) abandoned.set(queue, queues);
   if (!loss) tasks[0].shared.renewLater();
-  if (!loss && isEarly && !retried.has(meetings[0])) {
-    for (const meeting of meetings) retried.add(meeting);
+  const isInterrupted = error instanceof Interrupted;
+  if (!loss && (isInterrupted ? ++meetings[0][0].interruptions < MAX_TRIES : isEarly && !retried.has(meetings[0]))) {
+    if (!isInterrupted) for (const meeting of meetings) retried.add(meeting);
     for (const queue of queues) queue.putBack(queue.batch);
     return;
   }
@@ -168,5 +171,10 @@ async function abort(queue: DeviceQueue, members: readonly DeviceQueue[]): Promi
   const writer = new RequestWriter(queue.task.shared.context);
   const head = headOf(queue.name, 'int32', opOf({ kind: 'allReduce', reduction: 'sum' }, true), queue.task.probeMs / 2);
   writer.operation(FETCH, head, [0, members.length + 1, groupOf(members), 0].map(int));
-  await queue.call(writer, queue.task.probeMs);
+  // Its answer is the first failure of a collective there, which may itself tell of a broken connection.
+  const send = (): Promise<unknown> =>
+    queue.call(writer, queue.task.probeMs).catch((error: StatusError) => {
+      if (!/collective/i.test(error.message)) throw error;
+    });
+  await persist(queue.task.timeoutMs, send);
 }

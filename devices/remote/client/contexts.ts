@@ -3,14 +3,16 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { wire } from '../../../plugins/graphdef/index.js';
-import { invalid, StatusError } from '../../../sdk/index.js';
+import { awakeClock, invalid, StatusError } from '../../../sdk/index.js';
 import type { Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
 import { describeTask, jobsOf, type TaskSpec } from '../spec.js';
-import { Overdue, type Transport } from '../transport.js';
+import { Interrupted, Overdue, type Transport } from '../transport.js';
+import { MAX_TRIES, persist, RETRY_MS } from './interruptions.js';
 import { diagnose, isSuspicious } from './task.js';
 
-const RETRY_MS = 200;
+/** How often to look for a context whose making was interrupted, before it is asked for again. */
+const LOOKS = 20;
 
 /** Clear of the small ids, and never negative to a server that reads it as signed. */
 export function newContextId(): wire.Int64 {
@@ -37,7 +39,7 @@ export function findDevices(
   transports: readonly Transport[],
 ): Promise<(readonly DeviceAttributes[])[]> {
   const { tasks, timeoutMs, waitMs } = settings;
-  const end = performance.now() + waitMs;
+  const end = awakeClock() + waitMs;
   const find = async (task: TaskSpec, k: number): Promise<readonly DeviceAttributes[]> => {
     for (;;) {
       let devices;
@@ -45,7 +47,7 @@ export function findDevices(
         devices = (await transports[k].call('GetStatus', {}, timeoutMs)).device_attributes;
       } catch (thrown) {
         const { code, message } = errorOn(task, thrown as StatusError, timeoutMs);
-        if (code === 'UNAVAILABLE' && performance.now() < end) {
+        if (code === 'UNAVAILABLE' && awakeClock() < end) {
           await sleep(RETRY_MS);
           continue;
         }
@@ -92,7 +94,7 @@ export class Contexts {
   }
 
   close(k: number, id: wire.Int64): Promise<void> {
-    return this.#call(k, 'CloseContext', { context_id: id });
+    return this.#onTask(k, () => this.#persist(k, 'CloseContext', id));
   }
 
   #create(k: number, id: wire.Int64, experimental: object, clear: boolean): Promise<void> {
@@ -101,7 +103,7 @@ export class Contexts {
       name,
       tasks: { ...members.map(({ address }) => address) },
     }));
-    return this.#call(k, 'CreateContext', {
+    const request = {
       server_def: {
         cluster: { job },
         job_name: tasks[k].job,
@@ -113,13 +115,41 @@ export class Contexts {
       cluster_device_attributes: this.devices,
       context_id: id,
       clear_existing_contexts: clear,
+    };
+    return this.#onTask(k, async () => {
+      for (let tries = 1; ; tries++) {
+        try {
+          return await this.transports[k].call('CreateContext', request, this.settings.timeoutMs);
+        } catch (error) {
+          if (!(error instanceof Interrupted) || tries === MAX_TRIES) throw error;
+          if (await this.#appears(k, id)) return;
+        }
+      }
     });
   }
 
-  async #call(k: number, method: 'CreateContext' | 'CloseContext', request: object): Promise<void> {
+  /** Asking twice for a context could make two that overlap, so the first request gets time to take effect. */
+  async #appears(k: number, id: wire.Int64): Promise<boolean> {
+    for (let looks = 0; looks < LOOKS; looks++, await sleep(RETRY_MS)) {
+      try {
+        await this.#persist(k, 'KeepAlive', id);
+        return true;
+      } catch (error) {
+        if (!(error as StatusError).message.includes('context_id')) throw error;
+      }
+    }
+    return false;
+  }
+
+  #persist(k: number, method: 'KeepAlive' | 'CloseContext', id: wire.Int64): Promise<unknown> {
+    const { timeoutMs } = this.settings;
+    return persist(timeoutMs, () => this.transports[k].call(method, { context_id: id }, timeoutMs));
+  }
+
+  async #onTask(k: number, work: () => Promise<unknown>): Promise<void> {
     const { tasks, timeoutMs } = this.settings;
     try {
-      await this.transports[k].call(method, request, timeoutMs);
+      await work();
     } catch (error) {
       if (error instanceof Overdue) this.overdue.set(k, error);
       throw errorOn(tasks[k], error as StatusError, timeoutMs);

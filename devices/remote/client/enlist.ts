@@ -1,14 +1,14 @@
 // Starts the coordination service on the leader, and has each server register with it.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { wire } from '../../../plugins/graphdef/index.js';
-import { StatusError } from '../../../sdk/index.js';
+import { awakeClock, StatusError } from '../../../sdk/index.js';
 import { coordinated, isOff, readRoster, STATES, writeRoster } from '../roster.js';
 import { describeTask, jobsOf } from '../spec.js';
 import { allEnded, errorOn, type Contexts } from './contexts.js';
 
 /** A server beats twice as often. */
 const HEARTBEAT_TIMEOUT_MS = 10_000;
-const RETRY_MS = 250;
+const RETRY_MS = 100;
 
 /** The service and the servers' parts in it outlive the context that asks for them. No other context may exist meanwhile. */
 export async function enlist(contexts: Contexts): Promise<void> {
@@ -39,7 +39,7 @@ export async function enlist(contexts: Contexts): Promise<void> {
   await readRoster(leader, tasks, timeoutMs);
 
   // A server that has outlived its leader takes a heartbeat to notice, and then a while to reach the new one.
-  const end = performance.now() + timeoutMs + HEARTBEAT_TIMEOUT_MS;
+  const end = awakeClock() + timeoutMs + HEARTBEAT_TIMEOUT_MS;
   const join = async (k: number): Promise<void> => {
     const source_task = coordinated(tasks[k]);
     // The leader refuses a restarted server for as long as it remembers the one before.
@@ -50,7 +50,7 @@ export async function enlist(contexts: Contexts): Promise<void> {
         .call('InsertKeyValue', { kv }, timeoutMs)
         .then(() => leader.call('ResetTask', { source_task }, timeoutMs))
         .catch(() => undefined);
-    for (; performance.now() < end && !contexts.overdue.has(k); await sleep(RETRY_MS)) {
+    for (; awakeClock() < end && !contexts.overdue.has(k); await sleep(RETRY_MS)) {
       try {
         await contexts.visit(k, { coordination_config });
         const { task_state } = await ask(leader.call('GetTaskState', { source_task: [source_task] }, timeoutMs));

@@ -127,7 +127,12 @@ export function runByName(
     { T: { list: { type: specs.map(({ dtype }) => wire.encodeType(dtype)) } } },
     queue.name,
   );
-  const made = run(queue, { ...form, outputs: specs.slice(1) }, values, (step) => (step.isAlone = true));
+  const made = run(
+    queue,
+    { ...form, outputs: specs.slice(1) },
+    values,
+    (step) => (step.isAlone = step.hasEffects = true),
+  );
   const promised = made.outputs;
   const token = encodeInline({ dtype: 'bool', shape: [], data: Uint8Array.of(1) });
   const check = Object.assign(stepOf(queue, op, head, [token, ...promised], specs), { isAlone: true });

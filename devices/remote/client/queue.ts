@@ -1,13 +1,16 @@
 // One device's steps, sent in order and in batches. One call is under way at a time: the next fills meanwhile, and no
 // more than one of the server's few threads is ever held.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { clock, Queue, statusOf, type StatusError } from '../../../sdk/index.js';
 import { Figure, type Failure } from '../messages.js';
 import { codecOf, type QueueResponse } from '../schema.js';
-import { Overdue } from '../transport.js';
+import { Interrupted, Overdue } from '../transport.js';
 import { meet } from './collective.js';
-import { encodeHead, encodePlace, FETCH, RequestWriter } from './request.js';
+import { MAX_TRIES, RETRY_MS } from './interruptions.js';
+import { encodePlace, FETCH, RequestWriter } from './request.js';
 import type { Step, Value } from './steps.js';
-import { diagnose, isSuspicious, newFailure, type Task } from './task.js';
+import { countMade, retire, sweep } from './strays.js';
+import { checkAll, diagnose, isSuspicious, newFailure, type Task } from './task.js';
 
 /** A batch's deadline is that of one call, and what it frees is freed only after it. */
 const BATCH = { steps: 1024, weight: 64 << 20 };
@@ -128,10 +131,19 @@ export class DeviceQueue {
       step.write(writer, step);
     }
     const start = clock();
-    const replies = await this.call(writer, timeoutMs, signal).finally(() => {
+    let replies;
+    try {
+      replies = await this.call(writer, timeoutMs, signal);
+    } catch (error) {
+      if (isSuspicious(error as StatusError)) {
+        retire(steps.flatMap(({ inputs, outputs }) => [...inputs, ...outputs]));
+        sweep(this, garbage, []);
+      }
+      throw error;
+    } finally {
       if (!task.loss) figures[Figure.tensors] -= garbage.length;
-    });
-    for (const { origin } of garbage) if (--origin!.held === 0) ids.recycle(origin!.id);
+    }
+    for (const { origin } of garbage) if (--origin!.held === 0 && !origin!.isRetired) ids.recycle(origin!.id);
     if (steps[0]?.isTimed) task.shared.notify(['span', this.position, steps[0].op, start, clock()]);
     return replies.slice(garbage.length);
   }
@@ -245,41 +257,45 @@ export class DeviceQueue {
     } catch (thrown) {
       const error = thrown as StatusError;
       if (error instanceof Overdue && !giveUp) task.lose(diagnose(task.spec, error, task.timeoutMs));
-      else if (isSuspicious(error) || giveUp) await Promise.all([task, ...peers].map((each) => each.check()));
+      else if (isSuspicious(error) || giveUp) await checkAll([task, ...peers], error);
       if (this.batch === batch) await (giveUp ? this.#sortOutPulls(batch, error) : this.#sortOut(batch, error));
     } finally {
       for (const peer of peers) peer.watchers.delete(abort);
     }
   }
 
-  /** The server may still be at them, so their ids are never used again. */
   async #sortOutPulls(batch: readonly Step[], error: StatusError): Promise<void> {
-    if (batch.some(failureOf)) return this.putBack(batch);
-    if (!(error instanceof Overdue)) return this.#sortOut(batch, error);
+    const isDoomed = batch.some(failureOf);
+    if (!isDoomed && !(error instanceof Overdue)) return this.#sortOut(batch, error);
+    sweep(this, [], outputsOf(batch));
+    if (isDoomed) return this.putBack(batch);
     const message = `the copy from ${batch[0].inputs[0].queue.name} took over ${this.task.timeoutMs} ms. Raise timeoutMs.`;
-    const failure = this.blame(batch[0], { code: error.code, message });
-    for (const step of batch) this.end(step, failure);
+    this.#fail(batch, { code: error.code, message });
   }
 
   /**
-   * A server stops at the step that fails, and does not say which that was. Those before it have left their outputs,
-   * so bisection finds the last of them. The few that are then in doubt go again, one by one.
+   * A server stops at the step that fails, and does not say which that was. Those before it have left their outputs.
+   * The few that are then in doubt go again, one by one. After an interruption, all that have left none go again.
    */
   async #sortOut(batch: readonly Step[], error: StatusError): Promise<void> {
-    const { ids } = this.task.shared;
-    const makers = batch.length > 1 ? batch.filter(({ outputs }) => outputs.length > 0) : [];
-    let [made, limit] = [0, makers.length];
-    while (made < limit) {
-      const middle = (made + limit) >> 1;
-      if (await this.#exists(makers[middle].outputs[0])) made = middle + 1;
-      else limit = middle;
-      if (this.batch !== batch) return;
-    }
+    const { task } = this;
+    const isInterrupted = error instanceof Interrupted;
+    const isKnown = batch.length === 1 && (!isInterrupted || batch[0].hasEffects);
+    const makers = isKnown ? [] : batch.filter(({ outputs }) => outputs.length > 0);
+    const firsts = makers.map(({ outputs }) => outputs[0]);
+    const made = await countMade(this, firsts).catch((thrown: StatusError) => {
+      if (this.batch === batch) task.lose(diagnose(task.spec, thrown, task.timeoutMs));
+      return 0;
+    });
+    if (this.batch !== batch) return;
     const done = new Set(makers.slice(0, made));
     const undone = batch.filter((step) => !done.has(step));
     for (const step of done) this.commit(step);
-    for (const { id } of undone) if (id !== FETCH) ids.recycle(id);
-    if (batch.length === 1) return this.end(batch[0], this.blame(batch[0], error));
+    if (undone.length === 0) return;
+    if (isSuspicious(error)) sweep(this, [], outputsOf(undone));
+    else for (const { id } of undone) if (id !== FETCH) task.shared.ids.recycle(id);
+    if (isInterrupted) return this.#tryAgain(undone, error);
+    if (batch.length === 1) return this.#fail(batch, error);
     for (const step of undone) {
       step.isAlone = true;
       if (step === makers[made]) break;
@@ -287,22 +303,28 @@ export class DeviceQueue {
     this.putBack(undone);
   }
 
-  async #exists(value: Value): Promise<boolean> {
-    const { task } = this;
-    const writer = new RequestWriter(task.shared.context);
-    writer.operation(FETCH, encodeHead('Rank', {}, this.name), [value]);
-    try {
-      await this.call(writer, task.timeoutMs);
-      return true;
-    } catch (thrown) {
-      if (isSuspicious(thrown as StatusError)) task.lose(diagnose(task.spec, thrown as StatusError, task.timeoutMs));
-      return false;
-    }
+  async #tryAgain(steps: readonly Step[], { code, message }: Interrupted): Promise<void> {
+    const [first] = steps;
+    const detail = message.split('\n')[0].replace(/\.? *$/, '');
+    const fail = (text: string): void => this.#fail(steps, { code, message: `${text} The task is still there.` });
+    if (first.hasEffects) return fail(`the call was interrupted (${detail}), so the op may or may not have run.`);
+    if (++first.interruptions === MAX_TRIES)
+      return fail(`the call was interrupted ${MAX_TRIES} times (${detail}). Check the network, and compute it again.`);
+    this.batch = [];
+    this.putBack(steps);
+    if (first.interruptions > 1) await sleep(RETRY_MS * 2 ** (first.interruptions - 2));
+  }
+
+  #fail(steps: readonly Step[], error: Pick<Failure, 'code' | 'message'>): void {
+    const failure = this.blame(steps.find((step) => !step.isOptional) ?? steps[0], error);
+    for (const step of steps) this.end(step, failure);
   }
 }
 
+const outputsOf = (steps: readonly Step[]): Value[] => steps.flatMap(({ outputs }) => outputs);
+
 export function nameOutputs({ id, outputs }: Pick<Step, 'id' | 'outputs'>): void {
-  const origin = { id, held: outputs.length };
+  const origin = { id, held: outputs.length, isRetired: false };
   for (let i = 0; i < outputs.length; i++) {
     outputs[i].origin = origin;
     outputs[i].index = i;

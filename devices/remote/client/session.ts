@@ -6,6 +6,7 @@ import { grpcTransport, type Transport } from '../transport.js';
 import { abortAbandoned } from './collective.js';
 import { allEnded, Contexts, errorOn, findDevices, newContextId } from './contexts.js';
 import { enlist } from './enlist.js';
+import { persist } from './interruptions.js';
 import { DeviceQueue } from './queue.js';
 import { RequestWriter } from './request.js';
 import { stash, unstash } from './stash.js';
@@ -33,6 +34,8 @@ export class Session implements Shared {
   context = newContextId();
   listener: Listener | undefined;
   #settings: Settings;
+  /** They stay the same for as long as no task is lost. */
+  #attributes: readonly DeviceAttributes[];
   #isCoordinated = false;
   /** Renewals take turns. */
   #renewal: Promise<unknown> = Promise.resolve();
@@ -55,6 +58,7 @@ export class Session implements Shared {
     found: readonly (readonly DeviceAttributes[])[],
   ) {
     this.#settings = settings;
+    this.#attributes = found.flat();
     this.tasks = settings.tasks.map((spec, k) => new Task(this, k, spec, transports[k], settings.timeoutMs));
     this.devices = found.flatMap((devices, task) =>
       devices.map(({ name, device_type }) => ({ name, type: device_type, task })),
@@ -107,8 +111,9 @@ export class Session implements Shared {
             `its devices are now ${names.join(', ')}. Close the cluster, and connect anew.`,
           );
         await this.#paused(async () => {
-          await Promise.all(this.tasks.map((task) => task.check(task.timeoutMs)));
+          await Promise.all(this.tasks.map((task) => task.check()));
           this.#settings = settings;
+          this.#attributes = found.flat();
           this.tasks.forEach((task, k) => {
             task.stopHeartbeat();
             const moved = settings.tasks[k].address !== task.spec.address;
@@ -116,7 +121,7 @@ export class Session implements Shared {
             task.transport.close();
             Object.assign(task, { spec: settings.tasks[k], transport: transports[k] });
           });
-          await this.#renew(found.flat(), this.#isCoordinated);
+          await this.#renew(this.#isCoordinated);
         });
       } finally {
         for (const transport of transports)
@@ -157,21 +162,20 @@ export class Session implements Shared {
   }
 
   async #renewLive(coordinate = false): Promise<void> {
-    await Promise.all(this.tasks.map((task) => task.check(task.timeoutMs)));
+    await Promise.all(this.tasks.map((task) => task.check()));
     const loss = this.tasks.find((task) => task.loss)?.loss;
     if (loss) throw new StatusError(loss.code, loss.message);
-    const transports = this.tasks.map(({ transport }) => transport);
-    await this.#renew((await findDevices(this.#settings, transports)).flat(), coordinate);
+    await this.#renew(coordinate);
   }
 
   /** Replaces every context. The tasks that are not lost keep their tensors. */
-  async #renew(devices: readonly DeviceAttributes[], coordinate: boolean): Promise<void> {
+  async #renew(coordinate: boolean): Promise<void> {
     const { tasks } = this;
     const settings = this.#settings;
     const contexts = new Contexts(
       settings,
       tasks.map(({ transport }) => transport),
-      devices,
+      this.#attributes,
     );
     const kept = this.queues.flatMap(({ values }) => [...values]);
     for (const value of kept) value.refs++;
@@ -220,7 +224,7 @@ export class Session implements Shared {
     for (const item of [...queue.functions.values()]) {
       const writer = new RequestWriter(this.context);
       writer.item(item);
-      await queue.call(writer, queue.task.timeoutMs);
+      await persist(queue.task.timeoutMs, () => queue.call(writer, queue.task.timeoutMs));
     }
   }
 }

@@ -1,28 +1,32 @@
 // Carries a device's tensors from one context to the next, in named variables. Nothing is copied or leaves the server.
 import { wire } from '../../../plugins/graphdef/index.js';
+import { persist } from './interruptions.js';
 import { nameOutputs, type DeviceQueue } from './queue.js';
 import { encodeHead, RequestWriter } from './request.js';
 import { Value } from './steps.js';
+import { sweep } from './strays.js';
 
 const PER_CALL = 512;
 
 type Run = (op: string, attrs: wire.AttrMap, inputs: readonly Value[], output?: Value) => void;
 
-/** Calls `use` with each tensor and the handle of its variable. */
+/** Calls `use` with each tensor and the handle of its variable. What it runs must bear repeating. */
 async function withVariables(
   queue: DeviceQueue,
   use: (run: Run, value: Value, variable: Value) => void,
 ): Promise<void> {
   const { shared, timeoutMs } = queue.task;
   const values = [...queue.values];
-  for (let first = 0; first < values.length; first += PER_CALL) {
+  const send = async (first: number): Promise<void> => {
     const writer = new RequestWriter(shared.context);
     const spent: number[] = [];
+    const made: Value[] = [];
     const run: Run = (op, attrs, inputs, output) => {
       const id = shared.ids.take();
       writer.operation(id, encodeHead(op, attrs, queue.name), inputs);
       if (output) nameOutputs({ id, outputs: [output] });
       if (!output || output.dtype === 'resource') spent.push(id);
+      else made.push(output);
     };
     values.slice(first, first + PER_CALL).forEach((value, i) => {
       const variable = new Value(queue, 'resource', []);
@@ -31,9 +35,13 @@ async function withVariables(
       use(run, value, variable);
       writer.release(variable);
     });
-    await queue.call(writer, timeoutMs);
+    await queue.call(writer, timeoutMs).catch((error: Error) => {
+      sweep(queue, [], made);
+      throw error;
+    });
     for (const id of spent) shared.ids.recycle(id);
-  }
+  };
+  for (let first = 0; first < values.length; first += PER_CALL) await persist(timeoutMs, () => send(first));
 }
 
 function typeOf({ dtype }: Value): wire.AttrMap {
@@ -45,9 +53,7 @@ export function stash(queue: DeviceQueue): Promise<void> {
   return withVariables(queue, (run, value, variable) => run('AssignVariableOp', typeOf(value), [variable, value]));
 }
 
-export function unstash(queue: DeviceQueue): Promise<void> {
-  return withVariables(queue, (run, value, variable) => {
-    run('ReadVariableOp', typeOf(value), [variable], value);
-    run('DestroyResourceOp', {}, [variable]);
-  });
+export async function unstash(queue: DeviceQueue): Promise<void> {
+  await withVariables(queue, (run, value, variable) => run('ReadVariableOp', typeOf(value), [variable], value));
+  await withVariables(queue, (run, _, variable) => run('DestroyResourceOp', {}, [variable]));
 }

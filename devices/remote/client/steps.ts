@@ -16,7 +16,7 @@ export class OpIds {
     return this.#free.pop() ?? this.#next++;
   }
 
-  /** Only once the server is known to hold nothing under it. */
+  /** Only once the server is known to hold nothing under it, and to be at no call that names it. */
   recycle(id: number): void {
     this.#free.push(id);
   }
@@ -27,6 +27,8 @@ export interface Origin {
   readonly id: number;
   /** Outputs that the server still holds. */
   held: number;
+  /** A call that names it went unanswered, so it is never used again. */
+  isRetired: boolean;
 }
 
 export class Value {
@@ -64,6 +66,10 @@ export class Step {
   /** It gets a call of its own, so that an error is certain to be its own. */
   isAlone = false;
   isTimed = false;
+  /** It may change something on the server, so it is never sent twice. */
+  hasEffects = false;
+  /** How many of its calls were interrupted. */
+  interruptions = 0;
   /** Nobody is told if it fails. */
   isOptional = false;
   /** The bytes that it works on, which stand for its time and memory. */

@@ -3,7 +3,8 @@ import type { wire } from '../../../plugins/graphdef/index.js';
 import type { StatusCode, StatusError } from '../../../sdk/index.js';
 import type { Failure, Notice } from '../messages.js';
 import { describeTask, timerMs, type TaskSpec } from '../spec.js';
-import type { Transport } from '../transport.js';
+import { grpcTransport, Interrupted, Overdue, type Transport } from '../transport.js';
+import { persist } from './interruptions.js';
 import type { DeviceQueue } from './queue.js';
 import type { OpIds } from './steps.js';
 
@@ -63,6 +64,11 @@ export function diagnose(
   };
 }
 
+/** Finds out which of `tasks`, if any, is to blame for `error`. Those that have let a deadline pass get little more time. */
+export function checkAll(tasks: readonly Task[], { code }: StatusError): Promise<unknown> {
+  return Promise.all(tasks.map((task) => task.check(code === 'DEADLINE_EXCEEDED' ? task.probeMs : task.timeoutMs)));
+}
+
 export class Task {
   readonly queues: DeviceQueue[] = [];
   /** What its tensors fail with, while it is lost. */
@@ -90,7 +96,7 @@ export class Task {
     const beat = (): void => {
       if (isOut) return;
       isOut = true;
-      void this.check(this.timeoutMs).then(() => (isOut = false));
+      void this.#beat(Math.min(leaseMs, this.timeoutMs) / 4).then(() => (isOut = false));
     };
     this.#heartbeat = setInterval(beat, timerMs(Math.min(MAX_HEARTBEAT_MS, leaseMs / 4, this.timeoutMs / 2)));
   }
@@ -100,14 +106,50 @@ export class Task {
     this.#heartbeat = undefined;
   }
 
-  /** Loses the task unless it answers, and still has its context. */
-  async check(ms = this.probeMs): Promise<void> {
+  /** Loses the task unless it answers, and still has its context. A broken connection is given time to mend. */
+  async check(ms = this.timeoutMs): Promise<void> {
     const heartbeat = this.#heartbeat;
     if (!heartbeat) return;
     try {
-      await this.transport.call('KeepAlive', { context_id: this.shared.context }, ms);
+      await persist(this.timeoutMs, () => this.#ping(this.transport, ms));
     } catch (error) {
       if (this.#heartbeat === heartbeat) this.lose(diagnose(this.spec, error as StatusError, ms));
+    }
+  }
+
+  #ping(transport: Transport, ms: number): Promise<unknown> {
+    return transport.call('KeepAlive', { context_id: this.shared.context }, ms);
+  }
+
+  /** One that fails is only a reason to ask again. */
+  async #beat(ms: number): Promise<void> {
+    const heartbeat = this.#heartbeat;
+    try {
+      await this.#ping(this.transport, ms);
+    } catch (error) {
+      if (this.#heartbeat !== heartbeat) return;
+      await (error instanceof Overdue ? this.#redial(this.timeoutMs - ms) : this.check());
+    }
+  }
+
+  /** A connection can go silent, as when a firewall forgets it. If only a new one answers, that takes its place. */
+  async #redial(ms: number): Promise<void> {
+    const { transport: old, timeoutMs } = this;
+    const heartbeat = this.#heartbeat;
+    const fresh = grpcTransport(this.spec.address);
+    try {
+      await persist(timeoutMs, () => this.#ping(fresh, ms));
+      const isSilent = await this.#ping(old, this.probeMs).then(
+        () => false,
+        (error) => error instanceof Overdue,
+      );
+      if (!isSilent || this.#heartbeat !== heartbeat) return;
+      this.transport = fresh;
+      old.close(new Interrupted('the connection went silent'));
+    } catch (error) {
+      if (this.#heartbeat === heartbeat) this.lose(diagnose(this.spec, error as StatusError, timeoutMs));
+    } finally {
+      if (this.transport !== fresh) fresh.close();
     }
   }
 

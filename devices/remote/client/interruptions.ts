@@ -1,0 +1,22 @@
+// A broken connection ends a call for the client alone. The server may never get it, or may be at it for a long time yet.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { awakeClock } from '../../../sdk/index.js';
+import { Interrupted } from '../transport.js';
+
+/** How long a task may be out of reach before it is lost. */
+const OUTAGE_MS = 5000;
+export const RETRY_MS = 50;
+/** How often work is sent that never gets an answer, though its task is there. */
+export const MAX_TRIES = 8;
+
+/** Makes a call that does no harm if it arrives twice, again and again while the connection is broken. */
+export async function persist<T>(timeoutMs: number, call: () => Promise<T>): Promise<T> {
+  for (let end; ; await sleep(RETRY_MS)) {
+    try {
+      return await call();
+    } catch (error) {
+      if (!(error instanceof Interrupted) || (end !== undefined && awakeClock() >= end)) throw error;
+      end ??= awakeClock() + Math.min(timeoutMs, OUTAGE_MS);
+    }
+  }
+}
