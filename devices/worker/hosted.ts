@@ -7,6 +7,7 @@ import {
   isThenable,
   KernelStates,
   loadModule,
+  onRejection,
   show,
   StatusError,
   statusOf,
@@ -15,6 +16,7 @@ import {
   type DeviceOp,
   type Eventually,
   type Graph,
+  type HostTensor,
   type KernelCode,
   type ModuleKernel,
   type OpSpec,
@@ -33,12 +35,13 @@ import {
   type Runner,
   type Timed,
 } from './messages.js';
+import { Mirrors, type Held } from './mirrors.js';
 import { dataOf, serve } from './serve.js';
 import { threadHost } from './thread-host.js';
 import type { ThreadTask } from './thread.js';
 
-/** A payload, with the number of ids that stand for it; or the failure that left an id without one. */
-type Slot = { readonly payload: unknown; ids: number; readonly failure?: undefined } | { readonly failure: Failure };
+/** A payload, or the failure that left an id without one. */
+type Slot = (Held & { readonly failure?: undefined }) | { readonly failure: Failure };
 
 const MAX_UNREPORTED = 1000;
 
@@ -88,6 +91,7 @@ class Hosted {
   readonly #unreported = new Set<Failure>();
   #failureCount = 0;
   #host: DeviceHost | undefined;
+  #mirrors: Mirrors | undefined;
   #states = new KernelStates('');
   #methods: Record<string, (...args: unknown[]) => unknown> = {};
 
@@ -98,11 +102,14 @@ class Hosted {
 
   handle([released, request]: Command): Eventually<Answer | Timed> {
     for (const id of released) this.#release(id);
-    return then(this.#carryOut(request), this.#withSpans);
+    return then(this.#carryOut(request), this.#withNews);
   }
 
-  readonly #withSpans = (answer: Answer): Answer | Timed =>
-    this.#spans.length === 0 ? answer : { ...answer, spans: this.#spans.splice(0) };
+  readonly #withNews = (answer: Answer): Answer | Timed => {
+    const isFull = this.#mirrors?.isFull;
+    if (isFull) this.#mirrors!.isFull = false;
+    return this.#spans.length === 0 && !isFull ? answer : { ...answer, spans: this.#spans.splice(0), isFull };
+  };
 
   #carryOut(request: Request): Eventually<Answer> {
     const { device } = this;
@@ -111,30 +118,34 @@ class Hosted {
       case 'run':
         return this.#run(request);
       case 'copyIn':
-        return this.#produce('copyIn', undefined, request[1], 1, [], () =>
-          then(device.copyIn(request[2], host), (payload) => [payload]),
-        );
+        return this.#copyIn(request);
       case 'copyOut':
         // A copy, or the whole buffer that a view points into would cross the thread.
-        return this.#withPayload('copyOut', request[1], (payload) =>
-          then(device.copyOut(payload, { dtype: request[2], shape: request[3] }, host), compact),
+        return this.#withPayload(
+          'copyOut',
+          request[1],
+          (payload) => then(device.copyOut(payload, { dtype: request[2], shape: request[3] }, host), compact),
+          ({ data }) => data,
         );
       case 'ready':
-        return this.#withPayload('ready', request[1], (payload) =>
-          device.ready ? device.ready(payload, host) : device.sync?.(host),
+        return this.#withPayload(
+          'ready',
+          request[1],
+          (payload) => (device.ready ? device.ready(payload, host) : device.sync?.(host)),
+          () => undefined,
         );
       case 'supports':
         return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
       case 'summary':
-        return this.#withPayload('summary', request[1], (payload) => device.summary!(payload, host));
+        return this.#withPayload('summary', request[1], (payload) => device.summary!(payload, host), ({ data }) => show(data));
       case 'compiles':
-        return this.#answer('compiles', request[1].name, () => device.compiles!(request[1]) === true);
+        return this.#answer('compiles', request[1].name, () => then(device.compiles!(request[1]), (takes) => takes === true));
       case 'compile':
         return void this.#programs.set(request[1], this.#compile(request[2]));
       case 'forget': {
         const program = this.#programs.get(request[1])!;
         this.#programs.delete(request[1]);
-        return this.#answer('compile', undefined, () => void program.dispose?.());
+        return this.#answer('compile', undefined, () => this.#unawaited('compile', program.dispose?.()));
       }
       case 'load':
         return loadModule(request[2]).then(
@@ -185,8 +196,10 @@ class Hosted {
     };
     const recordSpan: DeviceHost['recordSpan'] = ({ op, thread, start, end, helps }) =>
       void this.#spans.push({ op, thread: thread === 'main' ? 'thread 0' : thread, start, end, helps });
-    this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, recordSpan, task: this.task });
-    this.#states = new KernelStates(name);
+    const dropMirrors = (): void => void (this.#mirrors!.isFull = true);
+    this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, recordSpan, dropMirrors, task: this.task });
+    this.#mirrors = new Mirrors(device, this.#host, (payload) => this.#releasePayload(payload));
+    this.#states = new KernelStates(name, (thrown) => this.#keepUnreported(this.#failure(thrown, 'delete', undefined)));
     await device.open?.(this.#host);
     this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
     return Object.keys(this.#methods).filter((method) => typeof this.#methods[method] === 'function');
@@ -205,6 +218,7 @@ class Hosted {
     try {
       const program = this.device.compile!(graph, this.#host!);
       if (typeof program?.run === 'function') return program;
+      onRejection(program, () => undefined);
       throw new StatusError('INTERNAL', `it returned ${show(program)}, but it must return { run }, at once.`);
     } catch (thrown) {
       return { run: () => Promise.reject(this.#host!.label(thrown, 'compile', 'Call')) };
@@ -215,6 +229,14 @@ class Hosted {
     const { device } = this;
     const kernel = device.kernels && Object.hasOwn(device.kernels, op.name) ? device.kernels[op.name] : undefined;
     return kernel ? kernel.supports?.(op) : device.supports?.(op, this.#host!);
+  }
+
+  #copyIn([, id, tensor]: Extract<Request, readonly ['copyIn', ...unknown[]]>): Eventually<Answer> {
+    const copy = (): Eventually<unknown[]> => then(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
+    return then(this.#produce('copyIn', undefined, id, 1, [], copy), (answer) => {
+      if (tensor.mirror && !answer?.failure) this.#mirrors!.add(this.#slots.get(id) as Held, tensor);
+      return answer;
+    });
   }
 
   #run([, form, ids, firstOutput, packed, packedRunner]: Extract<
@@ -228,21 +250,22 @@ class Hosted {
     const poison = slots.find((slot) => slot?.failure);
     if (poison) return void outputs.forEach((_, i) => this.#slots.set(firstOutput + i, poison));
     const payloadOf = (slot: Slot | undefined): unknown => (slot && !slot.failure ? slot.payload : undefined);
-    const inputs = spec.inputs.map(({ dtype, shape, value }, i) => ({
-      dtype,
-      shape,
-      payload: payloadOf(slots[i]),
-      value,
-    }));
-    const op: DeviceOp = { name, attrs, inputs, outputs };
+    // A mirror that is put back on the device gets a new payload.
+    const describeOp = (): DeviceOp => ({
+      name,
+      attrs,
+      inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: payloadOf(slots[i]), value })),
+      outputs,
+    });
     const { device } = this;
     if (runner?.[0] === 'program')
       return this.#produce('run', name, firstOutput, outputs.length, slots, () =>
-        this.#programs.get(runner[1])!.run(op),
+        this.#programs.get(runner[1])!.run(describeOp()),
       );
     const plugin = runner && this.#kernels.get(runner[1])!;
     const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
     return this.#produce(plugin?.hook ?? (own ? 'run' : 'execute'), name, firstOutput, outputs.length, slots, () => {
+      const op = describeOp();
       if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
       if ('thrown' in plugin) throw plugin.thrown;
       if (!device.runModuleKernel) return this.#states.run(plugin.code, op);
@@ -298,7 +321,7 @@ class Hosted {
       );
     };
     return then(
-      this.#answer(hook, op, () => then(make(), store)),
+      this.#answer(hook, op, () => then(this.#mirrors!.withRoom(inputs, make), store)),
       (answer) => {
         if (answer?.failure) for (let i = 0; i < count; i++) this.#slots.set(first + i, answer);
         return answer;
@@ -306,9 +329,11 @@ class Hosted {
     );
   }
 
-  #withPayload(hook: string, id: number, use: (payload: unknown) => unknown): Eventually<Answer> {
+  #withPayload(hook: string, id: number, use: (payload: unknown) => unknown, useEvicted: (mirror: HostTensor) => unknown): Eventually<Answer> {
     const slot = this.#slots.get(id)!;
-    return slot.failure ? slot : this.#answer(hook, undefined, () => use(slot.payload));
+    if (slot.failure) return slot;
+    const evicted = this.#mirrors!.evicted(slot);
+    return this.#answer(hook, undefined, () => (evicted ? useEvicted(evicted) : use(slot.payload)));
   }
 
   #answer(hook: string, op: string | undefined, call: () => unknown): Eventually<Answer> {
@@ -347,12 +372,20 @@ class Hosted {
     if (slot && !slot.failure) this.#drop(slot);
   }
 
-  #drop(slot: Extract<Slot, { ids: number }>): void {
+  #drop(held: Held): void {
+    if (--held.ids === 0) this.#mirrors!.free(held);
+  }
+
+  #releasePayload(payload: unknown): void {
     try {
-      if (--slot.ids === 0) this.device.release?.(slot.payload, this.#host!);
+      this.#unawaited('release', this.device.release?.(payload, this.#host!));
     } catch (thrown) {
       this.#keepUnreported(this.#failure(thrown, 'release', undefined));
     }
+  }
+
+  #unawaited(hook: string, result: unknown): void {
+    if (result) onRejection(result, (thrown) => this.#keepUnreported(this.#failure(thrown, hook, undefined)));
   }
 }
 

@@ -13,4 +13,5 @@ export { spinWhile, waitForTicket } from './signals.js';
 export { threadModule, type ThreadTask } from './thread.js';
 export { workerDevice, type WorkerOptions } from './proxy.js';
 export { beforeStop, uninterrupted } from './exit-gate.js';
+export { reserveAddressSpace } from './address-space.js';
 export { processLock } from './lock.js';

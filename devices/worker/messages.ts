@@ -47,9 +47,10 @@ export interface Failure {
 export type Answer<T = unknown> =
   { readonly value: T; readonly failure?: undefined } | { readonly failure: Failure } | undefined;
 
-/** Spans that the device has recorded ride on the next answer. */
+/** Spans that the device has recorded ride on the next answer, and so does the news that it has been full. */
 export interface Timed {
   readonly spans?: readonly Omit<Span, 'device'>[];
+  readonly isFull?: boolean;
 }
 
 /** What runs an op in place of the device's own kernels: a plugin's kernel, or a compiled graph. */
@@ -61,7 +62,7 @@ export type PackedOp = readonly [name: string, attrs: Attrs, inputs: PackedSpec[
 /** Payloads go by number. A `run` without an op is like the last one that had the same `form`. */
 export type Request =
   | readonly ['run', form: number, inputs: number[], firstOutput: number, op?: PackedOp, runner?: Runner]
-  | readonly ['copyIn', id: number, tensor: HostTensor]
+  | readonly ['copyIn', id: number, tensor: HostTensor & { readonly mirror?: true }]
   | readonly ['copyOut', id: number, dtype: DType, shape: Shape]
   | readonly ['ready' | 'summary', id: number]
   | readonly ['supports', op: PackedOp]

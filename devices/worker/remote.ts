@@ -133,8 +133,8 @@ export class Remote {
     return op.outputs.map(() => this.#nextPayload++);
   }
 
-  copyIn(tensor: HostTensor): number {
-    const { dtype, shape, data } = tensor;
+  copyIn(tensor: HostTensor & { readonly mirror?: true }): number {
+    const { dtype, shape, data, mirror } = tensor;
     const id = this.#nextPayload++;
     const bytes = bytesOf(tensor);
     // Strings go by structured clone too, which keeps every code unit.
@@ -143,7 +143,7 @@ export class Remote {
       : bytes > MAX_RING_UPLOAD_BYTES
         ? [data.buffer as ArrayBuffer]
         : undefined;
-    this.#send(['copyIn', id, { dtype, shape, data }], { op: 'CopyIn', transfer, bytes, onDone: this.#noteFailure });
+    this.#send(['copyIn', id, { dtype, shape, data, mirror }], { op: 'CopyIn', transfer, bytes, onDone: this.#noteFailure });
     return id;
   }
 
@@ -171,7 +171,7 @@ export class Remote {
     let reply: Reply | undefined;
     const onDone = (given: Reply | undefined): void => {
       reply = given;
-      this.#recordSpans(given);
+      this.#takeNews(given);
       options?.onDone?.(given);
     };
     const ticket = this.#send(request, { ...options, onDone });
@@ -181,7 +181,7 @@ export class Remote {
   askNow<T>(request: Request, transfer?: SendOptions['transfer']): T {
     let reply: Reply | undefined;
     this.#channel.blockUntilDone(this.#send(request, { transfer, onDone: (given) => (reply = given) }));
-    this.#recordSpans(reply);
+    this.#takeNews(reply);
     return this.#valueOf(reply);
   }
 
@@ -241,13 +241,14 @@ export class Remote {
     return this.#kernels.get(kernel)!;
   }
 
-  #recordSpans(reply: Reply | undefined): void {
-    const spans = (reply?.value as Timed | undefined)?.spans;
-    if (spans) for (const span of spans) this.#host!.recordSpan(span);
+  #takeNews(reply: Reply | undefined): void {
+    const news = reply?.value as Timed | undefined;
+    if (news?.spans) for (const span of news.spans) this.#host!.recordSpan(span);
+    if (news?.isFull) this.#host!.dropMirrors();
   }
 
   readonly #noteFailure = (reply: Reply | undefined): void => {
-    this.#recordSpans(reply);
+    this.#takeNews(reply);
     const failure = (reply?.value as Answer)?.failure;
     if (failure) this.#report(failure);
     // The device is lost, and with it work that nobody may ever read.

@@ -4,12 +4,12 @@ import { endThread } from './exit-gate.js';
 import { announceDeath, isTiming } from './serve.js';
 import type { ThreadTask } from './thread.js';
 
-interface Facts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan'> {
+interface Facts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan' | 'dropMirrors'> {
   readonly ops: readonly OpRecord[];
   readonly task: ThreadTask;
 }
 
-export function threadHost({ name, timeoutMs, ops, fail, recordSpan, task }: Facts): DeviceHost {
+export function threadHost({ name, timeoutMs, ops, fail, recordSpan, dropMirrors, task }: Facts): DeviceHost {
   const records = new Map([...STANDARD_OPS, ...ops].map((record) => [record.name, record]));
   const doorbell = new Int32Array(new SharedArrayBuffer(4));
   const polls = new Set<() => boolean>();
@@ -47,6 +47,7 @@ export function threadHost({ name, timeoutMs, ops, fail, recordSpan, task }: Fac
     collective: absent('collective'),
     record: (op) => records.get(op),
     recordSpan,
+    dropMirrors,
     label: (thrown, hook, op) =>
       new StatusError(statusOf(thrown).code, statusOf(thrown).message, { op, hook, device: name }),
     lost(reason) {

@@ -105,8 +105,8 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
   readonly kind?: 'physical';
   /** The dtypes that it stores. Default: all. */
   readonly dtypes?: readonly ValueType[];
-  /** Makes a payload, which may be any value. `data` is the device's to keep. */
-  copyIn(tensor: HostTensor, host: DeviceHost): Eventually<Payload>;
+  /** Makes a payload, which may be any value. `data` is the device's to keep. A `mirror` is one that `host.dropMirrors` releases. */
+  copyIn(tensor: HostTensor & { readonly mirror?: true }, host: DeviceHost): Eventually<Payload>;
   /** The payload's values. The SDK copies them before it makes another call. */
   copyOut(payload: NoInfer<Payload>, spec: TensorSpec, host: DeviceHost): Eventually<TensorData>;
   /** Kernels by op name. They come before `supports` and `execute`. */
@@ -278,6 +278,8 @@ export interface DeviceHost {
   lost(reason: unknown): StatusError;
   /** A lost device takes calls again, and must itself fail the payloads that it no longer has. Mirrors on it are dropped. */
   recovered(): void;
+  /** For a device that finds itself full after its calls have returned: soon releases its copies of other devices' tensors. */
+  dropMirrors(): void;
 
   /** For a device on other threads: a result that any member may return, and that blocking reads can wait for. */
   defer<T>(): Deferred<T>;

@@ -7,7 +7,7 @@ import { shortName, type DeviceName } from '../names.js';
 import type { Runtime } from '../runtime.js';
 import { show, StatusError, statusOf } from '../status.js';
 import { arrayNameOf, copyOf, isDataOf, type DType, type TensorData } from '../values/dtype.js';
-import { formatSpec, sizeOf, type HostTensor, type TensorSpec } from '../values/shape.js';
+import { formatSpec, sizeOf, type TensorSpec } from '../values/shape.js';
 import { Owner, TIDIES } from '../values/lifetimes.js';
 import { Store, type Storage } from '../values/storage.js';
 import { isTensor, type Tensor } from '../values/tensor.js';
@@ -155,7 +155,7 @@ export class Driver {
     this.execute('execute', this.#customMember, op);
   readonly #customMember = (op: CustomOp): Eventually<readonly unknown[]> => this.custom.execute(op, this.host);
 
-  copyIn(source: HostTensor | CopySource): Eventual<unknown> {
+  copyIn(source: Parameters<Device['copyIn']>[0]): Eventual<unknown> {
     return this.call('copyIn', () => this.definition.copyIn(source as CopySource, this.host));
   }
 

@@ -16,6 +16,14 @@ export function createHost(driver: Driver): LiveHost {
   const { devices, scheduler } = runtime;
   // One guard per poll, so that watching the same poll twice adds nothing.
   const guarded = new WeakMap<() => boolean, () => boolean>();
+  // Later, so that the device gets no `release` in the middle of its own work.
+  const dropMirrors = (): void => scheduler.post(() => driver.dropMirrors());
+  const label: DeviceHost['label'] = (thrown, hook, op) => {
+    const error = driver.stamp(thrown, hook, op);
+    // The device is full, or a copy has failed. That may be a mirror, which would fail every later op on its source.
+    if (error.code === 'RESOURCE_EXHAUSTED' || error.hook === 'copyIn' || error.hook === 'copyFrom') dropMirrors();
+    return error;
+  };
   return {
     name: driver.name,
     context: runtime.context,
@@ -42,18 +50,16 @@ export function createHost(driver: Driver): LiveHost {
     timing: runtime.spans.any,
     recordSpan: (span) => runtime.spans.tell({ ...span, device: driver.name }),
 
-    label: (thrown, hook, op) => driver.stamp(thrown, hook, op),
+    label,
     fail(op, thrown, hook = 'execute') {
-      const error = driver.stamp(thrown, hook, op);
+      const error = label(thrown, hook, op);
       runtime.failures.report(error);
       driver.hasFailedLate = true;
-      // The device is full, or a copy has failed that may be a mirror. It is not called back from inside this.
-      if (error.code === 'RESOURCE_EXHAUSTED' || error.hook === 'copyIn' || error.hook === 'copyFrom')
-        scheduler.post(() => driver.dropMirrors());
       return error;
     },
     lost: (reason) => driver.lose(reason),
     recovered: () => driver.recover(),
+    dropMirrors,
     defer: () => new Future(scheduler),
     watch(poll) {
       if (!guarded.has(poll)) guarded.set(poll, () => pollSafely(driver, poll));

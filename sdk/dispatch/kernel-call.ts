@@ -56,7 +56,7 @@ function moveAndProduce(work: KernelWork, inputs: readonly TensorHandle[]): void
   const sources: Stored[] = [];
   try {
     for (let i = 0; i < inputs.length; i++) {
-      if (work.op.inputs[i].value === undefined) sources.push({ storage: residentOn(inputs[i], work.device) });
+      if (work.op.inputs[i].value === undefined) sources.push({ storage: residentOn(inputs[i], work.device, true) });
     }
     work.sources = sources;
     produce(work);

@@ -26,13 +26,16 @@ function usableMirror(storage: Storage, device: Driver): Storage | undefined {
   return mirror?.error ? undefined : mirror;
 }
 
-/** The storage of a physical tensor on `device`, retained for the caller. A copy is kept as a mirror. */
-export function residentOn(tensor: TensorHandle, device: Driver): Storage {
+/**
+ * The storage of a physical tensor on `device`, retained for the caller. A copy is kept as a mirror.
+ * @param briefly The caller only needs it for one op, so that it will soon be nothing but a mirror.
+ */
+export function residentOn(tensor: TensorHandle, device: Driver, briefly = false): Storage {
   const { storage } = tensor;
   if (storage.device === device && !storage.isVirtual) return storage.retain();
   if (storage.origin === 'traced') return copyStorage(tensor, device);
   let mirror = usableMirror(storage, device);
-  if (!mirror) storage.addMirror((mirror = copyStorage(tensor, device)));
+  if (!mirror) storage.addMirror((mirror = copyStorage(tensor, device, briefly)));
   return mirror.retain();
 }
 
@@ -90,7 +93,7 @@ function stepDown(tensor: TensorHandle): TensorHandle {
   );
 }
 
-function copyStorage(tensor: TensorHandle, device: Driver): Storage {
+function copyStorage(tensor: TensorHandle, device: Driver, mirror = false): Storage {
   const { dtype, shape, storage: source } = tensor;
   const { family, dtypes, hostMemory } = device.physical;
   if (!device.stores(dtype)) {
@@ -103,7 +106,7 @@ function copyStorage(tensor: TensorHandle, device: Driver): Storage {
   const direct =
     family !== undefined && family === source.device.physical.family && device.physical.copyFrom !== undefined;
   if (!direct || source.isVirtual || source.device.failure) {
-    return upload(tensor, device, () => readValues(tensor, hostMemory ? 'borrow' : 'own'));
+    return upload(tensor, device, () => readValues(tensor, hostMemory ? 'borrow' : 'own'), mirror);
   }
   const copy = emptyCopy(tensor, device);
   const call = (): Eventual<unknown[]> =>
@@ -120,7 +123,7 @@ function emptyCopy(tensor: TensorHandle, device: Driver): Storage {
 }
 
 /** Passes what `read` gives, now or later, to the `copyIn` of a physical device. */
-function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<TensorData>): Storage {
+function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<TensorData>, mirror = false): Storage {
   const { dtype, shape, storage: source } = tensor;
   const copy = emptyCopy(tensor, device);
   let values: Eventual<TensorData>;
@@ -131,10 +134,10 @@ function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<Tenso
     return copy;
   }
   const future = values instanceof Future ? values : undefined;
-  const copyIn = (): Eventual<unknown[]> =>
-    chain(device.copyIn({ dtype, shape, data: future ? future.get() : (values as TensorData) }), (payload) => [
-      payload,
-    ]);
+  const copyIn = (): Eventual<unknown[]> => {
+    const data = future ? future.get() : (values as TensorData);
+    return chain(device.copyIn(mirror ? { dtype, shape, data, mirror } : { dtype, shape, data }), (payload) => [payload]);
+  };
   produce({
     device,
     sources: [tensor],
