@@ -64,6 +64,7 @@ export type Command =
   | LoadCommand
   | PluginCommand
   | PeerCommand
+  | readonly ['forgetPeer', id: number]
   | CopyCommand
   | ReduceCommand
   | readonly ['clear'];

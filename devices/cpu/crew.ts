@@ -30,17 +30,24 @@ export class Crew {
   /** Crews that have queued commands which read this one's memory. */
   readonly #readers = new Set<Crew>();
   readonly #peers = new Map<Crew, { id: number; channel: Channel | undefined }>();
+  /** Crews that have this one among their peers. */
+  readonly #knownTo = new Set<Crew>();
   readonly #loaded = new Map<ResolvedModule, number>();
   #board: BoardMemory | undefined;
+  #memory: WebAssembly.Memory | undefined;
   #channel: Channel | undefined;
   #hasHelpers = false;
   #ids = 0;
+  /** The last command that does more than tell the thread something. */
+  #lastWork = 0;
 
   constructor(
     readonly host: DeviceHost,
-    readonly memory: WebAssembly.Memory,
+    memory: WebAssembly.Memory,
     readonly threads: number,
-  ) {}
+  ) {
+    this.#memory = memory;
+  }
 
   get load(): number {
     return this.#channel?.load ?? 0;
@@ -98,6 +105,7 @@ export class Crew {
       crew !== this && ticket > crew.done ? [[crew.#channel!, ticket] as const] : [],
     );
     const ticket = this.#open().send(command, { op, onDone, after, timesItself });
+    this.#lastWork = ticket;
     for (const output of writes) output.ticket = output.block!.lastUse = ticket;
     for (const input of reads) {
       const { crew } = input.engine;
@@ -115,9 +123,10 @@ export class Crew {
     let known = this.#peers.get(peer);
     if (!known || known.channel !== peer.#channel) {
       const channel = this.#open();
-      this.#peers.set(peer, (known = { id: known?.id ?? this.#peers.size, channel: peer.#channel }));
+      this.#peers.set(peer, (known = { id: known?.id ?? this.nextId(), channel: peer.#channel }));
+      peer.#knownTo.add(this);
       channel.send(
-        ['peer', known.id, peer === this ? undefined : peer.memory, peer.#channel?.signals] satisfies Command,
+        ['peer', known.id, peer === this ? undefined : peer.#memory, peer.#channel?.signals] satisfies Command,
         { transfer: [] },
       );
     }
@@ -160,9 +169,22 @@ export class Crew {
 
   async close(): Promise<void> {
     const channel = this.#channel;
-    if (channel && !channel.failure && this.#loaded.size > 0 && this.isIdle())
+    channel?.collect();
+    if (channel && !channel.failure && this.#loaded.size > 0 && channel.done >= this.#lastWork)
       await channel.finish(['clear'] satisfies Command);
     await channel?.close();
+  }
+
+  /** After `close`: lets go of the memory, and has other devices' threads do so once they have finished reading it. */
+  leave(): void {
+    for (const peer of this.#peers.keys()) peer.#knownTo.delete(this);
+    for (const other of this.#knownTo) {
+      other.tell(['forgetPeer', other.#peers.get(this)!.id]);
+      other.#peers.delete(this);
+    }
+    this.#peers.clear();
+    this.#knownTo.clear();
+    this.#memory = undefined;
   }
 
   #open(): Channel {
@@ -177,7 +199,7 @@ export class Crew {
   #dataFor(index: number): ThreadData {
     return {
       device: this.host.name,
-      memory: this.memory,
+      memory: this.#memory!,
       index,
       scratch: scratchOf(index),
       board: (this.#board ??= createBoard(this.threads)),

@@ -21,12 +21,15 @@ import { Crew, scratchOf } from './crew.js';
 import { Heap } from './heap.js';
 import { MIN_SPLIT_NS, type CpuKernel, type KernelCall, type Shortcut } from './kernel.js';
 import { Machine, PAGE_BYTES } from './machine.js';
-import { returnMemory, takeMemory } from './memory-pool.js';
+import { promptCollector, returnMemory, takeMemory } from './memory-pool.js';
 import { kernelFor } from './select.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
 export const MAX_INLINE_NS = 60_000;
+
+/** A closed device that has used less is not worth a collection of the program's heap. */
+const MIN_COLLECTED_BYTES = 16 << 20;
 
 /** What is decided for a call. Without a kernel, it runs in JavaScript. */
 interface Choice {
@@ -41,7 +44,7 @@ interface Choice {
 
 export class Engine {
   readonly crew: Crew;
-  readonly machine: Machine;
+  #machine: Machine | undefined;
   readonly #heap: Heap;
   /** By op, for its last call. */
   readonly #choices = new Map<string, Choice>();
@@ -54,8 +57,12 @@ export class Engine {
     const start = scratchOf(threads + 1);
     const memory = takeMemory(start + PAGE_BYTES);
     this.crew = new Crew(host, memory, threads);
-    this.machine = new Machine(memory, scratchOf(threads));
+    this.#machine = new Machine(memory, scratchOf(threads));
     this.#heap = new Heap(memory, start, memoryLimit);
+  }
+
+  get machine(): Machine {
+    return this.#machine!;
   }
 
   /** The end of the memory in use. */
@@ -148,9 +155,15 @@ export class Engine {
     if (--buffer.holds === 0 && buffer.block) this.#heap.free(buffer.block);
   }
 
+  /** Lost tensors, handles and compiled functions still lead here, so nothing here may lead to the memory. */
   async close(): Promise<void> {
     await this.crew.close();
     if (!this.crew.isRead()) returnMemory(this.machine.memory);
+    if (this.machine.memory.buffer.byteLength - this.#heap.start > MIN_COLLECTED_BYTES) promptCollector();
+    this.crew.leave();
+    this.#heap.close();
+    this.#choices.clear();
+    this.#machine = undefined;
   }
 
   /** The SDK gives a call that repeats the last one of its op the same `outputs`. */

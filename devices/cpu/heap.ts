@@ -31,17 +31,19 @@ export class Heap {
   /** The end of what has been handed out. */
   top: number;
   readonly #bins = Array.from({ length: BINS }, (): Block[] => []);
+  #memory: WebAssembly.Memory | undefined;
   #capacity: number;
   #freeCount = 0;
   #freeBytes = 0;
   #freedSinceMerge = 0;
 
   constructor(
-    readonly memory: WebAssembly.Memory,
+    memory: WebAssembly.Memory,
     readonly start: number,
     readonly limit: number,
   ) {
     this.top = start;
+    this.#memory = memory;
     this.#capacity = memory.buffer.byteLength;
   }
 
@@ -78,6 +80,11 @@ export class Heap {
   free(block: Block): void {
     this.#freedSinceMerge++;
     this.#put(block);
+  }
+
+  /** Lets go of the memory. Blocks may still be freed. */
+  close(): void {
+    this.#memory = undefined;
   }
 
   #put(block: Block): void {
@@ -132,7 +139,7 @@ export class Heap {
     // Pages cost nothing until they are touched, while each growth interrupts every thread.
     const pages = Math.min(MAX_PAGES, Math.ceil(Math.max(end, this.#capacity * 2) / PAGE_BYTES));
     try {
-      this.memory.grow(pages - this.#capacity / PAGE_BYTES);
+      this.#memory!.grow(pages - this.#capacity / PAGE_BYTES);
     } catch (cause) {
       throw new StatusError(
         'RESOURCE_EXHAUSTED',

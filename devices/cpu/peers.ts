@@ -4,6 +4,7 @@ import { waitForTicket } from '../worker/index.js';
 import type { CopyCommand, PeerCommand, ReduceCommand, Source } from './commands.js';
 import { MapKernel } from './kernels/map.js';
 import { Machine } from './machine.js';
+import { promptCollector } from './memory-pool.js';
 
 /** WebAssembly sees one memory, so others' data comes over in blocks that stay in the cache. */
 export const REDUCE_BLOCK_BYTES = 64 << 10;
@@ -29,6 +30,11 @@ export class Peers {
 
   add([, id, memory, signals]: PeerCommand): void {
     this.#peers.set(id, { machine: memory ? new Machine(memory, 0) : this.machine, signals, isSelf: !memory });
+  }
+
+  forget(id: number): void {
+    this.#peers.delete(id);
+    promptCollector();
   }
 
   copy([, from, to, bytes]: CopyCommand): void {

@@ -44,6 +44,8 @@ export function lead(task: ThreadTask): void {
         return peers.reduce(command);
       case 'peer':
         return peers.add(command);
+      case 'forgetPeer':
+        return peers.forget(command[1]);
       case 'load':
         return plugins.load(command);
       case 'op':
