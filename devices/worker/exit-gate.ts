@@ -60,6 +60,11 @@ export function joinExitGate(slots: Int32Array, stopServing: () => void): void {
   process.on('exit', () => leave(slots, Atomics.load(slots, Slot.BUSY)));
 }
 
+/** On a device's thread: whether it has been asked to end. A blocking wait should then give up. */
+export function isStopping(): boolean {
+  return own !== undefined && Atomics.load(own.slots, Slot.CLOSING) === 1;
+}
+
 function leave(slots: Int32Array, holds = 1): void {
   Atomics.sub(slots, Slot.BUSY, holds);
   Atomics.notify(slots, Slot.BUSY);

@@ -137,9 +137,16 @@ class Hosted {
       case 'supports':
         return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
       case 'summary':
-        return this.#withPayload('summary', request[1], (payload) => device.summary!(payload, host), ({ data }) => show(data));
+        return this.#withPayload(
+          'summary',
+          request[1],
+          (payload) => device.summary!(payload, host),
+          ({ data }) => show(data),
+        );
       case 'compiles':
-        return this.#answer('compiles', request[1].name, () => then(device.compiles!(request[1]), (takes) => takes === true));
+        return this.#answer('compiles', request[1].name, () =>
+          then(device.compiles!(request[1]), (takes) => takes === true),
+        );
       case 'compile':
         return void this.#programs.set(request[1], this.#compile(request[2]));
       case 'forget': {
@@ -329,7 +336,12 @@ class Hosted {
     );
   }
 
-  #withPayload(hook: string, id: number, use: (payload: unknown) => unknown, useEvicted: (mirror: HostTensor) => unknown): Eventually<Answer> {
+  #withPayload(
+    hook: string,
+    id: number,
+    use: (payload: unknown) => unknown,
+    useEvicted: (mirror: HostTensor) => unknown,
+  ): Eventually<Answer> {
     const slot = this.#slots.get(id)!;
     if (slot.failure) return slot;
     const evicted = this.#mirrors!.evicted(slot);

@@ -1,4 +1,5 @@
 // `workerDevice`: stands in, on the dispatching thread, for a device that lives on another.
+import { types } from 'node:util';
 import {
   checkOptions,
   defineDevice,
@@ -6,6 +7,7 @@ import {
   MODULE_REF,
   option,
   resolveModule,
+  setDeadline,
   StatusError,
   statusOf,
   type GraphNode,
@@ -41,7 +43,7 @@ const OPTIONS = {
     (args) => Array.isArray(args) && args.every((arg) => typeof arg === 'string'),
   ),
   timeoutMs: option.duration,
-  lock: option.rule('what processLock returns', (lock) => lock instanceof SharedArrayBuffer && lock.byteLength === 8),
+  lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
   supports: option.function,
   compiles: option.function,
 };
@@ -79,19 +81,16 @@ export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<num
 
 async function describe(channel: Channel, module: string, limitMs: number): Promise<Description> {
   const where = `workerDevice: ${module}`;
-  let timer: NodeJS.Timeout | undefined;
+  let cancel!: () => void;
   const late = new Promise<never>((_, reject) => {
-    timer = setTimeout(
-      () => reject(new StatusError('DEADLINE_EXCEEDED', `${where} made no device in ${limitMs} ms.`)),
-      limitMs,
+    cancel = setDeadline(limitMs, () =>
+      reject(new StatusError('DEADLINE_EXCEEDED', `${where} made no device in ${limitMs} ms.`)),
     );
   });
   const started = channel.started.catch((cause: unknown) => {
     throw new StatusError('UNAVAILABLE', `${where} ended its thread: ${statusOf(cause).message}`, { cause });
   });
-  const answer = (await Promise.race([started, late]).finally(() => clearTimeout(timer))) as NonNullable<
-    Answer<Description>
-  >;
+  const answer = (await Promise.race([started, late]).finally(cancel)) as NonNullable<Answer<Description>>;
   if (!answer.failure) return answer.value;
   throw new StatusError(answer.failure.code, `${where} made no device: ${answer.failure.message}`, { hook: 'factory' });
 }

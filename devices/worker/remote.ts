@@ -143,7 +143,12 @@ export class Remote {
       : bytes > MAX_RING_UPLOAD_BYTES
         ? [data.buffer as ArrayBuffer]
         : undefined;
-    this.#send(['copyIn', id, { dtype, shape, data, mirror }], { op: 'CopyIn', transfer, bytes, onDone: this.#noteFailure });
+    this.#send(['copyIn', id, { dtype, shape, data, mirror }], {
+      op: 'CopyIn',
+      transfer,
+      bytes,
+      onDone: this.#noteFailure,
+    });
     return id;
   }
 

@@ -1,5 +1,6 @@
 // Starting and stopping one thread.
 import { createRequire } from 'node:module';
+import { pathToFileURL } from 'node:url';
 import type { MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
@@ -33,7 +34,8 @@ export interface ThreadSettings {
 /** The URL of a file that threads or other programs load, by its name among this package's `imports`. */
 export function threadModule(name: string): string {
   try {
-    return import.meta.resolve(name);
+    // Jest 29 has no `import.meta.resolve`.
+    return import.meta.resolve?.(name) ?? pathToFileURL(createRequire(import.meta.url).resolve(name)).href;
   } catch (cause) {
     const message = `The file ${name} of tensoryard cannot be found. If the program is bundled, mark tensoryard as external.`;
     throw new StatusError('FAILED_PRECONDITION', message, { cause });

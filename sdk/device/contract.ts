@@ -123,12 +123,17 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
   load?(): number;
   /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and what `copyOut` gives stays valid until `release`. */
   readonly hostMemory?: boolean;
+  /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and `copyOut` gives a new array, which the SDK keeps. */
+  readonly separateMemory?: boolean;
   /** Makes a payload of outside memory without copying it, or returns undefined to have `copyIn` called. */
   adopt?(tensor: HostTensor, host: DeviceHost): NoInfer<Payload> | undefined;
   /** Copies between devices that have the same `family` go through `copyFrom`, not through the host. */
   readonly family?: string | symbol;
-  /** Copies the payload of another device of the family. That payload may be released as soon as this returns. */
-  copyFrom?(source: DeviceInput<NoInfer<Payload>>, host: DeviceHost): Eventually<NoInfer<Payload>>;
+  /** Copies the payload of another device of the family, whose full name is `device`. That payload may be released as soon as this returns. */
+  copyFrom?(
+    source: DeviceInput<NoInfer<Payload>> & { readonly device: string },
+    host: DeviceHost,
+  ): Eventually<NoInfer<Payload>>;
   /** All-reduces pieces on devices of the family: a new payload on the device of each, or undefined to decline. */
   allReduce?(
     pieces: readonly DeviceInput<NoInfer<Payload>>[],

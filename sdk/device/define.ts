@@ -21,6 +21,7 @@ const PHYSICAL = {
   dtypes: DTYPES,
   kernels: option.object,
   hostMemory: option.boolean,
+  separateMemory: option.boolean,
   ownKernelsOnly: option.boolean,
   fuses: option.boolean,
   ...hooks(

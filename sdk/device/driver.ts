@@ -159,7 +159,7 @@ export class Driver {
     return this.call('copyIn', () => this.definition.copyIn(source as CopySource, this.host));
   }
 
-  copyFrom(source: DeviceInput<unknown>): Eventual<unknown> {
+  copyFrom(source: DeviceInput<unknown> & { readonly device: string }): Eventual<unknown> {
     return this.call('copyFrom', () => this.physical.copyFrom!(source, this.host));
   }
 
@@ -176,7 +176,7 @@ export class Driver {
       )
         return data;
       if (isDataOf(dtype, data) && data.length === sizeOf(shape))
-        return this.physical.hostMemory ? data : copyOf(dtype, data);
+        return this.physical.hostMemory || this.physical.separateMemory ? data : copyOf(dtype, data);
       const suspects = storage.producer
         ? `copyOut, and the ${storage.producer} kernel that made the payload`
         : 'copyIn and copyOut';

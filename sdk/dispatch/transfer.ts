@@ -95,7 +95,7 @@ function stepDown(tensor: TensorHandle): TensorHandle {
 
 function copyStorage(tensor: TensorHandle, device: Driver, mirror = false): Storage {
   const { dtype, shape, storage: source } = tensor;
-  const { family, dtypes, hostMemory } = device.physical;
+  const { family, dtypes, hostMemory, separateMemory } = device.physical;
   if (!device.stores(dtype)) {
     throw invalid(
       `${device.label} does not store ${dtype}. Cast the tensor to ${dtypes!.join(' or ')}, or keep it on the host.`,
@@ -106,11 +106,13 @@ function copyStorage(tensor: TensorHandle, device: Driver, mirror = false): Stor
   const direct =
     family !== undefined && family === source.device.physical.family && device.physical.copyFrom !== undefined;
   if (!direct || source.isVirtual || source.device.failure) {
-    return upload(tensor, device, () => readValues(tensor, hostMemory ? 'borrow' : 'own'), mirror);
+    return upload(tensor, device, () => readValues(tensor, hostMemory || separateMemory ? 'borrow' : 'own'), mirror);
   }
   const copy = emptyCopy(tensor, device);
   const call = (): Eventual<unknown[]> =>
-    chain(device.copyFrom({ dtype, shape, payload: source.payload }), (payload) => [payload]);
+    chain(device.copyFrom({ dtype, shape, payload: source.payload, device: source.device.name }), (payload) => [
+      payload,
+    ]);
   produce({ device, sources: [tensor], outputs: [{ storage: copy }], call });
   return copy;
 }
@@ -136,7 +138,9 @@ function upload(tensor: TensorHandle, device: Driver, read: () => Eventual<Tenso
   const future = values instanceof Future ? values : undefined;
   const copyIn = (): Eventual<unknown[]> => {
     const data = future ? future.get() : (values as TensorData);
-    return chain(device.copyIn(mirror ? { dtype, shape, data, mirror } : { dtype, shape, data }), (payload) => [payload]);
+    return chain(device.copyIn(mirror ? { dtype, shape, data, mirror } : { dtype, shape, data }), (payload) => [
+      payload,
+    ]);
   };
   produce({
     device,
