@@ -14,7 +14,7 @@ import { MAPPINGS, VIEWS } from '../kernels/index.js';
 import type { Inputs, Mapping, Surroundings } from '../kernels/mapping.js';
 import { privateCpu, type Info, type Library } from '../library.js';
 import { isPlaceable } from './contents.js';
-import { forward, type KernelCall } from './forward.js';
+import { checkLengths, forward, type KernelCall } from './forward.js';
 import { Tally } from './report.js';
 import type { Storage } from './storage.js';
 
@@ -73,6 +73,7 @@ export class Runner {
     const input = (inputs.x ?? inputs.input)!;
     const shape = shapeOf(input, attrs as never, this.tf);
     if (!shape) return undefined;
+    checkLengths(kernel, [input], shape);
     storage.incRef(input.dataId);
     return { dataId: input.dataId, dtype: input.dtype, shape };
   }
@@ -158,7 +159,7 @@ export class Runner {
       const remedy = "Leave out forward: false to run it on TF.js's CPU backend.";
       throw new StatusError('UNIMPLEMENTED', `TF.js's ${kernel} cannot run on the context (${reason}). ${remedy}`);
     }
-    const result = forward(storage, privateCpu(this.#cpuFactory), this.tf.getKernel(kernel, 'cpu').kernelFunc, call);
+    const result = forward(storage, privateCpu(this.#cpuFactory), this.tf.getKernel(kernel, 'cpu'), call);
     this.tally.forwarded(kernel, reason);
     return result;
   }

@@ -50,6 +50,7 @@ export const IMAGES: Mappings = {
   ResizeBilinearGrad: ({ images, dy }, { alignCorners }: Attrs) =>
     ops.resizeBilinearGrad(dy, images, flagsOf({ alignCorners })),
   ResizeNearestNeighbor({ images }, attrs: Attrs) {
+    if (attrs.size.some((length) => length < 0)) decline('a size is negative');
     const picks = differentPicks(images.shape, attrs.size, flagsOf(attrs));
     if (!picks) return ops.resizeNearestNeighbor(images, attrs.size, flagsOf(attrs));
     return ops.gather(ops.gather(images, picks[0], 1), picks[1], 2);
