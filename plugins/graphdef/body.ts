@@ -1,6 +1,7 @@
 // The nodes of a graph or of a function, joined by their inputs.
 import { invalid, show, StatusError } from '../../sdk/index.js';
-import type { FunctionDef, NodeDef } from './wire/messages.js';
+import type { Library } from './library.js';
+import type { NodeDef } from './wire/messages.js';
 import { outputNamesOf } from './wire/output-names.js';
 
 export interface Node {
@@ -17,8 +18,6 @@ export interface Output {
   /** As in `dense/MatMul:0`. */
   readonly name: string;
 }
-
-export type Library = ReadonlyMap<string, FunctionDef>;
 
 export function outputOf(node: Node, index = 0): Output {
   return { node, index, name: `${node.name}:${index}` };

@@ -9,8 +9,8 @@ import {
   type Tensor,
 } from '../../sdk/index.js';
 import { where } from '../../sdk/ops/index.js';
+import type { ParsedGraph } from './parse.js';
 import { RECORDS } from './wire/attrs.js';
-import type { GraphDef } from './wire/messages.js';
 
 /** Takes what Assert takes, and gives true or fails. */
 export const CHECK = 'GraphAssert';
@@ -27,9 +27,9 @@ function checkOp(): OpRecord {
 }
 
 /** Gives the context that op, if the graph needs it. */
-export async function prepareChecks(ctx: Context, { node, library }: GraphDef): Promise<void> {
-  const bodies = [node, ...(library?.function ?? []).map(({ node_def }) => node_def)];
-  if (!bodies.some((nodes) => nodes.some(({ op }) => op === 'Assert' || op === 'CheckNumerics'))) return;
+export async function prepareChecks(ctx: Context, { node, library }: ParsedGraph): Promise<void> {
+  const isUsed = (check: string): boolean => node.some(({ op }) => op === check) || library.mayUse(check);
+  if (!['Assert', 'CheckNumerics'].some(isUsed)) return;
   try {
     await ctx.use(
       definePlugin({ name: 'graphdef', apiVersion: API_VERSION, setup: (host) => host.registerOp(checkOp()) }),

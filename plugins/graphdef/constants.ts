@@ -10,15 +10,16 @@ import {
   type TensorSpec,
   type ValueType,
 } from '../../sdk/index.js';
-import type { NodeDef, TensorProto } from './wire/messages.js';
-import { decodeTensor, specOfTensor } from './wire/tensors.js';
+import { checkArray } from './heap.js';
+import { StoredTensor } from './stored-tensor.js';
+import type { NodeDef } from './wire/messages.js';
 
 /** As long as a shape can be. */
 const MAX_LITERAL_LENGTH = 32;
 
 export class Constant {
   readonly spec: TensorSpec;
-  readonly #proto: TensorProto;
+  readonly #stored: StoredTensor;
   /** By the device's full name. */
   readonly #uploads = new Map<string, { readonly tensor: Tensor; readonly registration: symbol }>();
 
@@ -27,9 +28,9 @@ export class Constant {
     { attr }: NodeDef,
     readonly device: string | undefined,
   ) {
-    if (!attr.value?.tensor) throw invalid('it has no value.');
-    this.#proto = attr.value.tensor;
-    this.spec = specOfTensor(this.#proto);
+    if (attr.value?.value !== 'tensor') throw invalid('it has no value.');
+    this.#stored = new StoredTensor(attr.value);
+    this.spec = this.#stored.spec;
   }
 
   /** A scalar or a shape as JavaScript values. A trace can compute with those, and fuse a scalar into a kernel. */
@@ -37,19 +38,20 @@ export class Constant {
     const { dtype, shape } = this.spec;
     if (shape.length > 1 || (shape.length === 1 && (!isInteger(dtype) || sizeOf(shape) > MAX_LITERAL_LENGTH)))
       return undefined;
-    const { data } = decodeTensor(this.#proto);
+    const { data } = this.#stored.read();
     return shape.length === 1 ? data : dtype === 'bool' ? data[0] === 1 : data[0];
   }
 
   toNumbers(): number[] {
-    return Array.from(decodeTensor(this.#proto).data as ArrayLike<unknown>, Number);
+    checkArray('the values of an input', sizeOf(this.spec.shape));
+    return Array.from(this.#stored.read().data as ArrayLike<unknown>, Number);
   }
 
   /** Borrowed. It belongs to no `tidy`, tape or trace. */
   on(ctx: Context, { name: device, registration }: CurrentDevice): Tensor {
     const earlier = this.#uploads.get(device);
     if (earlier?.registration === registration) return earlier.tensor;
-    const { dtype, shape, data } = decodeTensor(this.#proto);
+    const { dtype, shape, data } = this.#stored.read();
     const tensor = ctx.detached(() => ctx.tensor(data, { dtype: dtype as ValueType, shape, device }));
     earlier?.tensor.dispose();
     this.#uploads.set(device, { tensor, registration });

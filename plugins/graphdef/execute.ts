@@ -2,6 +2,7 @@
 import {
   invalid,
   show,
+  sizeOf,
   StatusError,
   statusOf,
   type Attrs,
@@ -14,6 +15,7 @@ import type { Node, Output } from './body.js';
 import { afterCheck, CHECK } from './checks.js';
 import { Constant } from './constants.js';
 import { atNode } from './errors.js';
+import { checkArray } from './heap.js';
 import type { Action, Plan, Step } from './plan.js';
 import type { Rewrite, RewriteTools } from './rewrites/index.js';
 
@@ -110,10 +112,7 @@ export class Execution {
     const { attrs } = action;
     // Each literal of a list would get a dtype by itself.
     const takesLiterals = !Array.isArray(attrs.T);
-    const operands = inputs.map(
-      (value): Operand =>
-        (takesLiterals && value instanceof Constant ? value.asLiteral() : undefined) ?? this.#tensorOf(value),
-    );
+    const operands = inputs.map((value) => (takesLiterals ? this.#operandOf(value) : this.#tensorOf(value)));
     if (op === 'Assert') return (this.#check(operands, attrs), []);
     const outputs = this.ctx.execute(op, operands, attrs);
     if (outputs.length < 2 || !action.outputsAreUnnamed) return outputs;
@@ -126,6 +125,7 @@ export class Execution {
     const tools: RewriteTools = {
       ctx,
       ints: (index) => numbersOf(inputs[index]),
+      operand: (index) => this.#operandOf(inputs[index]),
       valuesOf: readInts,
       seed: () => add(this.seed!, [0, this.#draws++]),
       check: (condition, message) => this.#check([condition, message]),
@@ -152,6 +152,10 @@ export class Execution {
   /** The same value for a second owner. */
   #forward(value: Value): Value {
     return value instanceof Constant ? value : this.#share(value);
+  }
+
+  #operandOf(value: Value): Operand {
+    return (value instanceof Constant ? value.asLiteral() : undefined) ?? this.#tensorOf(value);
   }
 
   /** Borrowed. A constant goes where its node asks, else where it is used. */
@@ -185,6 +189,7 @@ function isTrue(condition: Value | undefined): boolean {
 function readInts(tensor: Tensor): number[] {
   const ctx = tensor.context;
   const num = ctx.device(tensor.backingDevice, () => ctx.currentDevice().components.length);
+  checkArray('the values of an input', sizeOf(tensor.shape));
   if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
   const [first, ...others] = ctx
     .device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }))

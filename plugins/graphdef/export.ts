@@ -23,10 +23,11 @@ import { withNewFile, type Path } from '../checkpoint/index.js';
 import { CHECK } from './checks.js';
 import { prefixed } from './errors.js';
 import { CONTEXT } from './load.js';
-import { checkFileSize, GRAPH_VERSION, graphCodec } from './parse.js';
+import { checkFileSize, GRAPH_VERSION } from './parse.js';
 import { encodeAttrs } from './wire/attrs.js';
-import type { NodeDef } from './wire/messages.js';
+import type { GraphDef, NodeDef } from './wire/messages.js';
 import { encodeGraph } from './wire/nodes.js';
+import { loadSchema, type MessageCodec } from './wire/schema.js';
 import { encodeShape, encodeType } from './wire/tensors.js';
 
 export interface ExportGraphOptions extends WaitOptions {
@@ -51,13 +52,15 @@ const OPTIONS = {
   signal: option.signal,
 };
 
+let codec: MessageCodec<GraphDef> | undefined;
+
 /** Traces `f` for these inputs. Variables and captured tensors become constants, with the values that they have now. */
 export async function exportGraph(ctx: Context, f: Exportable, options: ExportGraphOptions): Promise<Uint8Array> {
   const where = 'exportGraph';
   checkValue(where, 'the first argument', ctx, CONTEXT);
   checkValue(where, 'the function', f, option.function);
   checkOptions(where, options, OPTIONS);
-  const { encode } = graphCodec(where);
+  const { encode } = (codec ??= loadSchema(where)<GraphDef>('GraphDef'));
   const { inputs, devices, signal } = options;
   const inputNames = Object.keys(inputs);
   let outputNames: string[] = [];

@@ -11,10 +11,11 @@ import {
 } from '../../sdk/index.js';
 import { withOpenFile, type Path } from '../checkpoint/index.js';
 import { prepareChecks } from './checks.js';
+import { loadDecoder } from './decode.js';
 import { prefixed } from './errors.js';
 import { LoadedGraph } from './loaded-graph.js';
 import { deviceChooser, NODE_DEVICES, type NodeDevices } from './node-devices.js';
-import { checkFileSize, FREEZE, graphCodec, parseGraph } from './parse.js';
+import { checkFileSize, FREEZE, parseGraph } from './parse.js';
 
 export interface LoadGraphOptions extends WaitOptions {
   /** What becomes of the nodes' `device` fields. Default: `keep`. */
@@ -43,9 +44,9 @@ export async function loadGraph(
   checkValue(where, 'the graph', source, SOURCE);
   checkOptions(where, options, { devices: NODE_DEVICES, compile: option.boolean, signal: option.signal });
   const { devices = 'keep', compile = true, signal } = options ?? {};
-  const codec = graphCodec(where);
+  loadDecoder(where);
   const load = async (bytes: Uint8Array): Promise<LoadedGraph> => {
-    const graph = parseGraph(bytes, codec);
+    const graph = parseGraph(bytes);
     await prepareChecks(ctx, graph);
     return new LoadedGraph(ctx, graph, deviceChooser(devices), compile);
   };

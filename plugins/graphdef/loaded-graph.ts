@@ -6,6 +6,7 @@ import {
   invalid,
   isTensor,
   isVariable,
+  LIMITS,
   option,
   shortName,
   show,
@@ -20,9 +21,10 @@ import { Body, outputOf, type Node, type Output } from './body.js';
 import { atNode, prefixed } from './errors.js';
 import { Execution } from './execute.js';
 import { describePlaceholder, guardFixedBatch, toFeed, type GraphInputInfo } from './feeds.js';
+import { checkHeap } from './heap.js';
 import type { DeviceChooser } from './node-devices.js';
+import type { ParsedGraph } from './parse.js';
 import { isPlaceholder, Planner, type Plan } from './plan.js';
-import type { GraphDef } from './wire/messages.js';
 
 interface Program {
   readonly plan: Plan;
@@ -33,6 +35,8 @@ interface Program {
 
 /** Sets of feeds and fetches whose compiled graphs are kept. */
 const MAX_PROGRAMS = 32;
+/** Heap bytes for a node while it is traced and compiled. A graph with no room for that runs op by op. */
+const TRACE_BYTES = 3000;
 /** How a trace says that a shape or a branch depends on data, or that the graph is too large. Any other cause comes up again. */
 const UNTRACEABLE = ['FAILED_PRECONDITION', 'UNIMPLEMENTED', 'RESOURCE_EXHAUSTED'];
 const NO_RESULT = /^(NoOp|Assert|Const|Placeholder.*)$/;
@@ -53,10 +57,9 @@ export class LoadedGraph implements Disposable {
   #parts: { readonly body: Body; readonly planner: Planner } | undefined;
 
   /** @internal Programs call `loadGraph`. */
-  constructor(ctx: Context, graph: GraphDef, deviceOf: DeviceChooser, compiles: boolean) {
+  constructor(ctx: Context, graph: ParsedGraph, deviceOf: DeviceChooser, compiles: boolean) {
     const body = new Body(graph.node);
-    const functions = (graph.library?.function ?? []).filter(({ signature }) => signature);
-    const planner = new Planner(ctx, new Map(functions.map((each) => [each.signature!.name, each])), deviceOf);
+    const planner = new Planner(ctx, graph.library, deviceOf);
     const nodes = [...body.nodes.values()];
     for (const node of nodes) {
       if (node.def.op === 'Const') checkConstant(planner, node);
@@ -152,7 +155,10 @@ export class LoadedGraph implements Disposable {
         fed,
         fetches.map((name) => this.#find(name, 'fetch')),
       );
-      const loadedGraph = (...args: Tensor[]): Tensor[] => this.#execute(plan, args);
+      const loadedGraph = (...args: Tensor[]): Tensor[] => {
+        checkHeap('its trace', Math.min(plan.size, LIMITS.graphNodes) * TRACE_BYTES);
+        return this.#execute(plan, args);
+      };
       program = { plan, traced: this.#ctx.fn(loadedGraph), stepwise: new Set() };
     }
     programs.delete(key);

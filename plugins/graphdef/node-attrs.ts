@@ -1,8 +1,12 @@
 // A node's attributes as plain values.
 import { StatusError, type Attrs } from '../../sdk/index.js';
+import type { StoredTensor } from './stored-tensor.js';
 import { fromInt64, type AttrValue, type Int64, type ListValue, type NodeDef } from './wire/messages.js';
 import { asBuffer } from './wire/schema.js';
-import { decodeShape, decodeTensor, decodeType } from './wire/tensors.js';
+import { decodeShape, decodeType } from './wire/tensors.js';
+
+/** Counts a tensor attribute among the graph's constants. */
+type Claim = (attr: AttrValue) => StoredTensor;
 
 const toText = (bytes: Uint8Array): string => asBuffer(bytes).toString();
 const toNumber = (value: Int64 | undefined): number => Number(fromInt64(value));
@@ -11,7 +15,7 @@ function decodeList({ s = [], i = [], f = [], b = [], type = [] }: ListValue): A
   return [...s.map(toText), ...i.map(toNumber), ...f, ...b.map(Number), ...type.map(decodeType)] as number[];
 }
 
-function decodeAttr(attr: AttrValue, name: string): Attrs[string] {
+function decodeAttr(attr: AttrValue, name: string, claim: Claim): Attrs[string] {
   switch (attr.value) {
     case 'list':
       return decodeList(attr.list!);
@@ -27,7 +31,7 @@ function decodeAttr(attr: AttrValue, name: string): Attrs[string] {
     case 'shape':
       return decodeShape(attr.shape);
     case 'tensor':
-      return decodeTensor(attr.tensor!);
+      return claim(attr).read();
     case 'func':
       return attr.func!.name;
     case 'placeholder':
@@ -38,7 +42,7 @@ function decodeAttr(attr: AttrValue, name: string): Attrs[string] {
 }
 
 /** Those whose names begin with `_` are notes of TensorFlow's own, and are left out. */
-export function attrsOf({ attr }: NodeDef): Attrs {
+export function attrsOf({ attr }: NodeDef, claim: Claim): Attrs {
   const entries = Object.entries(attr).filter(([name]) => !name.startsWith('_'));
-  return Object.fromEntries(entries.map(([name, value]) => [name, decodeAttr(value, name)]));
+  return Object.fromEntries(entries.map(([name, value]) => [name, decodeAttr(value, name, claim)]));
 }

@@ -1,8 +1,10 @@
 // From bytes to a GraphDef message, or to the reason why they are none.
 import { isUtf8 } from 'node:buffer';
-import { invalid, StatusError, statusOf } from '../../sdk/index.js';
+import { invalid, StatusError } from '../../sdk/index.js';
+import { decodeMessage } from './decode.js';
+import { Library } from './library.js';
 import type { GraphDef } from './wire/messages.js';
-import { asBuffer, loadSchema, type MessageCodec } from './wire/schema.js';
+import { asBuffer } from './wire/schema.js';
 import { MAX_MESSAGE_BYTES } from './wire/tensors.js';
 
 /** With each call of a function counted as its body. */
@@ -35,11 +37,12 @@ const OTHER_FORMATS: readonly (readonly [RegExp, string, string?])[] = [
   [/^\x93NUMPY/, 'a NumPy array', 'Give a frozen TensorFlow graph.'],
 ];
 
-let codec: MessageCodec<GraphDef> | undefined;
-
-export function graphCodec(user: string): MessageCodec<GraphDef> {
-  return (codec ??= loadSchema(user)('GraphDef'));
+/** The tensors in its attributes are still encoded, for `StoredTensor` to read. */
+export interface ParsedGraph extends Omit<GraphDef, 'library'> {
+  readonly library: Library;
 }
+
+type DecodedGraph = Omit<GraphDef, 'library'> & { readonly library: { readonly function: Uint8Array[] } | null };
 
 export function checkFileSize(bytes: number): void {
   if (bytes <= MAX_MESSAGE_BYTES) return;
@@ -51,8 +54,8 @@ export function checkNodeCount(count: number): void {
   throw new StatusError('RESOURCE_EXHAUSTED', `the graph has over ${MAX_NODES} nodes, the limit. Split the model.`);
 }
 
-/** The message's tensors are views of `bytes`. */
-export function parseGraph(bytes: Uint8Array, { decode }: MessageCodec<GraphDef>): GraphDef {
+/** The result's tensors and functions are views of `bytes`. */
+export function parseGraph(bytes: Uint8Array): ParsedGraph {
   if (bytes.length === 0) throw invalid(`it is empty. ${FREEZE}`);
   const head = asBuffer(bytes).toString('latin1', 0, 4096);
   const [, format, remedy = FREEZE] = OTHER_FORMATS.find(([pattern]) => pattern.test(head)) ?? [];
@@ -65,20 +68,14 @@ export function parseGraph(bytes: Uint8Array, { decode }: MessageCodec<GraphDef>
     const message = `it is truncated: it ends in mid-field, after ${bytes.length} bytes and ${fields.nodes} whole nodes.`;
     throw new StatusError('DATA_LOSS', `${message} Copy or download it again.`);
   }
-  let graph: GraphDef;
-  try {
-    graph = decode(bytes);
-  } catch (cause) {
-    const message = `it is damaged, or not a GraphDef (${statusOf(cause).message}). Use another copy, or freeze the model again.`;
-    throw new StatusError('DATA_LOSS', message, { cause });
-  }
+  const graph = decodeMessage<DecodedGraph>('GraphDef', 'its nodes', bytes);
   if (graph.node.length === 0) throw invalid(`it has no nodes, so it is an empty graph or not a GraphDef. ${FREEZE}`);
   const needed = graph.versions?.min_consumer ?? 0;
   if (needed > GRAPH_VERSION) {
     const message = `it needs a reader of GraphDef version ${needed}, and this is ${GRAPH_VERSION}. Freeze it with TensorFlow 2.19.`;
     throw new StatusError('UNIMPLEMENTED', message);
   }
-  return graph;
+  return { node: graph.node, versions: graph.versions, library: new Library(graph.library?.function ?? []) };
 }
 
 function isText(bytes: Uint8Array): boolean {

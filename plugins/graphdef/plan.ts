@@ -1,12 +1,24 @@
 // The steps from some feeds to some fetches, or the list of all that is unsupported on the way.
-import { bytesOf, invalid, show, StatusError, statusOf, type Attrs, type Context } from '../../sdk/index.js';
-import { Body, inOrder, outputOf, predecessorsOf, type Library, type Node, type Output } from './body.js';
+import {
+  bytesOf,
+  invalid,
+  show,
+  StatusError,
+  statusOf,
+  type Attrs,
+  type Context,
+  type TensorSpec,
+} from '../../sdk/index.js';
+import { Body, inOrder, outputOf, predecessorsOf, type Node, type Output } from './body.js';
 import { Constant } from './constants.js';
 import { atNode } from './errors.js';
+import { checkHeap } from './heap.js';
+import type { Library } from './library.js';
 import { attrsOf } from './node-attrs.js';
 import type { DeviceChooser } from './node-devices.js';
 import { checkNodeCount } from './parse.js';
 import { findRewrite, isRandom, type Rewrite } from './rewrites/index.js';
+import { StoredTensor } from './stored-tensor.js';
 import { Unsupported } from './unsupported.js';
 import { RECORDS } from './wire/attrs.js';
 import type { FunctionDef } from './wire/messages.js';
@@ -48,6 +60,8 @@ const FLOW = new Map<string, 'call' | 'if' | 'switch' | 'merge'>([
 ]);
 
 const MAX_CALL_DEPTH = 100;
+/** Heap bytes for a step and for each of its inputs, while it is planned and run. */
+const PLAN_BYTES = { step: 500, input: 100 };
 /** A Const may give one value for a whole tensor, so a small file can claim any amount. */
 const MAX_CONSTANT_BYTES = 2 ** 32;
 
@@ -55,6 +69,7 @@ export const isPlaceholder = ({ def }: Node): boolean => /^Placeholder(V2)?$/.te
 
 export class Planner {
   readonly #constants = new Map<Node, Constant>();
+  readonly #attrs = new Map<Node, Attrs>();
   readonly #bodies = new Map<FunctionDef, Body>();
   #constantBytes = 0;
   /** For the plan that is being made: its functions by name, null while one is itself being planned. */
@@ -85,12 +100,7 @@ export class Planner {
     let constant = this.#constants.get(node);
     if (constant) return constant;
     constant = new Constant(node.def, this.deviceOf(node.def));
-    if (this.#constantBytes + bytesOf(constant.spec) > MAX_CONSTANT_BYTES)
-      throw new StatusError(
-        'RESOURCE_EXHAUSTED',
-        'with it the constants claim over 4 GiB, the limit. Split the model.',
-      );
-    this.#constantBytes += bytesOf(constant.spec);
+    this.#claim(constant);
     this.#constants.set(node, constant);
     return constant;
   }
@@ -105,7 +115,25 @@ export class Planner {
   dispose(): void {
     for (const constant of this.#constants.values()) constant.dispose();
     this.#constants.clear();
+    this.#attrs.clear();
     this.#bodies.clear();
+  }
+
+  #claim<T extends { readonly spec: TensorSpec }>(constant: T): T {
+    if (this.#constantBytes + bytesOf(constant.spec) > MAX_CONSTANT_BYTES)
+      throw new StatusError(
+        'RESOURCE_EXHAUSTED',
+        'with it the constants claim over 4 GiB, the limit. Split the model.',
+      );
+    this.#constantBytes += bytesOf(constant.spec);
+    return constant;
+  }
+
+  /** The same every time, so that plans share their lists and tensors. */
+  #attrsOf(node: Node): Attrs {
+    const attrs = this.#attrs.get(node) ?? attrsOf(node.def, (attr) => this.#claim(new StoredTensor(attr)));
+    this.#attrs.set(node, attrs);
+    return attrs;
   }
 
   #plan(feeds: readonly Output[], fetches: readonly Output[], targets: Node[], depth: number, unfed: Node[]): Plan {
@@ -121,7 +149,10 @@ export class Planner {
     const steps: Step[] = [];
     const lastUses = new Map<string, number>();
     let [size, random] = [0, false];
-    for (const node of inOrder([...targets, ...sources(fetches)], needsOf)) {
+    const order = inOrder([...targets, ...sources(fetches)], needsOf);
+    const inputs = order.reduce((count, node) => count + node.inputs.length, 0);
+    checkHeap(`a plan of ${order.length} steps`, order.length * PLAN_BYTES.step + inputs * PLAN_BYTES.input);
+    for (const node of order) {
       const action = this.#tryAction(node, depth, unfed);
       if (!action) continue;
       const callees = calleesOf(action);
@@ -137,7 +168,7 @@ export class Planner {
   #tryAction(node: Node, depth: number, unfed: Node[]): Action | undefined {
     try {
       if (node.def.op === 'Const') return { kind: 'constant', constant: this.constantOf(node) };
-      const attrs = this.#isKnown(node.def.op) ? attrsOf(node.def) : undefined;
+      const attrs = this.#isKnown(node.def.op) ? this.#attrsOf(node) : undefined;
       if (!attrs) this.#unsupported.add(node);
       else if (!isPlaceholder(node)) return this.#actionOf(node, attrs, depth, unfed);
       else if (attrs.dtype !== 'resource') unfed.push(node);

@@ -1,5 +1,14 @@
 // Ops that pick, pad and rearrange elements.
-import { broadcastShapes, invalid, StatusError, stridesOf, type Shape, type Tensor } from '../../../sdk/index.js';
+import {
+  broadcastShapes,
+  invalid,
+  show,
+  StatusError,
+  stridesOf,
+  type Attrs,
+  type Shape,
+  type Tensor,
+} from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { count, merged, UNEVEN, type Rewrite, type Rewrites } from './rewrite.js';
 import { segmentMax } from './segments.js';
@@ -10,24 +19,43 @@ function vector({ context, dtype }: Tensor, values: readonly number[], type: unk
   return context.tensor(values, { dtype: type as 'int32' });
 }
 
-/** For coordinates along the last axis of `indices`: their offsets, and `shape` with the axes that they index merged. */
-function flatIndices(indices: Tensor, shape: Shape): { offsets: Tensor; rows: number; rest: Shape } {
+/** Whether an index that is out of range is skipped. By default it fails the op, as on TensorFlow's CPU. */
+function ignoresBadIndices({ bad_indices_policy: policy = '' }: Attrs): boolean {
+  if (['', 'DEFAULT', 'ERROR', 'IGNORE'].includes(policy as string)) return policy === 'IGNORE';
+  throw invalid(`its bad_indices_policy is ${show(policy)}. Give DEFAULT, ERROR or IGNORE.`);
+}
+
+/**
+ * For coordinates along the last axis of `indices`: their offsets, and `shape` with the axes that they index merged.
+ * One that is out of range gets an offset that fails a gather or a segment op, or else -1, which a segment op drops.
+ */
+function flatIndices(indices: Tensor, shape: Shape, attrs: Attrs): { offsets: Tensor; rows: number; rest: Shape } {
   const leading = shape.slice(0, indices.shape.at(-1));
   if (leading.includes(-1)) throw invalid(UNEVEN);
   const inRange = ops.all(ops.logicalAnd(ops.greaterEqual(indices, 0), ops.less(indices, leading)), -1);
   // A coordinate that is out of range must not pass for a place in the next row.
-  const offsets = ops.where(inRange, ops.sum(ops.mul(indices, stridesOf(leading)), -1), merged(leading));
+  const outside = ignoresBadIndices(attrs) ? -1 : merged(leading);
+  const offsets = ops.where(inRange, ops.sum(ops.mul(indices, stridesOf(leading)), -1), outside);
   return { offsets, rows: merged(leading), rest: shape.slice(leading.length) };
 }
 
-function scatter(indices: Tensor, updates: Tensor, shape: Shape): Tensor {
-  const { offsets, rows } = flatIndices(indices, shape);
+const gatherNd: Rewrite = ([x, indices], attrs, { ctx }) => {
+  const { offsets, rows, rest } = flatIndices(indices, x.shape, attrs);
+  const table = ops.reshape(x, [rows, ...rest]);
+  if (!ignoresBadIndices(attrs)) return ops.gather(table, offsets);
+  const isBad = rest.reduce((mask) => ops.expandDims(mask, -1), ops.less(offsets, 0));
+  const zero = x.dtype === 'string' ? ctx.tensor('') : ops.zeros(ctx, [], x.dtype);
+  return ops.where(isBad, zero, ops.gather(table, ops.maximum(offsets, 0)));
+};
+
+function scatter(indices: Tensor, updates: Tensor, shape: Shape, attrs: Attrs): Tensor {
+  const { offsets, rows } = flatIndices(indices, shape, attrs);
   return ops.reshape(ops.unsortedSegmentSum(updates, offsets, rows), shape);
 }
 
 /** Of several updates to one place, the last counts. */
-const scatterUpdate: Rewrite = ([x, indices, updates], _, { ctx }) => {
-  const { offsets, rows, rest } = flatIndices(indices, x.shape);
+const scatterUpdate: Rewrite = ([x, indices, updates], attrs, { ctx }) => {
+  const { offsets, rows, rest } = flatIndices(indices, x.shape, attrs);
   const length = merged(offsets.shape);
   if (length < 0) throw invalid(UNEVEN);
   const last = segmentMax(ops.range(ctx, 0, length), ops.reshape(offsets, [length]), rows);
@@ -155,13 +183,10 @@ export const ARRAYS: Rewrites = {
       x,
       y,
     ),
-  GatherNd([x, indices]) {
-    const { offsets, rows, rest } = flatIndices(indices, x.shape);
-    return ops.gather(ops.reshape(x, [rows, ...rest]), offsets);
-  },
-  ScatterNd: ([indices, updates], _, { ints }) => scatter(indices, updates, ints(2)),
-  TensorScatterAdd: ([x, indices, updates]) => ops.add(x, scatter(indices, updates, x.shape)),
-  TensorScatterSub: ([x, indices, updates]) => ops.sub(x, scatter(indices, updates, x.shape)),
+  GatherNd: gatherNd,
+  ScatterNd: ([indices, updates], attrs, { ints }) => scatter(indices, updates, ints(2), attrs),
+  TensorScatterAdd: ([x, indices, updates], attrs) => ops.add(x, scatter(indices, updates, x.shape, attrs)),
+  TensorScatterSub: ([x, indices, updates], attrs) => ops.sub(x, scatter(indices, updates, x.shape, attrs)),
   TensorScatterUpdate: scatterUpdate,
   ReverseSequence: reverseSequence,
   SpaceToBatchND: spaceToBatch,

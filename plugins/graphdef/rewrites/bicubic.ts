@@ -1,10 +1,13 @@
 // ResizeBicubic, as a weighted sum of four rows and then of four columns.
 import { invalid, type Attrs, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
+import { checkArray } from '../heap.js';
 import { count, type Rewrite } from './rewrite.js';
 
 /** TensorFlow reads its weights from a table with this many steps to a pixel. */
 const STEPS = 1024;
+/** Heap bytes for the four taps of one pixel. */
+const TAPS_BYTES = 600;
 
 function roundToEven(x: number): number {
   return x % 1 === 0.5 ? 2 * Math.round(x / 2) : Math.round(x);
@@ -21,6 +24,7 @@ function resizeAxis(x: Tensor, axis: number, output: number, attrs: Attrs): Tens
   if (!(input > 0 && output > 0)) throw invalid(`it resizes a length of ${input} to ${output}. Give positive lengths.`);
   const scale = Math.fround(attrs.align_corners && output > 1 ? (input - 1) / (output - 1) : input / output);
   const clamp = (place: number): number => Math.min(Math.max(place, 0), input - 1);
+  checkArray('the taps along an axis', output, TAPS_BYTES);
   const taps = count(output).map((i) => {
     const centre = isCentred ? Math.fround(Math.fround((i + 0.5) * scale) - 0.5) : Math.fround(i * scale);
     const base = Math.floor(centre);

@@ -1,5 +1,5 @@
 // Einsum of one or two operands, as transposes, sums and one batched matrix product.
-import { formatShape, invalid, show, type Tensor } from '../../../sdk/index.js';
+import { formatShape, invalid, LIMITS, show, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { count, merged, type Rewrite } from './rewrite.js';
 
@@ -69,6 +69,7 @@ export const einsum: Rewrite = (inputs, { equation }) => {
       `equation ${show(equation)} does not fit ${inputs.map(({ shape }) => formatShape(shape)).join(' and ')}.`,
     );
   };
+  if ((equation as string).length > LIMITS.nameLength) refuse();
   const [operands, output] = (equation as string).replaceAll(' ', '').split('->');
   const texts = operands.split(',');
   if (output === undefined || texts.length !== inputs.length || texts.length > 2) refuse();

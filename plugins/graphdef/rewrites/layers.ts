@@ -1,8 +1,16 @@
 // Convolutions, pooling and normalization in other layouts and versions, and the ops that Grappler fuses.
-import { resolveWindow, show, StatusError, type Attrs, type Tensor, type WindowAxis } from '../../../sdk/index.js';
+import {
+  resolveWindow,
+  show,
+  StatusError,
+  type Attrs,
+  type Operand,
+  type Tensor,
+  type WindowAxis,
+} from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { resizeBicubic } from './bicubic.js';
-import { alias, count, merged, pick, type Rewrite, type Rewrites } from './rewrite.js';
+import { alias, count, merged, pick, type Rewrite, type Rewrites, type RewriteTools } from './rewrite.js';
 
 const WINDOW = ['strides', 'padding', 'explicit_paddings', 'dilations'];
 const NORM = ['epsilon', 'is_training', 'exponential_avg_factor'];
@@ -23,7 +31,7 @@ function anyLayout(rewrite: Rewrite, image = 0): Rewrite {
     }
     // A backward op has the shape of its result before its images.
     const arranged = inputs.map((x, i) =>
-      i === image ? ops.transpose(x, toLast) : i === 0 ? ops.gather(x, toLast) : x,
+      i === image ? ops.transpose(x, toLast) : i === 0 && x.shape[0] === rank ? ops.gather(x, toLast) : x,
     );
     const [y, ...others] = [rewrite(arranged, turned, tools)].flat();
     return [ops.transpose(y, [0, rank - 1, ...count(rank - 2, 1)]), ...others];
@@ -46,6 +54,20 @@ function convolve(x: Tensor, filter: Tensor, attrs: Attrs): Tensor {
     ops.split(x, groups, 3).map((part, i) => once(part, kernels[i])),
     3,
   );
+}
+
+/** `sizes` is the result's shape. The node may give only its height and width instead, and the rest then follows. */
+function convolveBack(
+  sizes: Operand,
+  [given, filter, y]: readonly Tensor[],
+  attrs: Attrs,
+  tools: RewriteTools,
+): Tensor[] {
+  const isPlane = given.shape.length === 1 && given.shape[0] === 2;
+  const shape = isPlane
+    ? ops.concat([ops.slice(ops.shape(y), [0], [1]), [...tools.ints(0), filter.shape[2]]], 0)
+    : sizes;
+  return tools.ctx.execute('Conv2DBackpropInput', [shape, filter, y], pick(attrs, ...WINDOW));
 }
 
 /** Splits a 3-D window's attributes into those of its depth, as a window over rows, and those of each plane. */
@@ -192,7 +214,7 @@ const depthwise = alias('DepthwiseConv2dNative', ...WINDOW);
 /** Standard ops, for when their `data_format` is not NHWC. */
 export const OTHER_LAYOUTS: Rewrites = {
   DepthwiseConv2dNative: anyLayout(depthwise),
-  Conv2DBackpropInput: anyLayout(alias('Conv2DBackpropInput', ...WINDOW), 2),
+  Conv2DBackpropInput: anyLayout((inputs, attrs, tools) => convolveBack(inputs[0], inputs, attrs, tools), 2),
   MaxPool: anyLayout(alias('MaxPool', 'ksize', 'strides', 'padding', 'explicit_paddings')),
   AvgPool: anyLayout(alias('AvgPool', 'ksize', 'strides', 'padding')),
   FusedBatchNormV3: batchNorm,
@@ -200,6 +222,7 @@ export const OTHER_LAYOUTS: Rewrites = {
 
 export const LAYERS: Rewrites = {
   Conv2D: anyLayout(conv2d),
+  Conv2DBackpropInput: (inputs, attrs, tools) => convolveBack(tools.operand(0), inputs, attrs, tools),
   Conv3D: anyLayout(conv3d),
   Conv3DBackpropInputV2: anyLayout(conv3dBackprop, 2),
   MaxPool3D: anyLayout(pool3d('MaxPool')),

@@ -1,6 +1,7 @@
 // How one of TensorFlow's ops is written in ours.
-import { sizeOf, type Attrs, type Context, type Shape, type Tensor } from '../../../sdk/index.js';
+import { sizeOf, type Attrs, type Context, type Operand, type Shape, type Tensor } from '../../../sdk/index.js';
 import { fill } from '../../../sdk/ops/index.js';
+import { checkArray } from '../heap.js';
 
 export interface RewriteTools {
   readonly ctx: Context;
@@ -8,6 +9,8 @@ export interface RewriteTools {
   readonly ints: (index: number) => number[];
   /** The same for a tensor made from such inputs. */
   readonly valuesOf: (tensor: Tensor) => number[];
+  /** An input for an op that reads it on the host: JavaScript values if it is a small constant. */
+  readonly operand: (index: number) => Operand;
   /** A seed that is new for each call and each run. */
   readonly seed: () => Tensor;
   /** Fails the run unless the condition holds. */
@@ -30,6 +33,7 @@ export function pick(attrs: Attrs, ...names: string[]): Attrs {
 }
 
 export function count(length: number, start = 0): number[] {
+  checkArray('the positions along an axis', length);
   return Array.from({ length }, (_, i) => start + i);
 }
 

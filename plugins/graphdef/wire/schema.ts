@@ -4,7 +4,7 @@ import type * as Protobuf from 'protobufjs';
 import { loadPeer } from '../../../sdk/index.js';
 
 // DataType is an enum, which travels as an int32.
-const CORE = `
+export const CORE = `
 message TensorShapeProto {
   message Dim { int64 size = 1; }
   repeated Dim dim = 2;
@@ -85,9 +85,7 @@ export type Schema = <Message>(name: string) => MessageCodec<Message>;
  * @param extension More messages, in proto3 text without a header. They may use the core ones.
  */
 export function loadSchema(user: string, extension = ''): Schema {
-  const protobuf = loadPeer(user, 'protobufjs', () => createRequire(import.meta.url)('protobufjs') as typeof Protobuf);
-  const { root } = protobuf.parse(`syntax = "proto3";${CORE}${extension}`, { keepCase: true });
-  root.resolveAll();
+  const root = parseSchema(loadProtobuf(user), CORE + extension);
   return <Message>(name: string): MessageCodec<Message> => {
     const type = root.lookupType(name);
     return {
@@ -95,6 +93,16 @@ export function loadSchema(user: string, extension = ''): Schema {
       decode: (bytes) => type.decode(asBuffer(bytes)) as Message,
     };
   };
+}
+
+export function loadProtobuf(user: string): typeof Protobuf {
+  return loadPeer(user, 'protobufjs', () => createRequire(import.meta.url)('protobufjs') as typeof Protobuf);
+}
+
+export function parseSchema(protobuf: typeof Protobuf, messages: string): Protobuf.Root {
+  const { root } = protobuf.parse(`syntax = "proto3";${messages}`, { keepCase: true });
+  root.resolveAll();
+  return root;
 }
 
 export function asBuffer({ buffer, byteOffset, byteLength }: ArrayBufferView): Buffer {

@@ -77,8 +77,11 @@ export function encodeTensor({ dtype, shape, data }: HostTensor): TensorProto {
     : { ...head, tensor_content: asBuffer(data) };
 }
 
-/** Checks all that can be checked without making the tensor. */
-export function specOfTensor(proto: TensorProto): TensorSpec {
+/**
+ * Checks all that can be checked without making the tensor.
+ * @param listed How many values it lists. Default: those in `proto`.
+ */
+export function specOfTensor(proto: TensorProto, listed?: number): TensorSpec {
   const dtype = decodeType(proto.dtype);
   if (dtype === 'resource') throw invalid("the tensor is a variable's handle, which has no values.");
   const spec = { dtype, shape: checkShape(decodeShape(proto.tensor_shape), "the tensor's shape") };
@@ -90,33 +93,47 @@ export function specOfTensor(proto: TensorProto): TensorSpec {
   const content = proto.tensor_content?.length ?? 0;
   if (content > 0 && (dtype === 'string' ? content < size : content !== bytes))
     throw invalid(`the tensor is ${formatSpec(spec)}, but has ${content} bytes of values.`);
-  const listed = proto[VALUE_FIELDS[dtype]]?.length ?? 0;
+  listed ??= proto[VALUE_FIELDS[dtype]]?.length ?? 0;
   if (content === 0 && listed > size) throw invalid(`the tensor is ${formatSpec(spec)}, but lists ${listed} values.`);
   return spec;
 }
 
 /** The data is a view of the message's bytes where they are aligned for it. */
 export function decodeTensor(proto: TensorProto): HostTensor {
-  const { dtype, shape } = specOfTensor(proto);
-  const [size, content] = [sizeOf(shape), proto.tensor_content];
-  if (!content?.length) return { dtype, shape, data: fromList(proto, dtype as ValueType, size) };
-  return { dtype, shape, data: dtype === 'string' ? unpackStrings(content, size) : fromBytes(content, dtype, size) };
+  const spec = specOfTensor(proto);
+  const { dtype } = spec;
+  const listed: readonly unknown[] = proto[VALUE_FIELDS[dtype as ValueType]] ?? [];
+  const convert = (dtype === 'string' ? decodeText : dtype === 'int64' ? fromInt64 : Number) as (x: unknown) => never;
+  return tensorFrom(spec, proto.tensor_content, (data) => {
+    for (let i = 0; i < listed.length; i++) data[i] = convert(listed[i]);
+    return listed.length;
+  });
+}
+
+/**
+ * A tensor from its content, or else from its list. A short list stands for its last value repeated, and an empty one
+ * for zeros.
+ * @param copyList Writes the listed values, and gives their number.
+ */
+export function tensorFrom(
+  { dtype, shape }: TensorSpec,
+  content: Uint8Array | undefined,
+  copyList: (data: TensorData) => number,
+): HostTensor {
+  const size = sizeOf(shape);
+  if (content?.length)
+    return { dtype, shape, data: dtype === 'string' ? unpackStrings(content, size) : fromBytes(content, dtype, size) };
+  const data = allocate(dtype, size);
+  const listed = copyList(data);
+  if (listed > 0) data.fill(data[listed - 1] as never, listed);
+  return { dtype, shape, data };
 }
 
 function fromBytes(content: Uint8Array, dtype: DType, size: number): NumericData {
-  if (dtype === 'bool') return Uint8Array.from(content, (byte) => (byte ? 1 : 0));
+  // `Uint8Array.from` would first put every element on the JavaScript heap.
+  if (dtype === 'bool') return new Uint8Array(size).map((_, i) => (content[i] ? 1 : 0));
   const aligned = content.byteOffset % (content.length / size) === 0 ? content : new Uint8Array(content);
   return viewOf(dtype, aligned.buffer, aligned.byteOffset, size);
-}
-
-/** A short list stands for its last value repeated, and an empty one for zeros. */
-function fromList(proto: TensorProto, dtype: ValueType, size: number): TensorData {
-  const listed: readonly unknown[] = proto[VALUE_FIELDS[dtype]] ?? [];
-  const convert = (dtype === 'string' ? decodeText : dtype === 'int64' ? fromInt64 : Number) as (x: unknown) => never;
-  const data = allocate(dtype, size);
-  for (let i = 0; i < listed.length; i++) data[i] = convert(listed[i]);
-  if (listed.length > 0) data.fill(data[listed.length - 1] as never, listed.length);
-  return data;
 }
 
 /** All the lengths as varints, then all the bytes. */
@@ -134,7 +151,7 @@ function unpackStrings(content: Uint8Array, count: number): string[] {
   return lengths.map((length) => decodeText(content.subarray(at, (at += length))));
 }
 
-function decodeText(bytes: Uint8Array): string {
+export function decodeText(bytes: Uint8Array): string {
   if (isUtf8(bytes)) return asBuffer(bytes).toString();
   throw new StatusError('UNIMPLEMENTED', 'a string tensor holds bytes that are not UTF-8 text. Use uint8 for bytes.');
 }
