@@ -23,11 +23,12 @@ export interface Cuts {
 const PRODUCTS_PER_NS = 32;
 const PACKED_PER_NS = 4;
 const CALL_NS = 1000;
-/** Less is not worth waking a thread for. */
-const MIN_PIECE_NS = 60_000;
-/** Pieces this long lose under 2% by packing an operand again, and more of them even out unequal cores. */
-const AMPLE_PIECE_NS = 16_000_000;
+/** Less is not worth handing to another thread. */
+const MIN_PIECE_NS = 20_000;
+// Several pieces for each thread even out unequal cores, if they are long and add little packing to the whole cost.
 const MAX_PIECES_PER_THREAD = 4;
+const AMPLE_PIECE_NS = 500_000;
+const MAX_ADDED_PACKING = 0.012;
 /** Cuts fall on multiples of this, so that only the last piece has the library's slower edges. */
 const ALIGNMENT = 8;
 
@@ -38,19 +39,15 @@ export function costOf({ dtype, batches, rows, depth, columns }: Product): numbe
   return batches * (CALL_NS + (dtype === 'float64' ? 2 : 1) * each);
 }
 
-/** How many pieces `cost` nanoseconds of work should come in. */
+/** Into how many pieces `cost` nanoseconds of work are cut, if no thread is to have more than one. */
 export function piecesFor(cost: number, threads: number): number {
-  if (threads === 1) return 1;
-  const each = Math.min(MAX_PIECES_PER_THREAD, Math.floor(cost / threads / AMPLE_PIECE_NS));
-  return each > 1 ? each * threads : Math.max(1, Math.min(threads, Math.floor(cost / MIN_PIECE_NS)));
+  return Math.max(1, Math.min(threads, Math.floor(cost / MIN_PIECE_NS)));
 }
 
 const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
 
-/** The cuts that move the fewest elements. `weightOfA` is what an element of A costs, with one of B as 1. */
-export function cutsOf(product: Product, threads: number, weightOfA: number): Cuts {
-  const { batches, rows, depth, columns } = product;
-  const wanted = piecesFor(costOf(product), threads);
+/** The cuts into `wanted` pieces that move the fewest elements, and how many those are. */
+function cheapestCuts({ batches, rows, depth, columns }: Product, wanted: number, weightOfA: number): [Cuts, number] {
   const pieces = batches >= MAX_PIECES_PER_THREAD * wanted ? 1 : wanted / gcd(wanted, batches);
   let [best, least] = [{ rows: 1, depth: 1, columns: 1 }, Infinity];
   for (let down = pieces; down >= 1; down--) {
@@ -63,7 +60,19 @@ export function cutsOf(product: Product, threads: number, weightOfA: number): Cu
       if (moved < least) [best, least] = [{ rows: down, depth: deep, columns: across }, moved];
     }
   }
-  return best;
+  return [best, batches * least];
+}
+
+/** @param weightOfA What an element of A costs to move, with one of B as 1. */
+export function cutsOf(product: Product, threads: number, weightOfA: number): Cuts {
+  const cost = costOf(product);
+  const [cuts, moved] = cheapestCuts(product, piecesFor(cost, threads), weightOfA);
+  for (let each = MAX_PIECES_PER_THREAD; threads > 1 && each > 1; each /= 2) {
+    if (cost < each * threads * AMPLE_PIECE_NS) continue;
+    const [finer, finerMoved] = cheapestCuts(product, each * threads, weightOfA);
+    if ((finerMoved - moved) / PACKED_PER_NS <= MAX_ADDED_PACKING * cost) return finer;
+  }
+  return cuts;
 }
 
 /** Where part `index` of `parts` begins. No part is empty if `parts` is at most `length`. */
