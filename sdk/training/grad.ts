@@ -1,4 +1,5 @@
 // Gradients as transformations of functions, on top of the tape.
+import { isThenable } from '../async/future.js';
 import { contextOf } from '../ops/functions/call.js';
 import { zerosLike } from '../ops/index.js';
 import { checkValue, option } from '../options.js';
@@ -13,7 +14,7 @@ export type Loss = Tensor | Promise<Tensor>;
 export type Following<Result, T> = Result extends Promise<unknown> ? Promise<T> : T;
 
 function after<T>(value: unknown, next: (value: unknown) => T): T | Promise<T> {
-  return value instanceof Promise ? value.then(next) : next(value);
+  return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
 }
 
 /** Records `f`, and gives what `finish` makes of its value and gradients. Every other tensor is freed. */

@@ -1,5 +1,5 @@
 // Softmax and its relatives over rows of float32, each row finished while it is in the cache.
-import { F32, load, loadSplat, store, storeLow, storePart, storeRun, VECTOR_BYTES } from './lanes.js';
+import { clearWhere, F32, load, loadSplat, store, storeLow, storePart, storeRun, VECTOR_BYTES } from './lanes.js';
 import { finishQuickExp, FLOAT32_FUNCTIONS, startQuickExp } from './math.js';
 import { foldRow, lenientMonoidOf, monoidOf } from './reduce.js';
 import { add, call, loadInt, min, mul, renderModule, sub, type Body, type Code, type Int } from './wat.js';
@@ -54,7 +54,10 @@ export function renderSoftmax(kind: SoftmaxKind): Uint8Array {
       const surprise = (offset: Code) => F32.sub(logTotal, shifted(offset));
       if (kind === 'crossEntropy') {
         const label = (offset: Code) => load(add(labels, offset));
-        const expected = sumRow(body, width, (offset) => F32.mul(label(offset), surprise(offset)));
+        // A masked class has an infinite surprise, which a label of zero must remove.
+        const expected = sumRow(body, width, (offset) =>
+          clearWhere(F32.op('eq', label(offset), 0), F32.mul(label(offset), surprise(offset))),
+        );
         body.emit(storeLow(4, loss, expected));
         return storeRun(body, 4, to, width, (offset) => F32.sub(probability(offset), label(offset)));
       }

@@ -65,7 +65,7 @@ function lossOf([loss, backprop]: Tensor[]): Tensor {
   return loss;
 }
 
-/** The loss of each row of `[batch, classes]` logits, against rows of probabilities. */
+/** The loss of each row of `[batch, classes]` logits, against rows of probabilities. A class with label 0 adds nothing, even at -Infinity. */
 export function softmaxCrossEntropy(logits: Operand, labels: Operand): Tensor {
   return lossOf(callAll('SoftmaxCrossEntropyWithLogits', [logits, labels]));
 }

@@ -82,6 +82,7 @@ function logitsGradient(
   return arrived[1] ? ops.add(throughLoss, softmaxGradient(dBackprop, ops.softmax(logits))) : throughLoss;
 }
 
+/** A class whose label is 0 adds nothing, even if its logit is -Infinity. TensorFlow gives NaN for that. */
 const crossEntropy = defineOp({
   name: 'SoftmaxCrossEntropyWithLogits',
   inputs: [input('features'), input('labels')],
@@ -96,20 +97,27 @@ const crossEntropy = defineOp({
     const { shape } = outputs[1];
     const [logs, labels] = [logProbabilities(stretched(inputs[0], shape), shape), stretched(inputs[1], shape)];
     return [
-      accumulate(outputs[0], (loss) => logs.forEach((log, i) => (loss[Math.floor(i / shape[1])] -= labels[i] * log))),
+      accumulate(outputs[0], (loss) =>
+        logs.forEach((log, i) => (loss[Math.floor(i / shape[1])] -= labels[i] === 0 ? 0 : labels[i] * log)),
+      ),
       blank(outputs[1]).map((_, i) => Math.exp(logs[i]) - labels[i]),
     ];
   },
   decompose({ inputs: [logits, labels], outputs }) {
     const logs = ops.logSoftmax(ops.broadcastTo(logits, outputs[1].shape));
-    return [ops.neg(ops.sum(ops.mul(labels, logs), 1)), ops.sub(ops.exp(logs), labels)];
+    const counted = ops.where(ops.equal(labels, 0), 0, logs);
+    return [ops.neg(ops.sum(ops.mul(labels, counted), 1)), ops.sub(ops.exp(logs), labels)];
   },
   gradient({ inputs: [given, labels], outputs: [, backprop] }, upstream, arrived) {
     const logits = given.shape.at(-1) === backprop.shape[1] ? given : ops.broadcastTo(given, backprop.shape);
     const [dLoss, dBackprop] = upstream;
     return [
       () => sumTo(logitsGradient(logits, backprop, upstream, arrived), given.shape),
-      () => sumTo(ops.neg(ops.add(ops.mul(ops.expandDims(dLoss, 1), ops.logSoftmax(logits)), dBackprop)), labels.shape),
+      () => {
+        const absent = ops.logicalAnd(ops.equal(labels, 0), ops.equal(logits, -Infinity));
+        const logs = ops.where(absent, 0, ops.logSoftmax(logits));
+        return sumTo(ops.neg(ops.add(ops.mul(ops.expandDims(dLoss, 1), logs), dBackprop)), labels.shape);
+      },
     ];
   },
   samples: (dtype) => [
