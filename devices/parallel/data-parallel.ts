@@ -7,18 +7,19 @@ import {
   isFloat,
   isTensor,
   isVariable,
+  isThenable,
   option,
+  ReplicaCheck,
   shortName,
   show,
-  type Operand,
   type Tensor,
   type ValueType,
   type Variable,
 } from '../../sdk/index.js';
-import { equal, expandDims, greater, isNaN, logicalAnd, mean, mul, reshape, sum, where } from '../../sdk/ops/index.js';
-import { evenLengths } from './boundary.js';
+import { add, equal, expandDims, isNaN, logicalAnd, mean, mul, reshape, sum, where } from '../../sdk/ops/index.js';
 import type { ParallelHandle } from './methods.js';
-import { isValue, valuesIn, withValues, type Nested, type Tensors } from './structure.js';
+import { gatherPasses, onShards, type BatchFunction, type Pass } from './shards.js';
+import { valuesIn, withValues, type Nested, type Tensors } from './structure.js';
 
 export interface DataParallelOptions<Variables extends Nested<Variable>, Batch extends Tensor[]> {
   /** From a shard of each tensor of the batch, the mean loss of its examples, or the loss of each. */
@@ -28,9 +29,6 @@ export interface DataParallelOptions<Variables extends Nested<Variable>, Batch e
   /** Gets the whole batch's gradients, in the structure of `variables`; null for one that the loss does not use. */
   readonly optimizer: { apply(gradients: NoInfer<Tensors<Variables, Tensor | null>>): void };
 }
-
-/** Takes a whole batch, with the examples along axis 0. */
-export type BatchFunction<Batch extends Tensor[], Result> = (...batch: { [K in keyof Batch]: Operand }) => Result;
 
 const MESH = option.rule('the handle that ctx.register gave for a parallel device', (value) =>
   Array.isArray((value as Partial<ParallelHandle> | null)?.replicas),
@@ -62,30 +60,41 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
   const sources = valuesIn(name, variables).map((variable) => checkReplicated(mesh, variable));
   const ctx = mesh.context;
 
-  return onShards<Batch, Tensor>(name, mesh, (shards, examples) => {
+  const replicas = new ReplicaCheck(name, sources);
+
+  /** Each replica's share of the loss and of its gradients. */
+  const contribute = ({ shards, lengths, examples }: Pass<Batch>): (Tensor | null)[] => {
     using tape = ctx.tape();
     tape.watch(sources);
     const shardLoss = tape.record(() => meanLoss(loss(...shards)));
-    // Each shard counts by its share of the examples.
-    const shares = evenLengths(examples, mesh.replicas.length).map((length) => length / examples);
+    const shares = lengths.map((length) => length / examples);
     const dtype = shardLoss.dtype as ValueType;
     const share = reshape(mesh.shard(ctx.tensor(shares, { dtype, device: 'CPU:0' })), []);
-    // The mean of an empty shard is NaN, which a share of zero would not remove.
-    const counted = (value: Tensor): Tensor => (shares.includes(0) ? where(greater(share, 0), value, 0) : value);
-
     const gradients = tape.gradient(shardLoss, sources, { upstream: share });
+    if (!shares.includes(0)) return [mul(shardLoss, share), ...gradients];
+    // The mean of an empty shard is NaN, which a share of zero would not remove. Only its NaNs go from that shard's
+    // gradient: the rest came to it through a collective.
+    const usable = (value: Tensor): Tensor => where(logicalAnd(equal(share, 0), isNaN(value)), 0, value);
+    return [mul(shardLoss, share), ...gradients].map((value) => value && usable(value));
+  };
+
+  const update = (passes: readonly (Tensor | null)[][]): Tensor => {
+    const [weighted, ...gradients] = passes.reduce((sums, terms) =>
+      sums.map((total, i) => (total && terms[i] ? add(total, terms[i]) : (total ?? terms[i]))),
+    );
     const connected = gradients.filter((gradient) => gradient !== null);
     if (connected.length === 0) {
       throw invalid(`${name}: the loss depends on none of the variables. Compute it from them inside the function.`);
     }
-    // Only its NaNs go from an empty shard's gradient: the rest came to it through a collective.
-    const usable = (gradient: Tensor): Tensor => where(logicalAnd(equal(share, 0), isNaN(gradient)), 0, gradient);
-    const totals = mesh.allReduce(shares.includes(0) ? connected.map(usable) : connected);
-    const update = gradients.map((gradient) => gradient && totals.shift());
-    optimizer.apply(withValues(variables, update) as Tensors<Variables, Tensor | null>);
-    const losses = mesh.gather(expandDims(counted(mul(shardLoss, share))));
+    const totals = mesh.allReduce(connected).reverse();
+    const whole = gradients.map((gradient) => gradient && totals.pop());
+    optimizer.apply(withValues(variables, whole) as Tensors<Variables, Tensor | null>);
+    const losses = mesh.gather(expandDims(weighted!));
     return ctx.device(losses.device, () => sum(losses));
-  });
+  };
+
+  const step = onShards(name, mesh, contribute, update);
+  return (...batch) => replicas.guard(() => step(...batch));
 }
 
 /** A function that shards its batch, runs `model` on every replica, and gathers each tensor of the result on the host. */
@@ -96,39 +105,27 @@ export function shardedInference<Batch extends Tensor[], Result extends Nested<T
   const name = 'shardedInference';
   checkValue(name, 'the device', mesh, MESH);
   checkValue(name, 'the model', model, option.function);
-  return onShards<Batch, Result>(name, mesh, (shards) => {
-    const result = model(...shards);
-    const outputs = result instanceof Promise ? [result] : valuesIn(name, result);
-    const gathered = outputs.map((output) => {
-      if (isTensor(output) && output.shape.length > 0) return mesh.gather(output);
+  const infer = (pass: Pass<Batch>): { result: Result; rows: Tensor[] } => {
+    const result = model(...pass.shards);
+    const rows = (isThenable(result) ? [result] : valuesIn(name, result)).map((output) => {
+      if (isTensor(output) && output.shape.length > 0) return output;
       throw invalid(
         `${name}: the model returned ${show(output)}. Return tensors with the examples along axis 0, without awaiting.`,
       );
     });
+    return { result, rows };
+  };
+  return onShards(name, mesh, infer, (outcomes, passes) => {
+    const [{ result, rows }] = outcomes;
+    const gathered = rows.map((_, i) =>
+      gatherPasses(
+        mesh,
+        passes,
+        outcomes.map(({ rows }) => rows[i]),
+      ),
+    );
     return withValues(result, gathered) as Result;
   });
-}
-
-/** Runs `work` in the scope of the shards, which is a wrapper's if the caller is inside one. */
-function onShards<Batch extends Tensor[], Result>(
-  name: string,
-  mesh: ParallelHandle,
-  work: (shards: Batch, examples: number) => Result,
-): BatchFunction<Batch, Result> {
-  const ctx = mesh.context;
-  return (...batch) => {
-    const lengths = batch.map((value) =>
-      isValue(value) ? value.shape[0] : (value as Partial<ArrayLike<unknown>> | null)?.length,
-    );
-    const [examples] = lengths;
-    if (!examples || lengths.some((length) => length !== examples)) {
-      throw invalid(`${name}: the batch is ${show(batch)}. Give tensors with one length, at least 1, along axis 0.`);
-    }
-    return ctx.tidy(() => {
-      const shards = batch.map((value) => mesh.shard(value)) as Batch;
-      return ctx.device(shards[0].device, () => work(shards, examples));
-    });
-  };
 }
 
 function checkReplicated(mesh: ParallelHandle, variable: unknown): Variable {

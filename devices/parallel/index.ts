@@ -18,6 +18,7 @@ import { PARALLEL_OPS } from './records.js';
 export * from './data-parallel.js';
 export { allGather, allReduce, allToAll, broadcast, reduceScatter, replicaIds } from './functions.js';
 export type { ParallelHandle, ParallelMethods } from './methods.js';
+export type { BatchFunction } from './shards.js';
 export type { Reduction } from '../../sdk/index.js';
 export type { Nested, Tensors } from './structure.js';
 

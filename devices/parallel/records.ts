@@ -126,8 +126,9 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
         'AllReduce',
         used.map((i) => upstream[i]),
       );
+      const totalOf = new Map(used.map((i, k) => [i, totals[k]]));
       return inputs.map((x, i) =>
-        used.includes(i) ? () => reductionGradient(reduction, x, () => outputs[i], totals[used.indexOf(i)]) : null,
+        arrived[i] ? () => reductionGradient(reduction, x, () => outputs[i], totalOf.get(i)!) : null,
       );
     },
   }),

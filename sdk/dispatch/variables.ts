@@ -9,6 +9,7 @@ import { Storage, type Cell } from '../values/storage.js';
 import type { Call } from './call.js';
 import { executeOn } from './dispatcher.js';
 import { homeFor, residentOn } from './transfer.js';
+import { forgetVariable } from './variable-history.js';
 
 export function newCell(dtype: DType): Cell {
   return { dtype, trainable: false, value: undefined };
@@ -41,6 +42,7 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
     case 'DestroyResourceOp':
       if (!current && !attrs.ignore_lookup_error) throw new StatusError('NOT_FOUND', absent);
       setValue(cell, undefined);
+      if (!runtime.tracer) forgetVariable(handle.storage);
       return [];
     default: {
       if (!current) throw new StatusError('NOT_FOUND', absent);

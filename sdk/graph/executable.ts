@@ -4,7 +4,7 @@ import { StatusError } from '../status.js';
 import { disposeAll, type TensorHandle } from '../values/handle.js';
 import type { Cell } from '../values/storage.js';
 import type { GraphBuilder } from './builder.js';
-import { HOST_VALUE, type Graph, type GraphNode } from './graph.js';
+import { HOST_VALUE, idsUsedBy, type Graph, type GraphNode } from './graph.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
 import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';
@@ -27,7 +27,9 @@ export class Executable {
   /** @param traced Made of the builder's values. */
   constructor(builder: GraphBuilder, traced: Graph, fuses: boolean) {
     const runtime = (this.#runtime = builder.runtime);
-    const constants = (this.#constants = new Map([...builder.constants].map(([id, tensor]) => [id, tensor.share()])));
+    const constants = (this.#constants = new Map<number, TensorHandle>());
+    for (const id of idsUsedBy(traced))
+      if (builder.constants.has(id)) constants.set(id, builder.constants.get(id)!.share());
     const usesVariables = traced.nodes.some(({ inputs }) => inputs.some(({ dtype }) => dtype === 'resource'));
     this.#variables = usesVariables ? [...builder.variables].filter(({ disposed }) => !disposed) : [];
     try {

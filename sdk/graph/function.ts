@@ -5,12 +5,12 @@ import { checkOptions, checkValue, option } from '../options.js';
 import type { Runtime } from '../runtime.js';
 import { printable, StatusError } from '../status.js';
 import { alias } from '../tape/entry.js';
-import { activeLogs, type TapeLog } from '../tape/recording.js';
+import { activeLogs, isWatched, type TapeLog } from '../tape/recording.js';
 import { checkTensor, type TensorHandle } from '../values/handle.js';
 import { isTensor } from '../values/tensor.js';
 import type { PrintableGraph } from './print.js';
 import { mapLeaves, Signatures } from './structure.js';
-import { isWatched, TapedCall } from './taped-call.js';
+import { TapedCall } from './taped-call.js';
 import { callNested, checkNotAsync, Trace } from './trace.js';
 
 export interface FunctionOptions {
@@ -63,7 +63,7 @@ export function createFunction<Args extends unknown[], Result>(
     const key = `${request?.text} ${copyPolicy} ${signature} ${watched}`;
     let trace = cache.get(key);
     cache.delete(key);
-    if (trace && tape && !trace.taped!.suits(tape)) trace = void trace.dispose();
+    if (trace && (!trace.isCurrent || (tape && !trace.taped!.suits(tape)))) trace = void trace.dispose();
     if (trace) tracesInARow = 0;
     else {
       traces++;
@@ -81,14 +81,14 @@ export function createFunction<Args extends unknown[], Result>(
 
   const call = (...args: Args): Result => {
     admit(runtime);
-    const { recording, dryRun, tidy: owner } = runtime.scopes.current();
+    const { recording, dryRun, interceptor, tidy: owner } = runtime.scopes.current();
     const tapes = recording ? activeLogs(recording) : [];
-    if (runtime.tracer || dryRun || tapes.length > 1) return callInPlace(runtime, f, args);
+    if (runtime.tracer || dryRun || interceptor || tapes.length > 1) return callInPlace(runtime, f, args);
     const { key, trace, tensors } = find(args, tapes[0]);
     // While it runs, a device's code may call this function again, and must not evict it.
     cache.delete(key);
     try {
-      let outputs = runtime.trail.replay(trace.placements, () => trace.executable.run(tensors));
+      let outputs = runtime.trail.replay(trace.placements, () => trace.run(tensors));
       if (trace.taped) outputs = trace.taped.record(recording!, tensors, outputs);
       for (const output of outputs) runtime.lifetimes.track(output, owner);
       return trace.resultOf(outputs) as Result;
@@ -115,7 +115,8 @@ export function createFunction<Args extends unknown[], Result>(
 function retraceWarning(name: string): string {
   return (
     `ctx.fn has traced ${printable(String(name)) || 'a function'} ${SUSPICIOUS_TRACES} times in a row, which is slow. ` +
-    `Pass changing numbers as tensors, keep shapes the same, and make variables outside the function.`
+    `Pass changing numbers as tensors, keep shapes the same, and make variables outside the function. ` +
+    `For an optimizer's changing learningRate, use its learningRateFor(variable).`
   );
 }
 

@@ -71,3 +71,9 @@ export function usersOf({ nodes }: Graph): Map<number, GraphNode[]> {
   }
   return users;
 }
+
+/** The values that a node or an output uses, oldest first. */
+export function idsUsedBy({ nodes, outputs }: Graph): number[] {
+  const uses = [...nodes.flatMap(({ inputs }) => inputs), ...outputs];
+  return [...new Set(uses.map(({ id }) => id))].sort((a, b) => a - b);
+}

@@ -1,20 +1,17 @@
-// A traced call that a tape records: one entry on that tape for each result, whose gradient is a graph of its own.
+// A traced call that a tape records: one entry on that tape for each segment, whose gradient is a graph of its own.
 import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { backward } from '../tape/backward.js';
 import { alias, nodeOf, type Backward, type TapeNode } from '../tape/entry.js';
-import { isRecording, record, type Recording, type TapeLog } from '../tape/recording.js';
+import { isRecording, isWatched, record, recordCopy, type Recording, type TapeLog } from '../tape/recording.js';
+import { segmentsOf, type Segment } from '../tape/segments.js';
 import { isFloat } from '../values/dtype.js';
 import { disposeAll, type TensorHandle } from '../values/handle.js';
 import { isTraced, type GraphBuilder } from './builder.js';
 import { Executable } from './executable.js';
-import type { Graph } from './graph.js';
+import { idsUsedBy, type Graph, type GraphNode, type GraphValue } from './graph.js';
 import { removeDeadCode } from './passes/dead-code.js';
 import type { Tracer } from './tracer.js';
-
-export function isWatched({ node, storage }: Pick<TensorHandle, 'node' | 'storage'>, log: TapeLog): boolean {
-  return storage.cell?.trainable === true || (node !== undefined && log.watched.has(node));
-}
 
 /** A float tensor or variable that the function found in its surroundings. The handle is owned, and known to no tape. */
 interface Capture {
@@ -22,16 +19,15 @@ interface Capture {
   readonly watched: boolean;
 }
 
-/** One result's gradient. Results are kept apart because one that is no target must add nothing, not even a zero. */
-interface ResultGradient {
-  readonly result: number;
-  /** From the result's upstream gradient and then the residuals. */
+/** Its numbers are places among a call's tensors: the arguments, the watched captures, and then the graph's outputs. */
+interface SegmentGradient {
+  readonly inputs: readonly number[];
+  readonly outputs: readonly number[];
+  /** The values that the graph needs. */
+  readonly residuals: readonly number[];
+  /** From the outputs' upstream gradients and then the residuals, the inputs' gradients. */
   readonly graph?: Graph;
   executable?: Executable;
-  /** The values that it needs, as places among the forward graph's outputs. */
-  readonly residuals: readonly number[];
-  /** For each argument and watched capture, its place among the graph's outputs, or -1. */
-  readonly places: readonly number[];
   /** Why there is no graph. That is only an error once the gradient is asked for. */
   readonly failure?: unknown;
 }
@@ -43,7 +39,9 @@ export class TapedCall {
   readonly #watchedArguments: readonly boolean[];
   #standIns: readonly TensorHandle[] = [];
   #resultCount = 0;
-  #gradients: readonly ResultGradient[] = [];
+  #gradients: readonly SegmentGradient[] = [];
+  /** Results that are an argument, a capture or an earlier result, as the places of the original and of the result. */
+  readonly #copies: [number, number][] = [];
   #outer: TapeLog | undefined;
 
   /** @param fed The call's tensor arguments. Which of them `outer` watches is part of the signature. */
@@ -71,13 +69,16 @@ export class TapedCall {
 
   /** Whether `outer` watches the same captures as the tape that this was traced under. */
   suits(outer: TapeLog): boolean {
-    for (const [node, { tensor, watched }] of this.#captures)
-      if (isWatched({ node, storage: tensor.storage }, outer) !== watched) return false;
+    for (const [node, { tensor, watched }] of this.#captures) {
+      using capture = alias(tensor, node);
+      if (isWatched(capture, outer) !== watched) return false;
+    }
     return true;
   }
 
-  /** Traces the gradient, and returns `forward` with more outputs: the values that the gradient needs. */
+  /** Traces the gradient, and returns `forward` with more outputs: what passes between segments, and the residuals. */
   traceBackward(tracer: Tracer, forward: Graph, results: readonly TensorHandle[]): Graph {
+    const { builder } = tracer;
     for (const result of results) this.#meet(result);
     this.#outer = undefined;
     this.#resultCount = results.length;
@@ -85,24 +86,43 @@ export class TapedCall {
     const captured = this.#watchedCaptures();
     const sources = [...this.#standIns, ...captured];
     const outputs = [...forward.outputs];
-    this.#gradients = results.flatMap((target, result): ResultGradient[] => {
-      if (!isFloat(target.dtype)) return [];
-      try {
-        const { graph, places } = this.#traceGradient(tracer, forward, target, sources);
-        const used = new Set([...graph.nodes.flatMap(({ inputs }) => inputs), ...graph.outputs].map(({ id }) => id));
-        const needed = [...forward.inputs, ...forward.nodes.flatMap((node) => node.outputs)].filter(({ id }) =>
-          used.has(id),
-        );
-        const residuals = needed.map((value) => outputs.push(value) - 1);
-        return [{ result, graph: { ...graph, inputs: [...graph.inputs, ...needed] }, residuals, places }];
-      } catch (failure) {
-        return [{ result, residuals: [], places: [], failure }];
-      }
+    const places = new Map(sources.map(({ node }, place) => [node, place]));
+    results.forEach(({ node }, i) => {
+      if (node && places.has(node)) this.#copies.push([places.get(node)!, sources.length + i]);
+      else places.set(node, sources.length + i);
     });
-    disposeAll(captured);
-    for (const entry of this.recording.log.entries) entry.free();
-    this.#standIns = [];
-    return { ...forward, outputs };
+    const segments = segmentsOf(this.recording.log, results);
+    try {
+      for (const value of segments.flatMap((segment) => segment.outputs))
+        if (!places.has(value.node)) places.set(value.node, sources.length + outputs.push(builder.use(value)) - 1);
+      const nodes = [...builder.nodes];
+      const made = [...forward.inputs, ...nodes.flatMap((node) => node.outputs)];
+      const values = new Map(made.map((value) => [value.id, value]));
+      const kept = new Map<GraphValue, number>();
+      const keep = (value: GraphValue): number => {
+        if (!kept.has(value)) kept.set(value, sources.length + outputs.push(value) - 1);
+        return kept.get(value)!;
+      };
+      const packs = new Map<number, GraphNode>();
+      const placesOf = (tensors: readonly TensorHandle[]): number[] => tensors.map(({ node }) => places.get(node)!);
+      this.#gradients = segments.flatMap((segment): SegmentGradient | [] => {
+        const ends = { inputs: placesOf(segment.inputs), outputs: placesOf(segment.outputs), residuals: [] };
+        try {
+          const { graph, connected } = this.#traceGradient(tracer, segment, packs);
+          if (connected.length === 0) return [];
+          const needed = idsUsedBy(graph).flatMap((id) => values.get(id) ?? []);
+          const inputs = [...graph.inputs, ...needed];
+          return { ...ends, inputs: placesOf(connected), residuals: needed.map(keep), graph: { ...graph, inputs } };
+        } catch (failure) {
+          return { ...ends, failure };
+        }
+      });
+      return { ...forward, nodes, outputs };
+    } finally {
+      disposeAll([...captured, ...segments.flatMap((segment) => segment.outputs)]);
+      for (const entry of this.recording.log.entries) entry.free();
+      this.#standIns = [];
+    }
   }
 
   compileBackward(builder: GraphBuilder, fuses: boolean): void {
@@ -113,28 +133,31 @@ export class TapedCall {
   /** Puts a run on the tape. Takes over the residuals among `outputs`, and returns the rest. */
   record(recording: Recording, fed: readonly TensorHandle[], outputs: readonly TensorHandle[]): TensorHandle[] {
     const captured = this.#watchedCaptures();
-    const sources = [...fed, ...captured];
-    for (const { result, executable, residuals, places, failure } of this.#gradients) {
-      if (executable && places.every((place) => place < 0)) continue;
-      const gradient: Backward = (kept, _outputs, [upstream]) => {
-        if (!executable) throw failure;
-        const gradients = this.#runBackward(executable, [upstream as TensorHandle, ...kept.slice(sources.length)]);
-        return places.map((place) => (place < 0 ? null : () => gradients[place]));
-      };
-      const op = { name: 'Call', device: outputs[result].storage.device, backward: gradient };
-      const [entry] = record(
-        recording,
-        op,
-        sources,
-        [outputs[result]],
-        residuals.map((place) => outputs[place]),
-      );
-      if (!entry || !executable) continue;
-      executable.retain();
-      entry.onFree = () => executable.dispose();
+    const tensors = [...fed, ...captured, ...outputs];
+    const at = (places: readonly number[]): TensorHandle[] => places.map((place) => tensors[place]);
+    try {
+      for (const segment of this.#gradients) {
+        const { executable, inputs, failure } = segment;
+        const gradient: Backward = (kept, _outputs, upstream) => {
+          if (!executable) throw failure;
+          const given = [...(upstream as TensorHandle[]), ...kept.slice(inputs.length)];
+          return this.#runBackward(executable, given).map((gradient) => () => gradient);
+        };
+        const made = at(segment.outputs);
+        const op = { name: 'Call', device: made[0].storage.device, backward: gradient };
+        const [entry] = record(recording, op, at(inputs), made, at(segment.residuals));
+        if (!entry || !executable) continue;
+        executable.retain();
+        entry.onFree = () => executable.dispose();
+      }
+      for (const [original, result] of this.#copies) recordCopy(recording, tensors[original], tensors[result]);
+      return outputs.slice(0, this.#resultCount);
+    } catch (error) {
+      disposeAll(outputs);
+      throw error;
+    } finally {
+      disposeAll([...outputs.slice(this.#resultCount), ...captured]);
     }
-    disposeAll([...outputs.slice(this.#resultCount), ...captured]);
-    return outputs.slice(0, this.#resultCount);
   }
 
   dispose(): void {
@@ -144,39 +167,39 @@ export class TapedCall {
     disposeAll([...this.#captures.values()].map(({ tensor }) => tensor));
   }
 
+  /** @param packs The nodes that earlier segments made to pack a group's tensor, which the builder does only once. */
   #traceGradient(
     tracer: Tracer,
-    forward: Graph,
-    target: TensorHandle,
-    sources: readonly TensorHandle[],
-  ): { graph: Graph; places: number[] } {
+    { entries, inputs: sources, outputs: targets }: Segment,
+    packs: Map<number, GraphNode>,
+  ): { graph: Graph; connected: TensorHandle[] } {
     const { runtime, recording } = this;
     const { builder } = tracer;
     const first = builder.nodes.length;
-    using upstream = builder.addInput(target);
+    const upstream = targets.map((target) => builder.addInput(target));
     let gradients: (TensorHandle | null)[] = [];
     try {
       runtime.trail.collect(() => {
-        gradients = backward(runtime, recording.log, {
-          targets: [target],
-          sources,
-          upstream: [upstream],
-          consume: false,
-        });
+        const log = { watched: recording.log.watched, entries };
+        gradients = backward(runtime, log, { targets, sources, upstream, consume: false });
       });
       tracer.finish();
-      const connected = gradients.filter((gradient) => gradient !== null);
-      const outputs = connected.map((gradient) => builder.use(gradient));
-      // The builder packs a group's tensor once, perhaps for an earlier result's gradient.
-      const packs = builder.nodes.slice(forward.nodes.length, first).filter(({ kind }) => kind === 'pack');
-      const graph = removeDeadCode({
-        inputs: builder.inputs.slice(-1),
-        nodes: [...packs, ...builder.nodes.slice(first)],
-        outputs,
-      });
-      return { graph, places: gradients.map((gradient) => connected.indexOf(gradient!)) };
+      const outputs = gradients.flatMap((gradient) => (gradient ? builder.use(gradient) : []));
+      const own = { inputs: builder.inputs.slice(-targets.length), nodes: builder.nodes.slice(first), outputs };
+      const earlier = new Set<GraphNode>();
+      const borrow = (id: number): void => {
+        const pack = packs.get(id);
+        for (const part of pack?.inputs ?? []) borrow(part.id);
+        if (pack) earlier.add(pack);
+      };
+      idsUsedBy(own).forEach(borrow);
+      return {
+        graph: removeDeadCode({ ...own, nodes: [...earlier, ...own.nodes] }),
+        connected: sources.filter((_, i) => gradients[i]),
+      };
     } finally {
-      disposeAll(gradients);
+      for (const node of builder.nodes.slice(first)) if (node.kind === 'pack') packs.set(node.outputs[0].id, node);
+      disposeAll([...gradients, ...upstream]);
     }
   }
 

@@ -2,6 +2,7 @@
 import { isThenable } from '../async/future.js';
 import type { Explanation } from '../dispatch/explain.js';
 import { tidy } from '../dispatch/scope.js';
+import { unowned } from '../dispatch/variable-snapshot.js';
 import { LIMITS } from '../limits.js';
 import type { Runtime } from '../runtime.js';
 import { invalid, StatusError } from '../status.js';
@@ -11,7 +12,7 @@ import { Executable } from './executable.js';
 import type { Graph } from './graph.js';
 import { checkResult, isFed, mapLeaves } from './structure.js';
 import type { TapedCall } from './taped-call.js';
-import { Tracer } from './tracer.js';
+import { Tracer, type CallHook } from './tracer.js';
 
 /** Stands in a result for one of the graph's outputs. */
 class Output {
@@ -25,6 +26,8 @@ export class Trace {
   readonly placements: readonly Explanation[];
   /** It made variables, and holds their first assignments. */
   readonly once: boolean;
+  readonly #hooks: readonly CallHook[];
+  readonly #written: readonly TensorHandle[];
   #result: unknown;
 
   /** @param taped Set if a tape is recording the call. */
@@ -73,6 +76,10 @@ export class Trace {
     }
     this.placements = placements;
     this.once = tracer.madeVariables;
+    this.#hooks = [...tracer.hooks.values()];
+    this.#written = (this.#hooks.length > 0 ? graph.nodes : [])
+      .filter(({ kind, name }) => kind === 'variable' && name === 'AssignVariableOp')
+      .map(({ inputs }) => unowned(builder.constants.get(inputs[0].id)!));
     try {
       this.executable = runtime.trail.replay([], () => new Executable(builder, graph, fuses));
       runtime.trail.replay([], () => taped?.compileBackward(builder, fuses));
@@ -82,6 +89,17 @@ export class Trace {
     } finally {
       disposeAll([...builder.constants.values()]);
     }
+  }
+
+  /** Whether the function would still be traced to this graph. */
+  get isCurrent(): boolean {
+    return this.#hooks.every((hook) => hook.holds?.() ?? true);
+  }
+
+  /** Borrows the inputs, and hands over the outputs. */
+  run(inputs: readonly TensorHandle[], hooked = 0): TensorHandle[] {
+    if (hooked === this.#hooks.length) return this.executable.run(inputs);
+    return this.#hooks[hooked].around(() => this.run(inputs, hooked + 1), this.#written);
   }
 
   /** The function's result, with `outputs` in it. */

@@ -14,7 +14,17 @@ import { GraphBuilder } from './builder.js';
 import { HOST_VALUE, type GraphInput } from './graph.js';
 import { TracedVariables } from './traced-variables.js';
 
+/** What the SDK's own objects need of each call, since their JavaScript runs only while tracing. */
+export interface CallHook {
+  /** False once a value that the trace has read from JavaScript has changed. */
+  holds?(): boolean;
+  /** Makes the call by `run`. `written` are handles of the variables that the graph assigns on physical devices. */
+  around(run: () => TensorHandle[], written: readonly TensorHandle[]): TensorHandle[];
+}
+
 export class Tracer {
+  /** By the object that each serves. */
+  readonly hooks = new Map<object, CallHook>();
   readonly builder: GraphBuilder;
   /** A variable was made, so the graph holds its first assignment and is good for one call only. */
   madeVariables = false;

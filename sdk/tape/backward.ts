@@ -23,7 +23,7 @@ export interface BackwardRequest {
 /** The gradient of each source, or null. The results are new handles that nothing tracks. */
 export function backward(
   runtime: Runtime,
-  log: TapeLog,
+  log: Pick<TapeLog, 'watched' | 'entries'>,
   { targets, sources, upstream, consume }: BackwardRequest,
 ): (TensorHandle | null)[] {
   const wanted = new Set(sources.flatMap(({ node }) => (node && log.watched.has(node) ? [node] : [])));
@@ -53,7 +53,10 @@ export function backward(
 }
 
 /** The entries and values that depend on `sources`. */
-function dependentsOf(sources: ReadonlySet<TapeNode>, log: TapeLog): { path: Entry[]; dependent: Set<TapeNode> } {
+function dependentsOf(
+  sources: ReadonlySet<TapeNode>,
+  log: Pick<TapeLog, 'entries'>,
+): { path: Entry[]; dependent: Set<TapeNode> } {
   const dependent = new Set(sources);
   const path: Entry[] = [];
   for (const entry of log.entries) {
@@ -68,11 +71,12 @@ function dependentsOf(sources: ReadonlySet<TapeNode>, log: TapeLog): { path: Ent
 function onDevice(device: Driver, fn: () => void): void {
   const { runtime } = device;
   if (device.state === 'closed') throw device.refusal('execute', 'The gradient');
-  tidy(runtime, { request: runtime.devices.requestFor(device.name), copyPolicy: 'silent' }, fn);
+  tidy(runtime, { request: runtime.devices.requestFor(device.name), copyPolicy: 'silent', interceptor: undefined }, fn);
 }
 
 function propagate(entry: Entry, sums: Sums, dependent: ReadonlySet<TapeNode>): void {
-  const { inputs, device, name } = entry;
+  const { inputs, op } = entry;
+  const { device, name } = op;
   const { runtime } = device;
   const outputs = entry.openOutputs();
   try {
@@ -81,7 +85,7 @@ function propagate(entry: Entry, sums: Sums, dependent: ReadonlySet<TapeNode>): 
       const upstream = outputs.map(
         (output, i) => arrived[i] ?? dispatch(runtime, 'ZerosLike', [output], undefined, output.storage.device)[0],
       );
-      const thunks = entry.backward(inputs, outputs, upstream, arrived.map(Boolean));
+      const thunks = op.backward(inputs, outputs, upstream, arrived.map(Boolean));
       const gradients = inputs.map(({ node }, i) => (node && dependent.has(node) ? thunks[i]?.() : undefined));
       gradients.forEach((result, i) => {
         if (!result) return;

@@ -1,13 +1,14 @@
 // A block of ops that tapes see as one, with a gradient of its own.
-import { readInScope } from '../dispatch/dispatcher.js';
+import { dispatch, readInScope } from '../dispatch/dispatcher.js';
 import { tidy } from '../dispatch/scope.js';
 import { checkMembers, checkValue, option } from '../options.js';
 import type { Runtime } from '../runtime.js';
 import { invalid } from '../status.js';
-import { checkTensor } from '../values/handle.js';
+import { checkTensor, type TensorHandle } from '../values/handle.js';
 import { isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import { Captures } from './captures.js';
 import type { Backward } from './entry.js';
-import { record } from './recording.js';
+import { isRecording, record } from './recording.js';
 
 export interface CustomGradient<Value extends Tensor | readonly Tensor[]> {
   readonly value: Value;
@@ -35,12 +36,14 @@ export function customGradient<Value extends Tensor | readonly Tensor[]>(
   checkValue(where, 'the inputs', operands, option.array);
   checkValue(where, 'forward', forward, option.function);
   return tidy(runtime, {}, () => {
-    const { recording, tidy: owner } = runtime.scopes.current();
+    const { recording, interceptor, tidy: owner } = runtime.scopes.current();
     const inputs = operands.map((operand, i) => {
       const tensor = checkTensor(runtime, isVariable(operand) ? operand.handle : operand, `${where}: input ${i}`);
       return isVariable(operand) ? readInScope(tensor) : tensor;
     });
-    const result = runtime.scopes.within({ recording: undefined }, () => forward(...inputs));
+    const given = operands.flatMap((operand) => (isVariable(operand) ? [operand.handle as TensorHandle] : []));
+    using captures = isRecording(recording) ? new Captures(recording!, [...inputs, ...given]) : undefined;
+    const result = runtime.scopes.within({ recording: captures?.recording }, () => forward(...inputs));
     checkValue(where, 'what forward returned', result, option.object);
     checkMembers(`${where}: in what forward returned`, result, RESULT);
     const values = [result.value].flat().map((value) => checkTensor(runtime, value, `${where}: value`));
@@ -48,18 +51,27 @@ export function customGradient<Value extends Tensor | readonly Tensor[]>(
     const outputs = values.map((value) => runtime.lifetimes.track(value.share(), owner));
     // A saved value is taken as its output, so that a second derivative sees how it depends on the inputs.
     const asOutput = saved.map((tensor) => values.indexOf(tensor));
+    const captured = captures?.refusalsFor(values) ?? [];
     const count = inputs.length;
     const backward: Backward = (kept, outputs, upstream) => {
-      const saved = kept.slice(count).map((tensor, i) => outputs[asOutput[i]] ?? tensor);
-      const gradients: unknown = result.gradient(upstream, { inputs: kept.slice(0, count), outputs, saved });
-      if (Array.isArray(gradients) && gradients.length === count)
-        return gradients.map((g: Tensor | null) => g && (() => g));
+      const saved = kept.slice(count + captured.length).map((tensor, i) => outputs[asOutput[i]] ?? tensor);
+      interceptor?.expose([...kept, ...outputs, ...(upstream as TensorHandle[])]);
+      const gradients: unknown = runtime.scopes.within({ interceptor }, () =>
+        result.gradient(upstream, { inputs: kept.slice(0, count), outputs, saved }),
+      );
+      if (Array.isArray(gradients) && gradients.length === count) {
+        const refusals = captured.map((_, i) => () => dispatch(runtime, 'ZerosLike', [kept[count + i]], undefined)[0]);
+        return [...gradients.map((g: Tensor | null) => g && (() => g)), ...refusals];
+      }
       throw invalid(
         `${where}: gradient must return an array with one tensor, or null, for each of the ${count} inputs.`,
       );
     };
-    if (recording && outputs.length > 0)
-      record(recording, { name: where, device: outputs[0].storage.device, backward }, inputs, outputs, saved);
+    if (recording && outputs.length > 0) {
+      const op = { name: where, device: outputs[0].storage.device, backward };
+      record(recording, op, [...inputs, ...captured], outputs, saved);
+    }
+    interceptor?.expose(outputs);
     return (Array.isArray(result.value) ? outputs : outputs[0]) as Tensor | readonly Tensor[] as Value;
   });
 }

@@ -38,6 +38,20 @@ export type Backward = (
   arrived: readonly boolean[],
 ) => InputGradients;
 
+/** An op as tapes see it. */
+export interface TapedOp {
+  readonly name: string;
+  /** Where the op ran, and so where its gradient runs. */
+  readonly device: Driver;
+  readonly backward: Backward;
+  /**
+   * - `stops`: no input gets a gradient.
+   * - `refuses`: asking for an input's gradient is an error.
+   * - `selects`: what an input gets depends on which outputs have a gradient, and not only on its values.
+   */
+  readonly flow?: 'stops' | 'refuses' | 'selects';
+}
+
 /** Entries that wait to be freed. Freeing one can end the use of another, down a chain too long for the stack. */
 const doomed: Entry[] = [];
 
@@ -53,12 +67,9 @@ export class Entry {
   /** The output last found in use. Starting there keeps the release of a long list linear. */
   #lastUsed = 0;
 
-  /** @param device Where the op ran, and so where its gradient runs. */
   constructor(
     readonly entries: Set<Entry>,
-    readonly name: string,
-    readonly device: Driver,
-    readonly backward: Backward,
+    readonly op: TapedOp,
     inputs: readonly TensorHandle[],
     outputs: readonly TensorHandle[],
   ) {

@@ -2,10 +2,12 @@
 import type { Driver } from '../device/driver.js';
 import type { Call } from '../dispatch/call.js';
 import { LIMITS } from '../limits.js';
+import type { OpRecord } from '../ops/record.js';
+import { stopsGradients } from '../ops/records/shared/signature.js';
 import { StatusError } from '../status.js';
 import { isFloat } from '../values/dtype.js';
 import { disposeAll, type TensorHandle } from '../values/handle.js';
-import { Entry, nodeOf, type Backward, type TapeNode } from './entry.js';
+import { Entry, nodeOf, type Backward, type TapedOp, type TapeNode } from './entry.js';
 import { backwardOf } from './gradients.js';
 
 /** What one tape knows. */
@@ -39,10 +41,16 @@ export function isRecording(innermost: Recording | undefined): boolean {
   return innermost !== undefined && activeLogs(innermost).length > 0;
 }
 
+export function isWatched(tensor: TensorHandle, log: TapeLog): boolean {
+  log.meet?.(tensor);
+  const { node, storage } = tensor;
+  return storage.cell?.trainable === true || (node !== undefined && log.watched.has(node));
+}
+
 /** @param extra Tensors that `backward` needs besides the inputs. It gets them after those. */
 export function record(
   recording: Recording,
-  op: { readonly name: string; readonly device: Driver; readonly backward: Backward },
+  op: TapedOp,
   inputs: readonly TensorHandle[],
   outputs: readonly TensorHandle[],
   extra: readonly TensorHandle[] = [],
@@ -63,7 +71,7 @@ export function record(
       );
     }
     for (const output of differentiable) log.watched.add(nodeOf(output));
-    return new Entry(log.entries, op.name, op.device, op.backward, [...inputs, ...extra], outputs);
+    return new Entry(log.entries, op, [...inputs, ...extra], outputs);
   });
 }
 
@@ -73,7 +81,18 @@ export function recordCall(
   outputs: readonly TensorHandle[],
   device: Driver,
 ): void {
-  record(recording, { name: signature.name, device, backward: backwardOf(signature, attrs, device) }, inputs, outputs);
+  const {
+    name,
+    record: { gradient },
+  } = signature;
+  const op = { name, device, backward: backwardOf(signature, attrs, device), flow: flowOf(gradient) };
+  record(recording, op, inputs, outputs);
+}
+
+function flowOf(gradient: OpRecord['gradient']): TapedOp['flow'] {
+  if (!gradient) return 'refuses';
+  if (gradient === stopsGradients) return 'stops';
+  return gradient.length > 2 ? 'selects' : undefined;
 }
 
 /** The gradient of a copy is the upstream one, which then lands on the source's device like any other. */

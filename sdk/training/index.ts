@@ -1,5 +1,7 @@
 // Gradient transformations and optimizers. They are written in ops, so they run on any device.
 export { customGradient, grad, valueAndGrad, type Following, type Loss } from './grad.js';
 export { Optimizer, type UpdateRule } from './optimizer.js';
+export { ReplicaCheck } from './replica-check.js';
 export * from './rules.js';
 export type { Mirror, Tree } from './tree.js';
+export { watchLengths, type LengthWatcher } from './uneven-lengths.js';

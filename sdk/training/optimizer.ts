@@ -1,12 +1,16 @@
 // What all optimizers share: their variables, the state kept beside each, and where updates run.
+import { History } from '../dispatch/variable-history.js';
+import { holdersOf } from '../dispatch/variable-snapshot.js';
+import type { Runtime } from '../runtime.js';
 import { zeros, zerosLike } from '../ops/index.js';
-import { checkValue, option } from '../options.js';
-import { invalid, show } from '../status.js';
-import type { ValueType } from '../values/dtype.js';
+import { checkOptions, checkValue, option } from '../options.js';
+import { invalid, show, StatusError } from '../status.js';
+import { isFloat } from '../values/dtype.js';
 import type { TensorHandle } from '../values/handle.js';
 import { formatSpec } from '../values/shape.js';
-import { isTensor, isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import { isTensor, isVariable, type Tensor, type Variable, type WaitOptions } from '../values/tensor.js';
 import { differentiate, type Following, type Loss } from './grad.js';
+import { LearningRate } from './learning-rate.js';
 import { floatBranches, type Tree } from './tree.js';
 
 /** How one variable is updated. */
@@ -30,6 +34,8 @@ export const LEARNING_RATE = option.rule(
   'a finite number, 0 or more',
   (rate) => Number.isFinite(rate) && (rate as number) >= 0,
 );
+
+const FLOAT_VARIABLE = option.rule('a float variable', (value) => isVariable(value) && isFloat(value.dtype));
 
 /** Runs `work` on the variable's device, whatever the caller's scope, and frees the tensors that it makes. */
 function beside<T>(variable: Variable, work: () => T): T {
@@ -56,13 +62,16 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   readonly state: Readonly<Record<string, Variable>>;
   readonly #rule: UpdateRule<string>;
   readonly #trained: readonly Trained[];
-  /** The learning rate for traced steps, in which a number would be fixed: one for each device and dtype. */
-  readonly #rates = new Map<string, Variable>();
-  #learningRate = 0;
-  #epoch = -1;
+  readonly #runtime: Runtime;
+  readonly #rate: LearningRate;
+  readonly #history: History;
+  /** The handles of the variables and the state. */
+  readonly #handles: readonly TensorHandle[];
+  #disposed = false;
 
   constructor(variables: Tree<Variable>, learningRate: number, rule: UpdateRule<string>) {
     const branches = floatBranches(rule.name, variables);
+    checkValue(rule.name, 'learningRate', learningRate, LEARNING_RATE);
     for (const { path, leaf } of branches) {
       if (!isVariable(leaf))
         throw invalid(
@@ -86,29 +95,41 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
       return { path, aliases, variable: leaf as Variable, slots: Object.fromEntries(slots) };
     });
     this.#rule = rule;
-    this.learningRate = learningRate;
     this.state = Object.fromEntries(
       this.#trained.flatMap(({ path, slots }) =>
         Object.entries(slots).map(([slot, state]) => [[...path, slot].join('/'), state]),
       ),
     );
+    this.#handles = [...this.#trained.map(({ variable }) => variable), ...Object.values(this.state)].map(
+      ({ handle }) => handle as TensorHandle,
+    );
+    this.#runtime = this.#handles[0].runtime;
+    this.#rate = new LearningRate(this.#runtime, learningRate);
+    this.#history = new History(this.#runtime, rule.name, this.#handles);
+    if (!this.#runtime.tracer) this.#history.begin();
   }
 
-  /** A schedule may change it between steps, traced ones too. */
+  /** A schedule may change it between steps, traced ones too. A `ctx.fn` that reads it is traced again when it changes. */
   get learningRate(): number {
-    return this.#learningRate;
+    return this.#rate.get();
   }
 
   set learningRate(rate: number) {
     checkValue(this.#rule.name, 'learningRate', rate, LEARNING_RATE);
-    for (const variable of this.#rates.values()) beside(variable, () => variable.assign(rate));
-    this.#learningRate = rate;
+    this.#rate.set(rate);
+  }
+
+  /** The learning rate as an operand for ops on `variable`. In `ctx.fn` it follows a schedule with no new trace. */
+  learningRateFor(variable: Variable): number | Variable {
+    checkValue(`${this.#rule.name}.learningRateFor`, 'the argument', variable, FLOAT_VARIABLE);
+    return this.#rate.operandFor(variable);
   }
 
   /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
   apply(gradients: Gradients): void {
     const at = (path: readonly string[]): unknown =>
       path.reduce<unknown>((node, key) => memberOf(node, key), gradients);
+    this.#begin();
     // Each name of a shared variable has its whole gradient, so any one will do.
     this.#update(this.#trained.map(({ path, aliases }) => [path, ...aliases].map(at).find(isTensor) ?? at(path)));
   }
@@ -117,6 +138,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   minimize<Result extends Loss>(loss: () => Result): Following<Result, Tensor> {
     const where = `${this.#rule.name}.minimize`;
     checkValue(where, 'the loss', loss, option.function);
+    this.#begin();
     return differentiate(
       where,
       this.#trained.map(({ variable }) => variable),
@@ -131,30 +153,51 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     ) as Following<Result, Tensor>;
   }
 
-  /** Frees the state. The variables themselves stay. */
+  /**
+   * Waits for the steps taken so far. If one has failed, puts the variables and the state back as they were before it,
+   * and resolves to its error.
+   */
+  async recover(options?: WaitOptions): Promise<StatusError | undefined> {
+    checkOptions('recover', options, { signal: option.signal });
+    this.#runtime.checkOpen();
+    if (this.#disposed)
+      throw new StatusError('FAILED_PRECONDITION', 'recover: the optimizer was disposed. Make a new one.');
+    if (this.#runtime.tracer)
+      throw new StatusError('FAILED_PRECONDITION', 'recover: ctx.fn cannot wait. Await it between calls.');
+    return this.#history.recover(options?.signal);
+  }
+
+  /** Frees the state, and what `recover` would go back to. The variables themselves stay. */
   dispose(): void {
-    for (const state of [...Object.values(this.state), ...this.#rates.values()]) state.dispose();
+    this.#disposed = true;
+    this.#history.clear();
+    this.#rate.dispose();
+    for (const state of Object.values(this.state)) state.dispose();
   }
 
   [Symbol.dispose](): void {
     this.dispose();
   }
 
-  #rateFor({ context, device, dtype, handle }: Variable): number | Variable {
-    const { tracer, epoch } = (handle as TensorHandle).runtime;
-    if (!tracer) return this.#learningRate;
-    // A device that has recovered since has lost them, and no checkpoint holds them.
-    const stale = this.#epoch === epoch ? [] : this.#rates.values();
-    for (const rate of stale) context.detached(() => beside(rate, () => rate.assign(this.#learningRate)));
-    this.#epoch = epoch;
-    const home = `${device} ${dtype}`;
-    const options = { device, dtype: dtype as ValueType, trainable: false };
-    if (!this.#rates.has(home))
-      this.#rates.set(
-        home,
-        context.detached(() => context.variable(this.#learningRate, options)),
-      );
-    return this.#rates.get(home)!;
+  /** A whole call of a traced function counts as one step. */
+  #begin(): void {
+    const { tracer } = this.#runtime;
+    const history = this.#history;
+    if (this.#disposed) return;
+    if (!tracer) return history.begin();
+    let others: readonly TensorHandle[] | undefined;
+    tracer.hooks.set(history, {
+      around: (run, written) => {
+        if (this.#disposed) return run();
+        history.begin((others ??= this.#notOwn(written)));
+        return history.finish(run);
+      },
+    });
+  }
+
+  #notOwn(variables: readonly TensorHandle[]): TensorHandle[] {
+    const own = new Set(this.#handles.flatMap(holdersOf).map(({ storage }) => storage));
+    return variables.filter(({ storage }) => !own.has(storage));
   }
 
   #update(gradients: readonly unknown[]): void {
@@ -168,10 +211,14 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
         `${name}: the gradient of ${path.join('/') || 'the variable'} is ${found}. Give a ${formatSpec(variable)} tensor, or null.`,
       );
     });
-    this.#trained.forEach(({ variable, slots }, i) => {
-      const gradient = gradients[i] as Tensor | null;
-      if (gradient)
-        beside(variable, () => variable.assignSub(this.#rule.step(gradient, slots, this.#rateFor(variable))));
-    });
+    const update = (): (TensorHandle | null)[] =>
+      this.#trained.map(({ variable, slots }, i) => {
+        const gradient = gradients[i] as TensorHandle | null;
+        if (gradient)
+          beside(variable, () => variable.assignSub(this.#rule.step(gradient, slots, this.#rate.operandFor(variable))));
+        return gradient;
+      });
+    if (this.#runtime.tracer || this.#disposed) update();
+    else this.#history.finish(update);
   }
 }

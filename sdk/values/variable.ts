@@ -2,6 +2,7 @@
 import { inspect, type InspectOptions } from 'node:util';
 import type { Context } from '../context.js';
 import { dispatch } from '../dispatch/dispatcher.js';
+import { forgetVariable, noteRead } from '../dispatch/variable-history.js';
 import { isTraced } from '../graph/builder.js';
 import { shortName } from '../names.js';
 import type { Runtime } from '../runtime.js';
@@ -55,6 +56,7 @@ export class VariableHandle implements Variable {
   }
 
   read(): Tensor {
+    noteRead(this.handle.storage.cell!);
     return dispatch(this.handle.runtime, 'ReadVariableOp', [this.handle], undefined)[0];
   }
 
@@ -79,6 +81,7 @@ export class VariableHandle implements Variable {
         dispatch(runtime, 'DestroyResourceOp', [handle], undefined, storage.device);
     } finally {
       storage.cell!.disposed = true;
+      forgetVariable(storage);
       handle.dispose();
     }
   }

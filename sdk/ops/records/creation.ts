@@ -17,6 +17,7 @@ import {
   NUMBER_AND_BOOL_TYPES,
   shapeFrom,
   SIGNED_TYPES,
+  stopsGradients,
 } from './shared/signature.js';
 
 function uniformLikeOp(name: string, types: readonly DType[], value: 0 | 1): OpRecord {
@@ -28,7 +29,7 @@ function uniformLikeOp(name: string, types: readonly DType[], value: 0 | 1): OpR
     reference: ({ inputs: [x] }) => [value ? blank(x).fill(arithmeticOf(x.dtype).one) : blank(x)],
     scalar: ([x]) => unlessString(expr.constant(value, x.dtype)),
     decompose: ({ inputs: [x] }) => [(value ? ops.ones : ops.zeros)(x.context, x.shape, x.dtype)],
-    gradient: () => [],
+    gradient: stopsGradients,
     samples: (dtype) => [sample([values(dtype, [3, 7])])],
   });
 }
@@ -74,7 +75,7 @@ const range = defineOp({
     const steps = (attrs.Tidx === 'int64' ? BigInt : Number) as (i: number) => number;
     return [blank(outputs[0]).map((_, i) => start + steps(i) * delta)];
   },
-  gradient: () => [],
+  gradient: stopsGradients,
   samples: (dtype) =>
     [
       [2, 19, 3],

@@ -17,6 +17,7 @@ import {
   input,
   NUMBER_AND_BOOL_TYPES,
   scalarOf,
+  stopsGradients,
 } from './shared/signature.js';
 
 const Tindices = attr.type(INDEX_TYPES);
@@ -146,7 +147,7 @@ const oneHot = defineOp({
     };
     return [ops.where(ops.equal(ops.expandDims(indices, axis), ops.constant(given.context, positions)), on, off)];
   },
-  gradient: () => [],
+  gradient: stopsGradients,
   samples: (dtype) =>
     [-1, 0].map((axis) => sample([ints(2, -1, 0, 5), int(5), values(dtype, []), values(dtype, [], 1)], { axis })),
 });

@@ -7,7 +7,7 @@ import { attr } from '../attrs.js';
 import * as ops from '../index.js';
 import { defineOp, intsOf, type OpRecord, type ReferenceOp, type TensorOp } from '../record.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
-import { checkRank, hostInput, indexType, input, likeFirstInput } from './shared/signature.js';
+import { checkRank, hostInput, indexType, input, likeFirstInput, stopsGradients } from './shared/signature.js';
 
 const T = attr.type();
 
@@ -64,7 +64,7 @@ function measuringOp(name: string, measure: (shape: Shape) => number | Shape, at
 
 export const VIEW_OPS: readonly OpRecord[] = [
   defineOp({ ...UNCHANGED, name: 'Identity', gradient: (_, [dy]) => [() => dy] }),
-  defineOp({ ...UNCHANGED, name: 'StopGradient', gradient: () => [] }),
+  defineOp({ ...UNCHANGED, name: 'StopGradient', gradient: stopsGradients }),
   defineOp({
     ...VIEW,
     name: 'IdentityN',

@@ -8,7 +8,7 @@ import * as ops from '../../index.js';
 import { defineOp, type InputDef, type OpRecord, type ReferenceOp } from '../../record.js';
 import { blank, stretched } from './elements.js';
 import { sample, values } from './samples.js';
-import { checkSameShapes } from './signature.js';
+import { checkSameShapes, stopsGradients } from './signature.js';
 
 type Rule = (x: number, y: number, z: number) => number | boolean;
 
@@ -79,8 +79,11 @@ function elementwiseOp(
     },
     reference: ({ inputs, outputs }: ReferenceOp) =>
       mapElements(inputs, outputs[0], (op.computeAs?.[inputs[0].dtype] as Rule | undefined) ?? op.compute),
-    gradient: ({ inputs, outputs }, [dy]) =>
-      gradients.map((gradient, i) => () => sumTo(gradient(dy, ...inputs, outputs[0]), inputs[i].shape)),
+    gradient:
+      gradients.length === 0
+        ? stopsGradients
+        : ({ inputs, outputs }, [dy]) =>
+            gradients.map((gradient, i) => () => sumTo(gradient(dy, ...inputs, outputs[0]), inputs[i].shape)),
     decompose:
       decompose &&
       (({ inputs }) => {

@@ -67,3 +67,6 @@ export function vectorOf(spec: InputSpec, name: string, length?: number): number
 export function shapeFrom(spec: InputSpec, name: string): Shape {
   return checkShape(vectorOf(spec, name), name);
 }
+
+/** The gradient of an op whose inputs get none. Tapes know it without calling it. */
+export const stopsGradients = (): [] => [];

@@ -1,0 +1,117 @@
+// Runs a program's function on the shards of a batch, such that every length which it reads is a true one.
+import { invalid, show, watchLengths, type Operand, type OpRecord, type Tensor } from '../../sdk/index.js';
+import { concat, gather, split } from '../../sdk/ops/index.js';
+import { evenLengths } from './boundary.js';
+import type { ParallelHandle } from './methods.js';
+import { isValue } from './structure.js';
+
+/** Takes a whole batch, with the examples along axis 0. */
+export type BatchFunction<Batch extends Tensor[], Result> = (...batch: { [K in keyof Batch]: Operand }) => Result;
+
+/** One run of the function on all replicas. */
+export interface Pass<Batch extends Tensor[] = Tensor[]> {
+  readonly shards: Batch;
+  /** How many examples of its own each replica has in this pass. */
+  readonly lengths: readonly number[];
+  /** In the whole batch. */
+  readonly examples: number;
+  /** Replicas without examples run on a copy of another's. */
+  readonly isPadded: boolean;
+}
+
+/** The ops of a group that take nothing from one replica to another. */
+const LOCAL_GROUP_OPS = new Set(['Replicate', 'ReplicaIds', 'Shard', 'PackParts']);
+
+/** Whether a pass in which some replicas run on copies would get the op wrong. */
+function needsOnePass({ name, role }: OpRecord): boolean {
+  return role === 'group' ? !LOCAL_GROUP_OPS.has(name) : role === 'variable' && name.startsWith('Assign');
+}
+
+/**
+ * Uneven shards take one pass too, unless `work` reads their length. It then gets a pass for each length.
+ * Both functions run in the scope of the shards, which is a wrapper's if the caller is inside one.
+ */
+export function onShards<Batch extends Tensor[], Outcome, Result>(
+  name: string,
+  mesh: ParallelHandle,
+  work: (pass: Pass<Batch>) => Outcome,
+  finish: (outcomes: Outcome[], passes: readonly Pass[]) => Result,
+): BatchFunction<Batch, Result> {
+  const ctx = mesh.context;
+  const count = mesh.replicas.length;
+
+  const run = (batch: readonly Operand[], whole: Pass<Batch>): Result => {
+    const { lengths, examples } = whole;
+    if (examples % count === 0) return finish([work(whole)], [whole]);
+    const refusal = (why: string): Error =>
+      invalid(
+        `${name}: the batch of ${examples} is uneven among ${count} replicas, and the function reads a length that differs between them${why}. ` +
+          `Give a multiple of ${count} examples, or do without the length: use mean, -1 in a reshape, or sum(onesLike(x)).`,
+      );
+    const refuseOp = (op: string): Error => refusal(`, which cannot be combined with ${op}`);
+    let obstacle: string | undefined;
+    const first = watchLengths(whole.shards, () => ctx.tidy(() => work(whole)), {
+      beforeOp: (record) => void (obstacle ??= needsOnePass(record) ? record.name : undefined),
+    });
+    if (first) return finish([first.result], [whole]);
+    if (obstacle) throw refuseOp(obstacle);
+
+    const passes = [...new Set(lengths)].flatMap((length) => (length > 0 ? padded(batch, whole, length) : []));
+    const outcomes = passes.map((pass) => {
+      const outcome = watchLengths(pass.shards, () => ctx.tidy(() => work(pass)), {
+        beforeOp(record) {
+          if (needsOnePass(record)) throw refuseOp(record.name);
+        },
+      });
+      if (outcome) return outcome.result;
+      throw refusal(' even when their shards are equal');
+    });
+    return finish(outcomes, passes);
+  };
+
+  /** The pass of the replicas whose shards have `length` examples. */
+  const padded = (batch: readonly Operand[], { lengths: all, examples }: Pass, length: number): Pass<Batch> => {
+    let next = 0;
+    const starts = all.map((each) => (next += each) - each);
+    const rows = Int32Array.from({ length: count * length }, (_, i) => {
+      const k = Math.floor(i / length);
+      return starts[all[k] === length ? k : all.indexOf(length)] + (i % length);
+    });
+    const shards = batch.map((given) => {
+      const value = isValue(given) ? given : ctx.tensor(given, { device: 'CPU:0' });
+      return mesh.shard(ctx.device(value.device, () => gather(value, rows)));
+    }) as Batch;
+    return { shards, lengths: all.map((each) => (each === length ? length : 0)), examples, isPadded: true };
+  };
+
+  return (...batch) => {
+    const lengths = batch.map((value) =>
+      isValue(value) ? value.shape[0] : (value as Partial<ArrayLike<unknown>> | null)?.length,
+    );
+    const [examples] = lengths;
+    if (!examples || lengths.some((length) => length !== examples)) {
+      throw invalid(`${name}: the batch is ${show(batch)}. Give tensors with one length, at least 1, along axis 0.`);
+    }
+    return ctx.tidy(() => {
+      const shards = batch.map((value) => mesh.shard(value)) as Batch;
+      const whole = { shards, lengths: evenLengths(examples, count), examples, isPadded: false };
+      return ctx.device(shards[0].device, () => run(batch, whole));
+    });
+  };
+}
+
+/** On the host, the rows that each replica has computed from its own examples. `outputs` has one tensor for each pass. */
+export function gatherPasses(mesh: ParallelHandle, passes: readonly Pass[], outputs: readonly Tensor[]): Tensor {
+  if (!passes[0].isPadded) return mesh.gather(outputs[0]);
+  const gathered = outputs.map((output) => mesh.gather(output));
+  const count = mesh.replicas.length;
+  return mesh.context.device(gathered[0].device, () => {
+    const own = passes.flatMap(({ lengths }, i) => {
+      if (outputs[i].shape[0] >= 0) return split(gathered[i], count).filter((_, k) => lengths[k] > 0);
+      throw invalid(
+        `shardedInference: the model reads the length of an uneven shard, and returns lengths that depend on its values. Give a multiple of ${count} examples.`,
+      );
+    });
+    return concat(own);
+  });
+}
