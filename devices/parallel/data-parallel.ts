@@ -8,6 +8,7 @@ import {
   isTensor,
   isVariable,
   isThenable,
+  onRejection,
   option,
   ReplicaCheck,
   shortName,
@@ -109,6 +110,7 @@ export function shardedInference<Batch extends Tensor[], Result extends Nested<T
     const result = model(...pass.shards);
     const rows = (isThenable(result) ? [result] : valuesIn(name, result)).map((output) => {
       if (isTensor(output) && output.shape.length > 0) return output;
+      onRejection(output, () => undefined);
       throw invalid(
         `${name}: the model returned ${show(output)}. Return tensors with the examples along axis 0, without awaiting.`,
       );
@@ -138,6 +140,7 @@ function checkReplicated(mesh: ParallelHandle, variable: unknown): Variable {
 
 function meanLoss(loss: unknown): Tensor {
   if (isTensor(loss) && isFloat(loss.dtype)) return loss.shape.length === 0 ? loss : mean(loss);
+  onRejection(loss, () => undefined);
   const found = isTensor(loss) ? formatSpec(loss) : show(loss);
   throw invalid(`dataParallelStep: the loss function returned ${found}. Return one float tensor, without awaiting.`);
 }

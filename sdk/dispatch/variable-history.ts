@@ -253,8 +253,8 @@ function isAlive({ refs, cell }: Storage): boolean {
   return refs > 0 && !cell!.disposed;
 }
 
-function hasDriverQueue({ isCustom, physical: { hostMemory, ready, sync } }: Driver): boolean {
-  return !isCustom && !hostMemory && (ready ?? sync) !== undefined;
+function hasDriverQueue({ isCustom, physical }: Driver): boolean {
+  return !isCustom && !physical.hostMemory && (physical.ready !== undefined || physical.sync !== undefined);
 }
 
 function failureOf(check: () => Eventual<unknown>): Eventual<StatusError | undefined> {

@@ -1,5 +1,5 @@
 // Runs a function once on stand-ins, and makes something that can be run of what it did.
-import { isThenable } from '../async/future.js';
+import { isThenable, onRejection } from '../async/future.js';
 import type { Explanation } from '../dispatch/explain.js';
 import { tidy } from '../dispatch/scope.js';
 import { unowned } from '../dispatch/variable-snapshot.js';
@@ -136,6 +136,6 @@ export function callNested<Args extends unknown[], Result>(
 export function checkNotAsync(result: unknown): void {
   if (!isThenable(result)) return;
   // The error below says more than whatever the rest of the function fails with.
-  result.then(undefined, () => undefined);
+  onRejection(result, () => undefined);
   throw invalid('ctx.fn: the function returned a promise. Tracing cannot wait, so await outside it.');
 }

@@ -1,4 +1,5 @@
 // Runs an op's reference kernel.
+import { onRejection } from '../async/future.js';
 import { show, StatusError } from '../status.js';
 import { arrayNameOf, isDataOf, type TensorData } from '../values/dtype.js';
 import { formatSpec, sizeOf } from '../values/shape.js';
@@ -22,6 +23,7 @@ export function checkResults({ name, outputs }: OpSpec, results: unknown): Tenso
     isDataOf(outputs[i].dtype, result) && result.length === sizeOf(outputs[i].shape);
   if (Array.isArray(results) && results.length === outputs.length && results.every(fits))
     return results as TensorData[];
+  onRejection(results, () => undefined);
   const expected = outputs.map((spec) => `a ${arrayNameOf(spec.dtype)} for ${formatSpec(spec)}`).join(', ');
   throw new StatusError('INTERNAL', `the kernel returned ${show(results)}. For ${name} it must return [${expected}].`);
 }

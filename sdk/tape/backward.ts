@@ -1,10 +1,11 @@
 // The backward pass over one tape.
+import { onRejection } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
 import { isRagged } from '../dispatch/call.js';
 import { dispatch } from '../dispatch/dispatcher.js';
 import { tidy } from '../dispatch/scope.js';
 import type { Runtime } from '../runtime.js';
-import { invalid } from '../status.js';
+import { invalid, show } from '../status.js';
 import { checkTensor, disposeAll, type TensorHandle } from '../values/handle.js';
 import { formatSpec, type TensorSpec } from '../values/shape.js';
 import { alias, type Entry, type TapeNode } from './entry.js';
@@ -86,7 +87,14 @@ function propagate(entry: Entry, sums: Sums, dependent: ReadonlySet<TapeNode>): 
         (output, i) => arrived[i] ?? dispatch(runtime, 'ZerosLike', [output], undefined, output.storage.device)[0],
       );
       const thunks = op.backward(inputs, outputs, upstream, arrived.map(Boolean));
+      if (!Array.isArray(thunks as unknown)) {
+        onRejection(thunks, () => undefined);
+        throw invalid(
+          `the gradient of ${name} returned ${show(thunks)}. Return an array with a function, or null, for each input.`,
+        );
+      }
       const gradients = inputs.map(({ node }, i) => (node && dependent.has(node) ? thunks[i]?.() : undefined));
+      for (const gradient of gradients) onRejection(gradient, () => undefined);
       gradients.forEach((result, i) => {
         if (!result) return;
         const what = `the gradient of input ${i} of ${name}`;

@@ -1,4 +1,5 @@
 // A block of ops that tapes see as one, with a gradient of its own.
+import { isThenable, onRejection } from '../async/future.js';
 import { dispatch, readInScope } from '../dispatch/dispatcher.js';
 import { tidy } from '../dispatch/scope.js';
 import { checkMembers, checkValue, option } from '../options.js';
@@ -44,6 +45,10 @@ export function customGradient<Value extends Tensor | readonly Tensor[]>(
     const given = operands.flatMap((operand) => (isVariable(operand) ? [operand.handle as TensorHandle] : []));
     using captures = isRecording(recording) ? new Captures(recording!, [...inputs, ...given]) : undefined;
     const result = runtime.scopes.within({ recording: captures?.recording }, () => forward(...inputs));
+    if (isThenable(result)) {
+      onRejection(result, () => undefined);
+      throw invalid(`${where}: forward returned a promise. Return { value, gradient } without awaiting.`);
+    }
     checkValue(where, 'what forward returned', result, option.object);
     checkMembers(`${where}: in what forward returned`, result, RESULT);
     const values = [result.value].flat().map((value) => checkTensor(runtime, value, `${where}: value`));
@@ -63,6 +68,7 @@ export function customGradient<Value extends Tensor | readonly Tensor[]>(
         const refusals = captured.map((_, i) => () => dispatch(runtime, 'ZerosLike', [kept[count + i]], undefined)[0]);
         return [...gradients.map((g: Tensor | null) => g && (() => g)), ...refusals];
       }
+      onRejection(gradients, () => undefined);
       throw invalid(
         `${where}: gradient must return an array with one tensor, or null, for each of the ${count} inputs.`,
       );

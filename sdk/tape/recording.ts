@@ -81,18 +81,16 @@ export function recordCall(
   outputs: readonly TensorHandle[],
   device: Driver,
 ): void {
-  const {
-    name,
-    record: { gradient },
-  } = signature;
-  const op = { name, device, backward: backwardOf(signature, attrs, device), flow: flowOf(gradient) };
+  const backward = backwardOf(signature, attrs, device);
+  const op = { name: signature.name, device, backward, flow: flowOf(signature.record) };
   record(recording, op, inputs, outputs);
 }
 
-function flowOf(gradient: OpRecord['gradient']): TapedOp['flow'] {
-  if (!gradient) return 'refuses';
-  if (gradient === stopsGradients) return 'stops';
-  return gradient.length > 2 ? 'selects' : undefined;
+function flowOf(op: OpRecord): TapedOp['flow'] {
+  if (!op.gradient) return 'refuses';
+  if (op.gradient === stopsGradients) return 'stops';
+  // Its third parameter says which outputs have a gradient.
+  return op.gradient.length > 2 ? 'selects' : undefined;
 }
 
 /** The gradient of a copy is the upstream one, which then lands on the source's device like any other. */

@@ -27,7 +27,7 @@ const LOSSES: Record<string, (x: Tensor, w: Variable) => Tensor> = {
   'an unstack': (x, w) => ops.stack(ops.unstack(x).map((row) => ops.sum(ops.exp(ops.mul(row, w))))),
   'a custom gradient': (x, w) => average(ops.square(ops.mul(x, w))),
   'a read whose exception is caught': (x, w) => {
-    let rows = 1;
+    let rows: number;
     try {
       [rows] = x.shape;
     } catch {

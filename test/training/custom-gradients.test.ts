@@ -1,6 +1,7 @@
 // What a custom gradient's forward takes from its surroundings gets no silent zero.
-import { customGradient, grad, sgd, type Context, type Tensor, type Variable } from 'tensoryard';
+import { customGradient, defineOp, grad, sgd, type Context, type Tensor, type Variable } from 'tensoryard';
 import { add, exp, mul, round, sigmoid, softplus, stopGradient, zerosLike } from 'tensoryard/ops';
+import { fakeDevice } from 'tensoryard/testing';
 import { describe, expect, test } from 'vitest';
 import { expectFailure, openContext } from '../parallel/support.js';
 
@@ -72,4 +73,25 @@ test('a second derivative goes through what forward has saved', async () => {
   const before = ctx.memory().tensors;
   expect(await grad(grad(smooth))(x).array()).toBeCloseTo(0.25);
   expect(ctx.memory().tensors).toBe(before + 1);
+});
+
+test('an async forward or gradient is refused, and its rejection ends nothing', async () => {
+  const ctx = await openContext();
+  const x = ctx.tensor(1);
+  const reject = (() => Promise.reject(new Error('late'))) as never;
+  const record = defineOp({
+    name: 'Hasty',
+    inputs: [{ name: 'x', type: 'float32' }],
+    attrs: {},
+    infer: ({ inputs: [{ dtype, shape }] }) => [{ dtype, shape }],
+    reference: ({ inputs: [{ data }] }) => [data],
+    gradient: reject,
+  });
+  await ctx.register(fakeDevice({ ops: [record] }));
+  const mistakes: [(x: Value) => Tensor, string][] = [
+    [customGradient(reject), 'without awaiting'],
+    [customGradient((x: Tensor) => ({ value: x, gradient: reject })), 'must return an array'],
+    [(x) => ctx.execute('Hasty', [x])[0], 'gradient of Hasty returned an unawaited promise'],
+  ];
+  for (const [f, words] of mistakes) await expectFailure(() => grad(f)(x), 'INVALID_ARGUMENT', words);
 });

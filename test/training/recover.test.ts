@@ -2,7 +2,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { adam, defineDevice, Optimizer, runReference, sgd, StatusError, wrapDevice } from 'tensoryard';
 import type { Context, Tensor, TensorData, Variable } from 'tensoryard';
-import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
+import { dataParallelStep } from 'tensoryard/devices/parallel';
 import { webgpuDevice } from 'tensoryard/devices/webgpu';
 import * as ops from 'tensoryard/ops';
 import { loadTensors, saveTensors } from 'tensoryard/plugins/checkpoint';
