@@ -1,8 +1,9 @@
-// Loads a CBLAS through koffi, holds it to the calling thread, and checks that it multiplies correctly.
+// Loads a CBLAS through koffi, holds it to the calling thread, and checks that it is safe and multiplies correctly.
 import { createRequire } from 'node:module';
+import { isMainThread } from 'node:worker_threads';
 import type * as Koffi from 'koffi';
 import { uninterrupted } from '../../devices/worker/index.js';
-import { StatusError, statusOf, type NumericData } from '../../sdk/index.js';
+import { loadPeer, StatusError, statusOf, type NumericData } from '../../sdk/index.js';
 
 export const ROW_MAJOR = 101;
 export const AS_STORED = 111;
@@ -34,12 +35,17 @@ export interface Cblas {
   readonly float64: Routines;
   /** What the library says of its version and build, if it does. */
   readonly build: string | undefined;
+  readonly path: string;
+  /** Why each library before it in the search list was not used. */
+  readonly passedOver: readonly string[];
 }
 
 type Library = ReturnType<typeof Koffi.load>;
 
 /** The device's threads split each product, so the library's own would only compete with them. */
 const THREAD_SETTERS = [
+  // OpenMP keeps a count for each thread, which some builds of OpenBLAS prefer to their own. Each thread sets it.
+  'void omp_set_num_threads(int)',
   'void openblas_set_num_threads(int)',
   'void flexiblas_set_num_threads(int)',
   'void bli_thread_set_num_threads(int64_t)',
@@ -47,53 +53,92 @@ const THREAD_SETTERS = [
   'int BLASSetThreading(unsigned int)',
 ];
 
-/** A library stays loaded while the thread lives, and a failure is not tried again. */
+/** What `openblas_get_parallel` gives. A build with threads of its own gives 1. */
+const Threading = { SERIAL: 0, OPENMP: 2 };
+
+/** No path holds this. */
+const SEPARATOR = '\0';
+
+/** Stands wherever one path can, for the first of `paths` that is fit for use. Every thread comes to the same one. */
+export const searchList = (paths: readonly string[]): string => paths.join(SEPARATOR);
+
+/** A library that works on one thread, but not when several call it at once. */
+export class Unsafe extends StatusError {
+  constructor(path: string, why: string) {
+    const remedy = 'Use a build with pthreads (on Debian and Ubuntu: apt install libopenblas0-pthread).';
+    super('FAILED_PRECONDITION', `${path} is not safe to use: ${why}. ${remedy}`);
+  }
+}
+
+/** By search list. A library stays loaded while the thread lives, and a failure is not tried again. */
 const loaded = new Map<string, Cblas | StatusError>();
 
-export function tryCblas(path: string): Cblas | StatusError {
-  let outcome = loaded.get(path);
-  if (!outcome) {
+function outcomeOf(list: string): Cblas | StatusError {
+  let outcome = loaded.get(list);
+  if (!outcome) loaded.set(list, (outcome = uninterrupted(() => loadFirst(list.split(SEPARATOR)))));
+  return outcome;
+}
+
+/** For a library that may only have been found. Nothing can hold back `terminate()` on a program's own worker. */
+export function tryCblas(list: string): Cblas | StatusError {
+  if (loaded.has(list) || isMainThread) return outcomeOf(list);
+  return new StatusError(
+    'FAILED_PRECONDITION',
+    "In a worker thread the system's BLAS is left alone, since terminating the worker while the library loads would " +
+      'abort the process. To use it all the same, name it in blas: { path } or TENSORYARD_BLAS.',
+  );
+}
+
+/** For a library that was named, and on a device's threads. */
+export function cblasAt(list: string): Cblas {
+  const outcome = outcomeOf(list);
+  if (outcome instanceof StatusError) throw new StatusError(outcome.code, outcome.message, { cause: outcome });
+  return outcome;
+}
+
+function loadFirst(paths: readonly string[]): Cblas | StatusError {
+  const refusals: StatusError[] = [];
+  const reasons = (): string[] => [...new Set(refusals.map(({ message }) => message))];
+  for (const path of paths) {
     try {
-      outcome = uninterrupted(() => load(path));
+      return { ...load(path), path, passedOver: reasons() };
     } catch (error) {
-      outcome = error as StatusError;
+      refusals.push(error as StatusError);
     }
-    loaded.set(path, outcome);
   }
-  return outcome;
+  return reasons().length === 1 ? refusals[0] : new StatusError(refusals[0].code, reasons().join('\n'));
 }
 
-export function cblasAt(path: string): Cblas {
-  const outcome = tryCblas(path);
-  if (outcome instanceof StatusError) throw new StatusError(outcome.code, outcome.message, { cause: outcome.cause });
-  return outcome;
-}
-
-function load(path: string): Cblas {
-  const koffi = requireKoffi();
+function load(path: string): Pick<Cblas, 'float32' | 'float64' | 'build'> {
+  const koffi = loadPeer('A native BLAS', 'koffi', () => createRequire(import.meta.url)('koffi') as typeof Koffi);
   try {
     const library = withoutThreadPool(() => koffi.load(path));
     const build = optional(library, 'const char *openblas_get_config()')?.() as string | undefined;
     if (build?.includes('USE64BITINT')) throw new Error('its integers have 64 bits');
     const cblas = { float32: bind(library, 's', 'float'), float64: bind(library, 'd', 'double'), build };
-    for (const setter of THREAD_SETTERS) optional(library, setter)?.(1);
+    holdToOneThread(library, path);
     checkProduct(cblas.float32, Float32Array);
     checkProduct(cblas.float64, Float64Array);
     return cblas;
   } catch (cause) {
+    if (cause instanceof Unsafe) throw cause;
     const remedy = 'Give the path of a shared library that has cblas_sgemm with 32-bit integers, such as OpenBLAS.';
     const message = `${path} cannot be used as a BLAS: ${statusOf(cause).message}. ${remedy}`;
     throw new StatusError('INVALID_ARGUMENT', message, { cause });
   }
 }
 
-function requireKoffi(): typeof Koffi {
-  try {
-    return createRequire(import.meta.url)('koffi') as typeof Koffi;
-  } catch (cause) {
-    const message = 'A native BLAS is called through koffi, which cannot be loaded. Run: npm install koffi';
-    throw new StatusError('FAILED_PRECONDITION', message, { cause });
-  }
+function holdToOneThread(library: Library, path: string): void {
+  const threading = optional(library, 'int openblas_get_parallel()')?.();
+  // Some serial builds have locks, but they do not say so, and no test can rule a race out.
+  if (threading === Threading.SERIAL)
+    throw new Unsafe(
+      path,
+      'it is a serial build of OpenBLAS, which can give wrong products when threads call it at once',
+    );
+  for (const setter of THREAD_SETTERS) optional(library, setter)?.(1);
+  if (threading === Threading.OPENMP && optional(library, 'int omp_get_max_threads()')?.() !== 1)
+    throw new Unsafe(path, 'it is an OpenMP build of OpenBLAS that cannot be held to one thread');
 }
 
 /** As it is loaded, OpenBLAS starts a spinning thread for each core unless the environment says otherwise. */

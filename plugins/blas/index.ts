@@ -4,9 +4,9 @@ import { basename, resolve } from 'node:path';
 import { MAX_THREADS, threadsEach } from '../../devices/cpu/index.js';
 import { threadModule } from '../../devices/worker/index.js';
 import { API_VERSION, checkOptions, definePlugin, option, StatusError, type Plugin } from '../../sdk/index.js';
-import { cblasAt, tryCblas } from './cblas.js';
+import { cblasAt, searchList, tryCblas, Unsafe } from './cblas.js';
 import kernel, { KERNELS, type KernelOptions } from './kernels.js';
-import { findLibrary } from './locate.js';
+import { findLibraries } from './locate.js';
 
 export interface BlasOptions {
   /** A shared library, which must then work. Default: `TENSORYARD_BLAS`, or else the system's, if there is one. */
@@ -18,7 +18,13 @@ export interface BlasOptions {
 }
 
 export type BlasStatus =
-  | { readonly native: true; readonly path: string; readonly build: string | undefined }
+  | {
+      readonly native: true;
+      readonly path: string;
+      readonly build: string | undefined;
+      /** Why each library that was found before it is not used, if there are any. */
+      readonly passedOver?: readonly string[];
+    }
   | { readonly native: false; readonly reason: string };
 
 /** Ahead of the device's own kernels, and behind any that a program registers with the default priority. */
@@ -30,22 +36,26 @@ const OPTIONS = {
   everySize: option.boolean,
 };
 
-/** The library to use, or why there is none. One that was asked for by name is loaded at once, to report its faults. */
-function chooseLibrary(given: string | undefined): { readonly path: string } | { readonly reason: string } {
+/** The library or search list to use, or why there is none. One that was named is loaded at once, to report its faults. */
+function chooseLibrary(
+  given: string | undefined,
+): { readonly path: string } | { readonly reason: string; readonly isUnsafe?: true } {
   const named = given ?? (process.env[VARIABLE] || undefined);
   if (named === undefined) {
-    const path = findLibrary();
+    const paths = findLibraries();
     const remedy = `Install OpenBLAS (on Debian and Ubuntu: apt install libopenblas0-pthread), or set ${VARIABLE} to the path of a CBLAS.`;
-    return path === undefined ? { reason: `No native BLAS was found. ${remedy}` } : { path };
+    return paths.length === 0 ? { reason: `No native BLAS was found. ${remedy}` } : { path: searchList(paths) };
   }
   if (given === undefined && named === 'off') return { reason: `${VARIABLE} is off. Unset it to use a native BLAS.` };
   // A bare name that is not in the working directory is left to the system's loader.
   const path = basename(named) === named && !existsSync(named) ? named : resolve(named);
   try {
     cblasAt(path);
-  } catch (cause) {
-    const { code, message } = cause as StatusError;
-    throw new StatusError(code, given === undefined ? `${message} (${VARIABLE} names it.)` : message, { cause });
+  } catch (error) {
+    const { code, message, cause } = error as StatusError;
+    const reason = given === undefined ? `${message} (${VARIABLE} names it.)` : message;
+    if (cause instanceof Unsafe) return { reason, isUnsafe: true };
+    throw new StatusError(code, reason, { cause });
   }
   return { path };
 }
@@ -68,6 +78,7 @@ export function blas(options?: BlasOptions): Plugin {
     apiVersion: API_VERSION,
     async setup(host) {
       const library = chooseLibrary(options?.path);
+      if ('isUnsafe' in library) throw new StatusError('FAILED_PRECONDITION', library.reason);
       const module = kernelModule();
       if (!('path' in library) || module === undefined) return;
       const settings: KernelOptions = { ...library, threads, everySize };
@@ -82,9 +93,9 @@ export function blas(options?: BlasOptions): Plugin {
 export function blasStatus(options?: BlasOptions): BlasStatus {
   checkOptions('blasStatus', options, OPTIONS);
   const library = chooseLibrary(options?.path);
-  if (!('path' in library)) return { native: false, ...library };
+  if (!('path' in library)) return { native: false, reason: library.reason };
   const cblas = tryCblas(library.path);
-  return cblas instanceof StatusError
-    ? { native: false, reason: cblas.message }
-    : { native: true, ...library, build: cblas.build };
+  if (cblas instanceof StatusError) return { native: false, reason: cblas.message };
+  const { path, build, passedOver } = cblas;
+  return { native: true, path, build, ...(passedOver.length > 0 && { passedOver }) };
 }
