@@ -4,7 +4,15 @@ import globals from 'globals';
 import { dirname, relative, resolve, sep } from 'node:path';
 import tseslint from 'typescript-eslint';
 
-const SOURCE = ['index.ts', 'sdk/**/*.ts', 'devices/**/*.ts', 'plugins/**/*.ts', 'testing/**/*.ts', 'cli/**/*.ts'];
+const SOURCE = [
+  'index.ts',
+  'sdk/**/*.ts',
+  'kit/**/*.ts',
+  'devices/**/*.ts',
+  'plugins/**/*.ts',
+  'testing/**/*.ts',
+  'cli/**/*.ts',
+];
 
 /** The unit that a file belongs to: `sdk`, `devices/cpu`, `examples`, ... */
 function unitOf(file) {
@@ -17,8 +25,9 @@ function layeringFault(file, target) {
   const [from, to] = [unitOf(file), unitOf(target)];
   if (from === to) return undefined;
   if (from === 'sdk') return 'The SDK imports nothing outside sdk/.';
+  if (from === 'kit' && to !== 'sdk') return 'The kit builds on the SDK alone.';
   if (['examples', 'bench', 'test'].includes(from)) {
-    return /^(index\.|sdk|devices|plugins|testing|cli|dist)/.test(to) ? 'Import the package by name.' : undefined;
+    return /^(index\.|sdk|kit|devices|plugins|testing|cli|dist)/.test(to) ? 'Import the package by name.' : undefined;
   }
   if (to === 'index.js' && from !== 'cli' && from !== 'testing')
     return 'Devices and plugins build on sdk/index.js, not on the main entry.';
@@ -35,7 +44,7 @@ const layering = {
       let message;
       if (source.value.startsWith('.')) {
         message = layeringFault(file, fromRoot(resolve(dirname(context.filename), source.value)));
-      } else if (/^tensoryard(\/|$)/.test(source.value) && /^(sdk|devices|plugins|testing|cli)\//.test(file)) {
+      } else if (/^tensoryard(\/|$)/.test(source.value) && /^(sdk|kit|devices|plugins|testing|cli)\//.test(file)) {
         message = 'Source imports public entries by relative path, so that the build can follow them.';
       }
       if (message) context.report({ node: source, message });

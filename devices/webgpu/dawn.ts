@@ -8,6 +8,9 @@ export const NO_ADAPTER =
   'WebGPU finds no adapter. Install the driver of your GPU; on Linux that is a Vulkan driver and the Vulkan loader ' +
   "(libvulkan1). For a software adapter, install conda-forge's mesa-lavapipe and set VK_ICD_FILENAMES to its lvp_icd file.";
 
+const DAWN_NEEDS =
+  'On Linux, Dawn needs glibc 2.34 and GLIBCXX 3.4.30, as in Debian 12 or Ubuntu 22.04, and does not run on musl, as in Alpine.';
+
 /** Using a device crashes the process once what `create` returned has been collected. */
 function keepForever(instance: GPU): void {
   // A bundler would drop a list that is never read.
@@ -15,7 +18,7 @@ function keepForever(instance: GPU): void {
 }
 
 async function request(flags: string[], options?: GPURequestAdapterOptions): Promise<GPUAdapter | null> {
-  const { create } = await loadPeer('webgpuDevice', 'webgpu@0.6', () => import('webgpu'));
+  const { create } = await loadPeer('webgpuDevice', 'webgpu@0.6', () => import('webgpu'), DAWN_NEEDS);
   const instance = uninterrupted(() => create(flags));
   keepForever(instance);
   return instance.requestAdapter(options);

@@ -12,9 +12,8 @@ import {
 import { Usage } from './dawn.js';
 import type { OpenAdapter } from './options.js';
 import { Pipelines } from './pipelines.js';
-import type { Plan } from './plan.js';
 import { Pool, type Block } from './pool.js';
-import { lostError, Queue, type Doubt } from './queue.js';
+import { lostError, Queue, type Doubt, type Task } from './queue.js';
 
 /** Rather than end a batch early to reuse a buffer, an upload this small takes another. */
 const SMALL_UPLOAD_BYTES = 64 << 10;
@@ -57,7 +56,7 @@ export class Engine {
     const rules = {
       maxBytes,
       submit: (batch: number) => (batch === queue.submissions ? queue.submit() : undefined),
-      makeRoom: () => this.#freeIdleBuffers(),
+      freeIdle: () => this.#freeIdleBuffers(),
     };
     this.#pool = new Pool(device, { ...rules, limit, usage: Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST });
     this.#readers = new Pool(device, { ...rules, limit: Infinity, usage: Usage.MAP_READ | Usage.COPY_DST });
@@ -78,7 +77,7 @@ export class Engine {
   async copyIn(tensor: HostTensor): Promise<GpuTensor> {
     const [queue, pool, bytes] = [this.#queue, this.#pool, bytesOn(tensor)];
     await queue.crowded;
-    let block = pool.reuse(bytes, queue.submissions);
+    let block = pool.reuse(bytes, ({ batch }) => batch < queue.submissions);
     if (!block && bytes > SMALL_UPLOAD_BYTES && (block = pool.reuse(bytes))) queue.submit();
     block ??= await pool.make(bytes);
     const data = tensor.dtype === 'bool' ? new Uint32Array(tensor.data as Uint8Array) : (tensor.data as Float32Array);
@@ -117,7 +116,8 @@ export class Engine {
    * @param inputs Undefined for a host input.
    * @param label Its name in a profile.
    */
-  async run(plan: Plan, inputs: readonly (GpuTensor | undefined)[], label = plan.call.name): Promise<GpuTensor[]> {
+  async run(task: Task, inputs: readonly (GpuTensor | undefined)[], label = task.plan.call.name): Promise<GpuTensor[]> {
+    const { plan, passes } = task;
     const [queue, pool, host] = [this.#queue, this.#pool, this.#host];
     const { name, outputs } = plan.call;
     const made: Block[] = [];
@@ -127,13 +127,13 @@ export class Engine {
       for (const bytes of [...outputs.map(bytesOn), ...plan.temporaries])
         made.push(pool.reuse(bytes) ?? (await pool.make(bytes)));
       const pipelines: GPUComputePipeline[] = [];
-      for (const dispatch of plan.dispatches)
-        pipelines.push(this.#pipelines.pipelines.get(dispatch.source) ?? (await this.#pipelines.compile(dispatch)));
+      for (const pass of passes)
+        pipelines.push(this.#pipelines.pipelines.get(pass.source) ?? (await this.#pipelines.compile(pass)));
       // Under a profiler each op has the GPU to itself, and is timed until it is done.
       const start = host.timing ? await queue.finish().then(clock) : undefined;
       const doubts = doubtsOf(inputs);
       const blocks = [...inputs.map((input) => input?.block as Block), ...made];
-      for (const doubt of queue.run(plan, pipelines, blocks, [...doubts])) doubts.add(doubt);
+      for (const doubt of queue.run(task, pipelines, blocks, [...doubts])) doubts.add(doubt);
       if (start !== undefined)
         host.recordSpan({ op: label, thread: 'GPU', start, end: await queue.finish().then(clock) });
       return made.splice(0, outputs.length).map((block) => ({ block, doubts: [...doubts] }));

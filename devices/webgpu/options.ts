@@ -1,7 +1,10 @@
 // What programs say to a WebGPU device and hear from it. These types need no WebGPU package.
 import { option, type ValueType } from '../../sdk/index.js';
+import { THREAD_OPTIONS } from '../worker/index.js';
 
-export const DTYPES: readonly ValueType[] = ['float32', 'int32', 'bool'];
+/** A bool is 0 or 1 in four bytes. */
+export const TYPES = { float32: 'f32', int32: 'i32', bool: 'u32' };
+export const DTYPES = Object.keys(TYPES) as readonly ValueType[];
 
 /** A number or part of a name from `webgpuStatus`, or what to prefer. */
 export type AdapterChoice = number | 'high-performance' | 'low-power' | (string & {});
@@ -51,16 +54,11 @@ export interface WebgpuMethods {
 }
 
 export const OPTIONS = {
-  name: option.string,
+  ...THREAD_OPTIONS,
   adapter: option.rule(
     "the number or part of the name of an adapter that `tensoryard devices` lists, 'high-performance' or 'low-power'",
     (choice) => (typeof choice === 'string' ? choice !== '' : Number.isInteger(choice) && (choice as number) >= 0),
   ),
   memoryLimit: option.integer(1, Number.MAX_SAFE_INTEGER),
   tiling: option.oneOf('workgroup', 'register'),
-  timeoutMs: option.duration,
-  execArgv: option.rule(
-    'an array of strings',
-    (args) => Array.isArray(args) && args.every((arg) => typeof arg === 'string'),
-  ),
 };

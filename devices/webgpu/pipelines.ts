@@ -1,10 +1,10 @@
 // Compiled shaders and bind groups, each kept for as long as it is among the most recently used.
 import { catchErrors } from './dawn.js';
-import type { Dispatch } from './plan.js';
 import { withLibrary } from './wgsl/library.js';
+import type { Pass } from './wgsl/print.js';
 
-/** What one dispatch can see of the uniforms. A map of 31 axes over 30 inputs needs no more. */
-export const UNIFORM_WINDOW = 4096;
+/** What one dispatch can see of the uniforms. A map of 31 axes over 24 inputs needs no more. */
+export const UNIFORM_WINDOW = 8192;
 const MAX_PIPELINES = 512;
 const MAX_BIND_GROUPS = 4096;
 const COMPUTE_STAGE = 4;
@@ -55,7 +55,7 @@ export class Pipelines {
     this.#device = device;
   }
 
-  async compile({ source, access }: Dispatch): Promise<GPUComputePipeline> {
+  async compile({ source, access }: Pass): Promise<GPUComputePipeline> {
     const device = this.#device;
     const caught = catchErrors(device);
     const pipeline = device.createComputePipeline({

@@ -1,10 +1,11 @@
 // Gathers dispatches into batches, submits them, and finds out afterwards whether each went well.
-import { StatusError, statusOf } from '../../sdk/index.js';
+import { FAULT, type Plan } from '../../kit/index.js';
+import { bytesOf, StatusError, statusOf } from '../../sdk/index.js';
 import { catchErrors, Usage } from './dawn.js';
 import { Pace } from './pace.js';
 import { Pipelines, UNIFORM_WINDOW, type Binding } from './pipelines.js';
-import { FAULT, type Dispatch, type Plan } from './plan.js';
 import type { Block } from './pool.js';
+import type { Pass } from './wgsl/print.js';
 
 const MAX_DISPATCHES = 256;
 /** The driver holds a copy of each upload until its batch is done. */
@@ -15,6 +16,12 @@ const MAX_CHECKS = 64;
 const ALIGNMENT = 256;
 const UNIFORM_BYTES = MAX_DISPATCHES * ALIGNMENT;
 
+/** A plan, with its dispatches printed. */
+export interface Task {
+  readonly plan: Plan;
+  readonly passes: readonly Pass[];
+}
+
 /** Something that may yet turn out to have failed: a batch, or an op's check of its data. */
 export interface Doubt {
   /** Never rejects. */
@@ -24,8 +31,7 @@ export interface Doubt {
 }
 
 interface Check extends Doubt {
-  readonly op: string;
-  readonly refuse: NonNullable<Plan['refuse']>;
+  readonly plan: Plan;
   /** What the data depends on. If that failed, the data means nothing, and its faults are not the op's. */
   readonly given: Doubt[];
 }
@@ -101,23 +107,24 @@ export class Queue {
   }
 
   /** Queues the plan's dispatches, and gives what their results depend on. */
-  run(plan: Plan, pipelines: readonly GPUComputePipeline[], blocks: readonly Block[], given: Doubt[]): Doubt[] {
-    const { name } = plan.call;
+  run(
+    { plan, passes }: Task,
+    pipelines: readonly GPUComputePipeline[],
+    blocks: readonly Block[],
+    given: Doubt[],
+  ): Doubt[] {
     const doubts = new Set<Doubt>();
-    let fault: Binding | undefined;
-    // A check's two dispatches come first, and share a batch.
-    if (plan.refuse) {
-      const { checks, settled } = this.#batch(name, 2 * ALIGNMENT);
-      const check: Check = { settled, error: undefined, op: name, refuse: plan.refuse, given };
-      fault = { id: -1 - checks.length, buffer: this.#faults, offset: checks.length * ALIGNMENT, size: 8 };
-      checks.push(check);
-      doubts.add(this.#open!).add(check);
-    }
-    plan.dispatches.forEach((dispatch, i) => {
-      const batch = fault && i < 2 ? this.#open! : this.#batch(name, dispatch.uniforms.byteLength);
-      const bindings = dispatch.slots.map((slot) => (slot === FAULT.slot ? fault! : this.#use(blocks[slot])));
-      this.#encode(batch, dispatch, pipelines[i], bindings);
+    passes.forEach((pass, i) => {
+      const batch = this.#batch(plan.call.name, pass.uniforms.byteLength);
+      const check = (): Binding => {
+        const added = { settled: batch.settled, error: undefined, plan, given };
+        const at = batch.checks.push(added) - 1;
+        doubts.add(added);
+        return { id: -1 - at, buffer: this.#faults, offset: at * ALIGNMENT, size: bytesOf(FAULT) };
+      };
       doubts.add(batch);
+      const bindings = pass.slots.map((slot) => (slot === FAULT.slot ? check() : this.#use(blocks[slot])));
+      this.#encode(batch, pass, pipelines[i], bindings);
     });
     if (this.#open && this.#open.load >= 1) this.submit();
     return [...doubts];
@@ -152,7 +159,6 @@ export class Queue {
         this.#faultReaders.pop() ??
         this.#device.createBuffer({ size: this.#faults.size, usage: Usage.MAP_READ | Usage.COPY_DST });
       encoder.copyBufferToBuffer(this.#faults, 0, reader, 0, batch.checks.length * ALIGNMENT);
-      encoder.clearBuffer(this.#faults);
     }
     if (batch.uniformBytes > 0) queue.writeBuffer(this.#uniforms, 0, this.#words, 0, batch.uniformBytes / 4);
     queue.submit([encoder.finish()]);
@@ -197,7 +203,7 @@ export class Queue {
 
   #encode(
     batch: Batch,
-    { access, uniforms, grid, work }: Dispatch,
+    { access, uniforms, grid, work }: Pass,
     pipeline: GPUComputePipeline,
     bindings: readonly Binding[],
   ): void {
@@ -234,8 +240,8 @@ export class Queue {
     batch.checks.forEach((check, i) => {
       const at = (i * ALIGNMENT) / 4;
       const earlier = check.given.splice(0).find((doubt) => doubt.error);
-      check.error =
-        faults?.[at] && !earlier ? this.#fail(check.op, check.refuse(~faults[at], faults[at + 1])) : batch.error;
+      const fault = faults && !earlier ? check.plan.faultOf(faults.subarray(at)) : undefined;
+      check.error = fault ? this.#fail(check.plan.call.name, fault) : batch.error;
     });
     if (faults) this.#faultReaders.push((reader!.unmap(), reader!));
     else reader?.destroy();

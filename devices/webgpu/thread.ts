@@ -1,22 +1,13 @@
 // A WebGPU device as its own thread has it. `webgpuDevice` hosts this as `workerDevice` would host any other.
-import { deserialize } from 'node:v8';
-import {
-  defineDevice,
-  StatusError,
-  statusOf,
-  type DeviceHost,
-  type Expr,
-  type GraphNode,
-  type OpSpec,
-  type PhysicalDevice,
-} from '../../sdk/index.js';
+import { planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
+import { defineDevice, StatusError, statusOf, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { describeAdapter, listAdapters, NO_ADAPTER, openAdapter } from './dawn.js';
 import { Engine, type GpuTensor } from './engine.js';
-import { expressionOf, planOp } from './kernels/index.js';
-import { DTYPES, type WebgpuOptions, type WebgpuStatus } from './options.js';
-import type { Plan, Target } from './plan.js';
+import { DTYPES, TYPES, type WebgpuOptions, type WebgpuStatus } from './options.js';
 import { compile } from './program.js';
+import type { Task } from './queue.js';
+import { print } from './wgsl/print.js';
 
 /** More would not fit the uniforms. */
 const MAX_BUFFERS = 24;
@@ -54,24 +45,23 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
   const { adapter, device } = await opening;
   const info = describeAdapter(adapter);
   const target: Target = {
-    maxGroups: device.limits.maxComputeWorkgroupsPerDimension,
+    types: TYPES,
+    maxGroupSize: device.limits.maxComputeInvocationsPerWorkgroup >= 256 ? 256 : 128,
+    subgroupSize: 1,
     maxBuffers: Math.min(device.limits.maxStorageBuffersPerShaderStage, MAX_BUFFERS),
     tiling: options.tiling ?? (info.software ? 'register' : 'workgroup'),
   };
 
-  function planOf(op: OpSpec & Pick<GraphNode, 'fusion'>, host: DeviceHost): Plan {
-    if (op.fusion) return planOp(target, op, op.fusion);
-    const sent = op.attrs._expr as string | undefined;
-    const expr = sent ? (deserialize(Buffer.from(sent, 'base64')) as Expr) : expressionOf(host.record(op.name), op);
-    return planOp(target, op, expr && { kind: 'map', expr });
-  }
+  const maxGroups = device.limits.maxComputeWorkgroupsPerDimension;
+  const taskOf = (plan: Plan): Task => ({ plan, passes: plan.dispatches.map((each) => print(each, maxGroups)) });
   /** A call that repeats the last of its op has the same `outputs`. */
-  const plans = new WeakMap<object, Plan>();
+  const tasks = new WeakMap<object, Task>();
 
   return defineDevice<GpuTensor>({
     name: 'GPU:0',
     dtypes: DTYPES,
     fuses: true,
+    separateMemory: true,
     timesItself: true,
     open(host) {
       engine = new Engine(device, host, info, options.memoryLimit ?? Infinity);
@@ -84,16 +74,21 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     copyIn: (tensor) => calls.track(engine!.copyIn(tensor)),
     copyOut: (tensor, spec) => calls.track(engine!.copyOut(tensor, spec)),
     execute(op, host) {
-      if (!plans.has(op.outputs)) plans.set(op.outputs, planOf(op, host));
+      if (!tasks.has(op.outputs)) tasks.set(op.outputs, taskOf(planOp(target, host.record(op.name), op)));
       return calls.track(
         engine!.run(
-          plans.get(op.outputs)!,
+          tasks.get(op.outputs)!,
           op.inputs.map(({ payload }) => payload),
         ),
       );
     },
     compile(graph, host) {
-      const program = compile(engine!, graph, (node) => planOf(node, host));
+      const program = compile(
+        engine!,
+        graph,
+        planGraph(target, (op) => host.record(op), graph),
+        taskOf,
+      );
       return { run: (op) => calls.track(Promise.resolve(program.run(op))) };
     },
     ready: (tensor) => engine!.ready(tensor),

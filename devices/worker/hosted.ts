@@ -15,6 +15,7 @@ import {
   type DeviceInput,
   type DeviceOp,
   type Eventually,
+  type Fusion,
   type Graph,
   type HostTensor,
   type KernelCode,
@@ -39,6 +40,7 @@ import { Mirrors, type Held } from './mirrors.js';
 import { dataOf, serve } from './serve.js';
 import { threadHost } from './thread-host.js';
 import type { ThreadTask } from './thread.js';
+import { MIN_RETURNED_BYTES } from './upload-buffers.js';
 
 /** A payload, or the failure that left an id without one. */
 type Slot = (Held & { readonly failure?: undefined }) | { readonly failure: Failure };
@@ -55,7 +57,9 @@ export async function host(task: ThreadTask): Promise<Answer<Description>> {
       );
     }
     const hosted = new Hosted(device, task);
-    serve(task, (command: Command) => hosted.handle(command));
+    serve(task, (command: Command) => hosted.handle(command), {
+      transferOf: (answer: Answer) => (answer?.failure ? undefined : answer?.moved),
+    });
     return { value: describe(device) };
   } catch (thrown) {
     return { failure: { ...statusOf(thrown), id: 0, hook: 'factory', op: undefined } };
@@ -77,13 +81,20 @@ function describe(device: PhysicalDevice): Description {
     hasMemory: device.memory !== undefined,
     hasSummary: device.summary !== undefined,
     timesItself: device.timesItself === true,
+    separateMemory: device.separateMemory === true,
+    family: device.loans && String(device.family),
   };
 }
 
 class Hosted {
   readonly #slots = new Map<number, Slot>();
-  readonly #forms = new Map<number, { readonly op: OpSpec; readonly runner: Runner | undefined }>();
+  readonly #forms = new Map<
+    number,
+    { readonly op: OpSpec; readonly fusion: Fusion | undefined; readonly runner: Runner | undefined }
+  >();
   readonly #programs = new Map<number, Program>();
+  /** By id, a slot for each loan of it that is out. The id itself may be released meanwhile. */
+  readonly #lent = new Map<number, Held[]>();
   readonly #spans: NonNullable<Timed['spans']>[number][] = [];
   readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
   readonly #failures = new WeakMap<object, Failure>();
@@ -120,13 +131,13 @@ class Hosted {
       case 'copyIn':
         return this.#copyIn(request);
       case 'copyOut':
-        // A copy, or the whole buffer that a view points into would cross the thread.
-        return this.#withPayload(
-          'copyOut',
-          request[1],
-          (payload) => then(device.copyOut(payload, { dtype: request[2], shape: request[3] }, host), compact),
-          ({ data }) => data,
-        );
+        return this.#copyOut(request);
+      case 'lend':
+        return this.#lend(request[1]);
+      case 'borrow':
+        return this.#borrow(request);
+      case 'reclaim':
+        return this.#reclaim(request[1], request[2] ?? undefined);
       case 'ready':
         return this.#withPayload(
           'ready',
@@ -242,16 +253,66 @@ class Hosted {
     const copy = (): Eventually<unknown[]> => then(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
     return then(this.#produce('copyIn', undefined, id, 1, [], copy), (answer) => {
       if (tensor.mirror && !answer?.failure) this.#mirrors!.add(this.#slots.get(id) as Held, tensor);
+      const { buffer, byteLength } = tensor.data as Uint8Array<ArrayBuffer>;
+      const goesBack = !answer && this.device.separateMemory && byteLength >= MIN_RETURNED_BYTES;
+      return goesBack ? { value: buffer, moved: [buffer] } : answer;
+    });
+  }
+
+  #copyOut([, id, dtype, shape]: Extract<Request, readonly ['copyOut', ...unknown[]]>): Eventually<Answer> {
+    const { device } = this;
+    // A copy, or the whole buffer that a view points into would cross the thread.
+    const read = (payload: unknown): unknown => then(device.copyOut(payload, { dtype, shape }, this.#host!), compact);
+    return then(
+      this.#withPayload('copyOut', id, read, ({ data }) => copyOf(dtype, data)),
+      (answer) => {
+        const data = answer?.failure ? undefined : (answer?.value as Uint8Array<ArrayBuffer> | undefined);
+        const moves = device.separateMemory && data && data.byteLength >= MIN_RETURNED_BYTES;
+        return moves ? { value: data, moved: [data.buffer] } : answer;
+      },
+    );
+  }
+
+  #lend(id: number): Eventually<Answer> {
+    const slot = this.#slots.get(id)!;
+    if (slot.failure) return slot;
+    const lend = (): unknown => this.#mirrors!.withRoom([slot], () => this.device.loans!.lend(slot.payload));
+    return then(this.#answer('lend', undefined, lend), (answer) => {
+      if (answer?.failure) return answer;
+      slot.ids++;
+      this.#lent.set(id, [...(this.#lent.get(id) ?? []), slot]);
       return answer;
     });
   }
 
-  #run([, form, ids, firstOutput, packed, packedRunner]: Extract<
+  #borrow([, id, loan, spec]: Extract<Request, readonly ['borrow', ...unknown[]]>): Eventually<Answer> {
+    let receipt: unknown;
+    const borrow = (): Eventually<unknown[]> =>
+      then(this.device.loans!.borrow(loan, spec), (made) => ((receipt = made.receipt), [made.payload]));
+    return then(this.#produce('borrow', undefined, id, 1, [], borrow), (answer) => answer ?? { value: receipt });
+  }
+
+  #reclaim(id: number, receipt: unknown): Eventually<Answer> {
+    const loans = this.#lent.get(id)!;
+    const held = loans.pop()!;
+    if (loans.length === 0) this.#lent.delete(id);
+    return then(
+      this.#answer('reclaim', undefined, () => this.device.loans!.reclaim(receipt)),
+      (answer) => (this.#drop(held), answer),
+    );
+  }
+
+  #run([, form, ids, firstOutput, packed, packedRunner, sentFusion]: Extract<
     Request,
     readonly ['run', ...unknown[]]
   >): Eventually<Answer> {
-    if (packed) this.#forms.set(form, { op: unpackOp(packed), runner: packedRunner ?? undefined });
-    const { op: spec, runner } = this.#forms.get(form)!;
+    if (packed)
+      this.#forms.set(form, {
+        op: unpackOp(packed),
+        fusion: sentFusion ?? undefined,
+        runner: packedRunner ?? undefined,
+      });
+    const { op: spec, fusion, runner } = this.#forms.get(form)!;
     const { name, attrs, outputs } = spec;
     const slots = ids.map((id) => this.#slots.get(id));
     const poison = slots.find((slot) => slot?.failure);
@@ -263,6 +324,7 @@ class Hosted {
       attrs,
       inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: payloadOf(slots[i]), value })),
       outputs,
+      fusion,
     });
     const { device } = this;
     if (runner?.[0] === 'program')

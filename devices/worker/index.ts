@@ -12,6 +12,10 @@ export { dataOf, isTiming, serve, type ServeOptions, type Server } from './serve
 export { spinWhile, waitForTicket } from './signals.js';
 export { threadModule, type ThreadTask } from './thread.js';
 export { workerDevice, type WorkerOptions } from './proxy.js';
+/** @internal */
+export { THREAD_OPTIONS } from './proxy.js';
+/** @internal */
+export { builtInWorkerDevice, statusFromProcess } from './built-in.js';
 export { beforeStop, isStopping, uninterrupted } from './exit-gate.js';
 export { reserveAddressSpace } from './address-space.js';
 export { processLock } from './lock.js';

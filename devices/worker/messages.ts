@@ -2,6 +2,7 @@
 import type {
   Attrs,
   DType,
+  Fusion,
   Graph,
   GraphInput,
   GraphNode,
@@ -13,6 +14,7 @@ import type {
   Span,
   StatusCode,
   TensorData,
+  TensorSpec,
   ValueType,
 } from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from './codec.js';
@@ -33,6 +35,9 @@ export interface Description {
   readonly hasMemory: boolean;
   readonly hasSummary: boolean;
   readonly timesItself: boolean;
+  readonly separateMemory: boolean;
+  /** Set if it has `loans`. */
+  readonly family: string | undefined;
 }
 
 /** A failure on the thread. It keeps its `id` wherever it spreads, so that it is reported once. */
@@ -44,8 +49,11 @@ export interface Failure {
   readonly op: string | undefined;
 }
 
+/** `moved` lists the buffers in the value that the thread gives up. */
 export type Answer<T = unknown> =
-  { readonly value: T; readonly failure?: undefined } | { readonly failure: Failure } | undefined;
+  | { readonly value: T; readonly moved?: readonly ArrayBuffer[]; readonly failure?: undefined }
+  | { readonly failure: Failure }
+  | undefined;
 
 /** Spans that the device has recorded ride on the next answer, and so does the news that it has been full. */
 export interface Timed {
@@ -61,10 +69,20 @@ export type PackedOp = readonly [name: string, attrs: Attrs, inputs: PackedSpec[
 
 /** Payloads go by number. A `run` without an op is like the last one that had the same `form`. */
 export type Request =
-  | readonly ['run', form: number, inputs: number[], firstOutput: number, op?: PackedOp, runner?: Runner]
+  | readonly [
+      'run',
+      form: number,
+      inputs: number[],
+      firstOutput: number,
+      op?: PackedOp,
+      runner?: Runner,
+      fusion?: Fusion,
+    ]
   | readonly ['copyIn', id: number, tensor: HostTensor & { readonly mirror?: true }]
   | readonly ['copyOut', id: number, dtype: DType, shape: Shape]
-  | readonly ['ready' | 'summary', id: number]
+  | readonly ['ready' | 'summary' | 'lend', id: number]
+  | readonly ['borrow', id: number, loan: unknown, spec: TensorSpec]
+  | readonly ['reclaim', id: number, receipt: unknown]
   | readonly ['supports', op: PackedOp]
   | readonly ['compiles', node: GraphNode]
   | readonly ['compile', program: number, graph: Graph]

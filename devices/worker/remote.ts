@@ -5,6 +5,7 @@ import {
   StatusError,
   statusOf,
   type DeviceHost,
+  type DeviceInput,
   type DeviceOp,
   type Eventually,
   type Graph,
@@ -22,11 +23,13 @@ import {
   plainNode,
   type Answer,
   type Command,
+  type Description,
   type Failure,
   type Request,
   type Runner,
   type Timed,
 } from './messages.js';
+import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 
 const MAX_REMEMBERED = 4096;
 const MAX_UNSENT_RELEASES = 256;
@@ -37,7 +40,9 @@ const MAX_RING_UPLOAD_BYTES = 4096;
 export class Remote {
   readonly #channel: Channel;
   #host: DeviceHost | undefined;
+  /** The device records its own spans, so its commands get none. */
   readonly #timesItself: boolean;
+  readonly #uploads: UploadBuffers | undefined;
   #nextPayload = 1;
   #nextProgram = 0;
   /** The ticket of the last command that does more than free something. */
@@ -53,9 +58,9 @@ export class Remote {
   readonly #support = new Map<string, Support>();
   readonly #errors = new Map<number, StatusError>();
 
-  /** @param timesItself The device records its own spans, so its commands get none. */
-  constructor(channel: Channel, timesItself: boolean) {
+  constructor(channel: Channel, { timesItself, separateMemory }: Description) {
     this.#timesItself = timesItself;
+    this.#uploads = separateMemory ? new UploadBuffers() : undefined;
     this.#channel = channel;
   }
 
@@ -125,8 +130,8 @@ export class Remote {
         }),
       );
     this.#send(
-      repeats ? ['run', last.form, inputs, first] : ['run', last.form, inputs, first, packOp(op), runner],
-      last.options,
+      repeats ? ['run', last.form, inputs, first] : ['run', last.form, inputs, first, packOp(op), runner, op.fusion],
+      op.fusion && !repeats ? { ...last.options, transfer: [] } : last.options,
     );
     last.outputs = op.outputs;
     last.runner = runner;
@@ -134,9 +139,12 @@ export class Remote {
   }
 
   copyIn(tensor: HostTensor & { readonly mirror?: true }): number {
-    const { dtype, shape, data, mirror } = tensor;
+    const { dtype, shape, mirror } = tensor;
     const id = this.#nextPayload++;
     const bytes = bytesOf(tensor);
+    // That brings back the buffers of finished uploads.
+    if (this.#uploads && bytes >= MIN_RETURNED_BYTES) this.#channel.collect();
+    const data = this.#uploads?.copy(tensor) ?? tensor.data;
     // Strings go by structured clone too, which keeps every code unit.
     const transfer = Array.isArray(data)
       ? []
@@ -147,9 +155,30 @@ export class Remote {
       op: 'CopyIn',
       transfer,
       bytes,
-      onDone: this.#noteFailure,
+      onDone: this.#noteUpload,
     });
     return id;
+  }
+
+  /** Has `source` lend a payload, this device borrow it, and `source` reclaim it. Neither thread waits for the other. */
+  copyFrom(source: Remote, { dtype, shape, payload }: DeviceInput<number>): Eventually<number> {
+    return source.ask(['lend', payload], undefined, (loan) => {
+      const id = this.#nextPayload++;
+      const reclaim = (reply: Reply | undefined): void => {
+        const answer = reply?.value as Answer;
+        if (!source.#channel.failure)
+          source.#send(['reclaim', payload, answer?.failure ? undefined : answer?.value], {
+            transfer: [],
+            onDone: source.#noteFailure,
+          });
+      };
+      if (this.#channel.failure) reclaim(undefined);
+      let reply: Reply | undefined;
+      const onDone = (given: Reply | undefined): void => this.#noteFailure((reply = given));
+      const ticket = this.#send(['borrow', id, loan, { dtype, shape }], { op: 'CopyFrom', transfer: [], onDone });
+      void this.#channel.whenDone(ticket, () => reclaim(reply));
+      return id;
+    });
   }
 
   release(id: number): void {
@@ -172,7 +201,8 @@ export class Remote {
     return this.ask(['sync'], { onDone });
   }
 
-  ask<T>(request: Request, options?: SendOptions): Eventually<T> {
+  /** @param use Turns the answer into the result, as soon as it comes. */
+  ask<T>(request: Request, options?: SendOptions, use = (value: unknown): T => value as T): Eventually<T> {
     let reply: Reply | undefined;
     const onDone = (given: Reply | undefined): void => {
       reply = given;
@@ -180,7 +210,7 @@ export class Remote {
       options?.onDone?.(given);
     };
     const ticket = this.#send(request, { ...options, onDone });
-    return this.#channel.whenDone(ticket, () => this.#valueOf<T>(reply));
+    return this.#channel.whenDone(ticket, () => use(this.#valueOf(reply)));
   }
 
   askNow<T>(request: Request, transfer?: SendOptions['transfer']): T {
@@ -251,6 +281,12 @@ export class Remote {
     if (news?.spans) for (const span of news.spans) this.#host!.recordSpan(span);
     if (news?.isFull) this.#host!.dropMirrors();
   }
+
+  readonly #noteUpload = (reply: Reply | undefined): void => {
+    this.#noteFailure(reply);
+    const answer = reply?.value as Answer;
+    for (const buffer of (!answer?.failure && answer?.moved) || []) this.#uploads!.takeBack(buffer);
+  };
 
   readonly #noteFailure = (reply: Reply | undefined): void => {
     this.#takeNews(reply);

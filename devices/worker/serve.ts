@@ -37,6 +37,8 @@ export interface Server {
 export interface ServeOptions {
   /** The thread has sockets to mind, so it never sleeps outside its event loop. */
   readonly hasSockets?: boolean;
+  /** The buffers in a reply that are to be moved rather than copied. */
+  readonly transferOf?: (value: never) => readonly Transferable[] | undefined;
 }
 
 /**
@@ -67,11 +69,11 @@ async function loop(
   { signals, port, data }: ThreadTask,
   handle: (command: never) => unknown,
   caller: Caller,
-  { hasSockets = false }: ServeOptions,
+  { hasSockets = false, transferOf }: ServeOptions,
 ): Promise<void> {
   const ring = new Ring(signals, (data as { ring: SharedArrayBuffer }).ring);
   const reply = (message: Reply): void => {
-    port!.postMessage(message);
+    port!.postMessage(message, transferOf?.(message.value as never));
     Atomics.add(signals, Slot.REPLIES, 1);
   };
   let turnEnd = performance.now() + TURN_MS;

@@ -4,7 +4,7 @@ import type { Poll } from '../async/scheduler.js';
 import type { Context } from '../context.js';
 import type { Explanation } from '../dispatch/explain.js';
 import type { TracedFunction } from '../graph/function.js';
-import type { Graph, GraphNode } from '../graph/graph.js';
+import type { Fusion, Graph, GraphNode } from '../graph/graph.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { InputSpec, OpRecord, OpSpec } from '../ops/record.js';
 import type { KernelCode } from '../plugins/kernels.js';
@@ -33,6 +33,8 @@ export interface DeviceOp<Payload = unknown> extends OpSpec {
    * CPU device's thread also gets a `payload` for each, which it may fill and return to save a copy.
    */
   readonly outputs: readonly (TensorSpec & { readonly payload?: Payload })[];
+  /** On the thread of a device that `fuses`, where a plugin's records are not: such an op's `scalar` form, as a `map`. */
+  readonly fusion?: Fusion;
 }
 
 export interface Kernel<Payload = unknown> {
@@ -41,6 +43,16 @@ export interface Kernel<Payload = unknown> {
   supports?(op: OpSpec): Support;
   /** One payload per output, handed over. An output may be an input's payload. */
   run(op: DeviceOp<Payload>, host: DeviceHost): Eventually<readonly Payload[]>;
+}
+
+/** A direct copy in three calls. What passes between the two devices goes by structured clone. */
+export interface Loans<Payload = unknown> {
+  /** On the source: what another device needs to copy the payload, which is not released until after `reclaim`. */
+  lend(payload: Payload): Eventually<unknown>;
+  /** On the destination: starts the copy. */
+  borrow(loan: unknown, spec: TensorSpec): Eventually<{ readonly payload: Payload; readonly receipt?: unknown }>;
+  /** On the source: sees that nothing overwrites the payload before the copy is done. If `borrow` failed, there is no receipt. */
+  reclaim(receipt: unknown): Eventually<void>;
 }
 
 export type Reduction = 'sum' | 'mean' | 'product' | 'min' | 'max';
@@ -134,6 +146,8 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
     source: DeviceInput<NoInfer<Payload>> & { readonly device: string },
     host: DeviceHost,
   ): Eventually<NoInfer<Payload>>;
+  /** In place of `copyFrom` under `workerDevice`, where each device of the family has a thread of its own. */
+  readonly loans?: Loans<NoInfer<Payload>>;
   /** All-reduces pieces on devices of the family: a new payload on the device of each, or undefined to decline. */
   allReduce?(
     pieces: readonly DeviceInput<NoInfer<Payload>>[],

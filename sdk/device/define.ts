@@ -22,6 +22,7 @@ const PHYSICAL = {
   kernels: option.object,
   hostMemory: option.boolean,
   separateMemory: option.boolean,
+  loans: option.object,
   ownKernelsOnly: option.boolean,
   fuses: option.boolean,
   ...hooks(
@@ -47,11 +48,13 @@ const CUSTOM = {
   ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack'),
 };
 const KERNEL = { run: option.required(option.function), dtypes: DTYPES, supports: option.function };
+const LOANS = Object.fromEntries(['lend', 'borrow', 'reclaim'].map((name) => [name, option.required(option.function)]));
 
 /** Members that are of no use without another. */
 const NEEDS = [
   ['supports', 'execute'],
   ['copyFrom', 'family'],
+  ['loans', 'family'],
   ['allReduce', 'family'],
   ['collective', 'family'],
   ['compiles', 'compile'],
@@ -81,6 +84,7 @@ export function checkDevice(device: unknown): asserts device is Device {
       throw invalid(`${where}: it has ${member} but no ${needed}. Add that too.`);
     }
   }
+  if (device.loans) checkMembers(`${where}, loans`, device.loans as Record<string, unknown>, LOANS);
   for (const [op, kernel] of Object.entries(device.kernels ?? {}))
     checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);
 }

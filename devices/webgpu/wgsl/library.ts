@@ -1,5 +1,6 @@
 // WGSL functions that kernels share. WGSL lets a compiler assume that no value is NaN or infinite, and asks little of
 // some built-in functions, so special values are told by their bits and those functions are computed here.
+import { calledFunctions, SHARED_FUNCTIONS } from '../../../kit/index.js';
 
 const polynomial = (x: string, coefficients: readonly number[]): string =>
   coefficients.map((c) => c.toExponential(9)).reduceRight((rest, c) => `${c} + ${x} * (${rest})`);
@@ -15,7 +16,9 @@ const ERF_TAIL = [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405
 
 /** By name, each function's signature and body. A shader gets those that it calls. */
 const FUNCTIONS: Readonly<Record<string, string>> = {
-  magnitude: '(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }',
+  ...SHARED_FUNCTIONS,
+  // No compiler can rearrange arithmetic across it.
+  opaque: '(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | P.zero); }',
   is_nan: '(x: f32) -> bool { return magnitude(x) > 0x7f800000u; }',
   is_finite: '(x: f32) -> bool { return magnitude(x) < 0x7f800000u; }',
   // A constant of these bits would not compile.
@@ -34,6 +37,8 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
   f_min: '(x: f32, y: f32) -> f32 { return select(x, y, f_lt(y, x) | is_nan(y)); }',
   // WGSL's own conversion stops at 2 ** 31 - 128, and makes anything of NaN.
   saturated: '(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, rank_of(x) >= 0x4f000000), 0, is_nan(x)); }',
+  ...Object.fromEntries(['floor', 'ceil', 'trunc'].map((op) => [`f_${op}`, `(x: f32) -> f32 { return ${op}(x); }`])),
+  f_mad: '(a: f32, b: f32, sum: f32) -> f32 { return sum + a * b; }',
   f_round: '(x: f32) -> f32 { return select(with_sign(round(x), x), x, magnitude(x) >= 0x4b000000u); }',
   f_sqrt: '(x: f32) -> f32 { return select(select(x, sqrt(x), is_finite(x)), not_a_number(), f_lt(x, 0.0)); }',
   f_exp: `(x: f32) -> f32 {
@@ -130,6 +135,15 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
     }
     return select(rest, rest + y, magnitude(rest) != 0u && f_lt(rest, 0.0) != f_lt(y, 0.0));
   }`,
+  ...Object.fromEntries(
+    Object.entries({ add: '+', sub: '-', mul: '*', div: '/' }).map(([op, sign]) => [
+      `i_${op}`,
+      `(x: i32, y: i32) -> i32 { return x ${sign} y; }`,
+    ]),
+  ),
+  i_neg: '(x: i32) -> i32 { return -x; }',
+  i_abs: '(x: i32) -> i32 { return abs(x); }',
+  i_mad: '(a: i32, b: i32, sum: i32) -> i32 { return sum + a * b; }',
   i_floor_div: '(x: i32, y: i32) -> i32 { let q = x / y; return q - i32(q * y != x && (x < 0) != (y < 0)); }',
   i_mod: '(x: i32, y: i32) -> i32 { return x - i_floor_div(x, y) * y; }',
   i_pow: `(x: i32, y: i32) -> i32 {
@@ -141,61 +155,9 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
     }
     return power;
   }`,
-  // Integers of 64 bits, as (lower, upper).
-  wide_add: '(a: vec2u, b: vec2u) -> vec2u { return vec2u(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x)); }',
-  wide_neg: '(a: vec2u) -> vec2u { return wide_add(~a, vec2u(1u, 0u)); }',
-  wide_mean: `(sum: vec2u, count: u32) -> i32 {
-    let isNegative = bitcast<i32>(sum.y) < 0;
-    var rest = select(sum, wide_neg(sum), isNegative);
-    for (var bit = 0; bit < 32; bit++) {
-      rest = vec2u(rest.x << 1u, (rest.y << 1u) | (rest.x >> 31u));
-      if (rest.y >= count) { rest = vec2u(rest.x | 1u, rest.y - count); }
-    }
-    return bitcast<i32>(select(rest.x, 0u - rest.x, isNegative));
-  }`,
-  // Fixed point of 64 bits, in which the mantissa of a float as large as `largest` is shifted up by `lift`.
-  exponent_of: '(bits: u32) -> u32 { return max(bits >> 23u, 1u); }',
-  to_fixed: `(x: f32, largest: u32, lift: u32) -> vec2u {
-    let mantissa = (magnitude(x) & 0x7fffffu) | select(0u, 0x800000u, magnitude(x) >= 0x800000u);
-    let shift = i32(lift + exponent_of(magnitude(x))) - i32(exponent_of(largest));
-    var fixed = vec2u(mantissa >> u32(clamp(-shift, 0, 31)), 0u);
-    if (shift >= 32) { fixed = vec2u(0u, mantissa << u32(shift - 32)); }
-    else if (shift > 0) { fixed = vec2u(mantissa << u32(shift), mantissa >> u32(32 - shift)); }
-    return select(fixed, wide_neg(fixed), bitcast<i32>(x) < 0);
-  }`,
-  // The two factors are kept apart, since their product may be too small for a float.
-  from_fixed: `(fixed: vec2u, largest: u32, lift: u32) -> f32 {
-    let size = vec2f(select(fixed, wide_neg(fixed), bitcast<i32>(fixed.y) < 0));
-    let share = (size.y * ${2 ** 32}.0 + size.x) * bitcast<f32>((104u - lift) << 23u);
-    let x = bitcast<f32>(bitcast<u32>(share) | P.zero) * bitcast<f32>(exponent_of(largest) << 23u);
-    return bitcast<f32>(bitcast<u32>(x) | (fixed.y & 0x80000000u));
-  }`,
-  // A softmax's row so far, as (largest logit, sum of the exponentials of the logits less that).
-  merge_rows: `(a: vec2f, b: vec2f) -> vec2f {
-    let isLower = f_lt(a.x, b.x);
-    let high = select(a, b, isLower);
-    let low = select(b, a, isLower);
-    return vec2f(high.x, high.y + low.y * select(f_exp(low.x - high.x), 1.0, f_eq(low.x, high.x)));
-  }`,
-  // Philox 4x32-10.
-  philox: `(counter: vec4u, firstKey: vec2u) -> vec4u {
-    var block = counter;
-    var key = firstKey;
-    for (var turn = 0; turn < 10; turn++) {
-      block = vec4u(upper_product(block.z, 0xcd9e8d57u) ^ block.y ^ key.x, block.z * 0xcd9e8d57u,
-        upper_product(block.x, 0xd2511f53u) ^ block.w ^ key.y, block.x * 0xd2511f53u);
-      key += vec2u(0x9e3779b9u, 0xbb67ae85u);
-    }
-    return block;
-  }`,
 };
 
 /** `source`, with the functions that it calls and those that they call. */
 export function withLibrary(source: string): string {
-  const pieces = new Set([source]);
-  for (const piece of pieces) {
-    for (const [, name] of piece.matchAll(/(\w+)\(/g))
-      if (Object.hasOwn(FUNCTIONS, name)) pieces.add(`fn ${name}${FUNCTIONS[name]}`);
-  }
-  return [...pieces].join('\n');
+  return [source, ...calledFunctions(source, FUNCTIONS).map((name) => `fn ${name}${FUNCTIONS[name]}`)].join('\n');
 }

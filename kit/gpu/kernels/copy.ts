@@ -1,8 +1,9 @@
-// Ops that only move elements. They move them as words, so that every bit survives.
+// Ops that only move elements. They move them as bits, so that every one survives.
 import { BLOCK_MOVES, coalesce, sizeOf, type Shape } from '../../../sdk/index.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
-import { renderOffsets } from '../wgsl/expression.js';
-import { ceilDiv, GROUP_SIZE } from '../wgsl/shader.js';
+import { renderOffsets } from '../expression.js';
+import { ceilDiv, GROUP_SIZE } from '../shader.js';
+import { MIN_VECTOR_MAP } from './rows.js';
 
 /** The SDK describes blocks by address, so each tensor is given this much of an imagined memory, a byte an element. */
 const SPACING = 2 ** 32;
@@ -17,15 +18,22 @@ interface Side {
 function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void {
   const shader = plan.shader();
   const sides = from ? [to, from] : [to];
-  const { statements, offsets } = renderOffsets(
-    shader,
-    'i',
-    shape,
-    sides.map(({ strides }) => strides),
-  );
-  const element = from ? `${shader.read(from.value, 'u32')}[${shader.u32(from.first)} + ${offsets[1]}]` : '0u';
-  const target = `${shader.write(to.value, 'u32')}[${shader.u32(to.first)} + ${offsets[0]}]`;
-  shader.forEach(sizeOf(shape), `${statements}\n${target} = ${element};`);
+  const strides = sides.map((side) => side.strides);
+  const [inner, ...outer] = coalesce(shape, strides);
+  const movesVectors =
+    plan.target.tiling === 'workgroup' &&
+    sizeOf(shape) >= MIN_VECTOR_MAP &&
+    inner.strides.every((stride) => stride === 1) &&
+    [inner.length, ...sides.map(({ first }) => first), ...outer.flatMap((axis) => axis.strides)].every(
+      (n) => n % 4 === 0,
+    );
+  const bits = plan.bitsOf(to.value.dtype);
+  const [width, type] = movesVectors ? [4, `vec4<${bits}>`] : [1, bits];
+  const { statements, offsets } = renderOffsets(shader, 'at', shape, strides);
+  const [written, read] = sides.map(({ first }, k) => `(${shader.u32(first)} + ${offsets[k]}) / ${width}u`);
+  const element = from ? `${shader.read(from.value, type)}[${read}]` : `${type}()`;
+  const body = `let at = i * ${width}u;\n${statements}\n${shader.write(to.value, type)}[${written}] = ${element};`;
+  shader.forEach(sizeOf(shape) / width, body);
 }
 
 export function fillWithZeros(plan: Plan, value: Value): void {
@@ -56,17 +64,18 @@ function transposeTiles(plan: Plan, shape: Shape, to: Side, from: Side): boolean
     let cell = ${column} * ${TILE + 1}u + ${row};
     if (x < ${width} && y < ${height}) { ${statement} }
   }`;
-  const source = `${shader.read(from.value, 'u32')}[${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y]`;
-  const target = `${shader.write(to.value, 'u32')}[${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x]`;
+  const type = plan.bitsOf(to.value.dtype);
+  const source = `${shader.read(from.value, type)}[${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y]`;
+  const target = `${shader.write(to.value, type)}[${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x]`;
   // The odd pitch spreads a column over the banks.
-  shader.declare(`var<workgroup> tile: array<u32, ${TILE * (TILE + 1)}>;`);
+  const tile = shader.share(type, TILE * (TILE + 1));
   const body = `let left = group % ${shader.u32(across)} * ${TILE}u;
   let top = group / ${shader.u32(across)} % ${shader.u32(down)} * ${TILE}u;
   let sheet = group / ${shader.u32(across * down)};
   ${statements}
-  ${eachElement('slow', 'fast', `tile[cell] = ${source};`)}
+  ${eachElement('slow', 'fast', `${tile}[cell] = ${source};`)}
   workgroupBarrier();
-  ${eachElement('fast', 'slow', `${target} = tile[cell];`)}`;
+  ${eachElement('fast', 'slow', `${target} = ${tile}[cell];`)}`;
   shader.forGroups(across * down * sizeOf(lengths), GROUP_SIZE, body, sizeOf(shape));
   return true;
 }

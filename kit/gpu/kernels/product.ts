@@ -1,10 +1,13 @@
 // The template for matrix products. Convolutions use it too, since an operand is anything that can be read by line and step.
+import { isFloat, type DType } from '../../../sdk/index.js';
+import { arithmetic } from '../expression.js';
 import type { Plan, Value } from '../plan.js';
-import { ceilDiv, GROUP_SIZE, lines, storedType, type Shader } from '../wgsl/shader.js';
-import { fold, foldPartials, sumOf, type Fold } from './fold.js';
-import { defineFormula, type Formula } from './map.js';
+import { ceilDiv, GROUP_SIZE, lines, type Shader } from '../shader.js';
+import { fold, foldPartials, type Fold } from './fold.js';
+import { defineFormula, type Formula } from './formula.js';
+import { sumOf } from './monoids.js';
 
-/** Names of WGSL functions. The element is `at(line(batch, index) + step(k))`, so that neither part is found twice. */
+/** Names of functions. The element is `at(line(batch, index) + step(k))`, so that neither part is found twice. */
 export interface Reader {
   readonly line: string;
   readonly step: string;
@@ -41,7 +44,7 @@ interface Tiles {
   /** Enough workgroups to fill the adapter. */
   readonly enough: number;
   /** Statements that add steps `begin` to `end` into the sums. */
-  accumulate(shader: Shader, product: Product, type: string): string;
+  accumulate(shader: Shader, product: Product, dtype: DType): string;
 }
 
 /** One float32 sum loses digits beyond this many terms. */
@@ -52,7 +55,8 @@ const TILE_DEPTH = 16;
 
 const sums = ([height, width]: Tiles['each'], line: (y: number, x: number) => string): string =>
   lines(height, (y) => lines(width, (x) => line(y, x)));
-const multiply = (each: Tiles['each']): string => sums(each, (y, x) => `s${y}_${x} += a${y} * b${x};`);
+const multiply = (each: Tiles['each'], dtype: DType): string =>
+  sums(each, (y, x) => `s${y}_${x} = ${isFloat(dtype) ? 'f' : 'i'}_mad(a${y}, b${x}, s${y}_${x});`);
 
 /** For GPUs: the workgroup loads a slab of each operand into its shared memory, where every thread reads it. */
 function workgroupTiles({ columns }: Product): Tiles {
@@ -68,7 +72,7 @@ function workgroupTiles({ columns }: Product): Tiles {
       operand.alongSteps
         ? [`(lane / ${TILE_DEPTH}u + ${(n * GROUP_SIZE) / TILE_DEPTH}u)`, `(lane % ${TILE_DEPTH}u)`]
         : [`(lane % ${size}u)`, `(lane / ${size}u + ${(n * GROUP_SIZE) / size}u)`];
-    shader.declare(`var<workgroup> slab_${name}: array<${type}, ${(size + 1) * TILE_DEPTH}>;`);
+    const shared = shader.share(type, (size + 1) * TILE_DEPTH);
     return {
       prepare: lines(
         loads,
@@ -76,23 +80,23 @@ function workgroupTiles({ columns }: Product): Tiles {
       ),
       load: lines(loads, (n) => {
         const [index, k] = place(n);
-        const element = `${at}(line_${name}${n} + ${step}(base + ${k}))`;
-        return `slab_${name}[${k} * ${size + 1}u + ${index}] = select(${type}(), ${element}, base + ${k} < end);`;
+        const element = `${at}(line_${name}${n} + ${step}(min(base + ${k}, end - 1u)))`;
+        return `${shared}[${k} * ${size + 1}u + ${index}] = select(${type}(), ${element}, base + ${k} < end);`;
       }),
       read: lines(
         each[side],
         (n) =>
-          `let ${name}${n} = slab_${name}[k * ${size + 1}u + ${side === 0 ? 'down' : 'across'} + ${n * threads[side]}u];`,
+          `let ${name}${n} = ${shared}[k * ${size + 1}u + ${side === 0 ? 'down' : 'across'} + ${n * threads[side]}u];`,
       ),
     };
   };
-  const accumulate: Tiles['accumulate'] = (shader, product, type) => {
-    const [a, b] = [product.a, product.b].map((operand, side) => slab(shader, operand, side, type));
+  const accumulate: Tiles['accumulate'] = (shader, product, dtype) => {
+    const [a, b] = [product.a, product.b].map((operand, side) => slab(shader, operand, side, shader.typeOf(dtype)));
     return `${a.prepare}\n${b.prepare}
     for (var base = begin; base < end; base += ${TILE_DEPTH}u) {
       ${a.load}\n${b.load}
       workgroupBarrier();
-      for (var k = 0u; k < ${TILE_DEPTH}u; k++) {\n${a.read}\n${b.read}\n${multiply(each)}\n}
+      for (var k = 0u; k < ${TILE_DEPTH}u; k++) {\n${a.read}\n${b.read}\n${multiply(each, dtype)}\n}
       workgroupBarrier();
     }`;
   };
@@ -106,7 +110,7 @@ function workgroupTiles({ columns }: Product): Tiles {
 function registerTiles({ rows, columns }: Product): Tiles {
   const threads = [1, 8] as const;
   const each = [rows > 8 ? 16 : 8, columns > 16 ? 4 : ceilDiv(columns, 8)] as const;
-  const accumulate: Tiles['accumulate'] = (shader, product) => {
+  const accumulate: Tiles['accumulate'] = (shader, product, dtype) => {
     const [a, b] = [product.a.reader(shader), product.b.reader(shader)];
     return `${lines(each[0], (y) => `let line_a${y} = ${a.line}(batch, min(top + ${y}u, rows - 1u));`)}
     ${lines(each[1], (x) => `let line_b${x} = ${b.line}(batch, min(left + across + ${x * threads[1]}u, columns - 1u));`)}
@@ -115,7 +119,7 @@ function registerTiles({ rows, columns }: Product): Tiles {
       let step_b = ${b.step}(k);
       ${lines(each[1], (x) => `let b${x} = ${b.at}(line_b${x} + step_b);`)}
       ${lines(each[0], (y) => `let a${y} = ${a.at}(line_a${y} + step_a);`)}
-      ${multiply(each)}
+      ${multiply(each, dtype)}
     }`;
   };
   return { threads, each, enough: 8, accumulate };
@@ -124,7 +128,9 @@ function registerTiles({ rows, columns }: Product): Tiles {
 /** A fold's `finish` that keeps `total` as result `r`. */
 export function finishInto({ output, tail }: Destination): Fold['finish'] {
   return (shader) => {
-    const value = tail ? `${defineFormula(shader, tail, output.shape, storedType(output.dtype))}(r, total)` : 'total';
+    const value = tail
+      ? `${defineFormula(shader, tail, output.shape, shader.typeOf(output.dtype))}(r, total)`
+      : 'total';
     return `${shader.write(output)}[r] = ${value};`;
   };
 }
@@ -133,7 +139,7 @@ export function finishInto({ output, tail }: Destination): Fold['finish'] {
 function foldProduct(plan: Plan, product: Product, to: Destination): void {
   const { batches, rows, columns, depth } = product;
   fold(plan, {
-    monoid: sumOf(to.output.dtype),
+    monoid: sumOf(plan, to.output.dtype),
     results: batches * rows * columns,
     length: depth,
     alongRows: (rows > columns ? product.a : product.b).alongSteps,
@@ -144,7 +150,7 @@ function foldProduct(plan: Plan, product: Product, to: Destination): void {
         prepare: `let batch = r / (${height} * ${width});
         let line_a = ${a.line}(batch, r / ${width} % ${height});
         let line_b = ${b.line}(batch, r % ${width});`,
-        value: `${a.at}(line_a + ${a.step}(j)) * ${b.at}(line_b + ${b.step}(j))`,
+        value: arithmetic('mul', to.output.dtype, `${a.at}(line_a + ${a.step}(j))`, `${b.at}(line_b + ${b.step}(j))`),
       };
     },
     finish: finishInto(to),
@@ -169,7 +175,7 @@ export function multiplyInto(plan: Plan, product: Product, to: Destination): voi
   const partials = parts > 1 ? plan.temporary(to.output.dtype, [parts, results]) : undefined;
 
   const shader = plan.shader();
-  const type = storedType(to.output.dtype);
+  const type = shader.typeOf(to.output.dtype);
   const body = `let rows = ${shader.u32(rows)};
   let columns = ${shader.u32(columns)};
   let left = group % ${shader.u32(tilesAcross)} * ${width}u;
@@ -181,8 +187,8 @@ export function multiplyInto(plan: Plan, product: Product, to: Destination): voi
   let down = ${threads[0] > 1 ? `lane / ${threads[1]}u` : '0u'};
   let across = lane % ${threads[1]}u;
   ${sums(each, (y, x) => `var s${y}_${x} = ${type}();`)}
-  ${tiles.accumulate(shader, product, type)}
-  var totals = array(${sums(each, (y, x) => `s${y}_${x},`)});
+  ${tiles.accumulate(shader, product, to.output.dtype)}
+  var totals = array<${type}, ${each[0] * each[1]}>(${sums(each, (y, x) => `s${y}_${x}`).replaceAll('\n', ', ')});
   for (var n = 0u; n < ${each[0] * each[1]}u; n++) {
     let row = top + down + n / ${each[1]}u * ${threads[0]}u;
     let column = left + across + n % ${each[1]}u * ${threads[1]}u;
@@ -192,6 +198,6 @@ export function multiplyInto(plan: Plan, product: Product, to: Destination): voi
   }`;
   shader.forGroups(groups * parts, threads[0] * threads[1], body, results * depth);
   if (!partials) return;
-  const monoid = sumOf(to.output.dtype);
+  const monoid = sumOf(plan, to.output.dtype);
   foldPartials(plan, { monoid, results, length: parts, alongRows: false, finish: finishInto(to) }, partials);
 }

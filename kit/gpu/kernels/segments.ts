@@ -1,16 +1,25 @@
 // Sums rows into segments, to the same bits in whatever order the threads run.
-import { aroundAxis, invalid, sizeOf } from '../../../sdk/index.js';
+import { aroundAxis, invalid, sizeOf, type OpSpec } from '../../../sdk/index.js';
 import type { Kernel, Plan, Value } from '../plan.js';
-import type { Shader } from '../wgsl/shader.js';
-import { checkElements } from './check.js';
+import type { Shader } from '../shader.js';
+import { checkElements, isOutside } from './check.js';
 import { fillWithZeros } from './copy.js';
-import { fold, into, sumOf } from './fold.js';
+import { fold, into } from './fold.js';
+import { sumOf } from './monoids.js';
 
 /** With so few segments, each reads every row rather than have all threads contend for a few words. */
 const MAX_FOLDED_SEGMENTS = 32;
 /** What 64 bits have left beside a sign and a mantissa. */
 const SPARE_BITS = 39;
-const ATOMIC = 'atomic<u32>';
+/** Elements that the threads of a fold may read between them. */
+const MAX_FOLDED = 2 ** 37;
+
+/** Atomic additions are of 32 bits. */
+const scatters = ({ outputs: [{ dtype, shape }] }: OpSpec): boolean =>
+  shape[0] > MAX_FOLDED_SEGMENTS && (dtype === 'float32' || dtype === 'int32');
+
+export const sumsSegments = (op: OpSpec): boolean =>
+  scatters(op) || op.outputs[0].shape[0] * sizeOf(op.inputs[0].shape) <= MAX_FOLDED;
 
 /** Runs `statements` for each element `x` of the data that belongs to a segment, and so to element `r` of the output. */
 function scatter(plan: Plan, statements: (shader: Shader) => string): void {
@@ -18,17 +27,17 @@ function scatter(plan: Plan, statements: (shader: Shader) => string): void {
   const { length, inner } = aroundAxis(plan.call.outputs[0].shape, 0);
   const shader = plan.shader();
   const width = shader.u32(inner);
-  const body = `let id = bitcast<u32>(${shader.read(ids)}[i / ${width}]);
-  if (id >= ${shader.u32(length)}) { return; }
+  const body = `let id = ${shader.read(ids)}[i / ${width}];
+  if ${isOutside(shader, 'id', ids, length)} { return; }
   let x = ${shader.read(data)}[i];
-  let r = id * ${width} + i % ${width};
+  let r = u32(id) * ${width} + i % ${width};
   ${statements(shader)}`;
   shader.forEach(sizeOf(data.shape), body, 16);
 }
 
 function scatterIntegers(plan: Plan, output: Value): void {
   fillWithZeros(plan, output);
-  scatter(plan, (shader) => `atomicAdd(&${shader.write(output, ATOMIC)}[r], bitcast<u32>(x));`);
+  scatter(plan, (shader) => `atomicAdd(&${shader.atomic(output)}[r], bitcast<u32>(x));`);
 }
 
 /**
@@ -40,14 +49,14 @@ function scatterFloats(plan: Plan, rows: number, output: Value): void {
   const halves = [0, 1].map(() => plan.temporary('int32', output.shape));
   const lift = SPARE_BITS - (32 - Math.clz32(rows));
   for (const value of [output, ...halves]) fillWithZeros(plan, value);
-  scatter(plan, (shader) => `atomicMax(&${shader.write(output, ATOMIC)}[r], magnitude(x));`);
+  scatter(plan, (shader) => `atomicMax(&${shader.atomic(output)}[r], magnitude(x));`);
   scatter(plan, (shader) => {
-    const [lower, upper] = halves.map((half) => `&${shader.write(half, ATOMIC)}[r]`);
+    const [lower, upper] = halves.map((half) => `&${shader.atomic(half)}[r]`);
     return `let largest = ${shader.read(output, 'u32')}[r];
     if (is_finite(bitcast<f32>(largest))) {
       let term = to_fixed(x, largest, ${shader.u32(lift)});
       let before = atomicAdd(${lower}, term.x);
-      atomicAdd(${upper}, wide_add(vec2u(before, 0u), term).y);
+      atomicAdd(${upper}, wide_add(vec2<u32>(before, 0u), term).y);
     } else if (!is_finite(x)) {
       atomicOr(${lower}, 1u << (bitcast<u32>(x) >> 31u));
     }`;
@@ -56,7 +65,7 @@ function scatterFloats(plan: Plan, rows: number, output: Value): void {
   const [sums, [lower, upper]] = [shader.write(output, 'u32'), halves.map((half) => `${shader.read(half, 'u32')}[i]`)];
   const body = `let largest = ${sums}[i];
   let special = select(largest | ((${lower} >> 1u) << 31u), 0x7fc00000u, ${lower} == 3u);
-  let sum = bitcast<u32>(from_fixed(vec2u(${lower}, ${upper}), largest, ${shader.u32(lift)}));
+  let sum = bitcast<u32>(from_fixed(vec2<u32>(${lower}, ${upper}), largest, ${shader.u32(lift)}));
   ${sums}[i] = select(special, sum, is_finite(bitcast<f32>(largest)));`;
   shader.forEach(sizeOf(output.shape), body, 16);
 }
@@ -66,12 +75,12 @@ export const segmentSum: Kernel = (plan, { inputs: [data, ids], outputs: [output
   checkElements(
     plan,
     ids,
-    (shader) => `x >= ${shader.i32(length)}`,
+    (shader) => `x >= ${shader.constant(ids.dtype, length)}`,
     (row, id) => invalid(`segment_ids[${row}] = ${id} is not in [0, ${length}). Raise num_segments.`),
   );
-  if (length > MAX_FOLDED_SEGMENTS)
+  if (scatters(plan.call))
     return data.dtype === 'float32' ? scatterFloats(plan, sizeOf(ids.shape), output) : scatterIntegers(plan, output);
-  const monoid = sumOf(data.dtype);
+  const monoid = sumOf(plan, data.dtype);
   fold(plan, {
     monoid,
     results: length * inner,

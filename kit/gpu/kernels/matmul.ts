@@ -1,15 +1,15 @@
 // MatMul and BatchMatMulV2.
 import { sizeOf, type Shape } from '../../../sdk/index.js';
 import type { Call, Plan, Value } from '../plan.js';
-import { broadcastStrides, renderOffsets } from '../wgsl/expression.js';
-import { storedType, type Shader } from '../wgsl/shader.js';
+import { broadcastStrides, renderOffsets } from '../expression.js';
+import type { Shader } from '../shader.js';
 import { multiplyInto, type Destination, type Operand } from './product.js';
 
 /** A kernel whose results may go through a fused tail. */
 export type ProductKernel = (plan: Plan, call: Omit<Call, 'outputs'>, to: Destination) => void;
 
 export const defineAt = (shader: Shader, x: Value): string =>
-  shader.define(`(at: u32) -> ${storedType(x.dtype)} { return ${shader.read(x)}[at]; }`);
+  shader.define(`(at: u32) -> ${shader.typeOf(x.dtype)} { return ${shader.read(x)}[at]; }`);
 
 /** Matrices of `[lines, depth]` if `alongSteps`, and else of `[depth, lines]`, broadcast to the `batch` shape. */
 export function matrix(x: Value, lines: number, depth: number, alongSteps: boolean, batch: Shape = []): Operand {

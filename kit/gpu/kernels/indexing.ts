@@ -1,25 +1,31 @@
 // Ops that take indices.
 import { aroundAxis, intsOf, invalid, resolveGather, sizeOf } from '../../../sdk/index.js';
 import type { KernelTable } from '../plan.js';
-import { checkElements, outside } from './check.js';
+import { checkElements, isOutside } from './check.js';
 import { segmentSum } from './segments.js';
 
 export const INDEXING_KERNELS: KernelTable = {
   GatherV2(plan, { inputs: [params, indices, axis], attrs, outputs: [output] }) {
     const geometry = resolveGather(params.shape, indices.shape, intsOf(axis)[0], attrs.batch_dims as number);
     if (geometry.outer > 0) {
-      checkElements(plan, indices, outside(geometry.length), (at, index) =>
-        invalid(`indices[${at}] = ${index} is not in [0, ${geometry.length}). Keep indices within the axis.`),
+      checkElements(
+        plan,
+        indices,
+        (shader) => isOutside(shader, 'x', indices, geometry.length),
+        (at, index) =>
+          invalid(`indices[${at}] = ${index} is not in [0, ${geometry.length}). Keep indices within the axis.`),
       );
     }
     const shader = plan.shader();
     const [outer, length, inner, count] = (['outer', 'length', 'inner', 'count'] as const).map((size) =>
       shader.u32(geometry[size]),
     );
+    const bits = plan.bitsOf(params.dtype);
     const body = `let pick = i / ${inner};
     let line = pick / ${count};
     let index = u32(${shader.read(indices)}[pick + (line / ${outer} - line) * ${count}]);
-    ${shader.write(output, 'u32')}[i] = ${shader.read(params, 'u32')}[i + (line * ${length} + index - pick) * ${inner}];`;
+    let at = select(0u, i + (line * ${length} + index - pick) * ${inner}, index < ${length});
+    ${shader.write(output, bits)}[i] = ${shader.read(params, bits)}[at];`;
     shader.forEach(sizeOf(output.shape), body, 4);
   },
 
@@ -29,9 +35,10 @@ export const INDEXING_KERNELS: KernelTable = {
     const axis = aroundAxis(output.shape, attrs.axis === -1 ? indices.shape.length : (attrs.axis as number));
     const shader = plan.shader();
     const [length, inner] = [shader.u32(axis.length), shader.u32(axis.inner)];
+    const bits = plan.bitsOf(output.dtype);
     const body = `let index = ${shader.read(indices)}[i / (${length} * ${inner}) * ${inner} + i % ${inner}];
     let isHot = index == i32(i / ${inner} % ${length});
-    ${shader.write(output, 'u32')}[i] = select(${shader.read(off, 'u32')}[0], ${shader.read(on, 'u32')}[0], isHot);`;
+    ${shader.write(output, bits)}[i] = select(${shader.read(off, bits)}[0], ${shader.read(on, bits)}[0], isHot);`;
     shader.forEach(sizeOf(output.shape), body, 4);
   },
 };

@@ -1,46 +1,75 @@
-// Renders the scalar IR as a WGSL function, and finds the elements that it is applied to.
-import { byteStrides, coalesce, type DType, type Expr, type Shape, type StridedAxis } from '../../../sdk/index.js';
-import { storedType, type Shader } from './shader.js';
+// Renders the scalar IR as statements, and finds the elements that it is applied to.
+import {
+  byteStrides,
+  coalesce,
+  isFloat,
+  type DType,
+  type Expr,
+  type Shape,
+  type StridedAxis,
+} from '../../sdk/index.js';
+import type { Shader } from './shader.js';
 
-const STORED: readonly DType[] = ['float32', 'int32', 'bool'];
 const OPERATORS: Readonly<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/', and: '&', or: '|' };
 const COMPARISONS: Readonly<Record<string, string>> = { lt: '<', le: '<=', eq: '==', ne: '!=' };
-const BUILT_IN = new Set(['floor', 'ceil', 'trunc']);
+/** C++ leaves their overflow undefined, so on integers they are functions. */
+const WRAPPING = new Set(['add', 'sub', 'mul', 'neg', 'abs']);
 
 /** Each term once, after those that it uses. */
-export function termsOf(root: Expr): Expr[] {
+export function termsOf(...roots: readonly Expr[]): Expr[] {
   const terms = new Set<Expr>();
   const visit = (term: Expr): void => {
     if (terms.has(term)) return;
     if ('args' in term) term.args.forEach(visit);
     terms.add(term);
   };
-  visit(root);
+  roots.forEach(visit);
   return [...terms];
 }
-
-export const canRender = (root: Expr): boolean => termsOf(root).every(({ dtype }) => STORED.includes(dtype));
 
 /** The positions of the inputs that it reads. */
 export function inputsOf(root: Expr): number[] {
   return [...new Set(termsOf(root).flatMap((term) => (term.op === 'input' ? term.index : [])))];
 }
 
-function renderCast(x: string, from: DType, to: DType): string {
-  if (from === 'float32' && to === 'int32') return `saturated(${x})`;
-  if (to !== 'bool') return `${storedType(to)}(${x})`;
-  return from === 'float32' ? `u32(magnitude(${x}) != 0u)` : `u32(${x} != 0)`;
+/** `root`, with each term for which `replace` gives another replaced. Shared terms stay shared. */
+export function substitute(root: Expr, replace: (term: Expr) => Expr | undefined): Expr {
+  const done = new Map<Expr, Expr>();
+  const visit = (term: Expr): Expr => {
+    if (!done.has(term))
+      done.set(term, replace(term) ?? ('args' in term ? { ...term, args: term.args.map(visit) } : term));
+    return done.get(term)!;
+  };
+  return visit(root);
 }
 
-function renderCall({ op, dtype, args }: Extract<Expr, { args: unknown }>, [x, y, z]: readonly string[]): string {
-  const isFloat = args[0].dtype === 'float32';
-  if (op === 'select') return `select(${z}, ${y}, ${x} != 0u)`;
-  if (op === 'cast') return renderCast(x, args[0].dtype, dtype);
-  if (op === 'not') return `${x} ^ 1u`;
-  if (op in OPERATORS) return `${x} ${OPERATORS[op]} ${y}`;
-  if (op in COMPARISONS) return isFloat ? `u32(f_${op}(${x}, ${y}))` : `u32(${x} ${COMPARISONS[op]} ${y})`;
-  const name = isFloat && !BUILT_IN.has(op) ? `f_${op}` : op === 'neg' ? '-' : op;
-  return `${name}(${y === undefined ? x : `${x}, ${y}`})`;
+/** One of the scalar IR's arithmetic operations, on values of `dtype`. */
+export function arithmetic(op: string, dtype: DType, ...operands: readonly string[]): string {
+  const isWrapping = !isFloat(dtype) && WRAPPING.has(op);
+  if (op in OPERATORS && !isWrapping) return `(${operands.join(` ${OPERATORS[op]} `)})`;
+  return `${isWrapping ? 'i_' : isFloat(dtype) ? 'f_' : ''}${op}(${operands.join(', ')})`;
+}
+
+function renderCast(shader: Shader, x: string, from: DType, to: DType): string {
+  if (to === 'bool') return isFloat(from) ? `f_ne(${x}, ${shader.typeOf(from)}())` : `${x} != 0`;
+  if (!isFloat(from) || isFloat(to)) return x;
+  return `${to === 'int64' ? 'wrapped' : 'saturated'}(${x})`;
+}
+
+/** The value of one term, given those of its arguments. */
+export function renderCall(
+  shader: Shader,
+  { op, dtype, args }: Extract<Expr, { args: unknown }>,
+  operands: readonly string[],
+): string {
+  const [[x, y, z], from] = [operands, args[0].dtype];
+  let value: string;
+  if (op === 'select') value = `select(${z}, ${y}, ${x} != 0u)`;
+  else if (op === 'cast') value = renderCast(shader, x, from, dtype);
+  else if (op === 'not') value = `${x} ^ 1u`;
+  else if (op in COMPARISONS && !isFloat(from)) value = `${x} ${COMPARISONS[op]} ${y}`;
+  else value = arithmetic(op, from, ...operands);
+  return `${shader.typeOf(dtype)}(${value})`;
 }
 
 /**
@@ -49,16 +78,13 @@ function renderCall({ op, dtype, args }: Extract<Expr, { args: unknown }>, [x, y
  */
 export function renderExpression(shader: Shader, root: Expr, input: (index: number) => string): string {
   const names = new Map<Expr, string>();
+  const nameOf = (term: Expr): string => names.get(term)!;
   const statements = termsOf(root).map((term, position) => {
     names.set(term, `t${position}`);
     let value: string;
     if (term.op === 'input') value = input(term.index);
-    else if (term.op === 'const') value = shader[storedType(term.dtype) as 'f32' | 'i32' | 'u32'](term.value);
-    else
-      value = renderCall(
-        term,
-        term.args.map((arg) => names.get(arg)!),
-      );
+    else if (term.op === 'const') value = shader.constant(term.dtype, term.value);
+    else value = renderCall(shader, term, term.args.map(nameOf));
     return `let t${position} = ${value};`;
   });
   return `${statements.join('\n')}\nreturn ${names.get(root)};`;

@@ -1,10 +1,10 @@
 // Max and average pooling, with their backward ops.
-import { resolvePoolWindow, sizeOf, type WindowGeometry } from '../../../sdk/index.js';
+import { resolvePoolWindow, sizeOf, type DType, type WindowGeometry } from '../../../sdk/index.js';
 import type { KernelTable, Plan, Value } from '../plan.js';
-import type { Shader } from '../wgsl/shader.js';
-import { BEST, fold, into, sumOf, type Fold, type Monoid } from './fold.js';
-import { extremeOf, scoreOf } from './reduce.js';
-import { forwards, pairOf } from './window.js';
+import type { Shader } from '../shader.js';
+import { fold, into, type Fold } from './fold.js';
+import { monoidOf, scoresOf, sumOf, type Monoid } from './monoids.js';
+import { axesOf, forwards } from './window.js';
 
 /** Folds what `value` makes of each element `x` of each window, whose offset is `p.x`. */
 function foldWindows(
@@ -32,41 +32,38 @@ function foldWindows(
 /** Finishes with `total.y` as the offset of each window's first largest element. */
 function findWinners(plan: Plan, window: WindowGeometry, x: Value, finish: Fold['finish']): void {
   // As in the reference kernel, the last NaN wins.
-  const lastNaN = x.dtype === 'float32' ? '0x7f800001 + i32(j)' : undefined;
-  foldWindows(plan, window, x, BEST, `vec2i(${scoreOf(x.dtype, 'x', lastNaN)}, p.x)`, finish);
+  const scores = scoresOf(plan, x.dtype);
+  const lastNaN = `rank_of(${plan.typeOf(x.dtype)}(infinity())) + 1 + i32(j)`;
+  foldWindows(plan, window, x, scores.best, `${scores.best.type}(${scores.of('x', lastNaN)}, p.x)`, finish);
 }
 
 /** A function from an output's (y, x) to the number of pixels in its window. */
-function defineCount(shader: Shader, window: WindowGeometry): string {
-  const [stride, before, size, input] = (['stride', 'before', 'size', 'input'] as const).map((member) =>
-    pairOf(shader, window, member),
-  );
-  return shader.define(`(at: vec2i) -> f32 {
-    let first = at * ${stride} - ${before};
-    let covered = min(first + ${size}, ${input}) - max(first, vec2i());
-    return f32(covered.x * covered.y);
-  }`);
+function defineCount(shader: Shader, window: WindowGeometry, dtype: DType): string {
+  const covered = axesOf(shader, window).map(({ stride, before, size, input }, k) => {
+    const first = `${'yx'[k]} * ${stride} - ${before}`;
+    return `(min(${first} + ${size}, ${input}) - max(${first}, 0))`;
+  });
+  const type = shader.typeOf(dtype);
+  return shader.define(`(y: i32, x: i32) -> ${type} { return ${type}(${covered.join(' * ')}); }`);
 }
 
 /** Sums, for each element `i` of the image, a `share` from each window that covers it: element `r`, at (`y`, `x`). */
 function spreadBack(plan: Plan, window: WindowGeometry, output: Value, share: (shader: Shader) => string): void {
   const { rows, columns } = window;
   const shader = plan.shader();
-  const [stride, before, size, pooled] = (['stride', 'before', 'size', 'output'] as const).map((member) =>
-    pairOf(shader, window, member),
-  );
+  const [down, across] = axesOf(shader, window);
+  const over = (name: string, at: string, { stride, before, size, output }: typeof down): string =>
+    `for (var ${name} = max(${at} + ${before} - ${size} + ${stride}, 0) / ${stride}; ${name} <= min((${at} + ${before}) / ${stride}, ${output} - 1); ${name}++)`;
   const [, height, width, channels] = output.shape.map((length) => shader.u32(length));
   const body = `let pixel = i / ${channels};
   let line = pixel / ${width};
   let image = line / ${height};
-  let at = vec2i(vec2u(line - image * ${height}, pixel - line * ${width})) + ${before};
-  let pooled = ${pooled};
-  let first = max(at - ${size} + ${stride}, vec2i()) / ${stride};
-  let last = min(at / ${stride}, pooled - 1);
-  var total = ${sumOf(output.dtype).start};
-  for (var y = first.x; y <= last.x; y++) {
-    for (var x = first.y; x <= last.y; x++) {
-      let r = (u32((i32(image) * pooled.x + y) * pooled.y + x) - pixel) * ${channels} + i;
+  let row = i32(line - image * ${height});
+  let column = i32(pixel - line * ${width});
+  var total = ${sumOf(plan, output.dtype).start};
+  ${over('y', 'row', down)} {
+    ${over('x', 'column', across)} {
+      let r = (u32((i32(image) * ${down.output} + y) * ${across.output} + x) - pixel) * ${channels} + i;
       total += ${share(shader)};
     }
   }
@@ -76,12 +73,12 @@ function spreadBack(plan: Plan, window: WindowGeometry, output: Value, share: (s
 
 export const POOLING_KERNELS: KernelTable = {
   MaxPool: (plan, { inputs: [x], attrs, outputs: [y] }) =>
-    foldWindows(plan, resolvePoolWindow(x.shape, attrs), x, extremeOf('max', x.dtype), 'x', into(y)),
+    foldWindows(plan, resolvePoolWindow(x.shape, attrs), x, monoidOf(plan, 'Max', x.dtype), 'x', into(y)),
 
   MaxPoolGrad(plan, { inputs: [x, , dy], attrs, outputs: [dx] }) {
     const [window, winners] = [resolvePoolWindow(x.shape, attrs), plan.temporary('int32', dy.shape)];
-    findWinners(plan, window, x, into(winners, 'total.y'));
-    const zero = sumOf(x.dtype).start;
+    findWinners(plan, window, x, into(winners, 'i32(total.y)'));
+    const zero = sumOf(plan, x.dtype).start;
     spreadBack(
       plan,
       window,
@@ -97,15 +94,15 @@ export const POOLING_KERNELS: KernelTable = {
 
   AvgPool(plan, { inputs: [x], attrs, outputs: [y] }) {
     const window = resolvePoolWindow(x.shape, attrs);
-    foldWindows(plan, window, x, sumOf(x.dtype), 'x', (shader) => {
+    foldWindows(plan, window, x, sumOf(plan, x.dtype), 'x', (shader) => {
       const [, height, width, channels] = y.shape.map((length) => shader.u32(length));
-      const at = `vec2i(vec2u(r / (${channels} * ${width}) % ${height}, r / ${channels} % ${width}))`;
-      return into(y, `total / ${defineCount(shader, window)}(${at})`)(shader);
+      const at = `i32(r / (${channels} * ${width}) % ${height}), i32(r / ${channels} % ${width})`;
+      return into(y, `total / ${defineCount(shader, window, x.dtype)}(${at})`)(shader);
     });
   },
 
   AvgPoolGrad(plan, { inputs: [, dy], attrs, outputs: [dx] }) {
     const window = resolvePoolWindow(dx.shape, attrs);
-    spreadBack(plan, window, dx, (shader) => `${shader.read(dy)}[r] / ${defineCount(shader, window)}(vec2i(y, x))`);
+    spreadBack(plan, window, dx, (shader) => `${shader.read(dy)}[r] / ${defineCount(shader, window, dx.dtype)}(y, x)`);
   },
 };

@@ -1,9 +1,10 @@
 // Convolutions, as products with a matrix of patches that is never stored; and depthwise ones, as folds.
 import { resolveWindow, sizeOf, type WindowGeometry } from '../../../sdk/index.js';
 import type { Plan } from '../plan.js';
-import type { Shader } from '../wgsl/shader.js';
-import { fold, sumOf, type Fold } from './fold.js';
+import type { Shader } from '../shader.js';
+import { fold, type Fold } from './fold.js';
 import { defineAt, matrix, type ProductKernel } from './matmul.js';
+import { sumOf } from './monoids.js';
 import { finishInto, multiplyInto, type Destination, type Operand } from './product.js';
 import { backwards, forwards, type WindowReader } from './window.js';
 
@@ -20,8 +21,8 @@ function patches(readerIn: (shader: Shader) => WindowReader, channels: number, l
       const forms = [`${pixel}(index)`, `${tap}(index / ${count}, index % ${count})`];
       const [line, step] = linesAreTaps ? forms.reverse() : forms;
       return {
-        line: shader.define(`(batch: u32, index: u32) -> vec4i { return ${line}; }`),
-        step: shader.define(`(index: u32) -> vec4i { return ${step}; }`),
+        line: shader.define(`(batch: u32, index: u32) -> vec4<i32> { return ${line}; }`),
+        step: shader.define(`(index: u32) -> vec4<i32> { return ${step}; }`),
         at,
       };
     },
@@ -31,7 +32,7 @@ function patches(readerIn: (shader: Shader) => WindowReader, channels: number, l
 function sumInto(plan: Plan, to: Destination, length: number, element: Fold['element']): void {
   const { dtype, shape } = to.output;
   fold(plan, {
-    monoid: sumOf(dtype),
+    monoid: sumOf(plan, dtype),
     results: sizeOf(shape),
     length,
     alongRows: false,

@@ -1,0 +1,47 @@
+// Elementwise ops, alone or fused: one expression over inputs that are broadcast to the output.
+import { invalid, isFloat, sizeOf } from '../../../sdk/index.js';
+import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
+import { checkElements } from './check.js';
+import { defineFormula, identityOf, narrowed, type Formula } from './formula.js';
+import { planRows, Rows } from './rows.js';
+
+export function map(plan: Plan, formula: Formula, output: Value): void {
+  const rows = new Rows(sizeOf(output.shape));
+  if (rows.size === 0) return;
+  rows.store(output, rows.apply(narrowed(plan, formula, plan.target.maxBuffers - 1, map), output.shape));
+  planRows(plan, rows);
+}
+
+/** For ops that have no expression. `render` gets an element of each input. */
+function mapWith(render: (...elements: string[]) => string): Kernel {
+  return (plan, { inputs, outputs: [output] }) => {
+    const shader = plan.shader();
+    const elements = inputs.map((input) => `${defineFormula(shader, identityOf(input), output.shape)}(i)`);
+    shader.forEach(sizeOf(output.shape), `${shader.write(output)}[i] = ${render(...elements)};`, 8);
+  };
+}
+
+function dividing(render: (...elements: string[]) => string): Kernel {
+  const refuse = () => invalid('integer division by zero. Check the divisor, or cast both sides to a float.');
+  return (plan, call) => {
+    if (sizeOf(call.outputs[0].shape) > 0) checkElements(plan, call.inputs.at(-1)!, () => 'x == 0', refuse);
+    mapWith(render)(plan, call);
+  };
+}
+
+/** The cases of these ops that have no expression, which but for FloorMod are those on integers. */
+export const ARITHMETIC_KERNELS: KernelTable = {
+  RealDiv: dividing((x, y) => `i_div(${x}, ${y})`),
+  Reciprocal: dividing((x) => `i_div(1, ${x})`),
+  FloorDiv: dividing((x, y) => `i_floor_div(${x}, ${y})`),
+  FloorMod(plan, call) {
+    if (isFloat(call.outputs[0].dtype)) mapWith((x, y) => `f_mod(${x}, ${y})`)(plan, call);
+    else dividing((x, y) => `i_mod(${x}, ${y})`)(plan, call);
+  },
+  Pow(plan, call) {
+    const refuse = (_: number, power: number) =>
+      invalid(`an integer cannot be raised to the power ${power}. Cast both sides to a float.`);
+    if (sizeOf(call.outputs[0].shape) > 0) checkElements(plan, call.inputs[1], () => 'x < 0', refuse);
+    mapWith((x, y) => `i_pow(${x}, ${y})`)(plan, call);
+  },
+};

@@ -1,0 +1,104 @@
+// What one op comes to on a GPU, as plain data: dispatches over numbered buffers. A device prints them in its language.
+import type { DType, InputSpec, OpSpec, StatusError } from '../../sdk/index.js';
+import { bytesOfType, Shader } from './shader.js';
+
+/** How work is shared: among the threads of a workgroup, which suits GPUs, or in one thread's registers, which suits CPUs. */
+export type Tiling = 'workgroup' | 'register';
+
+/** What plans must know of the GPU and its language. */
+export interface Target {
+  /** For each dtype that it stores, the type of an element: `f32`, `f64`, `i32`, `i64`, `u32` or `u8`. */
+  readonly types: Readonly<Partial<Record<DType, string>>>;
+  /** Buffers in one shader. */
+  readonly maxBuffers: number;
+  /** Threads in one workgroup. A power of two, from 128 up. */
+  readonly maxGroupSize: number;
+  /** Neighbouring threads that `subgroupShuffleXor` reaches. 1 if there is no such function. */
+  readonly subgroupSize: number;
+  readonly tiling: Tiling;
+}
+
+/** A tensor, or a temporary. Slots count the op's inputs, then its outputs, then the temporaries. */
+export interface Value extends InputSpec {
+  readonly slot: number;
+}
+
+export interface Call extends OpSpec {
+  readonly inputs: readonly Value[];
+  readonly outputs: readonly Value[];
+}
+
+/**
+ * One kernel and its sizes. Its statements are valid both in WGSL and, with `let`, `var` and the type names defined, in
+ * C++. They never read or write outside a buffer, but may read element 0 of an empty one.
+ */
+export interface Dispatch {
+  /** Statements know these as `b0`, `b1` and so on. */
+  readonly buffers: readonly { readonly slot: number; readonly type: string; readonly access: Access }[];
+  /** `P.p0`, `P.p1` and so on. */
+  readonly uniforms: readonly { readonly type: string; readonly value: number | bigint }[];
+  /** Arrays in workgroup memory: `w0`, `w1` and so on. Only `body` uses them. */
+  readonly shared: readonly { readonly type: string; readonly length: number }[];
+  /** `f0`, `f1` and so on, each as `(name: type, ...) -> type { statements }`. */
+  readonly functions: readonly string[];
+  /** What thread `lane` of workgroup `group` does. */
+  readonly body: string;
+  readonly groups: number;
+  readonly groupSize: number;
+  /** Roughly the operations in it. */
+  readonly work: number;
+}
+
+export type Access = 'read' | 'write' | 'atomic';
+
+/** Where a plan that checks its data leaves the outcome, for `Plan.faultOf`. One dispatch writes it. */
+export const FAULT: Value = { slot: -1, dtype: 'int32', shape: [3] };
+
+export class Plan {
+  readonly call: Call;
+  readonly dispatches: Dispatch[] = [];
+  /** The bytes of each temporary. */
+  readonly temporaries: number[] = [];
+  /** Words the fault, if the op checks its data. */
+  refuse: ((position: number, value: number) => StatusError) | undefined;
+
+  constructor(
+    readonly target: Target,
+    { name, attrs, inputs, outputs }: OpSpec,
+  ) {
+    const number = ({ dtype, shape, value }: InputSpec, slot: number): Value => ({ dtype, shape, value, slot });
+    this.call = {
+      name,
+      attrs,
+      inputs: inputs.map(number),
+      outputs: outputs.map((output, i) => number(output, inputs.length + i)),
+    };
+  }
+
+  shader(): Shader {
+    return new Shader(this);
+  }
+
+  typeOf(dtype: DType): string {
+    return this.target.types[dtype]!;
+  }
+
+  /** A type of the same size, through which every bit of an element survives. */
+  bitsOf(dtype: DType): string {
+    return dtype === 'float32' ? 'u32' : this.typeOf(dtype);
+  }
+
+  temporary(dtype: DType, shape: Value['shape'], type = this.typeOf(dtype)): Value {
+    const { inputs, outputs } = this.call;
+    const count = this.temporaries.push(shape.reduce((bytes, length) => bytes * length, bytesOfType(type)));
+    return { dtype, shape, slot: inputs.length + outputs.length + count - 1 };
+  }
+
+  /** The error that the words of `FAULT` stand for, if any: a bad element's position or -1, and the halves of its value. */
+  faultOf([position, lower, upper]: Int32Array): StatusError | undefined {
+    return position < 0 ? undefined : this.refuse!(position, upper * 2 ** 32 + (lower >>> 0));
+  }
+}
+
+export type Kernel = (plan: Plan, call: Call) => void;
+export type KernelTable = Readonly<Record<string, Kernel>>;
