@@ -1,0 +1,141 @@
+// An open card: its tensors, and the ops on them.
+import {
+  allocate,
+  bytesOf,
+  clock,
+  sizeOf,
+  type DeviceHost,
+  type DeviceOp,
+  type HostTensor,
+  type NumericData,
+  type TensorData,
+  type TensorSpec,
+} from '../../sdk/index.js';
+import type { Plan } from '../../kit/index.js';
+import { Checks, type Check } from './checks.js';
+import type { Compiler } from './compiler.js';
+import type { Driver } from './driver.js';
+import { Kernels } from './kernels.js';
+import { Memory, type Block } from './memory.js';
+import type { CudaOptions } from './options.js';
+import { Staging } from './staging.js';
+import { Stream, type Mark } from './stream.js';
+import { Tasks } from './tasks.js';
+
+export interface CudaTensor {
+  readonly block: Block;
+  /** Where in the stream it has been computed. */
+  readonly mark: Mark;
+  /** Those that its values depend on, unless they were known to have gone well. */
+  readonly checks: readonly Check[];
+}
+
+/** Queues work that fills the outputs. A host input's address is 0. */
+export type Issue = (inputs: number[], outputs: number[], faults: readonly number[]) => void;
+
+const NONE: readonly never[] = [];
+
+const bytesIn = ({ buffer, byteOffset, byteLength }: NumericData): Uint8Array =>
+  new Uint8Array(buffer, byteOffset, byteLength);
+
+function openChecksOf(inputs: DeviceOp<CudaTensor | undefined>['inputs']): readonly Check[] {
+  let open: Set<Check> | undefined;
+  for (const { payload } of inputs) {
+    for (const check of payload?.checks ?? NONE) {
+      if (check.error) throw check.error;
+      if (check.error === undefined) (open ??= new Set()).add(check);
+    }
+  }
+  return open ? [...open] : NONE;
+}
+
+export class Engine {
+  readonly stream: Stream;
+  readonly memory: Memory;
+  readonly kernels: Kernels;
+  readonly tasks: Tasks;
+  readonly staging: Staging;
+  readonly checks: Checks;
+
+  constructor(
+    readonly cu: Driver,
+    compiler: Compiler,
+    readonly host: DeviceHost,
+    { math, memoryLimit = Infinity }: CudaOptions,
+  ) {
+    this.stream = new Stream(cu);
+    this.memory = new Memory(cu, this.stream, memoryLimit);
+    this.kernels = new Kernels(cu, compiler);
+    this.tasks = new Tasks(cu, this.kernels, host, math === 'tf32');
+    this.staging = new Staging(cu, this.stream);
+    this.checks = new Checks(cu, this.stream, host);
+  }
+
+  copyIn(tensor: HostTensor): CudaTensor {
+    const upload: Issue = (_, [address]) => this.staging.upload(address, bytesIn(tensor.data as NumericData));
+    return this.produce({ inputs: NONE, outputs: [tensor] }, NONE, upload)[0];
+  }
+
+  copyOut({ block, checks }: CudaTensor, { dtype, shape }: TensorSpec): TensorData {
+    const data = allocate(dtype, sizeOf(shape)) as NumericData;
+    this.staging.download(block.address, bytesIn(data));
+    this.checks.pass(checks);
+    return data;
+  }
+
+  ready({ mark, checks }: CudaTensor): void {
+    this.stream.wait(mark);
+    this.checks.pass(checks);
+  }
+
+  execute(op: DeviceOp<CudaTensor>): CudaTensor[] {
+    const { memory, stream } = this;
+    const task = this.tasks.ofOp(op);
+    this.kernels.load(task.sources);
+    return this.produce(op, task.check ? [task.check] : NONE, (addresses, outputs, faults) => {
+      const temporaries: Block[] = [];
+      try {
+        addresses.push(...outputs);
+        for (const bytes of task.temporaries) temporaries.push(memory.allocate(bytes));
+        for (const { address } of temporaries) addresses.push(address);
+        addresses.push(...faults);
+        this.timed(op.name, () => task.issue(addresses, stream.handle));
+        stream.pace(task.launches, task.work);
+      } finally {
+        for (const block of temporaries) memory.free(block);
+      }
+    });
+  }
+
+  /** New tensors, which `issue` fills. They fail if an input does, or one of the `checked` plans. */
+  produce(op: Pick<DeviceOp<CudaTensor>, 'inputs' | 'outputs'>, checked: readonly Plan[], issue: Issue): CudaTensor[] {
+    let checks = openChecksOf(op.inputs);
+    const blocks: Block[] = [];
+    try {
+      for (const output of op.outputs) blocks.push(this.memory.allocate(bytesOf(output)));
+      const inputs = op.inputs.map(({ payload }) => payload?.block.address ?? 0);
+      const outputs = blocks.map(({ address }) => address);
+      if (checked.length === 0) issue(inputs, outputs, NONE);
+      else checks = [this.checks.around(checked, checks, (faults) => issue(inputs, outputs, faults))];
+    } catch (error) {
+      for (const block of blocks) this.memory.free(block);
+      throw error;
+    }
+    return blocks.map((block) => ({ block, mark: this.stream.next, checks }));
+  }
+
+  /** Under a profiler each op has the card to itself, and is timed until it is done. */
+  timed(label: string, issue: () => void): void {
+    if (!this.host.timing) return issue();
+    this.stream.finish();
+    const start = clock();
+    issue();
+    this.stream.finish();
+    this.host.recordSpan({ op: label, thread: 'GPU', start, end: clock() });
+  }
+
+  /** The stream must have finished. */
+  close(): void {
+    for (const part of [this.tasks, this.kernels, this.staging, this.checks, this.memory, this.stream]) part.close();
+  }
+}

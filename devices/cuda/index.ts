@@ -1,0 +1,28 @@
+// tensoryard/devices/cuda: an NVIDIA card through CUDA, on a thread of its own.
+import { canPlan, canPlanNode } from '../../kit/index.js';
+import { checkOptions, type PhysicalDevice } from '../../sdk/index.js';
+import { builtInWorkerDevice, statusFromProcess } from '../worker/index.js';
+import { OPTIONS, TYPES, type CudaMethods, type CudaOptions, type CudaStatus } from './options.js';
+
+export type { CudaCard, CudaMethods, CudaOptions, CudaStatus } from './options.js';
+
+/** Opens a card, for `ctx.register`. Several devices may share one. Call it once for each registration. */
+export function cudaDevice(options: CudaOptions = {}): Promise<PhysicalDevice<number, CudaMethods>> {
+  checkOptions('cudaDevice', options, OPTIONS);
+  const { name, timeoutMs, execArgv, ...settings } = options;
+  return builtInWorkerDevice<CudaMethods>('cudaDevice', '#cuda-thread', {
+    options: settings,
+    name,
+    timeoutMs,
+    execArgv,
+    supports: (op, host) => canPlan(TYPES, host.record(op.name), op),
+    // Products go to libraries, so what follows one is better fused with what comes next.
+    compiles: (node) => node.fusion?.kind !== 'tail' && canPlanNode(TYPES, node),
+  });
+}
+
+/** The cards that `cudaDevice` can open; or if there are none, the reason and the remedy. It opens no device. */
+export async function cudaStatus(): Promise<CudaStatus> {
+  const { status, failure } = await statusFromProcess<CudaStatus>('#cuda-thread');
+  return status ?? { devices: [], reason: `Looking for CUDA cards ${failure}. Check NVIDIA's driver with nvidia-smi.` };
+}

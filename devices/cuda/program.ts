@@ -1,0 +1,150 @@
+// A traced stretch. Its first runs launch its steps one by one, and later ones replay them as one CUDA graph.
+// A graph has its addresses fixed, so it works in the device's scratch memory. Inputs that have been seen to move are
+// copied there first, and outputs are copied out; constants and unchanged weights are read where they are.
+import type { Plan } from '../../kit/index.js';
+import type { DeviceOp, Graph } from '../../sdk/index.js';
+import { capture } from './capture.js';
+import { COPY_MANY, copyMany } from './copy-many.js';
+import type { CudaTensor, Engine } from './engine.js';
+import { dependenciesOf, layOut, Values, type Layout } from './layout.js';
+import { isOutOfMemory } from './memory.js';
+import { NativeError } from './native.js';
+import type { KernelSource } from './print.js';
+import type { Step } from './tasks.js';
+
+/** Two runs show which inputs move. */
+const RUNS_BEFORE_CAPTURE = 2;
+const MIN_LAUNCHES = 4;
+/** Copying this much takes about as long as a launch. */
+const BYTES_PER_LAUNCH = 2 << 20;
+/** How many steps apart two may be and still overlap. More holds more memory. */
+const SLACK = Number(process.env.X_SLACK ?? 6);
+/** Another thread can spoil a capture, and memory can be short for a while. */
+const MAX_FAILURES = 3;
+
+interface Replay {
+  readonly layout: Layout;
+  readonly scratch: number;
+  readonly graph: number;
+}
+
+export interface ReplayCounts {
+  totalCaptures: number;
+  totalReplays: number;
+}
+
+export class CudaProgram {
+  readonly #engine: Engine;
+  readonly #counts: ReplayCounts;
+  readonly #steps: readonly Step[];
+  readonly #sources: readonly KernelSource[];
+  readonly #checked: readonly Plan[];
+  readonly #values: Values;
+  readonly #layout: Layout;
+  readonly #launches: number;
+  readonly #work: number;
+  /** The inputs that have had the same address in every run, with that address. */
+  #fixed: Map<number, number> | undefined;
+  #replay: Replay | undefined;
+  #runs = 0;
+  #failures = 0;
+
+  constructor(engine: Engine, graph: Graph, counts: ReplayCounts) {
+    this.#engine = engine;
+    this.#counts = counts;
+    this.#steps = engine.tasks.ofGraph(graph);
+    const tasks = this.#steps.map(({ task }) => task);
+    const values = (this.#values = new Values(graph, this.#steps));
+    this.#layout = layOut(values, new Set([...values.given, ...values.taken]), 0);
+    this.#checked = tasks.flatMap(({ check }) => check ?? []);
+    this.#launches = tasks.reduce((total, { launches }) => total + launches, 0);
+    this.#work = tasks.reduce((total, { work }) => total + work, 0);
+    const sources = [...tasks.flatMap((task) => task.sources), ...(this.#launches < MIN_LAUNCHES ? [] : [COPY_MANY])];
+    this.#sources = [...new Map(sources.map((source) => [source.name, source])).values()];
+  }
+
+  run(op: DeviceOp<CudaTensor>): CudaTensor[] {
+    this.#engine.kernels.load(this.#sources);
+    return this.#engine.produce(op, this.#checked, (inputs, outputs, faults) => {
+      const taken = [...outputs, ...faults];
+      this.#noteAddresses(inputs);
+      const replay = this.#runs++ < RUNS_BEFORE_CAPTURE || this.#engine.host.timing ? undefined : this.#prepareReplay();
+      if (replay) this.#launchGraph(replay, inputs, taken);
+      else this.#launchSteps(inputs, taken);
+    });
+  }
+
+  /** The driver keeps a graph that is under way until it is done. */
+  forgetReplay(): void {
+    if (this.#replay) this.#engine.cu.raw.cuGraphExecDestroy(this.#replay.graph);
+    this.#replay = undefined;
+  }
+
+  #noteAddresses(inputs: readonly number[]): void {
+    const { given } = this.#values;
+    const fixed = (this.#fixed ??= new Map(given.map((id, i) => [id, inputs[i]])));
+    given.forEach((id, i) => fixed.get(id) !== inputs[i] && fixed.delete(id) && this.forgetReplay());
+  }
+
+  #addressesOf(step: number, { offsets }: Layout, scratch: number, outside: ReadonlyMap<number, number>): number[] {
+    return this.#values.slots[step].map((id) =>
+      offsets.has(id) ? scratch + offsets.get(id)! : (outside.get(id) ?? 0),
+    );
+  }
+
+  #launchSteps(inputs: readonly number[], outputs: readonly number[]): void {
+    const [engine, { given, taken }] = [this.#engine, this.#values];
+    const scratch = engine.memory.scratch(this.#layout.bytes);
+    const outside = new Map(given.map((id, i) => [id, inputs[i]]));
+    taken.forEach((id, i) => outside.set(id, outputs[i]));
+    this.#steps.forEach(({ task, label }, step) => {
+      engine.timed(label, () =>
+        task.issue(this.#addressesOf(step, this.#layout, scratch, outside), engine.stream.handle),
+      );
+      engine.stream.pace(task.launches, task.work);
+    });
+  }
+
+  #launchGraph({ layout, scratch, graph }: Replay, inputs: readonly number[], outputs: readonly number[]): void {
+    const [{ cu, kernels, stream }, { given, taken, bytes }] = [this.#engine, this.#values];
+    const inside = (id: number): number => scratch + layout.offsets.get(id)!;
+    const moved = given.flatMap((id, i) =>
+      this.#fixed!.has(id) ? [] : { from: inputs[i], to: inside(id), bytes: bytes.get(id)! },
+    );
+    copyMany(kernels, moved, stream.handle);
+    cu.cuGraphLaunch(graph, stream.handle);
+    copyMany(
+      kernels,
+      taken.map((id, i) => ({ from: inside(id), to: outputs[i], bytes: bytes.get(id)! })),
+      stream.handle,
+    );
+    this.#counts.totalReplays++;
+    stream.pace(this.#launches, this.#work);
+  }
+
+  /** Undefined if a replay would not pay, or cannot be had just now. */
+  #prepareReplay(): Replay | undefined {
+    const [{ cu, memory }, values, fixed] = [this.#engine, this.#values, this.#fixed!];
+    if (this.#launches < MIN_LAUNCHES || this.#failures >= MAX_FAILURES) return undefined;
+    if (!this.#replay) {
+      const copied = [...values.given.filter((id) => !fixed.has(id)), ...values.taken];
+      const bytes = copied.reduce((total, id) => total + values.bytes.get(id)!, 0);
+      if (bytes > this.#launches * BYTES_PER_LAUNCH) return undefined;
+    }
+    try {
+      const layout = this.#replay?.layout ?? layOut(values, new Set(fixed.keys()), SLACK);
+      const scratch = memory.scratch(layout.bytes);
+      if (this.#replay?.scratch === scratch) return this.#replay;
+      this.forgetReplay();
+      const graph = capture(cu, dependenciesOf(values, layout), (step, stream) =>
+        this.#steps[step].task.issue(this.#addressesOf(step, layout, scratch, fixed), stream),
+      );
+      this.#counts.totalCaptures++;
+      return (this.#replay = { layout, scratch, graph });
+    } catch (error) {
+      if (!(error instanceof NativeError) && !isOutOfMemory(error)) throw error;
+      this.#failures++;
+      return undefined;
+    }
+  }
+}
