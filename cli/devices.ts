@@ -1,11 +1,12 @@
-// `tensoryard devices`: lists what a context with the user's plugins has, and the adapters that it could add.
+// `tensoryard devices`: lists what a context with the user's plugins has, and the GPUs that it could add.
+import { cudaStatus, type CudaStatus } from '../devices/cuda/index.js';
 import { webgpuStatus, type WebgpuStatus } from '../devices/webgpu/index.js';
 import { createContext, shortName, type DeviceInfo } from '../index.js';
 import { blasStatus, type BlasStatus } from '../plugins/blas/index.js';
 import { print, table } from './output.js';
 import { withSettings, type Settings, type SettingsFlags } from './settings.js';
 
-export type DevicesFlags = SettingsFlags & { readonly adapters?: boolean };
+export type DevicesFlags = SettingsFlags & { readonly adapters?: boolean; readonly cards?: boolean };
 
 /** A CPU device says what runs its matrix products. */
 type Listing = DeviceInfo & { readonly blas?: BlasStatus };
@@ -53,14 +54,26 @@ function describeAdapters({ adapters, reason }: WebgpuStatus): string {
   return ['WebGPU adapters, for webgpuDevice({ adapter }):', table([header, ...rows]), ...notes].join('\n');
 }
 
+function describeCards({ devices, reason }: CudaStatus): string {
+  if (devices.length === 0) return `CUDA cards: none.\n${reason}`;
+  const rows = devices.map(({ index, name, memoryBytes, computeCapability }) => [
+    String(index),
+    name,
+    `${Math.round(memoryBytes / 2 ** 20)} MiB`,
+    computeCapability,
+  ]);
+  return `CUDA cards, for cudaDevice({ index }):\n${table([['CARD', 'NAME', 'MEMORY', 'CAPABILITY'], ...rows])}`;
+}
+
 export async function listDevices(flags: DevicesFlags): Promise<void> {
   if (flags.adapters) return void (await print(flags.json, webgpuStatus, describeAdapters));
-  // Another process looks for them meanwhile.
-  const status = flags.json ? undefined : webgpuStatus();
+  if (flags.cards) return void (await print(flags.json, cudaStatus, describeCards));
+  // Other processes look for them meanwhile.
+  const gpus = flags.json ? [] : [cudaStatus().then(describeCards), webgpuStatus().then(describeAdapters)];
   await print(
     flags.json,
     () => withSettings(flags, devicesOf),
     (devices) => `${describeDevices(devices)}\n\n${describeBlas(devices.find(({ blas }) => blas)!.blas!)}`,
   );
-  if (status) console.log(`\n${describeAdapters(await status)}`);
+  for (const listing of gpus) console.log(`\n${await listing}`);
 }

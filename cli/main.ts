@@ -69,16 +69,27 @@ commandWithPlugins('check')
   .action((module: string, flags: CheckFlags) => check(module, flags));
 
 commandWithPlugins('devices')
-  .description("list the default devices, the plugins' devices and the WebGPU adapters")
+  .description("list the default devices, the plugins' devices, the CUDA cards and the WebGPU adapters")
+  .addOption(new Option('--cards', 'list only the CUDA cards, which --json otherwise leaves out').conflicts('adapters'))
   .option('--adapters', 'list only the WebGPU adapters, which --json otherwise leaves out')
   .action((flags: DevicesFlags) => listDevices(flags));
 
 commandWithPlugins('run')
-  .description('run a frozen TensorFlow GraphDef on .npy files')
+  .description('run a frozen TensorFlow GraphDef on files of tensors')
   .argument('<graph>', 'a binary GraphDef, such as model.pb')
-  .option('--input <name=file>', 'feed a .npy file; a graph with one input needs no name (repeatable)', collect)
+  .option(
+    '--input <name=file>',
+    'feed a .npy file, or a tensor of a .npz, .safetensors or index.json as file#key; an evident name or key may be left out (repeatable)',
+    collect,
+  )
   .option('--fetch <name>', "a tensor to compute (repeatable; default: the graph's outputs)", collect)
   .option('--device <names>', 'such as CPU:1 or GPU:0; the batch is sharded over a list, such as CPU:0,CPU:1', collect)
+  .addOption(
+    new Option('--gpu <kind>', 'what runs GPU:n (default: cuda if it has a card, else webgpu)').choices([
+      'cuda',
+      'webgpu',
+    ]),
+  )
   .addOption(
     new Option('--node-devices <rule>', "the nodes' device fields (default: clear with --device, else keep)").choices([
       'keep',

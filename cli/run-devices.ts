@@ -19,15 +19,30 @@ export function withCpus(options: ContextOptions, names: readonly string[]): Con
   return needed > (options.cpus ?? 1) ? { ...options, cpus: needed } : options;
 }
 
+export type GpuKind = 'cuda' | 'webgpu';
+
+/** `GPU:n` is CUDA's card n, and they share when there are too few. Without any, it is WebGPU's default adapter. */
+async function openGpu(ctx: Context, index: number, kind: GpuKind | undefined): Promise<unknown> {
+  const name = `GPU:${index}`;
+  const { cudaDevice, cudaStatus } = await import('../devices/cuda/index.js');
+  const cards = kind === 'webgpu' ? [] : (await cudaStatus()).devices;
+  if (cards.length > 0 || kind === 'cuda')
+    return ctx.register(cudaDevice({ name, index: cards[index % cards.length]?.index }));
+  const { webgpuDevice } = await import('../devices/webgpu/index.js');
+  return ctx.register(webgpuDevice({ name }));
+}
+
 /** Opens the GPUs that no plugin has provided. One name gives that device, and several a parallel device over them. */
-export async function openDevices(ctx: Context, names: readonly string[]): Promise<string | ParallelHandle | null> {
+export async function openDevices(
+  ctx: Context,
+  names: readonly string[],
+  gpu: GpuKind | undefined,
+): Promise<string | ParallelHandle | null> {
   const components: string[] = [];
   for (const name of names) {
     const index = indexOf('GPU', name);
-    if (index !== undefined && !ctx.listDevices().some((device) => shortName(device.name) === `GPU:${index}`)) {
-      const { webgpuDevice } = await import('../devices/webgpu/index.js');
-      await ctx.register(webgpuDevice({ name: `GPU:${index}` }));
-    }
+    if (index !== undefined && !ctx.listDevices().some((device) => shortName(device.name) === `GPU:${index}`))
+      await openGpu(ctx, index, gpu);
     components.push(resolve(ctx, name));
   }
   return components.length > 1

@@ -17,7 +17,7 @@ import { loadGraph, type LoadedGraph } from '../plugins/graphdef/index.js';
 import { profiler } from '../plugins/profiler/index.js';
 import { record, type PlacedOp } from '../testing/index.js';
 import { print, table } from './output.js';
-import { deviceNames, openDevices, withCpus } from './run-devices.js';
+import { deviceNames, openDevices, withCpus, type GpuKind } from './run-devices.js';
 import { fileNamesOf, makeFolder, readInputs } from './run-files.js';
 import { withSettings, type Settings, type SettingsFlags } from './settings.js';
 
@@ -25,6 +25,7 @@ export interface RunFlags extends SettingsFlags {
   readonly input?: readonly string[];
   readonly fetch?: readonly string[];
   readonly device?: readonly string[];
+  readonly gpu?: GpuKind;
   readonly nodeDevices?: 'keep' | 'clear';
   readonly out?: string;
   readonly placement?: boolean;
@@ -95,7 +96,7 @@ async function runGraph(path: string, flags: RunFlags, settings: Settings): Prom
   const fetches = [...(flags.fetch ?? graph.outputs)];
   if (fetches.length === 0) throw invalid(`${path} has no evident outputs. Name one with --fetch.`);
   const feeds = await readInputs(ctx, graph, flags.input);
-  const device = await openDevices(ctx, names);
+  const device = await openDevices(ctx, names, flags.gpu);
   if (flags.out !== undefined) await makeFolder(flags.out);
   const profile = flags.trace === undefined ? undefined : profiler();
   if (profile) await ctx.use(profile);

@@ -7,21 +7,26 @@ async function clusterComponents(ctx, addresses) {
   return ctx.listDevices().filter(({ name, type }) => name.startsWith('/job:worker/') && type === 'CPU');
 }
 
-/** `GPU:n` takes the nth card, and they share when there are too few. With only software adapters, each takes the default. */
-async function addGpus(ctx, indices) {
+/** A way to open the nth card, by CUDA or else by WebGPU. Devices share when there are too few. */
+async function gpuOpener(kind) {
+  const { cudaDevice, cudaStatus } = await import('tensoryard/devices/cuda');
+  const { devices } = kind === 'webgpu' ? { devices: [] } : await cudaStatus();
+  if (devices.length > 0 || kind === 'cuda')
+    return (n) => cudaDevice({ name: `GPU:${n}`, index: devices[n % devices.length]?.index });
   const { webgpuDevice, webgpuStatus } = await import('tensoryard/devices/webgpu');
+  // With only software adapters, each takes the default.
   const cards = (await webgpuStatus()).adapters.filter(({ software, hiddenBy }) => !software && hiddenBy === undefined);
-  for (const index of new Set(indices))
-    await ctx.register(webgpuDevice({ name: `GPU:${index}`, adapter: cards[index % cards.length]?.index }));
+  return (n) => webgpuDevice({ name: `GPU:${n}`, adapter: cards[n % cards.length]?.index });
 }
 
 /** Gives the context, and the devices that are to share each batch. */
-export async function openDevices({ devices, cluster }) {
+export async function openDevices({ devices, gpu, cluster }) {
   const [cpus, gpus] = ['CPU', 'GPU'].map((wanted) =>
     devices.filter(({ type }) => type === wanted).map(({ index }) => index),
   );
   const ctx = await createContext({ cpus: Math.max(0, ...cpus) + 1 });
-  if (gpus.length > 0) await addGpus(ctx, gpus);
+  const openGpu = gpus.length > 0 && (await gpuOpener(gpu));
+  for (const index of new Set(gpus)) await ctx.register(openGpu(index));
   const components = devices.map(({ type, index }) => `${type}:${index}`);
   if (cluster) components.push(...(await clusterComponents(ctx, cluster)).map(({ name }) => name));
   return { ctx, components };
