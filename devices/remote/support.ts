@@ -64,6 +64,7 @@ function flawOf(op: OpSpec): string | undefined {
   }
   if (name === 'Where' && bytesOf(inputs[0]) > MAX_INLINE_BYTES) return 'would have to be sent its whole input again';
   if (name === 'FusedBatchNormV3') return 'leaves its last outputs undefined';
+  if (name === 'SoftmaxCrossEntropyWithLogits') return 'gives NaN for a class that is masked with -Infinity';
   if (name === 'Round' && !isFloat(attrs.T as DType)) return 'gives zeros for integers';
   if (name === 'Where' && inputs[0].shape.length === 0) return 'takes no scalar';
   return rank === 4 && ON_IMAGES.test(name) ? flawOnImages(op) : undefined;

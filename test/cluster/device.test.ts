@@ -66,6 +66,13 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
       expect(faults).toEqual([]);
     });
 
+    scoped('a masked class with label 0 adds nothing to a cross-entropy, eager or traced', async () => {
+      const [logits, labels] = [there([[-Infinity, 1, 1]]), there([[0, 1, 0]])];
+      using traced = ctx.fn(ops.softmaxCrossEntropy);
+      for (const loss of [ops.softmaxCrossEntropy(logits, labels), traced(logits, labels)])
+        expect([loss.device, await loss.array()]).toEqual([NAME, [expect.closeTo(Math.LN2, 6)]]);
+    });
+
     scoped('scopes, explain, to, the tape, variables and wrappers work as on a local device', async () => {
       expect(ctx.listDevices()[1]).toEqual({ name: NAME, type: 'CPU', kind: 'physical', state: 'ready' });
       const x = ctx.tensor([1, 2]);
