@@ -86,10 +86,7 @@ export class Thread {
     const fail = (error: unknown): void => die(`its thread failed: ${statusOf(error).message}`);
     this.#pool.on('error', fail);
     this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
-    this.started = withLock(lock, () => {
-      if (this.#stopped) throw new StatusError('CANCELLED', 'it was stopped before it began.');
-      return this.#pool.run({ ...task, gate: this.#gate.slots }, { transferList: task.port ? [task.port] : [] });
-    });
+    this.started = this.#run(task);
     this.started.then(() => this.#pledge.started(), fail);
   }
 
@@ -99,6 +96,14 @@ export class Thread {
       if (this.#gate.close() || (await this.#gate.whenIdle(DRAIN_MS))) return this.#destroy();
       void this.#gate.whenIdle().then(() => withLock(this.#lock, () => this.#destroy()));
     }));
+  }
+
+  /** Apart from the constructor, whose closures live as long as the pool and would keep the task's memory. */
+  #run(task: ThreadTask): Promise<unknown> {
+    return withLock(this.#lock, () => {
+      if (this.#stopped) throw new StatusError('CANCELLED', 'it was stopped before it began.');
+      return this.#pool.run({ ...task, gate: this.#gate.slots }, { transferList: task.port ? [task.port] : [] });
+    });
   }
 
   #destroy(): Promise<void> {
