@@ -1,0 +1,53 @@
+// What the system, or the program's other threads, may do to a process. Each case is a process of its own.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import { node, outputOf, ROOT, run } from '../support/processes.js';
+
+const script = (name: string) => fileURLToPath(new URL(`scripts/${name}.mjs`, import.meta.url));
+
+test.skipIf(process.platform === 'win32')('being suspended for longer than timeoutMs loses no device', async () => {
+  const child = spawn(process.execPath, [script('suspended')], { stdio: ['pipe', 'pipe', 'inherit'] });
+  onTestFinished(() => void child.kill('SIGKILL'));
+  const lines: string[] = [];
+  child.stdout.on('data', (chunk) => lines.push(String(chunk).trim()));
+  const closed = once(child, 'close');
+  await once(child.stdout, 'data');
+  child.kill('SIGSTOP');
+  await sleep(3500);
+  child.kill('SIGCONT');
+  // Long enough for a deadline that has passed to be noticed.
+  await sleep(300);
+  child.stdin.end();
+  await closed;
+  expect(lines).toEqual(['waiting', 'thread ok, promise ok, setup ok, unregister ok']);
+});
+
+test("an unregistered CPU device's memory is freed, whoever has used it", async () => {
+  const { afterEach, lost } = JSON.parse(await outputOf(node(ROOT, script('unregistered'))));
+  // Each device held 160 MB.
+  expect(Math.max(...afterEach)).toBeLessThan(100);
+  expect(lost).toBe('UNAVAILABLE');
+});
+
+test.runIf(process.platform === 'linux' && process.arch === 'x64')(
+  'under ulimit -v, an op runs on the threads that fit or is refused',
+  async () => {
+    const under = async (kib: number | string) =>
+      JSON.parse(
+        await outputOf(run(ROOT, 'sh', '-c', `ulimit -v ${kib}; exec "$0" "$1"`, process.execPath, script('limited'))),
+      );
+    const { contextKib } = await under('unlimited');
+    const outcomes: unknown[] = [];
+    for (const spareMib of [0, 300, 600, 900, 1500, 2400])
+      outcomes.push((await under(contextKib + 1024 * spareMib)).outcome);
+    const refusal = expect.stringMatching(/^RESOURCE_EXHAUSTED.*ulimit -v/);
+    expect(outcomes).toEqual([refusal, refusal, refusal, expect.anything(), 2e6, 2e6]);
+  },
+);
+
+test("terminating a program's worker around its first large product leaves the process running", async () => {
+  expect(JSON.parse(await outputOf(node(ROOT, script('terminated'))))).toEqual({ terminated: 12, native: [false] });
+});

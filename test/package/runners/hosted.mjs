@@ -1,0 +1,1 @@
+export { fakeDevice as default } from 'tensoryard/testing';
