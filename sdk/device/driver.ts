@@ -90,7 +90,8 @@ export class Driver {
   /** How full its queues are. Above 1, callers are held back. */
   get load(): number {
     try {
-      return Math.max(this.lane.load, this.failure ? 0 : (this.#atOnce('load', this.physical.load?.()) ?? 0));
+      const load = this.failure ? 0 : (this.physical.load?.() ?? 0);
+      return Math.max(this.lane.load, typeof load === 'number' ? load : this.#atOnce('load', load));
     } catch (thrown) {
       this.lose(this.stamp(thrown, 'load'));
       return 0;
@@ -140,7 +141,7 @@ export class Driver {
     const tidy = new Owner();
     let outputs: Eventual<readonly unknown[]> | undefined;
     try {
-      return (outputs = scopes.run(bareScope(policy, tidy, wrappers), run, op));
+      return (outputs = scopes.runNew(bareScope(policy, tidy, wrappers), run, op));
     } finally {
       if (outputs instanceof Future) lifetimes.endAfter(tidy, outputs);
       else lifetimes.end(tidy, undefined);
@@ -193,7 +194,8 @@ export class Driver {
   /** A custom payload's own dtype and shape, if the device tells them. If that fails, the payload is released. */
   describe(payload: unknown, op: string): TensorSpec | undefined {
     try {
-      return this.#atOnce('describe', this.custom.describe?.(payload));
+      const spec = this.custom.describe?.(payload);
+      return spec?.shape ? spec : this.#atOnce('describe', spec);
     } catch (thrown) {
       this.release(payload);
       throw this.stamp(thrown, 'describe', op);

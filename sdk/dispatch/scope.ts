@@ -65,8 +65,12 @@ export class Scopes {
   }
 
   run<T, A = undefined>(scope: Scope, fn: (argument: A) => T, argument?: A): T {
-    if (scope === this.current()) return fn(argument as A);
-    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn, argument as A);
+    return scope === this.current() ? fn(argument as A) : this.runNew(scope, fn, argument as A);
+  }
+
+  /** Like `run`, for a scope that cannot be the current one. */
+  runNew<T, A>(scope: Scope, fn: (argument: A) => T, argument: A): T {
+    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn, argument);
   }
 
   /** Runs `fn` with some of the current scope replaced. */
