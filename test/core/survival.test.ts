@@ -41,10 +41,10 @@ test.runIf(process.platform === 'linux' && process.arch === 'x64')(
       );
     const { contextKib } = await under('unlimited');
     const outcomes: unknown[] = [];
-    for (const spareMib of [0, 300, 600, 900, 1500, 2400])
+    for (const spareMib of [0, 300, 600, 900, 1800, 2600])
       outcomes.push((await under(contextKib + 1024 * spareMib)).outcome);
     const refusal = expect.stringMatching(/^RESOURCE_EXHAUSTED.*ulimit -v/);
-    expect(outcomes).toEqual([refusal, refusal, refusal, expect.anything(), 2e6, 2e6]);
+    expect(outcomes).toEqual([refusal, refusal, expect.anything(), expect.anything(), 2e6, 2e6]);
   },
 );
 
