@@ -20,6 +20,7 @@ import { reducedAxes } from './kernels/reduce.js';
 import { holdsRows, planRows, Rows } from './kernels/rows.js';
 import { ROW_FORMS } from './kernels/softmax.js';
 import { Plan, type Target } from './plan.js';
+import { recompute } from './recompute.js';
 
 /** A node, or several as one. The plan's slots count its inputs and then its outputs. */
 export interface PlannedNode extends GraphNode {
@@ -40,11 +41,13 @@ type RecordOf = (op: string) => OpRecord | undefined;
 
 /** A node from further on would make its result long before that is needed. */
 const MAX_DISTANCE = 64;
-const MAX_TERMS = 256;
+const MAX_TERMS = 512;
 
 /** A graph whose nodes `canPlanNode` accepts, in an order that it can be run in. */
 export function planGraph(target: Target, recordOf: RecordOf, graph: Graph): PlannedNode[] {
-  const grouping = new Grouping(target, recordOf, graph);
+  const lean =
+    target.tiling === 'register' ? graph : recompute(graph, (node) => expressionOf(recordOf(node.name), node));
+  const grouping = new Grouping(target, recordOf, lean);
   return grouping.groups().map((group) => {
     const [first] = group.nodes;
     const label = group.nodes.flatMap(({ name, fusion }) => fusion?.ops ?? name).join('+');

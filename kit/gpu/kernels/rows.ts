@@ -86,7 +86,11 @@ export function planRows(plan: Plan, rows: Rows): void {
   const guarded = (chunk: number, statement: string): string =>
     chunk < chunks - 1 ? statement : `if (${isInside(chunk)}) { ${statement} }`;
   const eachChunk = <T>(make: (chunk: number) => T): T[] => Array.from({ length: chunks }, (_, chunk) => make(chunk));
-  const declare = (value: string): string => `t${statements.push(`let t${statements.length + 1} = ${value};`)}`;
+  const declared = new Map<string, string>();
+  const declare = (value: string): string => {
+    if (!declared.has(value)) declared.set(value, `t${statements.push(`let t${statements.length + 1} = ${value};`)}`);
+    return declared.get(value)!;
+  };
   eachChunk((chunk) =>
     statements.push(`let column${chunk} = (${chunk * team.size}u + member) * ${width}u;
     let at${chunk} = i * ${length} + select(0u, column${chunk}, ${isInside(chunk)});`),
