@@ -62,6 +62,10 @@ export type MoveTask = (name: string, from: Shape, to: Shape, list: number[]) =>
 const excessOf = ({ input, output, size, stride, dilation, before }: WindowAxis): number =>
   Math.max(0, (output - 1) * stride + (size - 1) * dilation + 1 - input - 2 * before);
 
+/** With the padding at its start at its end too, the axis would have more outputs. */
+const isPaddedTooMuch = ({ input, output, size, stride, dilation, before }: WindowAxis): boolean =>
+  input + 2 * before - ((size - 1) * dilation + 1) >= output * stride;
+
 export class Cudnn {
   readonly #library: Library<typeof CUDNN>;
   readonly #handle: number;
@@ -99,6 +103,7 @@ export class Cudnn {
     if (outputs[0].dtype !== 'float32' || [image, filter, result].some((shape) => sizeOf(shape) === 0))
       return undefined;
     const { rows, columns } = resolveWindow(image, filter, attrs);
+    if (isPaddedTooMuch(rows) || isPaddedTooMuch(columns)) return undefined;
     const excess = [0, excessOf(rows), excessOf(columns), 0];
     const padded = image.map((length, axis) => length + excess[axis]);
     const turned = [filter[3], ...filter.slice(0, 3)];

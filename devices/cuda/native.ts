@@ -52,7 +52,8 @@ export function findLibrary<Names extends Table>(spec: LibrarySpec<Names>): Libr
       return uninterrupted(() => bind(load(path), spec));
     } catch (thrown) {
       const { message } = statusOf(thrown);
-      if (!message.includes(`${path}: cannot open shared object file`)) why = `${path} cannot be used (${message})`;
+      if (!message.startsWith('Failed to load shared library: cannot open shared object file'))
+        why = `${path} cannot be used (${message})`;
     }
   }
   return why;

@@ -1,11 +1,12 @@
 // A CUDA device as its own thread has it. `cudaDevice` hosts this as `workerDevice` would host any other.
-import { defineDevice, StatusError, statusOf, type PhysicalDevice } from '../../sdk/index.js';
+import { defineDevice, StatusError, statusOf, type DeviceHost, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { Compiler } from './compiler.js';
 import { listCards, loadDriver } from './driver.js';
 import { Engine, type CudaTensor } from './engine.js';
+import { isOutOfMemory } from './memory.js';
 import { NativeError, resultOf } from './native.js';
-import { DTYPES, type CudaOptions, type CudaStatus } from './options.js';
+import { DTYPES, type CudaCard, type CudaOptions, type CudaStatus } from './options.js';
 import { Peers, type Loan } from './peers.js';
 import { CudaProgram } from './program.js';
 
@@ -28,6 +29,24 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
   const counts = { totalCaptures: 0, totalReplays: 0 };
   let engine: Engine;
   let peers: Peers;
+
+  function start(host: DeviceHost): void {
+    const device = resultOf(cu.cuDeviceGet, card.index);
+    const context = resultOf(cu.cuDevicePrimaryCtxRetain, device);
+    const release = (): unknown => cu.raw.cuDevicePrimaryCtxRelease_v2(device);
+    close = release;
+    cu.cuCtxSetCurrent(context);
+    engine = new Engine(cu, compiler, host, options);
+    peers = new Peers(engine, context);
+    // What a card or another device may still be using is left to the end of the process.
+    close = () => {
+      engine.stream.finish((waitedMs) => waitedMs > DRAIN_MS);
+      if (peers.lent > 0) return;
+      for (const program of programs) program.forgetReplay();
+      engine.close();
+      if (peers.event === undefined) release();
+    };
+  }
 
   /** A failed call may mean that the whole context is ruined, and then the device is lost. */
   function guarded<Args extends unknown[], T>(work: (...args: Args) => T): (...args: Args) => T {
@@ -52,21 +71,13 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     separateMemory: true,
     family: 'tensoryard.cuda',
     open(host) {
-      const device = resultOf(cu.cuDeviceGet, card.index);
-      const context = resultOf(cu.cuDevicePrimaryCtxRetain, device);
-      const release = (): unknown => cu.raw.cuDevicePrimaryCtxRelease_v2(device);
-      close = release;
-      cu.cuCtxSetCurrent(context);
-      engine = new Engine(cu, compiler, host, options);
-      peers = new Peers(engine, context);
-      // What a card or another device may still be using is left to the end of the process.
-      close = () => {
-        engine.stream.finish((waitedMs) => waitedMs > DRAIN_MS);
-        if (peers.lent > 0) return;
-        for (const program of programs) program.forgetReplay();
-        engine.close();
-        if (peers.event === undefined) release();
-      };
+      try {
+        start(host);
+      } catch (cause) {
+        if (!(cause instanceof NativeError) || isOutOfMemory(cause)) throw cause;
+        const message = `card ${card.index} does not open: ${cause.message} Restart the process if a device on it was lost, and else check nvidia-smi.`;
+        throw new StatusError('UNAVAILABLE', message, { cause });
+      }
     },
     methods: () => ({ card: () => ({ ...card, cublas: !!engine.tasks.cublas, cudnn: !!engine.tasks.cudnn }) }),
     copyIn: guarded((tensor) => engine.copyIn(tensor)),
@@ -117,14 +128,15 @@ export function findStatus(): CudaStatus {
   try {
     const cu = loadDriver();
     const cards = listCards(cu);
-    const refusals: unknown[] = [];
-    const devices = cards.filter((card) => {
+    const refusalOf = (card: CudaCard): unknown => {
       try {
-        return new Compiler(cu, card);
+        return void new Compiler(cu, card);
       } catch (error) {
-        return !refusals.push(error);
+        return error;
       }
-    });
+    };
+    const refusals = cards.map(refusalOf);
+    const devices = cards.filter(({ index }) => !refusals[index]);
     if (devices.length === 0) throw refusals[0];
     return { devices };
   } catch (error) {
