@@ -23,7 +23,11 @@ async function devicesOf({ context }: Settings): Promise<Listing[]> {
 
 function describeBlas(blas: BlasStatus): string {
   const subject = 'Matrix products and convolutions on CPU devices';
-  if (blas.native) return `${subject}: native, by ${blas.path}${blas.build ? ` (${blas.build})` : ''}`;
+  if (blas.native)
+    return [
+      `${subject}: native, by ${blas.path}${blas.build ? ` (${blas.build})` : ''}`,
+      ...(blas.passedOver ?? []),
+    ].join('\n');
   return `${subject}: portable WebAssembly. A native BLAS is two to three times as fast.\n${blas.reason}`;
 }
 
