@@ -266,6 +266,14 @@ function failureOf(check: () => Eventual<unknown>): Eventual<StatusError | undef
 
 /** Waits for all values, and then throws the first failure. */
 function verify({ values }: Snapshot): Eventual<void> {
+  // One wait for a device's last value lets it answer for the others at once, which costs far less than a wait each.
+  const lasts = new Map<Driver, TensorHandle>();
+  for (const value of values) if (value.storage.device.physical.hostMemory) lasts.set(value.storage.device, value);
+  const waited = settleAll([...lasts.values()].map((value) => failureOf(() => whenReady(value))));
+  return chain(waited, () => verifyEach(values.filter(({ disposed }) => !disposed)));
+}
+
+function verifyEach(values: readonly TensorHandle[]): Eventual<void> {
   const failures = values.map((value) => {
     const { device } = value.storage;
     return recover<unknown>(
