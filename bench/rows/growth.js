@@ -2,7 +2,8 @@
 import assert from 'node:assert/strict';
 import { setTimeout } from 'node:timers/promises';
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { add, maximum } from 'tensoryard/ops';
+import { add, addN, maximum } from 'tensoryard/ops';
+import { fakeDevice } from 'tensoryard/testing';
 import { atMost, each, measure, summary } from '../measure.js';
 import { portableContext } from '../sides.js';
 
@@ -10,6 +11,24 @@ import { portableContext } from '../sides.js';
 function chain(x, one, count) {
   for (let i = 0; i < count / 2; i++) x = maximum(add(x, one), one);
   return x;
+}
+
+/** `count` waits at once for a device that is busy, each started by `wait`. */
+function waiters(wait, queued) {
+  return async (ctx, count, atPeak) => {
+    let open;
+    const gate = new Promise((resolve) => (open = resolve));
+    const fake = fakeDevice();
+    const device = await ctx.register({ ...fake, execute: (op, host) => gate.then(() => fake.execute(op, host)) });
+    const one = ctx.tensor(1, { device });
+    const last = Array.from({ length: queued(count) }, () => add(one, one)).at(-1);
+    const { signal } = new AbortController();
+    const waits = Array.from({ length: count }, () => wait(ctx, last, { signal }));
+    await atPeak();
+    open();
+    await Promise.all(waits);
+    assert.equal(await last.array(), 2);
+  };
 }
 
 // Each does `count` of its thing in a context, and waits for `atPeak` while it holds the most.
@@ -39,6 +58,40 @@ const WORKS = {
       await atPeak();
       assert.equal((await f(one).data())[3], 1 + count / 2);
     },
+  ],
+  'taped results': [
+    100,
+    async (ctx, count, atPeak) => {
+      const one = ctx.tensor([1, 1, 1, 1]);
+      const f = ctx.fn((x, h = x) => Array.from({ length: count }, () => (h = chain(h, x, 2))));
+      const tape = ctx.tape();
+      tape.watch(one);
+      const total = tape.record(() => addN(f(one)));
+      await atPeak();
+      assert.equal((await tape.gradient(total, one).data())[3], (count * (count + 3)) / 2);
+    },
+  ],
+  'waiting reads': [
+    2000,
+    waiters(
+      (_, tensor, options) => tensor.data(options),
+      () => 1,
+    ),
+  ],
+  'waiting syncs': [
+    1000,
+    waiters(
+      (ctx, _, options) => ctx.sync(options),
+      (count) => count,
+    ),
+  ],
+  // A device's queue is full at 4,096 ops.
+  'waits for room': [
+    5000,
+    waiters(
+      (ctx, _, options) => ctx.room(options),
+      (count) => count,
+    ),
   ],
   devices: [
     6,
