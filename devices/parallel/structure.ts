@@ -14,10 +14,16 @@ import {
 export type Value = Tensor | Variable;
 export type Nested<Leaf> = Leaf | readonly Nested<Leaf>[] | { readonly [key: string]: Nested<Leaf> };
 
-/** The structure of `T`, with a tensor for each value in it. */
-export type Tensors<T, Leaf = Tensor> = T extends Tensor | Variable | Literal
-  ? Leaf
-  : { -readonly [K in keyof T]: Tensors<T[K], Leaf> };
+/** The structure of `T`, with a tensor for each value in it. `any` stays as it is, and a `Nested` is not opened. */
+export type Tensors<T, Leaf = Tensor> = 0 extends 1 & T
+  ? T
+  : [Nested<Variable>] extends [T]
+    ? Nested<Leaf>
+    : [Nested<Tensor>] extends [T]
+      ? Nested<Leaf>
+      : T extends Tensor | Variable | Literal
+        ? Leaf
+        : { -readonly [K in keyof T]: Tensors<T[K], Leaf> };
 
 export function isValue(node: unknown): node is Value {
   return isTensor(node) || isVariable(node);

@@ -6,12 +6,16 @@ import { isTensor, isVariable, type Tensor, type Variable } from '../values/tens
 
 export type Tree<Leaf> = Leaf | readonly Tree<Leaf>[] | { readonly [key: string]: Tree<Leaf> };
 
-/** The structure of `T`, with `Leaf` in place of each tensor or variable. */
-export type Mirror<T, Leaf> = [Tree<Variable>] extends [T]
-  ? Tree<Leaf>
-  : T extends Tensor | Variable
-    ? Leaf
-    : { -readonly [K in keyof T]: Mirror<T[K], Leaf> };
+/** The structure of `T`, with `Leaf` in place of each tensor or variable. `any` stays as it is, and a `Tree` is not opened. */
+export type Mirror<T, Leaf> = 0 extends 1 & T
+  ? T
+  : [Tree<Variable>] extends [T]
+    ? Tree<Leaf>
+    : [Tree<Tensor>] extends [T]
+      ? Tree<Leaf>
+      : T extends Tensor | Variable
+        ? Leaf
+        : { -readonly [K in keyof T]: Mirror<T[K], Leaf> };
 
 export interface Branch {
   /** The keys that lead to the leaf. */
