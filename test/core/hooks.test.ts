@@ -85,6 +85,22 @@ describe('endless re-entry', () => {
     expect(ctx.memory().tensors).toBe(2);
   });
 
+  test.each([1, 2])('of an asynchronous observer that runs %i ops ends in a warning', async (ops) => {
+    const { ctx, warnings } = await openWithWarnings();
+    const x = ctx.tensor(1);
+    const heard: string[] = [];
+    ctx.observe(async ({ op }) => {
+      heard.push(op);
+      await null;
+      for (let i = 0; i < ops && op === 'Neg'; i++) neg(x).dispose();
+    });
+    neg(x);
+    await turn();
+    abs(x);
+    expect(warnings).toEqual(Array(ops).fill(expect.stringContaining('come back to it')));
+    expect(heard.at(-1)).toBe('Abs');
+  });
+
   test('of onWarning is refused', async () => {
     const copy = (): Tensor => ctx.device('CPU:1', () => neg(x));
     const ctx = await open({ copyPolicy: 'warn', onWarning: copy });

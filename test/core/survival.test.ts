@@ -1,8 +1,9 @@
 // What the system, or the program's other threads, may do to a process. Each case is a process of its own.
-import { spawn } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import { assertConforms, checkDevice, fakeDevice } from 'tensoryard/testing';
 import { expect, onTestFinished, test } from 'vitest';
 import { node, outputOf, ROOT, run } from '../support/processes.js';
 
@@ -23,6 +24,15 @@ test.skipIf(process.platform === 'win32')('being suspended for longer than timeo
   child.stdin.end();
   await closed;
   expect(lines).toEqual(['waiting', 'thread ok, promise ok, setup ok, unregister ok']);
+});
+
+test('the conformance kit repeats a check during which the thread stood still', async () => {
+  let stalls = 1;
+  // Like a suspension, and unlike a loop, this cannot be cut short.
+  const fail = () => void (stalls-- > 0 && spawnSync(process.execPath, ['-e', 'setTimeout(() => {}, 3500)']));
+  const report = await checkDevice(() => fakeDevice({ fail }), { only: ['op/Neg/float32'], timeoutMs: 3000 });
+  assertConforms(report);
+  expect(stalls).toBeLessThan(0);
 });
 
 test("an unregistered CPU device's memory is freed, whoever has used it", async () => {
