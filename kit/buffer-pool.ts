@@ -35,10 +35,19 @@ export class BufferPool<Block extends { readonly bytes: number }> {
     if (bytes > this.#rules.maxBytes) return undefined;
     const blocks = this.#bySize.get(this.#sizeFor(bytes));
     if (!blocks?.length || (accepts && !accepts(blocks[0]))) return undefined;
-    const block = accepts ? blocks.shift()! : blocks.pop()!;
-    this.#idle.delete(block);
+    const block = blocks.at(accepts ? 0 : -1)!;
+    this.take(block);
+    return block;
+  }
+
+  /** Takes this very buffer, if it is idle. */
+  take(block: Block): boolean {
+    if (!this.#idle.delete(block)) return false;
+    const blocks = this.#bySize.get(block.bytes)!;
+    blocks.splice(blocks.lastIndexOf(block), 1);
     this.idleBytes -= block.bytes;
-    return this.#use(block);
+    this.#use(block);
+    return true;
   }
 
   /** Sees that a new buffer keeps within the limit, and gives the size to allocate. Undefined if it cannot. */

@@ -1,7 +1,6 @@
 // An open GPU: its tensors, and the ops on them.
 import {
   clock,
-  sizeOf,
   StatusError,
   viewOf,
   type DeviceHost,
@@ -10,23 +9,24 @@ import {
   type TensorSpec,
 } from '../../sdk/index.js';
 import { Usage } from './dawn.js';
+import { bytesOn, type Job } from './job.js';
 import type { OpenAdapter } from './options.js';
 import { Pipelines } from './pipelines.js';
 import { Pool, type Block } from './pool.js';
-import { lostError, Queue, type Doubt, type Task } from './queue.js';
+import { lostError, Queue, type Doubt } from './queue.js';
 
 /** Rather than end a batch early to reuse a buffer, an upload this small takes another. */
 const SMALL_UPLOAD_BYTES = 64 << 10;
 /** Rough operations that take some tens of milliseconds on a slow adapter of each kind. */
 const BATCH_WORK = { software: 2 ** 28, hardware: 2 ** 33 };
+/** A variable's new value goes where its value of a few steps ago was. */
+const MAX_EARLIER_BLOCKS = 4;
 
 export interface GpuTensor {
   readonly block: Block;
   /** All that its values depend on and that is not yet known to have gone well, the earliest first. */
   readonly doubts: readonly Doubt[];
 }
-
-const bytesOn = ({ shape }: TensorSpec): number => 4 * sizeOf(shape);
 
 function doubtsOf(inputs: readonly (GpuTensor | undefined)[]): Set<Doubt> {
   const open = new Set<Doubt>();
@@ -40,6 +40,8 @@ function doubtsOf(inputs: readonly (GpuTensor | undefined)[]): Set<Doubt> {
 }
 
 export class Engine {
+  /** Desktop systems reset a GPU that takes two seconds over one submission. */
+  readonly maxPassWork: number;
   readonly #host: DeviceHost;
   readonly #pipelines: Pipelines;
   readonly #queue: Queue;
@@ -50,6 +52,7 @@ export class Engine {
 
   constructor(device: GPUDevice, host: DeviceHost, { maxTensorBytes: maxBytes, software }: OpenAdapter, limit: number) {
     const maxWork = software ? BATCH_WORK.software : BATCH_WORK.hardware;
+    this.maxPassWork = 8 * maxWork;
     this.#host = host;
     this.#pipelines = new Pipelines(device);
     const queue = (this.#queue = new Queue(device, this.#pipelines, maxWork, (op, error) => host.fail(op, error)));
@@ -69,6 +72,7 @@ export class Engine {
       totalBuffers: this.#pool.made,
       pipelines: this.#pipelines.pipelines.size,
       totalPipelines: this.#pipelines.compiled,
+      totalBindGroups: this.#pipelines.bound,
       totalDispatches: this.#queue.dispatches,
       totalSubmissions: this.#queue.submissions,
     };
@@ -112,36 +116,46 @@ export class Engine {
   }
 
   /**
-   * Queues an op, and gives its outputs.
+   * Queues a job, and gives its outputs.
    * @param inputs Undefined for a host input.
-   * @param label Its name in a profile.
    */
-  async run(task: Task, inputs: readonly (GpuTensor | undefined)[], label = task.plan.call.name): Promise<GpuTensor[]> {
-    const { plan, passes } = task;
-    const [queue, pool, host] = [this.#queue, this.#pool, this.#host];
-    const { name, outputs } = plan.call;
-    const made: Block[] = [];
+  async run(job: Job, inputs: readonly (GpuTensor | undefined)[]): Promise<GpuTensor[]> {
+    const [queue, pool, host, pipelines] = [this.#queue, this.#pool, this.#host, this.#pipelines];
+    // Every buffer that can be had again is taken before any other is asked for.
+    const made = job.buffers.map(({ earlier }) => earlier.find((block) => pool.take(block)));
+    let name = job.steps.length === 1 ? job.steps[0].plan.call.name : 'Call';
     try {
-      await queue.crowded;
-      if (this.#isEnding) throw new StatusError('CANCELLED', 'the device was closed.');
-      for (const bytes of [...outputs.map(bytesOn), ...plan.temporaries])
-        made.push(pool.reuse(bytes) ?? (await pool.make(bytes)));
-      const pipelines: GPUComputePipeline[] = [];
-      for (const pass of passes)
-        pipelines.push(this.#pipelines.pipelines.get(pass.source) ?? (await this.#pipelines.compile(pass)));
-      // Under a profiler each op has the GPU to itself, and is timed until it is done.
-      const start = host.timing ? await queue.finish().then(clock) : undefined;
+      for (let i = 0; i < made.length; i++) {
+        if (made[i]) continue;
+        const { bytes, earlier } = job.buffers[i];
+        made[i] = pool.reuse(bytes) ?? (await pool.make(bytes));
+        if (earlier.unshift(made[i]!) > MAX_EARLIER_BLOCKS) earlier.pop();
+      }
       const doubts = doubtsOf(inputs);
-      const blocks = [...inputs.map((input) => input?.block as Block), ...made];
-      for (const doubt of queue.run(task, pipelines, blocks, [...doubts])) doubts.add(doubt);
-      if (start !== undefined)
-        host.recordSpan({ op: label, thread: 'GPU', start, end: await queue.finish().then(clock) });
-      return made.splice(0, outputs.length).map((block) => ({ block, doubts: [...doubts] }));
+      const blocks = [...inputs.map((input) => input?.block), ...made] as Block[];
+      for (const { plan, label, passes } of job.steps) {
+        name = plan.call.name;
+        let start: number | undefined;
+        // Under a profiler each op has the GPU to itself, and is timed until it is done.
+        if (host.timing) {
+          for (const pass of passes) if (!pipelines.prepared.has(pass)) await pipelines.prepare(pass);
+          start = await queue.finish().then(clock);
+        }
+        for (const pass of passes) {
+          if (queue.crowded) await queue.crowded;
+          if (this.#isEnding) throw new StatusError('CANCELLED', 'the device was closed.');
+          queue.run(plan, pass, pipelines.prepared.get(pass) ?? (await pipelines.prepare(pass)), blocks, doubts);
+        }
+        if (start !== undefined)
+          host.recordSpan({ op: label, thread: 'GPU', start, end: await queue.finish().then(clock) });
+      }
+      const open = [...doubts];
+      return made.splice(0, job.outputs).map((block) => ({ block: block!, doubts: open }));
     } catch (thrown) {
       // In a graph, this is what names the node.
       throw thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);
     } finally {
-      for (const block of made) pool.free(block);
+      for (const block of made) if (block) pool.free(block);
     }
   }
 
@@ -160,7 +174,7 @@ export class Engine {
 
   clearCaches(): Promise<void> {
     this.#pipelines.pipelines.clear();
-    this.#pipelines.bindGroups.clear();
+    this.#pipelines.forgetBindGroups();
     return this.#freeIdleBuffers();
   }
 

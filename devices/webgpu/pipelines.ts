@@ -7,6 +7,7 @@ import type { Pass } from './wgsl/print.js';
 export const UNIFORM_WINDOW = 8192;
 const MAX_PIPELINES = 512;
 const MAX_BIND_GROUPS = 4096;
+const MAX_RECENT_GROUPS = 4;
 const COMPUTE_STAGE = 4;
 
 /** Forgets what has gone unused while half its capacity was filled anew. A hit costs one look-up. */
@@ -44,10 +45,19 @@ export interface Binding extends GPUBufferBinding {
   readonly id: number;
 }
 
+/** A pass with its pipeline, and the bind groups that it has had of late. That spares both look-ups by text. */
+export interface Prepared {
+  readonly pipeline: GPUComputePipeline;
+  readonly recent: { readonly ids: readonly number[]; readonly group: GPUBindGroup }[];
+}
+
 export class Pipelines {
   readonly pipelines = new Recent<GPUComputePipeline>(MAX_PIPELINES);
-  readonly bindGroups = new Recent<GPUBindGroup>(MAX_BIND_GROUPS);
+  readonly #bindGroups = new Recent<GPUBindGroup>(MAX_BIND_GROUPS);
+  /** A pass is here for as long as its job lives. */
+  prepared = new WeakMap<Pass, Prepared>();
   compiled = 0;
+  bound = 0;
   readonly #device: GPUDevice;
   readonly #layouts = new Map<string, GPUBindGroupLayout>();
 
@@ -55,7 +65,18 @@ export class Pipelines {
     this.#device = device;
   }
 
-  async compile({ source, access }: Pass): Promise<GPUComputePipeline> {
+  async prepare(pass: Pass): Promise<Prepared> {
+    const prepared = { pipeline: this.pipelines.get(pass.source) ?? (await this.#compile(pass)), recent: [] };
+    this.prepared.set(pass, prepared);
+    return prepared;
+  }
+
+  forgetBindGroups(): void {
+    this.#bindGroups.clear();
+    this.prepared = new WeakMap();
+  }
+
+  async #compile({ source, access }: Pass): Promise<GPUComputePipeline> {
     const device = this.#device;
     const caught = catchErrors(device);
     const pipeline = device.createComputePipeline({
@@ -69,14 +90,22 @@ export class Pipelines {
   }
 
   /** The uniforms are bound at an offset that comes with each dispatch, so a group serves whenever the buffers recur. */
-  bind(access: string, uniforms: GPUBuffer, bindings: readonly Binding[]): GPUBindGroup {
+  bind({ recent }: Prepared, access: string, uniforms: GPUBuffer, bindings: readonly Binding[]): GPUBindGroup {
+    for (const { ids, group } of recent) if (ids.every((id, i) => id === bindings[i].id)) return group;
+    const group = this.#groupFor(access, uniforms, bindings);
+    if (recent.unshift({ ids: bindings.map(({ id }) => id), group }) > MAX_RECENT_GROUPS) recent.pop();
+    return group;
+  }
+
+  #groupFor(access: string, uniforms: GPUBuffer, bindings: readonly Binding[]): GPUBindGroup {
     let key = access;
     for (const { id } of bindings) key += ` ${id}`;
-    const known = this.bindGroups.get(key);
+    const known = this.#bindGroups.get(key);
     if (known) return known;
+    this.bound++;
     const resources = [{ buffer: uniforms, size: UNIFORM_WINDOW }, ...bindings];
     const entries = resources.map((resource, binding) => ({ binding, resource }));
-    return this.bindGroups.set(key, this.#device.createBindGroup({ layout: this.#layoutFor(access), entries }));
+    return this.#bindGroups.set(key, this.#device.createBindGroup({ layout: this.#layoutFor(access), entries }));
   }
 
   #layoutFor(access: string): GPUBindGroupLayout {

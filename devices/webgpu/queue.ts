@@ -3,7 +3,7 @@ import { FAULT, type Plan } from '../../kit/index.js';
 import { bytesOf, StatusError, statusOf } from '../../sdk/index.js';
 import { catchErrors, Usage } from './dawn.js';
 import { Pace } from './pace.js';
-import { Pipelines, UNIFORM_WINDOW, type Binding } from './pipelines.js';
+import { Pipelines, UNIFORM_WINDOW, type Binding, type Prepared } from './pipelines.js';
 import type { Block } from './pool.js';
 import type { Pass } from './wgsl/print.js';
 
@@ -15,12 +15,6 @@ const MAX_CHECKS = 64;
 /** Every adapter takes offsets that are multiples of this. */
 const ALIGNMENT = 256;
 const UNIFORM_BYTES = MAX_DISPATCHES * ALIGNMENT;
-
-/** A plan, with its dispatches printed. */
-export interface Task {
-  readonly plan: Plan;
-  readonly passes: readonly Pass[];
-}
 
 /** Something that may yet turn out to have failed: a batch, or an op's check of its data. */
 export interface Doubt {
@@ -41,6 +35,8 @@ class Batch implements Doubt {
   error: Doubt['error'];
   settle!: () => void;
   pass: GPUComputePassEncoder | undefined;
+  /** The one that `pass` has. */
+  pipeline: GPUComputePipeline | undefined;
   readonly ops = new Set<string>();
   readonly checks: Check[] = [];
   uniformBytes = 0;
@@ -57,7 +53,7 @@ class Batch implements Doubt {
   /** The encoder, for a command that is no dispatch. */
   outsidePass(): GPUCommandEncoder {
     this.pass?.end();
-    this.pass = undefined;
+    this.pass = this.pipeline = undefined;
     return this.encoder;
   }
 }
@@ -71,6 +67,8 @@ export class Queue {
   readonly #maxWork: number;
   readonly #fail: (op: string, error: StatusError) => StatusError;
   readonly #words = new Uint32Array((UNIFORM_BYTES + UNIFORM_WINDOW) / 4);
+  /** Dawn reads a typed array faster than a plain one. */
+  readonly #offset = new Uint32Array(1);
   /** One of each serves all batches, since writes and copies take their turn in the queue. */
   readonly #uniforms: GPUBuffer;
   readonly #faults: GPUBuffer;
@@ -102,32 +100,20 @@ export class Queue {
 
   /** What to await before queuing more, if the GPU is too far behind. */
   get crowded(): Promise<void> | undefined {
+    if (this.#inFlight.size < MAX_IN_FLIGHT) return undefined;
     const [oldest] = this.#inFlight;
-    return this.#inFlight.size >= MAX_IN_FLIGHT ? oldest.settled : undefined;
+    return oldest.settled;
   }
 
-  /** Queues the plan's dispatches, and gives what their results depend on. */
-  run(
-    { plan, passes }: Task,
-    pipelines: readonly GPUComputePipeline[],
-    blocks: readonly Block[],
-    given: Doubt[],
-  ): Doubt[] {
-    const doubts = new Set<Doubt>();
-    passes.forEach((pass, i) => {
-      const batch = this.#batch(plan.call.name, pass.uniforms.byteLength);
-      const check = (): Binding => {
-        const added = { settled: batch.settled, error: undefined, plan, given };
-        const at = batch.checks.push(added) - 1;
-        doubts.add(added);
-        return { id: -1 - at, buffer: this.#faults, offset: at * ALIGNMENT, size: bytesOf(FAULT) };
-      };
-      doubts.add(batch);
-      const bindings = pass.slots.map((slot) => (slot === FAULT.slot ? check() : this.#use(blocks[slot])));
-      this.#encode(batch, pass, pipelines[i], bindings);
-    });
-    if (this.#open && this.#open.load >= 1) this.submit();
-    return [...doubts];
+  /** Queues one of the plan's passes, and adds to `doubts` what its results depend on. */
+  run(plan: Plan, pass: Pass, prepared: Prepared, blocks: readonly Block[], doubts: Set<Doubt>): void {
+    const batch = this.#batch(plan.call.name, pass.uniforms.byteLength);
+    doubts.add(batch);
+    const bindings = pass.slots.map((slot) =>
+      slot === FAULT.slot ? this.#addCheck(batch, plan, doubts) : this.#use(blocks[slot]),
+    );
+    this.#encode(batch, pass, prepared, bindings);
+    if (batch.load >= 1) this.submit();
   }
 
   /** The write comes before the whole of the open batch, which must therefore not have used `block`. */
@@ -201,15 +187,23 @@ export class Queue {
     return block;
   }
 
+  #addCheck(batch: Batch, plan: Plan, doubts: Set<Doubt>): Binding {
+    const check = { settled: batch.settled, error: undefined, plan, given: [...doubts] };
+    const at = batch.checks.push(check) - 1;
+    doubts.add(check);
+    return { id: -1 - at, buffer: this.#faults, offset: at * ALIGNMENT, size: bytesOf(FAULT) };
+  }
+
   #encode(
     batch: Batch,
     { access, uniforms, grid, work }: Pass,
-    pipeline: GPUComputePipeline,
+    prepared: Prepared,
     bindings: readonly Binding[],
   ): void {
     const pass = (batch.pass ??= batch.encoder.beginComputePass());
-    pass.setPipeline(pipeline);
-    pass.setBindGroup(0, this.#pipelines.bind(access, this.#uniforms, bindings), [batch.uniformBytes]);
+    if (batch.pipeline !== prepared.pipeline) pass.setPipeline((batch.pipeline = prepared.pipeline));
+    this.#offset[0] = batch.uniformBytes;
+    pass.setBindGroup(0, this.#pipelines.bind(prepared, access, this.#uniforms, bindings), this.#offset, 0, 1);
     pass.dispatchWorkgroups(grid[0], grid[1]);
     this.#words.set(uniforms, batch.uniformBytes / 4);
     batch.uniformBytes += Math.ceil(uniforms.byteLength / ALIGNMENT) * ALIGNMENT;
@@ -228,7 +222,7 @@ export class Queue {
     const ops = [...batch.ops];
     if (error) {
       // WebGPU drops the whole of a batch that has one mistake in it, which may be a bind group.
-      this.#pipelines.bindGroups.clear();
+      this.#pipelines.forgetBindGroups();
       const along = ops.length > 1 ? ` (in one batch of ${ops.join(', ')})` : '';
       batch.error = this.#fail(
         ops.findLast((op) => op !== 'CopyOut') ?? ops[0],

@@ -1,13 +1,12 @@
 // A WebGPU device as its own thread has it. `webgpuDevice` hosts this as `workerDevice` would host any other.
 import { planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
-import { defineDevice, StatusError, statusOf, type PhysicalDevice } from '../../sdk/index.js';
+import { defineDevice, StatusError, statusOf, type DeviceOp, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { describeAdapter, listAdapters, NO_ADAPTER, openAdapter } from './dawn.js';
 import { Engine, type GpuTensor } from './engine.js';
+import { jobOfGraph, jobOfOp, type Job } from './job.js';
 import { DTYPES, TYPES, type WebgpuOptions, type WebgpuStatus } from './options.js';
-import { compile } from './program.js';
-import type { Task } from './queue.js';
-import { print } from './wgsl/print.js';
+import { print, type Pass } from './wgsl/print.js';
 
 /** More would not fit the uniforms. */
 const MAX_BUFFERS = 24;
@@ -53,9 +52,17 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
   };
 
   const maxGroups = device.limits.maxComputeWorkgroupsPerDimension;
-  const taskOf = (plan: Plan): Task => ({ plan, passes: plan.dispatches.map((each) => print(each, maxGroups)) });
+  const passesOf = ({ dispatches }: Plan): Pass[] =>
+    dispatches.flatMap((each) => print(each, maxGroups, engine!.maxPassWork));
+  const run = (job: Job, { inputs }: DeviceOp<GpuTensor>): Promise<GpuTensor[]> =>
+    calls.track(
+      engine!.run(
+        job,
+        inputs.map(({ payload }) => payload),
+      ),
+    );
   /** A call that repeats the last of its op has the same `outputs`. */
-  const tasks = new WeakMap<object, Task>();
+  const jobs = new WeakMap<object, Job>();
 
   return defineDevice<GpuTensor>({
     name: 'GPU:0',
@@ -74,22 +81,16 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     copyIn: (tensor) => calls.track(engine!.copyIn(tensor)),
     copyOut: (tensor, spec) => calls.track(engine!.copyOut(tensor, spec)),
     execute(op, host) {
-      if (!tasks.has(op.outputs)) tasks.set(op.outputs, taskOf(planOp(target, host.record(op.name), op)));
-      return calls.track(
-        engine!.run(
-          tasks.get(op.outputs)!,
-          op.inputs.map(({ payload }) => payload),
-        ),
-      );
+      if (!jobs.has(op.outputs)) jobs.set(op.outputs, jobOfOp(planOp(target, host.record(op.name), op), passesOf));
+      return run(jobs.get(op.outputs)!, op);
     },
     compile(graph, host) {
-      const program = compile(
-        engine!,
+      const job = jobOfGraph(
         graph,
         planGraph(target, (op) => host.record(op), graph),
-        taskOf,
+        passesOf,
       );
-      return { run: (op) => calls.track(Promise.resolve(program.run(op))) };
+      return { run: (op) => run(job, op) };
     },
     ready: (tensor) => engine!.ready(tensor),
     sync: () => engine!.finish(),

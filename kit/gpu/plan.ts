@@ -94,9 +94,9 @@ export class Plan {
     return { dtype, shape, slot: inputs.length + outputs.length + count - 1 };
   }
 
-  /** The error that the words of `FAULT` stand for, if any: a bad element's position or -1, and the halves of its value. */
+  /** The error that the words of `FAULT` stand for, if any: a bad element's position plus 1, or 0, and the halves of its value. */
   faultOf([position, lower, upper]: Int32Array): StatusError | undefined {
-    return position < 0 ? undefined : this.refuse!(position, upper * 2 ** 32 + (lower >>> 0));
+    return position === 0 ? undefined : this.refuse!(position - 1, upper * 2 ** 32 + (lower >>> 0));
   }
 }
 

@@ -13,16 +13,35 @@ export interface Pass {
   readonly work: number;
 }
 
-/** @param maxGroups Workgroups in one dimension of a dispatch. More take a second. */
-export function print(dispatch: Dispatch, maxGroups: number): Pass {
-  const { buffers, groups, groupSize, work } = dispatch;
-  const height = Math.ceil(groups / maxGroups);
-  const width = Math.ceil(groups / height);
-  const uniforms = Uint32Array.of(0, width, groups, ...dispatch.uniforms.map(({ value }) => Number(value)));
-  const floats = new Float32Array(uniforms.buffer, 12);
-  dispatch.uniforms.forEach(({ type, value }, i) => type === 'f32' && (floats[i] = Number(value)));
+/**
+ * @param maxGroups Workgroups in one dimension of a dispatch. More take a second.
+ * @param maxWork More is split into several passes, which can be submitted apart.
+ */
+export function print(dispatch: Dispatch, maxGroups: number, maxWork: number): Pass[] {
+  const { buffers, groups, work } = dispatch;
+  const shared = {
+    source: sourceOf(dispatch),
+    slots: buffers.map(({ slot }) => slot),
+    access: buffers.map(({ access }) => (access === 'read' ? 'r' : 'w')).join(''),
+  };
+  const groupsEach = Math.ceil(groups / Math.max(1, Math.ceil(work / maxWork)));
+  return Array.from({ length: Math.ceil(groups / groupsEach) }, (_, part) => {
+    const first = part * groupsEach;
+    const count = Math.min(groupsEach, groups - first);
+    const height = Math.ceil(count / maxGroups);
+    const width = Math.ceil(count / height);
+    const head = [0, width, first, first + count];
+    const uniforms = Uint32Array.of(...head, ...dispatch.uniforms.map(({ value }) => Number(value)));
+    const floats = new Float32Array(uniforms.buffer, 4 * head.length);
+    dispatch.uniforms.forEach(({ type, value }, i) => type === 'f32' && (floats[i] = Number(value)));
+    return { ...shared, uniforms, grid: [width, height], work: (work * count) / groups };
+  });
+}
+
+function sourceOf(dispatch: Dispatch): string {
+  const { buffers, groupSize } = dispatch;
   const declarations = [
-    `struct Uniforms { zero: u32, width: u32, groups: u32, ${dispatch.uniforms.map(({ type }, i) => `p${i}: ${type}`).join(', ')} }`,
+    `struct Uniforms { zero: u32, width: u32, first: u32, end: u32, ${dispatch.uniforms.map(({ type }, i) => `p${i}: ${type}`).join(', ')} }`,
     '@group(0) @binding(0) var<uniform> P: Uniforms;',
     ...buffers.map(({ type, access }, i) => {
       const [mode, element] = [
@@ -34,13 +53,11 @@ export function print(dispatch: Dispatch, maxGroups: number): Pass {
     ...dispatch.shared.map(({ type, length }, i) => `var<workgroup> w${i}: array<${type}, ${length}>;`),
     ...dispatch.functions.map((text, i) => `fn f${i}${text}`),
   ];
-  const source = `${declarations.join('\n')}
+  return `${declarations.join('\n')}
 @compute @workgroup_size(${groupSize})
 fn main(@builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) lane: u32) {
-let group = place.y * P.width + place.x;
-if (group >= P.groups) { return; }
+let group = P.first + place.y * P.width + place.x;
+if (group >= P.end) { return; }
 ${dispatch.body}
 }`;
-  const access = buffers.map((buffer) => (buffer.access === 'read' ? 'r' : 'w')).join('');
-  return { source, slots: buffers.map(({ slot }) => slot), access, uniforms, grid: [width, height], work };
 }

@@ -27,7 +27,7 @@ export function checkElements(
     finish(shader) {
       const fault = shader.write(FAULT);
       return `let bad = ${shader.read(checked)}[select(total, 0u, total == ${NONE})];
-      ${fault}[0] = i32(total);
+      ${fault}[0] = i32(total + 1u);
       ${fault}[1] = i32(bad);
       ${fault}[2] = i32((bad >> 31u) >> 1u);`;
     },

@@ -1,0 +1,70 @@
+// An op or a traced stretch, ready to queue. Its intermediate values share a few buffers in a way that is fixed once,
+// and it asks for the buffers that it had before, so that its bind groups serve run after run.
+import { FAULT, type Plan, type PlannedNode } from '../../kit/index.js';
+import { sizeOf, type Graph, type TensorSpec } from '../../sdk/index.js';
+import type { Block } from './pool.js';
+import type { Pass } from './wgsl/print.js';
+
+export interface Step {
+  readonly plan: Plan;
+  /** Its name in a profile. */
+  readonly label: string;
+  /** Their slots count the job's inputs, and then its `buffers`. */
+  readonly passes: readonly Pass[];
+}
+
+export interface Job {
+  readonly steps: readonly Step[];
+  readonly outputs: number;
+  /** The outputs, and then what the steps share. `earlier` has the blocks of recent runs, the latest first. */
+  readonly buffers: readonly { readonly bytes: number; readonly earlier: Block[] }[];
+}
+
+export const bytesOn = ({ shape }: TensorSpec): number => 4 * sizeOf(shape);
+
+type Print = (plan: Plan) => Pass[];
+
+export function jobOfOp(plan: Plan, print: Print): Job {
+  const { name, outputs } = plan.call;
+  return {
+    steps: [{ plan, label: name, passes: print(plan) }],
+    outputs: outputs.length,
+    buffers: [...outputs.map(bytesOn), ...plan.temporaries].map((bytes) => ({ bytes, earlier: [] })),
+  };
+}
+
+export function jobOfGraph({ inputs, outputs }: Graph, nodes: readonly PlannedNode[], print: Print): Job {
+  const lastUse = new Map(
+    nodes.flatMap((node, i) => [...node.outputs, ...node.inputs].map(({ id }) => [id, i] as const)),
+  );
+  const slots = new Map([...inputs, ...outputs].map(({ id }, slot) => [id, slot]));
+  const sizes = [...inputs, ...outputs].map(bytesOn);
+  const firstShared = sizes.length;
+  const idle = new Set<number>();
+  /** The smallest idle buffer that is large enough; else the largest, made larger; else a new one. */
+  const take = (bytes: number): number => {
+    const bySize = [...idle].sort((a, b) => sizes[a] - sizes[b]);
+    const slot = bySize.find((each) => sizes[each] >= bytes) ?? bySize.at(-1) ?? sizes.length;
+    sizes[slot] = Math.max(sizes[slot] ?? 0, bytes);
+    idle.delete(slot);
+    return slot;
+  };
+  const steps = nodes.map(({ plan, label, ...node }, i) => {
+    for (const output of node.outputs) if (!slots.has(output.id)) slots.set(output.id, take(bytesOn(output)));
+    const values = [...node.inputs, ...node.outputs];
+    const temporaries = plan.temporaries.map(take);
+    const own = [...values.map(({ id }) => slots.get(id)!), ...temporaries];
+    const done = values.flatMap(({ id }, k) => (lastUse.get(id) === i && own[k] >= firstShared ? own[k] : []));
+    for (const slot of [...done, ...temporaries]) idle.add(slot);
+    const placed = (pass: Pass): Pass => ({
+      ...pass,
+      slots: pass.slots.map((slot) => (slot === FAULT.slot ? slot : own[slot])),
+    });
+    return { plan, label, passes: print(plan).map(placed) };
+  });
+  return {
+    steps,
+    outputs: outputs.length,
+    buffers: sizes.slice(inputs.length).map((bytes) => ({ bytes, earlier: [] })),
+  };
+}
