@@ -18,6 +18,7 @@ export const ROWS = {
   gpt: ['An Adam step of a GPT', 'cpu', 'gpt'],
   'tfjs-model': ['MobileNetV2 through the TF.js bridge', 'tfjs', 'tfjsModel'],
   gpu: ['512 cubed and read back, on one WebGPU adapter', 'gpu', 'gpu'],
+  'null-backend': ["One dispatch on Dawn's null backend, which computes nothing", 'gpu', 'nullBackend'],
   remote: ['A chain of tiny ops on a cluster task', 'remote', 'remote'],
   start: ['Start Node, import, make a context, run one op, exit', 'process', 'start'],
   memory: ['Resident memory over a million ops, and over 1,000 training steps', 'process', 'memory'],

@@ -1,12 +1,14 @@
-// A product of 512 cubed and its way back to the host. Every library asks WebGPU for its high-performance adapter.
+// WebGPU without a card: a product beside other libraries, and the host's cost of a dispatch.
+import { fileURLToPath } from 'node:url';
 import { webgpuDevice, webgpuStatus } from 'tensoryard/devices/webgpu';
-import { matMul } from 'tensoryard/ops';
-import { assertClose, atMost, each, measure, sample } from '../measure.js';
+import { add, matMul, transpose } from 'tensoryard/ops';
+import { assertClose, atMost, each, measure, sample, summary } from '../measure.js';
 import { webgpuPeer } from '../outside.js';
 import { portableContext, upload } from '../sides.js';
 
 const N = 512;
 
+/** A product and its way back to the host. Every library asks WebGPU for its high-performance adapter. */
 export async function gpu() {
   const { reason } = await webgpuStatus();
   if (reason) {
@@ -30,4 +32,31 @@ export async function gpu() {
     flops: 2 * N ** 3,
     targets: Object.keys(peers).map((peer) => atMost(figures, 'WebGPU', 1, peer)),
   };
+}
+
+const DISPATCHES = 500;
+const LIMIT_MS = 0.01;
+
+/** What the host spends on a dispatch. Nothing is computed, so there is no result to check. */
+export async function nullBackend() {
+  const ctx = await portableContext();
+  const execArgv = ['--require', fileURLToPath(new URL('../programs/null-backend.cjs', import.meta.url))];
+  const device = await ctx.register(webgpuDevice({ tiling: 'workgroup', execArgv }));
+  const [x] = upload(ctx, [sample([2, 2], 1)], device);
+  const chain = ctx.fn((y) => {
+    for (let i = 0; i < DISPATCHES / 2; i++) y = matMul(transpose(y), x);
+    return y;
+  });
+  const perDispatch = (dispatches, compute) => async (repeats) => {
+    const [calls, start] = [Math.ceil(repeats / dispatches), performance.now()];
+    for (let i = 0; i < calls; i++) compute().dispose();
+    await ctx.sync();
+    return { ms: ((performance.now() - start) * repeats) / (calls * dispatches) };
+  };
+  const figures = await measure({
+    compiled: perDispatch(DISPATCHES, () => chain(x)),
+    eager: perDispatch(1, () => add(x, x)),
+  });
+  figures.allowance = summary([LIMIT_MS], 'ms');
+  return { figures, targets: [atMost(figures, 'compiled', 1, 'allowance')] };
 }
