@@ -126,14 +126,20 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
   const limit = limitOf(meetings[0]);
   const start = awakeClock();
   const calls = queues.map((queue) => queue.send(queue.batch, limit + (GRACE_PROBES + 1) * queue.task.probeMs));
+  // The leader matches up the members of a group, even of one that it is not in.
+  const [leader] = queues[0].task.shared.tasks;
   let error: StatusError | undefined;
+  let giveUp!: () => void;
   let stopTiming!: () => void;
   const late = new Promise((_, reject) => {
     const message = `it did not end within ${limit} ms. If it takes that long, raise timeoutMs.`;
     stopTiming = setDeadline(limit, () => reject(new StatusError('DEADLINE_EXCEEDED', message)));
+    giveUp = () => reject(new StatusError('UNAVAILABLE', leader.loss!.message));
   });
+  leader.watchers.add(giveUp);
   await Promise.race([Promise.all(calls), late]).catch((thrown: StatusError) => (error = thrown));
   stopTiming();
+  leader.watchers.delete(giveUp);
   if (!error && !queues.some(({ task }) => task.loss)) {
     for (const queue of queues) for (const step of queue.batch) queue.commit(step);
     return;
@@ -141,8 +147,7 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
 
   // An earlier error that has stuck comes at once. New contexts are the cure, and nothing is lost by a second try.
   const isEarly = awakeClock() - start < limit / 2;
-  // The leader matches up the members of a group, even of one that it is not in.
-  const tasks = [...new Set([...queues.map(({ task }) => task), queues[0].task.shared.tasks[0]])];
+  const tasks = [...new Set([...queues.map(({ task }) => task), leader])];
   if (error) await checkAll(tasks, error);
   await Promise.allSettled([...queues.map((queue) => abort(queue, queues)), ...calls]);
   // What the members have made stays on the servers until their contexts are replaced.
