@@ -19,6 +19,7 @@ import {
 } from '../../sdk/index.js';
 import { add, equal, expandDims, isNaN, logicalAnd, mean, mul, reshape, sum, where } from '../../sdk/ops/index.js';
 import type { ParallelHandle } from './methods.js';
+import { isSharded } from './sharded-variables.js';
 import { gatherPasses, onShards, type BatchFunction, type Pass } from './shards.js';
 import { valuesIn, withValues, type Nested, type Tensors } from './structure.js';
 
@@ -95,7 +96,14 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
   };
 
   const step = onShards(name, mesh, contribute, update);
-  return (...batch) => replicas.guard(() => step(...batch));
+  return (...batch) => {
+    const sliced = sources.findIndex(isSharded);
+    if (sliced < 0) return replicas.guard(() => step(...batch));
+    throw invalid(
+      `${name}: variable ${sliced}, ${formatSpec(sources[sliced])}, is sharded, so its replicas differ in what they stand for. ` +
+        `Make each variable with ctx.variable(mesh.replicate(value)). For sharded variables, write the step with a tape.`,
+    );
+  };
 }
 
 /** A function that shards its batch, runs `model` on every replica, and gathers each tensor of the result on the host. */

@@ -14,6 +14,7 @@ import { gather, replicaIds, replicate, shard } from './boundary.js';
 import { allGather, allReduce, allToAll, allToAllBack, broadcast, reduceScatter, reduceToRoot } from './collectives.js';
 import { realCause } from './failure.js';
 import { Mesh, type Parts } from './mesh.js';
+import { noteAssignment, noteShards } from './sharded-variables.js';
 
 type Output = Parts | Tensor;
 
@@ -46,6 +47,7 @@ const GROUP_OPS = new Map<string, (mesh: Mesh, call: GroupCall) => Output | Outp
 
 export function execute(op: CustomOp<Parts>, host: DeviceHost, implicitReplicate: boolean): readonly Output[] {
   const group = GROUP_OPS.get(op.name);
+  if (op.name === 'AssignVariableOp') noteAssignment(op);
   if (!group && op.inputs.every(isAtHand)) return fanOut(op, op.inputs, host);
 
   using mesh = new Mesh(host);
@@ -56,7 +58,11 @@ export function execute(op: CustomOp<Parts>, host: DeviceHost, implicitReplicate
     return replicate(mesh, tensor);
   };
   const handOver = (output: Output): Output => ('dtype' in output ? host.retain(output) : mesh.handOver(output));
-  if (group) return [group(mesh, { ...op.attrs, inputs: op.inputs, parts } as GroupCall)].flat().map(handOver);
+  if (group) {
+    const outputs = [group(mesh, { ...op.attrs, inputs: op.inputs, parts } as GroupCall)].flat().map(handOver);
+    if (op.name === 'Shard' || op.name === 'ReduceScatter') noteShards(outputs[0] as Parts);
+    return outputs;
+  }
   if (op.name === 'ReadVariableOp' && implicitReplicate) {
     const { tensor } = op.inputs[0];
     return [handOver(replicate(mesh, mesh.run(op.name, [tensor], op.attrs, tensor.device)[0]))];

@@ -104,7 +104,8 @@ describe.each(MODES)('%s', (mode) => {
 
   test('replicas that differ are refused, at the first step or after an assignment', async () => {
     const { ctx, mesh } = await openMesh([1, 2]);
-    const w = ctx.variable(mesh.shard([1, 1, 2]));
+    const unequal = ops.identity(mesh.shard([1, 1, 2]));
+    const w = ctx.variable(unequal);
     const step = dataParallelStep(mesh, { loss: (x) => ops.mul(x, w), variables: { w }, optimizer: sgd({ w }) });
     const run = mode === 'traced' ? ctx.fn(step) : step;
     const x = ctx.tensor([[1], [1], [1]]);
@@ -113,18 +114,19 @@ describe.each(MODES)('%s', (mode) => {
       expect(await replicasOf(mesh, w)).toEqual([[1], [1], [2]]);
       w.assign(mesh.broadcast(w));
       expect(await run(x).array()).toBeCloseTo(1);
-      w.assign(mesh.shard([1, 1, 2]));
+      w.assign(unequal);
     }
   });
 });
 
-test('replicas of different lengths are refused, and equal ones with NaN or Infinity are not', async () => {
+test('shards, even equal ones, and replicas of different lengths are refused, and equal ones with NaN or Infinity are not', async () => {
   const { ctx, mesh } = await openMesh();
   const stepOn = (initial: Tensor) => {
     const w = ctx.variable(initial);
     return dataParallelStep(mesh, { loss: (x) => ops.mul(x, ops.sum(w)), variables: w, optimizer: sgd(w) })([1, 2]);
   };
-  await expectFailure(() => stepOn(mesh.shard([1, 1, 1])), 'INVALID_ARGUMENT', 'differ');
+  await expectFailure(() => stepOn(mesh.pack([[1, 1], [1]])), 'INVALID_ARGUMENT', 'differ');
+  await expectFailure(() => stepOn(mesh.shard([1, 1])), 'INVALID_ARGUMENT', 'is sharded');
   await expectFailure(() => stepOn(mesh.pack([[NaN], [1]])), 'INVALID_ARGUMENT', 'differ');
   expect(await stepOn(mesh.replicate([NaN, Infinity])).array()).toBeNaN();
 });
@@ -133,7 +135,7 @@ test('where the comparison cannot be waited for, sync and the next step tell of 
   const ctx = await openContext({ cpus: 2 });
   await addWrapper(ctx, 'ASYNC:0', 'CPU:1', async () => {});
   const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'ASYNC:0'] }));
-  const w = ctx.variable(mesh.shard([1, 2]));
+  const w = ctx.variable(mesh.pack([[1], [2]]));
   const step = dataParallelStep(mesh, { loss: (x) => ops.mul(x, w), variables: w, optimizer: sgd(w) });
   step([1, 2]);
   await expectFailure(() => ctx.sync(), 'INVALID_ARGUMENT', 'differ');
