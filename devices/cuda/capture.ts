@@ -3,7 +3,7 @@ import { C } from './api.js';
 import type { Driver } from './driver.js';
 import { resultOf } from './native.js';
 
-const STREAMS = Number(process.env.X_STREAMS ?? 6);
+const STREAMS = 6;
 
 /** A step follows the last one that it depends on, if nothing else does yet. Otherwise it takes the stream that has been idle longest. */
 function spread(dependencies: readonly ReadonlySet<number>[]): { stream: number; waitsFor: number[] }[] {
@@ -21,15 +21,17 @@ function spread(dependencies: readonly ReadonlySet<number>[]): { stream: number;
 
 /**
  * A graph that is ready to launch. Nothing runs now.
+ * @param streams Filled on first use. Libraries remember the last stream that they were given, so the caller keeps them.
  * @param dependencies For each step, the earlier ones that it must follow.
  */
 export function capture(
   cu: Driver,
+  streams: number[],
   dependencies: readonly ReadonlySet<number>[],
   issue: (step: number, stream: number) => void,
 ): number {
   const places = spread(dependencies);
-  const [streams, events, graph] = [[] as number[], [] as number[], new BigUint64Array(1)];
+  const [events, graph] = [[] as number[], new BigUint64Array(1)];
   const record = (stream: number): number => {
     events.push(resultOf(cu.cuEventCreate, C.CU_EVENT_DISABLE_TIMING));
     cu.cuEventRecord(events.at(-1), stream);
@@ -60,6 +62,5 @@ export function capture(
   } finally {
     if (graph[0]) cu.raw.cuGraphDestroy(graph[0]);
     for (const event of events) cu.raw.cuEventDestroy_v2(event);
-    for (const stream of streams) cu.raw.cuStreamDestroy_v2(stream);
   }
 }

@@ -56,6 +56,7 @@ export class Engine {
   readonly tasks: Tasks;
   readonly staging: Staging;
   readonly checks: Checks;
+  readonly captureStreams: number[] = [];
 
   constructor(
     readonly cu: Driver,
@@ -137,5 +138,6 @@ export class Engine {
   /** The stream must have finished. */
   close(): void {
     for (const part of [this.tasks, this.kernels, this.staging, this.checks, this.memory, this.stream]) part.close();
+    for (const stream of this.captureStreams) this.cu.raw.cuStreamDestroy_v2(stream);
   }
 }

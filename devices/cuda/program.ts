@@ -18,7 +18,7 @@ const MIN_LAUNCHES = 4;
 /** Copying this much takes about as long as a launch. */
 const BYTES_PER_LAUNCH = 2 << 20;
 /** How many steps apart two may be and still overlap. More holds more memory. */
-const SLACK = Number(process.env.X_SLACK ?? 6);
+const SLACK = 6;
 /** Another thread can spoil a capture, and memory can be short for a while. */
 const MAX_FAILURES = 3;
 
@@ -124,7 +124,7 @@ export class CudaProgram {
 
   /** Undefined if a replay would not pay, or cannot be had just now. */
   #prepareReplay(): Replay | undefined {
-    const [{ cu, memory }, values, fixed] = [this.#engine, this.#values, this.#fixed!];
+    const [{ cu, memory, captureStreams }, values, fixed] = [this.#engine, this.#values, this.#fixed!];
     if (this.#launches < MIN_LAUNCHES || this.#failures >= MAX_FAILURES) return undefined;
     if (!this.#replay) {
       const copied = [...values.given.filter((id) => !fixed.has(id)), ...values.taken];
@@ -136,7 +136,7 @@ export class CudaProgram {
       const scratch = memory.scratch(layout.bytes);
       if (this.#replay?.scratch === scratch) return this.#replay;
       this.forgetReplay();
-      const graph = capture(cu, dependenciesOf(values, layout), (step, stream) =>
+      const graph = capture(cu, captureStreams, dependenciesOf(values, layout), (step, stream) =>
         this.#steps[step].task.issue(this.#addressesOf(step, layout, scratch, fixed), stream),
       );
       this.#counts.totalCaptures++;
