@@ -13,7 +13,9 @@ const WRITTEN =
 /** The compiler cannot relate these for all type arguments, so they are compared at some. */
 const INSTANCES: Readonly<Record<string, string>> = {
   DataParallelOptions: '<{ layers: Variable[] }, [Tensor, Tensor]>',
+  Mirror: '<{ layers: Variable[]; pair: readonly [Tensor, Variable]; rest: Tree<Variable> }, Tensor | null>',
   TensorData: '<DType>',
+  Tensors: '<{ layers: Variable[]; pair: readonly [Tensor, number] }, Tensor | null>',
 };
 
 /** What the report mentions and does not declare. */
