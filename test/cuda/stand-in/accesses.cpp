@@ -1,5 +1,7 @@
 // Checks every load and store of a kernel, to the byte. Kernels are compiled with g++'s sanitizer options, which put a
 // call before each access. The functions called are these, and no sanitizer's library is involved.
+#include <utility>
+
 #include "memory.h"
 #include "threads.h"
 
@@ -67,9 +69,14 @@ EXPORT void __ubsan_handle_divrem_overflow(const Location *at) {
   failAt(at, LAUNCH_FAILED, "an integer is divided by zero");
 }
 
-EXPORT Address standinAligned(Address address, size_t bytes) {
-  if (address % bytes) failThread({MISALIGNED_ADDRESS, "an address is not aligned as it is assumed to be"});
-  return address;
-}
+// Threads take turns only at barriers and shuffles, so these are atomic.
+#define ATOMIC(name, result)                              \
+  EXPORT uint32_t name(uint32_t *word, uint32_t given) {  \
+    checkAccess(Address(word), sizeof *word);             \
+    return std::exchange(*word, result);                  \
+  }
+ATOMIC(atomicAdd, *word + given)
+ATOMIC(atomicMax, std::max(*word, given))
+ATOMIC(atomicOr, *word | given)
 
 }  // namespace standin

@@ -80,10 +80,9 @@ EXPORT int cuDeviceGetName(char *name, int length, int device) {
 
 EXPORT int cuDeviceGetAttribute(int *result, int attribute, int device) {
   return call(__func__, [&] {
-    enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+    enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
     cardAt(device);
-    if (attribute == MULTIPROCESSOR_COUNT) *result = 4;
-    else if (attribute == CAPABILITY_MAJOR) *result = value("capability") / 10;
+    if (attribute == CAPABILITY_MAJOR) *result = value("capability") / 10;
     else if (attribute == CAPABILITY_MINOR) *result = value("capability") % 10;
     else throw Failure{INVALID_VALUE, "the stand-in lacks attribute " + to_string(attribute)};
   });

@@ -59,12 +59,11 @@ static string readFile(const string &path) {
 static string entriesOf(const string &source) {
   string entries;
   for (size_t at = 0; (at = source.find("__global__", at)) != string::npos; at++) {
-    char name[128];
-    unsigned threads = 1024;
-    const string head = source.substr(at, 256);
-    if (sscanf(head.c_str(), "__global__ void __launch_bounds__(%u%*[)] %127[^( ]", &threads, name) != 2)
-      sscanf(head.c_str(), "__global__ void %127[^( ]", name);
-    entries += "\nSTANDIN_ENTRY(" + string(name) + ", " + to_string(threads) + ")";
+    char name[128], type[128];
+    unsigned threads;
+    const char *HEAD = "__global__ void __launch_bounds__(%u) %127[^(](const %127s";
+    if (sscanf(source.c_str() + at, HEAD, &threads, name, type) != 3) return "\n#error a kernel has an unknown form";
+    entries += "\nSTANDIN_ENTRY(" + string(name) + ", " + type + ", " + to_string(threads) + ")";
   }
   return entries;
 }
@@ -77,7 +76,7 @@ static bool build(const string &source, const string &library, string &log) {
   writeFile(input, "#line 1 \"program.cu\"\n" + source + entriesOf(source));
   std::vector<const char *> command = {
       "g++", "-std=c++17", "-O0", "-w", "-pipe", "-fPIC", "-shared", "-nostdlib", "-nostdinc", "-fvisibility=hidden",
-      "-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique", "-fwrapv",
+      "-fno-exceptions", "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique", "-fwrapv",
       "-fsanitize=thread,bounds-strict,alignment,integer-divide-by-zero", "--param=tsan-instrument-func-entry-exit=0",
       "-include", prelude.c_str(), input.c_str(), runtime.c_str(), "-o", draft.c_str(), nullptr};
   posix_spawn_file_actions_t actions;

@@ -10,7 +10,7 @@
 #include "memory.h"
 
 extern "C" {
-__attribute__((visibility("default"))) standin::Index threadIdx, blockIdx, blockDim, gridDim;
+__attribute__((visibility("default"))) standin::Index threadIdx, blockIdx;
 }
 
 namespace standin {
@@ -138,8 +138,6 @@ void runGrid(const Entry &kernel, const void *parameter, unsigned blocks, unsign
     if (fibers[i].state != State::ENDED) start(fibers[i]);
   gridsKernel = &kernel;
   gridsParameter = parameter;
-  blockDim = {threads, 1, 1};
-  gridDim = {blocks, 1, 1};
   fillWithGarbage(kernel.shared, kernel.end - kernel.shared);
   const bool lastBlockFirst = draw(2), lastThreadFirst = draw(2);
   for (unsigned i = 0; i < blocks; i++) {

@@ -1,0 +1,28 @@
+// Models train on CUDA devices: alone, and under the parallel device.
+import { describe, expect, test } from 'vitest';
+import { testTraining } from '../gpu/training-tests.js';
+import { outputOf } from '../support/processes.js';
+import { figuresOf, nodeWith, sharedGpu } from './devices.js';
+import { HAS_CUDA, ON_CARD, testWithNvrtc } from './support.js';
+
+describe.runIf(HAS_CUDA)('on a CUDA device', () => {
+  const rig = sharedGpu({}, { fallback: false });
+  testTraining(rig, 4);
+
+  test('those steps were replayed', () => {
+    expect(figuresOf(rig.ctx, rig.gpu).totalReplays).toBeGreaterThan(0);
+  });
+
+  test.each(ON_CARD ? ['GPU:0,GPU:1', 'CPU:0,GPU:0'] : ['GPU:0,GPU:1'])(
+    'MNIST trains on %s',
+    { timeout: 300_000 },
+    async (devices) => {
+      const args = ['--gpu', 'cuda', '--devices', devices, '--steps', '25'];
+      const printed = await outputOf(nodeWith({}, 'examples/mnist/index.js', ...args));
+      expect(printed).toContain(devices.replace(',', ', '));
+      expect(Number(/test accuracy: ([\d.]+)%/.exec(printed)![1])).toBeGreaterThan(75);
+    },
+  );
+});
+
+testWithNvrtc();
