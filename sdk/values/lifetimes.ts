@@ -59,6 +59,9 @@ export interface TensorTracker {
 /** Enough to reach the program's own frames through a backward pass. */
 const SITE_FRAMES = 40;
 
+// One for all contexts: if a registry is collected while it has work pending, Node 20 never runs a finalizer again.
+const finalizer = new FinalizationRegistry<WeakRef<TensorHandle>>((guard) => guard.deref()?.dispose());
+
 export class Lifetimes {
   /** Tensors that the program holds. */
   count = 0;
@@ -66,7 +69,8 @@ export class Lifetimes {
   readonly #trackers = new Set<Map<TensorHandle, Error>>();
   #guardScheduled = false;
   #most: number | undefined;
-  readonly #finalizer = new FinalizationRegistry<TensorHandle>((guard) => guard.dispose());
+  /** The finalizer holds them weakly, since they lead to the whole context. */
+  readonly #guards = new Set<TensorHandle>();
 
   checkRoom(): void {
     if (this.count < FEW_TENSORS) return;
@@ -90,7 +94,7 @@ export class Lifetimes {
     if (this.#trackers.size > 0) for (const sites of this.#trackers) sites.delete(tensor);
     tensor.owner!.forget(tensor);
     tensor.owner = undefined;
-    if (tensor.guard) this.#finalizer.unregister(tensor.guard);
+    if (tensor.guard && this.#guards.delete(tensor.guard)) finalizer.unregister(tensor.guard);
     tensor.guard = undefined;
   }
 
@@ -152,8 +156,9 @@ export class Lifetimes {
       const guard = new TensorHandle(tensor.dtype, tensor.shape, tensor.storage);
       guard.owner = tensor.owner;
       guard.node = tensor.node;
-      tensor.guard = guard;
-      this.#finalizer.register(tensor, guard, guard);
+      tensor.guard = guard.guard = guard;
+      this.#guards.add(guard);
+      finalizer.register(tensor, new WeakRef(guard), guard);
     }
   }
 }

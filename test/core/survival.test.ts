@@ -42,6 +42,10 @@ test("an unregistered CPU device's memory is freed, whoever has used it", async 
   expect(lost).toBe('UNAVAILABLE');
 });
 
+test('a context that is collected does not stop the finalizers of others', async () => {
+  expect(await outputOf(node(ROOT, '--expose-gc', script('collected-context')))).toBe('0\n');
+});
+
 test.runIf(process.platform === 'linux' && process.arch === 'x64')(
   'under ulimit -v, an op runs on the threads that fit or is refused',
   async () => {
