@@ -8,6 +8,7 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { HAS_CUDA } from '../cuda/support.js';
 import { HAS_GPU } from '../support/gpu.js';
 import { CLI, node, outputOf, project, ROOT, run, writeFiles } from '../support/processes.js';
 import { HAS_TENSORFLOW, PYTHON } from '../support/tensorflow.js';
@@ -17,7 +18,7 @@ const PAGES = [
   'CONTRIBUTING.md',
   ...readdirSync(join(ROOT, 'docs')).flatMap((name) => (name.endsWith('.md') ? `docs/${name}` : [])),
 ];
-const CAN_RUN = { 'docs/gpu.md': HAS_GPU, 'docs/cluster.md': HAS_TENSORFLOW };
+const CAN_RUN = { 'docs/cuda.md': HAS_CUDA, 'docs/gpu.md': HAS_GPU, 'docs/cluster.md': HAS_TENSORFLOW };
 const PROGRAMS = { node: [], 'npx tensoryard': [CLI], 'npx vitest': ['node_modules/vitest/vitest.mjs'] };
 const FILE_NAME = /^\/\/ (\S+\.mjs)\n/;
 
