@@ -12,7 +12,7 @@ def run(path):
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             tf.import_graph_def(tf.compat.v1.GraphDef.FromString(Path(path).read_bytes()), name="")
             z = session.run("z:0")
-    except tf.errors.InvalidArgumentError:
+    except (tf.errors.InvalidArgumentError, ValueError):
         return None
     return (z.astype(str) if z.dtype == object else z).tolist()
 

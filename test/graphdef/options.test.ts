@@ -8,7 +8,7 @@ import { outputOf, project, ROOT, run } from '../support/processes.js';
 import { constant, encode, node } from './graphs.js';
 
 const PYTHON = process.env.TENSORYARD_TF_PYTHON;
-const [FLOAT, INT32, STRING, INT64] = [1, 3, 7, 9];
+const [FLOAT, INT32, STRING, INT64, BOOL] = [1, 3, 7, 9, 10];
 const text = (value: string) => ({ s: Buffer.from(value) });
 
 function values(name: string, dtype: number, shape: number[], items: any[]): wire.NodeDef {
@@ -32,6 +32,20 @@ function indexing(op: string, policy: string, indexType: number, depth: 1 | 2, d
     node('z', op, inputs, attrs),
   ]);
 }
+
+/** Marks the second place twice, and the third with true and with false. */
+const MASK = encode([
+  values('i', INT32, [4, 1], [1, 1, 2, 2]),
+  constant('u', { dtype: BOOL, tensor_shape: wire.encodeShape([4]), bool_val: [true, true, true, false] }),
+  values('shape', INT32, [1], [3]),
+  node('z', 'ScatterNd', ['i', 'u', 'shape'], { T: { type: BOOL }, Tindices: { type: INT32 } }),
+]);
+
+const TOO_DEEP = encode([
+  values('x', FLOAT, [3], [1, 2, 3]),
+  values('i', INT32, [1, 2], [1, 1]),
+  node('z', 'GatherNd', ['x', 'i'], { Tparams: { type: FLOAT }, Tindices: { type: INT32 } }),
+]);
 
 /** Spreads two images of one row and two columns by a filter that makes two channels of one. */
 function backprop(sizes: number[], format = 'NHWC'): Buffer {
@@ -66,6 +80,8 @@ const [SPREAD, SPREAD_NCHW] = [
 
 /** Null stands for INVALID_ARGUMENT. */
 const CASES: [string, Buffer, unknown][] = [
+  ['ScatterNd makes a mask of bools', MASK, [false, true, true]],
+  ['GatherNd refuses more coordinates than axes', TOO_DEEP, null],
   ...Object.entries(IGNORED).flatMap(([op, [elements, rows]]): [string, Buffer, unknown][] => [
     [`${op} ignores bad elements`, indexing(op, 'IGNORE', INT32, 2), elements],
     [`${op} ignores bad rows`, indexing(op, 'IGNORE', INT64, 1), rows],

@@ -1,6 +1,7 @@
 // Ops that pick, pad and rearrange elements.
 import {
   broadcastShapes,
+  formatShape,
   invalid,
   show,
   StatusError,
@@ -30,7 +31,13 @@ function ignoresBadIndices({ bad_indices_policy: policy = '' }: Attrs): boolean 
  * One that is out of range gets an offset that fails a gather or a segment op, or else -1, which a segment op drops.
  */
 function flatIndices(indices: Tensor, shape: Shape, attrs: Attrs): { offsets: Tensor; rows: number; rest: Shape } {
-  const leading = shape.slice(0, indices.shape.at(-1));
+  const depth = indices.shape.at(-1) ?? Infinity;
+  if (depth > shape.length) {
+    throw invalid(
+      `its indices have shape ${formatShape(indices.shape)}. Give them a last axis of at most ${shape.length} coordinates.`,
+    );
+  }
+  const leading = shape.slice(0, depth);
   if (leading.includes(-1)) throw invalid(UNEVEN);
   const inRange = ops.all(ops.logicalAnd(ops.greaterEqual(indices, 0), ops.less(indices, leading)), -1);
   // A coordinate that is out of range must not pass for a place in the next row.
@@ -49,6 +56,7 @@ const gatherNd: Rewrite = ([x, indices], attrs, { ctx }) => {
 };
 
 function scatter(indices: Tensor, updates: Tensor, shape: Shape, attrs: Attrs): Tensor {
+  if (updates.dtype === 'bool') return ops.cast(scatter(indices, ops.cast(updates, 'int32'), shape, attrs), 'bool');
   const { offsets, rows } = flatIndices(indices, shape, attrs);
   return ops.reshape(ops.unsortedSegmentSum(updates, offsets, rows), shape);
 }
