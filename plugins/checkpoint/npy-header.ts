@@ -73,6 +73,12 @@ export async function readNpyHeader(file: OpenFile): Promise<NpyArray> {
   throw damaged(`it is ${verdict}: shape ${show(header.shape)} needs ${needed} bytes of data, but it has ${found}`);
 }
 
+/** The bytes of one element, even of a dtype that cannot be loaded. Objects and structures do not say. */
+export function widthOf(descr: string): number | undefined {
+  const [, kind, count] = /^[<>|=]?([biufcmMSUV])(\d+)/.exec(descr) ?? [];
+  return kind === undefined ? undefined : Number(count) * (kind === 'U' ? 4 : 1);
+}
+
 function startsArray(bytes: Uint8Array): boolean {
   return NPY_MAGIC.startsWith(Buffer.from(bytes).toString('latin1', 0, NPY_MAGIC.length));
 }

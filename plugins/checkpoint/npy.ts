@@ -5,6 +5,7 @@ import {
   invalid,
   option,
   show,
+  sizeOf,
   StatusError,
   type Context,
   type DeviceRef,
@@ -14,10 +15,11 @@ import {
   type WaitOptions,
 } from '../../sdk/index.js';
 import { elementOf, encode, type ByteOrder, type Element } from './elements.js';
+import { damaged } from './file-errors.js';
 import { checkTarget, reading, writing, type OpenFile, type Path } from './files.js';
 import { assemble, checkOwnValue, layoutOf, snapshot } from './layout.js';
 import { readNpyData, reverseAxes } from './npy-data.js';
-import { encodeNpyHeader, readNpyHeader, type NpyArray } from './npy-header.js';
+import { encodeNpyHeader, readNpyHeader, widthOf, type NpyArray } from './npy-header.js';
 import { isZip, listArrays } from './npz.js';
 
 export interface SaveNpyOptions extends WaitOptions {
@@ -97,13 +99,19 @@ export async function loadNpy(ctx: Context, path: Path, options?: LoadNpyOptions
 async function findArray(file: OpenFile, index: number): Promise<NpyArray & { readonly element: Element }> {
   for (let start = 0, count = 1; ; count++) {
     const rest: OpenFile = { size: file.size - start, read: (offset, length) => file.read(start + offset, length) };
-    const { element, offset, end, ...header } = await readNpyHeader(rest);
-    if (!element) {
-      const message = `it has the dtype ${show(header.descr)}, which cannot be loaded. Save it as floats, integers or bools.`;
+    const array = await readNpyHeader(rest);
+    const { element, descr, shape, offset } = array;
+    if (count > index && element) return { ...array, element, offset: start + offset, end: start + array.end };
+    const width = count > index ? undefined : widthOf(descr);
+    if (width === undefined) {
+      const which = start === 0 && index === 0 ? 'it' : `its array ${count - 1}`;
+      const verb = count > index ? 'loaded' : 'skipped';
+      const message = `${which} has the dtype ${show(descr)}, which cannot be ${verb}. Save it as floats, integers or bools.`;
       throw new StatusError('UNIMPLEMENTED', message);
     }
-    if (count > index) return { ...header, element, offset: start + offset, end: start + end };
-    if ((start += end) === file.size)
+    start += offset + sizeOf(shape) * width;
+    if (start > file.size) throw damaged(`it is truncated within its array ${count - 1}`);
+    if (start === file.size)
       throw new StatusError('OUT_OF_RANGE', `it has no array ${index}. Give an index from 0 to ${count - 1}.`);
   }
 }

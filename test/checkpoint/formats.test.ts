@@ -239,6 +239,19 @@ describe('shards', () => {
   });
 });
 
+test('an array is reached past others that cannot be loaded, if their size is known', async () => {
+  const ctx = await openContext();
+  const pair = (descr: string, bytes: number) =>
+    npyBytes(`{'descr': '${descr}', 'fortran_order': False, 'shape': (2,)}`, bytes);
+  const others = [pair('<U3', 24), pair('|S5', 10), pair('<c8', 16), pair('<M8[D]', 16)];
+  await writeBytes(ctx, FILE, Buffer.concat([...others, floatsNpy([3]), pair('|O', 9), floatsNpy([4])]));
+  expect(await (await loadNpy(ctx, FILE, { index: 4 })).array()).toEqual([3]);
+  await expectFailure(() => loadNpy(ctx, FILE, { index: 1 }), 'UNIMPLEMENTED', "array 1 has the dtype '|S5'");
+  await expectFailure(() => loadNpy(ctx, FILE, { index: 6 }), 'UNIMPLEMENTED', 'cannot be skipped');
+  await writeBytes(ctx, FILE, pair('<U3', 23));
+  await expectFailure(() => loadNpy(ctx, FILE, { index: 1 }), 'DATA_LOSS', 'truncated');
+});
+
 test('a .npy file gives its first array, or the one asked for', async () => {
   const ctx = await openContext();
   await writeBytes(ctx, FILE, Buffer.concat([floatsNpy([1, 2]), floatsNpy([]), floatsNpy([3])]));
