@@ -5,6 +5,7 @@ import {
   checkValue,
   invalid,
   option,
+  setDeadline,
   StatusError,
   statusOf,
   type Context,
@@ -205,8 +206,8 @@ function outcomeOfCommit(saving: Promise<void>): Promise<void> {
     `the signal came during the commit, and the file system has not answered for ${COMMIT_GRACE_MS} ms since. ` +
     'The file may yet land, though not after a later save. Read it to find out, or save again.';
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new StatusError('UNKNOWN', message)), COMMIT_GRACE_MS);
-    saving.finally(() => clearTimeout(timer)).then(resolve, reject);
+    const cancel = setDeadline(COMMIT_GRACE_MS, () => reject(new StatusError('UNKNOWN', message)));
+    saving.finally(cancel).then(resolve, reject);
   });
 }
 

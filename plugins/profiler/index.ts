@@ -70,12 +70,10 @@ export function profiler(options?: ProfilerOptions): Profiler {
         written = writing.catch(() => undefined);
         await writing;
       } catch (cause) {
-        const code = statusOf(cause).code === 'NOT_FOUND' ? 'NOT_FOUND' : 'FAILED_PRECONDITION';
-        throw new StatusError(
-          code,
-          `writeTrace: ${statusOf(cause).message.replace(/\.$/, '')}. Give the path of a file in a writable folder.`,
-          { cause },
-        );
+        const { code, message } = statusOf(cause);
+        // The file system's own sentences already say what to do.
+        const text = message.endsWith('.') ? message : `${message}. Give the path of a file in a writable folder.`;
+        throw new StatusError(code === 'NOT_FOUND' ? code : 'FAILED_PRECONDITION', `writeTrace: ${text}`, { cause });
       }
     },
     clear() {

@@ -141,6 +141,15 @@ describe("a save on a plugin's file system that is aborted during its commit", (
     expect(await nameAt(ctx, 'slow://a')).toBe('old');
   });
 
+  test('is not UNKNOWN for time that the process spent standing still', async () => {
+    let answer!: (value?: unknown) => void;
+    const { saving } = await withSlowCommit(() => new Promise((resolve) => (answer = resolve)));
+    await turn();
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3100);
+    setTimeout(answer, 10);
+    await expect(saving).resolves.toBeUndefined();
+  });
+
   test('is UNKNOWN if the commit does not answer, and still lands before a later save', async () => {
     let answer!: (value?: unknown) => void;
     const { ctx, saving } = await withSlowCommit(() => new Promise((resolve) => (answer = resolve)));
@@ -163,6 +172,12 @@ describe('writeTrace', () => {
     await replace('write', (real) => real().then(() => refusal('ENOSPC')));
     await expectFailure(() => profiler().writeTrace(path), 'FAILED_PRECONDITION', 'ENOSPC');
     expect([readdirSync(folder), readFileSync(path, 'utf8')]).toEqual([['trace.json'], 'old']);
+  });
+
+  test('gives one remedy for a bad path', async () => {
+    const folder = temporaryFolder();
+    await expect(profiler().writeTrace(folder)).rejects.toThrow(/is a directory\. Give the path of a file\.$/);
+    await expect(profiler().writeTrace(join(folder, 'no/t.json'))).rejects.toThrow(/its directory exists\.$/);
   });
 
   test.skipIf(process.platform === 'win32')('writes to a pipe, and after its context has closed', async () => {
