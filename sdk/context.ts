@@ -50,6 +50,11 @@ import {
 } from './values/tensor.js';
 import { VariableHandle } from './values/variable.js';
 
+export interface TidyOptions {
+  /** For a library's own block: what wrappers and other custom devices make is left to the `tidy` around it, if any. */
+  readonly spareDevices?: boolean;
+}
+
 export interface TensorOptions {
   /** Default: the nesting of the values. */
   readonly shape?: Shape;
@@ -268,8 +273,9 @@ export class Context implements AsyncDisposable {
   }
 
   /** Runs `fn`, then disposes of the tensors that it made, except variables, kept ones and those inside its result. */
-  tidy<T>(fn: () => T): T {
-    return tidy(this.#open('tidy', fn), {}, fn);
+  tidy<T>(fn: () => T, options?: TidyOptions): T {
+    if (options !== undefined) checkOptions('tidy', options, { spareDevices: option.boolean });
+    return tidy(this.#open('tidy', fn), {}, fn, !options?.spareDevices);
   }
 
   /** Runs `fn` outside all device, `tidy`, tape and copy-policy scopes, and outside any trace. */

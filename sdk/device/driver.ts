@@ -2,13 +2,13 @@
 import { types } from 'node:util';
 import { Future, isThenable, onRejection, recover, type Eventual } from '../async/future.js';
 import { Lane } from '../async/lane.js';
-import { bareScope, type CopyPolicy } from '../dispatch/scope.js';
+import type { CustomCall } from '../dispatch/custom-call.js';
+import type { CopyPolicy } from '../dispatch/scope.js';
 import { shortName, type DeviceName } from '../names.js';
 import type { Runtime } from '../runtime.js';
 import { show, StatusError, statusOf } from '../status.js';
 import { arrayNameOf, copyOf, isDataOf, type DType, type TensorData } from '../values/dtype.js';
 import { formatSpec, sizeOf, type TensorSpec } from '../values/shape.js';
-import { Owner, TIDIES } from '../values/lifetimes.js';
 import { Store, type Storage } from '../values/storage.js';
 import { isTensor, type Tensor } from '../values/tensor.js';
 import type {
@@ -35,8 +35,6 @@ const unchanged = <T>(value: T): T => value;
 export class Driver {
   readonly name: string;
   readonly isCustom: boolean;
-  /** Each op runs in a `tidy` of its own. */
-  readonly tidies: boolean;
   /** The device at the bottom of its stack of wrappers: itself, unless it has `over`. */
   readonly backing: Driver;
   readonly lane: Lane;
@@ -63,7 +61,6 @@ export class Driver {
     // As a property key it is interned, which makes the many comparisons of names quick.
     this.name = Object.keys({ [parsedName.toString()]: true })[0];
     this.isCustom = definition.kind === 'custom';
-    this.tidies = Reflect.get(definition, TIDIES) === true;
     this.backing = over?.backing ?? this;
     this.lane = new Lane(runtime.scheduler, this.isCustom);
     this.store = new Store(!this.isCustom && parsedName.job === 'localhost' ? runtime.localMemory : undefined);
@@ -133,19 +130,22 @@ export class Driver {
     return this.#awaitOutputs(result, hook, op);
   }
 
-  /** @param wrappers See `Scope.wrappers`. */
-  executeCustom(op: CustomOp, policy: CopyPolicy, wrappers: number, program?: Program): Eventual<readonly unknown[]> {
-    const { scopes, lifetimes } = this.runtime;
+  executeCustom(op: CustomOp, policy: CopyPolicy, call?: CustomCall, program?: Program): Eventual<readonly unknown[]> {
     const run = program ? this.#programRunner(program) : this.#executeCustom;
-    if (!this.tidies) return scopes.runBare(policy, run, op);
-    const tidy = new Owner();
-    let outputs: Eventual<readonly unknown[]> | undefined;
-    try {
-      return (outputs = scopes.runNew(bareScope(policy, tidy, wrappers), run, op));
-    } finally {
-      if (outputs instanceof Future) lifetimes.endAfter(tidy, outputs);
-      else lifetimes.end(tidy, undefined);
-    }
+    return call ? this.#executeAs(call, policy, run, op) : this.runtime.scopes.runBare(policy, run, op);
+  }
+
+  #executeAs(
+    call: CustomCall,
+    policy: CopyPolicy,
+    run: (op: CustomOp) => Eventual<readonly unknown[]>,
+    op: CustomOp,
+  ): Eventual<readonly unknown[]> {
+    return call.run(
+      policy,
+      (scope) => this.runtime.scopes.run(scope, run, op),
+      (outputs = []) => [...outputs, ...op.inputs.map(({ payload }) => payload)],
+    );
   }
 
   #programRunner(program: Program): (op: CustomOp) => Eventual<readonly unknown[]> {
@@ -156,8 +156,9 @@ export class Driver {
     this.execute('execute', this.#customMember, op);
   readonly #customMember = (op: CustomOp): Eventually<readonly unknown[]> => this.custom.execute(op, this.host);
 
-  copyIn(source: Parameters<Device['copyIn']>[0]): Eventual<unknown> {
-    return this.call('copyIn', () => this.definition.copyIn(source as CopySource, this.host));
+  copyIn(source: Parameters<Device['copyIn']>[0], call?: CustomCall): Eventual<unknown> {
+    const member = (): unknown => this.definition.copyIn(source as CopySource, this.host);
+    return this.#copy('copyIn', member, unchanged, call, undefined);
   }
 
   copyFrom(source: DeviceInput<unknown> & { readonly device: string }): Eventual<unknown> {
@@ -165,7 +166,11 @@ export class Driver {
   }
 
   /** A tensor, from a custom device; else the values, which only a `hostMemory` device lends rather than gives. */
-  copyOut(storage: Pick<Storage, 'payload' | 'producer'>, { dtype, shape }: TensorSpec): Eventual<TensorData | Tensor> {
+  copyOut(
+    storage: Pick<Storage, 'payload' | 'producer'>,
+    { dtype, shape }: TensorSpec,
+    call?: CustomCall,
+  ): Eventual<TensorData | Tensor> {
     const spec = { dtype, shape };
     const check = (data: unknown): TensorData | Tensor => {
       if (
@@ -188,7 +193,24 @@ export class Driver {
         `a ${formatSpec(spec)} tensor needs ${sizeOf(shape)} elements in a ${arrayNameOf(dtype)}. Check ${suspects}.`,
       );
     };
-    return this.#call('copyOut', undefined, () => this.definition.copyOut(storage.payload, spec, this.host), check);
+    const { payload } = storage;
+    return this.#copy('copyOut', () => this.definition.copyOut(payload, spec, this.host), check, call, payload);
+  }
+
+  #copy<U>(
+    hook: string,
+    member: () => unknown,
+    check: (value: unknown) => U,
+    call: CustomCall | undefined,
+    payload: unknown,
+  ): Eventual<U> {
+    if (!call) return this.#call(hook, undefined, member, check);
+    const { scopes } = this.runtime;
+    return call.run(
+      scopes.current().copyPolicy,
+      (scope) => this.#call(hook, undefined, () => scopes.run(scope, member), check),
+      (result) => [result, payload],
+    );
   }
 
   /** A custom payload's own dtype and shape, if the device tells them. If that fails, the payload is released. */

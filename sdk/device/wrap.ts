@@ -6,7 +6,6 @@ import type { Attrs } from '../ops/attrs.js';
 import { checkOptions, option } from '../options.js';
 import { show, StatusError } from '../status.js';
 import type { TensorSpec } from '../values/shape.js';
-import { TIDIES } from '../values/lifetimes.js';
 import { isTensor, type Operand, type Tensor } from '../values/tensor.js';
 import type { CustomDevice, CustomOp, DeviceHost, Eventually } from './contract.js';
 import { defineDevice } from './define.js';
@@ -38,7 +37,7 @@ export interface Wrapper<Methods = unknown> extends Pick<
 > {
   /** The device that it wraps. Default: `CPU:0`. */
   readonly over?: string | { readonly name: string };
-  /** Returns the op's outputs, handed over. It runs outside all scopes, in a `tidy` of its own. Default: `next(op)`. */
+  /** Returns the op's outputs, handed over. It runs outside all scopes but the caller's `tidy`. Default: `next(op)`. */
   execute?(op: WrappedOp, next: Next, host: DeviceHost): Eventually<readonly Tensor[]>;
   /**
    * Takes each stretch of a traced function whole, so that the wrapped device can fuse it; `execute` then sees none of
@@ -73,7 +72,7 @@ const MEMBERS = {
 /** A device that sees every op on its way to another. The SDK unwraps the inputs and wraps the outputs. */
 export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): CustomDevice<Wrapped, Methods> {
   checkOptions('wrapDevice', wrapper, MEMBERS);
-  const device = defineDevice<Wrapped, Methods>({
+  return defineDevice<Wrapped, Methods>({
     kind: 'custom',
     name: wrapper.name,
     over: wrapper.over ?? 'CPU:0',
@@ -95,16 +94,10 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
     unwrap: ({ inner }) => inner,
     release: ({ inner }) => inner.dispose(),
   });
-  return Object.assign(device, { [TIDIES]: true });
 }
 
 function tellOfCopy(wrapper: Wrapper, direction: 'in' | 'out', tensor: Tensor, host: DeviceHost): void {
-  if (!wrapper.onCopy) return;
-  const told = host.context.tidy(() => {
-    const result: unknown = wrapper.onCopy!(direction, tensor, host);
-    return isThenable(result) ? Promise.resolve(result).then(() => undefined) : undefined;
-  });
-  onRejection(told, (thrown) => host.fail('Copy', thrown, 'onCopy'));
+  onRejection(wrapper.onCopy?.(direction, tensor, host), (thrown) => host.fail('Copy', thrown, 'onCopy'));
 }
 
 /** One op's way through a wrapper. It keeps what the wrapper makes, to free that when the op is over. */

@@ -3,10 +3,8 @@ import { Future, type Eventual } from '../async/future.js';
 import type { CustomInput, Program } from '../device/contract.js';
 import type { Driver } from '../device/driver.js';
 import type { Request } from '../device/registry.js';
-import { LIMITS } from '../limits.js';
 import type { Attrs } from '../ops/attrs.js';
 import type { Signature } from '../ops/signature.js';
-import { endlessReentry } from '../reentry.js';
 import { invalid, StatusError } from '../status.js';
 import { isFloat, type DType } from '../values/dtype.js';
 import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
@@ -14,6 +12,7 @@ import { bytesOf, formatSpec, sameShape, type TensorSpec } from '../values/shape
 import { Storage } from '../values/storage.js';
 import { isTensor } from '../values/tensor.js';
 import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from './call.js';
+import { CustomCall } from './custom-call.js';
 import { rememberResults } from './fold.js';
 import { holderOf, inOrder, payloadsMet, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
 import type { CopyPolicy } from './scope.js';
@@ -62,7 +61,7 @@ class CustomWork {
   inputs: readonly TensorHandle[];
   /** The program's handles, which the device may give back as outputs. */
   readonly given: readonly TensorHandle[];
-  readonly wrappers: number;
+  readonly #call: CustomCall | undefined;
   #shared: readonly TensorHandle[] = NONE;
 
   constructor(
@@ -73,7 +72,7 @@ class CustomWork {
     readonly requested: string,
     readonly policy: CopyPolicy,
   ) {
-    this.wrappers = device.tidies ? countWrappers(device) : 0;
+    this.#call = CustomCall.from(device.runtime, device.runtime.scopes.current());
     this.signature = signature;
     this.attrs = attrs;
     this.program = program;
@@ -107,7 +106,7 @@ class CustomWork {
     return device.executeCustom(
       { name, attrs, inputs, outputs: this.specs, requested: this.requested },
       this.policy,
-      this.wrappers,
+      this.#call,
       this.program,
     );
   }
@@ -117,15 +116,6 @@ class CustomWork {
     const own = this.inputs.filter(({ storage }) => storage.device === this.device);
     return inOrder(this.device, own, () => (throwIfPoisoned(own), this.execute()));
   }
-}
-
-/** An asynchronous wrapper that sends ops back to itself does not fill the stack, but would fill the heap. */
-function countWrappers({ runtime }: Driver): number {
-  const { tidy, wrappers } = runtime.scopes.current();
-  // What a wrapper leaves running when its op has ended starts afresh.
-  if (wrappers === 0 || !tidy?.live) return 1;
-  if (wrappers > LIMITS.hookDepth) throw endlessReentry();
-  return wrappers + 1;
 }
 
 function waitUntilIdle({ runtime, lane, label }: Driver): void {

@@ -4,10 +4,16 @@ import { invalid, type StatusError } from '../status.js';
 import { copyOf, type TensorData } from '../values/dtype.js';
 import { TensorHandle } from '../values/handle.js';
 import { isTensor } from '../values/tensor.js';
+import { CustomCall } from './custom-call.js';
 import { throwIfPoisoned, whenReadable } from './produce.js';
+import type { Scope } from './scope.js';
 
 /** What is borrowed must not be changed, and is valid only while the tensor's storage lives. */
-export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData> {
+export function readValues(
+  tensor: TensorHandle,
+  mode: 'own' | 'borrow',
+  caller = tensor.runtime.scopes.current(),
+): Eventual<TensorData> {
   const { dtype, storage } = tensor;
   const { device, known } = storage;
   device.runtime.reentry.check();
@@ -18,12 +24,12 @@ export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventu
   // A group may have no one value to give, and its refusal must not hide why a part has failed.
   const out =
     tensor.backing.components.length > 1
-      ? chain(whenReady(tensor), () => copyOut(tensor, mode))
-      : copyOut(tensor, mode);
+      ? chain(whenReady(tensor), () => copyOut(tensor, mode, caller))
+      : copyOut(tensor, mode, caller);
   return chain(out, (out) =>
     isTensor(out)
       ? ensure(
-          () => readValues(out, 'own'),
+          () => readValues(out, 'own', caller),
           () => out.dispose(),
         )
       : out,
@@ -31,11 +37,16 @@ export function readValues(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventu
 }
 
 /** One call of the device's `copyOut`. A custom device may answer with a tensor, which is then the caller's. */
-export function copyOut(tensor: TensorHandle, mode: 'own' | 'borrow'): Eventual<TensorData | TensorHandle> {
+export function copyOut(
+  tensor: TensorHandle,
+  mode: 'own' | 'borrow',
+  caller: Scope = tensor.runtime.scopes.current(),
+): Eventual<TensorData | TensorHandle> {
   const { dtype, storage } = tensor;
   const { device } = storage;
+  const call = device.isCustom ? CustomCall.from(device.runtime, caller) : undefined;
   return whenReadable(tensor, () => {
-    const out = device.copyOut(storage, tensor) as Eventual<TensorData | TensorHandle>;
+    const out = device.copyOut(storage, tensor, call) as Eventual<TensorData | TensorHandle>;
     return mode === 'own' && device.physical.hostMemory ? chain(out, (data) => copyOf(dtype, data as TensorData)) : out;
   });
 }

@@ -10,6 +10,7 @@ import type { TensorHandle } from '../values/handle.js';
 import { Owner } from '../values/lifetimes.js';
 import type { Operand } from '../values/tensor.js';
 import type { Call } from './call.js';
+import type { CustomCall } from './custom-call.js';
 
 /** What happens to an input that is on another physical device than its op. */
 export const COPY_POLICIES = ['silent', 'warn', 'explicit', 'silent_for_int32'] as const;
@@ -19,11 +20,13 @@ export interface Scope {
   readonly request: Request | undefined;
   readonly copyPolicy: CopyPolicy;
   readonly tidy: Owner | undefined;
+  /** The innermost `tidy` that the program itself has opened. It gets what custom devices make. */
+  readonly programTidy: Owner | undefined;
   readonly recording: Recording | undefined;
   /** It is a device's own code that is running. */
   readonly inDevice: boolean;
-  /** In a wrapper's op: how many such ops, this one included, have led to one another. */
-  readonly wrappers: number;
+  /** In a custom device's code, the call that it is running. */
+  readonly customCall: Pick<CustomCall, 'depth' | 'ended'> | undefined;
   /** Takes each op in place of a device. */
   readonly dryRun: ((call: Call) => TensorHandle[]) | undefined;
   readonly interceptor: Interceptor | undefined;
@@ -37,14 +40,17 @@ export interface Interceptor {
   expose(tensors: readonly TensorHandle[]): void;
 }
 
-export function bareScope(copyPolicy: CopyPolicy, tidy?: Owner, wrappers = 0): Scope {
+const OUTERMOST_CALL = { depth: 1, ended: false };
+
+export function bareScope(copyPolicy: CopyPolicy, customCall?: Scope['customCall'], tidy?: Owner): Scope {
   return {
     request: undefined,
     copyPolicy,
     tidy,
+    programTidy: tidy?.parent,
     recording: undefined,
     inDevice: true,
-    wrappers,
+    customCall,
     dryRun: undefined,
     interceptor: undefined,
   };
@@ -52,7 +58,7 @@ export function bareScope(copyPolicy: CopyPolicy, tidy?: Owner, wrappers = 0): S
 
 export class Scopes {
   readonly root: Scope;
-  readonly #bare = Object.fromEntries(COPY_POLICIES.map((policy) => [policy, bareScope(policy)]));
+  readonly #bare = Object.fromEntries(COPY_POLICIES.map((policy) => [policy, bareScope(policy, OUTERMOST_CALL)]));
   // Made on first use: on Node 20 each enabled storage slows every `await` in the process.
   #storage: AsyncLocalStorage<Scope> | undefined;
 
@@ -65,12 +71,8 @@ export class Scopes {
   }
 
   run<T, A = undefined>(scope: Scope, fn: (argument: A) => T, argument?: A): T {
-    return scope === this.current() ? fn(argument as A) : this.runNew(scope, fn, argument as A);
-  }
-
-  /** Like `run`, for a scope that cannot be the current one. */
-  runNew<T, A>(scope: Scope, fn: (argument: A) => T, argument: A): T {
-    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn, argument);
+    if (scope === this.current()) return fn(argument as A);
+    return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn, argument as A);
   }
 
   /** Runs `fn` with some of the current scope replaced. */
@@ -106,12 +108,15 @@ export function untilSettled<T>(fn: () => T, end: (result?: unknown) => void): T
   return result;
 }
 
-/** Runs `fn` in a new `tidy`, inside the current scope with `changes`. */
-export function tidy<T>({ scopes, lifetimes }: Runtime, changes: Partial<Scope>, fn: () => T): T {
+/**
+ * Runs `fn` in a new `tidy`, inside the current scope with `changes`.
+ * @param byProgram False for a library's own, which the program cannot see. That spares what custom devices make.
+ */
+export function tidy<T>({ scopes, lifetimes }: Runtime, changes: Partial<Scope>, fn: () => T, byProgram = false): T {
   const scope = { ...scopes.current(), ...changes };
   const owner = new Owner(scope.tidy?.live);
   return untilSettled(
-    () => scopes.run({ ...scope, tidy: owner }, fn),
+    () => scopes.run({ ...scope, tidy: owner, programTidy: byProgram ? owner : scope.programTidy }, fn),
     (result) => lifetimes.end(owner, result),
   );
 }

@@ -6,6 +6,7 @@ import { invalid, type StatusError } from '../status.js';
 import { copyOf, type DType, type TensorData } from '../values/dtype.js';
 import { TensorHandle } from '../values/handle.js';
 import { Storage } from '../values/storage.js';
+import { CustomCall } from './custom-call.js';
 import { isSmallInteger } from './fold.js';
 import { inOrder, pendOn, poisonAll, produce } from './produce.js';
 import { copyOut, readValues } from './read.js';
@@ -81,10 +82,11 @@ function stepDown(tensor: TensorHandle): TensorHandle {
     using inner = out;
     return new TensorHandle(dtype, shape, inner.storage.retain());
   }
+  const caller = runtime.scopes.current();
   const data = chain(out, (arrived) => {
     if (!(arrived instanceof TensorHandle)) return arrived;
     using inner = arrived;
-    return readValues(inner, 'own');
+    return readValues(inner, 'own', caller);
   });
   return new TensorHandle(
     dtype,
@@ -163,6 +165,7 @@ function copyOntoCustom(original: TensorHandle, device: Driver, literal: boolean
       ? tracer.copy(original, device, literal)
       : runtime.untraced(() => copyOntoCustom(original, device, literal));
   }
+  const call = CustomCall.from(runtime, runtime.scopes.current());
   const tensor = original.share();
   const source = {
     dtype,
@@ -174,7 +177,7 @@ function copyOntoCustom(original: TensorHandle, device: Driver, literal: boolean
     },
   };
   const copy = emptyCopy(tensor, device);
-  const copyIn = (): Eventual<void> => chain(device.copyIn(source), (payload) => copy.own(payload));
+  const copyIn = (): Eventual<void> => chain(device.copyIn(source, call), (payload) => copy.own(payload));
   const arrived = ensure(
     () => inOrder(device, [], copyIn),
     () => tensor.dispose(),

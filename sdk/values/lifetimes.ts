@@ -1,14 +1,10 @@
 // Who frees the program's tensors: a `tidy`, or else, as a last resort, the garbage collector.
 import { types } from 'node:util';
 import { getHeapStatistics } from 'node:v8';
-import type { Future } from '../async/future.js';
 import { LIMITS } from '../limits.js';
 import { StatusError } from '../status.js';
 import { TensorHandle } from './handle.js';
 import { isTensor, isVariable, type Tensor } from './tensor.js';
-
-/** Marks a device whose ops each run in a `tidy`. That spares nothing, so their outputs must be handles of their own. */
-export const TIDIES = Symbol.for('tensoryard.tidies');
 
 /** A `tidy` block, or the list of tensors that are in none. */
 export class Owner {
@@ -116,8 +112,13 @@ export class Lifetimes {
     }
   }
 
-  endAfter(tidy: Owner, work: Future<unknown>): void {
-    work.whenSettled(() => this.end(tidy, undefined));
+  /** Moves what `owner` holds to its parent `tidy`, or frees it if that has ended. What `isKept` goes to none. */
+  passOn(owner: Owner, isKept: (tensor: TensorHandle) => boolean): void {
+    for (const tensor of owner.takeAll()) {
+      if (isKept(tensor)) this.#give(tensor, undefined);
+      else if (owner.parent!.ended) tensor.dispose();
+      else this.#give(tensor, owner.parent);
+    }
   }
 
   startTracker(): TensorTracker {

@@ -3,7 +3,7 @@ import { setImmediate as turn } from 'node:timers/promises';
 import { API_VERSION, defineDevice, definePlugin, LIMITS, wrapDevice, type Context, type Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { workerDevice } from 'tensoryard/devices/worker';
-import { abs, add, mul, neg, round } from 'tensoryard/ops';
+import { abs, neg } from 'tensoryard/ops';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { expectNoLeaks, expectReject, expectTensor, expectThrow, open } from '../support/core.js';
 
@@ -210,56 +210,5 @@ describe('a promise that rejects while nobody awaits it', () => {
     ctx.device('CPU:1', () => neg(x));
     await turn();
     expect(warn).toHaveBeenCalledExactlyOnceWith(expect.stringMatching(/so it is copied.*late/));
-  });
-});
-
-describe("a wrapper's own tensors", () => {
-  const rounding = (op, next) => next({ ...op, inputs: op.inputs.map((x) => round(mul(x, 1))) });
-
-  test.each<[string, object]>([
-    ['execute', { execute: rounding }],
-    ['an asynchronous execute', { execute: async (op, next) => (abs(op.inputs[0]), await turn(), rounding(op, next)) }],
-    ['an execute that returns one', { execute: (op) => [neg(round(op.inputs[0]))] }],
-    ['onCopy', { execute: rounding, onCopy: (_, x) => abs(x) }],
-    ['a compiled stretch', { execute: rounding, compile: (_, next) => (inputs) => next(inputs.map((x) => round(x))) }],
-  ])('are freed after %s, with no tidy around it', async (_, members) => {
-    const ctx = await open();
-    const x = ctx.tensor([1.2], { device: await ctx.register(wrapDevice({ name: 'Q:0', ...members })) });
-    const f = ctx.fn((y: Tensor) => neg(y));
-    for (const y of [neg(x), f(x)]) {
-      await expectTensor(y, 'Q:0', [-1]);
-      y.dispose();
-    }
-    x.dispose();
-    f.dispose();
-    await expectNoLeaks(ctx);
-  });
-
-  test('are freed when it throws', async () => {
-    const ctx = await open();
-    const execute = (op): never => {
-      round(op.inputs[0]);
-      throw new Error('no');
-    };
-    const x = ctx.tensor([1.2], { device: await ctx.register(wrapDevice({ name: 'Q:0', execute })) });
-    expectThrow(() => neg(x), 'UNKNOWN', 'no');
-    x.dispose();
-    await expectNoLeaks(ctx);
-  });
-
-  test('outlive the op if they are kept, are variables, or are made after it', async () => {
-    const ctx = await open();
-    let offset, calls, later;
-    const execute = (op, next) => {
-      offset ??= ctx.keep(ctx.tensor(10));
-      (calls ??= ctx.variable(0)).assignAdd(1);
-      later ??= turn().then(() => ctx.tensor(5));
-      return [add(next(op)[0], offset)];
-    };
-    const x = ctx.tensor(1, { device: await ctx.register(wrapDevice({ name: 'Q:0', execute })) });
-    neg(x);
-    await later;
-    await expectTensor(neg(x), 'Q:0', 9);
-    expect([await calls.read().array(), await (await later).array()]).toEqual([2, 5]);
   });
 });
