@@ -191,9 +191,10 @@ function readInts(tensor: Tensor): number[] {
   const num = ctx.device(tensor.backingDevice, () => ctx.currentDevice().components.length);
   checkArray('the values of an input', sizeOf(tensor.shape));
   if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
-  const [first, ...others] = ctx
-    .device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }))
-    .map(readInts);
+  // Parts that are only compared combine nothing, so a function on uneven shards need not refuse this as a collective.
+  const [first, ...others] = ctx.detached(() =>
+    ctx.tidy(() => ctx.device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num })).map(readInts)),
+  );
   if (others.every((values) => values.join() === first.join())) return first;
   throw invalid(
     'an input that decides its shape or its branch differs between the replicas. Give them equal shards, or use one device.',

@@ -65,6 +65,9 @@ describe.each(RECORDED_GRAPHS)('%s', (name) => {
       using graph = await loadGraph(ctx, path);
       const model = shardedInference(mesh, (shard: Tensor) => graph.run({ x: shard }));
       await ctx.tidy(() => expectOutputs(model(input()), outputs));
+      if (name !== 'shape_arithmetic') return;
+      using traced = ctx.fn(model);
+      await ctx.tidy(() => expectOutputs(traced(input()), outputs));
     });
 
   if (!DATA_DEPENDENT.includes(name))
