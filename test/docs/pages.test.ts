@@ -5,34 +5,21 @@
 //   what the comments after its `console.log` calls say.
 // - A `python` block is run, and so are the `tensoryard run` commands that use its files.
 // In what is printed, `...` stands for any text.
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { HAS_CUDA } from '../cuda/support.js';
 import { HAS_GPU } from '../support/gpu.js';
 import { CLI, node, outputOf, project, ROOT, run, writeFiles } from '../support/processes.js';
 import { HAS_TENSORFLOW, PYTHON } from '../support/tensorflow.js';
+import { blocksOf, FILE_NAME, PAGES, programsOf, read } from './pages.js';
 
-const PAGES = [
-  'README.md',
-  'CONTRIBUTING.md',
-  ...readdirSync(join(ROOT, 'docs')).flatMap((name) => (name.endsWith('.md') ? `docs/${name}` : [])),
-];
 const CAN_RUN = { 'docs/cuda.md': HAS_CUDA, 'docs/gpu.md': HAS_GPU, 'docs/cluster.md': HAS_TENSORFLOW };
 const PROGRAMS = { node: [], 'npx tensoryard': [CLI], 'npx vitest': ['node_modules/vitest/vitest.mjs'] };
-const FILE_NAME = /^\/\/ (\S+\.mjs)\n/;
-
-const read = (page: string): string => readFileSync(join(ROOT, page), 'utf8');
 
 function patternOf(printed: string): RegExp {
   const parts = printed.trim().split('...');
   return new RegExp(`^${parts.map((part) => part.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')).join('[^]*')}$`);
-}
-
-function programsOf(blocks: readonly string[]): string[] {
-  const programs: string[] = [];
-  for (const code of blocks) programs.push(/^import .*\bcreateContext\b/m.test(code) ? code : programs.pop() + code);
-  return programs;
 }
 
 function runCommand(folder: string, command: string) {
@@ -41,7 +28,7 @@ function runCommand(folder: string, command: string) {
 }
 
 describe.each(PAGES)('%s', (page) => {
-  const blocks = [...read(page).matchAll(/^ *```(.*)\n([^]*?)```/gm)].map(([, language, code]) => ({ language, code }));
+  const blocks = blocksOf(page);
   const codeIn = (wanted: string) => blocks.filter(({ language }) => language === wanted).map(({ code }) => code);
 
   test('its links lead somewhere, and its blocks are of a kind that is tested', () => {
@@ -62,7 +49,7 @@ describe.each(PAGES)('%s', (page) => {
     for (const { language } of blocks) expect(['js', 'console', 'python', 'sh', 'text']).toContain(language);
   });
 
-  const programs = programsOf(codeIn('js').filter((code) => !FILE_NAME.test(code)));
+  const programs = programsOf(page);
   test.skipIf(CAN_RUN[page] === false).each(programs)('program %$ prints what its comments say', async (code) => {
     const promised = code.match(/(?<=^ *(?:console\.log|ctx\.device\(log).*; \/\/ ).*/gm)!;
     const printed = await outputOf(node(project({ 'page.mjs': code }, ['@tensorflow']), 'page.mjs'));
