@@ -83,7 +83,12 @@ describe.runIf(HAS_CUDA)('a card that does not answer', () => {
   /** Work that takes seconds on a card, and on the stand-in until the test ends. */
   function stall(ctx: Context, x: Tensor): Tensor {
     if (ON_STAND_IN) standIn.with('hang', 1);
-    return ctx.tidy(() => Array.from({ length: ON_CARD ? 10 : 1 }).reduce((y: Tensor) => ops.matMul(y, x), x));
+    let y = ops.matMul(x, x);
+    for (let more = ON_CARD ? 10 : 0; more > 0; more--) {
+      using last = y;
+      y = ops.matMul(last, x);
+    }
+    return y;
   }
 
   async function openReady(options = {}) {
@@ -91,13 +96,14 @@ describe.runIf(HAS_CUDA)('a card that does not answer', () => {
     const gpu = await ctx.register(cudaDevice(options));
     const side = ON_CARD ? 16_384 : 2;
     const x = ctx.tensor(new Float32Array(side * side), { shape: [side, side], device: gpu });
+    // This loads the libraries, which the work that stalls must not wait for.
     await gpu.card();
     await x.ready();
     return { ctx, gpu, x };
   }
 
   test.runIf(ON_STAND_IN)('loses its device at the deadline, and the context closes', async () => {
-    const { ctx, gpu, x } = await openReady({ timeoutMs: 2000 });
+    const { ctx, gpu, x } = await openReady({ timeoutMs: 3000 });
     await expectReject(stall(ctx, x).data(), 'DEADLINE_EXCEEDED', 'GPU:0');
     expect(stateOf(ctx, gpu)).toBe('lost');
     await ctx.close();

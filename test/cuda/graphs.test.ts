@@ -119,6 +119,20 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
     expect(figures.totalReplays).toBeGreaterThan(4);
   });
 
+  test('leaves alone the tensors that have taken the memory in which it used to work', async () => {
+    await rig.ctx.clearCaches();
+    await rig.ctx.tidy(async () => {
+      using traced = rig.ctx.fn(branches);
+      const [small, large] = [there(matrix(4)), there(matrix(200))];
+      for (let call = 0; call < CALLS; call++) rig.ctx.tidy(() => void traced(small, small));
+      traced(large, large);
+      const lengths = Array.from({ length: 200 }, (_, i) => Math.floor(2 ** (8 + i / 20)));
+      const bystanders = lengths.map((length) => there(rig.ctx.tensor(new Uint8Array(length).fill(7))));
+      expect((await growth(() => traced(small, small))).totalReplays).toBe(1);
+      expect(bystanders.findIndex((x) => (x.dataSync() as Uint8Array).some((value) => value !== 7))).toBe(-1);
+    });
+  });
+
   test('takes more inputs and gives more outputs than one launch copies', async () => {
     const rotate = (xs: Tensor[]) => xs.map((x) => ops.reverse(x, [0]));
     const figures = await growth(async () => {

@@ -41,7 +41,7 @@ describe.runIf(HAS_CUDA)('a copy between CUDA devices', () => {
     { where: 'on two cards', cards: [0, SECOND_CARD], peerAccess: 1 },
     ...(ON_STAND_IN ? [{ where: 'on one card', cards: [1, 1], peerAccess: 1 }] : []),
     ...(ON_STAND_IN ? [{ where: 'on cards that cannot reach each other', cards: [1, 0], peerAccess: 0 }] : []),
-  ])('$where is direct, follows its source and is not overtaken by reuse of it', async ({ cards, peerAccess }) => {
+  ])('$where is direct, and follows the work that makes its source', async ({ cards, peerAccess }) => {
     if (ON_STAND_IN) standIn.with('peerAccess', peerAccess);
     const [ctx, ...gpus] = await openGpus(cards);
     const one = gpus.map((device) => ctx.tensor(1, { device }));
@@ -54,13 +54,23 @@ describe.runIf(HAS_CUDA)('a copy between CUDA devices', () => {
         kept.push(x);
         x = sum.to(gpus[to]);
         sum.dispose();
-        // This takes the memory that was just given up.
-        ops.neg(kept[hop]).dispose();
       }
     });
     expect(traffic).toEqual({ peer: 60 * 4 * LENGTH, host: 0 });
     const ends = [...kept, x].map((each) => [ops.min(each).dataSync()[0], ops.max(each).dataSync()[0]]);
     expect(ends).toEqual(ends.map((_, hop) => [hop, hop]));
+  });
+
+  test('is not overtaken by the next use of the memory of its source', async () => {
+    const [ctx, first, second] = await openGpus();
+    const filled = (value: number) => ctx.tensor(new Float32Array(LENGTH).fill(value), { device: first });
+    for (let value = 1; value <= 20; value++) {
+      using copy = ctx.tidy(() => filled(value).to(second));
+      // Unlike a sync, this waits only for the devices' threads.
+      await expect.poll(() => figuresOf(ctx, first).bufferBytes, { interval: 1, timeout: 30_000 }).toBe(0);
+      using next = filled(-value);
+      expect([(await next.data()).at(-1), (await copy.data()).at(-1)]).toEqual([-value, value]);
+    }
   });
 
   test('keeps every dtype, and empty tensors', async () => {

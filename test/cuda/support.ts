@@ -1,11 +1,12 @@
 // Chooses what the CUDA tests run on: the stand-in, or with TENSORYARD_CUDA=card a real card and NVIDIA's libraries.
 // Importing it points the device there, and gives the test file a kernel cache of its own.
 import { spawnSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import { mkdirSync, readdirSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import koffi from 'koffi';
-import { afterAll, afterEach, expect, onTestFinished, test } from 'vitest';
-import { makeTempFolder } from '../support/processes.js';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { SEED } from '../support/soak.js';
 import { buildStandIn } from './stand-in/build.mjs';
 import { errorsOfNvrtc, TOOLKIT } from './toolkit.js';
@@ -21,7 +22,8 @@ if (!HAS_CUDA) console.warn('The CUDA tests are skipped. They need Linux and g++
 /** The folder of the stand-in's libraries. */
 export const STAND_IN = ON_STAND_IN ? buildStandIn() : '';
 
-const scratch = HAS_CUDA ? makeTempFolder() : '';
+/** It is made only if some test of the file runs. */
+const scratch = join(tmpdir(), `tensoryard-test-${randomUUID()}`);
 const sources = join(scratch, 'sources');
 
 /** The variables that this module sets, for a child process. */
@@ -55,10 +57,8 @@ export const standIn = {
   },
 };
 
-if (HAS_CUDA) {
-  mkdirSync(sources);
-  afterAll(() => rmSync(scratch, { recursive: true }));
-}
+beforeAll(() => void mkdirSync(sources, { recursive: true }));
+afterAll(() => rmSync(scratch, { recursive: true }));
 if (ON_STAND_IN) {
   const expectNoComplaints = () => expect(standIn.takeComplaints()).toBe('');
   afterEach(expectNoComplaints);

@@ -41,10 +41,14 @@ static inline void checkAccess(Address address, size_t bytes) {
 EXPORT void __tsan_init() {}
 EXPORT void __tsan_read_range(Address address, size_t bytes) { checkAccess(address, bytes); }
 EXPORT void __tsan_write_range(Address address, size_t bytes) { checkAccess(address, bytes); }
-#define ACCESSES(bytes)                                                             \
+#define ACCESSES(bytes)                                                            \
   EXPORT void __tsan_read##bytes(Address address) { checkAccess(address, bytes); } \
   EXPORT void __tsan_write##bytes(Address address) { checkAccess(address, bytes); }
-ACCESSES(1) ACCESSES(2) ACCESSES(4) ACCESSES(8) ACCESSES(16)
+ACCESSES(1)
+ACCESSES(2)
+ACCESSES(4)
+ACCESSES(8)
+ACCESSES(16)
 
 /** How the data for each of the handlers below begins. */
 struct Location {
@@ -70,10 +74,10 @@ EXPORT void __ubsan_handle_divrem_overflow(const Location *at) {
 }
 
 // Threads take turns only at barriers and shuffles, so these are atomic.
-#define ATOMIC(name, result)                              \
-  EXPORT uint32_t name(uint32_t *word, uint32_t given) {  \
-    checkAccess(Address(word), sizeof *word);             \
-    return std::exchange(*word, result);                  \
+#define ATOMIC(name, result)                             \
+  EXPORT uint32_t name(uint32_t *word, uint32_t given) { \
+    checkAccess(Address(word), sizeof *word);            \
+    return std::exchange(*word, result);                 \
   }
 ATOMIC(atomicAdd, *word + given)
 ATOMIC(atomicMax, std::max(*word, given))

@@ -24,9 +24,9 @@ static std::map<string, int64_t> &firstValues() {
       {"refuseConvolutions", 0},
   };
   // Totals so far, and then what is live.
-  for (auto name : {"programsCompiled", "launches", "graphLaunches", "products", "convolutions", "bytesToCard",
-                    "bytesToHost", "bytesBetweenCards", "allocations", "deviceBytes", "pinnedBytes", "contexts",
-                    "streams", "events", "modules", "graphs", "executables", "programs", "libraryHandles", "descriptors"})
+  for (auto name :
+       {"products", "convolutions", "bytesToCard", "bytesToHost", "deviceBytes", "pinnedBytes", "contexts", "streams",
+        "events", "modules", "graphs", "executables", "programs", "libraryHandles", "descriptors"})
     values[name] = 0;
   const char *text = getenv("STANDIN_SETTINGS");
   char name[32];

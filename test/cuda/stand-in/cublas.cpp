@@ -20,7 +20,8 @@ struct Matrices {
     return batch * stride + (isTransposed ? column + row * leading : row + column * leading);
   }
 
-  template <class T> Operand operand(int64_t batches) const {
+  template <class T>
+  Operand operand(int64_t batches) const {
     require(leading >= std::max<int64_t>(1, isTransposed ? columns : rows), CUBLAS_INVALID_VALUE,
             "a leading dimension is too small");
     require(stride >= 0, CUBLAS_INVALID_VALUE, "a stride is negative");
@@ -61,7 +62,9 @@ static void multiply(Session session, Matrices a, Matrices b, Matrices c, int ba
 }
 
 EXPORT int cublasCreate_v2(Handle *handle) {
-  return call(__func__, [&] { *handle = blasSessions.add({throughDriver(CUBLAS_NOT_INITIALIZED, [] { return &currentCard(); })}); });
+  return call(__func__, [&] {
+    *handle = blasSessions.add({throughDriver(CUBLAS_NOT_INITIALIZED, [] { return &currentCard(); })});
+  });
 }
 
 EXPORT int cublasDestroy_v2(Handle handle) {

@@ -5,7 +5,12 @@
 
 namespace standin {
 
-enum { CUDNN_NOT_INITIALIZED = 1001, CUDNN_BAD_PARAM = 2000, CUDNN_NOT_SUPPORTED = 3000, CUDNN_EXECUTION_FAILED = 5000 };
+enum {
+  CUDNN_NOT_INITIALIZED = 1001,
+  CUDNN_BAD_PARAM = 2000,
+  CUDNN_NOT_SUPPORTED = 3000,
+  CUDNN_EXECUTION_FAILED = 5000
+};
 enum { DATA_FLOAT = 0, TENSOR_NHWC = 1, CROSS_CORRELATION = 1, FMA_MATH = 3 };
 static const size_t WORKSPACE_BYTES = 1000;
 
@@ -103,7 +108,9 @@ static void convolve(Handle handle, const Problem &problem, Role result, const A
 }
 
 EXPORT int cudnnCreate(Handle *handle) {
-  return call(__func__, [&] { *handle = dnnSessions.add({throughDriver(CUDNN_NOT_INITIALIZED, [] { return &currentCard(); })}); });
+  return call(__func__, [&] {
+    *handle = dnnSessions.add({throughDriver(CUDNN_NOT_INITIALIZED, [] { return &currentCard(); })});
+  });
 }
 
 EXPORT int cudnnDestroy(Handle handle) {
@@ -117,12 +124,12 @@ EXPORT int cudnnSetStream(Handle handle, Handle stream) {
   return call(__func__, [&] { dnnSessions[handle]->stream = stream; });
 }
 
-#define DESCRIPTOR(Kind, table)                                   \
-  EXPORT int cudnnCreate##Kind##Descriptor(Handle *descriptor) {  \
-    return call(__func__, [&] { *descriptor = table.add({}); });  \
-  }                                                               \
-  EXPORT int cudnnDestroy##Kind##Descriptor(Handle descriptor) {  \
-    return call(__func__, [&] { table.remove(descriptor); });     \
+#define DESCRIPTOR(Kind, table)                                  \
+  EXPORT int cudnnCreate##Kind##Descriptor(Handle *descriptor) { \
+    return call(__func__, [&] { *descriptor = table.add({}); }); \
+  }                                                              \
+  EXPORT int cudnnDestroy##Kind##Descriptor(Handle descriptor) { \
+    return call(__func__, [&] { table.remove(descriptor); });    \
   }
 DESCRIPTOR(Tensor, tensors)
 DESCRIPTOR(Filter, filters)
@@ -130,7 +137,8 @@ DESCRIPTOR(Convolution, convolutions)
 
 static Lengths checkedLengths(int format, int type, Lengths lengths) {
   require(format == TENSOR_NHWC && type == DATA_FLOAT, CUDNN_NOT_SUPPORTED, "the stand-in lacks this format or type");
-  require(lengths.n > 0 && lengths.c > 0 && lengths.h > 0 && lengths.w > 0, CUDNN_BAD_PARAM, "a length is not positive");
+  require(lengths.n > 0 && lengths.c > 0 && lengths.h > 0 && lengths.w > 0, CUDNN_BAD_PARAM,
+          "a length is not positive");
   return lengths;
 }
 
@@ -145,7 +153,8 @@ EXPORT int cudnnSetFilter4dDescriptor(Handle descriptor, int type, int format, i
 EXPORT int cudnnSetConvolution2dDescriptor(Handle descriptor, int padH, int padW, int strideH, int strideW,
                                            int dilationH, int dilationW, int mode, int type) {
   return call(__func__, [&] {
-    require(mode == CROSS_CORRELATION && type == DATA_FLOAT, CUDNN_NOT_SUPPORTED, "the stand-in lacks this mode or type");
+    require(mode == CROSS_CORRELATION && type == DATA_FLOAT, CUDNN_NOT_SUPPORTED,
+            "the stand-in lacks this mode or type");
     require(padH >= 0 && padW >= 0 && strideH > 0 && strideW > 0 && dilationH > 0 && dilationW > 0, CUDNN_BAD_PARAM,
             "a padding, stride or dilation is out of range");
     convolutions[descriptor]->rows = {padH, strideH, dilationH};
@@ -158,21 +167,21 @@ EXPORT int cudnnSetConvolutionMathType(Handle descriptor, int math) {
 }
 
 // The three passes differ in which operands come first and second, and in which is the result.
-#define PASS(Name, first, second, result, RESULT)                                                                    \
-  EXPORT int cudnnGetConvolution##Name##WorkspaceSize(Handle handle, Handle first, Handle second, Handle convolution, \
-                                                      Handle result, int, size_t *bytes) {                           \
-    return call(__func__, [&] {                                                                                      \
-      dnnSessions[handle];                                                                                           \
-      problemOf(x, w, y, convolution);                                                                               \
-      *bytes = WORKSPACE_BYTES;                                                                                      \
-    });                                                                                                              \
-  }                                                                                                                  \
+#define PASS(Name, first, second, result, RESULT)                                                                      \
+  EXPORT int cudnnGetConvolution##Name##WorkspaceSize(Handle handle, Handle first, Handle second, Handle convolution,  \
+                                                      Handle result, int, size_t *bytes) {                             \
+    return call(__func__, [&] {                                                                                        \
+      dnnSessions[handle];                                                                                             \
+      problemOf(x, w, y, convolution);                                                                                 \
+      *bytes = WORKSPACE_BYTES;                                                                                        \
+    });                                                                                                                \
+  }                                                                                                                    \
   EXPORT int cudnnConvolution##Name(Handle handle, const float *alpha, Handle first, Address first##At, Handle second, \
-                                    Address second##At, Handle convolution, int, Address workspace, size_t bytes,    \
-                                    const float *beta, Handle result, Address result##At) {                          \
-    return call(__func__, [&] {                                                                                      \
-      convolve(handle, problemOf(x, w, y, convolution), RESULT, {xAt, wAt, yAt}, {workspace, bytes}, *alpha, *beta); \
-    });                                                                                                              \
+                                    Address second##At, Handle convolution, int, Address workspace, size_t bytes,      \
+                                    const float *beta, Handle result, Address result##At) {                            \
+    return call(__func__, [&] {                                                                                        \
+      convolve(handle, problemOf(x, w, y, convolution), RESULT, {xAt, wAt, yAt}, {workspace, bytes}, *alpha, *beta);   \
+    });                                                                                                                \
   }
 PASS(Forward, x, w, y, Y)
 PASS(BackwardData, w, y, x, X)

@@ -25,7 +25,8 @@ struct Operand {
     return bytes && other.bytes && address < other.address + other.bytes && other.address < address + bytes;
   }
 
-  template <class T> T *on(const Card &card) const {
+  template <class T>
+  T *on(const Card &card) const {
     if (bytes) reach(card, address, bytes);
     require(!bytes || address % sizeof(T) == 0, MISALIGNED_ADDRESS, "an operand is misaligned");
     return reinterpret_cast<T *>(address);
@@ -38,7 +39,8 @@ struct Operand {
 };
 
 /** Runs the driver's part of a library's call. The library reports any failure there as `code`. */
-template <class Body> auto throughDriver(int code, Body body) {
+template <class Body>
+auto throughDriver(int code, Body body) {
   try {
     return body();
   } catch (const Failure &failure) {

@@ -74,7 +74,8 @@ Card &currentCard();
 Card &cardOf(Handle context);
 
 /** Runs the body of an exported function, and returns its status. */
-template <class Body> int call(const char *name, Body body) {
+template <class Body>
+int call(const char *name, Body body) {
   std::lock_guard<std::mutex> guard(mutex);
   try {
     body();
@@ -88,7 +89,8 @@ template <class Body> int call(const char *name, Body body) {
 Handle newHandle();
 
 /** The live objects of one kind. A handle is never given out twice, so a stale one is always noticed. */
-template <class T> class Table {
+template <class T>
+class Table {
  public:
   /** `kind` also names the counter of live objects. */
   Table(const char *kind, int badHandle) : kind(kind), badHandle(badHandle) {}

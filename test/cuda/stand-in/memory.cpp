@@ -51,7 +51,6 @@ static Address allocate(Card *card, size_t bytes) {
   allocations[Address(start)] = {Address(start), Address(start) + bytes, card};
   if (card) card->usedBytes += bytes;
   value(card ? "deviceBytes" : "pinnedBytes") += bytes;
-  value("allocations")++;
   return Address(start);
 }
 
@@ -59,6 +58,7 @@ static Address allocate(Card *card, size_t bytes) {
 static void release(Address start, bool isPinned) {
   refuseDuringCapture();
   drain(currentCard());
+  // Throws if that work has failed.
   currentCard();
   Allocation *found = allocationNear(start);
   require(found && found->start == start && !found->isFreed && !found->card == isPinned, INVALID_VALUE,
@@ -110,7 +110,7 @@ static void copy(End to, End from, size_t bytes, Handle stream) {
   require(to.address >= from.address + bytes || from.address >= to.address + bytes, INVALID_VALUE, "the ends overlap");
   enqueue(stream, "a copy", [=, &card] {
     memcpy(to.check(card, bytes, ILLEGAL_ADDRESS), from.check(card, bytes, ILLEGAL_ADDRESS), bytes);
-    if (to.card != from.card) value(!to.card ? "bytesToHost" : from.card ? "bytesBetweenCards" : "bytesToCard") += bytes;
+    if (!to.card || !from.card) value(to.card ? "bytesToCard" : "bytesToHost") += bytes;
   });
 }
 
@@ -122,7 +122,8 @@ EXPORT int cuMemcpyDtoHAsync_v2(Address to, Address from, size_t bytes, Handle s
   return call(__func__, [&] { copy({to, nullptr}, {from, &currentCard()}, bytes, stream); });
 }
 
-EXPORT int cuMemcpyPeerAsync(Address to, Handle toContext, Address from, Handle fromContext, size_t bytes, Handle stream) {
+EXPORT int cuMemcpyPeerAsync(Address to, Handle toContext, Address from, Handle fromContext, size_t bytes,
+                             Handle stream) {
   return call(__func__, [&] { copy({to, &cardOf(toContext)}, {from, &cardOf(fromContext)}, bytes, stream); });
 }
 

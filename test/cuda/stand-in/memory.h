@@ -10,7 +10,9 @@ struct Allocation {
   Card *card;
   bool isFreed = false;
 
-  bool holds(Address address, uint64_t bytes) const { return address >= start && address <= end && bytes <= end - address; }
+  bool holds(Address address, uint64_t bytes) const {
+    return address >= start && address <= end && bytes <= end - address;
+  }
 };
 
 /** The live allocation that holds all of a range, which work on `card` may touch. Or else it throws `code`. */

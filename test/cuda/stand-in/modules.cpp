@@ -60,7 +60,7 @@ EXPORT int cuModuleGetFunction(Handle *function, Handle handle, const char *name
     auto module = modules[handle];
     void *entry = dlsym(module->library, (string("standin_") + name).c_str());
     if (!entry) throw Failure{NOT_FOUND, string("the module has no kernel ") + name};
-    functions[*function = newHandle()] = {module, static_cast<const Entry *>(entry)};
+    functions[ *function = newHandle()] = {module, static_cast<const Entry *>(entry)};
   });
 }
 
@@ -87,7 +87,6 @@ EXPORT int cuLaunchKernel(Handle handle, unsigned blocks, unsigned gridY, unsign
       watchAccesses(card, *function.entry, parameter.data());
       runGrid(*function.entry, parameter.data(), blocks, threads);
     });
-    value("launches")++;
   });
 }
 

@@ -74,11 +74,31 @@ static bool build(const string &source, const string &library, string &log) {
   const string draft = library + "." + to_string(gettid()), input = draft + ".cpp", output = draft + ".log";
   const string prelude = home() + "/prelude.h", runtime = home() + "/libstandin.so";
   writeFile(input, "#line 1 \"program.cu\"\n" + source + entriesOf(source));
-  std::vector<const char *> command = {
-      "g++", "-std=c++17", "-O0", "-w", "-pipe", "-fPIC", "-shared", "-nostdlib", "-nostdinc", "-fvisibility=hidden",
-      "-fno-exceptions", "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique", "-fwrapv",
-      "-fsanitize=thread,bounds-strict,alignment,integer-divide-by-zero", "--param=tsan-instrument-func-entry-exit=0",
-      "-include", prelude.c_str(), input.c_str(), runtime.c_str(), "-o", draft.c_str(), nullptr};
+  std::vector<const char *> command = {"g++",
+                                       "-std=c++17",
+                                       "-O0",
+                                       "-w",
+                                       "-pipe",
+                                       "-fPIC",
+                                       "-shared",
+                                       "-nostdlib",
+                                       "-nostdinc",
+                                       "-fvisibility=hidden",
+                                       "-fno-exceptions",
+                                       "-fno-threadsafe-statics",
+                                       "-fno-asynchronous-unwind-tables",
+                                       "-fno-gnu-unique",
+                                       "-fwrapv",
+                                       "-fno-use-linker-plugin",
+                                       "-fsanitize=thread,bounds-strict,alignment,integer-divide-by-zero",
+                                       "--param=tsan-instrument-func-entry-exit=0",
+                                       "-include",
+                                       prelude.c_str(),
+                                       input.c_str(),
+                                       runtime.c_str(),
+                                       "-o",
+                                       draft.c_str(),
+                                       nullptr};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, output.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
@@ -152,15 +172,14 @@ EXPORT int nvrtcCompileProgram(Handle handle, int count, const char **given) {
     if (!isBuilt) throw Failure{NVRTC_COMPILATION, "g++ failed\n" + program->log};
     program->ptx = imageOf("compute" + target.substr(target.find('_')), key);
     program->cubin = target.find("sm_") == 0 ? imageOf(target, key) : "";
-    value("programsCompiled")++;
   });
 }
 
-#define OUTPUT(Name, text)                                           \
-  EXPORT int nvrtcGet##Name##Size(Handle handle, size_t *bytes) {    \
-    return call(__func__, [&] { *bytes = (text).size(); });          \
-  }                                                                  \
-  EXPORT int nvrtcGet##Name(Handle handle, char *bytes) {            \
+#define OUTPUT(Name, text)                                            \
+  EXPORT int nvrtcGet##Name##Size(Handle handle, size_t *bytes) {     \
+    return call(__func__, [&] { *bytes = (text).size(); });           \
+  }                                                                   \
+  EXPORT int nvrtcGet##Name(Handle handle, char *bytes) {             \
     return call(__func__, [&] { (text).copy(bytes, string::npos); }); \
   }
 OUTPUT(ProgramLog, programs[handle]->log + '\0')

@@ -24,10 +24,23 @@ void standinBarrier(int line);
 unsigned long long standinShuffle(unsigned mask, unsigned long long bits, int laneMask, int line);
 unsigned atomicAdd(unsigned *, unsigned), atomicMax(unsigned *, unsigned), atomicOr(unsigned *, unsigned);
 
-MATH(fabs, ONE) MATH(floor, ONE) MATH(ceil, ONE) MATH(trunc, ONE) MATH(rint, ONE) MATH(sqrt, ONE)
-MATH(exp, ONE) MATH(expm1, ONE) MATH(log, ONE) MATH(log1p, ONE)
-MATH(sin, ONE) MATH(cos, ONE) MATH(tanh, ONE) MATH(erf, ONE)
-MATH(pow, TWO) MATH(fmod, TWO) MATH(fma, THREE)
+MATH(fabs, ONE)
+MATH(floor, ONE)
+MATH(ceil, ONE)
+MATH(trunc, ONE)
+MATH(rint, ONE)
+MATH(sqrt, ONE)
+MATH(exp, ONE)
+MATH(expm1, ONE)
+MATH(log, ONE)
+MATH(log1p, ONE)
+MATH(sin, ONE)
+MATH(cos, ONE)
+MATH(tanh, ONE)
+MATH(erf, ONE)
+MATH(pow, TWO)
+MATH(fmod, TWO)
+MATH(fma, THREE)
 
 // The linker's marks: where the module begins, and its variables with no initial value, which are the shared ones.
 __attribute__((visibility("hidden"))) extern char __ehdr_start[], __bss_start[], _end[];
@@ -39,7 +52,8 @@ __attribute__((visibility("hidden"))) extern char __ehdr_start[], __bss_start[],
 #undef THREE
 
 // CUDA has no shuffle of a struct, and promotes small integers.
-template <class T> __forceinline__ auto standinShuffled(unsigned mask, T given, int laneMask, int line) {
+template <class T>
+__forceinline__ auto standinShuffled(unsigned mask, T given, int laneMask, int line) {
   union {
     unsigned long long bits;
     decltype(+given) value;

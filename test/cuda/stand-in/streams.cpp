@@ -289,7 +289,6 @@ EXPORT int cuGraphLaunch(Handle executable, Handle handle) {
     require(graph.card == stream->card, INVALID_VALUE, "the graph is another context's");
     if (stream->capture) spoil(*stream->capture, CAPTURE_UNSUPPORTED, "the stream is capturing");
     for (size_t i : orderOf(graph)) push(stream, {graph.nodes[i].work});
-    value("graphLaunches")++;
   });
 }
 
