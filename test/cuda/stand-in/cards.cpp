@@ -42,11 +42,8 @@ EXPORT int cuDriverGetVersion(int *version) {
 }
 
 EXPORT int cuGetErrorName(int code, const char **name) {
-#define SAME(NAME) {NAME, "CUDA_ERROR_" #NAME}
-#define STREAM(NAME)                 \
-  {                                  \
-    NAME, "CUDA_ERROR_STREAM_" #NAME \
-  }
+#define SAME(NAME) std::pair<int, const char *>(NAME, "CUDA_ERROR_" #NAME)
+#define STREAM(NAME) std::pair<int, const char *>(NAME, "CUDA_ERROR_STREAM_" #NAME)
   static const std::pair<int, const char *> NAMES[] = {
       {0, "CUDA_SUCCESS"},
       SAME(INVALID_VALUE),
