@@ -125,5 +125,7 @@ export function isThenable(value: unknown): value is PromiseLike<unknown> {
 
 /** For what a hook returns when nobody awaits it: a promise that rejects unheard would end the process. */
 export function onRejection(result: unknown, handle: (thrown: unknown) => void): void {
-  if (isThenable(result)) Promise.resolve(result).catch(handle);
+  if (!isThenable(result)) return;
+  // `handle` may fail in its turn, as when the program's `onWarning` throws.
+  Promise.resolve(result).catch(handle).catch(console.warn);
 }

@@ -161,6 +161,11 @@ function compileWrapped(
 ): ReturnType<NonNullable<CustomDevice<Wrapped>['compile']>> {
   const below = host.compile(graph, host.over!);
   const run = wrapper.compile!(graph, below, host);
+  if (typeof run !== 'function') {
+    onRejection(run, () => undefined);
+    const message = `it returned ${show(run)}. Return a function of the inputs, such as next, at once.`;
+    throw new StatusError('INTERNAL', `compile failed on ${shortName(host.name)}: ${message}`);
+  }
   return {
     run: (op) => executeWrapped({ execute: ({ inputs }) => run(inputs) }, op, host),
     dispose: () => below.dispose(),

@@ -4,7 +4,7 @@ import { API_VERSION, defineDevice, definePlugin, LIMITS, wrapDevice, type Conte
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { workerDevice } from 'tensoryard/devices/worker';
 import { abs, neg } from 'tensoryard/ops';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { assert, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { expectNoLeaks, expectReject, expectTensor, expectThrow, open } from '../support/core.js';
 
 const fail = (message: string) => async (): Promise<never> => {
@@ -200,6 +200,23 @@ describe('a promise that rejects while nobody awaits it', () => {
     device.watch();
     await turn();
     expect(ctx.listDevices().at(-1)!.state).toBe('lost');
+  });
+
+  test("is refused from a wrapper's compile", async () => {
+    const ctx = await open();
+    const device = await ctx.register(wrapDevice({ name: 'W:0', compile: fail('late') as never }));
+    const f = ctx.fn((x: Tensor) => neg(x));
+    expectThrow(() => f(ctx.tensor(1, { device })), 'INTERNAL', 'Return a function');
+    await turn();
+  });
+
+  test('is printed if onWarning throws it', async () => {
+    const warn = vi.spyOn(console, 'warn').mockImplementation(() => undefined);
+    onTestFinished(() => warn.mockRestore());
+    const ctx = await open({ onWarning: (message) => assert.fail(message) });
+    ctx.adopt(new Float32Array(1), { deallocator: fail('late') }).dispose();
+    await turn();
+    expect(String(warn.mock.calls)).toContain('A deallocator failed: late');
   });
 
   test('is printed from onWarning', async () => {
