@@ -58,7 +58,7 @@ export function snapshot(value: Tensor | Variable): Tensor[] {
     return parts.flatMap((part, k) => open(part, components[k]));
   };
   const take = (): Tensor[] => open(ctx.execute('Identity', [value])[0], layoutOf(ctx, value.device));
-  return ctx.detached(() => ctx.tidy(() => ctx.device(value.device, take)));
+  return ctx.detached(() => ctx.tidy(() => ctx.device(value.device, take), { spareDevices: true }));
 }
 
 /** The shape of each replica's value, or one shape if they all have it. */
@@ -78,5 +78,5 @@ export function assemble(ctx: Context, layout: Layout, values: readonly HostTens
     return ctx.tensor(data, { dtype: dtype as ValueType, shape, device });
   };
   // In a wrapper's scope, the groups below it would hand their tensors to the wrapper.
-  return ctx.tidy(() => ctx.device(null, () => build(layout)));
+  return ctx.tidy(() => ctx.device(null, () => build(layout)), { spareDevices: true });
 }

@@ -80,7 +80,9 @@ export async function loadTensors(ctx: Context, path: Path, options?: LoadOption
     for (const parts of groups) tensors.push([parts[0].name, assemble(ctx, layout, await readParts(parts))]);
     return tensors;
   };
-  return Object.fromEntries(await ctx.tidy(() => readingCheckpoint(where, ctx, path, options ?? {}, load)));
+  return Object.fromEntries(
+    await ctx.tidy(() => readingCheckpoint(where, ctx, path, options ?? {}, load), { spareDevices: true }),
+  );
 }
 
 /**
@@ -118,7 +120,7 @@ export async function restore(
     targets.forEach(({ variable }, i) => ctx.device(variable.device, () => variable.assign(values[i])));
   };
   const wanted = { names: [...named.keys()], signal: options?.signal };
-  await ctx.detached(() => ctx.tidy(() => readingCheckpoint(where, ctx, path, wanted, load)));
+  await ctx.detached(() => ctx.tidy(() => readingCheckpoint(where, ctx, path, wanted, load), { spareDevices: true }));
 }
 
 function elementIn({ name, dtype, element }: Stored): Element {

@@ -133,11 +133,14 @@ export class Execution {
     const tensors = inputs.map((value) => this.#tensorOf(value));
     const earlier = this.#checks.length;
     try {
-      return ctx.tidy(() => {
-        const results = [rewrite(tensors, attrs, tools)].flat();
-        const owned = results.map((result) => (tensors.includes(result) ? identity(result) : result));
-        return { owned, spared: this.#checks.slice(earlier) };
-      }).owned;
+      return ctx.tidy(
+        () => {
+          const results = [rewrite(tensors, attrs, tools)].flat();
+          const owned = results.map((result) => (tensors.includes(result) ? identity(result) : result));
+          return { owned, spared: this.#checks.slice(earlier) };
+        },
+        { spareDevices: true },
+      ).owned;
     } catch (cause) {
       if (cause instanceof StatusError) throw cause;
       const message = `its inputs or attributes are not as TensorFlow defines them (${statusOf(cause).message}).`;
@@ -192,9 +195,8 @@ function readInts(tensor: Tensor): number[] {
   checkArray('the values of an input', sizeOf(tensor.shape));
   if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
   // Parts that are only compared combine nothing, so a function on uneven shards need not refuse this as a collective.
-  const [first, ...others] = ctx.detached(() =>
-    ctx.tidy(() => ctx.device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num })).map(readInts)),
-  );
+  const unpack = (): Tensor[] => ctx.device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }));
+  const [first, ...others] = ctx.detached(() => ctx.tidy(() => unpack().map(readInts), { spareDevices: true }));
   if (others.every((values) => values.join() === first.join())) return first;
   throw invalid(
     'an input that decides its shape or its branch differs between the replicas. Give them equal shards, or use one device.',

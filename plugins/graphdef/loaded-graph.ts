@@ -91,14 +91,17 @@ export class LoadedGraph implements Disposable {
       const program = this.#programFor(names, fetches);
       // The compiled graphs have captured those uploads.
       if (this.#parts!.planner.dropFailedUploads()) for (const { traced } of this.#programs.values()) traced.dispose();
-      return ctx.tidy(() => {
-        const values = names.map((name) => feeds[name]);
-        const scope = ctx.currentDevice();
-        // As an op does, an unscoped graph runs where its first input that is not on the host lives.
-        const device = (scope.requested ? undefined : firstDeviceOf(values)) ?? scope.name;
-        const run = (): Tensor[] => this.#runOn(device, program, values);
-        return device === scope.name ? run() : ctx.device(device, run);
-      });
+      return ctx.tidy(
+        () => {
+          const values = names.map((name) => feeds[name]);
+          const scope = ctx.currentDevice();
+          // As an op does, an unscoped graph runs where its first input that is not on the host lives.
+          const device = (scope.requested ? undefined : firstDeviceOf(values)) ?? scope.name;
+          const run = (): Tensor[] => this.#runOn(device, program, values);
+          return device === scope.name ? run() : ctx.device(device, run);
+        },
+        { spareDevices: true },
+      );
     } catch (cause) {
       throw prefixed('run', cause);
     }

@@ -141,5 +141,5 @@ function fromTfjs(storage: Storage, runner: Runner, given: unknown): Tensor {
     throw invalid(`fromTfjs: the tensor is ${tensor.dtype}. Give float32, int32 or bool.`);
   const contents = storage.get(tensor.dataId);
   const held = ctx.detached(() => contents.source) ?? runner.placed((device) => contents.on(ctx, device, tensor.shape));
-  return ctx.tidy(() => ctx.device(held.device, () => conformed(held.to(held.device), tensor)));
+  return ctx.tidy(() => ctx.device(held.device, () => conformed(held.to(held.device), tensor)), { spareDevices: true });
 }

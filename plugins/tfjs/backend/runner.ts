@@ -100,7 +100,7 @@ export class Runner {
       const compute = (): Outputs =>
         elements >= (mapping.fusesFrom ?? Infinity)
           ? this.#compiled(kernel, mapping, given, attrs)(tensors, attrs)
-          : ctx.tidy(() => this.#opByOp(storage, mapping, given, tensors, attrs));
+          : ctx.tidy(() => this.#opByOp(storage, mapping, given, tensors, attrs), { spareDevices: true });
       let outputs: Outputs;
       try {
         outputs = device.requested ? ctx.device(device, compute) : compute();
