@@ -1,5 +1,7 @@
 // Turns calls on a worker device into commands for its thread.
+import { setTimeout as sleep } from 'node:timers/promises';
 import {
+  awakeClock,
   bytesOf,
   keyOfAttrs,
   StatusError,
@@ -34,6 +36,8 @@ import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 const MAX_REMEMBERED = 4096;
 const MAX_UNSENT_RELEASES = 256;
 const DISPOSE_MS = 5000;
+/** How long a device that is being closed waits for others to take what it has lent. */
+const LOANS_MS = 2000;
 /** Larger uploads are moved rather than copied through the ring. */
 const MAX_RING_UPLOAD_BYTES = 4096;
 
@@ -47,6 +51,8 @@ export class Remote {
   #nextProgram = 0;
   /** The ticket of the last command that does more than free something. */
   #lastWork = 0;
+  /** Payloads that it has lent, and not yet been told to reclaim. */
+  #loans = 0;
   #released: number[] = [];
   #flushScheduled = false;
   /** By op name, the last call that was sent in full. */
@@ -164,7 +170,9 @@ export class Remote {
   copyFrom(source: Remote, { dtype, shape, payload }: DeviceInput<number>): Eventually<number> {
     return source.ask(['lend', payload], undefined, (loan) => {
       const id = this.#nextPayload++;
+      source.#loans++;
       const reclaim = (reply: Reply | undefined): void => {
+        source.#loans--;
         const answer = reply?.value as Answer;
         if (!source.#channel.failure)
           source.#send(['reclaim', payload, answer?.failure ? undefined : answer?.value], {
@@ -242,6 +250,9 @@ export class Remote {
       // Calls that are still outstanding have already outlasted the deadline of `close`.
       channel.collect();
       const isStuck = channel.done < this.#lastWork;
+      // A device cannot free memory that another may still be reading.
+      for (const end = awakeClock() + LOANS_MS; !isStuck && this.#loans > 0 && awakeClock() < end;) await sleep(1);
+      if (channel.failure) return;
       const reply = await channel.finish([this.#released.splice(0), ['dispose']], isStuck ? 0 : DISPOSE_MS);
       if (isStuck) return;
       if (channel.done < channel.sent)
@@ -258,7 +269,7 @@ export class Remote {
   #send(request: Request, options?: SendOptions): number {
     const command: Command = [this.#released, request];
     const ticket = this.#channel.send(command, options);
-    if (request[0] !== 'release' && request[0] !== 'forget') this.#lastWork = ticket;
+    if (request[0] !== 'release' && request[0] !== 'forget' && request[0] !== 'reclaim') this.#lastWork = ticket;
     if (this.#released.length > 0) this.#released = [];
     return ticket;
   }
