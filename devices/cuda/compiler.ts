@@ -23,6 +23,8 @@ export class Compiler {
     const [major, minor] = [new Int32Array(1), new Int32Array(1)];
     nvrtc.nvrtcVersion(major, minor);
     this.#version = `${major[0]}.${minor[0]}`;
+    // NVRTC asks the loader for this by its bare name, which outside the loader's path finds it only if it is loaded.
+    findLibrary({ files: [`libnvrtc-builtins.so.${this.#version}`], functions: {} });
     const supported = new Int32Array(resultOf(nvrtc.nvrtcGetNumSupportedArchs));
     nvrtc.nvrtcGetSupportedArchs(supported);
     const own = Number(card.computeCapability.replace('.', ''));

@@ -27,6 +27,8 @@ export interface LibrarySpec<Names extends Table> {
 }
 
 let loaded: typeof Koffi | undefined;
+/** koffi unloads a library that nothing refers to, and some are loaded only for other libraries to find. */
+const opened = new Set<object>();
 
 export function koffi(): typeof Koffi {
   const load = (): typeof Koffi => createRequire(import.meta.url)('koffi') as typeof Koffi;
@@ -71,6 +73,7 @@ function bind<Names extends Table>(library: ReturnType<typeof Koffi.load>, spec:
       throw new NativeError(code, `${name} failed with ${spec.nameOf?.(status) ?? `status ${status}`}.`);
     };
   }
+  opened.add(library);
   return checked as Library<Names>;
 }
 
