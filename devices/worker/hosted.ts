@@ -4,7 +4,6 @@ import {
   copyOf,
   defineDevice,
   invalid,
-  isThenable,
   KernelStates,
   loadModule,
   onRejection,
@@ -26,26 +25,22 @@ import {
   type ResolvedModule,
 } from '../../sdk/index.js';
 import { writeConsoleDirectly } from './console.js';
+import { Failures, isLabelled, then } from './failures.js';
 import {
   unpackOp,
   type Answer,
   type Command,
   type Description,
-  type Failure,
   type Request,
   type Runner,
   type Timed,
 } from './messages.js';
 import { Mirrors, type Held } from './mirrors.js';
 import { dataOf, serve } from './serve.js';
+import { Slots, type Slot } from './slots.js';
 import { threadHost } from './thread-host.js';
 import type { ThreadTask } from './thread.js';
 import { MIN_RETURNED_BYTES } from './upload-buffers.js';
-
-/** A payload, or the failure that left an id without one. */
-type Slot = (Held & { readonly failure?: undefined }) | { readonly failure: Failure };
-
-const MAX_UNREPORTED = 1000;
 
 export async function host(task: ThreadTask): Promise<Answer<Description>> {
   writeConsoleDirectly();
@@ -87,7 +82,6 @@ function describe(device: PhysicalDevice): Description {
 }
 
 class Hosted {
-  readonly #slots = new Map<number, Slot>();
   readonly #forms = new Map<
     number,
     { readonly op: OpSpec; readonly fusion: Fusion | undefined; readonly runner: Runner | undefined }
@@ -97,12 +91,10 @@ class Hosted {
   readonly #lent = new Map<number, Held[]>();
   readonly #spans: NonNullable<Timed['spans']>[number][] = [];
   readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
-  readonly #failures = new WeakMap<object, Failure>();
-  /** Failures that no command has answered with, until the next `sync`. */
-  readonly #unreported = new Set<Failure>();
-  #failureCount = 0;
   #host: DeviceHost | undefined;
-  #mirrors: Mirrors | undefined;
+  readonly #failures = new Failures();
+  /** Set on opening. Until then there are no ids. */
+  #slots: Slots | undefined;
   #states = new KernelStates('');
   #methods: Record<string, (...args: unknown[]) => unknown> = {};
 
@@ -112,13 +104,13 @@ class Hosted {
   ) {}
 
   handle([released, request]: Command): Eventually<Answer | Timed> {
-    for (const id of released) this.#release(id);
+    for (const id of released) this.#slots!.release(id);
     return then(this.#carryOut(request), this.#withNews);
   }
 
   readonly #withNews = (answer: Answer): Answer | Timed => {
-    const isFull = this.#mirrors?.isFull;
-    if (isFull) this.#mirrors!.isFull = false;
+    const isFull = this.#slots?.mirrors.isFull;
+    if (isFull) this.#slots!.mirrors.isFull = false;
     return this.#spans.length === 0 && !isFull ? answer : { ...answer, spans: this.#spans.splice(0), isFull };
   };
 
@@ -139,23 +131,23 @@ class Hosted {
       case 'reclaim':
         return this.#reclaim(request[1], request[2] ?? undefined);
       case 'ready':
-        return this.#withPayload(
+        return this.#slots!.withPayload(
           'ready',
           request[1],
           (payload) => (device.ready ? device.ready(payload, host) : device.sync?.(host)),
           () => undefined,
         );
       case 'supports':
-        return this.#answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
+        return this.#failures.answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
       case 'summary':
-        return this.#withPayload(
+        return this.#slots!.withPayload(
           'summary',
           request[1],
           (payload) => device.summary!(payload, host),
           ({ data }) => show(data),
         );
       case 'compiles':
-        return this.#answer('compiles', request[1].name, () =>
+        return this.#failures.answer('compiles', request[1].name, () =>
           then(device.compiles!(request[1]), (takes) => takes === true),
         );
       case 'compile':
@@ -163,7 +155,9 @@ class Hosted {
       case 'forget': {
         const program = this.#programs.get(request[1])!;
         this.#programs.delete(request[1]);
-        return this.#answer('compile', undefined, () => this.#unawaited('compile', program.dispose?.()));
+        return this.#failures.answer('compile', undefined, () =>
+          this.#failures.unawaited('compile', program.dispose?.()),
+        );
       }
       case 'load':
         return loadModule(request[2]).then(
@@ -176,29 +170,29 @@ class Hosted {
           (thrown: unknown) => void this.#kernels.set(request[1], { hook: request[3], thrown }),
         );
       case 'method':
-        return this.#answer(request[1], undefined, () =>
+        return this.#failures.answer(request[1], undefined, () =>
           then(this.#methods[request[1]](...request[2]), structuredClone),
         );
       case 'open':
-        return this.#answer('open', undefined, () => this.#open(request[1], request[2]));
+        return this.#failures.answer('open', undefined, () => this.#open(request[1], request[2]));
       case 'sync':
         return then(
-          this.#answer('sync', undefined, () => device.sync?.(host)),
-          (answer) => ({ value: this.#takeUnreported(answer?.failure) }),
+          this.#failures.answer('sync', undefined, () => device.sync?.(host)),
+          (answer) => ({ value: this.#failures.take(answer?.failure) }),
         );
       case 'memory':
-        return this.#answer('memory', undefined, () => device.memory!());
+        return this.#failures.answer('memory', undefined, () => device.memory!());
       case 'clearCaches':
         return then(
-          this.#answer('delete', undefined, () => this.#states.clear()),
+          this.#failures.answer('delete', undefined, () => this.#states.clear()),
           (deleted) =>
             then(
-              this.#answer('clearCaches', undefined, () => device.clearCaches?.()),
+              this.#failures.answer('clearCaches', undefined, () => device.clearCaches?.()),
               (cleared) => deleted ?? cleared,
             ),
         );
       case 'dispose':
-        return this.#answer('dispose', undefined, () => this.#dispose());
+        return this.#failures.answer('dispose', undefined, () => this.#dispose());
       case 'release':
         return undefined;
     }
@@ -209,15 +203,18 @@ class Hosted {
     const fail = (op: string, thrown: unknown, hook = 'execute'): StatusError => {
       const { code, message } = statusOf(thrown);
       const error = isLabelled(thrown) ? thrown : new StatusError(code, message, { op, hook, device: name });
-      this.#keepUnreported(this.#failure(error, hook, op));
+      this.#failures.keep(this.#failures.of(error, hook, op));
       return error;
     };
     const recordSpan: DeviceHost['recordSpan'] = ({ op, thread, start, end, helps }) =>
       void this.#spans.push({ op, thread: thread === 'main' ? 'thread 0' : thread, start, end, helps });
-    const dropMirrors = (): void => void (this.#mirrors!.isFull = true);
+    const dropMirrors = (): void => void (this.#slots!.mirrors.isFull = true);
     this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, recordSpan, dropMirrors, task: this.task });
-    this.#mirrors = new Mirrors(device, this.#host, (payload) => this.#releasePayload(payload));
-    this.#states = new KernelStates(name, (thrown) => this.#keepUnreported(this.#failure(thrown, 'delete', undefined)));
+    const mirrors = new Mirrors(device, this.#host, (payload) => this.#releasePayload(payload));
+    this.#slots = new Slots(mirrors, this.#failures);
+    this.#states = new KernelStates(name, (thrown) =>
+      this.#failures.keep(this.#failures.of(thrown, 'delete', undefined)),
+    );
     await device.open?.(this.#host);
     this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
     return Object.keys(this.#methods).filter((method) => typeof this.#methods[method] === 'function');
@@ -251,8 +248,8 @@ class Hosted {
 
   #copyIn([, id, tensor]: Extract<Request, readonly ['copyIn', ...unknown[]]>): Eventually<Answer> {
     const copy = (): Eventually<unknown[]> => then(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
-    return then(this.#produce('copyIn', undefined, id, 1, [], copy), (answer) => {
-      if (tensor.mirror && !answer?.failure) this.#mirrors!.add(this.#slots.get(id) as Held, tensor);
+    return then(this.#slots!.produce('copyIn', undefined, id, 1, [], copy), (answer) => {
+      if (tensor.mirror && !answer?.failure) this.#slots!.mirrors.add(this.#slots!.get(id) as Held, tensor);
       const { buffer, byteLength } = tensor.data as Uint8Array<ArrayBuffer>;
       const goesBack = !answer && this.device.separateMemory && byteLength >= MIN_RETURNED_BYTES;
       return goesBack ? { value: buffer, moved: [buffer] } : answer;
@@ -264,7 +261,7 @@ class Hosted {
     // A copy, or the whole buffer that a view points into would cross the thread.
     const read = (payload: unknown): unknown => then(device.copyOut(payload, { dtype, shape }, this.#host!), compact);
     return then(
-      this.#withPayload('copyOut', id, read, ({ data }) => copyOf(dtype, data)),
+      this.#slots!.withPayload('copyOut', id, read, ({ data }) => copyOf(dtype, data)),
       (answer) => {
         const data = answer?.failure ? undefined : (answer?.value as Uint8Array<ArrayBuffer> | undefined);
         const moves = device.separateMemory && data && data.byteLength >= MIN_RETURNED_BYTES;
@@ -274,10 +271,10 @@ class Hosted {
   }
 
   #lend(id: number): Eventually<Answer> {
-    const slot = this.#slots.get(id)!;
+    const slot = this.#slots!.get(id)!;
     if (slot.failure) return slot;
-    const lend = (): unknown => this.#mirrors!.withRoom([slot], () => this.device.loans!.lend(slot.payload));
-    return then(this.#answer('lend', undefined, lend), (answer) => {
+    const lend = (): unknown => this.#slots!.mirrors.withRoom([slot], () => this.device.loans!.lend(slot.payload));
+    return then(this.#failures.answer('lend', undefined, lend), (answer) => {
       if (answer?.failure) return answer;
       slot.ids++;
       this.#lent.set(id, [...(this.#lent.get(id) ?? []), slot]);
@@ -289,7 +286,7 @@ class Hosted {
     let receipt: unknown;
     const borrow = (): Eventually<unknown[]> =>
       then(this.device.loans!.borrow(loan, spec), (made) => ((receipt = made.receipt), [made.payload]));
-    return then(this.#produce('borrow', undefined, id, 1, [], borrow), (answer) => answer ?? { value: receipt });
+    return then(this.#slots!.produce('borrow', undefined, id, 1, [], borrow), (answer) => answer ?? { value: receipt });
   }
 
   #reclaim(id: number, receipt: unknown): Eventually<Answer> {
@@ -297,8 +294,8 @@ class Hosted {
     const held = loans.pop()!;
     if (loans.length === 0) this.#lent.delete(id);
     return then(
-      this.#answer('reclaim', undefined, () => this.device.loans!.reclaim(receipt)),
-      (answer) => (this.#drop(held), answer),
+      this.#failures.answer('reclaim', undefined, () => this.device.loans!.reclaim(receipt)),
+      (answer) => (this.#slots!.drop(held), answer),
     );
   }
 
@@ -314,9 +311,9 @@ class Hosted {
       });
     const { op: spec, fusion, runner } = this.#forms.get(form)!;
     const { name, attrs, outputs } = spec;
-    const slots = ids.map((id) => this.#slots.get(id));
+    const slots = ids.map((id) => this.#slots!.get(id));
     const poison = slots.find((slot) => slot?.failure);
-    if (poison) return void outputs.forEach((_, i) => this.#slots.set(firstOutput + i, poison));
+    if (poison) return void outputs.forEach((_, i) => this.#slots!.set(firstOutput + i, poison));
     const payloadOf = (slot: Slot | undefined): unknown => (slot && !slot.failure ? slot.payload : undefined);
     // A mirror that is put back on the device gets a new payload.
     const describeOp = (): DeviceOp => ({
@@ -328,18 +325,25 @@ class Hosted {
     });
     const { device } = this;
     if (runner?.[0] === 'program')
-      return this.#produce('run', name, firstOutput, outputs.length, slots, () =>
+      return this.#slots!.produce('run', name, firstOutput, outputs.length, slots, () =>
         this.#programs.get(runner[1])!.run(describeOp()),
       );
     const plugin = runner && this.#kernels.get(runner[1])!;
     const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
-    return this.#produce(plugin?.hook ?? (own ? 'run' : 'execute'), name, firstOutput, outputs.length, slots, () => {
-      const op = describeOp();
-      if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
-      if ('thrown' in plugin) throw plugin.thrown;
-      if (!device.runModuleKernel) return this.#states.run(plugin.code, op);
-      return device.runModuleKernel(op, plugin, this.#host!) ?? this.#runOnValues(plugin.code, op);
-    });
+    return this.#slots!.produce(
+      plugin?.hook ?? (own ? 'run' : 'execute'),
+      name,
+      firstOutput,
+      outputs.length,
+      slots,
+      () => {
+        const op = describeOp();
+        if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
+        if ('thrown' in plugin) throw plugin.thrown;
+        if (!device.runModuleKernel) return this.#states.run(plugin.code, op);
+        return device.runModuleKernel(op, plugin, this.#host!) ?? this.#runOnValues(plugin.code, op);
+      },
+    );
   }
 
   /** Runs a plugin's kernel on typed arrays, for a device that will not run it on its own threads. */
@@ -358,117 +362,18 @@ class Hosted {
         payloads.push(await device.copyIn({ dtype, shape, data: copyOf(dtype, arrays[i]) }, host));
       return payloads;
     } catch (thrown) {
-      for (const payload of payloads) this.#drop({ payload, ids: 1 });
+      for (const payload of payloads) this.#slots!.drop({ payload, ids: 1 });
       throw thrown;
     }
   }
 
-  /** Gives ids from `first` on the payloads that `make` returns, or its failure. */
-  #produce(
-    hook: string,
-    op: string | undefined,
-    first: number,
-    count: number,
-    inputs: readonly (Slot | undefined)[],
-    make: () => Eventually<readonly unknown[]>,
-  ): Eventually<Answer> {
-    const store = (payloads: readonly unknown[]): void => {
-      const known = [...inputs];
-      const slots = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
-        const shared = known.find((slot) => slot && !slot.failure && Object.is(slot.payload, payload));
-        const slot = shared && !shared.failure ? shared : { payload, ids: 0 };
-        slot.ids++;
-        known.push(slot);
-        return slot;
-      });
-      if (Array.isArray(payloads) && slots.length === count)
-        return slots.forEach((slot, i) => this.#slots.set(first + i, slot));
-      for (const slot of slots) this.#drop(slot);
-      throw new StatusError(
-        'INTERNAL',
-        `it returned ${show(payloads)}, but ${op} needs an array with one item per output (${count}).`,
-      );
-    };
-    return then(
-      this.#answer(hook, op, () => then(this.#mirrors!.withRoom(inputs, make), store)),
-      (answer) => {
-        if (answer?.failure) for (let i = 0; i < count; i++) this.#slots.set(first + i, answer);
-        return answer;
-      },
-    );
-  }
-
-  #withPayload(
-    hook: string,
-    id: number,
-    use: (payload: unknown) => unknown,
-    useEvicted: (mirror: HostTensor) => unknown,
-  ): Eventually<Answer> {
-    const slot = this.#slots.get(id)!;
-    if (slot.failure) return slot;
-    const evicted = this.#mirrors!.evicted(slot);
-    return this.#answer(hook, undefined, () => (evicted ? useEvicted(evicted) : use(slot.payload)));
-  }
-
-  #answer(hook: string, op: string | undefined, call: () => unknown): Eventually<Answer> {
-    const succeed = (value: unknown): Answer => (value === undefined ? undefined : { value });
-    const fail = (thrown: unknown): Answer => ({ failure: this.#failure(thrown, hook, op) });
-    try {
-      const result = call();
-      return isThenable(result) ? Promise.resolve(result).then(succeed, fail) : succeed(result);
-    } catch (thrown) {
-      return fail(thrown);
-    }
-  }
-
-  /** An error from `host.fail` is one failure however often it is thrown. */
-  #failure(thrown: unknown, hook: string, op: string | undefined): Failure {
-    const describe = (): Failure => ({ ...statusOf(thrown), id: ++this.#failureCount, hook, op });
-    if (!isLabelled(thrown)) return describe();
-    if (!this.#failures.has(thrown))
-      this.#failures.set(thrown, { ...describe(), hook: thrown.hook!, op: thrown.op ?? op });
-    return this.#failures.get(thrown)!;
-  }
-
-  #keepUnreported(failure: Failure): void {
-    if (this.#unreported.size < MAX_UNREPORTED) this.#unreported.add(failure);
-  }
-
-  #takeUnreported(last: Failure | undefined): Failure[] {
-    const failures = [...this.#unreported, ...(last ? [last] : [])];
-    this.#unreported.clear();
-    return failures;
-  }
-
-  #release(id: number): void {
-    const slot = this.#slots.get(id);
-    this.#slots.delete(id);
-    if (slot && !slot.failure) this.#drop(slot);
-  }
-
-  #drop(held: Held): void {
-    if (--held.ids === 0) this.#mirrors!.free(held);
-  }
-
   #releasePayload(payload: unknown): void {
     try {
-      this.#unawaited('release', this.device.release?.(payload, this.#host!));
+      this.#failures.unawaited('release', this.device.release?.(payload, this.#host!));
     } catch (thrown) {
-      this.#keepUnreported(this.#failure(thrown, 'release', undefined));
+      this.#failures.keep(this.#failures.of(thrown, 'release', undefined));
     }
   }
-
-  #unawaited(hook: string, result: unknown): void {
-    if (result) onRejection(result, (thrown) => this.#keepUnreported(this.#failure(thrown, hook, undefined)));
-  }
-}
-
-function isLabelled(thrown: unknown): thrown is StatusError {
-  return thrown instanceof StatusError && thrown.hook !== undefined;
-}
-
-function then<T, U>(value: Eventually<T>, next: (value: T) => Eventually<U>): Eventually<U> {
-  return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
 }
 
 /** What the dispatching thread can check: an array that owns its memory, or else a description. */
