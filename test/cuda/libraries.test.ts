@@ -1,9 +1,11 @@
 // NVIDIA's libraries load others by their bare names, which must work outside the loader's path too.
 import { readdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { cudaDevice } from 'tensoryard/devices/cuda';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { open } from '../support/core.js';
 import { outputOf, project } from '../support/processes.js';
-import { nodeWith } from './devices.js';
+import { librariesWithout, nodeWith } from './devices.js';
 import { ON_STAND_IN, STAND_IN } from './support.js';
 import { TOOLKIT } from './toolkit.js';
 
@@ -22,4 +24,11 @@ test.runIf(ON_STAND_IN && TOOLKIT)('the real NVRTC compiles where it cannot find
   // The stand-in is handed the machine code, which it cannot run.
   expect(stdout).toContain('cuModuleLoadData failed');
   expect(readdirSync(join(cache, 'cuda'))).not.toEqual([]);
+});
+
+test.runIf(ON_STAND_IN)('cuDNN is left alone where there is no cuBLAS', async () => {
+  vi.stubEnv('TENSORYARD_CUDA_PATH', librariesWithout('cublas'));
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const gpu = await (await open({ blas: false })).register(cudaDevice());
+  expect(await gpu.card()).toMatchObject({ cublas: false, cudnn: false });
 });
