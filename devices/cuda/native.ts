@@ -65,7 +65,7 @@ function bind<Names extends Table>(library: ReturnType<typeof Koffi.load>, spec:
   const raw: Record<string, (...args: unknown[]) => number> = {};
   const checked: Record<string, unknown> = { raw };
   for (const [name, parameters] of Object.entries(spec.functions)) {
-    const call = (raw[name] = library.func(`int ${name}(${parameters})`));
+    const call: (...args: unknown[]) => number = (raw[name] = library.func(`int ${name}(${parameters})`));
     checked[name] = (...args: unknown[]): void => {
       const status = call(...args);
       if (status === 0) return;

@@ -16,7 +16,6 @@ import {
   type Eventually,
   type Fusion,
   type Graph,
-  type HostTensor,
   type KernelCode,
   type ModuleKernel,
   type OpSpec,
