@@ -71,7 +71,7 @@ export class Scopes {
   }
 
   run<T, A = undefined>(scope: Scope, fn: (argument: A) => T, argument?: A): T {
-    if (scope === this.current()) return fn(argument as A);
+    if (!this.#storage && scope === this.root) return fn(argument as A);
     return (this.#storage ??= new AsyncLocalStorage()).run(scope, fn, argument as A);
   }
 
