@@ -43,7 +43,7 @@ export class CustomCall {
       return (result = call(bareScope(policy, this, made)));
     } finally {
       if (result instanceof Future) {
-        const future = result as Future<T>;
+        const future = result;
         future.whenSettled(() => this.#end(made, payloadsOf, future.state === 'resolved' ? future.get() : undefined));
       } else this.#end(made, payloadsOf, result);
     }
