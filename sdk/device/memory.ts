@@ -3,6 +3,7 @@ import { totalmem } from 'node:os';
 import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
+import type { Driver } from './driver.js';
 
 export interface DeviceMemory {
   /** Payloads. Tensors that share storage count once. */
@@ -10,7 +11,7 @@ export interface DeviceMemory {
   readonly bytes: number;
   /** The part of `bytes` that mirrors tensors on other devices. */
   readonly mirrorBytes: number;
-  /** The device's own figures. */
+  /** The device's own figures. A lost device may have none. */
   readonly detail?: Readonly<Record<string, number>>;
 }
 
@@ -27,11 +28,20 @@ export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolea
     .map((driver): [string, DeviceMemory] => {
       const { count: buffers, bytes, mirrored } = driver.store;
       const mirrorBytes = [...mirrored].reduce((sum, source) => sum + source.bytes, 0);
-      const own = detail && driver.ask('memory', () => driver.definition.memory?.());
+      const own = detail && detailOf(driver);
       return [driver.name, { buffers, bytes, mirrorBytes, ...(own && { detail: own }) }];
     });
   const bytes = entries.reduce((sum, [, device]) => sum + device.bytes, 0);
   return { tensors: closed ? 0 : lifetimes.count, bytes, devices: Object.fromEntries(entries) };
+}
+
+function detailOf(driver: Driver): DeviceMemory['detail'] {
+  try {
+    return driver.ask('memory', () => driver.definition.memory?.());
+  } catch (error) {
+    if (driver.failure) return undefined;
+    throw error;
+  }
 }
 
 /** A device on plain arrays is never told that memory is short: the system ends the process instead. */

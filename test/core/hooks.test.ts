@@ -229,3 +229,13 @@ describe('a promise that rejects while nobody awaits it', () => {
     expect(warn).toHaveBeenCalledExactlyOnceWith(expect.stringMatching(/so it is copied.*late/));
   });
 });
+
+test('the memory report leaves out the figures of a device whose thread has ended', async () => {
+  const ctx = await open();
+  const source = `export default () =>
+    ({ name: 'T:0', copyIn: () => process.exit(1), copyOut: (x) => x, memory: () => ({ slots: 1 }) })`;
+  const device = await ctx.register(workerDevice({ module: `data:text/javascript,${encodeURIComponent(source)}` }));
+  expect(ctx.memory({ detail: true }).devices[device.name].detail).toEqual({ slots: 1 });
+  await expectReject(ctx.tensor([1], { device }).ready(), 'UNAVAILABLE');
+  expect(ctx.memory({ detail: true }).devices[device.name]).not.toHaveProperty('detail');
+});
