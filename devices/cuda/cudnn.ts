@@ -85,10 +85,13 @@ export class Cudnn {
     };
   }
 
-  /** Null if it is not installed, or does not start with this driver and card. */
+  /** Null if it or its cuBLAS is not installed, or it does not start with this driver and card. */
   static find(allowsTf32: boolean): Cudnn | null {
-    const library = findLibrary({ files: ['libcudnn.so.9'], functions: CUDNN });
+    const library = findLibrary({ files: ['libcudnn.so.9'], functions: { ...CUDNN, cudnnGetCudartVersion: '' } });
     if (typeof library === 'string') return null;
+    // cuDNN asks the loader for the cuBLAS of its own CUDA version by its bare name, and ends the process if that fails.
+    const major = Math.floor(library.raw.cudnnGetCudartVersion() / 1000);
+    if (typeof findLibrary({ files: [`libcublas.so.${major}`], functions: {} }) === 'string') return null;
     const handle = resultOf(library.raw.cudnnCreate);
     return handle ? new Cudnn(library, handle, allowsTf32) : null;
   }

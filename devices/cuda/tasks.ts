@@ -32,9 +32,7 @@ export class Tasks {
     return this.#cublas === undefined ? (this.#cublas = Cublas.find(this.cu, this.allowsTf32)) : this.#cublas;
   }
 
-  /** cuDNN asks the loader for cuBLAS by its bare name, and ends the process if that fails. */
   get cudnn(): Cudnn | null {
-    if (!this.cublas) return null;
     return this.#cudnn === undefined ? (this.#cudnn = Cudnn.find(this.allowsTf32)) : this.#cudnn;
   }
 

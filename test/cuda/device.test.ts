@@ -244,7 +244,7 @@ describe.runIf(HAS_CUDA)('products and convolutions', () => {
   test.runIf(ON_STAND_IN).each([
     { missing: [], products: 2, convolutions: 3 },
     { missing: ['cudnn'], products: 2, convolutions: 0 },
-    { missing: ['cudnn', 'cublas'], products: 0, convolutions: 0 },
+    { missing: ['cublas'], products: 0, convolutions: 0 },
   ])('are right without $missing', async ({ missing, ...calls }) => {
     vi.stubEnv('TENSORYARD_CUDA_PATH', librariesWithout(...missing));
     onTestFinished(() => void vi.unstubAllEnvs());

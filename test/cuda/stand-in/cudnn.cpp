@@ -107,6 +107,8 @@ static void convolve(Handle handle, const Problem &problem, Role result, const A
   throughDriver(CUDNN_EXECUTION_FAILED, [&] { enqueue(session.stream, "a convolution", work); });
 }
 
+EXPORT size_t cudnnGetCudartVersion() { return 13000; }
+
 EXPORT int cudnnCreate(Handle *handle) {
   return call(__func__, [&] {
     *handle = dnnSessions.add({throughDriver(CUDNN_NOT_INITIALIZED, [] { return &currentCard(); })});
