@@ -61,19 +61,24 @@ export function methodsOf(host: DeviceHost): ParallelMethods {
   // `tidy` frees what was made for a structure if a later value in it is refused.
   const pack = (parts: readonly unknown[]): unknown => {
     checkValue('pack', 'the list of parts', parts, option.array);
-    return parts.some(isContainer) ? context.tidy(() => zipValues('pack', parts, packOne)) : packOne(parts);
+    return parts.some(isContainer)
+      ? context.tidy(() => zipValues('pack', parts, packOne), { spareDevices: true })
+      : packOne(parts);
   };
   const unpack = (value: unknown): unknown[] => {
     if (!isStructure(value)) return unpackOne(value);
-    return context.tidy(() => {
-      const unpacked = valuesIn('unpack', value).map(unpackOne);
-      return components.map((_, k) =>
-        withValues(
-          value,
-          unpacked.map((parts) => parts[k]),
-        ),
-      );
-    });
+    return context.tidy(
+      () => {
+        const unpacked = valuesIn('unpack', value).map(unpackOne);
+        return components.map((_, k) =>
+          withValues(
+            value,
+            unpacked.map((parts) => parts[k]),
+          ),
+        );
+      },
+      { spareDevices: true },
+    );
   };
   return {
     context,

@@ -50,7 +50,7 @@ export function onShards<Batch extends Tensor[], Outcome, Result>(
       );
     const refuseOp = (op: string): Error => refusal(`, which cannot be combined with ${op}`);
     let obstacle: string | undefined;
-    const first = watchLengths(whole.shards, () => ctx.tidy(() => work(whole)), {
+    const first = watchLengths(whole.shards, () => ctx.tidy(() => work(whole), { spareDevices: true }), {
       beforeOp: (record) => void (obstacle ??= needsOnePass(record) ? record.name : undefined),
     });
     if (first) return finish([first.result], [whole]);
@@ -58,7 +58,7 @@ export function onShards<Batch extends Tensor[], Outcome, Result>(
 
     const passes = [...new Set(lengths)].flatMap((length) => (length > 0 ? padded(batch, whole, length) : []));
     const outcomes = passes.map((pass) => {
-      const outcome = watchLengths(pass.shards, () => ctx.tidy(() => work(pass)), {
+      const outcome = watchLengths(pass.shards, () => ctx.tidy(() => work(pass), { spareDevices: true }), {
         beforeOp(record) {
           if (needsOnePass(record)) throw refuseOp(record.name);
         },
@@ -92,11 +92,14 @@ export function onShards<Batch extends Tensor[], Outcome, Result>(
     if (!examples || lengths.some((length) => length !== examples)) {
       throw invalid(`${name}: the batch is ${show(batch)}. Give tensors with one length, at least 1, along axis 0.`);
     }
-    return ctx.tidy(() => {
-      const shards = batch.map((value) => mesh.shard(value)) as Batch;
-      const whole = { shards, lengths: evenLengths(examples, count), examples, isPadded: false };
-      return ctx.device(shards[0].device, () => run(batch, whole));
-    });
+    return ctx.tidy(
+      () => {
+        const shards = batch.map((value) => mesh.shard(value)) as Batch;
+        const whole = { shards, lengths: evenLengths(examples, count), examples, isPadded: false };
+        return ctx.device(shards[0].device, () => run(batch, whole));
+      },
+      { spareDevices: true },
+    );
   };
 }
 

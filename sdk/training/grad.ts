@@ -25,14 +25,17 @@ export function differentiate<T>(
   finish: (value: Tensor, gradients: (Tensor | null)[]) => T,
 ): T | Promise<T> {
   const ctx = sources[0].context;
-  return ctx.tidy(() => {
-    const tape = ctx.tape();
-    for (const source of sources) tape.watch(source);
-    return after(tape.record(f), (value) => {
-      if (!isTensor(value)) throw invalid(`${where}: the function returned ${show(value)}. Return one tensor.`);
-      return finish(value, tape.gradient([value], sources));
-    });
-  });
+  return ctx.tidy(
+    () => {
+      const tape = ctx.tape();
+      for (const source of sources) tape.watch(source);
+      return after(tape.record(f), (value) => {
+        if (!isTensor(value)) throw invalid(`${where}: the function returned ${show(value)}. Return one tensor.`);
+        return finish(value, tape.gradient([value], sources));
+      });
+    },
+    { spareDevices: true },
+  );
 }
 
 function transform(

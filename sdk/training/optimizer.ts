@@ -39,7 +39,7 @@ const FLOAT_VARIABLE = option.rule('a float variable', (value) => isVariable(val
 
 /** Runs `work` on the variable's device, whatever the caller's scope, and frees the tensors that it makes. */
 function beside<T>(variable: Variable, work: () => T): T {
-  return variable.context.tidy(() => variable.context.device(variable.device, work));
+  return variable.context.tidy(() => variable.context.device(variable.device, work), { spareDevices: true });
 }
 
 /** What every object inherits, such as `toString`, is no gradient. */

@@ -1,8 +1,8 @@
 // Who frees the tensors that a wrapper or another custom device makes with op functions.
 import { setImmediate as turn } from 'node:timers/promises';
-import { defineDevice, grad, wrapDevice, type Context, type Tensor } from 'tensoryard';
-import { parallelDevice } from 'tensoryard/devices/parallel';
-import { abs, add, max, mul, neg, round, sum } from 'tensoryard/ops';
+import { defineDevice, grad, sgd, wrapDevice, type Context, type Tensor } from 'tensoryard';
+import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
+import { abs, add, max, mean, mul, neg, round, sum } from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
 import { expectNoLeaks, expectTensor, expectThrow, open } from '../support/core.js';
 
@@ -122,12 +122,28 @@ describe('outside any tidy', () => {
         ))(ctx.tape()),
     ],
     ["a library's tidy", (x, ctx) => ctx.tidy(() => loss(x), { spareDevices: true })],
+    ['grad', (x) => grad(loss)(x)],
+    [
+      'an optimizer',
+      (x, ctx) => ((w) => sgd({ w }, { learningRate: 0.1 }).minimize(() => loss(w.read())))(ctx.variable(x)),
+    ],
   ])('what a wrapper records during %s can be read later', async (_, run) => {
     const ctx = await open();
     const peaks: Tensor[] = [];
     const onCopy = (_, x) => peaks.push(max(abs(x)));
     run(ctx.tensor([1, -2], { device: await wrap(ctx, { execute: recorder(peaks), onCopy }) }), ctx);
     expect((await Promise.all(peaks.map((peak) => peak.array()))).slice(0, 3)).toEqual([2, 2, 2]);
+  });
+
+  test('and so can what it records during a data-parallel step', async () => {
+    const ctx = await open();
+    const peaks: Tensor[] = [];
+    await wrap(ctx, { execute: recorder(peaks) });
+    const mesh = await ctx.register(parallelDevice({ components: ['Q:0', 'CPU:1'] }));
+    const w = ctx.variable(mesh.replicate(ctx.tensor(1)));
+    const optimizer = sgd([w], { learningRate: 0.1 });
+    dataParallelStep(mesh, { variables: [w], optimizer, loss: (x: Tensor) => mean(mul(x, w)) })([1, 2]);
+    expect(new Set(peaks.map(({ disposed }) => disposed))).toEqual(new Set([false]));
   });
 
   test("a queued op's tensors do not fall to the tidy of whoever waits for it", async () => {
