@@ -1,5 +1,6 @@
 // How much the devices hold: the figures behind `ctx.memory`, and the context's limit.
 import { totalmem } from 'node:os';
+import { shedOldValues } from '../dispatch/variable-history.js';
 import type { Runtime } from '../runtime.js';
 import { StatusError } from '../status.js';
 import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
@@ -49,9 +50,12 @@ export function defaultMemoryLimit(): number {
   return Math.floor(0.75 * Math.min(totalmem(), process.constrainedMemory() || Infinity));
 }
 
-/** Drops the mirrors, and throws if the devices still hold too much. */
-export function getUnderLimit({ devices, localMemory, options: { memoryLimit } }: Runtime): void {
+/** Drops the mirrors and then what optimizers keep, and throws if the devices still hold too much. */
+export function getUnderLimit(runtime: Runtime): void {
+  const { devices, localMemory } = runtime;
+  const { memoryLimit } = runtime.options;
   for (const device of devices.all) device.dropMirrors();
+  while (localMemory.bytes > memoryLimit && shedOldValues(runtime, undefined, true));
   if (localMemory.bytes <= memoryLimit) return;
   throw new StatusError(
     'RESOURCE_EXHAUSTED',

@@ -5,6 +5,7 @@ import type { Driver } from '../device/driver.js';
 import { StatusError } from '../status.js';
 import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
 import type { Storage } from '../values/storage.js';
+import { shedOldValues } from './variable-history.js';
 
 /** A tensor, or whatever else points at storage. */
 export interface Stored {
@@ -73,7 +74,7 @@ export function throwIfPoisoned(sources: readonly Stored[]): void {
 export function produce(work: Work): void {
   const { device, outputs } = work;
   try {
-    const filling = !work.upload?.future && isDue(device, work.sources) ? attempt(work) : attemptLater(work);
+    const filling = !work.upload?.future && isDue(device, work.sources) ? attempt(work, true) : attemptLater(work);
     if (filling instanceof Future) {
       // Both lists may be the program's, which is free to change them.
       work.sources = work.sources.slice();
@@ -92,13 +93,14 @@ function attemptLater(work: Work): Eventual<void> {
   return inOrder(work.device, work.sources, () => attempt(work), work.upload);
 }
 
-function attempt(work: Work): Eventual<void> {
+/** @param canWait The caller is still there, so nothing is queued behind this. */
+function attempt(work: Work, canWait = false): Eventual<void> {
   throwIfPoisoned(work.sources);
   let payloads: Eventual<readonly unknown[]>;
   try {
     payloads = work.call();
   } catch (error) {
-    return retry(work, error);
+    return retry(work, error, canWait);
   }
   return payloads instanceof Future ? fillLater(work, payloads) : fill(work, payloads);
 }
@@ -149,15 +151,16 @@ function holderAmong(payload: unknown, device: Driver, tensors: readonly Stored[
   return undefined;
 }
 
-/** When the device is full, drops the mirrors on it and tries once more. */
-function retry(work: Work, error: unknown): Eventual<void> {
+/** When the device is full, drops the mirrors on it, or else what optimizers keep there, and tries again. */
+function retry(work: Work, error: unknown, canWait = false): Eventual<void> {
   const { device } = work;
   if (!isOutOfMemory(device, error)) throw error;
   const { mirrored, count, bytes } = device.store;
   if (mirrored.size > 0) {
     device.dropMirrors();
-    return attempt(work);
+    return attempt(work, canWait);
   }
+  if (shedOldValues(device.runtime, device, canWait)) return attempt(work, canWait);
   const { message, op, hook } = error as StatusError;
   const text = `${message} It holds ${count} tensors in ${bytes} bytes. ${FREE_TENSORS_HINT}`;
   throw new StatusError('RESOURCE_EXHAUSTED', text, { op, hook, device: device.name, cause: error });

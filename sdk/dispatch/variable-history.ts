@@ -19,12 +19,24 @@ const AHEAD = { least: 2, most: 64, bytes: 1 << 20 };
 /** The histories that hold values of a variable. */
 const HISTORIES = new WeakMap<Cell, Set<History>>();
 
+/** The histories that hold any variable. */
+const ACTIVE = new WeakMap<Runtime, Set<History>>();
+
 /** Orders the snapshots of different histories. */
 let time = 0;
 
 /** For a variable that is gone. */
 export function forgetVariable(variable: Storage): void {
   for (const history of HISTORIES.get(variable.cell!) ?? []) history.forget(variable);
+}
+
+/**
+ * Frees old values when memory is short, and says whether that may have made room.
+ * @param device The one that is full. Default: any.
+ * @param canWait It first blocks until the steps so far have ended, which often frees enough at no cost to `recover`.
+ */
+export function shedOldValues(runtime: Runtime, device: Driver | undefined, canWait: boolean): boolean {
+  return [...(ACTIVE.get(runtime) ?? [])].some((history) => history.shed(device, canWait));
 }
 
 /** Comes before the read, so that an error which it meets names the remedy by then. */
@@ -148,12 +160,30 @@ export class History {
     this.#own.delete(variable);
     this.#held.delete(variable);
     HISTORIES.get(variable.cell!)?.delete(this);
+    if (this.#held.size === 0) ACTIVE.get(this.runtime)?.delete(this);
+  }
+
+  shed(device: Driver | undefined, canWait: boolean): boolean {
+    const countOld = (): number => this.#entries.findLastIndex(({ snapshot }) => snapshot.hasOldValues(device)) + 1;
+    if (countOld() === 0) return false;
+    if (canWait && this.#unchecked > 0) {
+      const checks = [...this.#entries].map((entry) => (void this.#ask(entry), entry.checked));
+      const haveEnded = (): boolean => checks.every(({ state }) => state !== 'pending');
+      this.runtime.scheduler.blockUntil(haveEnded);
+      if (this.#unchecked === 0) return true;
+    }
+    // The old values are then the only sound ones.
+    if (this.#latest?.state === 'failed') return false;
+    this.#drop(countOld());
+    if (this.#entries.length === 0) this.#latest = undefined;
+    return true;
   }
 
   /** Frees all snapshots. */
   clear(): void {
     for (const variable of this.#held) HISTORIES.get(variable.cell!)!.delete(this);
     this.#held.clear();
+    ACTIVE.get(this.runtime)?.delete(this);
     this.#drop(this.#entries.length);
     this.#latest = undefined;
   }
@@ -162,6 +192,8 @@ export class History {
   #record(step?: Entry['step'], anew = false): Entry | undefined {
     const latest = this.#latest;
     const variables = [...this.#own.values(), ...this.#others].filter(({ storage }) => isAlive(storage));
+    const isUnchanged = latest !== undefined && variables.every((handle) => latest.snapshot.isCurrentFor(handle));
+    if (isUnchanged && !anew) return void (latest.time = ++time);
     let snapshot: Snapshot;
     try {
       snapshot = new Snapshot(variables);
@@ -169,11 +201,6 @@ export class History {
       if (anew) throw error;
       // The step's own read of that variable fails in the same way.
       return undefined;
-    }
-    const isUnchanged = latest !== undefined && snapshot.isPartOf(latest.snapshot);
-    if (isUnchanged && !anew) {
-      latest.time = ++time;
-      return void snapshot.release();
     }
     for (const { storage } of variables) this.#hold(storage);
     const endsStep = step !== undefined;
@@ -195,6 +222,7 @@ export class History {
   #hold(variable: Storage): void {
     if (this.#held.has(variable)) return;
     this.#held.add(variable);
+    ACTIVE.set(this.runtime, (ACTIVE.get(this.runtime) ?? new Set<History>()).add(this));
     HISTORIES.set(variable.cell!, (HISTORIES.get(variable.cell!) ?? new Set<History>()).add(this));
     variable.onFree ??= forgetVariable.bind(undefined, variable);
   }

@@ -1,4 +1,5 @@
 // The values of some variables at one point of the program. Storage is immutable, so a snapshot copies nothing.
+import type { Driver } from '../device/driver.js';
 import { disposeAll, TensorHandle } from '../values/handle.js';
 import type { Storage } from '../values/storage.js';
 import { executeOn } from './dispatcher.js';
@@ -13,10 +14,21 @@ export interface Replica {
 
 /** The handles at the bottom of `handle`, or those of a device that hides them or has yet to pass ops on to them. */
 export function holdersOf(handle: TensorHandle): TensorHandle[] {
+  const holders: TensorHandle[] = [];
+  addHolders(handle, holders);
+  return holders;
+}
+
+function addHolders(handle: TensorHandle, holders: TensorHandle[]): void {
   const { device } = handle.storage;
-  if (!device.isCustom || !device.lane.idle) return [handle];
+  if (!device.isCustom || !device.lane.idle) return void holders.push(handle);
   const { inner, parts = inner && [inner] } = handle;
-  return parts ? parts.flatMap(holdersOf) : [handle];
+  if (!parts) holders.push(handle);
+  else for (const part of parts) addHolders(part, holders);
+}
+
+function holds({ storage }: TensorHandle, value: TensorHandle): boolean {
+  return !storage.device.isCustom && storage.cell!.value?.storage === value.storage;
 }
 
 /** A borrowed handle that the program does not know, so that holding it does not keep the variable from the collector. */
@@ -57,16 +69,18 @@ export class Snapshot implements Disposable {
     return values;
   }
 
-  /** Whether `variable` is sure to be the same in both. Either may have been released. */
-  agreesOn(variable: Storage, other: Snapshot): boolean {
-    const [mine, theirs] = [this.variables.get(variable)!, other.variables.get(variable)];
-    return mine.length === theirs?.length && mine.every(({ value }, k) => value.storage === theirs[k].value.storage);
+  /** Whether the variable is sure to hold these values still. This may have been released. */
+  isCurrentFor(handle: TensorHandle): boolean {
+    const replicas = this.variables.get(handle.storage);
+    const holders = holdersOf(handle);
+    return replicas?.length === holders.length && replicas.every(({ value }, k) => holds(holders[k], value));
   }
 
-  /** Whether `other` has all that this has. */
-  isPartOf(other: Snapshot): boolean {
-    for (const variable of this.variables.keys()) if (!this.agreesOn(variable, other)) return false;
-    return true;
+  /** Whether it has a value on `device`, or on any, that its variable has given up. */
+  hasOldValues(device: Driver | undefined): boolean {
+    const isOld = ({ handle, value }: Replica): boolean =>
+      !handle.storage.device.isCustom && !holds(handle, value) && (!device || value.storage.device === device);
+    return [...this.variables.values()].flat().some(isOld);
   }
 
   /** Gives the variables these values again. */

@@ -54,8 +54,9 @@ export class ReplicaCheck {
 
   #check(handles: readonly TensorHandle[]): void {
     const { scheduler, failures } = handles[0].runtime;
-    const now = new Snapshot(handles);
-    const changed = handles.filter(({ storage }) => !this.#trusted || !now.agreesOn(storage, this.#trusted));
+    const changed = handles.filter((handle) => !this.#trusted?.isCurrentFor(handle));
+    if (changed.length === 0) return;
+    const now = new Snapshot(changed);
     const valuesOf = ({ storage }: TensorHandle) => now.variables.get(storage)!.map(({ value }) => value);
     const verdict = ensure(
       () => settleAll(changed.map((handle) => this.#compare(handle, valuesOf(handle)))),
