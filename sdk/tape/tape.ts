@@ -94,6 +94,7 @@ export class Tape implements Disposable {
       for (const gradient of gradients) if (gradient) runtime.lifetimes.track(gradient, runtime.scopes.current().tidy);
       return gradients.map((gradient, i) => gradient ?? (options?.unconnected === 'zero' ? zerosFor(inputs[i]) : null));
     });
+    runtime.scopes.current().interceptor?.expose(gradients.filter((gradient) => gradient !== null));
     return Array.isArray(sources) ? results : results[0];
   }
 

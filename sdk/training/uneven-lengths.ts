@@ -25,6 +25,7 @@ export function watchLengths<T>(
   const { runtime } = inputs[0] as TensorHandle;
   const { scopes } = runtime;
   const outside = { interceptor: scopes.current().interceptor };
+  const uneven = new WeakSet<object>();
   let isRunning = true;
   let wasRead = false;
 
@@ -37,11 +38,14 @@ export function watchLengths<T>(
   const guarded = (shape: Shape): Shape => {
     const copy = [...shape];
     shape.forEach((length, axis) => length < 0 && Object.defineProperty(copy, axis, { get: unevenLength }));
+    uneven.add(copy);
     return Object.freeze(copy);
   };
   const interceptor: Interceptor = {
     dispatch(name, operands, attrs, addressee) {
       if (isRunning) watcher.beforeOp(runtime.ops.get(name).record);
+      // A whole shape as an operand is read too. Only in a reshape does -1 stand for the true length.
+      if (name !== 'Reshape' && operands.some((operand) => uneven.has(operand as object))) unevenLength();
       const outputs = scopes.within(outside, () => dispatch(runtime, name, operands, attrs, addressee));
       interceptor.expose(outputs);
       return outputs;

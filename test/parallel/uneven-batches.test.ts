@@ -1,5 +1,5 @@
 // A function of shards sees true lengths however the batch divides, and a step takes only variables with equal replicas.
-import { customGradient, sgd, type Tensor, type Variable } from 'tensoryard';
+import { customGradient, grad, sgd, type Tensor, type Variable } from 'tensoryard';
 import { allGather, allReduce, dataParallelStep, parallelDevice, shardedInference } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
@@ -24,6 +24,8 @@ const LOSSES: Record<string, (x: Tensor, w: Variable) => Tensor> = {
     const [rows, columns] = y.shape;
     return ops.reshape(y, [rows * columns]);
   },
+  "a gradient's length": (x, w) => ops.div(ops.sum(ops.mul(x, w)), grad((y: Tensor) => ops.square(y))(x).shape[0]),
+  'a shape as an operand': (x, w) => ops.mul(ops.mul(x, w), ops.ones(x.context, x.shape, x.dtype)),
   'an unstack': (x, w) => ops.stack(ops.unstack(x).map((row) => ops.sum(ops.exp(ops.mul(row, w))))),
   'a custom gradient': (x, w) => average(ops.square(ops.mul(x, w))),
   'a read whose exception is caught': (x, w) => {
