@@ -35,9 +35,13 @@ export * from './ops/geometry/index.js';
 export * from './ops/record.js';
 export { PRIMITIVE_OPS, STANDARD_OPS } from './ops/records/index.js';
 export type { Deferred } from './async/future.js';
+/** @internal */
 export { onAbort } from './async/abort.js';
+/** @internal */
 export { awakeClock, setDeadline } from './async/deadline.js';
-export { isThenable, onRejection } from './async/future.js';
+export { isThenable } from './async/future.js';
+/** @internal */
+export { onRejection } from './async/future.js';
 export { Queue } from './async/queue.js';
 export * from './context.js';
 export type * from './device/contract.js';
