@@ -253,9 +253,11 @@ export class Remote {
       // A device cannot free memory that another may still be reading.
       for (const end = awakeClock() + LOANS_MS; !isStuck && this.#loans > 0 && awakeClock() < end;) await sleep(1);
       if (channel.failure) return;
+      // A late part of a copy may still be sent after it.
+      const ticket = channel.sent + 1;
       const reply = await channel.finish([this.#released.splice(0), ['dispose']], isStuck ? 0 : DISPOSE_MS);
       if (isStuck) return;
-      if (channel.done < channel.sent)
+      if (channel.done < ticket)
         throw new StatusError(
           'DEADLINE_EXCEEDED',
           `it did not end within ${DISPOSE_MS} ms, so its thread was stopped.`,
