@@ -35,10 +35,13 @@ function explain(packages: string, cause: unknown, requirements: string | undefi
   const system = `${process.platform}-${process.arch}`;
   const remedy = requirements ?? 'Use a system that it supports, or a version of it that supports this one.';
 
+  const notInstalled = `a package that is not installed. Run: npm install ${packages} (and ${IF_BUNDLED})`;
+  // A CommonJS bundle has no `import.meta.url` to look for it from.
+  if (code === 'ERR_INVALID_ARG_VALUE' && reason.includes("'filename'")) return notInstalled;
   if (/^(ERR_)?MODULE_NOT_FOUND$/.test(String(code))) {
     const missing = /^Cannot find \w+ '(.*?)'/.exec(reason)?.[1];
     if (missing === undefined || names.some((name) => missing === name || missing.startsWith(`${name}/`)))
-      return `a package that is not installed. Run: npm install ${packages} (and ${IF_BUNDLED})`;
+      return notInstalled;
     if (missing.endsWith('.node')) return `${failed} It has no native code for ${system} there. ${remedy}`;
     const part = isAbsolute(missing) || missing.startsWith('.') ? 'A file of it' : 'A package that it needs';
     return `${failed} ${part} is missing, so remove node_modules and reinstall, or ${IF_BUNDLED}.`;
