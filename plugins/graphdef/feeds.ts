@@ -77,15 +77,19 @@ export function toFeed(ctx: Context, output: Output, input: GraphInputInfo | und
   }
   if (!input) return tensor;
   const { dtype, shape } = input;
-  if (tensor.dtype === dtype && (!shape || fits(tensor.shape, isShard(tensor, shape) ? shape.with(0, -1) : shape)))
+  if (tensor.dtype === dtype && (!shape || fits(shapeOf(tensor), isShard(tensor, shape) ? shape.with(0, -1) : shape)))
     return tensor;
   const wanted = dtype + (shape ? formatShape(shape) : '') + (shape?.includes(-1) ? ', where -1 is any length' : '');
   throw invalid(`feed ${show(name)} is ${formatSpec(tensor)}. Give ${wanted}.`);
 }
 
+/** With -1 for a length that differs between shards. These checks allow for that, so they need no pass for each length. */
+const shapeOf = ({ context, shape }: Tensor): Shape => context.detached(() => [...shape]);
+
 /** Whether it is on a parallel device, with less than the whole of a fixed batch in each part. */
-function isShard({ shape, context, backingDevice }: Tensor, stated: Shape | undefined): boolean {
-  if (!stated || !(stated[0] > 0 && shape[0] < stated[0])) return false;
+function isShard(tensor: Tensor, stated: Shape | undefined): boolean {
+  const { context, backingDevice } = tensor;
+  if (!stated || !(stated[0] > 0 && shapeOf(tensor)[0] < stated[0])) return false;
   return context.listDevices().some(({ name, kind }) => name === backingDevice && kind === 'custom');
 }
 
@@ -102,7 +106,7 @@ export function guardFixedBatch(
   if (i < 0) return run();
   try {
     const results = run();
-    const odd = results.find(({ shape }) => shape[0] !== feeds[i].shape[0]);
+    const odd = results.find((result) => shapeOf(result)[0] !== shapeOf(feeds[i])[0]);
     if (!odd) return results;
     throw invalid(`a result is ${formatSpec(odd)}.`);
   } catch (cause) {

@@ -130,7 +130,8 @@ function eachPart<T>(tensor: Tensor, read: (part: Tensor) => T): T[] {
   const num = partCount(tensor);
   if (num === 0) return [read(tensor)];
   const { context, device } = tensor;
-  const parts = context.device(device, () => context.execute('UnpackParts', [tensor], { num }));
+  // Parts that are only read combine nothing, so a function on uneven shards need not refuse this as a collective.
+  const parts = context.detached(() => context.device(device, () => context.execute('UnpackParts', [tensor], { num })));
   try {
     return parts.flatMap((part) => eachPart(part, read));
   } finally {
