@@ -192,6 +192,12 @@ class Hosted {
         );
       case 'dispose':
         return this.#failures.answer('dispose', undefined, () => this.#dispose());
+      case 'mayEvict':
+        for (const [id, dtype, shape] of request[1]) {
+          const slot = this.#slots!.get(id);
+          if (slot && !slot.failure) this.#slots!.mirrors.add(slot, { dtype, shape });
+        }
+        return undefined;
       case 'release':
         return undefined;
     }

@@ -86,6 +86,7 @@ export type Request =
   | readonly ['supports', op: PackedOp]
   | readonly ['compiles', node: GraphNode]
   | readonly ['compile', program: number, graph: Graph]
+  | readonly ['mayEvict', values: readonly (readonly [id: number, dtype: DType, shape: Shape])[]]
   | readonly ['forget', program: number]
   | readonly ['load', kernel: number, source: ResolvedModule, hook: string]
   | readonly ['method', name: string, args: unknown[]]

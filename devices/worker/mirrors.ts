@@ -1,5 +1,6 @@
 // Makes room on a hosted device that is full. Commands that read a mirror may be queued already, so its values are
 // kept on the thread, and put back if one does, until the dispatching thread has heard and released it.
+// The values that an optimizer keeps for `recover` give way in the same manner.
 import {
   copyOf,
   isThenable,
@@ -31,7 +32,7 @@ export class Mirrors {
   ) {}
 
   add(held: Held, { dtype, shape }: TensorSpec): void {
-    this.#resident.set(held, { dtype, shape });
+    if (!this.#evicted.has(held)) this.#resident.set(held, { dtype, shape });
   }
 
   /** Frees what is left of a payload that no id stands for any more. */

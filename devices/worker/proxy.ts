@@ -168,6 +168,7 @@ function standIn(
     clearCaches: () => remote.ask(['clearCaches']),
     memory: description.hasMemory ? () => remote.askNow(['memory']) : undefined,
     load: () => channel.load,
+    mayEvict: (values) => remote.mayEvict(values),
     release: (id) => remote.release(id),
     dispose(host) {
       if (host && membersIn(host).get(host.name) === remote) membersIn(host).delete(host.name);

@@ -33,6 +33,7 @@ import {
 } from './messages.js';
 import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 
+const HOUSEKEEPING = new Set<Request[0]>(['release', 'forget', 'reclaim', 'mayEvict']);
 const MAX_REMEMBERED = 4096;
 const MAX_UNSENT_RELEASES = 256;
 const DISPOSE_MS = 5000;
@@ -189,6 +190,11 @@ export class Remote {
     });
   }
 
+  mayEvict(values: readonly DeviceInput<number>[]): void {
+    if (!this.#channel.failure)
+      this.#send(['mayEvict', values.map(({ payload, dtype, shape }) => [payload, dtype, shape])]);
+  }
+
   release(id: number): void {
     if (this.#channel.failure) return;
     if (this.#released.push(id) >= MAX_UNSENT_RELEASES) return this.#flush();
@@ -271,7 +277,7 @@ export class Remote {
   #send(request: Request, options?: SendOptions): number {
     const command: Command = [this.#released, request];
     const ticket = this.#channel.send(command, options);
-    if (request[0] !== 'release' && request[0] !== 'forget' && request[0] !== 'reclaim') this.#lastWork = ticket;
+    if (!HOUSEKEEPING.has(request[0])) this.#lastWork = ticket;
     if (this.#released.length > 0) this.#released = [];
     return ticket;
   }

@@ -177,6 +177,11 @@ export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends De
   compiles?(node: GraphNode): boolean;
   /** Its graphs may hold fused nodes, as far as `compiles` takes them. */
   readonly fuses?: boolean;
+  /**
+   * For a device that finds itself full after its calls have returned: these payloads may outlive their use, for
+   * `optimizer.recover`. Rather than fail an op, it can move them elsewhere until they are needed again.
+   */
+  mayEvict?(values: readonly DeviceInput<NoInfer<Payload>>[]): void;
   /** Deletes the states of plugins' module kernels, at `ctx.clearCaches`. */
   clearCaches?(): Eventually<void>;
   /** It calls `host.recordSpan` for its ops, so the SDK does not time the calls that only queue them. */

@@ -36,6 +36,7 @@ const PHYSICAL = {
     'collective',
     'runModuleKernel',
     'clearCaches',
+    'mayEvict',
     'compiles',
   ),
 };

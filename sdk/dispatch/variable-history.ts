@@ -203,6 +203,7 @@ export class History {
       return undefined;
     }
     for (const { storage } of variables) this.#hold(storage);
+    snapshot.offerForEviction();
     const endsStep = step !== undefined;
     if (isUnchanged || snapshot.isOpaque || latest?.snapshot.isOpaque) step ??= latest?.step;
     const entry: Entry = {

@@ -1,5 +1,7 @@
 // The values of some variables at one point of the program. Storage is immutable, so a snapshot copies nothing.
+import { recover } from '../async/future.js';
 import type { Driver } from '../device/driver.js';
+import type { StatusError } from '../status.js';
 import { disposeAll, TensorHandle } from '../values/handle.js';
 import type { Storage } from '../values/storage.js';
 import { executeOn } from './dispatcher.js';
@@ -81,6 +83,22 @@ export class Snapshot implements Disposable {
     const isOld = ({ handle, value }: Replica): boolean =>
       !handle.storage.device.isCustom && !holds(handle, value) && (!device || value.storage.device === device);
     return [...this.variables.values()].flat().some(isOld);
+  }
+
+  /** Tells the devices that could not ask for it in time, by failing an op, that these values may give way. */
+  offerForEviction(): void {
+    const { values } = this;
+    for (const device of new Set(values.map(({ storage }) => storage.device))) {
+      if (device.isCustom || !device.physical.mayEvict || device.failure) continue;
+      const hasPayload = ({ storage }: TensorHandle): boolean =>
+        storage.device === device && storage.refs > 0 && !storage.pending && !storage.error && !storage.isVirtual;
+      const inputOf = ({ dtype, shape, storage }: TensorHandle) => ({ dtype, shape, payload: storage.payload });
+      const offer = (): void => device.physical.mayEvict!(values.filter(hasPayload).map(inputOf));
+      void recover(
+        () => device.lane.run([], () => device.call('mayEvict', offer)),
+        (error) => device.failure ?? device.runtime.failures.report(error as StatusError),
+      );
+    }
   }
 
   /** Gives the variables these values again. */

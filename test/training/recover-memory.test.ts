@@ -2,6 +2,7 @@
 import { adam, type Context, type Tensor } from 'tensoryard';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import * as ops from 'tensoryard/ops';
+import { workerDevice } from 'tensoryard/devices/worker';
 import { fakeDevice } from 'tensoryard/testing';
 import { describe, expect, test } from 'vitest';
 import { openContext } from '../parallel/support.js';
@@ -20,6 +21,11 @@ const HOMES: Record<string, Home> = {
   async 'a plugin'(memoryLimit) {
     const ctx = await openContext({ cpus: 1 });
     return [ctx, (await ctx.register(fakeDevice({ memoryLimit }))).name];
+  },
+  async 'a plugin in a worker'(memoryLimit) {
+    const ctx = await openContext({ cpus: 1 });
+    const module = new URL('fixtures/fake.mjs', import.meta.url);
+    return [ctx, (await ctx.register(workerDevice({ module, options: { memoryLimit } }))).name];
   },
 };
 
