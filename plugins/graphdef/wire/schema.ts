@@ -95,10 +95,12 @@ export function loadSchema(user: string, extension = ''): Schema {
   };
 }
 
+/** @internal The public types must not need protobufjs. */
 export function loadProtobuf(user: string): typeof Protobuf {
   return loadPeer(user, 'protobufjs', () => createRequire(import.meta.url)('protobufjs') as typeof Protobuf);
 }
 
+/** @internal */
 export function parseSchema(protobuf: typeof Protobuf, messages: string): Protobuf.Root {
   const { root } = protobuf.parse(`syntax = "proto3";${messages}`, { keepCase: true });
   root.resolveAll();
