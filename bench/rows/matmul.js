@@ -49,7 +49,8 @@ export async function matmul(options) {
   };
   const figures = await measure(sides, { rounds: 11, turnMs: 100, pauseMs: BLAS_SPIN_MS });
   const faster = fastest(figures, ['PyTorch', 'cblas_sgemm']);
-  return { figures, flops, targets: [atMost(figures, defaultSide(figures), 1.05, faster)] };
+  const overhead = faster === 'cblas_sgemm' ? undefined : atMost(figures, 'native', 1 / 0.9, 'cblas_sgemm');
+  return { figures, flops, targets: [overhead, atMost(figures, defaultSide(figures), 1.05, faster)] };
 }
 
 export async function scaling() {
