@@ -85,7 +85,7 @@ export function checkDevice(device: unknown): asserts device is Device {
       throw invalid(`${where}: it has ${member} but no ${needed}. Add that too.`);
     }
   }
-  if (device.loans) checkMembers(`${where}, loans`, device.loans as Record<string, unknown>, LOANS);
+  if (device.loans) checkMembers(`${where}, loans`, device.loans, LOANS);
   for (const [op, kernel] of Object.entries(device.kernels ?? {}))
     checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);
 }

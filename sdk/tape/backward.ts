@@ -87,7 +87,8 @@ function propagate(entry: Entry, sums: Sums, dependent: ReadonlySet<TapeNode>): 
         (output, i) => arrived[i] ?? dispatch(runtime, 'ZerosLike', [output], undefined, output.storage.device)[0],
       );
       const thunks = op.backward(inputs, outputs, upstream, arrived.map(Boolean));
-      if (!Array.isArray(thunks as unknown)) {
+      const returned: unknown = thunks;
+      if (!Array.isArray(returned)) {
         onRejection(thunks, () => undefined);
         throw invalid(
           `the gradient of ${name} returned ${show(thunks)}. Return an array with a function, or null, for each input.`,

@@ -37,7 +37,7 @@ test('an assignment inside a traced function happens on every call, and not for 
     const optimizer = sgd(w, { learningRate: 0.125 });
     const descend = () => optimizer.minimize(() => square(w));
     const given = wrap((rate: number) => (descend(), (optimizer.learningRate = rate), descend()));
-    const halving = wrap((_rate: number) => ((optimizer.learningRate /= 2), descend()));
+    const halving = wrap(() => ((optimizer.learningRate /= 2), descend()));
     for (const rate of [0.25, 0.0625, 0.25]) for (const f of [given, halving, halving]) f(rate);
     return [await w.read().array(), optimizer.learningRate];
   };
