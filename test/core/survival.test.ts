@@ -58,7 +58,10 @@ test.runIf(process.platform === 'linux' && process.arch === 'x64')(
     for (const spareMib of [0, 300, 600, 900, 1800, 2600])
       outcomes.push((await under(contextKib + 1024 * spareMib)).outcome);
     const refusal = expect.stringMatching(/^RESOURCE_EXHAUSTED.*ulimit -v/);
-    expect(outcomes).toEqual([refusal, refusal, expect.anything(), expect.anything(), 2e6, 2e6]);
+    const either = expect.toBeOneOf([refusal, 2e6]);
+    // Node 20 has no room for a thread within the first two limits. Node 26 finds some.
+    const tight = process.versions.node.startsWith('20.') ? refusal : either;
+    expect(outcomes).toEqual([tight, tight, either, either, 2e6, 2e6]);
   },
 );
 
