@@ -119,7 +119,7 @@ class Source {
   }
 
   async *chunks(start: number, end: number): AsyncGenerator<Uint8Array> {
-    for (let length = FIRST_CHUNK_BYTES; start < end; length = Math.min(length * 4, MAX_CHUNK_BYTES)) {
+    for (let length = FIRST_CHUNK_BYTES; start < end; length = Math.min(length * 2, MAX_CHUNK_BYTES)) {
       const bytes = await this.#read(start, Math.min(length, end - start));
       start += bytes.length;
       yield bytes;

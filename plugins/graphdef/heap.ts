@@ -4,7 +4,9 @@ import { StatusError } from '../../sdk/index.js';
 
 const MIB = 2 ** 20;
 /** The stated limit includes the space for new objects, and V8 gives up some way short of the rest. */
-const [YOUNG_BYTES, USABLE_SHARE] = [48 * MIB, 0.85];
+const USABLE_SHARE = 0.85;
+/** As measured on Node 20 and 26. */
+const YOUNG_BYTES = (process.versions.node.startsWith('20.') ? 48 : 96) * MIB;
 /** Half the length at which an array can no longer grow. */
 const MAX_ARRAY_LENGTH = 2 ** 26;
 /** A number, its place in an array, and a copy or two of that. */
