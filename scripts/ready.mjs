@@ -8,6 +8,7 @@ const SOURCES = [
   'index.ts',
   'sdk',
   'kit',
+  'formats',
   'devices',
   'plugins',
   'testing',

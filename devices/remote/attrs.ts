@@ -1,5 +1,5 @@
 // Attributes of the ops that are not standard ones, as TensorFlow takes them.
-import { wire } from '../../plugins/graphdef/index.js';
+import * as wire from '../../formats/tensorflow/index.js';
 import {
   attr,
   invalid,

@@ -1,5 +1,5 @@
 // Ops that only the server knows. One runs in two steps, since its outputs' shapes are not known until it has.
-import type { wire } from '../../plugins/graphdef/index.js';
+import type * as wire from '../../formats/tensorflow/index.js';
 import {
   attr,
   checkOptions,

@@ -1,5 +1,5 @@
 // One device of a task, as the dispatcher sees it. A payload is the number of a tensor that the client's thread keeps track of.
-import { wire } from '../../plugins/graphdef/index.js';
+import * as wire from '../../formats/tensorflow/index.js';
 import {
   bytesOf,
   defineDevice,

@@ -1,5 +1,5 @@
 // What the dispatching thread and the client's thread say to each other.
-import type { wire } from '../../plugins/graphdef/index.js';
+import type * as wire from '../../formats/tensorflow/index.js';
 import type { Collective, DType, HostTensor, Shape, StatusCode, TensorData } from '../../sdk/index.js';
 import type { TaskSpec } from './spec.js';
 

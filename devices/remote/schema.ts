@@ -1,5 +1,5 @@
 // The messages of TensorFlow's worker, eager and coordination services, as of 2.19.1, and the methods that take them.
-import { wire } from '../../plugins/graphdef/index.js';
+import * as wire from '../../formats/tensorflow/index.js';
 
 const MESSAGES = `
 message Empty {}

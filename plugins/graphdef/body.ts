@@ -1,8 +1,7 @@
 // The nodes of a graph or of a function, joined by their inputs.
+import { outputNamesOf, type NodeDef } from '../../formats/tensorflow/index.js';
 import { invalid, show, StatusError } from '../../sdk/index.js';
 import type { Library } from './library.js';
-import type { NodeDef } from './wire/messages.js';
-import { outputNamesOf } from './wire/output-names.js';
 
 export interface Node {
   readonly name: string;

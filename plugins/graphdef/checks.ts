@@ -1,4 +1,5 @@
 // A graph's assertions. Assert has no output to carry its failure, so they run as an op that has one.
+import { RECORDS } from '../../formats/tensorflow/index.js';
 import {
   API_VERSION,
   defineOp,
@@ -10,7 +11,6 @@ import {
 } from '../../sdk/index.js';
 import { where } from '../../sdk/ops/index.js';
 import type { ParsedGraph } from './parse.js';
-import { RECORDS } from './wire/attrs.js';
 
 /** Takes what Assert takes, and gives true or fails. */
 export const CHECK = 'GraphAssert';

@@ -1,4 +1,5 @@
 // A graph's Const nodes, each uploaded to a device when an op there first needs it.
+import type { NodeDef } from '../../formats/tensorflow/index.js';
 import {
   invalid,
   isInteger,
@@ -12,7 +13,6 @@ import {
 } from '../../sdk/index.js';
 import { checkArray } from './heap.js';
 import { StoredTensor } from './stored-tensor.js';
-import type { NodeDef } from './wire/messages.js';
 
 /** As long as a shape can be. */
 const MAX_LITERAL_LENGTH = 32;

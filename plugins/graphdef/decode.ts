@@ -1,8 +1,8 @@
 // Decodes the parts of a GraphDef, each only once it is known to fit in the heap. Decoded, a few bytes can take hundreds.
 import type * as Protobuf from 'protobufjs';
+import { asBuffer, CORE, loadProtobuf, parseSchema } from '../../formats/tensorflow/index.js';
 import { StatusError, statusOf } from '../../sdk/index.js';
 import { checkHeap } from './heap.js';
-import { asBuffer, CORE, loadProtobuf, parseSchema } from './wire/schema.js';
 
 /** Tensors and functions stay as views of the file until they are needed, since they can be most of it. */
 const SCHEMA = `

@@ -1,5 +1,15 @@
 // A function of tensors as a frozen GraphDef.
 import {
+  encodeAttrs,
+  encodeGraph,
+  encodeShape,
+  encodeType,
+  loadSchema,
+  type GraphDef,
+  type MessageCodec,
+  type NodeDef,
+} from '../../formats/tensorflow/index.js';
+import {
   bytesOf,
   checkOptions,
   checkShape,
@@ -24,11 +34,6 @@ import { CHECK } from './checks.js';
 import { prefixed } from './errors.js';
 import { CONTEXT } from './load.js';
 import { checkFileSize, GRAPH_VERSION } from './parse.js';
-import { encodeAttrs } from './wire/attrs.js';
-import type { GraphDef, NodeDef } from './wire/messages.js';
-import { encodeGraph } from './wire/nodes.js';
-import { loadSchema, type MessageCodec } from './wire/schema.js';
-import { encodeShape, encodeType } from './wire/tensors.js';
 
 export interface ExportGraphOptions extends WaitOptions {
   /** The function's arguments in order, by the names of their placeholders. A tensor gives its dtype and shape. */

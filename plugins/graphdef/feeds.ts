@@ -1,4 +1,5 @@
 // A graph's placeholders, and the values that they accept.
+import { decodeShape, nameOfType } from '../../formats/tensorflow/index.js';
 import {
   formatShape,
   formatSpec,
@@ -16,7 +17,6 @@ import {
 import { outputOf, type Node, type Output } from './body.js';
 import { prefixed } from './errors.js';
 import { fits } from './rewrites/rewrite.js';
-import { decodeShape, nameOfType } from './wire/tensors.js';
 
 /** A placeholder. */
 export interface GraphInputInfo {

@@ -4,4 +4,4 @@ export type { GraphInputInfo } from './feeds.js';
 export { loadGraph, type LoadGraphOptions } from './load.js';
 export type { LoadedGraph } from './loaded-graph.js';
 export type { NodeDevices } from './node-devices.js';
-export * as wire from './wire/index.js';
+export * as wire from './wire.js';

@@ -1,8 +1,7 @@
 // A graph's functions. Each is decoded when it is first called, so one that no fetch needs costs nothing.
+import { asBuffer, type FunctionDef } from '../../formats/tensorflow/index.js';
 import { show } from '../../sdk/index.js';
 import { decodeMessage } from './decode.js';
-import type { FunctionDef } from './wire/messages.js';
-import { asBuffer } from './wire/schema.js';
 
 export class Library {
   readonly #functions = new Map<string, { readonly bytes: Uint8Array; decoded?: FunctionDef }>();

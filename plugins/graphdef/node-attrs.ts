@@ -1,9 +1,16 @@
 // A node's attributes as plain values.
+import {
+  asBuffer,
+  decodeShape,
+  decodeType,
+  fromInt64,
+  type AttrValue,
+  type Int64,
+  type ListValue,
+  type NodeDef,
+} from '../../formats/tensorflow/index.js';
 import { StatusError, type Attrs } from '../../sdk/index.js';
 import type { StoredTensor } from './stored-tensor.js';
-import { fromInt64, type AttrValue, type Int64, type ListValue, type NodeDef } from './wire/messages.js';
-import { asBuffer } from './wire/schema.js';
-import { decodeShape, decodeType } from './wire/tensors.js';
 
 /** Counts a tensor attribute among the graph's constants. */
 type Claim = (attr: AttrValue) => StoredTensor;

@@ -1,11 +1,9 @@
 // From bytes to a GraphDef message, or to the reason why they are none.
 import { isUtf8 } from 'node:buffer';
+import { asBuffer, MAX_MESSAGE_BYTES, type GraphDef } from '../../formats/tensorflow/index.js';
 import { invalid, StatusError } from '../../sdk/index.js';
 import { decodeMessage } from './decode.js';
 import { Library } from './library.js';
-import type { GraphDef } from './wire/messages.js';
-import { asBuffer } from './wire/schema.js';
-import { MAX_MESSAGE_BYTES } from './wire/tensors.js';
 
 /** With each call of a function counted as its body. */
 const MAX_NODES = 1_000_000;

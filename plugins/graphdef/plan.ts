@@ -1,4 +1,5 @@
 // The steps from some feeds to some fetches, or the list of all that is unsupported on the way.
+import { RECORDS, type FunctionDef } from '../../formats/tensorflow/index.js';
 import {
   bytesOf,
   invalid,
@@ -20,8 +21,6 @@ import { checkNodeCount } from './parse.js';
 import { findRewrite, isRandom, type Rewrite } from './rewrites/index.js';
 import { StoredTensor } from './stored-tensor.js';
 import { Unsupported } from './unsupported.js';
-import { RECORDS } from './wire/attrs.js';
-import type { FunctionDef } from './wire/messages.js';
 
 export type Action =
   | { readonly kind: 'constant'; readonly constant: Constant }

@@ -1,10 +1,18 @@
 // A TensorProto that stays in its file's bytes. Listed values go straight into a typed array, and never onto the heap.
 import type * as Protobuf from 'protobufjs';
+import {
+  decodeText,
+  decodeType,
+  fromInt64,
+  specOfTensor,
+  tensorFrom,
+  type AttrValue,
+  type TensorProto,
+  type TensorShapeProto,
+} from '../../formats/tensorflow/index.js';
 import { sizeOf, type HostTensor, type TensorData, type TensorSpec, type ValueType } from '../../sdk/index.js';
 import { countPacked, decodeMessage, endOfField, orDamaged, readerOf } from './decode.js';
 import { checkHeap } from './heap.js';
-import { fromInt64, type AttrValue, type TensorProto, type TensorShapeProto } from './wire/messages.js';
-import { decodeText, decodeType, specOfTensor, tensorFrom } from './wire/tensors.js';
 
 interface List {
   /** Its number in TensorProto. */

@@ -1,5 +1,5 @@
 // All-reduce, all-gather and broadcast by TensorFlow's collective ops.
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import { awakeClock, bytesOf, setDeadline, StatusError, type Collective, type DType } from '../../../sdk/index.js';
 import { failureOf, type DeviceQueue } from './queue.js';
 import { Interrupted } from '../transport.js';

@@ -2,7 +2,7 @@
 // ends, the next collective in the newer crashes it.
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import { awakeClock, invalid, StatusError } from '../../../sdk/index.js';
 import type { Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';

@@ -1,6 +1,6 @@
 // Starts the coordination service on the leader, and has each server register with it.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import { awakeClock, StatusError } from '../../../sdk/index.js';
 import { coordinated, isOff, readRoster, STATES, writeRoster } from '../roster.js';
 import { describeTask, jobsOf } from '../spec.js';

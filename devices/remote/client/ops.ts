@@ -1,5 +1,5 @@
 // Ops and function calls as steps.
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import { bytesOf, invalid, sameShape, type Shape, type StatusError, type TensorSpec } from '../../../sdk/index.js';
 import { Figure, type Failure, type PackedForm } from '../messages.js';
 import { nameOutputs, type DeviceQueue } from './queue.js';

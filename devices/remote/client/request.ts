@@ -1,5 +1,5 @@
 // Writes an EnqueueRequest. Ops and releases come by the ten thousand, so their few varying fields are written here.
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import type { HostTensor } from '../../../sdk/index.js';
 import { codecOf } from '../schema.js';
 import type { Value } from './steps.js';

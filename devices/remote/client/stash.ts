@@ -1,5 +1,5 @@
 // Carries a device's tensors from one context to the next, in named variables. Nothing is copied or leaves the server.
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import { persist } from './interruptions.js';
 import { nameOutputs, type DeviceQueue } from './queue.js';
 import { encodeHead, RequestWriter } from './request.js';

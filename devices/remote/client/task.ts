@@ -1,5 +1,5 @@
 // One server: the way to it, its lease, and the judgement that it is lost.
-import type { wire } from '../../../plugins/graphdef/index.js';
+import type * as wire from '../../../formats/tensorflow/index.js';
 import type { StatusCode, StatusError } from '../../../sdk/index.js';
 import type { Failure, Notice } from '../messages.js';
 import { describeTask, timerMs, type TaskSpec } from '../spec.js';

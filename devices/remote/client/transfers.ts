@@ -1,5 +1,5 @@
 // Moves tensors up, down and across. Large ones go in pieces: asked for 2 GiB in one message, a server aborts.
-import { wire } from '../../../plugins/graphdef/index.js';
+import * as wire from '../../../formats/tensorflow/index.js';
 import {
   allocate,
   bytesOf,

@@ -1,7 +1,7 @@
 // The part of TensorFlow's protocol buffers that graphs need. Decoding skips the fields that are not here.
 import { createRequire } from 'node:module';
 import type * as Protobuf from 'protobufjs';
-import { loadPeer } from '../../../sdk/index.js';
+import { loadPeer } from '../../sdk/index.js';
 
 // DataType is an enum, which travels as an int32.
 export const CORE = `

@@ -17,7 +17,7 @@ import {
   type TensorData,
   type TensorSpec,
   type ValueType,
-} from '../../../sdk/index.js';
+} from '../../sdk/index.js';
 import { fromInt64, type TensorProto, type TensorShapeProto } from './messages.js';
 import { asBuffer } from './schema.js';
 

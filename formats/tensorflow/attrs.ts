@@ -1,12 +1,5 @@
 // An op's attributes as TensorFlow takes them.
-import {
-  STANDARD_OPS,
-  StatusError,
-  type AttrDef,
-  type Attrs,
-  type DType,
-  type HostTensor,
-} from '../../../sdk/index.js';
+import { STANDARD_OPS, StatusError, type AttrDef, type Attrs, type DType, type HostTensor } from '../../sdk/index.js';
 import type { AttrMap, AttrValue } from './messages.js';
 import { encodeShape, encodeTensor, encodeType } from './tensors.js';
 

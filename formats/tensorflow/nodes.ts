@@ -9,7 +9,7 @@ import {
   type GraphNode,
   type HostTensor,
   type Shape,
-} from '../../../sdk/index.js';
+} from '../../sdk/index.js';
 import { encodeAttrs } from './attrs.js';
 import type { NodeDef } from './messages.js';
 import { outputNamesOf } from './output-names.js';

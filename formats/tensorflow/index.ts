@@ -1,0 +1,7 @@
+// TensorFlow's messages and their encodings, shared by the GraphDef plugin and the remote device.
+export * from './attrs.js';
+export * from './messages.js';
+export * from './nodes.js';
+export * from './output-names.js';
+export * from './schema.js';
+export * from './tensors.js';

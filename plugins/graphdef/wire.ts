@@ -1,0 +1,32 @@
+// The public part of TensorFlow's wire format, for a device or tool that talks to TensorFlow.
+export {
+  decodeShape,
+  decodeTensor,
+  decodeType,
+  encodeAttrs,
+  encodeGraph,
+  encodeShape,
+  encodeTensor,
+  encodeType,
+  fromInt64,
+  loadSchema,
+  toInt64,
+} from '../../formats/tensorflow/index.js';
+export type {
+  ArgDef,
+  AttrMap,
+  AttrValue,
+  EncodedGraph,
+  EncodeGraphOptions,
+  FunctionDef,
+  GraphDef,
+  Int64,
+  ListValue,
+  MessageCodec,
+  NameAttrList,
+  NodeDef,
+  OpDef,
+  Schema,
+  TensorProto,
+  TensorShapeProto,
+} from '../../formats/tensorflow/index.js';
