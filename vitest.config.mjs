@@ -1,9 +1,30 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer } from 'vitest/node';
+
+const SLOW = 'test/**/*.slow.test.ts';
+
+/** These take minutes, so one that started late would end alone. Vitest's own guess, with no earlier run, is by size. */
+const isLongest = ({ moduleId }) => /\/test\/package\/|(conformance|built-in-devices|recorded)\.slow\./.test(moduleId);
+
+class LongestFirst extends BaseSequencer {
+  async sort(files) {
+    return (await super.sort(files)).toSorted((a, b) => isLongest(b) - isLongest(a));
+  }
+}
+
+// Node 20 parses these certificates at every start, which takes three times as long as the rest of it, and the tests
+// start hundreds of processes. The tests that reach a registry get them back from `trustExtraCertificates`.
+if (process.env.NODE_EXTRA_CA_CERTS) process.env.SAVED_EXTRA_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
+delete process.env.NODE_EXTRA_CA_CERTS;
 
 export default defineConfig({
   test: {
-    include: ['test/**/*.test.ts'],
+    projects: [
+      { extends: true, test: { name: 'quick', include: ['test/**/*.test.ts'], exclude: [SLOW] } },
+      { extends: true, test: { name: 'slow', include: [SLOW] } },
+    ],
+    sequence: { sequencer: LongestFirst },
     // Tests start threads and processes of their own, but also wait a good deal, so two cores take two files.
     maxWorkers: Math.max(2, Math.floor(availableParallelism() / 2)),
     // Otherwise TensorFlow may ask a cloud's metadata service where it is.

@@ -1,4 +1,4 @@
-// Values whose classes are another realm's. test/package/runners.test.ts runs the whole package in such realms.
+// Values whose classes are another realm's. test/package/runners.slow.test.ts runs the whole package in such realms.
 import { runInNewContext } from 'node:vm';
 import { statusOf } from 'tensoryard';
 import { decode, encode } from 'tensoryard/devices/worker';

@@ -16,7 +16,7 @@ export interface Ended {
 }
 
 /** What this test run has put into the environment would steer a nested npm or vitest back to the repository. */
-const env = {
+const env: NodeJS.ProcessEnv = {
   ...Object.fromEntries(
     Object.entries(process.env).filter(
       ([name]) => !/^(VITEST|FORCE_COLOR|npm_(package|config_(local_)?prefix))/.test(name),
@@ -24,6 +24,11 @@ const env = {
   ),
   NO_COLOR: '1',
 };
+
+/** Lets this file's programs reach a registry that needs NODE_EXTRA_CA_CERTS, which vitest.config.mjs takes away. */
+export function trustExtraCertificates(): void {
+  env.NODE_EXTRA_CA_CERTS = env.SAVED_EXTRA_CA_CERTS;
+}
 
 export function run(cwd: string, file: string, ...args: string[]): Promise<Ended> {
   return new Promise((resolve) => {

@@ -2,9 +2,10 @@
 import { cpSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
-import { makeTempFolder, node, outputOf, ROOT, run, writeFiles } from '../support/processes.js';
+import { makeTempFolder, node, outputOf, ROOT, run, trustExtraCertificates, writeFiles } from '../support/processes.js';
 
 vi.setConfig({ testTimeout: 300_000, hookTimeout: 300_000 });
+trustExtraCertificates();
 
 const app = makeTempFolder();
 

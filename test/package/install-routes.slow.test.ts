@@ -3,9 +3,10 @@ import { cpSync, existsSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
-import { makeTempFolder, node, outputOf, ROOT, run } from '../support/processes.js';
+import { makeTempFolder, node, outputOf, ROOT, run, trustExtraCertificates } from '../support/processes.js';
 
 vi.setConfig({ testTimeout: 400_000 });
+trustExtraCertificates();
 
 const temp = makeTempFolder();
 const repository = join(temp, 'repository');

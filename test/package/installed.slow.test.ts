@@ -3,9 +3,19 @@ import { cpSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import { CLI, makeTempFolder, node, outputOf, ROOT, run, writeFiles } from '../support/processes.js';
+import {
+  CLI,
+  makeTempFolder,
+  node,
+  outputOf,
+  ROOT,
+  run,
+  trustExtraCertificates,
+  writeFiles,
+} from '../support/processes.js';
 
 vi.setConfig({ testTimeout: 300_000, hookTimeout: 300_000 });
+trustExtraCertificates();
 
 const temp = makeTempFolder();
 const [scaffold, app] = [join(temp, 'acme-device'), join(temp, 'app')];

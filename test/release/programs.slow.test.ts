@@ -25,7 +25,7 @@ const PRINTED = {
 
 describe('the examples', { timeout: 180_000 }, () => {
   test('are all run', () => {
-    // test/cluster/starting.test.ts runs cluster.mjs, since it has servers.
+    // test/cluster/starting.slow.test.ts runs cluster.mjs, since it has servers.
     const others = ['cluster.mjs', 'http-server.mjs', 'is-main.mjs', 'mnist', 'placement.test.mjs'];
     expect(readdirSync(recorded('examples')).sort()).toEqual([...Object.keys(PRINTED), ...others].sort());
   });
