@@ -63,6 +63,8 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
   /** TensorFlow's raw name, such as `MatMul`. */
   readonly name: string;
   readonly inputs: readonly InputDef[];
+  /** Names the outputs, for graph files and the op reference. One name may stand for a list. Default: `['output']`. */
+  readonly outputs?: readonly string[];
   /** The first `type` attribute is the op's main type, which a kernel's `dtypes` constrain. */
   readonly attrs: Defs;
   /**
@@ -99,9 +101,22 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
   samples?(dtype: DType): readonly OpSample[];
 }
 
+/** A record whose type keeps its name and attributes, from which the op's kernels get their types. */
+export interface DefinedOp<Name extends string, Defs extends AttrDefs> extends OpRecord {
+  readonly name: Name;
+  readonly attrs: Defs;
+}
+
+/** The attributes of each of a union of records, by its name. A plain `OpRecord` has no name in its type, and adds none. */
+export type AttrsByOp<Op extends OpRecord> = {
+  readonly [Each in Op as string extends Each['name'] ? never : Each['name']]: AttrsOf<Each['attrs']>;
+};
+
 /** Defines an op. Its functions see each attribute with the type that `attrs` gives it. */
-export function defineOp<const Defs extends AttrDefs>(record: OpRecord<Defs>): OpRecord {
-  return record as unknown as OpRecord;
+export function defineOp<const Defs extends AttrDefs, Name extends string = string>(
+  record: OpRecord<Defs> & { readonly name: Name },
+): DefinedOp<Name, Defs> {
+  return record as unknown as DefinedOp<Name, Defs>;
 }
 
 /** The values of a host input, as numbers. */

@@ -15,9 +15,9 @@ test('each recorded op has exactly one record', () => {
 });
 
 test.each(recordsWhere(({ name }) => name in SIGNATURES))(
-  '%s has the inputs and attributes of its definition',
+  '%s has the inputs, outputs and attributes of its definition',
   (name, record) => {
-    const { inputs, attrs } = SIGNATURES[name];
+    const { inputs, outputs, attrs } = SIGNATURES[name];
     expect(record.inputs.map(({ name, type, count }) => ({ name, type, count }))).toEqual(
       inputs.map((input: any) => ({
         name: input.name,
@@ -25,6 +25,7 @@ test.each(recordsWhere(({ name }) => name in SIGNATURES))(
         count: input.numberAttr,
       })),
     );
+    expect(record.outputs ?? ['output']).toEqual(outputs.map((output: any) => output.name));
     expect(Object.keys(record.attrs).sort()).toEqual(attrs.map((attr: any) => attr.name).sort());
 
     for (const { name, type, allowed, default: fallback } of attrs) {

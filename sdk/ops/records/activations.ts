@@ -4,17 +4,18 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { expr } from '../expr.js';
 import * as ops from '../index.js';
-import { defineOp, type OpRecord } from '../record.js';
+import { defineOp } from '../record.js';
 import { binaryOp, mapElements, unaryOp } from './shared/elementwise.js';
 import { sample, values } from './shared/samples.js';
 import { input, likeFirstInput } from './shared/signature.js';
 
 const leak = (x: Tensor, passed: Tensor, alpha: number) => ops.where(ops.greater(x, 0), passed, ops.mul(passed, alpha));
 
-export const ACTIVATION_OPS: readonly OpRecord[] = [
+export const ACTIVATION_OPS = [
   unaryOp('Relu', {
     types: NUMBER_TYPES,
     names: ['features'],
+    output: 'activations',
     compute: (x) => Math.max(x, 0),
     computeAs: { int64: (x) => (x < 0n ? 0n : x) },
     scalar: (x) => expr.max(x, 0),
@@ -24,6 +25,7 @@ export const ACTIVATION_OPS: readonly OpRecord[] = [
   binaryOp('ReluGrad', {
     types: FLOAT_TYPES,
     names: ['gradients', 'features'],
+    output: 'backprops',
     sameShapes: true,
     compute: (dy, x) => (x > 0 ? dy : 0),
     scalar: (dy, x) => expr.select(expr.lt(0, x), dy, 0),
@@ -33,6 +35,7 @@ export const ACTIVATION_OPS: readonly OpRecord[] = [
   unaryOp('Relu6', {
     types: NUMBER_TYPES,
     names: ['features'],
+    output: 'activations',
     compute: (x) => Math.min(Math.max(x, 0), 6),
     computeAs: { int64: (x) => (x < 0n ? 0n : x > 6n ? 6n : x) },
     scalar: (x) => expr.min(expr.max(x, 0), 6),
@@ -42,6 +45,7 @@ export const ACTIVATION_OPS: readonly OpRecord[] = [
   defineOp({
     name: 'LeakyRelu',
     inputs: [input('features')],
+    outputs: ['activations'],
     attrs: { T: attr.type(FLOAT_TYPES, 'float32'), alpha: attr.float(0.2) },
     infer: likeFirstInput,
     reference: ({ inputs, attrs, outputs }) => mapElements(inputs, outputs[0], (x) => (x > 0 ? x : x * attrs.alpha)),
@@ -53,6 +57,7 @@ export const ACTIVATION_OPS: readonly OpRecord[] = [
   unaryOp('Elu', {
     types: FLOAT_TYPES,
     names: ['features'],
+    output: 'activations',
     compute: (x) => (x < 0 ? Math.expm1(x) : x),
     scalar: (x) => expr.select(expr.lt(x, 0), expr.expm1(x), x),
     decompose: (x) => ops.where(ops.less(x, 0), ops.expm1(x), x),
@@ -61,6 +66,7 @@ export const ACTIVATION_OPS: readonly OpRecord[] = [
   unaryOp('Softplus', {
     types: FLOAT_TYPES,
     names: ['features'],
+    output: 'activations',
     compute: (x) => Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x))),
     scalar: (x) => expr.add(expr.max(x, 0), expr.log1p(expr.exp(expr.neg(expr.abs(x))))),
     decompose: (x) => ops.add(ops.relu(x), ops.log1p(ops.exp(ops.neg(ops.abs(x))))),

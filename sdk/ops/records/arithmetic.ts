@@ -6,7 +6,7 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { expr } from '../expr.js';
 import * as ops from '../index.js';
-import { defineOp, type OpRecord } from '../record.js';
+import { defineOp } from '../record.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import { binaryOp, mapElements, sumTo } from './shared/elementwise.js';
 import { divisor, floatPower, flooredRemainder, integerPower, larger, smaller } from './shared/numerics.js';
@@ -26,12 +26,12 @@ function forIntegers(rule: (x: number, y: number) => number) {
 }
 
 /** Maximum or Minimum. `prefersY` says where the second input wins; at a tie, the first gets the gradient. */
-function extremeOp(
-  name: string,
+function extremeOp<Name extends string>(
+  name: Name,
   compute: typeof larger,
   scalar: typeof expr.max,
   prefersY: (x: Tensor, y: Tensor) => Tensor,
-): OpRecord {
+) {
   return binaryOp(name, {
     types: NUMBER_TYPES,
     compute,
@@ -131,6 +131,7 @@ const BINARY_OPS = [
 const addN = defineOp({
   name: 'AddN',
   inputs: [{ name: 'inputs', type: 'T', count: 'N' }],
+  outputs: ['sum'],
   attrs: { T: attr.type(NUMBER_TYPES), N: attr.int(undefined, 1) },
   infer(op) {
     checkSameShapes(op.inputs);
@@ -215,4 +216,4 @@ const clipByValue = defineOp({
   samples: (dtype) => [sample([values(dtype, [3, 7]), tensorOf(dtype, [], [0]), positives(dtype, [3, 7], 1)])],
 });
 
-export const ARITHMETIC_OPS: readonly OpRecord[] = [...BINARY_OPS, addN, biasAdd, clipByValue];
+export const ARITHMETIC_OPS = [...BINARY_OPS, addN, biasAdd, clipByValue];

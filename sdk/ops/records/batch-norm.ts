@@ -3,7 +3,7 @@ import { sizeOf, type Shape } from '../../values/shape.js';
 import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import * as ops from '../index.js';
-import { defineOp, type OpRecord } from '../record.js';
+import { defineOp } from '../record.js';
 import { elementsOf } from './shared/elements.js';
 import { positives, sample, values } from './shared/samples.js';
 import { checkRank, checkShapeIs, input } from './shared/signature.js';
@@ -21,9 +21,10 @@ function batchStatistics(x: Tensor): [mean: Tensor, variance: Tensor] {
 }
 
 /** The outputs are y, the running mean and variance, the mean and variance that normalized, and a scalar zero. */
-export const BATCH_NORM_OP: OpRecord = defineOp({
+export const BATCH_NORM_OP = defineOp({
   name: 'FusedBatchNormV3',
   inputs: [input('x'), ...VECTOR_NAMES.map((name) => input(name, 'U'))],
+  outputs: ['y', 'batch_mean', 'batch_variance', 'reserve_space_1', 'reserve_space_2', 'reserve_space_3'],
   attrs: {
     T: attr.type(['float32']),
     U: attr.type(['float32']),

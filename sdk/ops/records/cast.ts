@@ -4,7 +4,7 @@ import { isFloat, type DType } from '../../values/dtype.js';
 import { attr } from '../attrs.js';
 import { expr } from '../expr.js';
 import * as ops from '../index.js';
-import { defineOp, type OpRecord } from '../record.js';
+import { defineOp } from '../record.js';
 import { mapElements, unlessString } from './shared/elementwise.js';
 import { positives, sample, values } from './shared/samples.js';
 import { input, NUMBER_AND_BOOL_TYPES } from './shared/signature.js';
@@ -25,9 +25,10 @@ function converter(from: DType, to: DType): (x: never) => unknown {
   return (x: bigint) => Number(to === 'float32' ? withStickyBit(x) : BigInt.asIntN(32, x));
 }
 
-export const CAST_OP: OpRecord = defineOp({
+export const CAST_OP = defineOp({
   name: 'Cast',
   inputs: [input('x', 'SrcT')],
+  outputs: ['y'],
   attrs: { SrcT: attr.type(), DstT: attr.type(), Truncate: attr.bool(false) },
   infer({ inputs, attrs: { SrcT, DstT, Truncate } }) {
     if (Truncate)

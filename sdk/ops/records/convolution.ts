@@ -7,7 +7,7 @@ import { attr, type AttrDefs, type Attrs } from '../attrs.js';
 import { call } from '../functions/call.js';
 import { resolveWindow, type WindowGeometry } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, type InputDef, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, type InputDef, type InputSpec, type OpInputs } from '../record.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import {
   forEachTap,
@@ -29,11 +29,11 @@ import { checkShapeIs, hostInput, input, shapeFrom } from './shared/signature.js
  */
 const [IMAGE, FILTER, RESULT] = [0, 1, 2];
 
-interface Family {
+interface Family<Name extends string = string, Defs extends AttrDefs = AttrDefs> {
   /** The ops that compute the image, the filter and the result. */
-  readonly names: readonly string[];
+  readonly names: readonly Name[];
   readonly types: readonly (readonly DType[])[];
-  readonly attrs: AttrDefs;
+  readonly attrs: Defs;
   /** Whether each input channel has output channels of its own. */
   readonly depthwise: boolean;
   /** How each tensor follows from the others, with the image as patches: `[pixels, taps, channels]`. */
@@ -81,7 +81,7 @@ const INPUTS: readonly (readonly InputDef[])[] = [
   [input('input'), input('filter')],
 ];
 
-function convolutionOp(family: Family, target: number): OpRecord {
+function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Family<Name, Defs>, target: number) {
   const resolveCall = (inputs: readonly InputSpec[], attrs: Attrs) => {
     const [image, filter] = [IMAGE, FILTER].map((part) =>
       part === target ? shapeFrom(inputs[part], INPUTS[part][part].name) : inputs[part].shape,
@@ -100,10 +100,10 @@ function convolutionOp(family: Family, target: number): OpRecord {
       data_format: attr.oneOf(['NHWC'], 'NHWC', ['NCHW']),
       ...family.attrs,
     },
-    infer({ inputs, attrs }) {
+    infer({ inputs, attrs }: OpInputs) {
       const { shapes } = resolveCall(inputs, attrs);
       if (target !== RESULT) checkShapeIs(inputs[RESULT], shapes[RESULT], 'out_backprop');
-      return [{ dtype: attrs.T, shape: shapes[target] }];
+      return [{ dtype: attrs.T as DType, shape: shapes[target] }];
     },
     reference({ inputs, attrs, outputs }) {
       const { window, shapes } = resolveCall(inputs, attrs);
@@ -158,8 +158,8 @@ function convolutionOp(family: Family, target: number): OpRecord {
   });
 }
 
-const FULL: Family = {
-  names: ['Conv2DBackpropInput', 'Conv2DBackpropFilter', 'Conv2D'],
+const FULL = {
+  names: ['Conv2DBackpropInput', 'Conv2DBackpropFilter', 'Conv2D'] as const,
   types: [[...FLOAT_TYPES, 'int32'], FLOAT_TYPES, [...FLOAT_TYPES, 'int32']],
   // A hint for TensorFlow's GPU kernels, which changes no result.
   attrs: { use_cudnn_on_gpu: attr.bool(true) },
@@ -178,10 +178,14 @@ const FULL: Family = {
     if (target === FILTER) return ops.matMul(matrix(IMAGE), matrix(RESULT), { transposeA: true });
     return ops.matMul(matrix(IMAGE), matrix(FILTER));
   },
-};
+} satisfies Family;
 
-const DEPTHWISE: Family = {
-  names: ['DepthwiseConv2dNativeBackpropInput', 'DepthwiseConv2dNativeBackpropFilter', 'DepthwiseConv2dNative'],
+const DEPTHWISE = {
+  names: [
+    'DepthwiseConv2dNativeBackpropInput',
+    'DepthwiseConv2dNativeBackpropFilter',
+    'DepthwiseConv2dNative',
+  ] as const,
   types: [FLOAT_TYPES, FLOAT_TYPES, FLOAT_TYPES],
   attrs: {},
   depthwise: true,
@@ -193,8 +197,9 @@ const DEPTHWISE: Family = {
       .map((part) => known(part, [pixels, taps, channels, filters].with(lacking[part], 1)));
     return ops.sum(ops.mul(a, b), lacking[target]);
   },
-};
+} satisfies Family;
 
-export const CONVOLUTION_OPS: readonly OpRecord[] = [FULL, DEPTHWISE].flatMap((family) =>
-  [RESULT, IMAGE, FILTER].map((target) => convolutionOp(family, target)),
-);
+export const CONVOLUTION_OPS = [
+  ...[RESULT, IMAGE, FILTER].map((target) => convolutionOp(FULL, target)),
+  ...[RESULT, IMAGE, FILTER].map((target) => convolutionOp(DEPTHWISE, target)),
+];

@@ -4,7 +4,7 @@ import { copyOf, isFloat, VALUE_TYPES, type DType } from '../../values/dtype.js'
 import { attr } from '../attrs.js';
 import { expr } from '../expr.js';
 import * as ops from '../index.js';
-import { defineOp, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, type InputSpec } from '../record.js';
 import { arithmeticOf, blank, elementsOf } from './shared/elements.js';
 import { unlessString } from './shared/elementwise.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
@@ -20,10 +20,11 @@ import {
   stopsGradients,
 } from './shared/signature.js';
 
-function uniformLikeOp(name: string, types: readonly DType[], value: 0 | 1): OpRecord {
+function uniformLikeOp<Name extends string>(name: Name, types: readonly DType[], value: 0 | 1) {
   return defineOp({
     name,
     inputs: [input('x')],
+    outputs: ['y'],
     attrs: { T: attr.type(types) },
     infer: likeFirstInput,
     reference: ({ inputs: [x] }) => [value ? blank(x).fill(arithmeticOf(x.dtype).one) : blank(x)],
@@ -99,6 +100,7 @@ const constant = defineOp({
 
 const noOp = defineOp({
   name: 'NoOp',
+  outputs: [],
   role: 'static',
   inputs: [],
   attrs: {},
@@ -107,7 +109,7 @@ const noOp = defineOp({
   samples: () => [sample([])],
 });
 
-export const CREATION_OPS: readonly OpRecord[] = [
+export const CREATION_OPS = [
   uniformLikeOp('ZerosLike', VALUE_TYPES, 0),
   uniformLikeOp('OnesLike', NUMBER_AND_BOOL_TYPES, 1),
   fill,

@@ -1,5 +1,5 @@
 // The built-in ops that compute or move values.
-import type { OpRecord } from '../record.js';
+import type { AttrsByOp, OpRecord } from '../record.js';
 import { ACTIVATION_OPS } from './activations.js';
 import { ARITHMETIC_OPS } from './arithmetic.js';
 import { BATCH_NORM_OP } from './batch-norm.js';
@@ -22,7 +22,7 @@ import { SOFTMAX_OPS } from './softmax.js';
 import { UNARY_OPS } from './unary.js';
 import { VIEW_OPS } from './views.js';
 
-export const STANDARD_OPS: readonly OpRecord[] = [
+const RECORDS = [
   ...UNARY_OPS,
   ...ACTIVATION_OPS,
   ...ARITHMETIC_OPS,
@@ -43,7 +43,12 @@ export const STANDARD_OPS: readonly OpRecord[] = [
   BATCH_NORM_OP,
   ...RESIZE_OPS,
   ...RANDOM_OPS,
-].map(sparingEmptyTensors);
+];
+
+export const STANDARD_OPS: readonly OpRecord[] = RECORDS.map(sparingEmptyTensors);
+
+/** The attributes of each op, by its name. A record counts only if its type keeps its name, so annotate none as `OpRecord`. */
+export type StandardAttrs = AttrsByOp<(typeof RECORDS)[number]>;
 
 /** With kernels for these alone, a device trains an MLP or a CNN without fallback: the other ops decompose into them. */
 export const PRIMITIVE_OPS: readonly string[] = [

@@ -6,7 +6,7 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { aroundAxis, resolveGather, type GatherGeometry } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, type InputSpec } from '../record.js';
 import { accumulate, blank, elementsOf, indexTable } from './shared/elements.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
 import {
@@ -162,6 +162,7 @@ function nonZeroOffsets({ value }: InputSpec): Uint32Array {
 const where = defineOp({
   name: 'Where',
   inputs: [hostInput('input', 'T')],
+  outputs: ['index'],
   attrs: { T: attr.type(NUMBER_AND_BOOL_TYPES, 'bool') },
   infer: ({ inputs: [x] }) => [{ dtype: 'int64', shape: [nonZeroOffsets(x).length, x.shape.length] }],
   reference({ inputs: [x], outputs: [{ shape }] }) {
@@ -172,4 +173,4 @@ const where = defineOp({
   samples: (dtype) => [sample([tensorOf(dtype, [2, 3], [1, 0, 0, 0, 1, 1])])],
 });
 
-export const INDEXING_OPS: readonly OpRecord[] = [gather, segmentSum, oneHot, where];
+export const INDEXING_OPS = [gather, segmentSum, oneHot, where];

@@ -203,4 +203,4 @@ const unpack = defineOp({
   samples: (dtype) => [sample([values(dtype, [2, 3, 2])], { num: 3, axis: 1 })],
 });
 
-export const JOINING_OPS: readonly OpRecord[] = [concat, pack, split, splitV, unpack];
+export const JOINING_OPS = [concat, pack, split, splitV, unpack];

@@ -5,29 +5,29 @@ import { broadcastShapes, formatShape, type HostTensor, type TensorSpec } from '
 import { attr, type Attrs } from '../attrs.js';
 import { expr } from '../expr.js';
 import * as ops from '../index.js';
-import { defineOp, type OpRecord } from '../record.js';
+import { defineOp, type DefinedOp } from '../record.js';
 import { binaryOp, mapElements, sumTo, unaryOp, unlessString } from './shared/elementwise.js';
 import { sample, tensorOf, values } from './shared/samples.js';
-import { checkRank, input } from './shared/signature.js';
+import { checkRank, input, type MainType } from './shared/signature.js';
 
 const ORDERING = { types: NUMBER_TYPES, result: 'bool' } as const;
 const CLASSIFYING = { types: FLOAT_TYPES, result: 'bool' } as const;
 
 /** Adds TensorFlow's option of answering with the scalar `verdict`, not an error, if the shapes do not broadcast. */
-function tolerating(strict: OpRecord, verdict: boolean): OpRecord {
+function tolerating<Name extends string>(strict: DefinedOp<Name, MainType>, verdict: boolean) {
   const mismatched = (inputs: readonly TensorSpec[], attrs: Attrs) =>
     !attrs.incompatible_shape_error &&
     inputs[0].shape
       .toReversed()
       .some((length, back) => length !== 1 && ![1, length].includes(inputs[1].shape.at(-1 - back) ?? 1));
-  return {
+  return defineOp({
     ...strict,
     attrs: { ...strict.attrs, incompatible_shape_error: attr.bool(true) },
     infer: (op) => (mismatched(op.inputs, op.attrs) ? [{ dtype: 'bool', shape: [] }] : strict.infer(op)),
     reference: (op) => (mismatched(op.inputs, op.attrs) ? [Uint8Array.of(Number(verdict))] : strict.reference!(op)),
     scalar: (inputs, attrs) => (attrs.incompatible_shape_error ? strict.scalar!(inputs, attrs) : undefined),
     decompose: strict.decompose && ((op) => (mismatched(op.inputs, op.attrs) ? undefined : strict.decompose!(op))),
-  };
+  });
 }
 
 const select = defineOp({
@@ -60,6 +60,7 @@ function quote({ data }: HostTensor, limit: number): string {
 
 const assert = defineOp({
   name: 'Assert',
+  outputs: [],
   inputs: [input('condition', 'bool'), input('data')],
   attrs: { T: attr.types(), summarize: attr.int(3) },
   infer({ inputs: [condition] }) {
@@ -73,7 +74,7 @@ const assert = defineOp({
   samples: (dtype) => [sample([tensorOf('bool', [], [1]), values(dtype, [4])])],
 });
 
-export const LOGIC_OPS: readonly OpRecord[] = [
+export const LOGIC_OPS = [
   tolerating(
     binaryOp('Equal', { types: VALUE_TYPES, result: 'bool', compute: (x, y) => x === y, scalar: expr.eq }),
     false,

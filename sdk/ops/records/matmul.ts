@@ -96,6 +96,7 @@ const TRANSPOSITIONS = [false, true].flatMap((a) => [false, true].map((b) => [a,
 const matMul = defineOp({
   name: 'MatMul',
   inputs: [input('a'), input('b')],
+  outputs: ['product'],
   attrs: { T: attr.type(NUMBER_TYPES), transpose_a: OFF, transpose_b: OFF, grad_a: OFF, grad_b: OFF },
   ...productRules(['transpose_a', 'transpose_b'], (x, name) => checkRank(x, 2, name)),
   samples: (dtype) =>
@@ -134,4 +135,4 @@ const batchMatMul = defineOp({
   ],
 });
 
-export const MATMUL_OPS: readonly OpRecord[] = [matMul, batchMatMul];
+export const MATMUL_OPS = [matMul, batchMatMul];

@@ -6,7 +6,7 @@ import { attr, type Attrs } from '../attrs.js';
 import { call } from '../functions/call.js';
 import { resolvePoolWindow } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, type InputGradients, type OpInputs, type OpRecord, type OpSample } from '../record.js';
+import { defineOp, type InputGradients, type OpInputs, type OpSample } from '../record.js';
 import { accumulate, elementsOf, takeElements } from './shared/elements.js';
 import {
   forEachTap,
@@ -214,4 +214,4 @@ const avgPoolGrad = defineOp({
   samples: (dtype) => poolSamples(SAMPLE_SLIDES, (image, pooled) => [ints(...image), values(dtype, pooled)]),
 });
 
-export const POOLING_OPS: readonly OpRecord[] = [maxPool, maxPoolGrad, maxPoolGradGrad, avgPool, avgPoolGrad];
+export const POOLING_OPS = [maxPool, maxPoolGrad, maxPoolGradGrad, avgPool, avgPoolGrad];

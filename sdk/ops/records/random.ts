@@ -2,7 +2,7 @@
 import { FLOAT_TYPES, INDEX_TYPES } from '../../values/dtype.js';
 import type { HostTensor } from '../../values/shape.js';
 import { attr } from '../attrs.js';
-import { defineOp, type OpRecord } from '../record.js';
+import { defineOp } from '../record.js';
 import { blank } from './shared/elements.js';
 import { ints, sample } from './shared/samples.js';
 import { checkShapeIs, hostInput, indexType, input, shapeFrom } from './shared/signature.js';
@@ -49,7 +49,7 @@ function uniformStream(seed: HostTensor, dtype: string): () => number {
   return () => ((nextWord() & 0xfffff) * 2 ** 32 + nextWord()) / 2 ** 52;
 }
 
-function randomOp(name: string, draw: (values: Float64Array, uniform: () => number) => void): OpRecord {
+function randomOp<Name extends string>(name: Name, draw: (values: Float64Array, uniform: () => number) => void) {
   return defineOp({
     name,
     inputs: [hostInput('shape', 'T'), input('seed', 'Tseed')],
@@ -67,7 +67,7 @@ function randomOp(name: string, draw: (values: Float64Array, uniform: () => numb
   });
 }
 
-export const RANDOM_OPS: readonly OpRecord[] = [
+export const RANDOM_OPS = [
   randomOp('StatelessRandomUniform', (values, uniform) => {
     for (let i = 0; i < values.length; i++) values[i] = uniform();
   }),

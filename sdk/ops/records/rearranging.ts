@@ -6,7 +6,7 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { aroundAxis, markAxes } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, intsOf, type InputSpec } from '../record.js';
 import { offsetsOf, takeElements } from './shared/elements.js';
 import { sumTo, unlessString } from './shared/elementwise.js';
 import { pickingRules } from './shared/picks.js';
@@ -24,6 +24,7 @@ function permutationOf([{ shape }, perm]: readonly InputSpec[]): number[] {
 const transpose = defineOp({
   name: 'Transpose',
   inputs: [input('x'), hostInput('perm', 'Tperm')],
+  outputs: ['y'],
   attrs: { T, Tperm: indexType },
   infer: ({ inputs }) => [
     { dtype: inputs[0].dtype, shape: permutationOf(inputs).map((axis) => inputs[0].shape[axis]) },
@@ -116,4 +117,4 @@ const reverse = defineOp({
   samples: (dtype) => [sample([values(dtype, [2, 3, 5]), ints(-1, 0)])],
 });
 
-export const REARRANGING_OPS: readonly OpRecord[] = [transpose, broadcastTo, tile, reverse];
+export const REARRANGING_OPS = [transpose, broadcastTo, tile, reverse];

@@ -5,11 +5,11 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import { markAxes } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, intsOf, type InputSpec } from '../record.js';
 import { accumulate, arithmeticOf, broadcastOffsets, elementsOf } from './shared/elements.js';
 import { larger, smaller } from './shared/numerics.js';
 import { int, ints, sample, values } from './shared/samples.js';
-import { hostInput, indexType, input } from './shared/signature.js';
+import { hostInput, indexType, input, type MainType } from './shared/signature.js';
 
 const KEEP = { keepDims: true };
 
@@ -46,12 +46,18 @@ interface Reduction {
   readonly gradient?: (dy: Tensor, x: Tensor, y: Tensor, reduced: Reduced) => Tensor;
 }
 
-function reductionOp(name: string, { logical, fold, finish, decompose, gradient }: Reduction): OpRecord {
+function reductionOp<Name extends string, Logical extends boolean = false>(
+  name: Name,
+  { logical, fold, finish, decompose, gradient }: Reduction & { readonly logical?: Logical },
+) {
+  const mainType = (logical ? {} : { T: attr.type(NUMBER_TYPES) }) as Logical extends true
+    ? Record<never, never>
+    : MainType;
   return defineOp({
     name,
     inputs: [input('input', logical ? 'bool' : 'T'), hostInput('reduction_indices', 'Tidx')],
     // Tidx is the only type attribute of a logical reduction, but its samples are bool all the same.
-    attrs: { ...(logical ? {} : { T: attr.type(NUMBER_TYPES) }), Tidx: indexType, keep_dims: attr.bool(false) },
+    attrs: { ...mainType, Tidx: indexType, keep_dims: attr.bool(false) },
     infer({ inputs, attrs }) {
       const { kept, dropped } = reducedOf(inputs);
       return [{ dtype: inputs[0].dtype, shape: attrs.keep_dims ? kept : dropped }];
@@ -120,7 +126,7 @@ function productGradient(dy: Tensor, x: Tensor, _y: Tensor, { axes }: Reduced): 
   return ops.mul(ops.mul(dy, zeroFactor), ops.div(ops.prod(nonZero, axes, KEEP), nonZero));
 }
 
-export const REDUCTION_OPS: readonly OpRecord[] = [
+export const REDUCTION_OPS = [
   reductionOp('Sum', {
     fold: (dtype) => [arithmeticOf(dtype).zero, arithmeticOf(dtype).add],
     gradient: (dy, x) => ops.broadcastTo(dy, x.shape),

@@ -7,7 +7,7 @@ import type { Tensor } from '../../values/tensor.js';
 import { attr, type Attrs } from '../attrs.js';
 import { bilinearPositions, nearestPositions } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, type InputSpec, type OpRecord, type OpSample } from '../record.js';
+import { defineOp, type InputSpec, type OpSample } from '../record.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import { sumAlong } from './shared/patches.js';
 import { pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
@@ -91,6 +91,7 @@ const asDtype = (x: Tensor, dtype: DType) => (x.dtype === dtype ? x : ops.cast(x
 const bilinear = defineOp({
   name: 'ResizeBilinear',
   inputs: [input('images'), SIZE],
+  outputs: ['resized_images'],
   attrs: { T: attr.type(NUMBER_TYPES), ...MODES },
   infer: ({ inputs, attrs }) => [{ dtype: 'float32', shape: resizedBy(inputs, attrs) }],
   reference: ({ inputs: [x], attrs, outputs: [output] }) => [
@@ -156,6 +157,7 @@ function nearestPicks(from: Shape, lengths: Shape, attrs: Attrs): Picks {
 const nearest = defineOp({
   name: 'ResizeNearestNeighbor',
   inputs: [input('images'), SIZE],
+  outputs: ['resized_images'],
   attrs: { T: attr.type(NUMBER_TYPES), ...MODES },
   ...pickingRules((inputs, attrs) => nearestPicks(inputs[0].shape, resizedBy(inputs, attrs), attrs)),
   // The result's shape needs none of the positions.
@@ -187,4 +189,4 @@ const nearestGrad = defineOp({
   samples: (dtype) => resizeSamples([values(dtype, SAMPLE_TO), ints(SAMPLE_FROM[1], SAMPLE_FROM[2])]),
 });
 
-export const RESIZE_OPS: readonly OpRecord[] = [bilinear, bilinearGrad, nearest, nearestGrad];
+export const RESIZE_OPS = [bilinear, bilinearGrad, nearest, nearestGrad];

@@ -5,7 +5,7 @@ import { formatShape, normalizeAxis, sizeOf, type Shape } from '../../values/sha
 import { attr } from '../attrs.js';
 import { aroundAxis } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, type InputSpec } from '../record.js';
 import { accumulate, elementsOf, indexTable, takeElements } from './shared/elements.js';
 import { int, sample, values } from './shared/samples.js';
 import {
@@ -31,7 +31,11 @@ function forEachLine(shape: Shape, axis: number, visit: (first: number, stride: 
 const asIndices = (positions: Int32Array, dtype: string) =>
   dtype === 'int64' ? BigInt64Array.from(positions, BigInt) : positions;
 
-function argExtremeOp(name: string, beats: (x: number, best: number) => boolean, extreme: ops.Reduction): OpRecord {
+function argExtremeOp<Name extends string>(
+  name: Name,
+  beats: (x: number, best: number) => boolean,
+  extreme: ops.Reduction,
+) {
   return defineOp({
     name,
     inputs: [input('input'), hostInput('dimension', 'Tidx')],
@@ -73,6 +77,7 @@ function argExtremeOp(name: string, beats: (x: number, best: number) => boolean,
 const cumsum = defineOp({
   name: 'Cumsum',
   inputs: [input('x'), hostInput('axis', 'Tidx')],
+  outputs: ['out'],
   attrs: { T: attr.type(NUMBER_TYPES), Tidx: indexType, exclusive: attr.bool(false), reverse: attr.bool(false) },
   infer(op) {
     axisOf(op.inputs);
@@ -105,6 +110,7 @@ const cumsum = defineOp({
 const topK = defineOp({
   name: 'TopKV2',
   inputs: [input('input'), hostInput('k', 'Tk')],
+  outputs: ['values', 'indices'],
   // With `sorted` off any order will do, so the result is sorted either way.
   attrs: { T: attr.type(NUMBER_TYPES), Tk: indexType, index_type: indexType, sorted: attr.bool(true) },
   infer({ inputs: [x, given], attrs }) {
@@ -149,7 +155,7 @@ const topK = defineOp({
   ],
 });
 
-export const SCAN_OPS: readonly OpRecord[] = [
+export const SCAN_OPS = [
   argExtremeOp('ArgMax', (x, best) => x > best, ops.max),
   argExtremeOp('ArgMin', (x, best) => x < best, ops.min),
   cumsum,

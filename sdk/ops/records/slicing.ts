@@ -6,7 +6,7 @@ import { attr, type Attrs } from '../attrs.js';
 import { call } from '../functions/call.js';
 import { resolveStridedSlice } from '../geometry/index.js';
 import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, intsOf, type InputSpec } from '../record.js';
 import { blank, elementsOf, putElements } from './shared/elements.js';
 import { blockOf, pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
@@ -116,7 +116,7 @@ function paddingsOf([{ shape }, paddings]: readonly InputSpec[]): number[][] {
   return [0, 1].map((side) => shape.map((_, axis) => amounts[2 * axis + side]));
 }
 
-function padOp(name: string, takesValue: boolean): OpRecord {
+function padOp<Name extends string>(name: Name, takesValue: boolean) {
   return defineOp({
     name,
     inputs: [input('input'), hostInput('paddings', 'Tpaddings'), ...(takesValue ? [input('constant_values')] : [])],
@@ -156,10 +156,4 @@ function padOp(name: string, takesValue: boolean): OpRecord {
   });
 }
 
-export const SLICING_OPS: readonly OpRecord[] = [
-  slice,
-  stridedSlice,
-  stridedSliceGrad,
-  padOp('Pad', false),
-  padOp('PadV2', true),
-];
+export const SLICING_OPS = [slice, stridedSlice, stridedSliceGrad, padOp('Pad', false), padOp('PadV2', true)];

@@ -5,7 +5,7 @@ import { broadcastShapes, formatShape, type Shape, type TensorSpec } from '../..
 import type { Tensor } from '../../values/tensor.js';
 import { attr } from '../attrs.js';
 import * as ops from '../index.js';
-import { defineOp, type OpInputs, type OpRecord } from '../record.js';
+import { defineOp, type OpInputs } from '../record.js';
 import { accumulate, blank, elementsOf, stretched, type Elements } from './shared/elements.js';
 import { sumTo } from './shared/elementwise.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
@@ -44,6 +44,7 @@ const ROW_OP = {
 const softmax = defineOp({
   ...ROW_OP,
   name: 'Softmax',
+  outputs: ['softmax'],
   reference: ({ inputs: [x] }) => [accumulate(x, (y) => y.set(logProbabilities(elementsOf(x), x.shape).map(Math.exp)))],
   decompose({ inputs: [x] }) {
     const weights = ops.exp(shifted(x));
@@ -55,6 +56,7 @@ const softmax = defineOp({
 const logSoftmax = defineOp({
   ...ROW_OP,
   name: 'LogSoftmax',
+  outputs: ['logsoftmax'],
   reference: ({ inputs: [x] }) => [accumulate(x, (y) => y.set(logProbabilities(elementsOf(x), x.shape)))],
   decompose({ inputs }) {
     const x = shifted(inputs[0]);
@@ -86,6 +88,7 @@ function logitsGradient(
 const crossEntropy = defineOp({
   name: 'SoftmaxCrossEntropyWithLogits',
   inputs: [input('features'), input('labels')],
+  outputs: ['loss', 'backprop'],
   attrs: { T },
   infer({ inputs: [logits, labels] }) {
     const shape = broadcastShapes(logits.shape, labels.shape);
@@ -129,6 +132,7 @@ const crossEntropy = defineOp({
 const sparseCrossEntropy = defineOp({
   name: 'SparseSoftmaxCrossEntropyWithLogits',
   inputs: [input('features'), input('labels', 'Tlabels')],
+  outputs: ['loss', 'backprop'],
   attrs: { T, Tlabels: attr.type(INDEX_TYPES, 'int64') },
   infer({ inputs: [logits, labels] }) {
     checkRank(logits, 2, 'the logits');
@@ -164,4 +168,4 @@ const sparseCrossEntropy = defineOp({
   samples: (dtype) => [sample([values(dtype, [3, 7]), ints(6, 0, 2)])],
 });
 
-export const SOFTMAX_OPS: readonly OpRecord[] = [softmax, logSoftmax, crossEntropy, sparseCrossEntropy];
+export const SOFTMAX_OPS = [softmax, logSoftmax, crossEntropy, sparseCrossEntropy];

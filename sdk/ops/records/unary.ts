@@ -2,13 +2,12 @@
 import { FLOAT_TYPES, isFloat, NUMBER_TYPES } from '../../values/dtype.js';
 import { expr } from '../expr.js';
 import * as ops from '../index.js';
-import type { OpRecord } from '../record.js';
 import { unaryOp } from './shared/elementwise.js';
 import { divisor, erf, roundHalfToEven } from './shared/numerics.js';
 import { positives } from './shared/samples.js';
 import { SIGNED_TYPES } from './shared/signature.js';
 
-export const UNARY_OPS: readonly OpRecord[] = [
+export const UNARY_OPS = [
   unaryOp('Neg', {
     types: SIGNED_TYPES,
     compute: (x) => -x,

@@ -3,9 +3,9 @@ import { invalid } from '../../status.js';
 import { copyOf, type DType } from '../../values/dtype.js';
 import { checkShape, formatShape, normalizeAxis, sizeOf, type Shape } from '../../values/shape.js';
 import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
+import { attr, type AttrDefs } from '../attrs.js';
 import * as ops from '../index.js';
-import { defineOp, intsOf, type OpRecord, type ReferenceOp, type TensorOp } from '../record.js';
+import { defineOp, intsOf, type OpInputs, type ReferenceOp, type TensorOp } from '../record.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
 import { checkRank, hostInput, indexType, input, likeFirstInput, stopsGradients } from './shared/signature.js';
 
@@ -42,13 +42,17 @@ function resolveLengths(from: Shape, lengths: number[]): Shape {
 }
 
 /** An op whose integer output follows from its input's shape. */
-function measuringOp(name: string, measure: (shape: Shape) => number | Shape, attrs: OpRecord['attrs']): OpRecord {
+function measuringOp<Name extends string, Defs extends AttrDefs>(
+  name: Name,
+  measure: (shape: Shape) => number | Shape,
+  attrs: Defs,
+) {
   return defineOp({
     name,
     role: 'static',
     inputs: [input('input')],
     attrs,
-    infer({ inputs: [{ shape }], attrs }) {
+    infer({ inputs: [{ shape }], attrs }: OpInputs) {
       const [dtype, measured] = [(attrs.out_type ?? 'int32') as DType, measure(shape)];
       if (dtype === 'int32' && [measured].flat().some((value) => value >= 2 ** 31)) {
         throw invalid(`shape ${formatShape(shape)} is too large to measure in int32. Set out_type to int64.`);
@@ -62,7 +66,7 @@ function measuringOp(name: string, measure: (shape: Shape) => number | Shape, at
   });
 }
 
-export const VIEW_OPS: readonly OpRecord[] = [
+export const VIEW_OPS = [
   defineOp({ ...UNCHANGED, name: 'Identity', gradient: (_, [dy]) => [() => dy] }),
   defineOp({ ...UNCHANGED, name: 'StopGradient', gradient: stopsGradients }),
   defineOp({

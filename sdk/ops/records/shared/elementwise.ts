@@ -5,10 +5,10 @@ import type { Tensor } from '../../../values/tensor.js';
 import { attr } from '../../attrs.js';
 import type { Expr } from '../../expr.js';
 import * as ops from '../../index.js';
-import { defineOp, type InputDef, type OpRecord, type ReferenceOp } from '../../record.js';
+import { defineOp, type DefinedOp, type InputDef, type OpRecord, type ReferenceOp } from '../../record.js';
 import { blank, stretched } from './elements.js';
 import { sample, values } from './samples.js';
-import { checkSameShapes, stopsGradients } from './signature.js';
+import { checkSameShapes, stopsGradients, type MainType } from './signature.js';
 
 type Rule = (x: number, y: number, z: number) => number | boolean;
 
@@ -20,6 +20,8 @@ interface Elementwise<Args extends readonly unknown[]> {
   readonly result?: DType;
   /** TensorFlow's names for the inputs, if they are not x and y. */
   readonly names?: Each<Args, string>;
+  /** TensorFlow's name for the output, if it is not y for one input and z for two. */
+  readonly output?: string;
   /** One element of the output. It serves every dtype that has no rule of its own, so it may be given bigints. */
   readonly compute: (...elements: Each<Args, number>) => number | boolean;
   readonly computeAs?: {
@@ -61,17 +63,21 @@ export function unlessString(expression: Expr): Expr | undefined {
   return expression.dtype === 'string' ? undefined : expression;
 }
 
-function elementwiseOp(
-  name: string,
+/** The record of an op whose `types` are `Types`. */
+type ElementwiseOp<Name extends string, Types> = DefinedOp<Name, Types extends DType ? Record<never, never> : MainType>;
+
+function elementwiseOp<Name extends string, Types>(
+  name: Name,
   op: Elementwise<unknown[]>,
   names: readonly string[],
   sampleShapes: Shape[][],
-): OpRecord {
+): ElementwiseOp<Name, Types> {
   const { types, result, scalar, decompose, gradients = [], domains, sameShapes } = op;
   const last = names.length - 1;
   return defineOp({
     name,
     inputs: names.map((input): InputDef => ({ name: input, type: typeof types === 'string' ? types : 'T' })),
+    outputs: [op.output ?? (names.length === 1 ? 'y' : 'z')],
     attrs: typeof types === 'string' ? {} : { T: attr.type(types) },
     infer({ inputs }) {
       if (sameShapes) checkSameShapes(inputs);
@@ -93,14 +99,20 @@ function elementwiseOp(
     scalar: scalar && ((inputs) => (inputs[0].dtype === 'string' ? undefined : scalar(...inputs))),
     samples: (dtype) =>
       sampleShapes.map((shapes) => sample(shapes.map((shape, i) => (domains?.[i] ?? values)(dtype, shape, i)))),
-  });
+  }) as OpRecord as ElementwiseOp<Name, Types>;
 }
 
-export function unaryOp(name: string, op: Elementwise<[x: unknown]>): OpRecord {
+export function unaryOp<Name extends string, Types>(
+  name: Name,
+  op: Elementwise<[x: unknown]> & { readonly types: Types },
+): ElementwiseOp<Name, Types> {
   return elementwiseOp(name, op as unknown as Elementwise<unknown[]>, op.names ?? ['x'], [[[3, 7]], [[]]]);
 }
 
-export function binaryOp(name: string, op: Elementwise<[x: unknown, y: unknown]>): OpRecord {
+export function binaryOp<Name extends string, Types>(
+  name: Name,
+  op: Elementwise<[x: unknown, y: unknown]> & { readonly types: Types },
+): ElementwiseOp<Name, Types> {
   const [matrix, row, stack, column] = [[3, 7], [7], [2, 1, 3], [4, 1]];
   const stretching = op.sameShapes
     ? []

@@ -1,12 +1,15 @@
 // Inputs and attributes that many records declare alike, and checks of host inputs.
 import { invalid } from '../../../status.js';
-import { FLOAT_TYPES, INDEX_TYPES, NUMBER_TYPES, type ValueType } from '../../../values/dtype.js';
+import { FLOAT_TYPES, INDEX_TYPES, NUMBER_TYPES, type DType, type ValueType } from '../../../values/dtype.js';
 import { checkShape, formatShape, sameShape, type Shape, type TensorSpec } from '../../../values/shape.js';
-import { attr } from '../../attrs.js';
+import { attr, type AttrDef } from '../../attrs.js';
 import { intsOf, type InputDef, type InputSpec, type OpInputs } from '../../record.js';
 
 export const SIGNED_TYPES: readonly ValueType[] = [...FLOAT_TYPES, ...INDEX_TYPES];
 export const NUMBER_AND_BOOL_TYPES: readonly ValueType[] = [...NUMBER_TYPES, 'bool'];
+
+/** The attributes of an op that has only `T`. */
+export type MainType = { readonly T: AttrDef<DType> };
 
 export const indexType = attr.type(INDEX_TYPES, 'int32');
 
