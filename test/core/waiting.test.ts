@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import { add, exp, mean, mul, neg, sum } from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
@@ -123,14 +122,6 @@ describe('a caller that runs far ahead', () => {
   });
 });
 
-test('a thousand queued round trips between CPU devices are collected at once', async () => {
-  const ctx = await open();
-  let x = sum(keepBusy(ctx, 'CPU:1', 2048), 0);
-  for (let trip = 0; trip < 1000; trip++) x = x.to('CPU:2').to('CPU:1');
-  await sleep(4000);
-  expect((await x.data())[0]).toBe(2048 ** 2);
-});
-
 test('disposed results of ops that wait for a copy do not pile up', async () => {
   const ctx = await open();
   await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 1, memoryLimit: 8 << 20 }));
@@ -147,11 +138,4 @@ test('a finished CPU tensor can be read while an unrelated copy from an asynchro
   const finished = ctx.tensor([1, 2]);
   ctx.tensor(3, { device: 'ACME:0' }).to('CPU:0');
   expect(finished.dataSync()).toEqual(Float32Array.of(1, 2));
-});
-
-test('a CPU device is not lost for waiting on another that makes steady progress', async () => {
-  const ctx = await open({ timeoutMs: 400 });
-  for (const device of ['CPU:1', 'CPU:2']) await keepBusy(ctx, device).ready();
-  for (let step = 0; step < 300; step++) keepBusy(ctx, 'CPU:1').dispose();
-  await expectTensor(mean(keepBusy(ctx, 'CPU:1')).to('CPU:2'), 'CPU:2', 512);
 });

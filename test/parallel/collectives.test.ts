@@ -1,32 +1,10 @@
 // Each collective against the same result computed on one device, and what each refuses.
-import { NUMBER_TYPES, type Context, type Tensor } from 'tensoryard';
+import { NUMBER_TYPES, type Tensor } from 'tensoryard';
 import * as parallel from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
-import {
-  expectFailure,
-  LAYOUTS,
-  openContext,
-  openMesh,
-  partsOf,
-  randomTensor,
-  replicasOf,
-  seeded,
-  shardLengths,
-} from './support.js';
-
-const REDUCE = { sum: ops.sum, mean: ops.mean, product: ops.prod, min: ops.min, max: ops.max };
-const REDUCTIONS = Object.keys(REDUCE) as parallel.Reduction[];
-
-/** Small whole numbers, on which every reduction is exact in any order. */
-function wholeTensor(ctx: Context, shape: number[], dtype: any = 'float32'): Tensor {
-  const next = seeded(shape.length);
-  const values = Array.from(
-    { length: shape.reduce((a, b) => a * b, 1) },
-    () => Math.floor(next() * 7) - (dtype === 'uint8' ? 0 : 3),
-  );
-  return ctx.tensor(values, { shape, dtype, device: 'CPU:0' });
-}
+import { expectFailure, LAYOUTS, openContext, openMesh, partsOf, replicasOf, shardLengths } from './support.js';
+import { REDUCE, REDUCTIONS, wholeTensor } from './reductions.js';
 
 describe.each(LAYOUTS)('$name', ({ layout, logged }) => {
   const open = async () => {
@@ -151,19 +129,6 @@ test('strings and bools move, but are not reduced', async () => {
   await expectFailure(() => mesh.allReduce(mesh.pack([false, true])), 'INVALID_ARGUMENT', 'bool');
 });
 
-test('large sums have the same bits on every component, run after run', async () => {
-  const { ctx, mesh } = await openMesh(3);
-  const rows = randomTensor(ctx, [3, 300_001], 1, 'float32');
-  const [a, b, c] = ops.unstack(rows).map((row) => row.dataSync() as Float32Array);
-  const expected = Buffer.from(a.map((value, i) => Math.fround(value + b[i]) + c[i]).buffer);
-  const x = mesh.shard(rows);
-  for (let run = 0; run < 5; run++) {
-    for (const part of mesh.unpack(mesh.allReduce(x))) {
-      expect(expected.equals(Buffer.from(((await part.data()) as Float32Array).buffer))).toBe(true);
-    }
-  }
-});
-
 test('a list is reduced by one op, and a logging device sees each collective', async () => {
   const { ctx, mesh, scope, log } = await openMesh(2, { logged: true });
   const x = ctx.device(scope, () => mesh.shard([1, 2]));
@@ -215,40 +180,4 @@ test('bad arguments say what is wrong', async () => {
     [() => parallel.parallelDevice({ components: ['CPU:0'], timeout: 5 } as never), 'unknown option'],
   ];
   for (const [mistake, message] of mistakes) await expectFailure(mistake, 'INVALID_ARGUMENT', message);
-});
-
-test.each(REDUCTIONS)(
-  'a large %s, which the CPU threads share, agrees with its op at the extremes too',
-  async (reduction) => {
-    const { ctx, mesh } = await openMesh(3);
-    const EXTREMES = { float32: NaN, float64: -Infinity, int32: 2 ** 31 - 1, int64: 2n ** 60n + 1n, uint8: 255 } as any;
-    for (const dtype of NUMBER_TYPES) {
-      const extremes = ops.fill(ctx, [3, 2], EXTREMES[dtype], dtype);
-      const whole = ops.concat([ops.tile(wholeTensor(ctx, [3, 101], dtype), [1, 700]), extremes], 1);
-      const expected = await REDUCE[reduction](whole, 0).data();
-      for (const part of mesh.unpack(mesh.allReduce(mesh.shard(whole), reduction))) {
-        const actual = await part.data();
-        expect(
-          expected.findIndex((value: unknown, i: number) => !Object.is(value, actual[i])),
-          dtype,
-        ).toBe(-1);
-      }
-    }
-  },
-);
-
-test("a failure on a CPU's threads reaches its peers in a large all-reduce, and the next one works", async () => {
-  const { ctx, mesh } = await openMesh(3);
-  const indices = (last: number) => Int32Array.from({ length: 500_000 }, (_, i) => (i === 499_999 ? last : 0));
-  const totalWith = (last: number) =>
-    mesh.allReduce(ops.gather(mesh.replicate([2]), mesh.pack([0, last, 0].map(indices))));
-  for (const part of mesh.unpack(totalWith(9)))
-    await expectFailure(() => part.data(), 'INVALID_ARGUMENT', /GatherV2.*CPU:1/);
-  await expectFailure(() => (totalWith(9), ctx.sync()), 'INVALID_ARGUMENT', /GatherV2.*CPU:1/);
-  const total = totalWith(0);
-  expect([await partsOf(mesh, ops.min(total)), await partsOf(mesh, ops.max(total))]).toEqual([
-    [6, 6, 6],
-    [6, 6, 6],
-  ]);
-  await ctx.sync();
 });
