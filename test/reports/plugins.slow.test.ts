@@ -108,7 +108,7 @@ test('a leak is reported with its shape, its device and the line that made it', 
   });
   const lines = readFileSync(new URL(import.meta.url), 'utf8').split('\n');
   expect(run.leaks).toMatchObject([{ dtype: 'float32', shape: [1, 2], device: full('CPU:1') }]);
-  const [, line] = /^at .*plugins\.test\.ts:(\d+)/.exec(run.leaks[0].site)!;
+  const [, line] = /^at .*plugins\.slow\.test\.ts:(\d+)/.exec(run.leaks[0].site)!;
   expect(lines[Number(line) - 1]).toContain('const forgotten');
   expect(() => assertNoLeaks(run)).toThrow('float32[1,2] on CPU:1');
 });
