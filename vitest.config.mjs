@@ -18,20 +18,24 @@ class LongestFirst extends BaseSequencer {
 if (process.env.NODE_EXTRA_CA_CERTS) process.env.SAVED_EXTRA_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
 delete process.env.NODE_EXTRA_CA_CERTS;
 
+const shared = {
+  // Otherwise TensorFlow may ask a cloud's metadata service where it is.
+  env: { NO_GCE_CHECK: 'true' },
+  hookTimeout: 60_000,
+  testTimeout: 60_000 * Number(process.env.TENSORYARD_SOAK ?? 1),
+  // Tests import the built package, untransformed: worker threads load the same files.
+  server: { deps: { external: [/\/dist\//] } },
+};
+
 export default defineConfig({
   test: {
+    // They do not extend this configuration, since a project's own `maxWorkers` would override the command line's.
     projects: [
-      { extends: true, test: { name: 'quick', include: ['test/**/*.test.ts'], exclude: [SLOW] } },
-      { extends: true, test: { name: 'slow', include: [SLOW] } },
+      { test: { ...shared, name: 'quick', include: ['test/**/*.test.ts'], exclude: [SLOW] } },
+      { test: { ...shared, name: 'slow', include: [SLOW] } },
     ],
     sequence: { sequencer: LongestFirst },
     // Tests start threads and processes of their own, but also wait a good deal, so two cores take two files.
     maxWorkers: Math.max(2, Math.floor(availableParallelism() / 2)),
-    // Otherwise TensorFlow may ask a cloud's metadata service where it is.
-    env: { NO_GCE_CHECK: 'true' },
-    hookTimeout: 60_000,
-    testTimeout: 60_000 * Number(process.env.TENSORYARD_SOAK ?? 1),
-    // Tests import the built package, untransformed: worker threads load the same files.
-    server: { deps: { external: [/\/dist\//] } },
   },
 });
