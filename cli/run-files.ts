@@ -28,7 +28,7 @@ interface Source {
 
 const outputName = (name: string): string => (/:\d+$/.test(name) ? name : `${name}:0`);
 
-/** The feeds by name, on the host. */
+/** The feeds by name, on CPU:0. */
 export async function readInputs(
   ctx: Context,
   graph: LoadedGraph,

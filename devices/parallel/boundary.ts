@@ -10,7 +10,7 @@ import {
 } from '../../sdk/index.js';
 import type { Mesh, Parts } from './mesh.js';
 
-const HOST = 'CPU:0';
+const HOST_CPU = 'CPU:0';
 
 export function pack(mesh: Mesh, tensors: readonly Tensor[]): Parts {
   const { components, name } = mesh.host;
@@ -28,7 +28,7 @@ export function replicate(mesh: Mesh, tensor: Tensor): Parts {
 }
 
 export function replicaIds(mesh: Mesh): Parts {
-  const id = (k: number): Tensor => mesh.run('Identity', [k], { T: 'int32' }, HOST)[0];
+  const id = (k: number): Tensor => mesh.run('Identity', [k], { T: 'int32' }, HOST_CPU)[0];
   return { parts: mesh.host.components.map((component, k) => mesh.move(id(k), component)) };
 }
 
@@ -53,11 +53,11 @@ export function scatter(mesh: Mesh, tensor: Tensor, axis: number, device: string
   return split(mesh, tensor, axis, lengths ?? evenLengths(length, mesh.leaves.length), device);
 }
 
-/** The parts joined along `axis`, on the host. */
+/** The parts joined along `axis`, on CPU:0. */
 export function gather(mesh: Mesh, parts: Parts, axis: number): Tensor {
   const pieces = mesh.flatten(parts);
   checkJoinable(mesh, pieces, axis);
-  return join(mesh, pieces, axis, HOST);
+  return join(mesh, pieces, axis, HOST_CPU);
 }
 
 export function split(mesh: Mesh, tensor: Tensor, axis: number, lengths: readonly number[], device: string): Tensor[] {

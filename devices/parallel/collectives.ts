@@ -1,11 +1,11 @@
-// Collectives by the leaves' own means, or else as ordered copies and arithmetic, in which none can hang another.
+// Collectives: natively where the devices offer them, else as ordered copies and arithmetic, which cannot deadlock.
 import { invalid, isFloat, normalizeAxis, shortName, sizeOf, type Reduction, type Tensor } from '../../sdk/index.js';
 import { checkJoinable, evenLengths, join, lengthsAlong, scatter, split } from './boundary.js';
 import type { Mesh, Parts } from './mesh.js';
 
 const PAIRWISE = { product: 'Mul', min: 'Minimum', max: 'Maximum' } as const;
 
-/** Unless the leaves have a way of their own, each value is reduced once and copied, so all get the same bits. */
+/** Unless the devices all-reduce natively, each value is reduced once and copied, so all get the same bits. */
 export function allReduce(mesh: Mesh, values: readonly Parts[], reduction: Reduction): Parts[] {
   const { leaves } = mesh;
   const lists = values.map((value) => mesh.flatten(value));

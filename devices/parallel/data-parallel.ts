@@ -49,7 +49,7 @@ const OPTIONS = {
 
 /**
  * A training step that shards its batch, differentiates, all-reduces and updates, with the result that one device
- * would get from the whole batch. It returns that batch's mean loss, on the host, and frees all other tensors.
+ * would get from the whole batch. It returns that batch's mean loss, on CPU:0, and frees all other tensors.
  */
 export function dataParallelStep<Variables extends Nested<Variable>, Batch extends Tensor[]>(
   mesh: ParallelHandle,
@@ -74,8 +74,8 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
     const share = reshape(mesh.shard(ctx.tensor(shares, { dtype, device: 'CPU:0' })), []);
     const gradients = tape.gradient(shardLoss, sources, { upstream: share });
     if (!shares.includes(0)) return [mul(shardLoss, share), ...gradients];
-    // The mean of an empty shard is NaN, which a share of zero would not remove. Only its NaNs go from that shard's
-    // gradient: the rest came to it through a collective.
+    // The mean of an empty shard is NaN, which a share of zero would not remove. Only the NaNs are cleared in that
+    // shard's gradient, since its other values came through a collective.
     const usable = (value: Tensor): Tensor => where(logicalAnd(equal(share, 0), isNaN(value)), 0, value);
     return [mul(shardLoss, share), ...gradients].map((value) => value && usable(value));
   };
@@ -106,7 +106,7 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
   };
 }
 
-/** A function that shards its batch, runs `model` on every replica, and gathers each tensor of the result on the host. */
+/** A function that shards its batch, runs `model` on every replica, and gathers each tensor of the result on CPU:0. */
 export function shardedInference<Batch extends Tensor[], Result extends Nested<Tensor>>(
   mesh: ParallelHandle,
   model: (...shards: Batch) => Result,

@@ -71,8 +71,8 @@ export function execute(op: CustomOp<Parts>, host: DeviceHost, implicitReplicate
   return fanOut(op, inputs, host);
 }
 
-/** The host keeps a part whose dtype its component does not store. The program did not choose that, so no copy policy applies. */
-export function hasPartOnHost({ inputs }: CustomOp<Parts>, { components }: DeviceHost): boolean {
+/** A part stays on CPU:0 if its component does not store its dtype. The program did not choose that, so no copy policy applies. */
+export function hasPartOnHostCpu({ inputs }: CustomOp<Parts>, { components }: DeviceHost): boolean {
   for (const { payload } of inputs) {
     for (let k = 0; payload && k < components.length; k++) if (payload.parts[k].device !== components[k]) return true;
   }

@@ -10,7 +10,7 @@ import {
   type DeviceRef,
 } from '../../sdk/index.js';
 import { pack, replicate } from './boundary.js';
-import { execute, hasPartOnHost } from './execute.js';
+import { execute, hasPartOnHostCpu } from './execute.js';
 import { Mesh, type Parts } from './mesh.js';
 import { methodsOf, type ParallelMethods } from './methods.js';
 import { PARALLEL_OPS } from './records.js';
@@ -61,7 +61,7 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
           `${op.name} has an input on ${name}, which has strictScope. Run it inside ctx.device('${name}', ...).`,
         );
       }
-      if (!hasPartOnHost(op, host)) return execute(op, host, implicitReplicate);
+      if (!hasPartOnHostCpu(op, host)) return execute(op, host, implicitReplicate);
       return host.context.copyPolicy('silent', () => execute(op, host, implicitReplicate));
     },
     copyIn({ tensor, literal }, host) {

@@ -36,7 +36,7 @@ export class Mesh implements Disposable {
     return moved;
   }
 
-  /** One result per piece, if their devices have a way of their own. */
+  /** One result per piece, if their devices implement this collective themselves. */
   natively(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined {
     const results = pieces.length > 1 ? this.host.collective(pieces, collective) : undefined;
     if (results) this.#made.push(...results);

@@ -40,7 +40,7 @@ export interface ParallelMethods extends Collectives {
   replicate(value: Operand): Tensor;
   /** Splits along `axis` (default 0) among the replicas. If the length does not divide, the first parts are one longer. */
   shard(value: Operand, axis?: number): Tensor;
-  /** Joins the replicas' parts along `axis` (default 0), on the host. */
+  /** Joins the replicas' parts along `axis` (default 0), on CPU:0. */
   gather(value: Value, axis?: number): Tensor;
   /** An int32 scalar that is k on component k. */
   replicaIds(): Tensor;

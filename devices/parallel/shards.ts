@@ -1,4 +1,4 @@
-// Runs a program's function on the shards of a batch, such that every length which it reads is a true one.
+// Runs a program's function on the shards of a batch, such that it only ever sees the real lengths of shards.
 import { invalid, show, watchLengths, type Operand, type OpRecord, type Tensor } from '../../sdk/index.js';
 import { concat, gather, split } from '../../sdk/ops/index.js';
 import { evenLengths } from './boundary.js';
@@ -103,7 +103,7 @@ export function onShards<Batch extends Tensor[], Outcome, Result>(
   };
 }
 
-/** On the host, the rows that each replica has computed from its own examples. `outputs` has one tensor for each pass. */
+/** On CPU:0, the rows that each replica has computed from its own examples. `outputs` has one tensor for each pass. */
 export function gatherPasses(mesh: ParallelHandle, passes: readonly Pass[], outputs: readonly Tensor[]): Tensor {
   if (!passes[0].isPadded) return mesh.gather(outputs[0]);
   const gathered = outputs.map((output) => mesh.gather(output));

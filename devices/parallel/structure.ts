@@ -29,7 +29,7 @@ export function isValue(node: unknown): node is Value {
   return isTensor(node) || isVariable(node);
 }
 
-/** What opening each first item leads to: an empty array, or anything but an array. */
+/** The innermost first item of nested arrays: an empty array, or anything but an array. */
 function firstIn(node: unknown): unknown {
   for (let depth = 0; Array.isArray(node) && node.length > 0 && depth <= LIMITS.structureDepth; depth++) node = node[0];
   return node;

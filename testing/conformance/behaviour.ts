@@ -11,7 +11,7 @@ import {
 import { turnedCases, valuesOf, type Case } from './cases.js';
 import { expectSame, Finding } from './compare.js';
 import { expectResults, failureOf, type Proven } from './ops.js';
-import { HOST, type Rig, type Target } from './rig.js';
+import { HOST_CPU, type Harness, type Target } from './harness.js';
 import { NotApplicable, type Check } from './runner.js';
 import { expectHolds, probeFor } from './storage.js';
 
@@ -24,7 +24,7 @@ export interface Evidence {
   readonly failing: Case | undefined;
 }
 
-type Behaviour = (rig: Rig, evidence: Evidence) => Promise<void>;
+type Behaviour = (harness: Harness, evidence: Evidence) => Promise<void>;
 
 const range = (length: number): number[] => [...Array(length).keys()];
 const disposeAll = (tensors: readonly Tensor[]): void => tensors.forEach((tensor) => tensor.dispose());
@@ -34,122 +34,131 @@ function expectOutputs(target: Target, outputs: readonly Tensor[], proven: Prove
 }
 
 /** The device stores values and runs its ops, all started before any is awaited. */
-export async function expectWorking(rig: Rig, target: Target, { calls }: Evidence, when: string): Promise<void> {
-  const probe = probeFor(rig);
+export async function expectWorking(
+  harness: Harness,
+  target: Target,
+  { calls }: Evidence,
+  when: string,
+): Promise<void> {
+  const probe = probeFor(harness);
   await Promise.all([
     expectHolds(target, `${when}, a tensor`, target.put(probe), probe),
     ...calls.map(async (proven) => expectOutputs(target, target.run(proven.call), proven, when)),
   ]);
 }
 
-const aliasing: Behaviour = async (rig) => {
-  const [probe, other] = [probeFor(rig), probeFor(rig, 1)];
+const aliasing: Behaviour = async (harness) => {
+  const [probe, other] = [probeFor(harness), probeFor(harness, 1)];
   const { dtype, shape, data } = valuesOf(probe);
   const overwrite = (array: unknown[]): void => array.forEach((_, i) => (array[i] = other.pattern[0]));
-  const tensor = rig.ctx.tensor(data, { dtype: dtype as ValueType, shape, device: rig.name });
+  const tensor = harness.ctx.tensor(data, { dtype: dtype as ValueType, shape, device: harness.name });
   overwrite(data as unknown[]);
   await expectHolds(
-    rig,
+    harness,
     "with hostMemory, copyIn must copy. After the caller's array changed, the tensor",
     tensor,
     probe,
   );
-  for (const part of await rig.read(tensor)) overwrite(part.data as unknown[]);
-  await expectHolds(rig, 'after the result of a read changed, the tensor', tensor, probe);
+  for (const part of await harness.read(tensor)) overwrite(part.data as unknown[]);
+  await expectHolds(harness, 'after the result of a read changed, the tensor', tensor, probe);
 };
 
-const adoption: Behaviour = async (rig, { calls }) => {
-  const inputs = [probeFor(rig), ...calls.flatMap(({ call }) => call.inputs)];
+const adoption: Behaviour = async (harness, { calls }) => {
+  const inputs = [probeFor(harness), ...calls.flatMap(({ call }) => call.inputs)];
   for (const input of inputs.filter(({ dtype }) => dtype !== 'string')) {
     const values = valuesOf(input);
-    const options = { dtype: values.dtype as ValueType, shape: values.shape, device: rig.name };
-    const tensor = rig.ctx.adopt(values.data as NumericData, options);
-    await expectHolds(rig, 'an adopted tensor', tensor, input);
+    const options = { dtype: values.dtype as ValueType, shape: values.shape, device: harness.name };
+    const tensor = harness.ctx.adopt(values.data as NumericData, options);
+    await expectHolds(harness, 'an adopted tensor', tensor, input);
     tensor.dispose();
-    await rig.ctx.sync();
+    await harness.ctx.sync();
     expectSame("after its tensor was disposed, the caller's adopted array", values, valuesOf(input));
   }
 };
 
-const liveTensors: Behaviour = async (rig, { kernels }) => {
-  const probes = range(8).map((shift) => probeFor(rig, shift));
-  const stored = probes.map((probe) => rig.put(probe));
-  const results = kernels.map(({ call }) => rig.run(call));
+const liveTensors: Behaviour = async (harness, { kernels }) => {
+  const probes = range(8).map((shift) => probeFor(harness, shift));
+  const stored = probes.map((probe) => harness.put(probe));
+  const results = kernels.map(({ call }) => harness.run(call));
   // Each op again on other values, to overwrite any buffer that it keeps for its results.
   for (const { call } of kernels) {
-    rig.run({ ...call, inputs: call.inputs.map((x) => (x.host ? x : { ...x, pattern: x.pattern.toReversed() })) });
+    harness.run({ ...call, inputs: call.inputs.map((x) => (x.host ? x : { ...x, pattern: x.pattern.toReversed() })) });
   }
   await Promise.all([
-    ...stored.map((tensor, i) => expectHolds(rig, `among other live tensors, tensor ${i}`, tensor, probes[i])),
-    ...kernels.map((proven, i) => expectOutputs(rig, results[i], proven, 'after later ops')),
+    ...stored.map((tensor, i) => expectHolds(harness, `among other live tensors, tensor ${i}`, tensor, probes[i])),
+    ...kernels.map((proven, i) => expectOutputs(harness, results[i], proven, 'after later ops')),
   ]);
 };
 
 const reshape = (tensor: Tensor, shape: Shape): Tensor =>
   tensor.context.execute('Reshape', [tensor, Int32Array.from(shape)])[0];
 
-const views: Behaviour = async (rig, { kernels }) => {
-  const probe = probeFor(rig);
+const views: Behaviour = async (harness, { kernels }) => {
+  const probe = probeFor(harness);
   const shape = probe.shape.toReversed();
-  await expectHolds(rig, 'a reshaped tensor', reshape(rig.put(probe), shape), { ...probe, shape });
+  await expectHolds(harness, 'a reshaped tensor', reshape(harness.put(probe), shape), { ...probe, shape });
   for (const proven of kernels) {
     const inputs = proven.call.inputs.map((input) =>
-      input.host ? rig.put(input) : reshape(rig.put({ ...input, shape: [1, sizeOf(input.shape)] }), input.shape),
+      input.host
+        ? harness.put(input)
+        : reshape(harness.put({ ...input, shape: [1, sizeOf(input.shape)] }), input.shape),
     );
     const when = 'take shapes from the op, not from the payload. With reshaped inputs';
-    await expectOutputs(rig, rig.execute(proven.call, inputs), proven, when);
+    await expectOutputs(harness, harness.execute(proven.call, inputs), proven, when);
   }
 };
 
 /** A kernel that keeps something by payload, such as packed weights, meets that payload again under another shape. */
-const caches: Behaviour = async (rig, { kernels }) => {
+const caches: Behaviour = async (harness, { kernels }) => {
   for (const proven of kernels) {
     const turned = turnedCases(proven.call);
     if (turned.size === 0) continue;
-    const inputs = proven.call.inputs.map((input) => rig.put(input));
+    const inputs = proven.call.inputs.map((input) => harness.put(input));
     // Only the call after these is judged, so the op is free to refuse them.
     for (const [shared, call] of turned) {
-      const operands = call.inputs.map((input, i) => (i === shared ? reshape(inputs[i], input.shape) : rig.put(input)));
-      await failureOf(rig, () => rig.execute(call, operands));
+      const operands = call.inputs.map((input, i) =>
+        i === shared ? reshape(inputs[i], input.shape) : harness.put(input),
+      );
+      await failureOf(harness, () => harness.execute(call, operands));
     }
     const when = 'cache by payload and shape, not by payload alone. After its inputs came under other shapes';
-    await expectOutputs(rig, rig.execute(proven.call, inputs), proven, when);
+    await expectOutputs(harness, harness.execute(proven.call, inputs), proven, when);
   }
 };
 
-const release: Behaviour = async (rig, { kernels }) => {
-  const probe = probeFor(rig);
-  const [first, twin] = [rig.put(probe), rig.put(probe)];
+const release: Behaviour = async (harness, { kernels }) => {
+  const probe = probeFor(harness);
+  const [first, twin] = [harness.put(probe), harness.put(probe)];
   first.dispose();
-  rig.put(probeFor(rig, 1));
-  await expectHolds(rig, 'after an equal tensor was released, a tensor', twin, probe);
+  harness.put(probeFor(harness, 1));
+  await expectHolds(harness, 'after an equal tensor was released, a tensor', twin, probe);
   for (const proven of kernels) {
-    const inputs = proven.call.inputs.map((input) => rig.put(input));
-    const [dropped, kept] = [rig.execute(proven.call, inputs), rig.execute(proven.call, inputs)];
-    await rig.ctx.sync();
+    const inputs = proven.call.inputs.map((input) => harness.put(input));
+    const [dropped, kept] = [harness.execute(proven.call, inputs), harness.execute(proven.call, inputs)];
+    await harness.ctx.sync();
     disposeAll([...inputs, ...dropped]);
     // Whatever was freed too early is now taken and overwritten.
-    for (const input of proven.call.inputs) rig.put({ ...input, pattern: input.pattern.toReversed() });
-    await expectOutputs(rig, kept, proven, 'after its inputs and an equal result were released');
+    for (const input of proven.call.inputs) harness.put({ ...input, pattern: input.pattern.toReversed() });
+    await expectOutputs(harness, kept, proven, 'after its inputs and an equal result were released');
   }
 };
 
 /** A device with a queue has to keep each read and release behind the ops that came before it. */
-const order: Behaviour = async (rig, { calls }) => {
+const order: Behaviour = async (harness, { calls }) => {
   const feedsItself = ({ call: { inputs, elementwise }, expected: [output] }: Proven): boolean =>
     elementwise && output.dtype === inputs[0].dtype && sameShape(output.shape, inputs[0].shape);
   const step = (call: Case, first: Tensor): Tensor[] => {
-    const inputs = [first, ...call.inputs.slice(1).map((input) => rig.put(input))];
-    const outputs = rig.execute(call, inputs);
+    const inputs = [first, ...call.inputs.slice(1).map((input) => harness.put(input))];
+    const outputs = harness.execute(call, inputs);
     disposeAll(inputs);
     return outputs;
   };
   const start = (call: Case): Tensor[] =>
-    call.inputs.length > 0 ? step(call, rig.put(call.inputs[0])) : rig.run(call);
+    call.inputs.length > 0 ? step(call, harness.put(call.inputs[0])) : harness.run(call);
   const when = 'with ops queued and their inputs released without a wait';
 
   const queued = range(4).flatMap(() => calls.map((proven) => ({ proven, outputs: start(proven.call) })));
-  await Promise.all(queued.toReversed().map(({ proven, outputs }) => expectOutputs(rig, outputs, proven, when)));
+  await Promise.all(queued.toReversed().map(({ proven, outputs }) => expectOutputs(harness, outputs, proven, when)));
 
   for (const proven of calls.filter(feedsItself)) {
     let [patient] = start(proven.call);
@@ -157,29 +166,29 @@ const order: Behaviour = async (rig, { calls }) => {
       await patient.ready();
       [patient] = step(proven.call, patient);
     }
-    const expected = (await rig.read(patient)).slice(0, 1);
+    const expected = (await harness.read(patient)).slice(0, 1);
     const hasty = range(3).reduce(([tensor]) => step(proven.call, tensor), start(proven.call));
-    await expectOutputs(rig, hasty.slice(0, 1), { ...proven, expected }, `${when}, in a chain`);
+    await expectOutputs(harness, hasty.slice(0, 1), { ...proven, expected }, `${when}, in a chain`);
   }
 };
 
-const variables: Behaviour = async (rig) => {
-  const [before, after] = [probeFor(rig), probeFor(rig, 1)];
+const variables: Behaviour = async (harness) => {
+  const [before, after] = [probeFor(harness), probeFor(harness, 1)];
   let variable;
   try {
-    variable = rig.ctx.variable(rig.put(before), { device: rig.name });
+    variable = harness.ctx.variable(harness.put(before), { device: harness.name });
   } catch (error) {
     throw error instanceof StatusError && error.code === 'UNIMPLEMENTED' ? new NotApplicable(error.message) : error;
   }
   using held = variable;
   const snapshot = held.read();
-  held.assign(rig.put(after));
-  await expectHolds(rig, 'after an assignment, the variable', held.read(), after);
-  await expectHolds(rig, 'after an assignment, an earlier read of the variable', snapshot, before);
+  held.assign(harness.put(after));
+  await expectHolds(harness, 'after an assignment, the variable', held.read(), after);
+  await expectHolds(harness, 'after an assignment, an earlier read of the variable', snapshot, before);
 };
 
 /** The SDK's count of what is stored below a custom device, and the device's own figures. */
-function usageOf({ ctx, audit }: Rig): Record<string, number> {
+function usageOf({ ctx, audit }: Harness): Record<string, number> {
   const own = Object.entries(audit.device.memory?.() ?? {}).filter(([name]) => !/^(total|peak)/.test(name));
   const { bytes, tensors } = ctx.memory();
   return {
@@ -190,15 +199,15 @@ function usageOf({ ctx, audit }: Rig): Record<string, number> {
 }
 
 /** Caches and pools fill once; a leak grows with every round. */
-const leaks: Behaviour = async (rig, { kernels, failing }) => {
+const leaks: Behaviour = async (harness, { kernels, failing }) => {
   const rounds: Record<string, number>[] = [];
   for (let round = 0; round < 4; round++) {
-    await rig.tidy(async () => {
-      await rig.readAll([rig.put(probeFor(rig)), ...kernels.flatMap(({ call }) => rig.run(call))]);
-      if (failing) await failureOf(rig, () => rig.run(failing));
+    await harness.tidy(async () => {
+      await harness.readAll([harness.put(probeFor(harness)), ...kernels.flatMap(({ call }) => harness.run(call))]);
+      if (failing) await failureOf(harness, () => harness.run(failing));
     });
-    await rig.ctx.sync();
-    rounds.push(usageOf(rig));
+    await harness.ctx.sync();
+    rounds.push(usageOf(harness));
   }
   for (const name in rounds[0]) {
     const figures = rounds.map((usage) => usage[name]);
@@ -210,19 +219,19 @@ const leaks: Behaviour = async (rig, { kernels, failing }) => {
   }
 };
 
-const errors: Behaviour = async (rig, evidence) => {
-  const { ctx } = rig;
-  const probe = probeFor(rig);
-  const bystander = rig.put(probe);
+const errors: Behaviour = async (harness, evidence) => {
+  const { ctx } = harness;
+  const probe = probeFor(harness);
+  const bystander = harness.put(probe);
   const { failing } = evidence;
-  if (failing) await failureOf(rig, () => rig.run(failing));
-  if (rig.audit.device.kind !== 'custom') {
-    const poisoned = ctx.device(HOST, () => ctx.execute('GatherV2', [rig.put(probe, HOST), 99, 0])[0]);
-    const failure = await failureOf(rig, () => [poisoned.to(rig.name)]);
+  if (failing) await failureOf(harness, () => harness.run(failing));
+  if (harness.audit.device.kind !== 'custom') {
+    const poisoned = ctx.device(HOST_CPU, () => ctx.execute('GatherV2', [harness.put(probe, HOST_CPU), 99, 0])[0]);
+    const failure = await failureOf(harness, () => [poisoned.to(harness.name)]);
     if (!failure) throw new Finding('a tensor that had failed on the host could be read from the device.');
   }
-  await expectHolds(rig, 'after an op failed, an unrelated tensor', bystander, probe);
-  await expectWorking(rig, rig, evidence, 'after an op failed');
+  await expectHolds(harness, 'after an op failed, an unrelated tensor', bystander, probe);
+  await expectWorking(harness, harness, evidence, 'after an op failed');
 };
 
 const BEHAVIOURS = {
@@ -241,6 +250,6 @@ const BEHAVIOURS = {
 export function behaviourChecks(evidence: Evidence): Check[] {
   return Object.entries(BEHAVIOURS).map(([name, behaviour]) => ({
     id: `behaviour/${name}`,
-    run: (rig) => rig.tidy(() => behaviour(rig, evidence)),
+    run: (harness) => harness.tidy(() => behaviour(harness, evidence)),
   }));
 }

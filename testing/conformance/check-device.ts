@@ -19,7 +19,7 @@ import { compositionChecks } from './composition.js';
 import { OpChecks } from './ops.js';
 import { Reference } from './reference.js';
 import type { ConformanceReport, Coverage } from './report.js';
-import type { Rig } from './rig.js';
+import type { Harness } from './harness.js';
 import { Runner, type Check } from './runner.js';
 import { Selection, SELECTION_OPTIONS, type SelectionOptions } from './selection.js';
 import { storageChecks } from './storage.js';
@@ -76,9 +76,9 @@ export async function checkDevice(
   let device: string | undefined;
   let coverage: Coverage = { native: {}, decomposed: {}, fallback: {} };
   try {
-    const rig = await runner.rig();
-    device = rig?.name;
-    if (rig) coverage = await runChecks(runner, rig, recordsFor(rig, pluginOps, options.ops));
+    const harness = await runner.harness();
+    device = harness?.name;
+    if (harness) coverage = await runChecks(runner, harness, recordsFor(harness, pluginOps, options.ops));
   } finally {
     await runner.close();
   }
@@ -104,21 +104,21 @@ function notingOps(plugin: Plugin, names: Set<string>): Plugin {
 }
 
 function recordsFor(
-  { audit: { device }, host }: Rig,
+  { audit: { device }, deviceHost }: Harness,
   pluginOps: Set<string>,
   asked: readonly string[] = [],
 ): OpRecord[] {
-  const unknown = asked.find((name) => !host.record(name));
+  const unknown = asked.find((name) => !deviceHost.record(name));
   if (unknown) throw invalid(`checkDevice: there is no op ${show(unknown)}. Add its plugin to context.plugins.`);
   const own = [...STANDARD_OPS, ...(device.ops ?? [])].map(({ name }) => name);
   const names = new Set([...own, ...Object.keys((device as PhysicalDevice).kernels ?? {}), ...pluginOps, ...asked]);
   return [...names]
-    .flatMap((name) => host.record(name) ?? [])
+    .flatMap((name) => deviceHost.record(name) ?? [])
     .filter(({ role }) => role !== 'group' && role !== 'variable');
 }
 
-async function runChecks(runner: Runner, rig: Rig, records: readonly OpRecord[]): Promise<Coverage> {
-  for (const check of storageChecks(rig)) await runner.run(check);
+async function runChecks(runner: Runner, harness: Harness, records: readonly OpRecord[]): Promise<Coverage> {
+  for (const check of storageChecks(harness)) await runner.run(check);
   const reference = await Reference.open(records);
   const needsCases = laterChecks({ calls: [], kernels: [], failing: undefined }).some(({ id }) =>
     runner.selection.includes(id),

@@ -1,4 +1,4 @@
-// Ways out of a device that never answers, whether it waits or loops.
+// Deadlines for a device that never answers, whether it waits or loops.
 import { createContext, Script } from 'node:vm';
 import { setDeadline, StatusError } from '../../sdk/index.js';
 

@@ -6,7 +6,7 @@ import { expectSame, Finding, type Closeness } from './compare.js';
 import { differentiate, isStandard, type Differentiated, type Outcome, type Reference } from './reference.js';
 import type { Coverage } from './report.js';
 import { codeFor } from './reproduction.js';
-import type { Rig, Target } from './rig.js';
+import type { Harness, Target } from './harness.js';
 import { NotApplicable, type Runner } from './runner.js';
 
 /** A case that has passed on its own, so that its failing among others points to the device's behaviour. */
@@ -79,13 +79,13 @@ export class OpChecks {
   async #claimOn(call: Case, dtype: DType, id: string): Promise<Claim | 'absent' | undefined> {
     const { runner } = this;
     if (call.kind !== 'sample' && !this.#isValid(call)) return undefined;
-    const rig = await runner.rig();
+    const harness = await runner.harness();
     // Its checks are then counted as skipped.
-    if (!rig || runner.hasBroken(call.op)) return 'sdk';
+    if (!harness || runner.hasBroken(call.op)) return 'sdk';
     let claim: Claim;
     let isAbsent: boolean;
     try {
-      const { by, declined } = rig.explain(call);
+      const { by, declined } = harness.explain(call);
       isAbsent = /^it (has no \w+ kernel|does not store)/.test(declined?.why ?? '');
       claim = declined ? 'fallback' : by === 'decomposition' ? 'decomposed' : by === 'sdk' ? 'sdk' : 'native';
     } catch (error) {
@@ -125,13 +125,13 @@ export class OpChecks {
           closeness: this.#closeness(id, call, expected, !call.elementwise),
           native: claim === 'native',
         };
-    let used!: Rig;
+    let used!: Harness;
     const passed = await runner.run({
       id,
       group: call.op,
-      run: (rig) =>
-        (used = rig).tidy(() =>
-          proven ? expectValues(rig, proven) : expectFailure(rig, call, expected as StatusError),
+      run: (harness) =>
+        (used = harness).tidy(() =>
+          proven ? expectValues(harness, proven) : expectFailure(harness, call, expected as StatusError),
         ),
       code: () => this.#code(used, call, expected),
     });
@@ -147,21 +147,21 @@ export class OpChecks {
     let gradient!: Differentiated;
     const expected = await reference.outcomeOf(() => (gradient = differentiate(reference, call)).gradients);
     if (standard && (!expected || expected instanceof StatusError || expected.length === 0)) return;
-    let used!: Rig;
+    let used!: Harness;
     await runner.run({
       id,
       group: call.op,
-      run: async (rig) => {
-        used = rig;
-        // The reference shares a new op's gradient rule with the device, so only differences can judge that.
+      run: async (harness) => {
+        used = harness;
+        // The reference shares a new op's gradient rule with the device, so only finite differences can check that rule.
         if (!standard) await this.#expectSoundRule(call);
         if (!expected || expected instanceof StatusError) throw expected ?? new Finding('its gradient rule throws.');
         const wanted = { expected, closeness: this.#closeness(id, call, expected, true) };
         const describe = (i: number): string => `the gradient for input ${gradient.sources[i]}`;
-        await rig.tidy(() =>
+        await harness.tidy(() =>
           expectResults(
-            rig,
-            claimed(rig, () => differentiate(rig, call).gradients),
+            harness,
+            claimed(harness, () => differentiate(harness, call).gradients),
             wanted,
             describe,
           ),
@@ -180,10 +180,10 @@ export class OpChecks {
     if (failures.length > 0) throw new Finding(`the op's gradient rule is wrong: ${failures[0].message}`);
   }
 
-  #code(rig: Rig, call: Case, expected: Outcome, gradient?: Differentiated): string {
+  #code(harness: Harness, call: Case, expected: Outcome, gradient?: Differentiated): string {
     return codeFor(call, {
-      device: rig.name,
-      homes: call.inputs.map((input) => rig.homeOf(input)),
+      device: harness.name,
+      homes: call.inputs.map((input) => harness.homeOf(input)),
       gradient,
       expected: expected instanceof StatusError ? expected.code : expected,
     });
@@ -191,21 +191,24 @@ export class OpChecks {
 }
 
 /** A custom device has no `supports`: it declines an op by throwing UNIMPLEMENTED. */
-function claimed<T>(rig: Rig, run: () => T): T {
+function claimed<T>(harness: Harness, run: () => T): T {
   try {
     return run();
   } catch (error) {
     const declines =
-      rig.audit.device.kind === 'custom' && error instanceof StatusError && error.code === 'UNIMPLEMENTED';
+      harness.audit.device.kind === 'custom' && error instanceof StatusError && error.code === 'UNIMPLEMENTED';
     throw declines ? new NotApplicable(error.message) : error;
   }
 }
 
-async function expectValues(rig: Rig, proven: Proven): Promise<void> {
+async function expectValues(harness: Harness, proven: Proven): Promise<void> {
   const { call } = proven;
-  const inputs = call.inputs.map((input) => rig.put(input));
-  const outputs = claimed(rig, () => rig.execute(call, inputs));
-  const [, after] = await Promise.all([expectResults(rig, outputs, proven, (i) => `output ${i}`), rig.readAll(inputs)]);
+  const inputs = call.inputs.map((input) => harness.put(input));
+  const outputs = claimed(harness, () => harness.execute(call, inputs));
+  const [, after] = await Promise.all([
+    expectResults(harness, outputs, proven, (i) => `output ${i}`),
+    harness.readAll(inputs),
+  ]);
   after.forEach((parts, i) => {
     for (const part of parts)
       expectSame(`inputs are borrowed, but after the op input ${i}`, part, valuesOf(call.inputs[i]));
@@ -222,8 +225,8 @@ export async function failureOf(target: Target, run: () => readonly Tensor[]): P
   return outcomes.every((outcome) => outcome.status === 'rejected') ? outcomes[0].reason : undefined;
 }
 
-async function expectFailure(rig: Rig, call: Case, expected: StatusError): Promise<void> {
-  const failure = await failureOf(rig, () => claimed(rig, () => rig.run(call)));
+async function expectFailure(harness: Harness, call: Case, expected: StatusError): Promise<void> {
+  const failure = await failureOf(harness, () => claimed(harness, () => harness.run(call)));
   if (failure instanceof NotApplicable) throw failure;
   const wanted = `The reference fails with ${expected.code}: ${expected.message}`;
   if (!(failure instanceof StatusError)) throw new Finding(`the op gave a result for bad data. ${wanted}`);

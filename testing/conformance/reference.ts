@@ -11,7 +11,7 @@ import {
 } from '../../sdk/index.js';
 import { fakeDevice } from '../fake-device.js';
 import type { Case, CaseInput } from './cases.js';
-import { HOST, Target } from './rig.js';
+import { HOST_CPU, Target } from './harness.js';
 
 /** The results, or the failure. */
 export type Outcome = readonly HostTensor[] | StatusError;
@@ -49,8 +49,8 @@ export class Reference extends Target {
   static async open(records: readonly OpRecord[]): Promise<Reference> {
     const ops = records.filter((record) => !isStandard(record));
     let host!: DeviceHost;
-    const ctx = await Context.create({ ...fakeDevice({ name: HOST, ops }), open: (given) => void (host = given) });
-    return new Reference(ctx, HOST, host);
+    const ctx = await Context.create({ ...fakeDevice({ name: HOST_CPU, ops }), open: (given) => void (host = given) });
+    return new Reference(ctx, HOST_CPU, host);
   }
 
   /** Undefined if the op refuses the call outright, which says nothing about any device. */

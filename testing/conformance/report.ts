@@ -21,7 +21,7 @@ export interface Coverage {
   readonly native: Readonly<Record<string, readonly DType[]>>;
   /** On the device, as other ops. */
   readonly decomposed: Readonly<Record<string, readonly DType[]>>;
-  /** On the host. */
+  /** On CPU:0. */
   readonly fallback: Readonly<Record<string, readonly DType[]>>;
 }
 

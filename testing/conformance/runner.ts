@@ -3,7 +3,7 @@ import { StatusError, statusOf } from '../../sdk/index.js';
 import { Finding } from './compare.js';
 import { within } from './deadline.js';
 import type { CheckFailure, SkippedCheck } from './report.js';
-import { Rig, type RigOptions } from './rig.js';
+import { Harness, type HarnessOptions } from './harness.js';
 import type { Selection } from './selection.js';
 
 /** Each may take a whole deadline, so a device that always hangs has to end the run early. */
@@ -16,9 +16,9 @@ export interface Check {
   readonly id: string;
   /** After one check of a group has hung or lost the device, the others are skipped. */
   readonly group?: string;
-  /** It registers devices or closes the context, so no later check can use that. */
+  /** It registers devices or closes the context, so no later check can use that context. */
   readonly spoilsRig?: boolean;
-  run(rig: Rig): Promise<void>;
+  run(harness: Harness): Promise<void>;
   code?(): string;
 }
 
@@ -29,22 +29,22 @@ export class Runner {
   readonly #brokenGroups = new Set<string>();
   #breakdowns = 0;
   #stopped: string | undefined;
-  #rig: Rig | undefined;
+  #harness: Harness | undefined;
 
   constructor(
-    readonly options: RigOptions,
+    readonly options: HarnessOptions,
     readonly selection: Selection,
     readonly signal: AbortSignal | undefined,
   ) {}
 
   /** Undefined once the run has been given up. */
-  async rig(): Promise<Rig | undefined> {
+  async harness(): Promise<Harness | undefined> {
     if (this.signal?.aborted) {
       throw new StatusError('CANCELLED', 'checkDevice was ended by its signal.', { cause: this.signal.reason });
     }
     if (this.#stopped) return undefined;
     try {
-      return (this.#rig ??= await Rig.open(this.options));
+      return (this.#harness ??= await Harness.open(this.options));
     } catch (error) {
       this.failures.push({ id: 'behaviour/open', message: messageOf(error) });
       this.#stopped = 'the device could not be opened';
@@ -65,15 +65,15 @@ export class Runner {
   async run(check: Check, mayRepeat = true): Promise<boolean> {
     const { id, group = id } = check;
     if (!this.admits(id, group)) return false;
-    const rig = await this.rig();
-    if (!rig) return this.admits(id, group);
+    const harness = await this.harness();
+    if (!harness) return this.admits(id, group);
     try {
       // The context's own deadline comes first, since its error names the hook.
-      await within(2 * this.options.timeoutMs, 'The check', check.run(rig));
+      await within(2 * this.options.timeoutMs, 'The check', check.run(harness));
       this.passed++;
       return true;
     } catch (error) {
-      if (rig.watchdog.firedLate && mayRepeat) {
+      if (harness.watchdog.firedLate && mayRepeat) {
         await this.close();
         return await this.run(check, false);
       }
@@ -96,16 +96,16 @@ export class Runner {
 
   /** Gives up the device if `error` may have left it unusable. */
   async recover(group: string, error: unknown): Promise<void> {
-    if (this.#rig?.healthy && statusOf(error).code !== 'DEADLINE_EXCEEDED') return;
+    if (this.#harness?.healthy && statusOf(error).code !== 'DEADLINE_EXCEEDED') return;
     this.#brokenGroups.add(group);
     if (++this.#breakdowns >= MAX_BREAKDOWNS) this.#stopped = `the device hung or was lost ${MAX_BREAKDOWNS} times`;
     await this.close();
   }
 
   async close(): Promise<void> {
-    const rig = this.#rig;
-    this.#rig = undefined;
-    await rig?.abandon();
+    const harness = this.#harness;
+    this.#harness = undefined;
+    await harness?.abandon();
   }
 }
 

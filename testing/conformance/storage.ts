@@ -2,7 +2,7 @@
 import { VALUE_TYPES, type Scalar, type Shape, type Tensor, type ValueType } from '../../sdk/index.js';
 import { LARGE_LENGTH, SPECIAL_VALUES, valuesOf, type CaseInput } from './cases.js';
 import { expectSame } from './compare.js';
-import type { Rig, Target } from './rig.js';
+import type { Harness, Target } from './harness.js';
 import type { Check } from './runner.js';
 
 const SHAPES: readonly Shape[] = [[], [0], [3, 0, 2], [1], [2, 3, 5], [LARGE_LENGTH]];
@@ -28,8 +28,8 @@ function probeOf(dtype: ValueType, shape: Shape, shift = 0): CaseInput {
  * A tensor that only the device knows the values of. The dispatcher remembers small integer literals, and would
  * answer reads of those itself.
  */
-export function probeFor(rig: Rig, shift = 0): CaseInput {
-  const dtype = VALUE_TYPES.find((each) => rig.stores(each))!;
+export function probeFor(harness: Harness, shift = 0): CaseInput {
+  const dtype = VALUE_TYPES.find((each) => harness.stores(each))!;
   return probeOf(dtype, [5, 14], shift);
 }
 
@@ -37,15 +37,15 @@ export async function expectHolds(target: Target, what: string, tensor: Tensor, 
   for (const part of await target.read(tensor)) expectSame(what, part, valuesOf(probe));
 }
 
-export function storageChecks(rig: Rig): Check[] {
-  return VALUE_TYPES.filter((dtype) => rig.stores(dtype)).flatMap((dtype) =>
+export function storageChecks(harness: Harness): Check[] {
+  return VALUE_TYPES.filter((dtype) => harness.stores(dtype)).flatMap((dtype) =>
     SHAPES.map((shape) => ({
       id: `storage/${dtype}/shape-${shape.join('x') || 'scalar'}`,
       group: 'storage',
-      run: (rig) =>
-        rig.tidy(() => {
+      run: (harness) =>
+        harness.tidy(() => {
           const probe = probeOf(dtype, shape);
-          return expectHolds(rig, 'after copyIn and copyOut, the tensor', rig.put(probe), probe);
+          return expectHolds(harness, 'after copyIn and copyOut, the tensor', harness.put(probe), probe);
         }),
     })),
   );

@@ -45,7 +45,7 @@ function handedOver(result: unknown): Set<unknown> {
   return reached;
 }
 
-/** A context's tracker sees every task's tensors, so this runs one only while the block has the thread. */
+/** A context's tracker sees every task's tensors, so this tracks only while the block's own code is running. */
 export class LeakFinder {
   readonly #made: { readonly tensor: Tensor; readonly site: string }[] = [];
   #tracker: TensorTracker | undefined;

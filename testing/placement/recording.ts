@@ -29,7 +29,7 @@ export interface PlacedOp {
   /** After a fallback: which device declined the op, and why. */
   readonly declined?: Explanation['declined'];
   readonly copies: readonly InputCopy[];
-  /** Its inputs' copies, and after a fallback its outputs' way back. */
+  /** The copies of its inputs, and after a fallback of its outputs. */
   readonly bytesCopied: number;
 }
 
@@ -39,7 +39,7 @@ export interface Recording<T = unknown> {
   readonly value: T;
   /** In the order of dispatch. */
   readonly ops: readonly PlacedOp[];
-  /** Those of `ops` that fell back to the host. */
+  /** Those of `ops` that fell back to CPU:0. */
   readonly fallbacks: readonly PlacedOp[];
   readonly bytesCopied: number;
   /** Tensors and variables that it made and neither freed nor returned. */

@@ -21,9 +21,9 @@ import { valuesOf, type Case, type CaseInput } from './cases.js';
 import { Finding } from './compare.js';
 import { Watchdog, within } from './deadline.js';
 
-export const HOST = 'CPU:0';
+export const HOST_CPU = 'CPU:0';
 
-export interface RigOptions {
+export interface HarnessOptions {
   readonly factory: () => Eventually<Device>;
   readonly context: ContextOptions | undefined;
   readonly setup: ((ctx: Context) => unknown) | undefined;
@@ -35,12 +35,12 @@ export class Target {
   constructor(
     readonly ctx: Context,
     readonly name: string,
-    readonly host: DeviceHost,
+    readonly deviceHost: DeviceHost,
   ) {}
 
-  /** Host inputs stay on the host, as in a program. */
+  /** A host input, such as an axis, stays on CPU:0, as in a program. */
   homeOf(input: CaseInput): string {
-    return input.host ? HOST : this.name;
+    return input.host ? HOST_CPU : this.name;
   }
 
   put(input: CaseInput, device = this.homeOf(input)): Tensor {
@@ -70,30 +70,30 @@ export class Target {
 
   /** How the devices at the bottom would do `call`. It runs nothing on them. */
   explain({ op, inputs, attrs }: Case): Explanation {
-    const bottom = (step: Explanation): Explanation =>
-      step.by === 'custom' && step.children.length > 0 ? bottom(step.children[0]) : step;
+    const bottom = (each: Explanation): Explanation =>
+      each.by === 'custom' && each.children.length > 0 ? bottom(each.children[0]) : each;
     return this.ctx.tidy(() => {
-      const operands = inputs.map((input) => this.put(input, HOST));
+      const operands = inputs.map((input) => this.put(input, HOST_CPU));
       return bottom(this.ctx.device(this.name, () => this.ctx.explain(op, operands, attrs)));
     });
   }
 
   /** The same context, seen from another of its devices. */
   through(device: { readonly name: string }): Target {
-    return new Target(this.ctx, shortName(device.name), this.host);
+    return new Target(this.ctx, shortName(device.name), this.deviceHost);
   }
 
   #partsOf(tensor: Tensor): Tensor[] {
-    const num = this.host.componentsOf(tensor.device).length;
+    const num = this.deviceHost.componentsOf(tensor.device).length;
     if (num === 0) return [tensor];
     return this.ctx.execute('UnpackParts', [tensor], { num }).flatMap((part) => this.#partsOf(part));
   }
 }
 
-export class Rig extends Target {
+export class Harness extends Target {
   readonly #made: Tensor[] = [];
 
-  static async open(options: RigOptions): Promise<Rig> {
+  static async open(options: HarnessOptions): Promise<Harness> {
     const { factory, context, setup, timeoutMs } = options;
     const ctx = await createContext({ threads: 1, ...context, timeoutMs });
     const watchdog = new Watchdog(timeoutMs);
@@ -102,7 +102,7 @@ export class Rig extends Target {
       const device = await make(factory, watchdog);
       const audit = new Audit(device, watchdog, freeName(ctx, device.name));
       const { name } = await within(timeoutMs, 'Registration', ctx.register(audit.device));
-      return new Rig(ctx, shortName(name), audit, watchdog, options);
+      return new Harness(ctx, shortName(name), audit, watchdog, options);
     } catch (error) {
       await abandon(ctx, timeoutMs);
       throw error;
@@ -114,14 +114,14 @@ export class Rig extends Target {
     name: string,
     readonly audit: Audit,
     readonly watchdog: Watchdog,
-    readonly options: RigOptions,
+    readonly options: HarnessOptions,
   ) {
     super(ctx, name, audit.host!);
   }
 
   override put(input: CaseInput, device = this.homeOf(input)): Tensor {
     const tensor = super.put(input, device);
-    if (device !== HOST) this.#made.push(tensor);
+    if (device !== HOST_CPU) this.#made.push(tensor);
     return tensor;
   }
 
@@ -174,7 +174,7 @@ export class Rig extends Target {
   }
 }
 
-/** `name`, or if that is taken, as by the host or a plugin's device, the same with the next index that is free. */
+/** `name`, or if that is taken, as by CPU:0 or a plugin's device, the same with the next index that is free. */
 export function freeName(ctx: Context, name: string): string {
   const taken = ctx.listDevices().map((device) => device.name);
   const rival = taken.find((other) => other === name || shortName(other) === name);
@@ -183,12 +183,12 @@ export function freeName(ctx: Context, name: string): string {
   return freeName(ctx, new DeviceName({ ...parsed, index: parsed.index! + 1 }).toString());
 }
 
-async function make(factory: RigOptions['factory'], watchdog: Watchdog): Promise<Device> {
+async function make(factory: HarnessOptions['factory'], watchdog: Watchdog): Promise<Device> {
   const device = await within(watchdog.timeoutMs, 'The factory', watchdog.run(factory));
   return defineDevice(device as PhysicalDevice);
 }
 
-/** The check on shutdown reports how closing goes; here it only has to end. */
+/** Ignores a failure to close, which `behaviour/shutdown` reports. */
 function abandon(ctx: Context, timeoutMs: number): Promise<void> {
   return within(3 * timeoutMs, 'close', ctx.close({ timeoutMs })).catch(() => undefined);
 }
