@@ -2,16 +2,14 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { format, resolveConfig } from 'prettier';
-import { createContext, defineDevice, PRIMITIVE_OPS, STANDARD_OPS, VALUE_TYPES } from 'tensoryard';
+import { createContext, defineDevice, PRIMITIVE_OPS, STANDARD_OPS } from 'tensoryard';
 import { hasFastKernel } from 'tensoryard/devices/cpu';
+import { dtypesOf, listDtypes, signatureRow } from './op-signatures.mjs';
 
 const OP_DOCS = fileURLToPath(new URL('../docs/ops.md', import.meta.url));
 const FUNCTIONS = new URL('../sdk/ops/functions/', import.meta.url);
 
 const code = (names) => names.map((name) => `\`${name}\``).join(', ');
-const SHORT_NAMES = { float32: 'f32', float64: 'f64', int32: 'i32', int64: 'i64', uint8: 'u8' };
-const listDtypes = (dtypes) =>
-  dtypes.length === VALUE_TYPES.length ? 'all' : dtypes.map((dtype) => SHORT_NAMES[dtype] ?? dtype).join(' ');
 
 /** For each op, the exported functions that run it. A function with the op's own name is listed alone. */
 function functionsByOp() {
@@ -29,11 +27,6 @@ function functionsByOp() {
     const own = names.filter((name) => name.toLowerCase() === op.toLowerCase());
     return own.length > 0 ? own : names;
   };
-}
-
-function dtypesOf({ inputs, attrs }) {
-  if (inputs[0]?.type === 'bool' && !attrs.T) return ['bool'];
-  return Object.values(attrs).find(({ allowed }) => allowed)?.allowed ?? [];
 }
 
 const upload = (ctx, inputs) => inputs.map(({ data, dtype, shape }) => ctx.tensor(data, { dtype, shape }));
@@ -110,8 +103,8 @@ function unimplementedRows() {
 async function renderOpDocs() {
   const functionsOf = functionsByOp();
   const rows = [];
-  for (const record of STANDARD_OPS.toSorted((a, b) => (a.name < b.name ? -1 : 1)))
-    rows.push(await rowOf(record, functionsOf));
+  const records = STANDARD_OPS.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+  for (const record of records) rows.push(await rowOf(record, functionsOf));
   const page = `<!-- Generated from the op records by \`npm run docs:ops\`. -->
 
 # Ops
@@ -156,6 +149,23 @@ It must store float32, int32 and bool. Other ops decompose into these, so each f
 | Op | Function | Dtypes | Gradient | CPU SIMD | Primitives | Decomposition |
 |---|---|---|---|---|---|---|
 ${rows.join('\n')}
+
+## Inputs, attributes and outputs
+
+This is what \`ctx.execute\` takes and a kernel gets. Inputs and outputs are in order.
+
+| Notation | Meaning |
+|---|---|
+| \`x: T\` | A tensor whose dtype is attribute \`T\`. |
+| \`values: T[N]\`, \`output: T[]\` | A list of tensors, flattened among the others. Attribute \`N\` is its length. |
+| (host) | An input that decides a shape. A kernel reads its \`value\`, and it has no payload. |
+| \`T: type(f32 f64)\` | An attribute that is one of these dtypes. \`types\` has one for each tensor of a list. |
+| \`keep_dims: bool = false\` | An attribute with its default. One without a default is required, unless the inputs settle it. |
+
+<!-- prettier-ignore -->
+| Op | Inputs | Attributes | Outputs |
+|---|---|---|---|
+${records.map(signatureRow).join('\n')}
 
 ## Not supported
 
