@@ -9,7 +9,7 @@ import {
   type Shape,
   type TensorData,
 } from '../../sdk/index.js';
-import { packAttrs, unpackAttrs } from '../worker/index.js';
+import { packAttrs, unpackAttrs } from '../worker/threads.js';
 import type { KernelCall } from './kernel.js';
 import type { ProgramNode } from './program.js';
 

@@ -1,6 +1,6 @@
 // A CPU device's threads, as the dispatching thread sees them. They start when they are first needed.
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
-import { Channel, threadModule, type Reply } from '../worker/index.js';
+import { Channel, threadModule, type Reply } from '../worker/threads.js';
 import { createBoard, type BoardMemory } from './board.js';
 import type { CpuBuffer } from './buffer.js';
 import type { Command, ThreadSpans, Source } from './commands.js';
