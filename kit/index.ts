@@ -1,5 +1,6 @@
-// tensoryard/kit: parts for a device that generates its kernels. The WebGPU and CUDA devices are built of them.
+// tensoryard/kit: parts for a device with a queue, a compiler or generated kernels. The built-in devices use them.
 export { BufferPool, type PoolRules } from './buffer-pool.js';
+export { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from './failure-tracker.js';
 export { planGraph, type PlannedNode } from './gpu/graph.js';
 export { canPlan, canPlanNode, planOp } from './gpu/kernels/index.js';
 export { calledFunctions, SHARED_FUNCTIONS } from './gpu/library.js';

@@ -1,19 +1,11 @@
-// Kernels that check their data leave the outcome in pinned memory. It is read once the stream has passed them, and
-// until then the tensors that depend on them carry the open question.
-import type { Plan } from '../../kit/index.js';
-import type { DeviceHost, StatusError } from '../../sdk/index.js';
+// Kernels that check their data leave any fault in pinned memory, which is read once the stream has passed them.
+import type { FailureTracker, Outcome, Plan, Tracked } from '../../kit/index.js';
 import type { Driver } from './driver.js';
 import { allocatePinned } from './staging.js';
-import type { Mark, Stream } from './stream.js';
+import type { Stream } from './stream.js';
 
 export const FAULT_BYTES = 16;
 const PAGE_BYTES = 64 << 10;
-
-export interface Check {
-  readonly mark: Mark;
-  /** Null once it is known to have gone well. */
-  error: StatusError | null | undefined;
-}
 
 interface Fault {
   readonly address: number;
@@ -27,15 +19,15 @@ export class Checks {
   constructor(
     readonly cu: Driver,
     readonly stream: Stream,
-    readonly host: DeviceHost,
+    readonly failures: FailureTracker,
   ) {}
 
-  /**
-   * Has `issue` queue the plans, each with an address for its fault. The first fault counts, since it spoils the data of
-   * the others.
-   * @param given What the data depends on. If one of those fails, so does this, with the same error.
-   */
-  around(plans: readonly Plan[], given: readonly Check[], issue: (faults: readonly number[]) => void): Check {
+  /** Has `issue` queue the plans, each with an address for its fault. The first fault spoils the data of the others. */
+  around(
+    plans: readonly Plan[],
+    inputs: readonly (Tracked | undefined)[],
+    issue: (faults: readonly number[]) => void,
+  ): Outcome {
     const faults = plans.map(() => this.#spare.pop() ?? this.#addPage());
     const free = (): number => this.#spare.push(...faults);
     try {
@@ -44,24 +36,22 @@ export class Checks {
       this.stream.next.whenReached.push(free);
       throw error;
     }
-    const check: Check = { mark: this.stream.next, error: undefined };
-    check.mark.whenReached.push(() => {
-      check.error = given.find(({ error }) => error)?.error ?? null;
-      for (let i = 0; i < plans.length && !check.error; i++) {
+    const outcome = this.failures.start(inputs);
+    this.stream.next.whenReached.push(() => {
+      for (let i = 0; i < plans.length; i++) {
         const fault = plans[i].faultOf(faults[i].words);
-        if (fault) check.error = this.host.fail(plans[i].call.name, fault);
+        if (fault) outcome.fail(plans[i].call.name, fault);
       }
+      outcome.succeed();
       free();
     });
-    return check;
+    return outcome;
   }
 
-  /** Waits for each, and throws the first failure. */
-  pass(checks: readonly Check[]): void {
-    for (const check of checks) {
-      this.stream.wait(check.mark);
-      if (check.error) throw check.error;
-    }
+  /** Waits for the checks that a tensor depends on, and no longer. Throws if one has failed. */
+  waitFor({ outcome }: Tracked): void {
+    while (outcome.isPending) this.stream.wait(this.stream.firstUnreached);
+    if (outcome.failure) throw outcome.failure;
   }
 
   close(): void {

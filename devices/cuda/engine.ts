@@ -11,8 +11,8 @@ import {
   type TensorData,
   type TensorSpec,
 } from '../../sdk/index.js';
-import type { Plan } from '../../kit/index.js';
-import { Checks, type Check } from './checks.js';
+import { FailureTracker, knownFailure, type Outcome, type Plan, type Tracked } from '../../kit/index.js';
+import { Checks } from './checks.js';
 import type { Compiler } from './compiler.js';
 import type { Driver } from './driver.js';
 import { Kernels } from './kernels.js';
@@ -22,12 +22,10 @@ import { Staging } from './staging.js';
 import { Stream, type Mark } from './stream.js';
 import { Tasks } from './tasks.js';
 
-export interface CudaTensor {
+export interface CudaTensor extends Tracked {
   readonly block: Block;
   /** Where in the stream it has been computed. */
   readonly mark: Mark;
-  /** Those that its values depend on, unless they were known to have gone well. */
-  readonly checks: readonly Check[];
 }
 
 /** Queues work that fills the outputs. A host input's address is 0. */
@@ -38,17 +36,6 @@ const NONE: readonly never[] = [];
 const bytesIn = ({ buffer, byteOffset, byteLength }: NumericData): Uint8Array =>
   new Uint8Array(buffer, byteOffset, byteLength);
 
-function openChecksOf(inputs: DeviceOp<CudaTensor | undefined>['inputs']): readonly Check[] {
-  let open: Set<Check> | undefined;
-  for (const { payload } of inputs) {
-    for (const check of payload?.checks ?? NONE) {
-      if (check.error) throw check.error;
-      if (check.error === undefined) (open ??= new Set()).add(check);
-    }
-  }
-  return open ? [...open] : NONE;
-}
-
 export class Engine {
   readonly stream: Stream;
   readonly memory: Memory;
@@ -57,6 +44,7 @@ export class Engine {
   readonly staging: Staging;
   readonly checks: Checks;
   readonly captureStreams: number[] = [];
+  readonly #failures: FailureTracker;
 
   constructor(
     readonly cu: Driver,
@@ -69,7 +57,8 @@ export class Engine {
     this.kernels = new Kernels(cu, compiler);
     this.tasks = new Tasks(cu, this.kernels, host, math === 'tf32');
     this.staging = new Staging(cu, this.stream);
-    this.checks = new Checks(cu, this.stream, host);
+    this.#failures = new FailureTracker(host);
+    this.checks = new Checks(cu, this.stream, this.#failures);
   }
 
   copyIn(tensor: HostTensor): CudaTensor {
@@ -77,16 +66,16 @@ export class Engine {
     return this.produce({ inputs: NONE, outputs: [tensor] }, NONE, upload)[0];
   }
 
-  copyOut({ block, checks }: CudaTensor, { dtype, shape }: TensorSpec): TensorData {
+  copyOut(tensor: CudaTensor, { dtype, shape }: TensorSpec): TensorData {
     const data = allocate(dtype, sizeOf(shape)) as NumericData;
-    this.staging.download(block.address, bytesIn(data));
-    this.checks.pass(checks);
+    this.staging.download(tensor.block.address, bytesIn(data));
+    this.checks.waitFor(tensor);
     return data;
   }
 
-  ready({ mark, checks }: CudaTensor): void {
-    this.stream.wait(mark);
-    this.checks.pass(checks);
+  ready(tensor: CudaTensor): void {
+    this.stream.wait(tensor.mark);
+    this.checks.waitFor(tensor);
   }
 
   execute(op: DeviceOp<CudaTensor>): CudaTensor[] {
@@ -110,19 +99,23 @@ export class Engine {
 
   /** New tensors, which `issue` fills. They fail if an input does, or one of the `checked` plans. */
   produce(op: Pick<DeviceOp<CudaTensor>, 'inputs' | 'outputs'>, checked: readonly Plan[], issue: Issue): CudaTensor[] {
-    let checks = openChecksOf(op.inputs);
+    const sources = op.inputs.map(({ payload }): CudaTensor | undefined => payload);
+    const failure = knownFailure(sources);
+    if (failure) throw failure;
+    let outcome: Outcome | undefined;
     const blocks: Block[] = [];
     try {
       for (const output of op.outputs) blocks.push(this.memory.allocate(bytesOf(output)));
-      const inputs = op.inputs.map(({ payload }) => payload?.block.address ?? 0);
+      const inputs = sources.map((source) => source?.block.address ?? 0);
       const outputs = blocks.map(({ address }) => address);
       if (checked.length === 0) issue(inputs, outputs, NONE);
-      else checks = [this.checks.around(checked, checks, (faults) => issue(inputs, outputs, faults))];
+      else outcome = this.checks.around(checked, sources, (faults) => issue(inputs, outputs, faults));
     } catch (error) {
       for (const block of blocks) this.memory.free(block);
       throw error;
     }
-    return blocks.map((block) => ({ block, mark: this.stream.next, checks }));
+    outcome ??= this.#failures.combine(sources);
+    return blocks.map((block) => ({ block, mark: this.stream.next, outcome }));
   }
 
   /** Under a profiler each op has the card to itself, and is timed until it is done. */

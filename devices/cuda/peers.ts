@@ -28,11 +28,11 @@ export class Peers {
   ) {}
 
   /** The other device cannot learn of a failure later, so checks that are still open are waited for. */
-  lend({ block, checks }: CudaTensor): Loan {
-    this.engine.checks.pass(checks);
+  lend(tensor: CudaTensor): Loan {
+    this.engine.checks.waitFor(tensor);
     const event = this.#record();
     this.lent++;
-    return { address: block.address, context: this.context, event };
+    return { address: tensor.block.address, context: this.context, event };
   }
 
   borrow({ address, context, event }: Loan, spec: TensorSpec): { payload: CudaTensor; receipt: number } {

@@ -40,6 +40,10 @@ export class Stream {
     this.handle = resultOf(cu.cuStreamCreate, C.CU_STREAM_NON_BLOCKING);
   }
 
+  get firstUnreached(): Mark {
+    return this.#recorded.first ?? this.next;
+  }
+
   /** Takes note of what has just been queued, and waits if the card is too far behind. */
   pace(launches: number, work: number): void {
     this.launches += launches;

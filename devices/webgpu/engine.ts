@@ -1,4 +1,5 @@
 // An open GPU: its tensors, and the ops on them.
+import { FailureTracker, knownFailure, type Tracked } from '../../kit/index.js';
 import {
   clock,
   StatusError,
@@ -13,7 +14,7 @@ import { bytesOn, type Job } from './job.js';
 import type { OpenAdapter } from './options.js';
 import { Pipelines } from './pipelines.js';
 import { Pool, type Block } from './pool.js';
-import { lostError, Queue, type Doubt } from './queue.js';
+import { lostError, Queue } from './queue.js';
 
 /** Rather than end a batch early to reuse a buffer, an upload this small takes another. */
 const SMALL_UPLOAD_BYTES = 64 << 10;
@@ -22,27 +23,15 @@ const BATCH_WORK = { software: 2 ** 28, hardware: 2 ** 33 };
 /** A variable's new value goes where its value of a few steps ago was. */
 const MAX_EARLIER_BLOCKS = 4;
 
-export interface GpuTensor {
+export interface GpuTensor extends Tracked {
   readonly block: Block;
-  /** All that its values depend on and that is not yet known to have gone well, the earliest first. */
-  readonly doubts: readonly Doubt[];
-}
-
-function doubtsOf(inputs: readonly (GpuTensor | undefined)[]): Set<Doubt> {
-  const open = new Set<Doubt>();
-  for (const input of inputs) {
-    for (const doubt of input?.doubts ?? []) {
-      if (doubt.error) throw doubt.error;
-      if (doubt.error === undefined) open.add(doubt);
-    }
-  }
-  return open;
 }
 
 export class Engine {
   /** Desktop systems reset a GPU that takes two seconds over one submission. */
   readonly maxPassWork: number;
   readonly #host: DeviceHost;
+  readonly #failures: FailureTracker;
   readonly #pipelines: Pipelines;
   readonly #queue: Queue;
   readonly #pool: Pool;
@@ -54,8 +43,9 @@ export class Engine {
     const maxWork = software ? BATCH_WORK.software : BATCH_WORK.hardware;
     this.maxPassWork = 8 * maxWork;
     this.#host = host;
+    this.#failures = new FailureTracker(host);
     this.#pipelines = new Pipelines(device);
-    const queue = (this.#queue = new Queue(device, this.#pipelines, maxWork, (op, error) => host.fail(op, error)));
+    const queue = (this.#queue = new Queue(device, this.#pipelines, maxWork, this.#failures));
     const rules = {
       maxBytes,
       submit: (batch: number) => (batch === queue.submissions ? queue.submit() : undefined),
@@ -85,7 +75,7 @@ export class Engine {
     if (!block && bytes > SMALL_UPLOAD_BYTES && (block = pool.reuse(bytes))) queue.submit();
     block ??= await pool.make(bytes);
     const data = tensor.dtype === 'bool' ? new Uint32Array(tensor.data as Uint8Array) : (tensor.data as Float32Array);
-    return { block, doubts: [queue.write(block, data)] };
+    return { block, outcome: queue.write(block, data).outcome };
   }
 
   async copyOut(tensor: GpuTensor, spec: TensorSpec): Promise<TensorData> {
@@ -96,7 +86,7 @@ export class Engine {
       const copied = this.#queue.copy(tensor.block, reader, bytes);
       this.#queue.submit();
       const failure = await buffer.mapAsync(Usage.MAP_READ).then(() => undefined, lostError);
-      await this.ready({ ...tensor, doubts: [...tensor.doubts, copied] });
+      await this.ready({ outcome: this.#failures.combine([tensor, copied]) });
       if (failure) throw failure;
       const mapped = buffer.getMappedRange();
       if (spec.dtype === 'bool') return new Uint8Array(new Uint32Array(mapped, 0, bytes / 4));
@@ -107,12 +97,9 @@ export class Engine {
     }
   }
 
-  async ready({ doubts }: GpuTensor): Promise<void> {
+  ready(tensor: Tracked): Promise<void> {
     this.#queue.submit();
-    for (const doubt of doubts) {
-      await doubt.settled;
-      if (doubt.error) throw doubt.error;
-    }
+    return this.#failures.ready(tensor);
   }
 
   /**
@@ -131,7 +118,9 @@ export class Engine {
         made[i] = pool.reuse(bytes) ?? (await pool.make(bytes));
         if (earlier.unshift(made[i]!) > MAX_EARLIER_BLOCKS) earlier.pop();
       }
-      const doubts = doubtsOf(inputs);
+      const failure = knownFailure(inputs);
+      if (failure) throw failure;
+      const dependencies: (Tracked | undefined)[] = [...inputs];
       const blocks = [...inputs.map((input) => input?.block), ...made] as Block[];
       for (const { plan, label, passes } of job.steps) {
         name = plan.call.name;
@@ -144,13 +133,13 @@ export class Engine {
         for (const pass of passes) {
           if (queue.crowded) await queue.crowded;
           if (this.#isEnding) throw new StatusError('CANCELLED', 'the device was closed.');
-          queue.run(plan, pass, pipelines.prepared.get(pass) ?? (await pipelines.prepare(pass)), blocks, doubts);
+          queue.run(plan, pass, pipelines.prepared.get(pass) ?? (await pipelines.prepare(pass)), blocks, dependencies);
         }
         if (start !== undefined)
           host.recordSpan({ op: label, thread: 'GPU', start, end: await queue.finish().then(clock) });
       }
-      const open = [...doubts];
-      return made.splice(0, job.outputs).map((block) => ({ block: block!, doubts: open }));
+      const outcome = this.#failures.combine(dependencies);
+      return made.splice(0, job.outputs).map((block) => ({ block: block!, outcome }));
     } catch (thrown) {
       // In a graph, this is what names the node.
       throw thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);

@@ -1,5 +1,5 @@
 // Gathers dispatches into batches, submits them, and finds out afterwards whether each went well.
-import { FAULT, type Plan } from '../../kit/index.js';
+import { FAULT, type FailureTracker, type Outcome, type Plan, type Tracked } from '../../kit/index.js';
 import { bytesOf, StatusError, statusOf } from '../../sdk/index.js';
 import { catchErrors, Usage } from './dawn.js';
 import { Pace } from './pace.js';
@@ -16,24 +16,14 @@ const MAX_CHECKS = 64;
 const ALIGNMENT = 256;
 const UNIFORM_BYTES = MAX_DISPATCHES * ALIGNMENT;
 
-/** Something that may yet turn out to have failed: a batch, or an op's check of its data. */
-export interface Doubt {
-  /** Never rejects. */
-  readonly settled: Promise<void>;
-  /** Null once it is known to have gone well. */
-  error: StatusError | null | undefined;
-}
-
-interface Check extends Doubt {
+/** An op's check of its data, such as that indices are in range. */
+interface Check extends Tracked {
   readonly plan: Plan;
-  /** What the data depends on. If that failed, the data means nothing, and its faults are not the op's. */
-  readonly given: Doubt[];
 }
 
-class Batch implements Doubt {
-  readonly settled: Promise<void>;
-  error: Doubt['error'];
-  settle!: () => void;
+class Batch implements Tracked {
+  /** Set when it is submitted. It never rejects. */
+  finished: Promise<void> | undefined;
   pass: GPUComputePassEncoder | undefined;
   /** The one that `pass` has. */
   pipeline: GPUComputePipeline | undefined;
@@ -46,9 +36,8 @@ class Batch implements Doubt {
   constructor(
     readonly caught: ReturnType<typeof catchErrors>,
     readonly encoder: GPUCommandEncoder,
-  ) {
-    this.settled = new Promise((resolve) => (this.settle = resolve));
-  }
+    readonly outcome: Outcome,
+  ) {}
 
   /** The encoder, for a command that is no dispatch. */
   outsidePass(): GPUCommandEncoder {
@@ -65,7 +54,7 @@ export class Queue {
   readonly #device: GPUDevice;
   readonly #pipelines: Pipelines;
   readonly #maxWork: number;
-  readonly #fail: (op: string, error: StatusError) => StatusError;
+  readonly #failures: FailureTracker;
   readonly #words = new Uint32Array((UNIFORM_BYTES + UNIFORM_WINDOW) / 4);
   /** Dawn reads a typed array faster than a plain one. */
   readonly #offset = new Uint32Array(1);
@@ -77,20 +66,12 @@ export class Queue {
   readonly #pace = new Pace(() => this.#inFlight.size > 0 && !this.#open);
   #open: Batch | undefined;
 
-  /**
-   * @param maxWork A batch ends at this many rough operations, so that the GPU starts early and stops soon when asked.
-   * @param fail Reports a late failure, and gives the error for reads to throw.
-   */
-  constructor(
-    device: GPUDevice,
-    pipelines: Pipelines,
-    maxWork: number,
-    fail: (op: string, error: StatusError) => StatusError,
-  ) {
+  /** @param maxWork A batch ends at this many rough operations, so that the GPU starts early and stops soon when asked. */
+  constructor(device: GPUDevice, pipelines: Pipelines, maxWork: number, failures: FailureTracker) {
     this.#device = device;
     this.#pipelines = pipelines;
     this.#maxWork = maxWork;
-    this.#fail = fail;
+    this.#failures = failures;
     this.#uniforms = device.createBuffer({ size: this.#words.byteLength, usage: Usage.UNIFORM | Usage.COPY_DST });
     this.#faults = device.createBuffer({
       size: MAX_CHECKS * ALIGNMENT,
@@ -102,22 +83,28 @@ export class Queue {
   get crowded(): Promise<void> | undefined {
     if (this.#inFlight.size < MAX_IN_FLIGHT) return undefined;
     const [oldest] = this.#inFlight;
-    return oldest.settled;
+    return oldest.finished;
   }
 
-  /** Queues one of the plan's passes, and adds to `doubts` what its results depend on. */
-  run(plan: Plan, pass: Pass, prepared: Prepared, blocks: readonly Block[], doubts: Set<Doubt>): void {
+  /** Queues one of the plan's passes, and adds its batch, and any check, to `dependencies`. */
+  run(
+    plan: Plan,
+    pass: Pass,
+    prepared: Prepared,
+    blocks: readonly Block[],
+    dependencies: (Tracked | undefined)[],
+  ): void {
     const batch = this.#batch(plan.call.name, pass.uniforms.byteLength);
-    doubts.add(batch);
+    if (dependencies.at(-1) !== batch) dependencies.push(batch);
     const bindings = pass.slots.map((slot) =>
-      slot === FAULT.slot ? this.#addCheck(batch, plan, doubts) : this.#use(blocks[slot]),
+      slot === FAULT.slot ? this.#addCheck(batch, plan, dependencies) : this.#use(blocks[slot]),
     );
     this.#encode(batch, pass, prepared, bindings);
     if (batch.load >= 1) this.submit();
   }
 
   /** The write comes before the whole of the open batch, which must therefore not have used `block`. */
-  write(block: Block, data: Float32Array | Int32Array | Uint32Array): Doubt {
+  write(block: Block, data: Float32Array | Int32Array | Uint32Array): Tracked {
     const batch = this.#batch('CopyIn', 0);
     // Dawn crashes on a view of shared memory.
     const own = data.buffer instanceof SharedArrayBuffer ? data.slice() : data;
@@ -126,7 +113,7 @@ export class Queue {
     return batch;
   }
 
-  copy(from: Block, to: Block, bytes: number): Doubt {
+  copy(from: Block, to: Block, bytes: number): Tracked {
     const batch = this.#batch('CopyOut', 0);
     batch.outsidePass().copyBufferToBuffer(this.#use(from).buffer, 0, this.#use(to).buffer, 0, bytes);
     return batch;
@@ -148,7 +135,7 @@ export class Queue {
     }
     if (batch.uniformBytes > 0) queue.writeBuffer(this.#uniforms, 0, this.#words, 0, batch.uniformBytes / 4);
     queue.submit([encoder.finish()]);
-    void this.#follow(batch, reader, [...this.#inFlight].at(-1));
+    batch.finished = this.#follow(batch, reader, [...this.#inFlight].at(-1));
     this.#inFlight.add(batch);
     this.#pace.wake();
   }
@@ -156,7 +143,7 @@ export class Queue {
   /** Waits for all that has been queued. */
   async finish(): Promise<void> {
     this.submit();
-    for (const { settled } of [...this.#inFlight]) await settled;
+    for (const { finished } of [...this.#inFlight]) await finished;
   }
 
   /** Waits until the memory of destroyed buffers is free. Dawn frees it only after a later submission, be that empty. */
@@ -174,7 +161,11 @@ export class Queue {
     )
       this.submit();
     if (!this.#open) {
-      const batch = (this.#open = new Batch(catchErrors(this.#device), this.#device.createCommandEncoder()));
+      const batch = (this.#open = new Batch(
+        catchErrors(this.#device),
+        this.#device.createCommandEncoder(),
+        this.#failures.start(),
+      ));
       // The thread's event loop turns when its commands run out, and every few milliseconds if they do not.
       setImmediate(() => this.#open === batch && this.submit());
     }
@@ -187,10 +178,10 @@ export class Queue {
     return block;
   }
 
-  #addCheck(batch: Batch, plan: Plan, doubts: Set<Doubt>): Binding {
-    const check = { settled: batch.settled, error: undefined, plan, given: [...doubts] };
+  #addCheck(batch: Batch, plan: Plan, dependencies: (Tracked | undefined)[]): Binding {
+    const check = { plan, outcome: this.#failures.start(dependencies) };
     const at = batch.checks.push(check) - 1;
-    doubts.add(check);
+    dependencies.push(check);
     return { id: -1 - at, buffer: this.#faults, offset: at * ALIGNMENT, size: bytesOf(FAULT) };
   }
 
@@ -217,30 +208,27 @@ export class Queue {
       () => undefined,
       lostError,
     );
-    const [refused, broken] = await Promise.all([caught, done, previous?.settled]);
+    const [refused, broken] = await Promise.all([caught, done, previous?.finished]);
     const error = refused ?? broken;
     const ops = [...batch.ops];
     if (error) {
       // WebGPU drops the whole of a batch that has one mistake in it, which may be a bind group.
       this.#pipelines.forgetBindGroups();
       const along = ops.length > 1 ? ` (in one batch of ${ops.join(', ')})` : '';
-      batch.error = this.#fail(
+      batch.outcome.fail(
         ops.findLast((op) => op !== 'CopyOut') ?? ops[0],
         new StatusError(error.code, error.message + along),
       );
-    }
-    batch.error ??= null;
+    } else batch.outcome.succeed();
     const faults = reader && !error ? new Int32Array(reader.getMappedRange()) : undefined;
-    batch.checks.forEach((check, i) => {
-      const at = (i * ALIGNMENT) / 4;
-      const earlier = check.given.splice(0).find((doubt) => doubt.error);
-      const fault = faults && !earlier ? check.plan.faultOf(faults.subarray(at)) : undefined;
-      check.error = fault ? this.#fail(check.plan.call.name, fault) : batch.error;
+    batch.checks.forEach(({ plan, outcome }, i) => {
+      const fault = faults && plan.faultOf(faults.subarray((i * ALIGNMENT) / 4));
+      if (fault) outcome.fail(plan.call.name, fault);
+      else outcome.succeed();
     });
     if (faults) this.#faultReaders.push((reader!.unmap(), reader!));
     else reader?.destroy();
     this.#inFlight.delete(batch);
-    batch.settle();
   }
 }
 
