@@ -1,4 +1,4 @@
-// The memory that a CPU device's threads schedule their work in.
+// The board: shared memory in which a CPU device's threads offer and claim chunks of work.
 import type { ThreadSpans } from './commands.js';
 
 /** A longer program runs as several jobs, one after another. */
@@ -21,7 +21,7 @@ export const Slot = {
   RUN: 3 * LINE,
   JOB_ID: 3 * LINE + 1,
   JOB_BYTES: 3 * LINE + 2,
-  /** Goes up when helpers are to drop the jobs that they remember. */
+  /** Goes up when helpers are to drop the jobs that they have cached. */
   GENERATION: 3 * LINE + 3,
   TIMING: 3 * LINE + 4,
   /** The end of the memory in use, unsigned. */
@@ -76,7 +76,7 @@ export interface Claim {
 }
 
 /**
- * One thread's view of the board. A thread may be held up anywhere and go on during a later job, so it claims a chunk
+ * One thread's view of the board. A thread may be preempted anywhere and resume during a later job, so it claims a chunk
  * first, and only then reads what the chunk is. Nothing that describes a claimed chunk changes until it is finished.
  */
 export class Board {
@@ -98,6 +98,7 @@ export class Board {
   }
 
   /**
+   * Publishes a step as `chunks` chunks, which are divided into one share for each thread.
    * Each thread's share is the same part of every step, so it mostly reads what it wrote itself, from its own cache.
    * The step may be over before this returns.
    */
@@ -116,19 +117,19 @@ export class Board {
     }
   }
 
-  /** The first chunk of this thread's own shares, or else the last of another's. Earlier nodes come first. */
+  /** Takes the first chunk of this thread's own shares, or else steals the last of another's. Earlier nodes come first. */
   claim(): Claim | undefined {
     return this.#claimAmong(1) ?? this.#claimAmong(this.threads);
   }
 
-  /** Whether that was the step's last chunk. */
+  /** Counts a chunk as finished, and returns whether it was the step's last. */
   finishChunk(node: number): boolean {
     if (Atomics.sub(this.counters, this.slotsOf(node) + NodeSlot.UNFINISHED_CHUNKS, 1) > 1) return false;
     Atomics.and(this.counters, Slot.OFFERED + (node >> 5), ~(1 << (node & 31)));
     return true;
   }
 
-  /** Work that goes on with the same node makes one span. */
+  /** Consecutive work on the same node is merged into one span. */
   recordSpan(node: number, start: number, end: number): void {
     const { spans } = this.memory;
     const first = this.thread * SPAN_SLOTS;
@@ -140,7 +141,7 @@ export class Board {
     }
   }
 
-  /** All threads' spans since the last call, once the job has ended. A node's longest one stands for the node. */
+  /** All threads' spans since the last call, once the job has ended. A profile counts each node by its longest. */
   takeSpans(labelOf: (node: number) => string): ThreadSpans {
     const { spans } = this.memory;
     const taken: { node: number; thread: number; start: number; end: number }[] = [];

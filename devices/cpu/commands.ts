@@ -1,16 +1,7 @@
 // What the dispatching thread asks of a CPU device's threads.
-import {
-  STANDARD_OPS,
-  type Attrs,
-  type DType,
-  type OpRecord,
-  type Reduction,
-  type ResolvedModule,
-  type Shape,
-  type TensorData,
-} from '../../sdk/index.js';
+import type { Attrs, DType, Reduction, ResolvedModule, Shape, TensorData } from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from '../worker/threads.js';
-import type { KernelCall } from './kernel.js';
+import { SHARED_RECORDS, type KernelCall } from './kernel.js';
 import type { ProgramNode } from './program.js';
 
 type PackedTensor = readonly [dtype: DType, shape: Shape, address: number, value?: TensorData];
@@ -34,7 +25,7 @@ export type LoadCommand = readonly ['load', code: number, source: ResolvedModule
 /** A call by a loaded record or kernel. */
 export type PluginCommand = readonly ['op' | 'kernel', code: number, call: RunCommand];
 
-/** Introduces a CPU device. Without a memory, it is the thread's own. */
+/** Gives the thread access to a CPU device's memory. `memory` is undefined for the thread's own device. */
 export type PeerCommand = readonly [
   'peer',
   id: number,
@@ -69,13 +60,8 @@ export type Command =
   | ReduceCommand
   | readonly ['clear'];
 
-/** Who worked on which op of a command, and from when until when. Of each op's spans, all but one `help`. */
+/** Each thread's work on each op of a command. `helps` is false for the one span that a profile counts for the op. */
 export type ThreadSpans = (readonly [thread: number, start: number, end: number, op: string, helps: boolean])[];
-
-/** The records that every thread has. */
-export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(
-  STANDARD_OPS.map((record) => [record.name, record]),
-);
 
 export function packCall({ name, attrs, inputs, outputs, workspace }: KernelCall, top: number): RunCommand {
   const pack = ({ dtype, shape, address, value }: KernelCall['inputs'][number]): PackedTensor =>

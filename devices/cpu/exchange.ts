@@ -7,29 +7,28 @@ import {
   type Eventually,
   type Reduction,
 } from '../../sdk/index.js';
-import type { CpuBuffer } from './buffer.js';
-import type { Engine } from './engine.js';
 import { REDUCE_BLOCK_BYTES, reductionKernel } from './peers.js';
+import { releaseAll, type CpuBuffer, type Storage } from './storage.js';
 
-/** Up to this, what is ready is copied on the calling thread. */
+/** A buffer that is ready and no larger than this is copied on the calling thread. */
 const MAX_INLINE_COPY_BYTES = 1 << 20;
 /** Below this, slicing the work takes more commands than it saves time. */
 const MIN_SLICED_BYTES = 128 << 10;
 /** Slices start at multiples of this many elements, which keeps them aligned. */
 const SLICE_STEP = 64;
 
-export function copyFrom(engine: Engine, input: DeviceInput<CpuBuffer>): Eventually<CpuBuffer> {
+export function copyFrom(storage: Storage, input: DeviceInput<CpuBuffer>): Eventually<CpuBuffer> {
   const { dtype, shape, payload: source } = input;
-  const peer = source.engine;
+  const peer = source.storage;
   const bytes = bytesOf(input);
-  peer.crew.isIdle();
+  peer.queue.collect();
   if (source.error) throw source.error;
-  if (!source.block || (source.ticket <= peer.crew.done && bytes <= MAX_INLINE_COPY_BYTES)) {
-    return engine.copyIn({ dtype, shape, data: peer.read(source, input) });
+  if (!source.block || (source.ticket <= peer.queue.done && bytes <= MAX_INLINE_COPY_BYTES)) {
+    return storage.copyIn({ dtype, shape, data: peer.read(source, input) });
   }
-  const from = engine.crew.sourceOf(source);
-  const copy = engine.allocate(bytes);
-  engine.crew.queue(['copy', from, copy.block!.address, bytes], { op: 'Copy', reads: [source], writes: [copy] });
+  const from = storage.queue.sourceOf(source);
+  const copy = storage.allocate(bytes);
+  storage.queue.submit(['copy', from, copy.block!.address, bytes], { op: 'Copy', reads: [source], writes: [copy] });
   return copy;
 }
 
@@ -46,14 +45,14 @@ export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: 
   const results: CpuBuffer[] = [];
   const workspaces: CpuBuffer[] = [];
   try {
-    for (const { engine } of sources) {
-      results.push(engine.allocate(bytes));
-      workspaces.push(engine.allocate(REDUCE_BLOCK_BYTES * pieces.length));
+    for (const { storage } of sources) {
+      results.push(storage.allocate(bytes));
+      workspaces.push(storage.allocate(REDUCE_BLOCK_BYTES * pieces.length));
     }
     const reducedAt = results.map((result, k) => {
-      const { crew } = result.engine;
+      const { queue } = result;
       const offset = edge(k) * width;
-      const from = sources.map((source) => crew.sourceOf(source, offset));
+      const from = sources.map((source) => queue.sourceOf(source, offset));
       const command = [
         'reduce',
         reduction,
@@ -63,28 +62,28 @@ export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: 
         edge(k + 1) - edge(k),
         workspaces[k].block!.address,
       ] as const;
-      crew.queue(command, { op: 'AllReduce', reads: sources, writes: [result, workspaces[k]] });
+      queue.submit(command, { op: 'AllReduce', reads: sources, writes: [result, workspaces[k]] });
       return result.ticket;
     });
     results.forEach((result, k) => {
-      const { crew } = result.engine;
+      const { queue } = result;
       results.forEach((other, j) => {
         if (j === k) return;
         const offset = edge(j) * width;
         const command = [
           'copy',
-          crew.sourceOf(other, offset, reducedAt[j]),
+          queue.sourceOf(other, offset, reducedAt[j]),
           result.block!.address + offset,
           edge(j + 1) * width - offset,
         ] as const;
-        crew.queue(command, { op: 'AllReduce', reads: [other], writes: [result] });
+        queue.submit(command, { op: 'AllReduce', reads: [other], writes: [result] });
       });
     });
     return results;
   } catch (error) {
-    for (const result of results) result.engine.release(result);
+    releaseAll(results);
     throw error;
   } finally {
-    for (const workspace of workspaces) workspace.engine.release(workspace);
+    releaseAll(workspaces);
   }
 }

@@ -26,7 +26,7 @@ function binOf(size: number): number {
   return shift * 4 + (units >>> shift);
 }
 
-/** Freed blocks wait by size, since programs repeat their sizes, and are merged only when none fits. */
+/** Freed blocks are kept in bins by size, since programs repeat their sizes, and are merged only when none fits. */
 export class Heap {
   /** The end of what has been handed out. */
   top: number;
@@ -62,7 +62,7 @@ export class Heap {
     let block = size <= end ? this.#take(size, usableUpTo, LOOKS) : undefined;
     if (block) return block;
     const lastResort = this.top + size > end;
-    // Merging sorts all free blocks, so it must be paid for by the frees since, or by the size of this tensor.
+    // Merging sorts all free blocks. That cost is amortised over the frees since the last merge, or over a large tensor.
     const due =
       this.#freedSinceMerge > 0 && (this.#freedSinceMerge * 8 >= this.#freeCount || size >= this.#freeCount * 256);
     if (size <= end && (lastResort || (due && this.#freeBytes * 2 >= size))) {
@@ -97,7 +97,7 @@ export class Heap {
     for (let bin = binOf(size); bin < BINS && this.#freeCount > 0; bin++) {
       const blocks = this.#bins[bin];
       for (let look = 0; look < blocks.length && look < looks; look++) {
-        // The newest are warm in the cache, but if those are still in use, the oldest are the best hope.
+        // The newest are warm in the cache, but if those are still in use, the oldest are likeliest to be free.
         const i = look % 2 === 0 ? blocks.length - 1 - look / 2 : (look - 1) / 2;
         const block = blocks[i];
         if (block.size < size || block.lastUse > usableUpTo) continue;

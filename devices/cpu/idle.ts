@@ -2,13 +2,13 @@
 import { availableParallelism } from 'node:os';
 import { Slot, type Board } from './board.js';
 
-// Waking a thread takes as long as many a node, so one that has a core to itself spins through the gaps between nodes,
+// Waking a thread takes as long as running a small node, so one with its own core spins through the gaps between nodes,
 // and through the shorter gap before a command that is already queued.
 const SPIN_IN_JOB_MS = 2;
 const SPIN_BETWEEN_JOBS_MS = 0.3;
 /** When threads compete for cores, spinning keeps out the one that is being waited for. */
 const CROWDED_SPIN_MS = 0.03;
-/** A spinning thread that finds its clock this much later has lost its core, and counts as crowded for a while. */
+/** A gap this long between two readings of the clock means preemption. The thread then spins less for a while. */
 const PREEMPTED_MS = 1;
 const CROWDED_FOR_MS = 30;
 
@@ -23,7 +23,7 @@ export class Idler {
     this.#crowdedUntil = threads > availableParallelism() ? Infinity : 0;
   }
 
-  /** Returns once the epoch has moved on and, if this thread fell asleep before that, it is woken. */
+  /** Spins until the epoch differs from `epoch`. If that takes too long, it sleeps until another thread wakes it. */
   wait(epoch: number): void {
     const counters = this.#counters;
     if (this.#spin(epoch)) return;

@@ -1,11 +1,11 @@
 // tensoryard/devices/cpu: a shared WebAssembly memory, and threads that run generated SIMD kernels in it.
 import { availableParallelism } from 'node:os';
 import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
-import type { CpuBuffer } from './buffer.js';
-import { SHARED_RECORDS } from './commands.js';
 import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { allReduce, copyFrom } from './exchange.js';
+import { SHARED_RECORDS } from './kernel.js';
+import { Storage, type CpuBuffer } from './storage.js';
 
 export { hasFastKernel } from './select.js';
 export { broadcastBatch } from './kernels/matmul.js';
@@ -41,6 +41,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     memoryLimit: option.integer(1, 2 ** 32),
   });
   const { name, threads = threadsEach(1), memoryLimit = Infinity } = options;
+  let storage: Storage;
   let engine: Engine;
   return defineDevice<CpuBuffer>({
     name,
@@ -53,11 +54,12 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
           'FAILED_PRECONDITION',
           'it was registered before. Call cpuDevice again for each registration.',
         );
-      engine = new Engine(host, threads, memoryLimit);
+      storage = new Storage(host, threads, memoryLimit);
+      engine = new Engine(storage);
     },
-    copyIn: (tensor) => engine.copyIn(tensor),
-    copyOut: (buffer, spec) => engine.crew.when(buffer.ticket, () => engine.read(buffer, spec)),
-    copyFrom: (source) => copyFrom(engine, source),
+    copyIn: (tensor) => storage.copyIn(tensor),
+    copyOut: (buffer, spec) => storage.queue.when(buffer.ticket, () => storage.read(buffer, spec)),
+    copyFrom: (source) => copyFrom(storage, source),
     allReduce,
     supports: (op, host) =>
       SHARED_RECORDS.has(op.name) ||
@@ -68,15 +70,15 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     compile: (graph) => compile(engine, graph),
     compiles: (node) => kernelOfNode(node) !== undefined,
     fuses: true,
-    clearCaches: () => engine.crew.clearCaches(),
+    clearCaches: () => storage.queue.clearCaches(),
     ready: (buffer) =>
-      engine.crew.when(buffer.ticket, () => {
+      storage.queue.when(buffer.ticket, () => {
         if (buffer.error) throw buffer.error;
       }),
-    sync: () => engine.crew.when(engine.crew.sent, () => undefined),
-    load: () => engine.crew.load,
-    memory: () => engine.figures,
-    release: (buffer) => engine.release(buffer),
+    sync: () => storage.queue.when(storage.queue.sent, () => undefined),
+    load: () => storage.queue.load,
+    memory: () => storage.figures,
+    release: (buffer) => buffer.release(),
     dispose: (host) => (host && engine?.host === host ? engine.close() : undefined),
   });
 }

@@ -19,7 +19,7 @@ export function threadedKernelAt(source: ResolvedModule): Eventually<CpuKernel> 
 interface Plan {
   readonly call: KernelCall;
   readonly steps: readonly Step[];
-  /** The last run that it served. */
+  /** The last run that used it. */
   run: number;
 }
 
@@ -32,7 +32,7 @@ export class Job {
   #addresses: ArrayLike<number> = [];
   #run = 0;
 
-  /** @param id By which other threads remember it, or 0 if it runs only once. */
+  /** @param id The key under which other threads cache it, or 0 if it runs only once. */
   constructor(
     readonly id: number,
     readonly nodes: readonly ProgramNode[],
@@ -78,8 +78,8 @@ export class Job {
   stepsOf(index: number): readonly Step[] {
     const node = this.nodes[index];
     let plan = this.#plans[index];
-    // A plugin may read its inputs as it plans. The built-in kernels depend only on where they lie.
-    if (!plan || (plan.run !== this.#run && (node.source || !this.#liesAsIn(plan.call, node)))) {
+    // A plugin may read its inputs as it plans. The built-in kernels depend only on addresses.
+    if (!plan || (plan.run !== this.#run && (node.source || !this.#hasSameAddresses(plan.call, node)))) {
       const threaded = node.source && this.#threaded.get(node.source);
       if (node.source && !threaded) throw new Error(`${node.source.module} is not loaded.`);
       const kernel = (this.#kernels[index] ??= kernelOf(node, node.fusion, threaded)!);
@@ -90,7 +90,7 @@ export class Job {
     return plan.steps;
   }
 
-  #liesAsIn(call: KernelCall, { inputs, outputs, workspace }: ProgramNode): boolean {
+  #hasSameAddresses(call: KernelCall, { inputs, outputs, workspace }: ProgramNode): boolean {
     const addresses = this.#addresses;
     for (let i = 0; i < inputs.length; i++)
       if (call.inputs[i].address !== addressOf(inputs[i], addresses)) return false;

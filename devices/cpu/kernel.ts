@@ -1,5 +1,12 @@
 // What a fast CPU kernel is, and what it may use on the thread that runs it.
-import type { Attrs, InputSpec, OpRecord, OpSpec, TensorSpec } from '../../sdk/index.js';
+import {
+  STANDARD_OPS,
+  type Attrs,
+  type InputSpec,
+  type OpRecord,
+  type OpSpec,
+  type TensorSpec,
+} from '../../sdk/index.js';
 import type { Machine } from './machine.js';
 
 /**
@@ -14,7 +21,7 @@ export interface KernelCall extends OpSpec {
   /** Absent for a fused expression, and for a plugin's op on the device's threads. */
   readonly record: OpRecord;
   readonly attrs: Attrs;
-  /** A host input has a `value` and no address. */
+  /** An input that the op needs as plain data, such as a shape or an axis, has a `value` and no address. */
   readonly inputs: readonly (Located & InputSpec)[];
   /** Uninitialised, and apart from every input. */
   readonly outputs: readonly Located[];
@@ -54,6 +61,11 @@ export interface CpuKernel {
   /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }
+
+/** The records that every thread has. */
+export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(
+  STANDARD_OPS.map((record) => [record.name, record]),
+);
 
 /** Below this, waking a second thread takes longer than it saves. */
 export const MIN_SPLIT_NS = 150_000;

@@ -17,7 +17,7 @@ import { kernelFor } from './select.js';
 
 interface Program {
   readonly jobs: readonly { readonly job: Job; readonly isShared: boolean }[];
-  /** A failure to load a plugin's kernel, which belongs to each run. */
+  /** A failure to load a plugin's kernel, which every run reports. */
   readonly failure?: { readonly thrown: unknown };
 }
 
@@ -25,7 +25,7 @@ function runAlone(steps: readonly Step[]): void {
   for (const step of steps) step.run(0, step.units);
 }
 
-/** Run alone, a node throws its first fault, the same one every time. */
+/** Runs a failed node again on one thread, so that its error does not depend on timing. */
 function repeatFailure(job: Job, node: number): never {
   runAlone(job.stepsOf(node));
   throw new StatusError('INTERNAL', 'a kernel failed on one of the threads, but not when it ran alone.');
@@ -99,7 +99,7 @@ export class Leader {
     return timing ? spans : undefined;
   }
 
-  /** The command's own span stands for the op, so this returns only those of the helpers. */
+  /** The channel records the leader's span for the op, so this returns only the helpers' spans. */
   #runCall(
     call: KernelCall,
     kernel: CpuKernel,

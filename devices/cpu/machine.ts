@@ -5,6 +5,11 @@ export const PAGE_BYTES = 65536;
 export const MAX_PAGES = 65536;
 export const SCRATCH_BYTES = 4 << 20;
 
+/** Where a thread's scratch space lies. The device's threads come first, then the dispatching one. Page 0 is unused. */
+export function scratchOf(thread: number): number {
+  return PAGE_BYTES + thread * SCRATCH_BYTES;
+}
+
 export type WasmFunction = (...args: number[]) => number;
 export type WasmExports = Readonly<Record<string, WasmFunction>>;
 

@@ -14,7 +14,7 @@ const BALLAST_BYTES = 128 << 20;
 /** Shared by all contexts, until the collector gets to them. */
 const idle: WeakRef<WebAssembly.Memory>[] = [];
 
-/** A memory of at least `bytes`, with anything in it. */
+/** A memory of at least `bytes`, whose contents are arbitrary. */
 export function takeMemory(bytes: number): WebAssembly.Memory {
   const pages = Math.ceil(bytes / PAGE_BYTES);
   const create = (): WebAssembly.Memory => new WebAssembly.Memory({ initial: pages, maximum: MAX_PAGES, shared: true });
@@ -39,8 +39,8 @@ export function returnMemory(memory: WebAssembly.Memory): void {
 }
 
 /**
- * Follows letting go of a memory. V8 gives a shared one no weight, and so might never collect it on a quiet thread.
- * A buffer that is never touched has weight, and costs nothing.
+ * Call it after dropping a memory. V8 does not count shared memory towards its next collection, so a quiet thread might
+ * never free it. A large array buffer does count, and takes no physical memory while it is untouched.
  */
 export function promptCollector(): void {
   setImmediate(() => {

@@ -15,7 +15,7 @@ import type { Machine } from './machine.js';
 import { kernelFor } from './select.js';
 
 export class PluginCode {
-  /** A failure to load belongs to each call of that code. */
+  /** A failure to load is reported by every call of that code. */
   readonly #loaded = new Map<number, Promise<unknown>>();
   readonly states: KernelStates;
 

@@ -10,8 +10,7 @@ import {
   type OpSpec,
   type ResolvedModule,
 } from '../../sdk/index.js';
-import { SHARED_RECORDS } from './commands.js';
-import type { CpuKernel, KernelCall } from './kernel.js';
+import { SHARED_RECORDS, type CpuKernel, type KernelCall } from './kernel.js';
 import { aligned } from './kernels/steps.js';
 
 /** `base` picks one of a run's addresses: the arena, then the graph's inputs, then its outputs. */

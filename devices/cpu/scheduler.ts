@@ -12,12 +12,12 @@ import type { Machine } from './machine.js';
 /** A few chunks each even out threads that start late or run slowly, if they are long enough to repay their set-up. */
 const MAX_CHUNKS_PER_THREAD = 4;
 const AMPLE_CHUNK_NS = 25_000;
-/** The work for which one sleeping thread is woken. */
+/** One sleeping thread is woken for each this much work. */
 const WAKE_NS = 25_000;
-/** Stands before a node's first step, and does nothing: whoever takes it plans the node. */
+/** An empty step before a node's first. The thread that claims it plans the node. */
 const START = -1;
 const NONE = -1;
-/** Helpers drop all the jobs that they remember once this many of their nodes are of no more use. */
+/** Helpers drop all their cached jobs once programs of this many nodes in all have been disposed. */
 const MAX_FORGOTTEN_NODES = 4096;
 
 function chunksFor(cost: number, threads: number): number {
@@ -125,7 +125,7 @@ export class Scheduler {
     counters[Slot.UNFINISHED_NODES] = job.nodes.length;
   }
 
-  /** Returns the nodes that have none. */
+  /** Writes each node's number of predecessors on the board, and returns the nodes that have none. */
   #countPredecessors({ successors }: Job): number[] {
     const counts = new Int32Array(successors.length);
     for (const later of successors) for (const node of later) counts[node]++;
@@ -182,7 +182,7 @@ export class Scheduler {
     return false;
   }
 
-  /** Returns the node that this thread goes on with. */
+  /** Marks a node as finished, offers the nodes that it makes ready, and returns the one that this thread keeps. */
   #finish(node: number): number {
     const counters = this.#counters;
     const ready = this.#job!.successors[node].filter(

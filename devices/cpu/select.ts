@@ -1,7 +1,6 @@
 // The kernel for a call: a generated one, or else the op's reference kernel working in the device's memory.
 import { sizeOf, type Fusion, type OpRecord, type OpSpec } from '../../sdk/index.js';
-import { SHARED_RECORDS } from './commands.js';
-import type { CpuKernel } from './kernel.js';
+import { SHARED_RECORDS, type CpuKernel } from './kernel.js';
 import { fusedKernel } from './kernels/fused.js';
 import { fastKernelFor } from './kernels/index.js';
 import { REFERENCE_KERNEL } from './kernels/reference.js';

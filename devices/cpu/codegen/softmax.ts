@@ -54,7 +54,7 @@ export function renderSoftmax(kind: SoftmaxKind): Uint8Array {
       const surprise = (offset: Code) => F32.sub(logTotal, shifted(offset));
       if (kind === 'crossEntropy') {
         const label = (offset: Code) => load(add(labels, offset));
-        // A masked class has an infinite surprise, which a label of zero must remove.
+        // A masked class has a log-probability of -Infinity, which must add nothing if its label is 0.
         const expected = sumRow(body, width, (offset) =>
           clearWhere(F32.op('eq', label(offset), 0), F32.mul(label(offset), surprise(offset))),
         );

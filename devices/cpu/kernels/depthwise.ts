@@ -18,7 +18,7 @@ interface Depthwise {
   readonly pass: TapPass;
   /** The input with its channels repeated. */
   readonly repeats: FoldedAxis;
-  /** Room for that, unless it is the input itself. */
+  /** Workspace for the repeated input. None is needed without a multiplier. */
   readonly repeatBytes: number;
 }
 

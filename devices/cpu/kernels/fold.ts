@@ -20,7 +20,7 @@ export interface FoldedAxis {
 }
 
 export interface FoldPlaces {
-  /** An address, or what makes the elements as they are needed. */
+  /** An address, or a fused head that computes the elements as they are needed. */
   readonly from: number | Head;
   readonly to: number;
   /** Room for `foldWorkspace` bytes. */
@@ -38,7 +38,7 @@ const COLUMN_UNIT = 64;
 const COLUMN_UNITS_AT_ONCE = 32;
 /** The same for elements that a head makes. Shorter runs of its inputs are prefetched badly, and took 1.5 times as long. */
 const HEAD_UNITS_AT_ONCE = 16;
-/** Where they lie in the scratch space, after the partial results. */
+/** Where a head's elements lie in the scratch space, after the partial results. */
 const HEAD_SCRATCH = 64 << 10;
 
 const reduceCode = template<ReduceCode, [Fold, Lanes]>(renderReduce);

@@ -3,7 +3,7 @@ import { bytesPerElement, runReference, sizeOf, StatusError } from '../../../sdk
 import type { KernelCall, Located, Step } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
-/** The reference kernel words the refusal, so that it reads the same on every path. */
+/** The error comes from the reference kernel, so that its message is the same on every path. */
 function refuse(call: KernelCall, machine: Machine): never {
   const data = call.inputs.map(
     ({ dtype, shape, address, value }) => value ?? machine.view(dtype, address, sizeOf(shape)),

@@ -61,7 +61,7 @@ export interface Block {
   readonly depthEnd: number;
 }
 
-/** Is told of each part of a block as soon as its sums are complete. */
+/** Called for each part of a block as soon as its sums are complete. */
 type Finish = (row: number, rows: number, column: number, columns: number) => void;
 
 /** Writes a block of A B with its first element at `c`. Each element is summed in an order that only the depths decide. */

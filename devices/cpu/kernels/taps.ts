@@ -7,7 +7,7 @@ import { template } from './steps.js';
 
 /** Lists the taps along one axis. Taps of the same target are used in the order that they are listed. */
 export interface AxisTaps {
-  /** No fewer than there are. */
+  /** An upper bound on the number of taps. */
   readonly count: number;
   list(tap: (target: number, source: number, weight: number) => void): void;
 }

@@ -1,18 +1,26 @@
-// A CPU device's threads, as the dispatching thread sees them. They start when they are first needed.
+// The queue of commands from the dispatching thread to a CPU device's threads, which start when first needed.
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
 import { Channel, threadModule, type Reply } from '../worker/threads.js';
 import { createBoard, type BoardMemory } from './board.js';
-import type { CpuBuffer } from './buffer.js';
 import type { Command, ThreadSpans, Source } from './commands.js';
-import { PAGE_BYTES, SCRATCH_BYTES } from './machine.js';
+import type { Block } from './heap.js';
+import { scratchOf } from './machine.js';
 import type { ThreadData } from './thread.js';
 
 /** Tensors live outside the heap, and what a command allocates is garbage by the next. */
 const YOUNG_HEAP_MB = 4;
 
-/** The device's threads come first, then the dispatching one. The first page is left unused. */
-export function scratchOf(thread: number): number {
-  return PAGE_BYTES + thread * SCRATCH_BYTES;
+/** A buffer that commands read or write. */
+export interface Operand {
+  /** The queue of the device that owns it. */
+  readonly queue: CommandQueue;
+  readonly block: Block | undefined;
+  /** The last command that writes it. */
+  ticket: number;
+  /** The poison, known once that command is done. */
+  error: StatusError | undefined;
+  retain(): void;
+  release(): void;
 }
 
 /** What a command does, for ordering, poison and errors. */
@@ -22,23 +30,23 @@ export interface Effects {
   /** The thread reports a span for each op in it. */
   readonly timesItself?: boolean;
   /** They may be other devices'. */
-  readonly reads: readonly CpuBuffer[];
-  readonly writes: readonly CpuBuffer[];
+  readonly reads: readonly Operand[];
+  readonly writes: readonly Operand[];
 }
 
-export class Crew {
-  /** Crews that have queued commands which read this one's memory. */
-  readonly #readers = new Set<Crew>();
-  readonly #peers = new Map<Crew, { id: number; channel: Channel | undefined }>();
-  /** Crews that have this one among their peers. */
-  readonly #knownTo = new Set<Crew>();
+export class CommandQueue {
+  /** Other devices' queues with commands that read this device's memory. */
+  readonly #readers = new Set<CommandQueue>();
+  readonly #peers = new Map<CommandQueue, { id: number; channel: Channel | undefined }>();
+  /** Queues that have this one among their peers. */
+  readonly #knownTo = new Set<CommandQueue>();
   readonly #loaded = new Map<ResolvedModule, number>();
   #board: BoardMemory | undefined;
   #memory: WebAssembly.Memory | undefined;
   #channel: Channel | undefined;
   #hasHelpers = false;
   #ids = 0;
-  /** The last command that does more than tell the thread something. */
+  /** The last command from `submit`, as opposed to `notify`. */
   #lastWork = 0;
 
   constructor(
@@ -62,32 +70,41 @@ export class Crew {
     return this.#channel?.done ?? 0;
   }
 
-  /** Takes note of what has been done, and says whether that is all. */
-  isIdle(): boolean {
-    const channel = this.#channel;
-    if (!channel) return true;
-    channel.collect();
-    return channel.done === channel.sent;
+  /** Whether every command was done at the last `collect`. */
+  get isIdle(): boolean {
+    return this.done === this.sent;
   }
 
-  /** Whether other devices still have to read this one's memory. Their finished commands let go of it here. */
-  isRead(): boolean {
-    if (this.#readers.size === 0) return false;
-    for (const reader of this.#readers) if (reader.isIdle()) this.#readers.delete(reader);
+  /** Whether other devices still had to read this one's memory at the last `collectReaders`. */
+  get hasReaders(): boolean {
     return this.#readers.size > 0;
   }
 
+  /** Retires the commands that the threads have finished. */
+  collect(): void {
+    this.#channel?.collect();
+  }
+
+  /** Retires other devices' finished commands, which releases the buffers of this device that they read. */
+  collectReaders(): void {
+    if (this.#readers.size === 0) return;
+    for (const reader of this.#readers) {
+      reader.collect();
+      if (reader.isIdle) this.#readers.delete(reader);
+    }
+  }
+
+  /** Calls `result` once command `ticket` is done: at once, if it already is. */
   when<T>(ticket: number, result: () => T): Eventually<T> {
     return this.#channel ? this.#channel.whenDone(ticket, result) : result();
   }
 
-  queue(command: Command, { op, hook, reads, writes, timesItself }: Effects): void {
+  submit(command: Command, { op, hook, reads, writes, timesItself }: Effects): void {
     // The thread computes on whatever a failed command left behind. Poison is spread here, in the same order.
     const onDone = (reply: Reply | undefined): void => {
       let error: StatusError | undefined;
       for (const input of reads) {
-        const { engine } = input;
-        if (engine.crew !== this) engine.release(input);
+        if (input.queue !== this) input.release();
         error ??= input.error;
       }
       if (reply?.error)
@@ -101,25 +118,24 @@ export class Crew {
         this.host.recordSpan({ op: name, thread: `thread ${thread}`, start, end, helps });
       }
     };
-    const after = reads.flatMap(({ engine: { crew }, ticket }) =>
-      crew !== this && ticket > crew.done ? [[crew.#channel!, ticket] as const] : [],
+    const after = reads.flatMap(({ queue, ticket }) =>
+      queue !== this && ticket > queue.done ? [[queue.#channel!, ticket] as const] : [],
     );
     const ticket = this.#open().send(command, { op, onDone, after, timesItself });
     this.#lastWork = ticket;
     for (const output of writes) output.ticket = output.block!.lastUse = ticket;
     for (const input of reads) {
-      const { crew } = input.engine;
-      if (crew === this) input.block!.lastUse = ticket;
+      if (input.queue === this) input.block!.lastUse = ticket;
       else {
-        input.holds++;
-        crew.#readers.add(this);
+        input.retain();
+        input.queue.#readers.add(this);
       }
     }
   }
 
-  /** How this crew's thread finds `buffer`, from `offset` bytes on, once its command `ticket` is done. */
-  sourceOf(buffer: CpuBuffer, offset = 0, ticket = buffer.ticket): Source {
-    const peer = buffer.engine.crew;
+  /** Where this device's thread finds `buffer`, from `offset` bytes on, once its owner has done command `ticket`. */
+  sourceOf(buffer: Operand, offset = 0, ticket = buffer.ticket): Source {
+    const peer = buffer.queue;
     let known = this.#peers.get(peer);
     if (!known || known.channel !== peer.#channel) {
       const channel = this.#open();
@@ -134,20 +150,20 @@ export class Crew {
     return [known.id, Math.max(ticket, peer.done), buffer.block!.address + offset];
   }
 
-  /** Sends, by structured clone, a command that touches no tensor. A lost device needs to know nothing more. */
-  tell(command: Command): void {
+  /** Sends, by structured clone, a command that touches no tensor. On a lost device it does nothing. */
+  notify(command: Command): void {
     if (!this.#channel?.failure) this.#open().send(command, { transfer: [] });
   }
 
-  /** For a program. */
+  /** A new id for a program or a peer. */
   nextId(): number {
     return ++this.#ids;
   }
 
-  /** The number by which the thread knows a plugin's code. */
-  codeOf(source: ResolvedModule): number {
+  /** Has the thread import a plugin's code, unless it already has, and returns the id that commands name it by. */
+  loadCode(source: ResolvedModule): number {
     if (!this.#loaded.has(source)) {
-      this.tell(['load', this.#loaded.size, source]);
+      this.notify(['load', this.#loaded.size, source]);
       this.#loaded.set(source, this.#loaded.size);
     }
     return this.#loaded.get(source)!;
@@ -156,7 +172,7 @@ export class Crew {
   /** Deletes the states of plugins' kernels. */
   clearCaches(): Eventually<void> {
     if (this.#loaded.size === 0) return;
-    this.queue(['clear'], { op: 'clearCaches', hook: 'delete', reads: [], writes: [] });
+    this.submit(['clear'], { op: 'clearCaches', hook: 'delete', reads: [], writes: [] });
     return this.when(this.sent, () => undefined);
   }
 
@@ -176,10 +192,10 @@ export class Crew {
   }
 
   /** After `close`: lets go of the memory, and has other devices' threads do so once they have finished reading it. */
-  leave(): void {
+  disconnect(): void {
     for (const peer of this.#peers.keys()) peer.#knownTo.delete(this);
     for (const other of this.#knownTo) {
-      other.tell(['forgetPeer', other.#peers.get(this)!.id]);
+      other.notify(['forgetPeer', other.#peers.get(this)!.id]);
       other.#peers.delete(this);
     }
     this.#peers.clear();
