@@ -1,4 +1,4 @@
-// What one op comes to on a GPU, as plain data: dispatches over numbered buffers. A device prints them in its language.
+// The plan for one op on a GPU, as plain data: dispatches over numbered buffers. A device prints them in its language.
 import type { DType, InputSpec, OpSpec, StatusError } from '../../sdk/index.js';
 import { bytesOfType, Shader } from './shader.js';
 
@@ -59,7 +59,7 @@ export class Plan {
   readonly dispatches: Dispatch[] = [];
   /** The bytes of each temporary. */
   readonly temporaries: number[] = [];
-  /** Words the fault, if the op checks its data. */
+  /** Builds the error, if the op checks its data. */
   refuse: ((position: number, value: number) => StatusError) | undefined;
 
   constructor(

@@ -17,10 +17,10 @@ export function bytesOfType(type: string): number {
 }
 
 /** The threads of a workgroup that work on one item. */
-export interface Team {
+export interface LaneGroup {
   /** A power of two. */
   readonly size: number;
-  /** Whether its members are neighbouring threads, rather than the same member of neighbouring teams. */
+  /** Whether its members are neighbouring threads, rather than the same member of neighbouring lane groups. */
   readonly isAdjacent: boolean;
   readonly groupSize: number;
 }
@@ -88,18 +88,23 @@ export class Shader {
   }
 
   /**
-   * Runs `body` for each `member` of a team for each `i` below `count`. Spare teams must reach every barrier too, so
-   * they repeat the last item, with `isNeeded` false.
+   * Runs `body` for each `member` of a lane group for each `i` below `count`. Spare groups must reach every barrier
+   * too, so they repeat the last item, with `isNeeded` false.
    */
-  forTeams(count: number, { size, isAdjacent, groupSize }: Team, body: string, cost: number): void {
+  forLaneGroups(count: number, { size, isAdjacent, groupSize }: LaneGroup, body: string, cost: number): void {
     if (size === 1) return this.forEach(count, `let member = 0u;\nlet isNeeded = true;\n${body}`, cost);
-    const teams = groupSize / size;
-    const [team, member] = isAdjacent ? [`/ ${size}u`, `% ${size}u`] : [`% ${teams}u`, `/ ${teams}u`];
-    const place = `let team = group * ${teams}u + lane ${team};
+    const items = groupSize / size;
+    const [item, member] = isAdjacent ? [`/ ${size}u`, `% ${size}u`] : [`% ${items}u`, `/ ${items}u`];
+    const place = `let item = group * ${items}u + lane ${item};
     let member = lane ${member};
-    let i = min(team, ${this.u32(count - 1)});
-    let isNeeded = i == team;`;
-    this.forGroups(ceilDiv(count, teams), groupSize, `${place}\n${body}`, count * size * cost);
+    let i = min(item, ${this.u32(count - 1)});
+    let isNeeded = i == item;`;
+    this.forGroups(ceilDiv(count, items), groupSize, `${place}\n${body}`, count * size * cost);
+  }
+
+  /** @deprecated Use `forLaneGroups`. */
+  forTeams(count: number, lanes: LaneGroup, body: string, cost: number): void {
+    this.forLaneGroups(count, lanes, body, cost);
   }
 
   /** Runs `body` for each `lane` below `groupSize` of each `group` below `groups`. */

@@ -56,10 +56,10 @@ const THREAD_SETTERS = [
 /** What `openblas_get_parallel` gives. A build with threads of its own gives 1. */
 const Threading = { SERIAL: 0, OPENMP: 2 };
 
-/** No path holds this. */
+/** Separates the paths of a search list. No path contains it. */
 const SEPARATOR = '\0';
 
-/** Stands wherever one path can, for the first of `paths` that is fit for use. Every thread comes to the same one. */
+/** Joins `paths` into one string, accepted wherever a path is, that names the first usable one on every thread. */
 export const searchList = (paths: readonly string[]): string => paths.join(SEPARATOR);
 
 /** A library that works on one thread, but not when several call it at once. */

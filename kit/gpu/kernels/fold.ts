@@ -1,7 +1,7 @@
-// The template for reductions. Each thread folds a short run, its team combines the runs, and further passes fold the
-// teams' results. That keeps long sums accurate, and gives the same bits every time.
+// The template for reductions. Each thread folds a short run, its lane group combines the runs, and further passes
+// fold the groups' results. That keeps long sums accurate, and gives the same bits every time.
 import type { Plan, Value } from '../plan.js';
-import { ceilDiv, GROUP_SIZE, powerOfTwoFrom, type Shader, type Team } from '../shader.js';
+import { ceilDiv, GROUP_SIZE, powerOfTwoFrom, type Shader, type LaneGroup } from '../shader.js';
 import { combiner, type Monoid } from './monoids.js';
 
 /** Elements for one thread. A GPU waits for each load, so it does better with more threads and shorter runs. */
@@ -31,7 +31,7 @@ export const into =
   (shader) =>
     `${shader.write(output)}[r] = ${value};`;
 
-function teamFor({ target }: Plan, { results, length, alongRows }: Fold): Team {
+function laneGroupFor({ target }: Plan, { results, length, alongRows }: Fold): LaneGroup {
   const groupSize = Math.min(target.maxGroupSize, 2 * GROUP_SIZE);
   const most = alongRows ? groupSize : groupSize / Math.min(COLUMNS, powerOfTwoFrom(results));
   const isAlone = target.tiling === 'register' || length <= 16 || (!alongRows && results >= ENOUGH_RESULTS);
@@ -42,8 +42,8 @@ function teamFor({ target }: Plan, { results, length, alongRows }: Fold): Team {
 
 export function fold(plan: Plan, task: Fold): void {
   const { monoid, results, length, alongRows } = task;
-  const team = teamFor(plan, task);
-  const reach = RUN[team.size > 1 ? 'workgroup' : 'register'] * team.size;
+  const lanes = laneGroupFor(plan, task);
+  const reach = RUN[lanes.size > 1 ? 'workgroup' : 'register'] * lanes.size;
   const parts = length <= 2 * reach ? 1 : Math.min(ceilDiv(length, reach), ceilDiv(MAX_PARTIALS, results));
   const partials = parts > 1 ? plan.temporary('int32', [results, parts], monoid.type) : undefined;
   const shader = plan.shader();
@@ -53,23 +53,23 @@ export function fold(plan: Plan, task: Fold): void {
   const place = alongRows
     ? `let r = i / ${step}; let part = i % ${step};`
     : `let r = i % ${count}; let part = i / ${count};`;
-  shader.forTeams(
+  shader.forLaneGroups(
     results * parts,
-    team,
+    lanes,
     `${partials ? place : 'let r = i; let part = 0u;'}
     ${prepare}
     var total = ${monoid.start};
-    for (var j = part * ${team.size}u + member; j < ${shader.u32(length)}; j += ${step} * ${team.size}u) {
+    for (var j = part * ${lanes.size}u + member; j < ${shader.u32(length)}; j += ${step} * ${lanes.size}u) {
       ${locate}
       let a = total;
       let b = ${value};
       total = ${monoid.combine};
     }
-    ${combiner(shader, team)(monoid, 'total')}
+    ${combiner(shader, lanes)(monoid, 'total')}
     if (isNeeded && member == 0u) {
       ${partials ? `${shader.write(partials, monoid.type)}[i] = total;` : task.finish(shader)}
     }`,
-    4 * ceilDiv(length, parts * team.size),
+    4 * ceilDiv(length, parts * lanes.size),
   );
   if (partials) foldPartials(plan, { ...task, length: parts }, partials);
 }

@@ -4,7 +4,7 @@ import { broadcastStrides, inputsOf, renderExpression, renderOffsets, substitute
 import type { Plan, Value } from '../plan.js';
 import type { Shader } from '../shader.js';
 
-/** An expression with its inputs. One that is past their end stands for a value that the kernel has at hand. */
+/** An expression with its inputs. An input index past their end names a value that the kernel has just computed. */
 export interface Formula {
   readonly expr: Expr;
   readonly inputs: readonly Value[];
@@ -13,14 +13,14 @@ export interface Formula {
 export const identityOf = (x: Value): Formula => ({ expr: expr.input(0, x.dtype), inputs: [x] });
 export const buffersOf = ({ expr, inputs }: Formula): number[] => inputsOf(expr).filter((i) => i < inputs.length);
 
-/** A function from a position in `shape`, and from the value at hand if that has a type, to the formula's value. */
-export function defineFormula(shader: Shader, formula: Formula, shape: Shape, atHand?: string): string {
+/** A function from a position in `shape`, and from a computed value if `givenType` is set, to the formula's value. */
+export function defineFormula(shader: Shader, formula: Formula, shape: Shape, givenType?: string): string {
   const used = buffersOf(formula);
   const strides = used.map((i) => broadcastStrides(formula.inputs[i].shape, shape.length));
   const { statements, offsets } = renderOffsets(shader, 'at', shape, strides);
   const elements = new Map(used.map((i, k) => [i, `${shader.read(formula.inputs[i])}[${offsets[k]}]`]));
   const body = renderExpression(shader, formula.expr, (i) => elements.get(i) ?? 'given');
-  const parameters = atHand ? `at: u32, given: ${atHand}` : 'at: u32';
+  const parameters = givenType ? `at: u32, given: ${givenType}` : 'at: u32';
   return shader.define(`(${parameters}) -> ${shader.typeOf(formula.expr.dtype)} {\n${statements}\n${body}\n}`);
 }
 

@@ -1,4 +1,4 @@
-// Which calls have a kernel, and what each comes to. Nothing here needs a GPU, so the dispatching thread asks it too.
+// Which calls have a kernel, and the plan for each. Nothing here needs a GPU, so the dispatching thread asks it too.
 import {
   expr,
   sizeOf,
@@ -35,7 +35,7 @@ const KERNELS = new Map(
     ...POOLING_KERNELS,
   } satisfies KernelTable),
 );
-/** Its two operands and its output. */
+/** The buffers of a product: its two operands and its output. */
 const PRODUCT_BUFFERS = 3;
 /** Kernels count elements in 32 bits, and some in signed ones. */
 export const MAX_ELEMENTS = 2 ** 31 - 1;

@@ -1,8 +1,8 @@
-// The associative operations that reductions are made of, and how a team of threads combines its members' totals.
+// The associative operations that reductions are made of, and how a lane group combines its members' totals.
 import { isFloat, type DType } from '../../../sdk/index.js';
 import { arithmetic } from '../expression.js';
 import type { Plan } from '../plan.js';
-import { bytesOfType, type Shader, type Team } from '../shader.js';
+import { bytesOfType, type Shader, type LaneGroup } from '../shader.js';
 
 export interface Monoid {
   readonly type: string;
@@ -65,9 +65,9 @@ export function scoresOf(plan: Plan, dtype: DType): Scores {
 /** Values that a thread reads from workgroup memory between two barriers. */
 const RADIX = 8;
 
-/** Gives a way to write statements after which the variable `total` of every member holds that of the whole team. */
-export function combiner(shader: Shader, team: Team): (monoid: Monoid, total: string) => string {
-  const { size, isAdjacent, groupSize } = team;
+/** Returns a writer of statements after which each member's variable `total` holds the whole lane group's. */
+export function combiner(shader: Shader, lanes: LaneGroup): (monoid: Monoid, total: string) => string {
+  const { size, isAdjacent, groupSize } = lanes;
   const nearest = isAdjacent ? 1 : groupSize / size;
   const scratch = new Map<string, string>();
   return ({ type, combine }, total) => {

@@ -1,9 +1,9 @@
-// The template for elementwise work, with any number of outputs and of reductions along rows. A team of threads holds a
+// The template for elementwise work, with any number of outputs and of reductions along rows. A lane group holds a
 // row in its registers, so each input is read once. Maps, softmaxes and whole normalisations are made of it.
 import { expr, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
 import { renderCall, substitute, termsOf } from '../expression.js';
 import type { Plan, Target, Value } from '../plan.js';
-import { ceilDiv, GROUP_SIZE, powerOfTwoFrom, type Team } from '../shader.js';
+import { ceilDiv, GROUP_SIZE, powerOfTwoFrom, type LaneGroup } from '../shader.js';
 import { defineFormula, defineVectorLoad, identityOf, type Formula } from './formula.js';
 import { combiner, monoidOf } from './monoids.js';
 
@@ -13,14 +13,14 @@ export type Source =
   | { readonly reduction: string; readonly of: Expr }
   | { readonly isColumn: true };
 
-/** Elements that a thread holds, unless the team is as large as it can be. It may then hold twice as many. */
+/** Elements that a thread holds, unless the lane group is as large as it can be. It may then hold twice as many. */
 const ELEMENTS = 16;
 const WARP = 32;
 /** A smaller map does not wait on memory, and does without the second kernel that vectors would be. */
 export const MIN_VECTOR_MAP = 1 << 14;
 const FIELDS = ['x', 'y', 'z', 'w'];
 
-/** Whether a team can hold a row. */
+/** Whether a lane group can hold a row. */
 export const holdsRows = ({ tiling, maxGroupSize }: Target, columns: number): boolean =>
   tiling === 'workgroup' && columns > 0 && columns <= 2 * ELEMENTS * maxGroupSize;
 
@@ -62,23 +62,23 @@ export class Rows {
   }
 }
 
-/** Each member of a team holds `chunks` runs of `width` neighbours. */
+/** Each member of a lane group holds `chunks` runs of `width` neighbours. */
 function layoutOf({ tiling, maxGroupSize }: Target, { size, columns: given }: Rows) {
   const mayUseVectors = tiling === 'workgroup' && (given !== undefined || size >= MIN_VECTOR_MAP);
   const width = mayUseVectors && (given ?? size) % 4 === 0 ? 4 : 1;
   const columns = given ?? width;
   const members = Math.max(Math.min(WARP, columns / width), columns / ELEMENTS);
-  const teamSize = Math.min(powerOfTwoFrom(members), maxGroupSize);
-  const team: Team = { size: teamSize, isAdjacent: true, groupSize: Math.max(teamSize, GROUP_SIZE) };
-  return { columns, width, team, chunks: ceilDiv(columns, width * teamSize) };
+  const laneCount = Math.min(powerOfTwoFrom(members), maxGroupSize);
+  const lanes: LaneGroup = { size: laneCount, isAdjacent: true, groupSize: Math.max(laneCount, GROUP_SIZE) };
+  return { columns, width, lanes, chunks: ceilDiv(columns, width * laneCount) };
 }
 
 /** One dispatch. If anything is reduced, `holdsRows` must be true. */
 export function planRows(plan: Plan, rows: Rows): void {
   const shader = plan.shader();
-  const { columns, width, team, chunks } = layoutOf(plan.target, rows);
+  const { columns, width, lanes, chunks } = layoutOf(plan.target, rows);
   const length = rows.columns === undefined ? `${columns}u` : shader.u32(columns);
-  const combine = combiner(shader, team);
+  const combine = combiner(shader, lanes);
   const statements: string[] = [];
   const elements = Array.from({ length: chunks * width }, (_, e) => ({ chunk: Math.floor(e / width), k: e % width }));
   // Only the last chunk of a row can be past its end. It then reads the row's start, and its values go unused.
@@ -92,7 +92,7 @@ export function planRows(plan: Plan, rows: Rows): void {
     return declared.get(value)!;
   };
   eachChunk((chunk) =>
-    statements.push(`let column${chunk} = (${chunk * team.size}u + member) * ${width}u;
+    statements.push(`let column${chunk} = (${chunk * lanes.size}u + member) * ${width}u;
     let at${chunk} = i * ${length} + select(0u, column${chunk}, ${isInside(chunk)});`),
   );
 
@@ -148,5 +148,5 @@ export function planRows(plan: Plan, rows: Rows): void {
         : `if (isNeeded && member == 0u) { ${shader.write(output)}[i] = ${nameOf(value, 0)}; }`,
     );
   }
-  shader.forTeams(rows.size / columns, team, statements.join('\n'), statements.length);
+  shader.forLaneGroups(rows.size / columns, lanes, statements.join('\n'), statements.length);
 }

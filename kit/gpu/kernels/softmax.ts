@@ -24,7 +24,7 @@ export const ROW_FORMS: Readonly<Record<string, (rows: Rows, x: Expr) => Expr>> 
   LogSoftmax: (rows, x) => normalised(rows, x).log,
 };
 
-/** Where no team can hold a row, each reduction and each output is a pass over the inputs. */
+/** Where no lane group can hold a row, each reduction and each output is a pass over the inputs. */
 function planPasses(plan: Plan, { sources, results }: Rows, shape: Shape): void {
   const inputs: Value[] = [];
   const marked = shape.map((_, axis) => axis === shape.length - 1);
