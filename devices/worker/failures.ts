@@ -2,46 +2,40 @@
 import { isThenable, onRejection, StatusError, statusOf, type Eventually } from '../../sdk/index.js';
 import type { Answer, Failure } from './messages.js';
 
-const MAX_UNREPORTED = 1000;
-
 export class Failures {
+  /** They go with the next answer. From then on the context keeps them for `sync`, as it does any device's. */
+  readonly unsent: Failure[] = [];
   readonly #labelled = new WeakMap<object, Failure>();
-  /** Failures that no command has answered with, until the next `sync`. */
-  readonly #unreported = new Set<Failure>();
   #count = 0;
 
+  /** For a call that the dispatching thread waits for: its value, or its failure. */
   answer(hook: string, op: string | undefined, call: () => unknown): Eventually<Answer> {
-    const succeed = (value: unknown): Answer => (value === undefined ? undefined : { value });
-    const fail = (thrown: unknown): Answer => ({ failure: this.of(thrown, hook, op) });
-    try {
-      const result = call();
-      return isThenable(result) ? Promise.resolve(result).then(succeed, fail) : succeed(result);
-    } catch (thrown) {
-      return fail(thrown);
-    }
+    return attempt<unknown, Answer>(
+      call,
+      (value) => (value === undefined ? undefined : { value }),
+      (thrown) => ({ failure: this.#describe(op, thrown, hook) }),
+    );
+  }
+
+  /** Reports a failure that nobody waits for. That of a member which runs no op has an empty `op`. */
+  fail(op: string, thrown: unknown, hook = 'execute'): Failure {
+    const failure = this.#describe(op || undefined, thrown, hook);
+    this.unsent.push(failure);
+    return failure;
+  }
+
+  /** For a member that should return nothing: reports it if it returns a promise that rejects. */
+  unawaited(hook: string, result: unknown): void {
+    if (result) onRejection(result, (thrown) => void this.fail('', thrown, hook));
   }
 
   /** An error from `host.fail` is one failure however often it is thrown. */
-  of(thrown: unknown, hook: string, op: string | undefined): Failure {
+  #describe(op: string | undefined, thrown: unknown, hook: string): Failure {
     const describe = (): Failure => ({ ...statusOf(thrown), id: ++this.#count, hook, op });
     if (!isLabelled(thrown)) return describe();
     if (!this.#labelled.has(thrown))
       this.#labelled.set(thrown, { ...describe(), hook: thrown.hook!, op: thrown.op ?? op });
     return this.#labelled.get(thrown)!;
-  }
-
-  keep(failure: Failure): void {
-    if (this.#unreported.size < MAX_UNREPORTED) this.#unreported.add(failure);
-  }
-
-  take(last: Failure | undefined): Failure[] {
-    const failures = [...this.#unreported, ...(last ? [last] : [])];
-    this.#unreported.clear();
-    return failures;
-  }
-
-  unawaited(hook: string, result: unknown): void {
-    if (result) onRejection(result, (thrown) => this.keep(this.of(thrown, hook, undefined)));
   }
 }
 
@@ -51,4 +45,18 @@ export function isLabelled(thrown: unknown): thrown is StatusError {
 
 export function then<T, U>(value: Eventually<T>, next: (value: T) => Eventually<U>): Eventually<U> {
   return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
+}
+
+/** Like a promise's `then`, but at once if `call` returns no promise. `succeed` must not throw. */
+export function attempt<T, U>(
+  call: () => Eventually<T>,
+  succeed: (value: T) => U,
+  fail: (thrown: unknown) => U,
+): Eventually<U> {
+  try {
+    const result = call();
+    return isThenable(result) ? Promise.resolve(result).then(succeed, fail) : succeed(result);
+  } catch (thrown) {
+    return fail(thrown);
+  }
 }

@@ -24,7 +24,7 @@ import {
   type ResolvedModule,
 } from '../../sdk/index.js';
 import { writeConsoleDirectly } from './console.js';
-import { Failures, isLabelled, then } from './failures.js';
+import { attempt, Failures, isLabelled, then } from './failures.js';
 import {
   unpackOp,
   type Answer,
@@ -36,7 +36,7 @@ import {
 } from './messages.js';
 import { Mirrors, type Held } from './mirrors.js';
 import { dataOf, serve } from './serve.js';
-import { Slots, type Slot } from './slots.js';
+import { Slots } from './slots.js';
 import { threadHost } from './thread-host.js';
 import type { ThreadTask } from './thread.js';
 import { MIN_RETURNED_BYTES } from './upload-buffers.js';
@@ -80,6 +80,8 @@ function describe(device: PhysicalDevice): Description {
   };
 }
 
+const noAnswer = (): undefined => undefined;
+
 class Hosted {
   readonly #forms = new Map<
     number,
@@ -104,13 +106,17 @@ class Hosted {
 
   handle([released, request]: Command): Eventually<Answer | Timed> {
     for (const id of released) this.#slots!.release(id);
-    return then(this.#carryOut(request), this.#withNews);
+    const answer = this.#carryOut(request);
+    // Nobody reads the answers to these two.
+    return request[0] === 'load' || request[0] === 'mayEvict' ? answer : then(answer, this.#withNews);
   }
 
   readonly #withNews = (answer: Answer): Answer | Timed => {
+    const { unsent } = this.#failures;
     const isFull = this.#slots?.mirrors.isFull;
     if (isFull) this.#slots!.mirrors.isFull = false;
-    return this.#spans.length === 0 && !isFull ? answer : { ...answer, spans: this.#spans.splice(0), isFull };
+    if (this.#spans.length === 0 && unsent.length === 0 && !isFull) return answer;
+    return { ...answer, spans: this.#spans.splice(0), failures: unsent.splice(0), isFull };
   };
 
   #carryOut(request: Request): Eventually<Answer> {
@@ -118,7 +124,7 @@ class Hosted {
     const host = this.#host!;
     switch (request[0]) {
       case 'run':
-        return this.#run(request);
+        return then(this.#run(request), noAnswer);
       case 'copyIn':
         return this.#copyIn(request);
       case 'copyOut':
@@ -175,9 +181,10 @@ class Hosted {
       case 'open':
         return this.#failures.answer('open', undefined, () => this.#open(request[1], request[2]));
       case 'sync':
-        return then(
-          this.#failures.answer('sync', undefined, () => device.sync?.(host)),
-          (answer) => ({ value: this.#failures.take(answer?.failure) }),
+        return attempt(
+          () => device.sync?.(host),
+          () => undefined,
+          (thrown) => void this.#failures.fail('', thrown, 'sync'),
         );
       case 'memory':
         return this.#failures.answer('memory', undefined, () => device.memory!());
@@ -195,7 +202,7 @@ class Hosted {
       case 'mayEvict':
         for (const [id, dtype, shape] of request[1]) {
           const slot = this.#slots!.get(id);
-          if (slot && !slot.failure) this.#slots!.mirrors.add(slot, { dtype, shape });
+          if (slot && !slot.outcome.failure) this.#slots!.mirrors.add(slot, { dtype, shape });
         }
         return undefined;
       case 'release':
@@ -208,7 +215,7 @@ class Hosted {
     const fail = (op: string, thrown: unknown, hook = 'execute'): StatusError => {
       const { code, message } = statusOf(thrown);
       const error = isLabelled(thrown) ? thrown : new StatusError(code, message, { op, hook, device: name });
-      this.#failures.keep(this.#failures.of(error, hook, op));
+      this.#failures.fail(op, error, hook);
       return error;
     };
     const recordSpan: DeviceHost['recordSpan'] = ({ op, thread, start, end, helps }) =>
@@ -217,9 +224,7 @@ class Hosted {
     this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, recordSpan, dropMirrors, task: this.task });
     const mirrors = new Mirrors(device, this.#host, (payload) => this.#releasePayload(payload));
     this.#slots = new Slots(mirrors, this.#failures);
-    this.#states = new KernelStates(name, (thrown) =>
-      this.#failures.keep(this.#failures.of(thrown, 'delete', undefined)),
-    );
+    this.#states = new KernelStates(name, (thrown) => void this.#failures.fail('', thrown, 'delete'));
     await device.open?.(this.#host);
     this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
     return Object.keys(this.#methods).filter((method) => typeof this.#methods[method] === 'function');
@@ -253,11 +258,11 @@ class Hosted {
 
   #copyIn([, id, tensor]: Extract<Request, readonly ['copyIn', ...unknown[]]>): Eventually<Answer> {
     const copy = (): Eventually<unknown[]> => then(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
-    return then(this.#slots!.produce('copyIn', undefined, id, 1, [], copy), (answer) => {
-      if (tensor.mirror && !answer?.failure) this.#slots!.mirrors.add(this.#slots!.get(id) as Held, tensor);
+    return then(this.#slots!.produce('copyIn', '', id, 1, [], copy), (isMade) => {
+      if (tensor.mirror && isMade) this.#slots!.mirrors.add(this.#slots!.get(id)!, tensor);
       const { buffer, byteLength } = tensor.data as Uint8Array<ArrayBuffer>;
-      const goesBack = !answer && this.device.separateMemory && byteLength >= MIN_RETURNED_BYTES;
-      return goesBack ? { value: buffer, moved: [buffer] } : answer;
+      const goesBack = isMade && this.device.separateMemory && byteLength >= MIN_RETURNED_BYTES;
+      return goesBack ? { value: buffer, moved: [buffer] } : undefined;
     });
   }
 
@@ -277,7 +282,8 @@ class Hosted {
 
   #lend(id: number): Eventually<Answer> {
     const slot = this.#slots!.get(id)!;
-    if (slot.failure) return slot;
+    const { failure } = slot.outcome;
+    if (failure) return { failure };
     const lend = (): unknown => this.#slots!.mirrors.withRoom([slot], () => this.device.loans!.lend(slot.payload));
     return then(this.#failures.answer('lend', undefined, lend), (answer) => {
       if (answer?.failure) return answer;
@@ -291,7 +297,7 @@ class Hosted {
     let receipt: unknown;
     const borrow = (): Eventually<unknown[]> =>
       then(this.device.loans!.borrow(loan, spec), (made) => ((receipt = made.receipt), [made.payload]));
-    return then(this.#slots!.produce('borrow', undefined, id, 1, [], borrow), (answer) => answer ?? { value: receipt });
+    return then(this.#slots!.produce('borrow', '', id, 1, [], borrow), () => ({ value: receipt }));
   }
 
   #reclaim(id: number, receipt: unknown): Eventually<Answer> {
@@ -307,7 +313,7 @@ class Hosted {
   #run([, form, ids, firstOutput, packed, packedRunner, sentFusion]: Extract<
     Request,
     readonly ['run', ...unknown[]]
-  >): Eventually<Answer> {
+  >): Eventually<boolean> {
     if (packed)
       this.#forms.set(form, {
         op: unpackOp(packed),
@@ -317,14 +323,11 @@ class Hosted {
     const { op: spec, fusion, runner } = this.#forms.get(form)!;
     const { name, attrs, outputs } = spec;
     const slots = ids.map((id) => this.#slots!.get(id));
-    const poison = slots.find((slot) => slot?.failure);
-    if (poison) return void outputs.forEach((_, i) => this.#slots!.set(firstOutput + i, poison));
-    const payloadOf = (slot: Slot | undefined): unknown => (slot && !slot.failure ? slot.payload : undefined);
     // A mirror that is put back on the device gets a new payload.
     const describeOp = (): DeviceOp => ({
       name,
       attrs,
-      inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: payloadOf(slots[i]), value })),
+      inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: slots[i]?.payload, value })),
       outputs,
       fusion,
     });
@@ -376,7 +379,7 @@ class Hosted {
     try {
       this.#failures.unawaited('release', this.device.release?.(payload, this.#host!));
     } catch (thrown) {
-      this.#failures.keep(this.#failures.of(thrown, 'release', undefined));
+      this.#failures.fail('', thrown, 'release');
     }
   }
 }

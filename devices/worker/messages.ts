@@ -55,9 +55,10 @@ export type Answer<T = unknown> =
   | { readonly failure: Failure }
   | undefined;
 
-/** Spans that the device has recorded ride on the next answer, and so does the news that it has been full. */
+/** What rides on the next answer, whatever its request: recorded spans, late failures, and that the device has been full. */
 export interface Timed {
   readonly spans?: readonly Omit<Span, 'device'>[];
+  readonly failures?: readonly Failure[];
   readonly isFull?: boolean;
 }
 

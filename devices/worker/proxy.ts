@@ -164,7 +164,7 @@ function standIn(
     copyIn: (tensor) => remote.copyIn(tensor),
     copyOut: (id, { dtype, shape }) => remote.ask(['copyOut', id, dtype, shape]),
     ready: (id) => remote.ask(['ready', id]),
-    sync: () => remote.sync(),
+    sync: () => remote.ask(['sync']),
     clearCaches: () => remote.ask(['clearCaches']),
     memory: description.hasMemory ? () => remote.askNow(['memory']) : undefined,
     load: () => channel.load,

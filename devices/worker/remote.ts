@@ -206,15 +206,6 @@ export class Remote {
     });
   }
 
-  /** Waits for the device's own queue, and hands each failure that the thread has kept to `ctx.sync`. */
-  sync(): Eventually<void> {
-    const onDone = (reply: Reply | undefined): void => {
-      const answer = reply?.value as { readonly value: readonly Failure[] } | undefined;
-      for (const failure of answer?.value ?? []) this.#report(failure);
-    };
-    return this.ask(['sync'], { onDone });
-  }
-
   /** @param use Turns the answer into the result, as soon as it comes. */
   ask<T>(request: Request, options?: SendOptions, use = (value: unknown): T => value as T): Eventually<T> {
     let reply: Reply | undefined;
@@ -298,6 +289,7 @@ export class Remote {
   #takeNews(reply: Reply | undefined): void {
     const news = reply?.value as Timed | undefined;
     if (news?.spans) for (const span of news.spans) this.#host!.recordSpan(span);
+    if (news?.failures) for (const failure of news.failures) this.#report(failure);
     if (news?.isFull) this.#host!.dropMirrors();
   }
 

@@ -1,42 +1,43 @@
 // What the dispatching thread's ids stand for on a hosted device.
+import { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from '../../kit/index.js';
 import { show, StatusError, type Eventually, type HostTensor } from '../../sdk/index.js';
-import { then, type Failures } from './failures.js';
+import { attempt, then, type Failures } from './failures.js';
 import type { Answer, Failure } from './messages.js';
 import type { Held, Mirrors } from './mirrors.js';
 
-/** A payload, or the failure that left an id without one. */
-export type Slot = (Held & { readonly failure?: undefined }) | { readonly failure: Failure };
+/** Its outcome is that of the call which made it. If that has failed, it has no payload. */
+export interface Slot extends Held, Tracked<Failure> {}
 
 export class Slots {
   readonly #slots = new Map<number, Slot>();
+  readonly #tracker: FailureTracker<Failure>;
 
   constructor(
     readonly mirrors: Mirrors,
     readonly failures: Failures,
-  ) {}
+  ) {
+    this.#tracker = new FailureTracker(failures);
+  }
 
   get(id: number): Slot | undefined {
     return this.#slots.get(id);
   }
 
-  set(id: number, slot: Slot): void {
-    this.#slots.set(id, slot);
-  }
-
-  /** Gives ids from `first` on the payloads that `make` returns, or its failure. */
+  /** Gives ids from `first` on the payloads that `make` returns, and says whether it has. Otherwise they are poisoned. */
   produce(
     hook: string,
-    op: string | undefined,
+    op: string,
     first: number,
     count: number,
     inputs: readonly (Slot | undefined)[],
     make: () => Eventually<readonly unknown[]>,
-  ): Eventually<Answer> {
+  ): Eventually<boolean> {
+    if (knownFailure(inputs)) return this.#poison(first, count, this.#tracker.combine(inputs));
     const store = (payloads: readonly unknown[]): void => {
       const known = [...inputs];
       const slots = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
-        const shared = known.find((slot) => slot && !slot.failure && Object.is(slot.payload, payload));
-        const slot = shared && !shared.failure ? shared : { payload, ids: 0 };
+        const shared = known.find((slot) => slot && Object.is(slot.payload, payload));
+        const slot = shared ?? { payload, ids: 0, outcome: SUCCEEDED };
         slot.ids++;
         known.push(slot);
         return slot;
@@ -49,11 +50,13 @@ export class Slots {
         `it returned ${show(payloads)}, but ${op} needs an array with one item per output (${count}).`,
       );
     };
-    return then(
-      this.failures.answer(hook, op, () => then(this.mirrors.withRoom(inputs, make), store)),
-      (answer) => {
-        if (answer?.failure) for (let i = 0; i < count; i++) this.#slots.set(first + i, answer);
-        return answer;
+    return attempt(
+      () => then(this.mirrors.withRoom(inputs, make), store),
+      () => true,
+      (thrown) => {
+        const outcome = this.#tracker.start();
+        outcome.fail(op, thrown, hook);
+        return this.#poison(first, count, outcome);
       },
     );
   }
@@ -65,7 +68,8 @@ export class Slots {
     useEvicted: (mirror: HostTensor) => unknown,
   ): Eventually<Answer> {
     const slot = this.#slots.get(id)!;
-    if (slot.failure) return slot;
+    const { failure } = slot.outcome;
+    if (failure) return { failure };
     const evicted = this.mirrors.evicted(slot);
     return this.failures.answer(hook, undefined, () => (evicted ? useEvicted(evicted) : use(slot.payload)));
   }
@@ -73,10 +77,16 @@ export class Slots {
   release(id: number): void {
     const slot = this.#slots.get(id);
     this.#slots.delete(id);
-    if (slot && !slot.failure) this.drop(slot);
+    if (slot && !slot.outcome.failure) this.drop(slot);
   }
 
   drop(held: Held): void {
     if (--held.ids === 0) this.mirrors.free(held);
+  }
+
+  #poison(first: number, count: number, outcome: Outcome<Failure>): false {
+    const slot = { payload: undefined, ids: count, outcome };
+    for (let i = 0; i < count; i++) this.#slots.set(first + i, slot);
+    return false;
   }
 }

@@ -42,6 +42,15 @@ describe.each([
     await ctx.sync();
   });
 
+  test('has sync report an unread failure after any number that were read', async () => {
+    const { ctx, device, ints } = await start();
+    const [one, zero] = [ints(1), ints(0)];
+    const failed = Array.from({ length: 1001 }, () => floorDiv(one, zero));
+    for (const tensor of failed) await tensor.ready().catch(() => undefined);
+    sparseSoftmaxCrossEntropy(ctx.tensor([[0]], { device }), ints(7));
+    await expectReject(ctx.sync(), 'INVALID_ARGUMENT', 'SparseSoftmaxCrossEntropyWithLogits');
+  });
+
   test('lets an optimizer go back to its last good step', async () => {
     const { ctx, device, ints } = await start();
     const logits = ctx.variable(ctx.tensor([[0, 0]], { device }));
