@@ -72,7 +72,7 @@ const OPTIONS = {
 };
 
 /** The calls that are under way on one connection. */
-export class Requests {
+export class CallsByName {
   readonly #open = new Map<number, Request>();
   #count = 0;
 

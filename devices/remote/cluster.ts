@@ -1,5 +1,6 @@
 // `connectCluster`: registers the devices of TensorFlow servers in a context.
 import { randomUUID } from 'node:crypto';
+import { BoundedMap } from '../worker/bounded-map.js';
 import {
   checkOptions,
   checkValue,
@@ -10,9 +11,11 @@ import {
   type Context,
   type DeviceHandle,
   type Operand,
+  type Support,
   type Tensor,
 } from '../../sdk/index.js';
-import { Requests, type ExecuteOptions } from './by-name.js';
+import { MAX_REMEMBERED } from '../worker/proxy.js';
+import { CallsByName, type ExecuteOptions } from './by-name.js';
 import { CoordinationClient, NAMESPACE, type Coordination } from './coordination.js';
 import { remoteDevice, type Connection } from './device.js';
 import { Link } from './link.js';
@@ -115,7 +118,8 @@ class RemoteCluster implements Cluster {
 
   private constructor(ctx: Context, link: Link, xla: boolean) {
     this.#ctx = ctx;
-    this.#connection = { link, xla, requests: new Requests(), family: Symbol('cluster'), kernels: new Map() };
+    const kernels = new BoundedMap<string, Support>(MAX_REMEMBERED);
+    this.#connection = { link, xla, byName: new CallsByName(), family: Symbol('cluster'), kernels, calls: [] };
     link.onClose = () => this.#coordinations.forEach((coordination) => coordination.close());
   }
 
@@ -130,7 +134,7 @@ class RemoteCluster implements Cluster {
 
   async execute(op: string, inputs: readonly Operand[], options: ExecuteOptions): Promise<Tensor[]> {
     this.#checkOpen('execute');
-    return this.#connection.requests.execute(this.#ctx, op, inputs, options);
+    return this.#connection.byName.execute(this.#ctx, op, inputs, options);
   }
 
   async coordinate(options?: { readonly namespace?: string }): Promise<Coordination> {
@@ -173,7 +177,7 @@ class RemoteCluster implements Cluster {
     return this.close();
   }
 
-  /** Those that are not registered, as when the program has unregistered a lost one. */
+  /** Registers the devices that are not registered: all at first, and later any that the program has unregistered. */
   async #register(): Promise<void> {
     const { link } = this.#connection;
     for (const device of link.devices.keys())

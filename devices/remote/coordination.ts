@@ -82,7 +82,7 @@ export class CoordinationClient implements Coordination {
     this.follow(tasks, timeoutMs);
   }
 
-  /** Goes on with a leader that may be another. */
+  /** Takes the tasks' addresses after a reconnection, since the leader may have moved. */
   follow(tasks: readonly TaskSpec[], timeoutMs: number): void {
     this.#timeoutMs = timeoutMs;
     if (tasks[0].address !== this.#tasks?.[0].address || !this.#leader) {

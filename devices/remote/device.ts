@@ -1,5 +1,6 @@
-// One device of a task, as the dispatcher sees it. A payload is the number of a tensor that the client's thread keeps track of.
+// One device of a task, as the dispatcher sees it. A payload is the id of a tensor that the client's thread keeps track of.
 import * as wire from '../../formats/tensorflow/index.js';
+import type { BoundedMap } from '../worker/bounded-map.js';
 import {
   bytesOf,
   defineDevice,
@@ -7,12 +8,10 @@ import {
   keyOfAttrs,
   NUMBER_TYPES,
   sizeOf,
-  type Attrs,
   type Collective,
   type DeviceHost,
   type DeviceOp,
   type Graph,
-  type InputSpec,
   type OpSpec,
   type PhysicalDevice,
   type Program,
@@ -20,27 +19,28 @@ import {
   type Support,
   type TensorSpec,
 } from '../../sdk/index.js';
+import { packSpec } from '../worker/messages.js';
+import { CallMemo, countUp, idOf } from '../worker/proxy.js';
 import { encodeByRecord } from './attrs.js';
-import { REMOTE_OP, REMOTE_RESULT, type Requests } from './by-name.js';
+import { REMOTE_OP, REMOTE_RESULT, type CallsByName } from './by-name.js';
 import type { Link } from './link.js';
-import { FIGURES, type DeviceDescription, type PackedForm, type PackedSpec } from './messages.js';
-import { missingOnCpu, objectionTo, STANDARD, suitsXla } from './support.js';
+import { FIGURES, type Call, type DeviceDescription, type PackedForm } from './messages.js';
+import { missingOnCpu, whyUnsupported, STANDARD, suitsXla } from './support.js';
 
 /** What the devices of one connection share. */
 export interface Connection {
   readonly link: Link;
-  readonly requests: Requests;
+  readonly byName: CallsByName;
   readonly family: symbol;
   /** What the servers have said of their kernels. */
-  readonly kernels: Map<string, Support>;
+  readonly kernels: BoundedMap<string, Support>;
+  /** By device. One that is registered again keeps its slots. */
+  readonly calls: CallMemo<Call>[];
   xla: boolean;
 }
 
-const MAX_REMEMBERED = 4096;
 /** Beyond this, a collective's own messages could come near their limit of 2 GiB. */
 const MAX_COLLECTIVE_BYTES = 2 ** 30;
-
-const packSpec = ({ dtype, shape, value }: InputSpec): PackedSpec => (value ? [dtype, shape, value] : [dtype, shape]);
 
 function packForm(
   op: string,
@@ -54,75 +54,61 @@ function attrsOf(op: OpSpec, host: DeviceHost): wire.AttrMap {
   return STANDARD.has(op.name) ? wire.encodeAttrs(op) : encodeByRecord(op, host.record(op.name)!);
 }
 
-const payloadOf = ({ payload }: { readonly payload: number }): number => payload ?? 0;
-
-function countUp(first: number, count: number): number[] {
-  const ids = new Array<number>(count);
-  for (let i = 0; i < count; i++) ids[i] = first + i;
-  return ids;
-}
-
 export function remoteDevice(connection: Connection, device: number): PhysicalDevice<number> {
-  const { link, requests, family, kernels } = connection;
+  const { link, byName, family, kernels } = connection;
   const { name, type } = link.devices[device];
-  /** By op name, the last call that was sent in full. */
-  const slots = new Map<string, { readonly slot: number; attrs?: Attrs; outputs?: unknown }>();
+  const { proxy } = link;
+  const calls = (connection.calls[device] ??= new CallMemo<Call>(proxy, {
+    describe: (op, _, hasSameAttrs) => [
+      device,
+      packForm(op.name, hasSameAttrs ? null : attrsOf(op, link.hosts.get(device)!), op),
+    ],
+  }));
 
   /** Blocks the first time, for about a round trip. */
   function askServer(op: OpSpec, host: DeviceHost): Support {
     const key = `${type} ${op.name} ${keyOfAttrs(op.attrs)}`;
     if (kernels.has(key) || link.losses.has(link.devices[device].task)) return kernels.get(key);
     const support = link.askNow<Support>(device, ['hasKernel', device, packForm(op.name, attrsOf(op, host), op)]);
-    if (kernels.size >= MAX_REMEMBERED) kernels.clear();
     if (support !== undefined) kernels.set(key, support);
     return support;
   }
 
-  function execute(op: DeviceOp<number>, host: DeviceHost): number[] {
-    const first = link.newIds(op.outputs.length);
-    const inputs = op.inputs.map(payloadOf);
-    let last = slots.get(op.name);
-    if (!last) slots.set(op.name, (last = { slot: slots.size }));
-    if (last.outputs === op.outputs) link.order(device, ['run', device, last.slot, inputs, first]);
-    else {
-      const form = packForm(op.name, last.attrs === op.attrs ? null : attrsOf(op, host), op);
-      link.order(device, ['run', device, last.slot, inputs, first, form]);
-      last.attrs = op.attrs;
-      last.outputs = op.outputs;
-    }
-    return countUp(first, op.outputs.length);
+  function execute(op: DeviceOp<number>): number[] {
+    link.updateTimeout(device);
+    return calls.run(op);
   }
 
   function runByName(op: DeviceOp<number>): number[] {
-    const request = requests.find(op.attrs.request)!;
-    const first = link.newIds(op.outputs.length);
+    const request = byName.find(op.attrs.request)!;
+    const first = proxy.newIds(op.outputs.length);
     const form = packForm(op.attrs.op as string, request.attrs, op);
-    request.shapes.push(link.ask<Shape[]>(device, ['runByName', device, op.inputs.map(payloadOf), first, form]));
+    request.shapes.push(link.ask<Shape[]>(device, ['runByName', device, op.inputs.map(idOf), first, form]));
     return countUp(first, op.outputs.length);
   }
 
   function alias({ inputs }: DeviceOp<number>): number[] {
-    const id = link.newIds(1);
-    link.send(['alias', id, inputs[0].payload]);
+    const id = proxy.newIds(1);
+    proxy.send(['alias', id, inputs[0].payload]);
     return [id];
   }
 
   function compile(graph: Graph): Program<number> {
-    const name = `tensoryard_${link.newIds(1)}`;
+    const name = `tensoryard_${proxy.newIds(1)}`;
     const weight = graph.nodes.flatMap(({ outputs }) => outputs).reduce((sum, spec) => sum + bytesOf(spec), 0);
     const definition = functionOf(name, graph, connection.xla);
-    link.order(device, ['define', device, definition, packForm('Call', {}, graph), weight], { transfer: [] });
+    link.sendWork(device, ['define', device, definition, packForm('Call', {}, graph), weight], { transfer: [] });
     return {
       run({ inputs, outputs }) {
-        const first = link.newIds(outputs.length);
-        link.order(device, ['call', device, name, inputs.map(payloadOf), first]);
+        const first = proxy.newIds(outputs.length);
+        link.sendWork(device, ['call', device, name, inputs.map(idOf), first]);
         return countUp(first, outputs.length);
       },
-      dispose: () => link.send(['forget', device, name]),
+      dispose: () => proxy.sendCleanup(['forget', device, name]),
     };
   }
 
-  function takes(collective: Collective, spec: TensorSpec, members: readonly DeviceDescription[]): boolean {
+  function canRunOnServers(collective: Collective, spec: TensorSpec, members: readonly DeviceDescription[]): boolean {
     const { dtype, shape } = spec;
     const isMean = collective.kind === 'allReduce' && collective.reduction === 'mean';
     const hasKernel = isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && !isMean && type === 'CPU');
@@ -136,7 +122,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
       ({ name, task }, k) => k === 0 || (members[k - 1].task < task && members[k - 1].name < name),
     );
     const fits = sizeOf(shape) > 0 && bytesOf(spec) * (isGather ? members.length : 1) <= MAX_COLLECTIVE_BYTES;
-    // A task that is lost spoils the others' collectives too.
+    // While any task is lost, collectives fail on the others too.
     return hasKernel && isGroup && (isInOrder || !isGather) && fits && link.losses.size === 0;
   }
 
@@ -151,17 +137,17 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     copyIn: (tensor) => link.upload(device, tensor),
     copyOut: (id, { shape }) => link.ask(device, ['download', id, sizeOf(shape)]),
     copyFrom({ payload }) {
-      const id = link.newIds(1);
-      link.order(device, ['copy', device, id, payload]);
+      const id = proxy.newIds(1);
+      link.sendWork(device, ['copy', device, id, payload]);
       return id;
     },
     kernels: {
-      [REMOTE_OP.name]: { supports: ({ attrs }) => requests.find(attrs.request) !== undefined, run: runByName },
+      [REMOTE_OP.name]: { supports: ({ attrs }) => byName.find(attrs.request) !== undefined, run: runByName },
       [REMOTE_RESULT.name]: { run: alias },
     },
     supports(op, host) {
       if (!STANDARD.has(op.name)) return askServer(op, host);
-      return objectionTo(op) ?? (type === 'CPU' ? missingOnCpu(op) : askServer(op, host));
+      return whyUnsupported(op) ?? (type === 'CPU' ? missingOnCpu(op) : askServer(op, host));
     },
     execute,
     compile,
@@ -169,11 +155,11 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     collective(collective, spec, names) {
       const devices = names.map((member) => link.devices.findIndex((each) => each.name === member));
       const members = devices.map((each) => link.devices[each]);
-      if (!takes(collective, spec, members)) return undefined;
+      if (!canRunOnServers(collective, spec, members)) return undefined;
       return {
         run(pieces) {
-          const first = link.newIds(devices.length);
-          link.order(device, ['collective', devices, pieces.map(payloadOf), first, spec.shape, collective]);
+          const first = proxy.newIds(devices.length);
+          link.sendWork(device, ['collective', devices, pieces.map(idOf), first, spec.shape, collective]);
           return countUp(first, devices.length);
         },
       };
@@ -182,7 +168,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     sync: () => link.ask(device, ['sync', device]),
     load: () => link.load(device),
     memory: () => Object.fromEntries(FIGURES.map((figure, i) => [figure, link.figures[device][i]])),
-    release: (id) => link.release(id),
+    release: (id) => proxy.release(id),
     dispose: (host) => (host && link.hosts.get(device) === host ? link.leave(device) : undefined),
   });
 }

@@ -1,6 +1,8 @@
-// The dispatching thread's end of a connection: it sends orders to the client's thread, and acts on its notices.
+// The dispatching thread's end of a connection: it sends requests to the client's thread, and acts on its notices.
 import { StatusError, statusOf, type Deferred, type DeviceHost, type HostTensor } from '../../sdk/index.js';
-import { Channel, threadModule, type ChannelHost, type SendOptions } from '../worker/index.js';
+import { buffersToMove, DeviceProxy } from '../worker/proxy.js';
+import { Channel, threadModule, type ChannelHost } from '../worker/threads.js';
+import type { CommandOptions } from '../worker/transport.js';
 import {
   Figure,
   figuresOf,
@@ -8,19 +10,15 @@ import {
   type DeviceDescription,
   type Failure,
   type Notice,
-  type Order,
+  type Request,
   type Question,
   type Settings,
   type Started,
 } from './messages.js';
 
 /** For each device. Deep enough that the server never waits for the program. */
-const ROOM = { ops: 16_384, bytes: 256 << 20 };
-const MAX_UNSENT_RELEASES = 256;
-const MAX_REMEMBERED = 4096;
-/** Larger uploads are moved rather than copied through the ring. */
-const MAX_RING_UPLOAD_BYTES = 4096;
-/** The thread waits for no server, so this is only for its own failure. */
+const CAPACITY = { ops: 16_384, bytes: 256 << 20 };
+/** Commands never wait for a server, so this deadline passes only if the thread itself is stuck. */
 const THREAD_TIMEOUT_MS = 60_000;
 
 type Settler<T> = Pick<Deferred<T>, 'resolve' | 'reject'>;
@@ -34,21 +32,19 @@ export class Link {
   readonly losses = new Map<number, Failure>();
   closing: Promise<void> | undefined;
   onClose: (() => void) | undefined;
+  readonly proxy: DeviceProxy<Request>;
   readonly #channel: Channel;
   readonly #questions = new Map<number, Settler<unknown>>();
-  readonly #errors = new Map<number, StatusError>();
   readonly #polls = new Set<() => boolean>();
   /** The deadline that each device's task was last given. */
   #timeouts: number[] = [];
   #isAttached = false;
   #isDraining = false;
-  #nextId = 1;
-  #released: number[] = [];
-  #flushScheduled = false;
 
   constructor(public settings: Settings) {
-    const notices = { take: this.#take, areAwaited: this.#isAwaiting, ping: [[], ['ping']] satisfies Command };
+    const notices = { take: this.#onNotice, areAwaited: this.#isAwaiting, ping: [[], ['ping']] satisfies Command };
     this.#channel = new Channel({ module: threadModule('#remote-thread'), name: 'connect', data: settings, notices });
+    this.proxy = new DeviceProxy(this.#channel);
   }
 
   async open(): Promise<void> {
@@ -74,69 +70,51 @@ export class Link {
     this.hosts.delete(device);
     const [host] = this.hosts.values();
     if (!host) return this.close();
-    // A closed device's polls are dropped.
+    // The context drops the polls of a device that closes, so another device takes them over.
     for (const poll of this.#polls) host.watch(poll);
   }
 
   close(): Promise<void> {
     const close = async (): Promise<void> => {
       this.onClose?.();
-      if (!this.#channel.failure) await this.#channel.finish([[], ['close']] satisfies Command);
+      if (!this.#channel.failure) await this.proxy.finish(['close']);
       await this.#channel.close();
-      this.#refuseAll(new StatusError('CANCELLED', 'The connection to the cluster was closed.'));
+      this.#rejectQuestions(new StatusError('CANCELLED', 'The connection to the cluster was closed.'));
     };
     return (this.closing ??= close());
   }
 
-  /** The first of `count` new payloads. */
-  newIds(count: number): number {
-    return (this.#nextId += count) - count;
-  }
-
-  /** Work for a device. Its deadline can change as devices are built on it. */
-  order(device: number, order: Order, options?: SendOptions): void {
+  /** Comes before any work for a device, whose deadline can change as devices are built on it. */
+  updateTimeout(device: number): void {
     const timeoutMs = Math.min(this.settings.timeoutMs, this.hosts.get(device)!.timeoutMs);
-    if (this.#timeouts[device] !== timeoutMs) this.send(['timeout', device, (this.#timeouts[device] = timeoutMs)]);
-    this.send(order, options);
+    if (this.#timeouts[device] !== timeoutMs)
+      this.proxy.send(['timeout', device, (this.#timeouts[device] = timeoutMs)]);
   }
 
-  send(order: Order, options?: SendOptions): void {
-    this.#channel.send([this.#released, order] satisfies Command, options);
-    if (this.#released.length > 0) this.#released = [];
+  sendWork(device: number, request: Request, options?: CommandOptions): void {
+    this.updateTimeout(device);
+    this.proxy.send(request, options);
   }
 
   upload(device: number, { dtype, shape, data }: HostTensor): number {
-    const id = this.newIds(1);
-    // Strings go by structured clone too, which keeps every code unit.
-    const isSmall = !Array.isArray(data) && data.byteLength <= MAX_RING_UPLOAD_BYTES;
-    const options = Array.isArray(data)
-      ? { transfer: [] }
-      : { transfer: [data.buffer as ArrayBuffer], bytes: data.byteLength };
-    this.order(device, ['upload', device, id, { dtype, shape, data }], isSmall ? undefined : options);
+    const id = this.proxy.newIds(1);
+    const transfer = buffersToMove(data);
+    const bytes = Array.isArray(data) ? 0 : data.byteLength;
+    this.sendWork(device, ['upload', device, id, { dtype, shape, data }], transfer && { transfer, bytes });
     return id;
-  }
-
-  release(id: number): void {
-    if (this.#released.push(id) >= MAX_UNSENT_RELEASES) return this.#flush();
-    if (this.#flushScheduled) return;
-    this.#flushScheduled = true;
-    queueMicrotask(() => {
-      this.#flushScheduled = false;
-      this.#flush();
-    });
   }
 
   ask<T>(device: number, question: Question): Deferred<T> {
     const answer = this.hosts.get(device)!.defer<T>();
-    this.#put(device, question, answer);
+    this.#sendQuestion(device, question, answer);
     this.#channel.listen();
     return answer;
   }
 
-  /** Undefined if there is no answer. */
+  /** Blocks for the answer. Undefined if the question fails. */
   askNow<T>(device: number, question: Question): T | undefined {
     let answer: { readonly value: T | undefined } | undefined;
-    this.#put<T>(device, question, {
+    this.#sendQuestion<T>(device, question, {
       resolve: (value) => (answer = { value }),
       reject: () => (answer = { value: undefined }),
     });
@@ -156,18 +134,13 @@ export class Link {
 
   #loadOf(device: number): number {
     const figures = this.figures[device];
-    return Math.max(figures[Figure.queuedOps] / ROOM.ops, figures[Figure.queuedBytes] / ROOM.bytes);
+    return Math.max(figures[Figure.queuedOps] / CAPACITY.ops, figures[Figure.queuedBytes] / CAPACITY.bytes);
   }
 
-  #put<T>(device: number, question: Question, settler: Settler<T>): void {
-    const id = this.newIds(1);
-    this.order(device, ['ask', id, question]);
+  #sendQuestion<T>(device: number, question: Question, settler: Settler<T>): void {
+    const id = this.proxy.newIds(1);
+    this.sendWork(device, ['ask', id, question]);
     this.#questions.set(id, settler);
-  }
-
-  #flush(): void {
-    if (this.#channel.failure || this.closing) this.#released = [];
-    else if (this.#released.length > 0) this.send(['ping']);
   }
 
   readonly #isAwaiting = (): boolean => {
@@ -175,7 +148,7 @@ export class Link {
     return this.#isDraining || this.#questions.size > 0;
   };
 
-  readonly #take = (notice: Notice): void => {
+  readonly #onNotice = (notice: Notice): void => {
     switch (notice[0]) {
       case 'answer':
       case 'refusal': {
@@ -202,31 +175,21 @@ export class Link {
   }
 
   #lose(task: number, failure: Failure): void {
-    const { id, code, message, op } = failure;
+    const { code, message, op } = failure;
     this.losses.set(task, failure);
     for (const [device, host] of this.#hostsOf(task)) {
       const error = host.lost(new StatusError(code, message));
       if (device === failure.device && op !== undefined)
-        this.#remember(id, host.fail(op, Object.assign(error, { op })));
+        this.proxy.setError(failure, host.fail(op, Object.assign(error, { op })));
     }
   }
 
   #errorFor(failure: Failure | Pick<Failure, 'code' | 'message'>): StatusError {
-    const plain = new StatusError(failure.code, failure.message);
-    if (!('id' in failure) || failure.op === undefined) return plain;
-    const known = this.#errors.get(failure.id);
-    return (
-      known ?? this.#remember(failure.id, this.hosts.get(failure.device)?.label(plain, 'execute', failure.op) ?? plain)
-    );
+    if (!('id' in failure) || failure.op === undefined) return new StatusError(failure.code, failure.message);
+    return this.proxy.errorFor(failure, this.hosts.get(failure.device), 'execute');
   }
 
-  #remember(id: number, error: StatusError): StatusError {
-    if (this.#errors.size >= MAX_REMEMBERED) this.#errors.delete(this.#errors.keys().next().value!);
-    this.#errors.set(id, error);
-    return error;
-  }
-
-  #refuseAll(error: StatusError): void {
+  #rejectQuestions(error: StatusError): void {
     for (const settler of this.#questions.values()) settler.reject(error);
     this.#questions.clear();
   }
@@ -248,7 +211,7 @@ export class Link {
       },
       lost: (reason) => {
         const [error = first.lost(reason)] = [...this.hosts.values()].map((host) => host.lost(reason));
-        this.#refuseAll(error);
+        this.#rejectQuestions(error);
         return error;
       },
     };

@@ -1,6 +1,8 @@
 // What the dispatching thread and the client's thread say to each other.
 import type * as wire from '../../formats/tensorflow/index.js';
-import type { Collective, DType, HostTensor, Shape, StatusCode, TensorData } from '../../sdk/index.js';
+import type { Collective, HostTensor, Shape, StatusCode } from '../../sdk/index.js';
+import type { PackedSpec } from '../worker/messages.js';
+import type { CommandOf, RunRequest } from '../worker/proxy.js';
 import type { TaskSpec } from './spec.js';
 
 export interface Settings {
@@ -11,7 +13,7 @@ export interface Settings {
   readonly waitMs: number;
 }
 
-/** Devices go by their position in a list of these. */
+/** Messages name a device by its index in the list of these. */
 export interface DeviceDescription {
   readonly name: string;
   readonly type: string;
@@ -23,7 +25,7 @@ export type Started =
   | { readonly devices: readonly DeviceDescription[]; readonly figures: SharedArrayBuffer }
   | { readonly refusal: { readonly code: StatusCode; readonly message: string } };
 
-/** Each device has these in shared memory, as doubles that only the client's thread writes. */
+/** The counters that `memory()` reports. Each device has them in shared memory, as doubles that only the client's thread writes. */
 export const FIGURES = [
   'tensors',
   'queuedOps',
@@ -58,13 +60,14 @@ export interface Failure {
   readonly op?: string;
 }
 
-export type PackedSpec = readonly [DType, Shape, TensorData?];
-/** Without attributes, it has those of the last op in the same slot. */
+/** A call without its tensors. Null attributes stand for those of the last call in the same slot. */
 export type PackedForm = readonly [op: string, attrs: wire.AttrMap | null, inputs: PackedSpec[], outputs: PackedSpec[]];
 
-/** Tensors go by number, and an op's outputs count up from `first`. A host input is 0. */
-export type Order =
-  | readonly ['run', device: number, slot: number, inputs: number[], first: number, form?: PackedForm]
+export type Call = readonly [device: number, form: PackedForm];
+
+/** Tensors go by their ids, and an op's outputs count up from `first`. An input that is read from host memory has the id 0. */
+export type Request =
+  | RunRequest<Call>
   | readonly ['upload', device: number, id: number, tensor: HostTensor]
   | readonly ['copy', device: number, id: number, source: number]
   | readonly ['alias', id: number, source: number]
@@ -74,8 +77,9 @@ export type Order =
   | readonly ['forget', device: number, name: string]
   | readonly ['timeout', device: number, ms: number]
   | readonly ['ask', question: number, Question]
-  | readonly ['ping' | 'close'];
+  | readonly ['release' | 'ping' | 'close'];
 
+/** Requests that wait for a server. Their answers come as notices, in any order. */
 export type Question =
   | readonly ['download', id: number, size: number]
   | readonly ['sync', device: number]
@@ -85,9 +89,9 @@ export type Question =
   | readonly ['reconnect', settings: Settings]
   | readonly ['coordinate'];
 
-/** Releases ride on the next order, and come before it. */
-export type Command = readonly [released: number[], order: Order];
+export type Command = CommandOf<Request>;
 
+/** What the client's thread sends, at any time. */
 export type Notice =
   | readonly ['answer', question: number, value: unknown]
   | readonly ['refusal', question: number, Failure | Pick<Failure, 'code' | 'message'>]

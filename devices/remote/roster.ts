@@ -13,7 +13,7 @@ export function coordinated({ job, index }: TaskSpec): object {
   return { job_name: job, task_id: index };
 }
 
-/** The first one stands. */
+/** Leaves a roster that is there already as it is. */
 export async function writeRoster(leader: Transport, tasks: readonly TaskSpec[], timeoutMs: number): Promise<void> {
   const kv = { key: KEY, value: Buffer.from(tasks.map(({ name }) => name).join()) };
   await leader.call('InsertKeyValue', { kv }, timeoutMs).catch((error: StatusError) => {
@@ -32,11 +32,11 @@ export async function readRoster(
     throw error.code === 'NOT_FOUND' || isOff(error) ? notStarted(tasks[0]) : error;
   });
   const known = Buffer.from(kv.value).toString().split(',');
-  const stranger = tasks.find(({ name }) => !known.includes(name));
-  if (!stranger) return;
+  const unknown = tasks.find(({ name }) => !known.includes(name));
+  if (!unknown) return;
   throw new StatusError(
     'FAILED_PRECONDITION',
-    `the coordination service was set up without ${stranger.name}. Restart the servers to change its tasks.`,
+    `the coordination service was set up without ${unknown.name}. Restart the servers to change its tasks.`,
   );
 }
 

@@ -17,13 +17,13 @@ function byOp<T>(entries: readonly (readonly [T, string])[]): ReadonlyMap<string
   return new Map(entries.flatMap(([value, ops]) => ops.split(/\s+/).map((op) => [op, value] as const)));
 }
 
-/** The values of T for which its CPU has no kernel. */
+/** The values of T for which TensorFlow's CPU has no kernel. */
 const CPU_GAPS = byOp<readonly DType[]>([
   [INTEGER_TYPES, 'Reciprocal RealDiv'],
   [['uint8'], 'MatMul BatchMatMulV2'],
 ]);
 
-/** The most axes that its kernels take. */
+/** The most axes that TensorFlow's kernels take. */
 const MAX_RANKS = byOp([
   [6, 'Pad PadV2'],
   [7, 'ArgMax ArgMin'],
@@ -34,7 +34,7 @@ const BROADCASTING = new Set(
   `AddV2 Sub Mul RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum SquaredDifference Equal NotEqual Less LessEqual
   Greater GreaterEqual LogicalAnd LogicalOr BroadcastTo`.split(/\s+/),
 );
-/** A host input travels inside its op's message. */
+/** An input that is read from host memory travels inside its op's message. */
 const MAX_INLINE_BYTES = 8 << 20;
 const ON_IMAGES = /Conv2[dD]|Pool|^Resize/;
 
@@ -44,8 +44,8 @@ export function missingOnCpu({ name, attrs }: OpSpec): string | undefined {
     : undefined;
 }
 
-/** What its kernel, if there is one, would refuse or get wrong. */
-export function objectionTo(op: OpSpec): string | undefined {
+/** Why TensorFlow's kernel, if there is one, would refuse this call or get it wrong. */
+export function whyUnsupported(op: OpSpec): string | undefined {
   const flaw = flawOf(op);
   return flaw && `TensorFlow's ${op.name} ${flaw}`;
 }

@@ -1,6 +1,6 @@
 // The thread of a cluster's client. No command waits for a server, so one slow task holds up no other.
 import { statusOf } from '../../sdk/index.js';
-import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/index.js';
+import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/threads.js';
 import { queueCollective } from './client/collective.js';
 import {
   barrier,
@@ -14,16 +14,17 @@ import {
   viewOf,
   type Form,
 } from './client/ops.js';
+import type { DeviceQueue } from './client/queue.js';
 import { encodeHead } from './client/request.js';
 import { Session } from './client/session.js';
 import type { Step, Value } from './client/steps.js';
 import { copy, download, upload } from './client/transfers.js';
-import type { Command, Notice, Order, Question, Settings, Started } from './messages.js';
+import type { Command, Notice, Request, Question, Settings, Started } from './messages.js';
 
 class Client {
   readonly #values = new Map<number, Value>();
-  /** For each device, the last form in each slot. */
-  readonly #forms: Form[][];
+  /** The last call in each slot. */
+  readonly #calls: { readonly queue: DeviceQueue; readonly form: Form }[] = [];
   readonly #functions = new Map<string, Form>();
   readonly #server: Server;
 
@@ -31,16 +32,15 @@ class Client {
     readonly task: ThreadTask,
     readonly session: Session,
   ) {
-    this.#forms = session.queues.map(() => []);
     session.listener = this.#server = serve(task, this.#handle, { hasSockets: true });
   }
 
-  readonly #handle = ([released, order]: Command): unknown => {
+  readonly #handle = ([released, request]: Command): unknown => {
     for (const id of released) {
       this.#values.get(id)!.release();
       this.#values.delete(id);
     }
-    return this.#carryOut(order);
+    return this.#carryOut(request);
   };
 
   readonly #valueOf = (id: number): Value => this.#values.get(id)!;
@@ -51,24 +51,27 @@ class Client {
     for (let i = 0; i < values.length; i++) this.#values.set(first + i, values[i]);
   }
 
-  #carryOut(order: Order): unknown {
+  #carryOut(request: Request): unknown {
     const { queues } = this.session;
-    switch (order[0]) {
+    switch (request[0]) {
       case 'run': {
-        const [, device, slot, inputs, first, packed] = order;
-        const forms = this.#forms[device];
-        if (packed) forms[slot] = formOf(queues[device], packed, forms[slot]);
-        return this.#keep(first, run(queues[device], forms[slot], inputs.map(this.#valueOf), this.#prepare).outputs);
+        const [, slot, inputs, first, call] = request;
+        if (call) {
+          const queue = queues[call[0]];
+          this.#calls[slot] = { queue, form: formOf(queue, call[1], this.#calls[slot]?.form) };
+        }
+        const { queue, form } = this.#calls[slot];
+        return this.#keep(first, run(queue, form, inputs.map(this.#valueOf), this.#prepare).outputs);
       }
       case 'upload':
-        return this.#keep(order[2], [upload(queues[order[1]], order[3])]);
+        return this.#keep(request[2], [upload(queues[request[1]], request[3])]);
       case 'copy':
-        return this.#keep(order[2], [copy(queues[order[1]], this.#valueOf(order[3]))]);
+        return this.#keep(request[2], [copy(queues[request[1]], this.#valueOf(request[3]))]);
       case 'alias':
-        this.#valueOf(order[2]).refs++;
-        return this.#keep(order[1], [this.#valueOf(order[2])]);
+        this.#valueOf(request[2]).refs++;
+        return this.#keep(request[1], [this.#valueOf(request[2])]);
       case 'collective': {
-        const [, devices, ids, first, shape, collective] = order;
+        const [, devices, ids, first, shape, collective] = request;
         const members = devices.map((device) => queues[device]);
         // An all-gather joins along the first axis, which a scalar lacks.
         const view = collective.kind === 'allGather' && shape.length === 0 ? [1] : shape;
@@ -77,7 +80,7 @@ class Client {
         return pieces.forEach((piece) => piece.release());
       }
       case 'define': {
-        const [, device, definition, packed, weight] = order;
+        const [, device, definition, packed, weight] = request;
         const { name } = definition.signature!;
         this.#functions.set(name, {
           ...formOf(queues[device], packed),
@@ -87,19 +90,20 @@ class Client {
         return defineFunction(queues[device], name, definition);
       }
       case 'call': {
-        const [, device, name, inputs, first] = order;
+        const [, device, name, inputs, first] = request;
         return this.#keep(
           first,
           run(queues[device], this.#functions.get(name)!, inputs.map(this.#valueOf), this.#prepare).outputs,
         );
       }
       case 'forget':
-        this.#functions.delete(order[2]);
-        return forgetFunction(queues[order[1]], order[2]);
+        this.#functions.delete(request[2]);
+        return forgetFunction(queues[request[1]], request[2]);
       case 'timeout':
-        return void (queues[order[1]].task.timeoutMs = order[2]);
+        return void (queues[request[1]].task.timeoutMs = request[2]);
       case 'ask':
-        return void this.#reply(order[1], order[2]);
+        return void this.#reply(request[1], request[2]);
+      case 'release':
       case 'ping':
         return;
       case 'close':

@@ -1,7 +1,7 @@
 // What the GPU devices share as devices on a thread: their factories' errors, and looking for hardware.
 import { execFile } from 'node:child_process';
 import { StatusError, type PhysicalDevice } from '../../sdk/index.js';
-import { workerDevice, type WorkerOptions } from './proxy.js';
+import { workerDevice, type WorkerOptions } from './device.js';
 import { threadModule } from './thread.js';
 
 const TIMEOUT_MS = 30_000;

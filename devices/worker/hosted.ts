@@ -310,16 +310,9 @@ class Hosted {
     );
   }
 
-  #run([, form, ids, firstOutput, packed, packedRunner, sentFusion]: Extract<
-    Request,
-    readonly ['run', ...unknown[]]
-  >): Eventually<boolean> {
-    if (packed)
-      this.#forms.set(form, {
-        op: unpackOp(packed),
-        fusion: sentFusion ?? undefined,
-        runner: packedRunner ?? undefined,
-      });
+  #run([, form, ids, firstOutput, call]: Extract<Request, readonly ['run', ...unknown[]]>): Eventually<boolean> {
+    if (call)
+      this.#forms.set(form, { op: unpackOp(call[0]), runner: call[1] ?? undefined, fusion: call[2] ?? undefined });
     const { op: spec, fusion, runner } = this.#forms.get(form)!;
     const { name, attrs, outputs } = spec;
     const slots = ids.map((id) => this.#slots!.get(id));

@@ -1,7 +1,7 @@
 // tensoryard/devices/worker: any device on a thread of its own, and the channel that it is built on.
 export * from './threads.js';
-export { workerDevice, type WorkerOptions } from './proxy.js';
+export { workerDevice, type WorkerOptions } from './device.js';
 /** @internal */
-export { THREAD_OPTIONS } from './proxy.js';
+export { THREAD_OPTIONS } from './device.js';
 /** @internal */
 export { builtInWorkerDevice, statusFromProcess } from './built-in.js';

@@ -8,6 +8,7 @@ import type {
   GraphNode,
   GraphValue,
   HostTensor,
+  InputSpec,
   OpSpec,
   ResolvedModule,
   Shape,
@@ -18,6 +19,7 @@ import type {
   ValueType,
 } from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from './codec.js';
+import type { CommandOf, RunRequest } from './proxy.js';
 
 /** The hosted device, as far as it can be told without calling it. */
 export interface Description {
@@ -65,20 +67,14 @@ export interface Timed {
 /** What runs an op in place of the device's own kernels: a plugin's kernel, or a compiled graph. */
 export type Runner = readonly ['kernel' | 'program', id: number];
 
-type PackedSpec = readonly [DType, Shape, TensorData?];
+export type PackedSpec = readonly [DType, Shape, TensorData?];
 export type PackedOp = readonly [name: string, attrs: Attrs, inputs: PackedSpec[], outputs: PackedSpec[]];
 
-/** Payloads go by number. A `run` without an op is like the last one that had the same `form`. */
+export type Call = readonly [op: PackedOp, runner?: Runner, fusion?: Fusion];
+
+/** Tensors go by their ids. */
 export type Request =
-  | readonly [
-      'run',
-      form: number,
-      inputs: number[],
-      firstOutput: number,
-      op?: PackedOp,
-      runner?: Runner,
-      fusion?: Fusion,
-    ]
+  | RunRequest<Call>
   | readonly ['copyIn', id: number, tensor: HostTensor & { readonly mirror?: true }]
   | readonly ['copyOut', id: number, dtype: DType, shape: Shape]
   | readonly ['ready' | 'summary' | 'lend', id: number]
@@ -94,13 +90,14 @@ export type Request =
   | readonly ['open', name: string, timeoutMs: number]
   | readonly ['release' | 'sync' | 'memory' | 'clearCaches' | 'dispose'];
 
-/** Releases ride on the next request, and come before it. */
-export type Command = readonly [released: number[], request: Request];
+export type Command = CommandOf<Request>;
+
+export function packSpec({ dtype, shape, value }: InputSpec): PackedSpec {
+  return value ? [dtype, shape, value] : [dtype, shape];
+}
 
 export function packOp({ name, attrs, inputs, outputs }: OpSpec): PackedOp {
-  const pack = ({ dtype, shape, value }: OpSpec['inputs'][number]): PackedSpec =>
-    value ? [dtype, shape, value] : [dtype, shape];
-  return [name, packAttrs(attrs), inputs.map(pack), outputs.map(pack)];
+  return [name, packAttrs(attrs), inputs.map(packSpec), outputs.map(packSpec)];
 }
 
 export function unpackOp([name, attrs, inputs, outputs]: PackedOp): OpSpec {

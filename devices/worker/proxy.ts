@@ -1,178 +1,194 @@
-// `workerDevice`: stands in, on the dispatching thread, for a device that lives on another.
-import { types } from 'node:util';
+// The dispatching thread's records of devices that live elsewhere: a worker device, or those of a cluster.
+// Payloads are ids that are chosen here, so no op waits for an answer.
+import { BoundedMap } from './bounded-map.js';
 import {
-  checkOptions,
-  defineDevice,
-  expr,
-  invalid,
-  MODULE_REF,
-  option,
-  resolveModule,
-  setDeadline,
-  STANDARD_OPS,
   StatusError,
-  statusOf,
+  type Attrs,
   type DeviceHost,
-  type GraphNode,
-  type Kernel,
-  type ModuleRef,
-  type OpSpec,
-  type PhysicalDevice,
+  type DeviceOp,
+  type StatusCode,
+  type TensorData,
 } from '../../sdk/index.js';
-import { Channel } from './channel.js';
-import { familyNamed, membersIn } from './families.js';
-import type { Answer, Description } from './messages.js';
-import { Remote } from './remote.js';
-import { threadModule } from './thread.js';
+import type { Reply } from './channel.js';
+import type { CommandOptions, Transport } from './transport.js';
 
-/** `supports` and `compiles` answer on the dispatching thread in place of the device's own, which cost a round trip. */
-export interface WorkerOptions extends ModuleRef, Pick<PhysicalDevice, 'supports' | 'compiles'> {
-  /** Replaces the device's own name. */
-  readonly name?: string;
-  /** Node options for the thread. Default: none. */
-  readonly execArgv?: readonly string[];
-  /** The device is lost if one call takes longer. Default: the context's `timeoutMs`. */
-  readonly timeoutMs?: number;
-  /** From `processLock`. Devices that have the same one are made, and their threads ended, one at a time. */
-  readonly lock?: SharedArrayBuffer;
+/** How many errors, or answers about an op's support, are remembered. */
+export const MAX_REMEMBERED = 4096;
+const MAX_UNSENT_RELEASES = 256;
+/** Smaller uploads are cheaper to copy into their command than to move. */
+const MAX_COPIED_BYTES = 4096;
+
+/** Releases go with the next request, and are carried out before it. */
+export type CommandOf<Request> = readonly [released: number[], request: Request];
+
+/** The outputs' ids count up from `first`. Without `call`, it repeats the last call that had the same `slot`. */
+export type RunRequest<Call> = readonly ['run', slot: number, inputs: number[], first: number, call?: Call];
+
+/** A failure at the other end. It keeps its `id` wherever it spreads, so that it is reported once. */
+interface NumberedFailure {
+  readonly id: number;
+  readonly code: StatusCode;
+  readonly message: string;
+  readonly op?: string;
 }
 
-/** The hosted device's own methods, which answer by promise. Arguments and results go by structured clone. */
-export type WorkerMethods = Readonly<Record<string, (...args: unknown[]) => Promise<unknown>>>;
+/** The id of a tensor, or 0 for an input that the op reads from host memory. */
+export const idOf = ({ payload }: { readonly payload: number }): number => payload ?? 0;
 
-/** @internal Those that a built-in device passes on. */
-export const THREAD_OPTIONS = {
-  name: option.string,
-  execArgv: option.rule(
-    'an array of strings',
-    (args) => Array.isArray(args) && args.every((arg) => typeof arg === 'string'),
-  ),
-  timeoutMs: option.duration,
-};
-const OPTIONS = {
-  ...MODULE_REF,
-  ...THREAD_OPTIONS,
-  lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
-  supports: option.function,
-  compiles: option.function,
-};
-/** For starting a thread and loading modules, on top of the time that the factory may take. */
-const LOAD_MS = 10_000;
-const DEFAULT_FACTORY_MS = 50_000;
+export function countUp(first: number, count: number): number[] {
+  const ids = new Array<number>(count);
+  for (let i = 0; i < count; i++) ids[i] = first + i;
+  return ids;
+}
 
-/** Hosts a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
-export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
-  checkOptions('workerDevice', options, OPTIONS);
-  const { name, execArgv, timeoutMs, lock } = options;
-  const source = resolveModule(options);
-  let channel: Channel;
-  try {
-    channel = new Channel({
-      module: threadModule('#device-thread'),
-      name: 'host',
-      data: source,
-      execArgv,
-      timeoutMs,
-      lock,
-    });
-  } catch (error) {
-    throw error instanceof StatusError
-      ? error
-      : invalid(`workerDevice: the thread cannot start: ${statusOf(error).message}. Check execArgv.`);
+/** The `transfer` option for an upload. Strings go by structured clone, which keeps every code unit. */
+export function buffersToMove(data: TensorData): ArrayBuffer[] | undefined {
+  if (Array.isArray(data)) return [];
+  return data.byteLength > MAX_COPIED_BYTES ? [data.buffer as ArrayBuffer] : undefined;
+}
+
+/** Numbers tensors, sends releases in batches, and keeps one error for each failure. */
+export class DeviceProxy<Request> {
+  readonly #transport: Transport;
+  readonly #releaseOptions: CommandOptions | undefined;
+  readonly #errors = new BoundedMap<number, StatusError>(MAX_REMEMBERED);
+  #nextId = 1;
+  #nextSlot = 0;
+  #released: number[] = [];
+  #isFlushScheduled = false;
+  /** The ticket of the last command that does more than free something. */
+  #lastWork = 0;
+  #isFinished = false;
+
+  /** @param releaseOptions For a command that carries nothing but releases. */
+  constructor(transport: Transport, releaseOptions?: CommandOptions) {
+    this.#transport = transport;
+    this.#releaseOptions = releaseOptions;
   }
-  return describe(channel, source.module, LOAD_MS + (timeoutMs ?? DEFAULT_FACTORY_MS))
-    .then((description) => standIn(channel, { ...description, name: name ?? description.name }, options))
-    .catch(async (error: unknown) => {
-      await channel.close();
-      throw error;
-    });
+
+  /** The first of `count` new ids. */
+  newIds(count: number): number {
+    return (this.#nextId += count) - count;
+  }
+
+  /** A number under which the other end keeps a call. See `CallMemo`. */
+  newSlot(): number {
+    return this.#nextSlot++;
+  }
+
+  /** Sends a request, along with the releases so far, and returns its ticket. */
+  send(request: Request, options?: CommandOptions): number {
+    return (this.#lastWork = this.#send(request, options));
+  }
+
+  /** Sends a request that only frees something. A lost device needs none. */
+  sendCleanup(request: Request | readonly ['release'], options?: CommandOptions): void {
+    if (!this.#transport.failure) this.#send(request, options);
+  }
+
+  /** Whether any request from `send` is not done yet. */
+  hasWorkLeft(): boolean {
+    this.#transport.collect();
+    return this.#transport.done < this.#lastWork;
+  }
+
+  /** The id goes with the next request, or in a command of its own once the calling code has returned. */
+  release(id: number): void {
+    if (this.#transport.failure || this.#isFinished) return;
+    if (this.#released.push(id) >= MAX_UNSENT_RELEASES) return this.#flush();
+    if (this.#isFlushScheduled) return;
+    this.#isFlushScheduled = true;
+    queueMicrotask(this.#flushWhenScheduled);
+  }
+
+  /** Sends the last request, and waits up to `ms` for its reply. */
+  finish(request: Request, ms?: number): Promise<Reply | undefined> {
+    this.#isFinished = true;
+    return this.#transport.finish([this.#released.splice(0), request] satisfies CommandOf<Request>, ms);
+  }
+
+  /** The same error each time for one failure, labelled by the device's `host` if it has one. */
+  errorFor({ id, code, message, op }: NumberedFailure, host: DeviceHost | undefined, hook: string): StatusError {
+    const known = this.#errors.get(id);
+    if (known) return known;
+    const error = new StatusError(code, message);
+    return this.#errors.set(id, host?.label(error, hook, op) ?? error);
+  }
+
+  /** Makes `error` the one that `errorFor` gives for a failure. */
+  setError({ id }: NumberedFailure, error: StatusError): void {
+    this.#errors.set(id, error);
+  }
+
+  #send(request: unknown, options: CommandOptions | undefined): number {
+    const ticket = this.#transport.send([this.#released, request] satisfies CommandOf<unknown>, options);
+    if (this.#released.length > 0) this.#released = [];
+    return ticket;
+  }
+
+  #flush(): void {
+    if (this.#released.length > 0) this.sendCleanup(['release'], this.#releaseOptions);
+  }
+
+  readonly #flushWhenScheduled = (): void => {
+    this.#isFlushScheduled = false;
+    this.#flush();
+  };
 }
 
-async function describe(channel: Channel, module: string, limitMs: number): Promise<Description> {
-  const where = `workerDevice: ${module}`;
-  let cancel!: () => void;
-  const late = new Promise<never>((_, reject) => {
-    cancel = setDeadline(limitMs, () =>
-      reject(new StatusError('DEADLINE_EXCEEDED', `${where} made no device in ${limitMs} ms.`)),
-    );
-  });
-  const started = channel.started.catch((cause: unknown) => {
-    throw new StatusError('UNAVAILABLE', `${where} ended its thread: ${statusOf(cause).message}`, { cause });
-  });
-  const answer = (await Promise.race([started, late]).finally(cancel)) as NonNullable<Answer<Description>>;
-  if (!answer.failure) return answer.value;
-  throw new StatusError(answer.failure.code, `${where} made no device: ${answer.failure.message}`, { hook: 'factory' });
+/** How one kind of device writes its calls. A `Variant` tells apart calls of one op that run different code. */
+export interface CallFormat<Call, Variant> {
+  /** All of a call but its tensors' ids. With `hasSameAttrs`, the other end has its attributes in the slot already. */
+  describe(op: DeviceOp<number>, variant: Variant | undefined, hasSameAttrs: boolean): Call;
+  /** Asked once for each op name. */
+  optionsFor?(op: string): CommandOptions;
 }
 
-let standardNames: Set<string> | undefined;
-
-/** A plugin's record cannot cross threads, so the expression of an elementwise op goes along with the op. */
-function withExpression<Op extends OpSpec & Pick<GraphNode, 'fusion'>>(op: Op, host: DeviceHost): Op {
-  if (op.fusion || (standardNames ??= new Set(STANDARD_OPS.map(({ name }) => name))).has(op.name)) return op;
-  const terms = op.inputs.map(({ dtype }, i) => expr.input(i, dtype));
-  const whole = host.record(op.name)?.scalar?.(terms, op.attrs);
-  return whole ? { ...op, fusion: { kind: 'map', expr: whole, ops: [op.name] } } : op;
+interface LastCall<Variant> {
+  readonly slot: number;
+  readonly options: CommandOptions | undefined;
+  attrs: Attrs | undefined;
+  outputs: unknown;
+  variant: Variant | undefined;
 }
 
-function standIn(
-  channel: Channel,
-  description: Description,
-  options: WorkerOptions,
-): PhysicalDevice<number, WorkerMethods> {
-  const remote = new Remote(channel, description);
-  const { compile, family } = description;
-  let ownHost: DeviceHost;
-  const portable = <Op extends OpSpec>(op: Op): Op => (compile?.fuses ? withExpression(op, ownHost) : op);
-  const compiles =
-    options.compiles ?? (compile?.asks ? (node: GraphNode) => remote.compiles(portable(node)) : () => true);
-  const kernelOf = ({
-    asks,
-    dtypes,
-  }: Pick<Description['kernels'][number], 'asks'> & Pick<Kernel, 'dtypes'>): Kernel<number> => ({
-    dtypes,
-    supports: asks ? (op) => remote.supports(op) : undefined,
-    run: (op) => remote.run(portable(op)),
-  });
-  const execute = description.execute && kernelOf(description.execute);
-  let methods: readonly string[] = [];
-  return defineDevice<number, WorkerMethods>({
-    name: description.name,
-    dtypes: description.dtypes,
-    timesItself: true,
-    separateMemory: description.separateMemory,
-    family: family && familyNamed(family),
-    copyFrom: family ? (source, host) => remote.copyFrom(membersIn(host).get(source.device)!, source) : undefined,
-    async open(host) {
-      const unknown = description.ops.filter((op) => !host.record(op));
-      if (unknown.length > 0)
-        throw invalid(`its ops ${unknown.join(', ')} cannot leave its thread. Register them first, with a plugin.`);
-      methods = await remote.open(host);
-      ownHost = host;
-      if (family) membersIn(host).set(host.name, remote);
-    },
-    methods: () =>
-      Object.fromEntries(methods.map((method) => [method, (...args: unknown[]) => remote.callMethod(method, args)])),
-    kernels: Object.fromEntries(description.kernels.map((kernel) => [kernel.op, kernelOf(kernel)])),
-    supports: options.supports ?? execute?.supports?.bind(execute),
-    execute: execute?.run.bind(execute),
-    runModuleKernel: (op, kernel) => remote.run(op, remote.load(kernel)),
-    compile: compile && ((graph) => remote.compile({ ...graph, nodes: graph.nodes.map(portable) })),
-    // A plugin's kernel is code, which cannot go with the graph.
-    compiles: compile && ((node) => !node.kernel && compiles(node)),
-    fuses: compile?.fuses,
-    summary: description.hasSummary ? (id) => remote.askNow(['summary', id]) : undefined,
-    copyIn: (tensor) => remote.copyIn(tensor),
-    copyOut: (id, { dtype, shape }) => remote.ask(['copyOut', id, dtype, shape]),
-    ready: (id) => remote.ask(['ready', id]),
-    sync: () => remote.ask(['sync']),
-    clearCaches: () => remote.ask(['clearCaches']),
-    memory: description.hasMemory ? () => remote.askNow(['memory']) : undefined,
-    load: () => channel.load,
-    mayEvict: (values) => remote.mayEvict(values),
-    release: (id) => remote.release(id),
-    dispose(host) {
-      if (host && membersIn(host).get(host.name) === remote) membersIn(host).delete(host.name);
-      return remote.close(host);
-    },
-  });
+/**
+ * Sends the ops of one device. Both ends keep the last call of each op, so one that repeats it needs only its ids.
+ * The dispatcher hands over the same `outputs` array for as long as the attributes, dtypes and shapes stay the same.
+ */
+export class CallMemo<Call, Variant = never> {
+  readonly #proxy: DeviceProxy<RunRequest<Call>>;
+  readonly #format: CallFormat<Call, Variant>;
+  readonly #lastCalls = new Map<string, LastCall<Variant>>();
+
+  constructor(proxy: DeviceProxy<RunRequest<Call>>, format: CallFormat<Call, Variant>) {
+    this.#proxy = proxy;
+    this.#format = format;
+  }
+
+  /** Returns the ids of the outputs. */
+  run(op: DeviceOp<number>, variant?: Variant): number[] {
+    const last = this.#lastCalls.get(op.name) ?? this.#add(op.name);
+    const inputs = op.inputs.map(idOf);
+    const first = this.#proxy.newIds(op.outputs.length);
+    if (last.outputs === op.outputs && last.variant === variant) {
+      this.#proxy.send(['run', last.slot, inputs, first], last.options);
+    } else {
+      const call = this.#format.describe(op, variant, last.attrs === op.attrs);
+      // Only structured clone keeps the shared terms of a fused expression shared.
+      const options = op.fusion ? { ...last.options, transfer: [] } : last.options;
+      this.#proxy.send(['run', last.slot, inputs, first, call], options);
+      last.attrs = op.attrs;
+      last.outputs = op.outputs;
+      last.variant = variant;
+    }
+    return countUp(first, op.outputs.length);
+  }
+
+  #add(name: string): LastCall<Variant> {
+    const options = this.#format.optionsFor?.(name);
+    const last = { slot: this.#proxy.newSlot(), options, attrs: undefined, outputs: undefined, variant: undefined };
+    this.#lastCalls.set(name, last);
+    return last;
+  }
 }

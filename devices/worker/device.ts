@@ -1,0 +1,94 @@
+// `workerDevice`: starts a thread, has it make a device, and returns the device that forwards to it.
+import { types } from 'node:util';
+import {
+  checkOptions,
+  invalid,
+  MODULE_REF,
+  option,
+  resolveModule,
+  setDeadline,
+  StatusError,
+  statusOf,
+  type ModuleRef,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
+import { Channel } from './channel.js';
+import { forwardingDevice, type WorkerMethods } from './forwarding.js';
+import type { Answer, Description } from './messages.js';
+import { threadModule } from './thread.js';
+
+/** `supports` and `compiles` answer on the dispatching thread in place of the device's own, which cost a round trip. */
+export interface WorkerOptions extends ModuleRef, Pick<PhysicalDevice, 'supports' | 'compiles'> {
+  /** Replaces the device's own name. */
+  readonly name?: string;
+  /** Node options for the thread. Default: none. */
+  readonly execArgv?: readonly string[];
+  /** The device is lost if one call takes longer. Default: the context's `timeoutMs`. */
+  readonly timeoutMs?: number;
+  /** From `processLock`. Devices that have the same one are made, and their threads ended, one at a time. */
+  readonly lock?: SharedArrayBuffer;
+}
+
+/** @internal Those that a built-in device passes on. */
+export const THREAD_OPTIONS = {
+  name: option.string,
+  execArgv: option.rule(
+    'an array of strings',
+    (args) => Array.isArray(args) && args.every((arg) => typeof arg === 'string'),
+  ),
+  timeoutMs: option.duration,
+};
+const OPTIONS = {
+  ...MODULE_REF,
+  ...THREAD_OPTIONS,
+  lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
+  supports: option.function,
+  compiles: option.function,
+};
+/** For starting a thread and loading modules, on top of the time that the factory may take. */
+const LOAD_MS = 10_000;
+const DEFAULT_FACTORY_MS = 50_000;
+
+/** Hosts a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
+export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
+  checkOptions('workerDevice', options, OPTIONS);
+  const { name, execArgv, timeoutMs, lock } = options;
+  const source = resolveModule(options);
+  let channel: Channel;
+  try {
+    channel = new Channel({
+      module: threadModule('#device-thread'),
+      name: 'host',
+      data: source,
+      execArgv,
+      timeoutMs,
+      lock,
+    });
+  } catch (error) {
+    throw error instanceof StatusError
+      ? error
+      : invalid(`workerDevice: the thread cannot start: ${statusOf(error).message}. Check execArgv.`);
+  }
+  return describe(channel, source.module, LOAD_MS + (timeoutMs ?? DEFAULT_FACTORY_MS))
+    .then((description) => forwardingDevice(channel, { ...description, name: name ?? description.name }, options))
+    .catch(async (error: unknown) => {
+      await channel.close();
+      throw error;
+    });
+}
+
+async function describe(channel: Channel, module: string, limitMs: number): Promise<Description> {
+  const where = `workerDevice: ${module}`;
+  let cancel!: () => void;
+  const late = new Promise<never>((_, reject) => {
+    cancel = setDeadline(limitMs, () =>
+      reject(new StatusError('DEADLINE_EXCEEDED', `${where} made no device in ${limitMs} ms.`)),
+    );
+  });
+  const started = channel.started.catch((cause: unknown) => {
+    throw new StatusError('UNAVAILABLE', `${where} ended its thread: ${statusOf(cause).message}`, { cause });
+  });
+  const answer = (await Promise.race([started, late]).finally(cancel)) as NonNullable<Answer<Description>>;
+  if (!answer.failure) return answer.value;
+  throw new StatusError(answer.failure.code, `${where} made no device: ${answer.failure.message}`, { hook: 'factory' });
+}
