@@ -10,10 +10,10 @@ const THREAD_GROWTH_BYTES = 192 * MIB;
 /** The same for the calling thread. */
 const OWN_GROWTH_BYTES = 128 * MIB;
 
-/** Promised to threads, but not yet part of the size of the process. */
-let pledged = 0;
+/** Bytes set aside for threads, but not yet part of the size of the process. */
+let setAside = 0;
 
-function figureIn(file: string, pattern: RegExp): number {
+function numberIn(file: string, pattern: RegExp): number {
   try {
     return Number(pattern.exec(readFileSync(`/proc/self/${file}`, 'latin1'))?.[1]);
   } catch {
@@ -23,13 +23,13 @@ function figureIn(file: string, pattern: RegExp): number {
 
 /** Bytes that the process may still map. Only Linux tells. */
 function unmapped(): number {
-  const limit = figureIn('limits', /^Max address space +(\d+)/m);
-  const left = limit && limit - 1024 * figureIn('status', /^VmSize:\s+(\d+)/m);
+  const limit = numberIn('limits', /^Max address space +(\d+)/m);
+  const left = limit && limit - 1024 * numberIn('status', /^VmSize:\s+(\d+)/m);
   return Number.isNaN(left) ? Infinity : left;
 }
 
 function checkRoom(what: string, bytes: number, left: number): void {
-  const missing = bytes + pledged + OWN_GROWTH_BYTES - left;
+  const missing = bytes + setAside + OWN_GROWTH_BYTES - left;
   if (missing <= 0) return;
   throw new StatusError(
     'RESOURCE_EXHAUSTED',
@@ -54,13 +54,13 @@ export function reserveAddressSpace<T>(what: string, bytes: number, reserve: () 
 }
 
 /** Address space that is set aside for one thread. */
-export class ThreadPledge {
+export class ThreadReservation {
   #bytes = THREAD_START_BYTES + THREAD_GROWTH_BYTES;
 
   /** Throws RESOURCE_EXHAUSTED if there is not enough. */
   constructor() {
     checkRoom('another thread', this.#bytes, unmapped());
-    pledged += this.#bytes;
+    setAside += this.#bytes;
   }
 
   started(): void {
@@ -72,7 +72,7 @@ export class ThreadPledge {
   }
 
   #lowerTo(bytes: number): void {
-    pledged -= Math.max(0, this.#bytes - bytes);
+    setAside -= Math.max(0, this.#bytes - bytes);
     this.#bytes = Math.min(this.#bytes, bytes);
   }
 }

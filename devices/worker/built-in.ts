@@ -1,4 +1,4 @@
-// What the GPU devices share as devices on a thread: their factories' errors, and looking for hardware.
+// Helpers for the built-in GPU devices: starting one on a thread, and probing for its hardware in another process.
 import { execFile } from 'node:child_process';
 import { StatusError, type PhysicalDevice } from '../../sdk/index.js';
 import { workerDevice, type WorkerOptions } from './device.js';

@@ -34,13 +34,13 @@ export interface SendOptions {
   readonly onDone?: (reply: Reply | undefined) => void;
   /** Sends by structured clone, which carries shared memory and large arrays, and moves the listed buffers. */
   readonly transfer?: readonly Transferable[];
-  /** Commands of other channels that it sleeps on. That time is theirs to account for. */
+  /** Commands of other channels that it waits for. That wait counts against their deadline, not its own. */
   readonly after?: readonly (readonly [channel: Channel, ticket: number])[];
   /** Memory that the command holds until it is done. */
   readonly bytes?: number;
 }
 
-/** For a thread whose work outlasts its commands: what it tells with `notify`, in any order. */
+/** For a thread whose work outlasts its commands: takes the messages that it sends with `notify`, at any time. */
 export interface Notices {
   take(notice: never): void;
   /** Whether one is still to come. After `listen`, blocking waits go on for as long. */
@@ -67,7 +67,7 @@ export interface ChannelOptions extends ThreadSettings {
   readonly notices?: Notices;
 }
 
-const ROOM = { commands: 1024, bytes: 256 << 20 };
+const CAPACITY = { commands: 1024, bytes: 256 << 20 };
 const MAX_RING_MESSAGE = 16 << 10;
 const START_TIMEOUT_MS = 30_000;
 const FINISH_MS = 5000;
@@ -98,7 +98,7 @@ export class Channel {
   /** What was last seen of the thread, and since when. */
   #progress = { done: -1, state: 0, since: 0 };
   #pingedAt = 0;
-  #lastWords: string | undefined;
+  #deathReason: string | undefined;
   #failure: StatusError | undefined;
 
   /** Starts the thread. Commands can be sent as soon as `attach` has been called. */
@@ -133,7 +133,7 @@ export class Channel {
 
   /** How full the queue is. See `PhysicalDevice.load`. */
   get load(): number {
-    return Math.max((this.sent - this.done) / ROOM.commands, this.#bytes / ROOM.bytes);
+    return Math.max((this.sent - this.done) / CAPACITY.commands, this.#bytes / CAPACITY.bytes);
   }
 
   /** Starts a thread that helps the first, if there is address space for it. The channel fails if either dies. */
@@ -167,7 +167,7 @@ export class Channel {
     return ticket;
   }
 
-  /** Takes note of the commands that have been done, up to `last`. */
+  /** Calls `onDone` for the commands that have been done, up to ticket `last`. It never waits. */
   collect(last = this.sent): void {
     if (this.done >= last) return;
     const done = Math.min(last, this.done + ((Atomics.load(this.signals, Slot.DONE) - this.done) | 0));
@@ -232,14 +232,15 @@ export class Channel {
   }
 
   readonly #poll = (): boolean => {
-    // The wish is posted before each look, so that the thread cannot finish unnoticed in between.
-    for (let wanted; (wanted = this.#nextWanted()) !== undefined;) {
-      Atomics.store(this.signals, Slot.RING_AT, wanted);
-      Atomics.store(this.signals, Slot.RING_WANTED, 1);
+    // Ask to be woken first, and only then check for progress. In the other order, a command that finished between
+    // the two would wake nobody.
+    for (let wanted; (wanted = this.#nextTicketToWakeAt()) !== undefined;) {
+      Atomics.store(this.signals, Slot.WAKE_AT, wanted);
+      Atomics.store(this.signals, Slot.WAKE_WANTED, 1);
       this.collect();
       if (this.done < wanted && this.#due.length === 0) return this.#checkHealth();
     }
-    Atomics.store(this.signals, Slot.RING_WANTED, 0);
+    Atomics.store(this.signals, Slot.WAKE_WANTED, 0);
     return false;
   };
 
@@ -254,7 +255,7 @@ export class Channel {
       this.send(notices.ping);
     }
     const isHealthy = this.#checkHealth();
-    // Time without a command is not time without progress.
+    // An idle thread is not stuck, so the deadline starts again with the next command.
     if (this.done === this.sent) this.#progress.done = -1;
     return isHealthy;
   };
@@ -263,11 +264,12 @@ export class Channel {
     while (this.#due.length > 0) for (const waiter of this.#due.splice(0)) waiter();
   }
 
-  #nextWanted(): number | undefined {
+  /** The ticket at which this thread next needs to be woken, if any. */
+  #nextTicketToWakeAt(): number | undefined {
     this.#callDue();
     this.#draining &&= this.load > 0.5;
     let wanted = this.#draining ? this.done + Math.ceil((this.sent - this.done) / 2) : undefined;
-    // With many waiters, hearing of every command is cheaper than finding the earliest.
+    // With many waiters, being woken for every command is cheaper than finding the earliest.
     if (this.#waiters.size > 16) return this.done + 1;
     for (const ticket of this.#waiters.keys()) wanted = Math.min(wanted ?? ticket, ticket);
     return wanted;
@@ -299,7 +301,7 @@ export class Channel {
   }
 
   #take(message: Message): void {
-    if ('death' in message) return void (this.#lastWords = message.death);
+    if ('death' in message) return void (this.#deathReason = message.death);
     this.#repliesTaken++;
     if ('notice' in message) this.#notices!.take(message.notice);
     else this.#replies.push(message);
@@ -323,10 +325,10 @@ export class Channel {
     if (this.#failure) return;
     this.collect();
     this.#readPort();
-    const why = this.#lastWords ?? reason;
+    const why = this.#deathReason ?? reason;
     const during = this.#inFlight.first?.op;
     const blamed = typeof why === 'string' && during ? `${why} (It was running ${during}.)` : why;
-    // A device that is being closed is past being lost, and its host would answer with the reason for closing.
+    // A device that is being closed is not reported lost: `host.lost` would return the reason for closing instead.
     const lost = this.#finishing ? undefined : this.#host?.lost(blamed);
     this.#abandon(lost ?? new StatusError('UNAVAILABLE', `The device is lost: ${String(why)}`));
     for (const thread of this.#threads) void thread.stop();

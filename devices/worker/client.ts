@@ -81,11 +81,11 @@ export class DeviceClient {
 
   compiles(node: GraphNode): boolean {
     const ask = (): boolean => this.askNow(['compiles', plainNode(node)], []);
-    // No key is cheap that tells one expression from another.
+    // Answers about fused expressions are not remembered, since they have no cheap key.
     return this.#askOnce(node.fusion ? undefined : 'compiles', node, ask) === true;
   }
 
-  /** The first question of each kind waits for the thread, and so for all that is queued. */
+  /** Remembers the answers, since asking blocks until all that is queued has run. */
   #askOnce(question: string | undefined, op: OpSpec, ask: () => Support): Support {
     const specs = [...op.inputs, ...op.outputs].map(
       (spec: OpSpec['inputs'][number]) => `${spec.dtype} ${spec.shape.join()} ${spec.value?.join()}`,
@@ -122,7 +122,7 @@ export class DeviceClient {
     const { dtype, shape, mirror } = tensor;
     const id = this.#proxy.newIds(1);
     const bytes = bytesOf(tensor);
-    // That brings back the buffers of finished uploads.
+    // Collecting replies brings back the buffers of finished uploads.
     if (this.#uploads && bytes >= MIN_RETURNED_BYTES) this.#transport.collect();
     const data = this.#uploads?.copy(tensor) ?? tensor.data;
     this.#proxy.send(['copyIn', id, { dtype, shape, data, mirror }], {
@@ -205,7 +205,7 @@ export class DeviceClient {
       // A device cannot free memory that another may still be reading.
       for (const end = awakeClock() + LOANS_MS; !isStuck && this.#loans > 0 && awakeClock() < end;) await sleep(1);
       if (transport.failure) return;
-      // A late part of a copy may still be sent after it.
+      // A `reclaim` may still be sent after this command, so `sent` will not tell its ticket later.
       const ticket = transport.sent + 1;
       const reply = await this.#proxy.finish(['dispose'], isStuck ? 0 : DISPOSE_MS);
       if (isStuck) return;

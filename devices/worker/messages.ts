@@ -21,7 +21,7 @@ import type {
 import { packAttrs, unpackAttrs } from './codec.js';
 import type { CommandOf, RunRequest } from './proxy.js';
 
-/** The hosted device, as far as it can be told without calling it. */
+/** What a device offers, as plain data: all that can be known of it without calling it. */
 export interface Description {
   readonly name: string;
   readonly dtypes: readonly ValueType[] | undefined;
@@ -57,7 +57,7 @@ export type Answer<T = unknown> =
   | { readonly failure: Failure }
   | undefined;
 
-/** What rides on the next answer, whatever its request: recorded spans, late failures, and that the device has been full. */
+/** Sent along with the next answer, whatever its request: spans, late failures, and whether the device has been full. */
 export interface Timed {
   readonly spans?: readonly Omit<Span, 'device'>[];
   readonly failures?: readonly Failure[];

@@ -1,6 +1,6 @@
-// Makes room on a hosted device that is full. Commands that read a mirror may be queued already, so its values are
-// kept on the thread, and put back if one does, until the dispatching thread has heard and released it.
-// The values that an optimizer keeps for `recover` give way in the same manner.
+// Makes room on a full device by moving mirrors, its cached copies of other devices' tensors, to host memory.
+// They cannot simply be dropped: commands that read one may be queued already, and get it copied back. The values are
+// freed once the dispatching thread has released them. Those that an optimizer keeps for `recover` move in the same way.
 import {
   copyOf,
   isThenable,

@@ -28,14 +28,14 @@ export function isTiming({ signals }: ThreadTask): boolean {
 }
 
 export interface Server {
-  /** Gives the channel's `notices` one, at any time after the first command, and moves the listed buffers. */
+  /** Sends a message to the channel's `notices`, at any time after the first command, and moves the listed buffers. */
   notify(notice: unknown, transfer?: readonly Transferable[]): void;
   /** Wakes the dispatching thread, to look at shared memory. */
   ring(): void;
 }
 
 export interface ServeOptions {
-  /** The thread has sockets to mind, so it never sleeps outside its event loop. */
+  /** The thread has sockets to serve, so it never sleeps outside its event loop. */
   readonly hasSockets?: boolean;
   /** The buffers in a reply that are to be moved rather than copied. */
   readonly transferOf?: (value: never) => readonly Transferable[] | undefined;
@@ -89,14 +89,14 @@ async function loop(
       turnEnd = performance.now() + TURN_MS;
     }
     if (signals[Slot.STATE] === State.DEAD) return;
-    // It is posted before the first command.
+    // The channel posts the doorbell before its first command.
     const doorbell = (caller.doorbell ??= receiveMessageOnPort(port!)!.message as Int32Array);
     const command = (ring.read(ticket, decode) ?? receiveMessageOnPort(port!)!.message) as never;
     const start = signals[Slot.TIMING] === 1 ? clock() : undefined;
     try {
       let value = handle(command);
       if (isThenable(value)) value = await value;
-      // The command fails with the device, and not a second time on its own account.
+      // The channel fails this command along with the device, so a reply would report it twice.
       if (signals[Slot.STATE] === State.DEAD) return;
       if (value !== undefined || start !== undefined)
         reply({ ticket, value, span: start === undefined ? undefined : [start, clock()] });
@@ -104,10 +104,10 @@ async function loop(
       reply({ ticket, error: { ...statusOf(thrown), op: thrown instanceof StatusError ? thrown.op : undefined } });
     }
     Atomics.store(signals, Slot.DONE, ticket);
-    if (Atomics.load(signals, Slot.FOLLOWERS) > 0) Atomics.notify(signals, Slot.DONE);
+    if (Atomics.load(signals, Slot.WAITING_THREADS) > 0) Atomics.notify(signals, Slot.DONE);
     const wanted =
-      Atomics.load(signals, Slot.RING_WANTED) === 1 && reached(ticket, Atomics.load(signals, Slot.RING_AT));
-    if (wanted && Atomics.exchange(signals, Slot.RING_WANTED, 0) === 1) ringDoorbell(doorbell);
+      Atomics.load(signals, Slot.WAKE_WANTED) === 1 && reached(ticket, Atomics.load(signals, Slot.WAKE_AT));
+    if (wanted && Atomics.exchange(signals, Slot.WAKE_WANTED, 0) === 1) ringDoorbell(doorbell);
     if (performance.now() < turnEnd) continue;
     await new Promise(setImmediate);
     turnEnd = performance.now() + TURN_MS;

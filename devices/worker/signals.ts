@@ -6,19 +6,22 @@ export const Slot = {
   SENT: 0,
   /** Ring bytes written. */
   WRITTEN: 1,
-  /** The doorbell is wanted once this many commands are done. */
-  RING_AT: 2,
-  RING_WANTED: 3,
+  /** If `WAKE_WANTED` is set, the serving thread rings the doorbell once this many commands are done. */
+  WAKE_AT: 2,
+  WAKE_WANTED: 3,
   /** Commands are to be timed. */
   TIMING: 4,
+  /** Commands done. */
   DONE: 16,
   /** Ring bytes read. */
   READ: 17,
+  /** Replies and notices posted on the port. */
   REPLIES: 18,
+  /** The serving thread is waiting on `SENT`, and must be notified. */
   SLEEPING: 19,
   STATE: 32,
-  /** Other threads that sleep on `DONE`. */
-  FOLLOWERS: 33,
+  /** How many other threads sleep on `DONE`. */
+  WAITING_THREADS: 33,
 } as const;
 
 export const State = { STARTING: 0, RUNNING: 1, DEAD: 2 } as const;
@@ -54,9 +57,9 @@ export function waitForTicket(signals: Int32Array, ticket: number, ms = Infinity
   for (let done; !reached((done = Atomics.load(signals, Slot.DONE)), ticket);) {
     if (Atomics.load(signals, Slot.STATE) === State.DEAD || performance.now() >= end) return false;
     if (spinWhile(signals, Slot.DONE, done)) continue;
-    Atomics.add(signals, Slot.FOLLOWERS, 1);
+    Atomics.add(signals, Slot.WAITING_THREADS, 1);
     Atomics.wait(signals, Slot.DONE, done, 100);
-    Atomics.sub(signals, Slot.FOLLOWERS, 1);
+    Atomics.sub(signals, Slot.WAITING_THREADS, 1);
   }
   return true;
 }

@@ -4,7 +4,7 @@ import { pathToFileURL } from 'node:url';
 import type { MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
-import { ThreadPledge } from './address-space.js';
+import { ThreadReservation } from './address-space.js';
 import { ExitGate } from './exit-gate.js';
 import { withLock } from './lock.js';
 
@@ -17,7 +17,7 @@ export interface ThreadTask {
   readonly data: unknown;
   /** Marked dead if the thread exits. */
   readonly signals: Int32Array;
-  /** Takes commands, and carries replies and the thread's last words. */
+  /** Takes commands, and carries replies and the reason why the thread died. */
   readonly port?: MessagePort;
 }
 
@@ -48,7 +48,7 @@ export class Thread {
   readonly started: Promise<unknown>;
   readonly #pool: Piscina;
   readonly #gate: ExitGate;
-  readonly #pledge: ThreadPledge;
+  readonly #reservation: ThreadReservation;
   readonly #lock: SharedArrayBuffer | undefined;
   #stopped: Promise<void> | undefined;
   #destroyed: Promise<void> | undefined;
@@ -57,7 +57,7 @@ export class Thread {
   constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock }: ThreadSettings) {
     const filename = threadModule('#thread-boot');
     const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
-    this.#pledge = new ThreadPledge();
+    this.#reservation = new ThreadReservation();
     try {
       this.#pool = new Piscina({
         filename,
@@ -71,7 +71,7 @@ export class Thread {
         resourceLimits: youngHeapMb === undefined ? undefined : { maxYoungGenerationSizeMb: youngHeapMb },
       });
     } catch (error) {
-      this.#pledge.ended();
+      this.#reservation.ended();
       throw error;
     }
     this.#gate = new ExitGate();
@@ -87,7 +87,7 @@ export class Thread {
     this.#pool.on('error', fail);
     this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
     this.started = this.#run(task);
-    this.started.then(() => this.#pledge.started(), fail);
+    this.started.then(() => this.#reservation.started(), fail);
   }
 
   /** A thread that is slow to drain is not waited for. It is stopped when it has, or with the process. */
@@ -98,7 +98,7 @@ export class Thread {
     }));
   }
 
-  /** Apart from the constructor, whose closures live as long as the pool and would keep the task's memory. */
+  /** Kept out of the constructor, whose closures live as long as the pool and would hold on to the task's memory. */
   #run(task: ThreadTask): Promise<unknown> {
     return withLock(this.#lock, () => {
       if (this.#stopped) throw new StatusError('CANCELLED', 'it was stopped before it began.');
@@ -108,7 +108,7 @@ export class Thread {
 
   #destroy(): Promise<void> {
     this.#gate.forget();
-    this.#pledge.ended();
+    this.#reservation.ended();
     return (this.#destroyed ??= this.#pool.destroy().catch(() => undefined));
   }
 }

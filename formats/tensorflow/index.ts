@@ -1,4 +1,4 @@
-// TensorFlow's messages and their encodings, shared by the GraphDef plugin and the remote device.
+// TensorFlow's messages and their encodings, shared by the GraphDef plugin and a cluster's devices.
 export * from './attrs.js';
 export * from './messages.js';
 export * from './nodes.js';

@@ -1,4 +1,4 @@
-// From a path or URL to its file system, and the frame around each read or write of a whole file.
+// From a path or URL to its file system, and the opening, closing and errors of each read or write of a file.
 import { dirname, join, resolve, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import {
@@ -200,7 +200,7 @@ export async function writing(
   });
 }
 
-/** Only the file system knows whether a commit that has begun will land, so its answer outranks the signal. */
+/** Only the file system knows whether a commit that has begun will land, so its answer counts even after an abort. */
 function outcomeOfCommit(saving: Promise<void>): Promise<void> {
   const message =
     `the signal came during the commit, and the file system has not answered for ${COMMIT_GRACE_MS} ms since. ` +

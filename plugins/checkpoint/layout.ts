@@ -1,4 +1,4 @@
-// Between a tensor on any device and one ordinary tensor for each of that device's replicas.
+// Splits a tensor on any device into one ordinary tensor for each of that device's replicas, and joins them again.
 import {
   checkValue,
   invalid,

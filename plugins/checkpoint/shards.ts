@@ -71,7 +71,7 @@ async function readIndex(file: OpenFile): Promise<Index> {
   };
 }
 
-/** An index often comes from a stranger, so it may not point at other files on this machine. */
+/** An index may be untrusted, so it may not point at other files on this machine. */
 function checkPath(name: string, path: unknown): string {
   const steps = typeof path === 'string' && !/^[/\\]|^[a-z]+:/i.test(path) ? path.split(/[/\\]/) : [];
   const kept = steps.filter((step) => step !== '.' && step !== '');

@@ -14,7 +14,7 @@ import {
 import { checkArray } from './heap.js';
 import { StoredTensor } from './stored-tensor.js';
 
-/** As long as a shape can be. */
+/** The most values in a constant that is used as a literal: enough for any shape. */
 const MAX_LITERAL_LENGTH = 32;
 
 export class Constant {

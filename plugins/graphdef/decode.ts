@@ -21,7 +21,7 @@ const BYTES = { node: 720, input: 200, entry: 120, message: 100, view: 150, stri
 
 let loaded: { readonly protobuf: typeof Protobuf; readonly root: Protobuf.Root } | undefined;
 
-/** Comes before anything else here. @param user The function to name if protobufjs does not load. */
+/** Call this before the other functions here. @param user The function to name if protobufjs does not load. */
 export function loadDecoder(user: string): void {
   if (loaded) return;
   const protobuf = loadProtobuf(user);

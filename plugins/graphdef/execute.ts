@@ -1,4 +1,4 @@
-// Issues a plan's ops, for a trace or for real.
+// Issues a plan's ops, under a trace or eagerly.
 import {
   invalid,
   show,
@@ -16,12 +16,12 @@ import { afterCheck, CHECK } from './checks.js';
 import { Constant } from './constants.js';
 import { atNode } from './errors.js';
 import { checkArray } from './heap.js';
-import type { Action, Plan, Step } from './plan.js';
+import type { Action, Plan, PlannedNode } from './plan.js';
 import type { Rewrite, RewriteTools } from './rewrites/index.js';
 
 type Value = Tensor | Constant;
 /** Null in a branch that is not taken. */
-type Slot = Value | null;
+type BranchValue = Value | null;
 
 /** One run. Its caller's `tidy` frees its checks, and what a failure leaves behind. */
 export class Execution {
@@ -47,16 +47,16 @@ export class Execution {
     if (feeds.length !== plan.feeds.length)
       throw invalid(`it gives ${feeds.length} arguments for ${plan.feeds.length}.`);
     const fed = new Map(plan.feeds.map(({ name }, i) => [name, feeds[i]]));
-    const made = new Map<string, Slot>();
+    const made = new Map<string, BranchValue>();
     const skipped = new Set<Node>();
-    const slotOf = ({ name, node }: Output): Slot => {
-      const slot = fed.get(name) ?? (skipped.has(node) ? null : made.get(name));
-      if (slot !== undefined) return slot;
+    const valueOf = ({ name, node }: Output): BranchValue => {
+      const value = fed.get(name) ?? (skipped.has(node) ? null : made.get(name));
+      if (value !== undefined) return value;
       throw invalid(`there is no ${show(name)}: its op has fewer outputs.`);
     };
     steps.forEach((step, position) => {
       const { node } = step;
-      const outputs = this.#step(step, slotOf, skipped);
+      const outputs = this.#runNode(step, valueOf, skipped);
       if (!outputs) skipped.add(node);
       outputs?.forEach((value, index) => {
         const name = `${node.name}:${index}`;
@@ -71,24 +71,28 @@ export class Execution {
     });
     const unclaimed = new Set(made.values());
     return plan.fetches.map((fetch) => {
-      const value = slotOf(fetch);
+      const value = valueOf(fetch);
       if (!value) throw invalid(`${show(fetch.name)} is in a branch that is not taken. Fetch the result of its Merge.`);
       return value instanceof Constant || !unclaimed.delete(value) ? this.#share(value) : value;
     });
   }
 
   /** Undefined if the node is in a branch that is not taken. */
-  #step(step: Step, slotOf: (output: Output) => Slot, skipped: ReadonlySet<Node>): readonly Slot[] | undefined {
+  #runNode(
+    step: PlannedNode,
+    valueOf: (output: Output) => BranchValue,
+    skipped: ReadonlySet<Node>,
+  ): readonly BranchValue[] | undefined {
     const { node, device, action } = step;
     try {
-      const slots = node.inputs.map(slotOf);
+      const values = node.inputs.map(valueOf);
       if (action.kind === 'merge') {
-        const index = slots.findIndex((slot) => slot !== null);
-        return index < 0 ? undefined : [this.#forward(slots[index]!), this.ctx.tensor(index, { dtype: 'int32' })];
+        const index = values.findIndex((value) => value !== null);
+        return index < 0 ? undefined : [this.#forward(values[index]!), this.ctx.tensor(index, { dtype: 'int32' })];
       }
-      if (slots.includes(null) || node.controls.some((control) => skipped.has(control))) return undefined;
+      if (values.includes(null) || node.controls.some((control) => skipped.has(control))) return undefined;
       if (action.kind === 'constant') return [action.constant];
-      const inputs = slots as Value[];
+      const inputs = values as Value[];
       if (device !== undefined) return this.ctx.device(device, () => this.#apply(node, action, inputs));
       // Freezing leaves an Identity after each weight.
       if (node.def.op === 'Identity' && inputs[0] instanceof Constant) return inputs;
@@ -103,7 +107,7 @@ export class Execution {
     { def: { op } }: Node,
     action: Exclude<Action, { kind: 'constant' | 'merge' }>,
     inputs: readonly Value[],
-  ): Slot[] {
+  ): BranchValue[] {
     if (action.kind === 'call') return this.#run(action.plan, inputs);
     if (action.kind === 'if') return this.#run(isTrue(inputs[0]) ? action.whenTrue : action.whenFalse, inputs.slice(1));
     if (action.kind === 'switch')
@@ -203,6 +207,6 @@ function readInts(tensor: Tensor): number[] {
   );
 }
 
-function release(value: Slot | undefined): void {
+function release(value: BranchValue | undefined): void {
   if (!(value instanceof Constant)) value?.dispose();
 }

@@ -1,4 +1,4 @@
-// V8 aborts the process when its heap is full or an array is too long, so whatever a file decides the size of asks first.
+// V8 aborts the process when its heap is full or an array is too long, so sizes that come from a file are checked first.
 import { getHeapStatistics } from 'node:v8';
 import { StatusError } from '../../sdk/index.js';
 

@@ -37,7 +37,10 @@ interface Program {
 const MAX_PROGRAMS = 32;
 /** Heap bytes for a node while it is traced and compiled. A graph with no room for that runs op by op. */
 const TRACE_BYTES = 3000;
-/** How a trace says that a shape or a branch depends on data, or that the graph is too large. Any other cause comes up again. */
+/**
+ * The codes with which a trace fails when a shape or a branch depends on data, or the graph is too large. The graph then
+ * runs op by op, where a failure with any other cause happens again.
+ */
 const UNTRACEABLE = ['FAILED_PRECONDITION', 'UNIMPLEMENTED', 'RESOURCE_EXHAUSTED'];
 const NO_RESULT = /^(NoOp|Assert|Const|Placeholder.*)$/;
 const FEEDS = option.rule(
@@ -95,7 +98,7 @@ export class LoadedGraph implements Disposable {
         () => {
           const values = names.map((name) => feeds[name]);
           const scope = ctx.currentDevice();
-          // As an op does, an unscoped graph runs where its first input that is not on the host lives.
+          // As an op does, an unscoped graph runs where its first input that is not in host memory lives.
           const device = (scope.requested ? undefined : firstDeviceOf(values)) ?? scope.name;
           const run = (): Tensor[] => this.#runOn(device, program, values);
           return device === scope.name ? run() : ctx.device(device, run);

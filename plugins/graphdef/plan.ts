@@ -31,7 +31,8 @@ export type Action =
   | { readonly kind: 'switch' }
   | { readonly kind: 'merge' };
 
-export interface Step {
+/** One step of a plan. */
+export interface PlannedNode {
   readonly node: Node;
   readonly device: string | undefined;
   readonly action: Action;
@@ -39,7 +40,7 @@ export interface Step {
 
 export interface Plan {
   readonly feeds: readonly Output[];
-  readonly steps: readonly Step[];
+  readonly steps: readonly PlannedNode[];
   readonly fetches: readonly Output[];
   /** By an output's name, the last step that takes it. A fetch is taken by one past the end. */
   readonly lastUses: ReadonlyMap<string, number>;
@@ -145,7 +146,7 @@ export class Planner {
     const needsOf = (node: Node): Node[] =>
       predecessorsOf(node).length === 0 ? [] : [...awaited(node.controls), ...sources(node.inputs)];
 
-    const steps: Step[] = [];
+    const steps: PlannedNode[] = [];
     const lastUses = new Map<string, number>();
     let [size, random] = [0, false];
     const order = inOrder([...targets, ...sources(fetches)], needsOf);

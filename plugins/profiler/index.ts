@@ -22,7 +22,7 @@ export interface ProfilerOptions {
   readonly maxSpans?: number;
 }
 
-/** Ops on other threads are heard of late, so await `ctx.sync()` before looking. */
+/** Ops on other threads are reported some time after they ran, so await `ctx.sync()` before reading the results. */
 export interface Profiler extends Plugin {
   /** One row per op and device, the slowest first. */
   rows(): ProfileRow[];
