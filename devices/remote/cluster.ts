@@ -1,6 +1,5 @@
 // `connectCluster`: registers the devices of TensorFlow servers in a context.
 import { randomUUID } from 'node:crypto';
-import { BoundedMap } from '../worker/bounded-map.js';
 import {
   checkOptions,
   checkValue,
@@ -14,7 +13,7 @@ import {
   type Support,
   type Tensor,
 } from '../../sdk/index.js';
-import { MAX_REMEMBERED } from '../worker/proxy.js';
+import { BoundedMap, MAX_REMEMBERED } from '../proxy/index.js';
 import { CallsByName, type ExecuteOptions } from './by-name.js';
 import { CoordinationClient, NAMESPACE, type Coordination } from './coordination.js';
 import { remoteDevice, type Connection } from './device.js';

@@ -1,6 +1,5 @@
 // One device of a task, as the dispatcher sees it. A payload is the id of a tensor that the client's thread keeps track of.
 import * as wire from '../../formats/tensorflow/index.js';
-import type { BoundedMap } from '../worker/bounded-map.js';
 import {
   bytesOf,
   defineDevice,
@@ -19,8 +18,7 @@ import {
   type Support,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { packSpec } from '../worker/messages.js';
-import { CallMemo, countUp, idOf } from '../worker/proxy.js';
+import { CallMemo, countUp, idOf, packSpec, type BoundedMap } from '../proxy/index.js';
 import { encodeByRecord } from './attrs.js';
 import { REMOTE_OP, REMOTE_RESULT, type CallsByName } from './by-name.js';
 import type { Link } from './link.js';

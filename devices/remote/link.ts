@@ -1,8 +1,7 @@
 // The dispatching thread's end of a connection: it sends requests to the client's thread, and acts on its notices.
 import { StatusError, statusOf, type Deferred, type DeviceHost, type HostTensor } from '../../sdk/index.js';
-import { buffersToMove, DeviceProxy } from '../worker/proxy.js';
-import { Channel, threadModule, type ChannelHost } from '../worker/threads.js';
-import type { CommandOptions } from '../worker/transport.js';
+import { buffersToMove, DeviceProxy, type CommandOptions } from '../proxy/index.js';
+import { Channel, threadModule, type ChannelHost } from '../worker/index.js';
 import {
   Figure,
   figuresOf,

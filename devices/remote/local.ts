@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { fileURLToPath } from 'node:url';
 import { checkOptions, checkValue, option, setDeadline, StatusError } from '../../sdk/index.js';
-import { threadModule } from '../worker/threads.js';
+import { threadModule } from '../worker/index.js';
 
 export interface LocalClusterOptions {
   /** A Python that has TensorFlow. Default: `TENSORYARD_TF_PYTHON`, else `python3`. */

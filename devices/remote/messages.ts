@@ -1,8 +1,7 @@
 // What the dispatching thread and the client's thread say to each other.
 import type * as wire from '../../formats/tensorflow/index.js';
 import type { Collective, HostTensor, Shape, StatusCode } from '../../sdk/index.js';
-import type { PackedSpec } from '../worker/messages.js';
-import type { CommandOf, RunRequest } from '../worker/proxy.js';
+import type { CommandOf, PackedSpec, RunRequest } from '../proxy/index.js';
 import type { TaskSpec } from './spec.js';
 
 export interface Settings {

@@ -1,6 +1,6 @@
 // The thread of a cluster's client. No command waits for a server, so one slow task holds up no other.
 import { statusOf } from '../../sdk/index.js';
-import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/threads.js';
+import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/index.js';
 import { queueCollective } from './client/collective.js';
 import {
   barrier,

@@ -9,21 +9,12 @@ import {
   type Deferred,
   type DeviceHost,
   type Eventually,
-  type StatusCode,
 } from '../../sdk/index.js';
+import type { Reply } from '../proxy/index.js';
 import { encode } from './codec.js';
 import { Ring } from './ring.js';
 import { createSignals, Slot, State, waitForTicket } from './signals.js';
 import { Thread, type ThreadSettings } from './thread.js';
-
-/** What a command's handler returned or threw. */
-export interface Reply {
-  readonly ticket: number;
-  readonly value?: unknown;
-  /** When it started and ended, if a profiler is listening. */
-  readonly span?: readonly [number, number];
-  readonly error?: { readonly code: StatusCode; readonly message: string; readonly op?: string };
-}
 
 export interface SendOptions {
   /** The op that it carries out, for profiles and errors. */

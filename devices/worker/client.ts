@@ -1,6 +1,5 @@
 // Turns calls on a device into requests to the `DeviceServer` that holds it, over any transport.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BoundedMap } from './bounded-map.js';
 import {
   awakeClock,
   bytesOf,
@@ -19,7 +18,16 @@ import {
   type Program,
   type Support,
 } from '../../sdk/index.js';
-import type { Reply } from './channel.js';
+import {
+  BoundedMap,
+  buffersToMove,
+  CallMemo,
+  DeviceProxy,
+  MAX_REMEMBERED,
+  type CommandOptions,
+  type Reply,
+  type Transport,
+} from '../proxy/index.js';
 import {
   packOp,
   plainGraph,
@@ -32,8 +40,6 @@ import {
   type Runner,
   type Timed,
 } from './messages.js';
-import { buffersToMove, CallMemo, DeviceProxy, MAX_REMEMBERED } from './proxy.js';
-import type { CommandOptions, Transport } from './transport.js';
 import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 
 const DISPOSE_MS = 5000;

@@ -10,10 +10,10 @@ import {
   type OpSpec,
   type PhysicalDevice,
 } from '../../sdk/index.js';
+import type { Transport } from '../proxy/index.js';
 import { DeviceClient } from './client.js';
 import { familyNamed, membersIn } from './families.js';
 import type { Description } from './messages.js';
-import type { Transport } from './transport.js';
 
 /** The device's own methods, which answer by promise. Arguments and results go by structured clone. */
 export type WorkerMethods = Readonly<Record<string, (...args: unknown[]) => Promise<unknown>>>;

@@ -8,18 +8,16 @@ import type {
   GraphNode,
   GraphValue,
   HostTensor,
-  InputSpec,
   OpSpec,
   ResolvedModule,
   Shape,
   Span,
   StatusCode,
-  TensorData,
   TensorSpec,
   ValueType,
 } from '../../sdk/index.js';
+import { packSpec, type CommandOf, type PackedSpec, type RunRequest } from '../proxy/index.js';
 import { packAttrs, unpackAttrs } from './codec.js';
-import type { CommandOf, RunRequest } from './proxy.js';
 
 /** What a device offers, as plain data: all that can be known of it without calling it. */
 export interface Description {
@@ -67,7 +65,6 @@ export interface Timed {
 /** What runs an op in place of the device's own kernels: a plugin's kernel, or a compiled graph. */
 export type Runner = readonly ['kernel' | 'program', id: number];
 
-export type PackedSpec = readonly [DType, Shape, TensorData?];
 export type PackedOp = readonly [name: string, attrs: Attrs, inputs: PackedSpec[], outputs: PackedSpec[]];
 
 export type Call = readonly [op: PackedOp, runner?: Runner, fusion?: Fusion];
@@ -91,10 +88,6 @@ export type Request =
   | readonly ['release' | 'sync' | 'memory' | 'clearCaches' | 'dispose'];
 
 export type Command = CommandOf<Request>;
-
-export function packSpec({ dtype, shape, value }: InputSpec): PackedSpec {
-  return value ? [dtype, shape, value] : [dtype, shape];
-}
 
 export function packOp({ name, attrs, inputs, outputs }: OpSpec): PackedOp {
   return [name, packAttrs(attrs), inputs.map(packSpec), outputs.map(packSpec)];

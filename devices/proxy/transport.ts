@@ -1,9 +1,24 @@
-// What a proxy needs of the way to a device that lives elsewhere. `Channel` is the one for a thread.
+// What a proxy needs of the way to a device that lives elsewhere. The worker's `Channel` is the one for a thread.
 // Commands and replies are plain data, so a transport may send all of them as bytes.
-import type { DeviceHost, Eventually, StatusError } from '../../sdk/index.js';
-import type { Reply, SendOptions } from './channel.js';
+import type { DeviceHost, Eventually, StatusCode, StatusError } from '../../sdk/index.js';
 
-export interface CommandOptions extends Pick<SendOptions, 'op' | 'timesItself' | 'onDone' | 'bytes'> {
+/** What a command's handler returned or threw. */
+export interface Reply {
+  readonly ticket: number;
+  readonly value?: unknown;
+  /** When it started and ended, if a profiler is listening. */
+  readonly span?: readonly [number, number];
+  readonly error?: { readonly code: StatusCode; readonly message: string; readonly op?: string };
+}
+
+export interface CommandOptions {
+  /** The op that it carries out, for errors, and for a span unless the device `timesItself`. */
+  readonly op?: string;
+  readonly timesItself?: boolean;
+  /** Called on the sending thread, in order, once the command is done. */
+  readonly onDone?: (reply: Reply | undefined) => void;
+  /** Memory that the command holds until it is done, which counts towards `load`. */
+  readonly bytes?: number;
   /** The command must arrive as structured clone would give it. The sender gives up these buffers: move or copy them. */
   readonly transfer?: readonly ArrayBuffer[];
 }
