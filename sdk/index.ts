@@ -1,7 +1,7 @@
 // tensoryard/sdk: all that a plugin may import. It loads no device.
-export * from './status.js';
-export { checkNameLength, LIMITS, StructureBudget } from './limits.js';
-export * from './values/dtype.js';
+export * from './base/status.js';
+export { checkNameLength, LIMITS, StructureBudget } from './base/limits.js';
+export * from './base/dtype.js';
 export {
   broadcastShapes,
   bytesOf,
@@ -16,7 +16,7 @@ export {
   type HostTensor,
   type Shape,
   type TensorSpec,
-} from './values/shape.js';
+} from './base/shape.js';
 export {
   isTensor,
   isVariable,
@@ -28,47 +28,47 @@ export {
   type Tensor,
   type Variable,
   type WaitOptions,
-} from './values/tensor.js';
-export * from './ops/attrs.js';
-export * from './ops/expr.js';
+} from './contract/tensor.js';
+export * from './contract/attrs.js';
+export * from './contract/expr.js';
 export * from './ops/geometry/index.js';
-export * from './ops/record.js';
+export * from './contract/op.js';
 export { PRIMITIVE_OPS, STANDARD_OPS } from './ops/records/index.js';
-export type { Deferred } from './async/future.js';
+export type { Deferred } from './base/async/future.js';
 /** @internal */
-export { onAbort } from './async/abort.js';
+export { onAbort } from './base/async/abort.js';
 /** @internal */
-export { awakeClock, setDeadline } from './async/deadline.js';
-export { isThenable } from './async/future.js';
+export { awakeClock, setDeadline } from './base/async/deadline.js';
+export { isThenable } from './base/async/future.js';
 /** @internal */
-export { onRejection } from './async/future.js';
-export { Queue } from './async/queue.js';
-export * from './context.js';
-export type * from './device/contract.js';
-export { defineDevice } from './device/define.js';
-export type { DeviceState } from './device/driver.js';
-export type { DeviceMemory, MemoryReport } from './device/memory.js';
-export * from './device/wrap.js';
+export { onRejection } from './base/async/future.js';
+export { Queue } from './base/async/queue.js';
+export * from './context/context.js';
+export type * from './contract/device.js';
+export { defineDevice } from './context/define.js';
+export type { DeviceState } from './core/driver.js';
+export type { DeviceMemory, MemoryReport } from './core/memory.js';
+export * from './context/wrap.js';
 export type { Explanation, InputCopy } from './dispatch/explain.js';
 export type { PlacementReason } from './dispatch/placement.js';
-export type { CopyPolicy } from './dispatch/scope.js';
-export type { Observer } from './dispatch/trail.js';
-export { DeviceName, shortName, type DeviceNameFields } from './names.js';
+export type { CopyPolicy } from './core/scope.js';
+export type { Observer } from './core/placement-log.js';
+export { DeviceName, shortName, type DeviceNameFields } from './base/names.js';
 export { specOfParts } from './ops/group-ops.js';
 export { checkResults, runReference } from './ops/reference.js';
-export { checkOptions, checkValue, option, type OptionRule } from './options.js';
-export { DISPATCH_OPTIONS, type DispatchOptions } from './runtime.js';
+export { checkOptions, checkValue, option, type OptionRule } from './base/options.js';
+export { DISPATCH_OPTIONS, type DispatchOptions } from './core/runtime.js';
 export type { CustomGradient } from './tape/custom-gradient.js';
 export type { GradientOptions, Tape, TapeOptions } from './tape/tape.js';
-export type * from './files.js';
+export type * from './contract/files.js';
 export * from './training/index.js';
-export { clock } from './observers.js';
-export { KernelStates, keyOfAttrs } from './plugins/kernel-states.js';
-export type { KernelCode, KernelDefinition, KernelTarget } from './plugins/kernels.js';
-export { loadModule, MODULE_REF, resolveModule, type ModuleRef, type ResolvedModule } from './plugins/modules.js';
-export { loadPeer } from './plugins/peers.js';
-export { API_VERSION, definePlugin, type Plugin, type PluginHost } from './plugins/plugin.js';
-export type { TensorTracker } from './values/lifetimes.js';
+export { clock } from './base/observers.js';
+export { KernelStates, keyOfAttrs } from './core/kernel-states.js';
+export type { KernelCode, KernelDefinition, KernelTarget } from './core/kernel-table.js';
+export { loadModule, MODULE_REF, resolveModule, type ModuleRef, type ResolvedModule } from './contract/modules.js';
+export { loadPeer } from './base/peers.js';
+export { API_VERSION, definePlugin, type Plugin, type PluginHost } from './contract/plugin.js';
+export type { TensorTracker } from './core/lifetimes.js';
 export {
   HOST_VALUE,
   type Fusion,
@@ -76,7 +76,7 @@ export {
   type GraphInput,
   type GraphNode,
   type GraphValue,
-} from './graph/graph.js';
+} from './contract/graph.js';
 export { reuseBuffers, type BufferPlan } from './graph/passes/reuse-buffers.js';
 export type { FunctionOptions, TracedFunction } from './graph/function.js';
 export type { GraphConstant, PrintableGraph } from './graph/print.js';

@@ -1,19 +1,19 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
-import { onRejection } from '../async/future.js';
-import type { Program } from '../device/contract.js';
-import { checkListLength, LIMITS } from '../limits.js';
-import type { Attrs } from '../ops/attrs.js';
-import type { OpSpec } from '../ops/record.js';
+import { onRejection } from '../base/async/future.js';
+import type { Program } from '../contract/device.js';
+import { checkListLength, LIMITS } from '../base/limits.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { OpSpec } from '../contract/op.js';
 import type { Signature } from '../ops/signature.js';
-import type { Runtime } from '../runtime.js';
-import { invalid, show, StatusError, statusOf } from '../status.js';
-import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../values/dtype.js';
-import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
-import { evidentDType, toHostTensor } from '../values/literal.js';
-import { bytesOf, checkSize, type HostTensor, type TensorSpec } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
-import { isTensor, isVariable, type Operand } from '../values/tensor.js';
-import { readValues } from './read.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid, show, StatusError, statusOf } from '../base/status.js';
+import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../base/dtype.js';
+import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../core/handle.js';
+import { evidentDType, toHostTensor } from '../base/literal.js';
+import { bytesOf, checkSize, type HostTensor, type TensorSpec } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
+import { isTensor, isVariable, type Operand } from '../contract/tensor.js';
+import { readValues } from '../core/read.js';
 
 export interface Call {
   readonly runtime: Runtime;

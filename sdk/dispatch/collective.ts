@@ -1,10 +1,10 @@
 // Lets a family of devices carry out a collective by its own means.
-import { Future } from '../async/future.js';
-import type { Collective, DeviceInput } from '../device/contract.js';
-import { StatusError } from '../status.js';
-import { TensorHandle } from '../values/handle.js';
-import { sameShape } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
+import { Future } from '../base/async/future.js';
+import type { Collective, DeviceInput } from '../contract/device.js';
+import { StatusError } from '../base/status.js';
+import { TensorHandle } from '../core/handle.js';
+import { sameShape } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
 import { inOrder, pendOn, throwIfPoisoned } from './produce.js';
 
 const OPS = { allReduce: 'AllReduce', allGather: 'AllGather', broadcast: 'Broadcast' } as const;

@@ -1,21 +1,21 @@
 // Running an op that has been routed to a custom device.
-import { Future, type Eventual } from '../async/future.js';
-import type { CustomInput, Program } from '../device/contract.js';
-import type { Driver } from '../device/driver.js';
-import type { Request } from '../device/registry.js';
-import type { Attrs } from '../ops/attrs.js';
+import { Future, type Eventual } from '../base/async/future.js';
+import type { CustomInput, Program } from '../contract/device.js';
+import type { Driver } from '../core/driver.js';
+import type { Request } from '../core/registry.js';
+import type { Attrs } from '../contract/attrs.js';
 import type { Signature } from '../ops/signature.js';
-import { invalid, StatusError } from '../status.js';
-import { isFloat, type DType } from '../values/dtype.js';
-import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../values/handle.js';
-import { bytesOf, formatSpec, sameShape, type TensorSpec } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
-import { isTensor } from '../values/tensor.js';
+import { invalid, StatusError } from '../base/status.js';
+import { isFloat, type DType } from '../base/dtype.js';
+import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../core/handle.js';
+import { bytesOf, formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
+import { isTensor } from '../contract/tensor.js';
 import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from './call.js';
-import { CustomCall } from './custom-call.js';
+import { CustomCall } from '../core/custom-call.js';
 import { rememberResults } from './fold.js';
 import { holderOf, inOrder, payloadsMet, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
-import type { CopyPolicy } from './scope.js';
+import type { CopyPolicy } from '../core/scope.js';
 import { forkVariable } from './variable-forks.js';
 import { newCell } from './variables.js';
 

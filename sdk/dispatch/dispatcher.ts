@@ -1,19 +1,19 @@
 // The way of an op: check, place, run, and hand the outputs to the program.
-import type { Driver } from '../device/driver.js';
-import { getUnderLimit } from '../device/memory.js';
-import type { Request } from '../device/registry.js';
-import type { Attrs } from '../ops/attrs.js';
-import type { Runtime } from '../runtime.js';
+import type { Driver } from '../core/driver.js';
+import { getUnderLimit } from '../core/memory.js';
+import type { Request } from '../core/registry.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { Runtime } from '../core/runtime.js';
 import { recordCall, recordCopy } from '../tape/recording.js';
-import { disposeAll, type TensorHandle } from '../values/handle.js';
-import type { Operand } from '../values/tensor.js';
-import { holdBack } from './backpressure.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Operand } from '../contract/tensor.js';
+import { holdBack } from '../core/backpressure.js';
 import { labelError, prepareCall, type Call } from './call.js';
 import { runCustom } from './custom.js';
 import { explainCopy, explainStep } from './explain.js';
 import { runPhysical } from './physical.js';
 import { place, type Placement } from './placement.js';
-import type { CopyPolicy } from './scope.js';
+import type { CopyPolicy } from '../core/scope.js';
 import { copyTo } from './transfer.js';
 
 /**

@@ -1,12 +1,12 @@
 // Placement decisions as data: before an op runs for `ctx.explain`, and as it runs for observers.
-import type { Driver } from '../device/driver.js';
-import type { Request } from '../device/registry.js';
-import type { Attrs } from '../ops/attrs.js';
-import type { Runtime } from '../runtime.js';
-import { disposeAll, TensorHandle } from '../values/handle.js';
-import { bytesOf } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
-import type { Operand } from '../values/tensor.js';
+import type { Driver } from '../core/driver.js';
+import type { Request } from '../core/registry.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { Runtime } from '../core/runtime.js';
+import { disposeAll, TensorHandle } from '../core/handle.js';
+import { bytesOf } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
+import type { Operand } from '../contract/tensor.js';
 import { describeCall, labelError, prepareCall, variesByPart, type Call } from './call.js';
 import { checkCopies, placedInputs } from './physical.js';
 import { place, type Placement, type PlacementReason } from './placement.js';

@@ -1,12 +1,12 @@
 // Keeps small integer results on the dispatching thread, so that using one as a shape never blocks.
-import type { Driver } from '../device/driver.js';
-import type { OpSpec } from '../ops/record.js';
+import type { Driver } from '../core/driver.js';
+import type { OpSpec } from '../contract/op.js';
 import { runReference } from '../ops/reference.js';
-import { statusOf, StatusError } from '../status.js';
-import { allocate, isInteger, type TensorData } from '../values/dtype.js';
-import { TensorHandle } from '../values/handle.js';
-import { bytesOf, sizeOf, type TensorSpec } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
+import { statusOf, StatusError } from '../base/status.js';
+import { allocate, isInteger, type TensorData } from '../base/dtype.js';
+import { TensorHandle } from '../core/handle.js';
+import { bytesOf, sizeOf, type TensorSpec } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
 import type { Call } from './call.js';
 
 const MAX_KNOWN_ELEMENTS = 64;

@@ -1,10 +1,10 @@
 // An op on its way to a physical device's kernel.
-import type { Eventual } from '../async/future.js';
-import type { Driver } from '../device/driver.js';
-import type { Runner } from '../device/runners.js';
-import { TensorHandle } from '../values/handle.js';
-import { bytesOf } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
+import type { Eventual } from '../base/async/future.js';
+import type { Driver } from '../core/driver.js';
+import type { Runner } from '../core/runners.js';
+import { TensorHandle } from '../core/handle.js';
+import { bytesOf } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
 import { readHostInputs, type Call, type DescribedOp } from './call.js';
 import { rememberResults } from './fold.js';
 import { produce, type Stored, type Work } from './produce.js';

@@ -1,17 +1,17 @@
 // Making tensors from JavaScript values and from outside memory.
-import type { Driver } from '../device/driver.js';
-import type { Request } from '../device/registry.js';
-import type { Runtime } from '../runtime.js';
-import type { ValueType } from '../values/dtype.js';
-import { TensorHandle } from '../values/handle.js';
-import { toHostTensor } from '../values/literal.js';
-import { bytesOf, type HostTensor, type Shape } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
+import type { Driver } from '../core/driver.js';
+import type { Request } from '../core/registry.js';
+import type { Runtime } from '../core/runtime.js';
+import type { ValueType } from '../base/dtype.js';
+import { TensorHandle } from '../core/handle.js';
+import { toHostTensor } from '../base/literal.js';
+import { bytesOf, type HostTensor, type Shape } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
 import { unplacedTensor } from './call.js';
 import { isSmallInteger } from './fold.js';
 import { placeByRequest } from './placement.js';
 import { copyTo, homeFor } from './transfer.js';
-import { copyOf } from '../values/dtype.js';
+import { copyOf } from '../base/dtype.js';
 
 /** A new tensor on the requested device. The caller's array is neither kept nor changed. */
 export function createLiteral(

@@ -1,12 +1,12 @@
 // Running an op that has been placed on a physical device.
-import type { Driver } from '../device/driver.js';
-import { invalid, StatusError } from '../status.js';
-import { checkTensor, disposeAll, TensorHandle } from '../values/handle.js';
-import { formatSpec, sameShape } from '../values/shape.js';
+import type { Driver } from '../core/driver.js';
+import { invalid, StatusError } from '../base/status.js';
+import { checkTensor, disposeAll, TensorHandle } from '../core/handle.js';
+import { formatSpec, sameShape } from '../base/shape.js';
 import { describeCall, unplacedTensor, type Call, type DescribedOp } from './call.js';
 import { computeOnHost, fold } from './fold.js';
 import { runKernel } from './kernel-call.js';
-import { bareScope, tidy, type CopyPolicy } from './scope.js';
+import { bareScope, tidy, type CopyPolicy } from '../core/scope.js';
 import { chooseStrategy } from './strategy.js';
 import { copyTo, residentOn, toPhysical } from './transfer.js';
 import { runVariableOp } from './variables.js';

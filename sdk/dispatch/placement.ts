@@ -1,9 +1,9 @@
 // Where an op runs, and why. Nothing here changes anything.
-import type { Driver } from '../device/driver.js';
-import type { Request } from '../device/registry.js';
-import type { Runtime } from '../runtime.js';
-import { invalid, statusOf } from '../status.js';
-import type { TensorSpec } from '../values/shape.js';
+import type { Driver } from '../core/driver.js';
+import type { Request } from '../core/registry.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid, statusOf } from '../base/status.js';
+import type { TensorSpec } from '../base/shape.js';
 import type { Call } from './call.js';
 
 /** `fallback` comes from the chosen device declining the op, which is a later step. */

@@ -1,11 +1,11 @@
 // Makes a call on a device when its turn has come and its inputs are there, and fills in or poisons its outputs.
 // Functions on the path of a tiny op hold no closures: V8 allocates for those on entry, whether they are used or not.
-import { chain, Future, recover, type Eventual } from '../async/future.js';
-import type { Driver } from '../device/driver.js';
-import { StatusError } from '../status.js';
-import { FREE_TENSORS_HINT } from '../values/lifetimes.js';
-import type { Storage } from '../values/storage.js';
-import { shedOldValues } from './variable-history.js';
+import { chain, Future, recover, type Eventual } from '../base/async/future.js';
+import type { Driver } from '../core/driver.js';
+import { StatusError } from '../base/status.js';
+import { FREE_TENSORS_HINT } from '../core/lifetimes.js';
+import type { Storage } from '../core/storage.js';
+import { shedOldValues } from '../training/history.js';
 
 /** A tensor, or whatever else points at storage. */
 export interface Stored {

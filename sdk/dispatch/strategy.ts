@@ -1,15 +1,15 @@
 // How a physical device gets an op done. Nothing here runs a kernel.
-import { isThenable, onRejection } from '../async/future.js';
-import type { Driver } from '../device/driver.js';
-import type { Runner } from '../device/runners.js';
-import type { OpSpec } from '../ops/record.js';
-import { describeKernel } from '../plugins/kernels.js';
-import { invalid, StatusError } from '../status.js';
-import { freezeShape, TensorHandle } from '../values/handle.js';
-import { Storage } from '../values/storage.js';
+import { isThenable, onRejection } from '../base/async/future.js';
+import type { Driver } from '../core/driver.js';
+import type { Runner } from '../core/runners.js';
+import type { OpSpec } from '../contract/op.js';
+import { describeKernel } from '../core/kernel-table.js';
+import { invalid, StatusError } from '../base/status.js';
+import { freezeShape, TensorHandle } from '../core/handle.js';
+import { Storage } from '../core/storage.js';
 import { describeCall, type Call } from './call.js';
 import { fold, isShapeArithmetic } from './fold.js';
-import { bareScope, tidy } from './scope.js';
+import { bareScope, tidy } from '../core/scope.js';
 
 export interface DecompositionStep {
   readonly op: string;

@@ -1,15 +1,15 @@
 // Moving values between devices.
-import { chain, ensure, Future, type Eventual } from '../async/future.js';
-import type { Driver } from '../device/driver.js';
+import { chain, ensure, Future, type Eventual } from '../base/async/future.js';
+import type { Driver } from '../core/driver.js';
 import { isTraced } from '../graph/builder.js';
-import { invalid, type StatusError } from '../status.js';
-import { copyOf, type DType, type TensorData } from '../values/dtype.js';
-import { TensorHandle } from '../values/handle.js';
-import { Storage } from '../values/storage.js';
-import { CustomCall } from './custom-call.js';
+import { invalid, type StatusError } from '../base/status.js';
+import { copyOf, type DType, type TensorData } from '../base/dtype.js';
+import { TensorHandle } from '../core/handle.js';
+import { Storage } from '../core/storage.js';
+import { CustomCall } from '../core/custom-call.js';
 import { isSmallInteger } from './fold.js';
 import { inOrder, pendOn, poisonAll, produce } from './produce.js';
-import { copyOut, readValues } from './read.js';
+import { copyOut, readValues } from '../core/read.js';
 
 /** Whether using `tensor` on a physical device would take a copy from another device now. */
 export function needsCopy({ storage }: TensorHandle, device: Driver): boolean {

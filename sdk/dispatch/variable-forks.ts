@@ -1,9 +1,9 @@
 // Keeps variable ops in program order when an asynchronous custom device will only get to one later.
-import type { Future } from '../async/future.js';
-import { StatusError } from '../status.js';
-import type { TensorHandle } from '../values/handle.js';
-import { bytesOf } from '../values/shape.js';
-import { Storage } from '../values/storage.js';
+import type { Future } from '../base/async/future.js';
+import { StatusError } from '../base/status.js';
+import type { TensorHandle } from '../core/handle.js';
+import { bytesOf } from '../base/shape.js';
+import { Storage } from '../core/storage.js';
 import { executeOn } from './dispatcher.js';
 import { pendOn, throwIfPoisoned } from './produce.js';
 import { homeFor } from './transfer.js';

@@ -1,15 +1,15 @@
 // Variable ops on a physical device. A variable points at ordinary storage, and an update makes it point elsewhere.
-import type { Driver } from '../device/driver.js';
-import type { OpSpec } from '../ops/record.js';
+import type { Driver } from '../core/driver.js';
+import type { OpSpec } from '../contract/op.js';
 import { checkAssignable } from '../ops/variable-ops.js';
-import { invalid, StatusError } from '../status.js';
-import type { DType } from '../values/dtype.js';
-import { TensorHandle } from '../values/handle.js';
-import { Storage, type Cell } from '../values/storage.js';
+import { invalid, StatusError } from '../base/status.js';
+import type { DType } from '../base/dtype.js';
+import { TensorHandle } from '../core/handle.js';
+import { Storage, type Cell } from '../core/storage.js';
 import type { Call } from './call.js';
 import { executeOn } from './dispatcher.js';
 import { homeFor, residentOn } from './transfer.js';
-import { forgetVariable } from './variable-history.js';
+import { forgetVariable } from '../training/history.js';
 
 export function newCell(dtype: DType): Cell {
   return { dtype, trainable: false, value: undefined };

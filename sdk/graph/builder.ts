@@ -1,18 +1,18 @@
 // A graph under construction, and the tensors that stand for its values meanwhile.
-import type { Driver } from '../device/driver.js';
-import type { Request } from '../device/registry.js';
+import type { Driver } from '../core/driver.js';
+import type { Request } from '../core/registry.js';
 import { isRagged } from '../dispatch/call.js';
 import { isSmallInteger } from '../dispatch/fold.js';
-import type { CopyPolicy } from '../dispatch/scope.js';
+import type { CopyPolicy } from '../core/scope.js';
 import { homeFor } from '../dispatch/transfer.js';
-import { LIMITS } from '../limits.js';
-import type { Runtime } from '../runtime.js';
-import { StatusError } from '../status.js';
-import { disposeAll, TensorHandle } from '../values/handle.js';
-import { bytesOf, type TensorSpec } from '../values/shape.js';
-import { Storage, type Cell } from '../values/storage.js';
-import type { Scalar } from '../values/tensor.js';
-import type { GraphInput, GraphNode, GraphValue } from './graph.js';
+import { LIMITS } from '../base/limits.js';
+import type { Runtime } from '../core/runtime.js';
+import { StatusError } from '../base/status.js';
+import { disposeAll, TensorHandle } from '../core/handle.js';
+import { bytesOf, type TensorSpec } from '../base/shape.js';
+import { Storage, type Cell } from '../core/storage.js';
+import type { Scalar } from '../contract/tensor.js';
+import type { GraphInput, GraphNode, GraphValue } from '../contract/graph.js';
 
 /** A node, with what it takes to run it again. */
 export interface TracedNode extends GraphNode {

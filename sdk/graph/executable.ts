@@ -1,10 +1,10 @@
 // A traced graph, optimised, cut into steps and ready to run.
-import type { Runtime } from '../runtime.js';
-import { StatusError } from '../status.js';
-import { disposeAll, type TensorHandle } from '../values/handle.js';
-import type { Cell } from '../values/storage.js';
+import type { Runtime } from '../core/runtime.js';
+import { StatusError } from '../base/status.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Cell } from '../core/storage.js';
 import type { GraphBuilder } from './builder.js';
-import { HOST_VALUE, idsUsedBy, type Graph, type GraphNode } from './graph.js';
+import { HOST_VALUE, idsUsedBy, type Graph, type GraphNode } from '../contract/graph.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
 import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';

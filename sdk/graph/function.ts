@@ -1,13 +1,13 @@
 // `ctx.fn`: a function that is traced once for each kind of call, and from then on runs as a graph.
 import { admit } from '../dispatch/dispatcher.js';
-import { tidy } from '../dispatch/scope.js';
-import { checkOptions, checkValue, option } from '../options.js';
-import type { Runtime } from '../runtime.js';
-import { printable, StatusError } from '../status.js';
+import { tidy } from '../core/scope.js';
+import { checkOptions, checkValue, option } from '../base/options.js';
+import type { Runtime } from '../core/runtime.js';
+import { printable, StatusError } from '../base/status.js';
 import { alias } from '../tape/entry.js';
 import { activeLogs, isWatched, type TapeLog } from '../tape/recording.js';
-import { checkTensor, type TensorHandle } from '../values/handle.js';
-import { isTensor } from '../values/tensor.js';
+import { checkTensor, type TensorHandle } from '../core/handle.js';
+import { isTensor } from '../contract/tensor.js';
 import type { PrintableGraph } from './print.js';
 import { mapLeaves, Signatures } from './structure.js';
 import { TapedCall } from './taped-call.js';

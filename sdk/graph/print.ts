@@ -1,10 +1,10 @@
 // A graph as text, and in Graphviz's DOT.
 import { inspect } from 'node:util';
-import { shortName } from '../names.js';
-import { show } from '../status.js';
-import { formatShape, formatSpec, sameShape } from '../values/shape.js';
-import type { Scalar, Tensor } from '../values/tensor.js';
-import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from './graph.js';
+import { shortName } from '../base/names.js';
+import { show } from '../base/status.js';
+import { formatShape, formatSpec, sameShape } from '../base/shape.js';
+import type { Scalar, Tensor } from '../contract/tensor.js';
+import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from '../contract/graph.js';
 import type { Piece } from './passes/partition.js';
 
 export interface GraphConstant extends GraphValue {

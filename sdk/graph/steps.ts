@@ -1,19 +1,19 @@
 // Runs the pieces of a graph.
-import type { Program } from '../device/contract.js';
-import type { Driver } from '../device/driver.js';
-import type { Runner } from '../device/runners.js';
+import type { Program } from '../contract/device.js';
+import type { Driver } from '../core/driver.js';
+import type { Runner } from '../core/runners.js';
 import { labelError, unplacedTensor, type Call } from '../dispatch/call.js';
 import { runCustom } from '../dispatch/custom.js';
 import { executeOn } from '../dispatch/dispatcher.js';
 import { runKernel } from '../dispatch/kernel-call.js';
 import { copyTo, toPhysical } from '../dispatch/transfer.js';
 import { Signature } from '../ops/signature.js';
-import type { Runtime } from '../runtime.js';
-import { StatusError } from '../status.js';
-import { disposeAll, TensorHandle } from '../values/handle.js';
-import { formatSpec, sameShape, type TensorSpec } from '../values/shape.js';
+import type { Runtime } from '../core/runtime.js';
+import { StatusError } from '../base/status.js';
+import { disposeAll, TensorHandle } from '../core/handle.js';
+import { formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
 import { packParts, type TracedNode } from './builder.js';
-import { HOST_VALUE, type Graph, type GraphInput } from './graph.js';
+import { HOST_VALUE, type Graph, type GraphInput } from '../contract/graph.js';
 
 export interface Step {
   readonly inputs: readonly GraphInput[];

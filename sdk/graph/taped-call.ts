@@ -1,15 +1,15 @@
 // A traced call that a tape records: one entry on that tape for each segment, whose gradient is a graph of its own.
-import type { Runtime } from '../runtime.js';
-import { StatusError } from '../status.js';
+import type { Runtime } from '../core/runtime.js';
+import { StatusError } from '../base/status.js';
 import { backward } from '../tape/backward.js';
 import { alias, nodeOf, type Backward, type TapeNode } from '../tape/entry.js';
 import { isRecording, isWatched, record, recordCopy, type Recording, type TapeLog } from '../tape/recording.js';
 import { segmentsOf, type Segment } from '../tape/segments.js';
-import { isFloat } from '../values/dtype.js';
-import { disposeAll, type TensorHandle } from '../values/handle.js';
+import { isFloat } from '../base/dtype.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
 import { isTraced, type GraphBuilder } from './builder.js';
 import { Executable } from './executable.js';
-import { idsUsedBy, type Graph, type GraphNode, type GraphValue } from './graph.js';
+import { idsUsedBy, type Graph, type GraphNode, type GraphValue } from '../contract/graph.js';
 import { removeDeadCode } from './passes/dead-code.js';
 import type { Tracer } from './tracer.js';
 

@@ -1,15 +1,15 @@
 // Runs a function once on stand-ins, and makes something that can be run of what it did.
-import { isThenable, onRejection } from '../async/future.js';
+import { isThenable, onRejection } from '../base/async/future.js';
 import type { Explanation } from '../dispatch/explain.js';
-import { tidy } from '../dispatch/scope.js';
-import { unowned } from '../dispatch/variable-snapshot.js';
-import { LIMITS } from '../limits.js';
-import type { Runtime } from '../runtime.js';
-import { invalid, StatusError } from '../status.js';
-import { checkTensor, disposeAll, type TensorHandle } from '../values/handle.js';
-import { isTensor } from '../values/tensor.js';
+import { tidy } from '../core/scope.js';
+import { unowned } from '../training/snapshot.js';
+import { LIMITS } from '../base/limits.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid, StatusError } from '../base/status.js';
+import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
+import { isTensor } from '../contract/tensor.js';
 import { Executable } from './executable.js';
-import type { Graph } from './graph.js';
+import type { Graph } from '../contract/graph.js';
 import { checkResult, isFed, mapLeaves } from './structure.js';
 import type { TapedCall } from './taped-call.js';
 import { Tracer, type CallHook } from './tracer.js';

@@ -2,11 +2,11 @@
 import { setValue } from '../dispatch/variables.js';
 import { isRagged } from '../dispatch/call.js';
 import { homeFor } from '../dispatch/transfer.js';
-import { TensorHandle } from '../values/handle.js';
-import { sameShape, type Shape } from '../values/shape.js';
-import type { Cell } from '../values/storage.js';
+import { TensorHandle } from '../core/handle.js';
+import { sameShape, type Shape } from '../base/shape.js';
+import type { Cell } from '../core/storage.js';
 import type { GraphBuilder } from './builder.js';
-import type { GraphInput } from './graph.js';
+import type { GraphInput } from '../contract/graph.js';
 
 interface Shadow {
   readonly handle: GraphInput;

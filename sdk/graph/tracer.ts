@@ -1,17 +1,17 @@
 // Records what the dispatcher would have asked of devices. Placement, decomposition and fallback happen as always.
-import type { Driver } from '../device/driver.js';
-import type { Request } from '../device/registry.js';
-import type { Runner } from '../device/runners.js';
+import type { Driver } from '../core/driver.js';
+import type { Request } from '../core/registry.js';
+import type { Runner } from '../core/runners.js';
 import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from '../dispatch/call.js';
 import { executeOn } from '../dispatch/dispatcher.js';
 import { fold, isIntegerArithmetic, rememberResults } from '../dispatch/fold.js';
-import type { CopyPolicy } from '../dispatch/scope.js';
+import type { CopyPolicy } from '../core/scope.js';
 import { copyTo, residentOn } from '../dispatch/transfer.js';
-import type { Runtime } from '../runtime.js';
-import { disposeAll, TensorHandle } from '../values/handle.js';
-import type { Cell } from '../values/storage.js';
+import type { Runtime } from '../core/runtime.js';
+import { disposeAll, TensorHandle } from '../core/handle.js';
+import type { Cell } from '../core/storage.js';
 import { GraphBuilder } from './builder.js';
-import { HOST_VALUE, type GraphInput } from './graph.js';
+import { HOST_VALUE, type GraphInput } from '../contract/graph.js';
 import { TracedVariables } from './traced-variables.js';
 
 /** What the SDK's own objects need of each call, since their JavaScript runs only while tracing. */

@@ -1,9 +1,9 @@
 // Checks an op record that comes from outside the SDK.
-import { checkNameLength } from '../limits.js';
-import { checkMembers, checkOptions, checkValue, isObject, option } from '../options.js';
-import { printable } from '../status.js';
-import { VALUE_TYPES } from '../values/dtype.js';
-import type { OpRecord } from './record.js';
+import { checkNameLength } from '../base/limits.js';
+import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
+import { printable } from '../base/status.js';
+import { VALUE_TYPES } from '../base/dtype.js';
+import type { OpRecord } from '../contract/op.js';
 
 const RECORD = {
   name: option.required(

@@ -1,9 +1,9 @@
 // Runs an op's reference kernel.
-import { onRejection } from '../async/future.js';
-import { show, StatusError } from '../status.js';
-import { arrayNameOf, isDataOf, type TensorData } from '../values/dtype.js';
-import { formatSpec, sizeOf } from '../values/shape.js';
-import type { OpRecord, OpSpec } from './record.js';
+import { onRejection } from '../base/async/future.js';
+import { show, StatusError } from '../base/status.js';
+import { arrayNameOf, isDataOf, type TensorData } from '../base/dtype.js';
+import { formatSpec, sizeOf } from '../base/shape.js';
+import type { OpRecord, OpSpec } from '../contract/op.js';
 
 /**
  * The checked results of `record.reference`. One of them may be an input's own array.

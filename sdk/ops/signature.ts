@@ -1,12 +1,12 @@
 // Checks a call's inputs and attributes against an op record.
 import { isDeepStrictEqual } from 'node:util';
-import { checkListLength } from '../limits.js';
-import { isObject } from '../options.js';
-import { invalid, show } from '../status.js';
-import { VALUE_TYPES, type DType, type ValueType } from '../values/dtype.js';
-import { sameShape, type Shape, type TensorSpec } from '../values/shape.js';
-import { attr, type Attrs, type AttrValue } from './attrs.js';
-import type { InputDef, OpRecord } from './record.js';
+import { checkListLength } from '../base/limits.js';
+import { isObject } from '../base/options.js';
+import { invalid, show } from '../base/status.js';
+import { VALUE_TYPES, type DType, type ValueType } from '../base/dtype.js';
+import { sameShape, type Shape, type TensorSpec } from '../base/shape.js';
+import { attr, type Attrs, type AttrValue } from '../contract/attrs.js';
+import type { InputDef, OpRecord } from '../contract/op.js';
 
 /** Any op may ask for a labelled kernel. */
 const KERNEL_LABEL = attr.string();

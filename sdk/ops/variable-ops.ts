@@ -1,9 +1,9 @@
 // Records of the variable ops. A handle has its variable's shape, so that none of them waits for a device.
-import { invalid } from '../status.js';
-import { NUMBER_TYPES, VALUE_TYPES } from '../values/dtype.js';
-import { checkShape, formatShape, type Shape } from '../values/shape.js';
-import { attr } from './attrs.js';
-import { defineOp, type OpInputs, type OpRecord } from './record.js';
+import { invalid } from '../base/status.js';
+import { NUMBER_TYPES, VALUE_TYPES } from '../base/dtype.js';
+import { checkShape, formatShape, type Shape } from '../base/shape.js';
+import { attr } from '../contract/attrs.js';
+import { defineOp, type OpInputs, type OpRecord } from '../contract/op.js';
 
 const HANDLE = { name: 'resource', type: 'resource' };
 const VALUE = { name: 'value', type: 'dtype' };

@@ -1,13 +1,13 @@
 // The backward pass over one tape.
-import { onRejection } from '../async/future.js';
-import type { Driver } from '../device/driver.js';
+import { onRejection } from '../base/async/future.js';
+import type { Driver } from '../core/driver.js';
 import { isRagged } from '../dispatch/call.js';
 import { dispatch } from '../dispatch/dispatcher.js';
-import { tidy } from '../dispatch/scope.js';
-import type { Runtime } from '../runtime.js';
-import { invalid, show } from '../status.js';
-import { checkTensor, disposeAll, type TensorHandle } from '../values/handle.js';
-import { formatSpec, type TensorSpec } from '../values/shape.js';
+import { tidy } from '../core/scope.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid, show } from '../base/status.js';
+import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
+import { formatSpec, type TensorSpec } from '../base/shape.js';
 import { alias, type Entry, type TapeNode } from './entry.js';
 import { land } from './gradients.js';
 import type { TapeLog } from './recording.js';

@@ -1,9 +1,9 @@
 // Finds the watched values that a custom gradient's `forward` uses without taking them as inputs. Its gradient function
 // says nothing of them, so asking for their gradient is refused.
-import { invalid } from '../status.js';
-import { isFloat } from '../values/dtype.js';
-import { disposeAll, type TensorHandle } from '../values/handle.js';
-import { formatSpec } from '../values/shape.js';
+import { invalid } from '../base/status.js';
+import { isFloat } from '../base/dtype.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import { formatSpec } from '../base/shape.js';
 import { alias, nodeOf, type Backward, type TapeNode } from './entry.js';
 import { activeLogs, isWatched, record, type Recording, type TapeLog } from './recording.js';
 

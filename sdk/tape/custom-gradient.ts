@@ -1,12 +1,12 @@
 // A block of ops that tapes see as one, with a gradient of its own.
-import { isThenable, onRejection } from '../async/future.js';
+import { isThenable, onRejection } from '../base/async/future.js';
 import { dispatch, readInScope } from '../dispatch/dispatcher.js';
-import { tidy } from '../dispatch/scope.js';
-import { checkMembers, checkValue, option } from '../options.js';
-import type { Runtime } from '../runtime.js';
-import { invalid } from '../status.js';
-import { checkTensor, type TensorHandle } from '../values/handle.js';
-import { isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import { tidy } from '../core/scope.js';
+import { checkMembers, checkValue, option } from '../base/options.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid } from '../base/status.js';
+import { checkTensor, type TensorHandle } from '../core/handle.js';
+import { isVariable, type Tensor, type Variable } from '../contract/tensor.js';
 import { Captures } from './captures.js';
 import type { Backward } from './entry.js';
 import { isRecording, record } from './recording.js';

@@ -1,8 +1,8 @@
 // What a tape keeps of one op, and for how long.
-import type { Driver } from '../device/driver.js';
-import type { InputGradients } from '../ops/record.js';
-import { disposeAll, type TensorHandle } from '../values/handle.js';
-import type { Tensor } from '../values/tensor.js';
+import type { Driver } from '../core/driver.js';
+import type { InputGradients } from '../contract/op.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Tensor } from '../contract/tensor.js';
 
 /** A value's identity on tapes, shared by the program's handle and the handles that entries keep. */
 export class TapeNode {

@@ -1,13 +1,13 @@
 // Applies an op record's gradient, and brings each gradient to the device of its input.
-import type { Driver } from '../device/driver.js';
+import type { Driver } from '../core/driver.js';
 import { describeInputs, isRagged, variesByPart } from '../dispatch/call.js';
 import { dispatch, moveTensor } from '../dispatch/dispatcher.js';
-import type { Attrs } from '../ops/attrs.js';
-import type { InputGradients } from '../ops/record.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { InputGradients } from '../contract/op.js';
 import type { Signature } from '../ops/signature.js';
-import { StatusError } from '../status.js';
-import type { TensorHandle } from '../values/handle.js';
-import type { Tensor } from '../values/tensor.js';
+import { StatusError } from '../base/status.js';
+import type { TensorHandle } from '../core/handle.js';
+import type { Tensor } from '../contract/tensor.js';
 import type { Backward } from './entry.js';
 
 export function backwardOf(signature: Signature, attrs: Attrs, device: Driver): Backward {

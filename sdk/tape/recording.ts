@@ -1,12 +1,12 @@
 // Puts ops on the tapes that are recording.
-import type { Driver } from '../device/driver.js';
+import type { Driver } from '../core/driver.js';
 import type { Call } from '../dispatch/call.js';
-import { LIMITS } from '../limits.js';
-import type { OpRecord } from '../ops/record.js';
+import { LIMITS } from '../base/limits.js';
+import type { OpRecord } from '../contract/op.js';
 import { stopsGradients } from '../ops/records/shared/signature.js';
-import { StatusError } from '../status.js';
-import { isFloat } from '../values/dtype.js';
-import { disposeAll, type TensorHandle } from '../values/handle.js';
+import { StatusError } from '../base/status.js';
+import { isFloat } from '../base/dtype.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
 import { Entry, nodeOf, type Backward, type TapedOp, type TapeNode } from './entry.js';
 import { backwardOf } from './gradients.js';
 

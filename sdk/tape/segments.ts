@@ -1,6 +1,6 @@
 // Cuts a tape into segments, such that a gradient which reaches any op of one has come through that segment's outputs.
 // Each op is then differentiated once however many results need it, and a result that is no target adds nothing.
-import { disposeAll, type TensorHandle } from '../values/handle.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Entry, TapeNode } from './entry.js';
 import type { TapeLog } from './recording.js';
 

@@ -1,13 +1,13 @@
 // The gradient tape.
 import { dispatch } from '../dispatch/dispatcher.js';
-import { tidy, untilSettled } from '../dispatch/scope.js';
-import { StructureBudget } from '../limits.js';
-import { checkOptions, checkValue, option } from '../options.js';
-import type { Runtime } from '../runtime.js';
-import { invalid, StatusError } from '../status.js';
-import { isFloat } from '../values/dtype.js';
-import { checkTensor, type TensorHandle } from '../values/handle.js';
-import { isVariable, type Tensor, type Variable } from '../values/tensor.js';
+import { tidy, untilSettled } from '../core/scope.js';
+import { StructureBudget } from '../base/limits.js';
+import { checkOptions, checkValue, option } from '../base/options.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid, StatusError } from '../base/status.js';
+import { isFloat } from '../base/dtype.js';
+import { checkTensor, type TensorHandle } from '../core/handle.js';
+import { isVariable, type Tensor, type Variable } from '../contract/tensor.js';
 import { backward, checkGradient } from './backward.js';
 import { nodeOf } from './entry.js';
 import type { TapeLog } from './recording.js';

@@ -1,11 +1,11 @@
 // Checks a function's gradients against finite differences.
-import type { Context } from '../context.js';
+import type { Context } from '../context/context.js';
 import { zerosLike } from '../ops/index.js';
-import { checkOptions, checkValue, option } from '../options.js';
-import { invalid } from '../status.js';
-import { isFloat, type ValueType } from '../values/dtype.js';
-import { sizeOf } from '../values/shape.js';
-import { isTensor, type Literal, type Tensor } from '../values/tensor.js';
+import { checkOptions, checkValue, option } from '../base/options.js';
+import { invalid } from '../base/status.js';
+import { isFloat, type ValueType } from '../base/dtype.js';
+import { sizeOf } from '../base/shape.js';
+import { isTensor, type Literal, type Tensor } from '../contract/tensor.js';
 
 export interface GradientCheckOptions {
   /** How many times to differentiate; 1 by default. */

@@ -1,9 +1,9 @@
 // An optimizer's learning rate: a JavaScript number, which traced functions must follow all the same.
 import type { CallHook } from '../graph/tracer.js';
-import type { Runtime } from '../runtime.js';
-import type { ValueType } from '../values/dtype.js';
-import type { TensorHandle } from '../values/handle.js';
-import type { Variable } from '../values/tensor.js';
+import type { Runtime } from '../core/runtime.js';
+import type { ValueType } from '../base/dtype.js';
+import type { TensorHandle } from '../core/handle.js';
+import type { Variable } from '../contract/tensor.js';
 
 /** What one traced function does with the number. */
 class TracedUse implements CallHook {

@@ -1,14 +1,14 @@
 // What all optimizers share: their variables, the state kept beside each, and where updates run.
-import { History } from '../dispatch/variable-history.js';
-import { holdersOf } from '../dispatch/variable-snapshot.js';
-import type { Runtime } from '../runtime.js';
+import { History } from './history.js';
+import { holdersOf } from './snapshot.js';
+import type { Runtime } from '../core/runtime.js';
 import { zeros, zerosLike } from '../ops/index.js';
-import { checkOptions, checkValue, option } from '../options.js';
-import { invalid, show, StatusError } from '../status.js';
-import { isFloat } from '../values/dtype.js';
-import type { TensorHandle } from '../values/handle.js';
-import { formatSpec } from '../values/shape.js';
-import { isTensor, isVariable, type Tensor, type Variable, type WaitOptions } from '../values/tensor.js';
+import { checkOptions, checkValue, option } from '../base/options.js';
+import { invalid, show, StatusError } from '../base/status.js';
+import { isFloat } from '../base/dtype.js';
+import type { TensorHandle } from '../core/handle.js';
+import { formatSpec } from '../base/shape.js';
+import { isTensor, isVariable, type Tensor, type Variable, type WaitOptions } from '../contract/tensor.js';
 import { differentiate, type Following, type Loss } from './grad.js';
 import { LearningRate } from './learning-rate.js';
 import { floatBranches, type Tree } from './tree.js';

@@ -1,12 +1,12 @@
 // Refuses a data-parallel step whose variables differ between the replicas.
-import { chain, ensure, Future, recover, settleAll, type Eventual } from '../async/future.js';
-import { readValues, whenReady } from '../dispatch/read.js';
-import { Snapshot } from '../dispatch/variable-snapshot.js';
-import { shortName } from '../names.js';
-import { invalid, type StatusError } from '../status.js';
-import type { TensorHandle } from '../values/handle.js';
-import { formatSpec, sameShape } from '../values/shape.js';
-import type { Variable } from '../values/tensor.js';
+import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
+import { readValues, whenReady } from '../core/read.js';
+import { Snapshot } from './snapshot.js';
+import { shortName } from '../base/names.js';
+import { invalid, type StatusError } from '../base/status.js';
+import type { TensorHandle } from '../core/handle.js';
+import { formatSpec, sameShape } from '../base/shape.js';
+import type { Variable } from '../contract/tensor.js';
 
 type Floats = Float32Array | Float64Array;
 

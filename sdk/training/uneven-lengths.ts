@@ -1,12 +1,12 @@
 // Tells whether a function relies on a length that differs between the parts of a tensor, which `shape` gives as -1.
 import { isRagged } from '../dispatch/call.js';
 import { dispatch } from '../dispatch/dispatcher.js';
-import type { Interceptor } from '../dispatch/scope.js';
-import type { OpRecord } from '../ops/record.js';
-import { invalid } from '../status.js';
-import type { TensorHandle } from '../values/handle.js';
-import type { Shape } from '../values/shape.js';
-import type { Tensor } from '../values/tensor.js';
+import type { Interceptor } from '../core/scope.js';
+import type { OpRecord } from '../contract/op.js';
+import { invalid } from '../base/status.js';
+import type { TensorHandle } from '../core/handle.js';
+import type { Shape } from '../base/shape.js';
+import type { Tensor } from '../contract/tensor.js';
 
 export interface LengthWatcher {
   /** Told of each op that the function starts, and may throw to refuse it. */

@@ -1,6 +1,6 @@
 // Computes, once and for all, what depends on no argument and no variable.
-import { bytesOf } from '../../values/shape.js';
-import { HOST_VALUE, type Graph, type GraphNode } from '../graph.js';
+import { bytesOf } from '../../base/shape.js';
+import { HOST_VALUE, type Graph, type GraphNode } from '../../contract/graph.js';
 
 /** A larger result is cheaper to make on each call, often inside a fused kernel, than to keep. */
 const MAX_GROWTH_BYTES = 64 << 10;

@@ -1,5 +1,5 @@
 // Drops the nodes that nothing needs.
-import type { Graph } from '../graph.js';
+import type { Graph } from '../../contract/graph.js';
 
 export function removeDeadCode(graph: Graph): Graph {
   const needed = new Set(graph.outputs.map(({ id }) => id));

@@ -1,9 +1,9 @@
 // Joins chains of elementwise ops into one expression, and joins that to a reduction after it or a product before it.
-import { expr, type Expr } from '../../ops/expr.js';
-import type { OpRecord } from '../../ops/record.js';
-import { isFloat } from '../../values/dtype.js';
-import { sameShape, type TensorSpec } from '../../values/shape.js';
-import { usersOf, type Fusion, type Graph, type GraphInput, type GraphNode } from '../graph.js';
+import { expr, type Expr } from '../../contract/expr.js';
+import type { OpRecord } from '../../contract/op.js';
+import { isFloat } from '../../base/dtype.js';
+import { sameShape, type TensorSpec } from '../../base/shape.js';
+import { usersOf, type Fusion, type Graph, type GraphInput, type GraphNode } from '../../contract/graph.js';
 
 const PRODUCTS = new Set([
   'MatMul',

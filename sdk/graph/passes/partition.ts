@@ -1,5 +1,5 @@
 // Groups nodes into the fewest stretches that each run whole on one device.
-import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from '../graph.js';
+import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from '../../contract/graph.js';
 
 /** A node that runs by itself, or a stretch as a graph of its own. */
 export type Piece = { readonly node: GraphNode } | { readonly device: string; readonly graph: Graph };

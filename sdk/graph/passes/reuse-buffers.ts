@@ -1,6 +1,6 @@
 // Lays out a graph's intermediate values in one arena, so that each takes the place of those that are done with.
-import { bytesOf } from '../../values/shape.js';
-import type { Graph, GraphNode } from '../graph.js';
+import { bytesOf } from '../../base/shape.js';
+import type { Graph, GraphNode } from '../../contract/graph.js';
 
 export interface BufferPlan {
   readonly bytes: number;

@@ -1,6 +1,6 @@
 // Activation functions, and the fused ops of their gradients.
-import { normalizeAxis } from '../../values/shape.js';
-import type { Operand, Tensor } from '../../values/tensor.js';
+import { normalizeAxis } from '../../base/shape.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { axesOf, call, rankOf } from './call.js';
 
 /** Runs an op that works along the last axis along `axis` instead. */

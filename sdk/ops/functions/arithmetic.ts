@@ -1,5 +1,5 @@
 // Elementwise arithmetic. Operands broadcast as in NumPy, and integers wrap.
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, listOf } from './call.js';
 
 /** `a + b`. */

@@ -1,8 +1,8 @@
 // Ops that make tensors. Those that need no tensor operand take the context first.
-import type { Context } from '../../context.js';
-import type { DType } from '../../values/dtype.js';
-import type { HostTensor } from '../../values/shape.js';
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { Context } from '../../context/context.js';
+import type { DType } from '../../base/dtype.js';
+import type { HostTensor } from '../../base/shape.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, callIn, known } from './call.js';
 
 /** Zeros with the shape and dtype of `x`. */

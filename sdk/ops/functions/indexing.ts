@@ -1,6 +1,6 @@
 // Ops that take or give indices.
-import type { DType } from '../../values/dtype.js';
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { DType } from '../../base/dtype.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, known } from './call.js';
 
 /**

@@ -1,5 +1,5 @@
 // Matrix products, biases, normalization and losses.
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, callAll, known, rankOf } from './call.js';
 
 export interface MatMulOptions {

@@ -1,5 +1,5 @@
 // Comparisons, boolean logic and selection. Operands broadcast as in NumPy.
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, callAll, known, listOf } from './call.js';
 
 /** `a == b`. NaN equals nothing. */

@@ -1,5 +1,5 @@
 // Reductions, and other ops that run along an axis.
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { axesOf, call, callAll, known } from './call.js';
 
 export interface ReduceOptions {

@@ -1,6 +1,6 @@
 // Ops that measure a tensor, or give its elements another shape, order or dtype.
-import type { DType } from '../../values/dtype.js';
-import type { Operand, Tensor } from '../../values/tensor.js';
+import type { DType } from '../../base/dtype.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { axesOf, call, callAll, known, listOf } from './call.js';
 import type { IndexOptions } from './reductions.js';
 

@@ -1,7 +1,7 @@
 // Ops that only move elements, each described as strided blocks.
-import { bytesOf, normalizeAxis, sizeOf, type Shape } from '../../values/shape.js';
-import type { Attrs } from '../attrs.js';
-import { intsOf, type InputSpec } from '../record.js';
+import { bytesOf, normalizeAxis, sizeOf, type Shape } from '../../base/shape.js';
+import type { Attrs } from '../../contract/attrs.js';
+import { intsOf, type InputSpec } from '../../contract/op.js';
 import { markAxes } from './axes.js';
 import { resolveStridedSlice } from './slices.js';
 import { byteStrides } from './strides.js';

@@ -1,5 +1,5 @@
 // Which input positions each output position of a resize reads. Rounded to float32 at each step, as in TensorFlow.
-import type { Attrs } from '../attrs.js';
+import type { Attrs } from '../../contract/attrs.js';
 
 const { fround } = Math;
 

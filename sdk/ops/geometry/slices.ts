@@ -1,7 +1,7 @@
 // Resolves StridedSlice's entries and masks into a start, stride and length on each axis.
-import { invalid } from '../../status.js';
-import { formatShape, type Shape } from '../../values/shape.js';
-import type { Attrs } from '../attrs.js';
+import { invalid } from '../../base/status.js';
+import { formatShape, type Shape } from '../../base/shape.js';
+import type { Attrs } from '../../contract/attrs.js';
 
 /** On each axis of the input, the slice takes `lengths` positions, from `begin` in steps of `strides`. */
 export interface ResolvedSlice {

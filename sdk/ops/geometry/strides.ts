@@ -1,6 +1,6 @@
 // Index spaces with strided operands, reduced to as few axes as possible for a walk.
-import { bytesPerElement } from '../../values/dtype.js';
-import type { Shape, TensorSpec } from '../../values/shape.js';
+import { bytesPerElement } from '../../base/dtype.js';
+import type { Shape, TensorSpec } from '../../base/shape.js';
 
 export interface StridedAxis {
   readonly length: number;

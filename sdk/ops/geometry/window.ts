@@ -1,8 +1,8 @@
 // Where the window of a convolution or pooling op lies on an NHWC image.
-import { LIMITS } from '../../limits.js';
-import { invalid, StatusError } from '../../status.js';
-import { formatShape, type Shape } from '../../values/shape.js';
-import type { Attrs } from '../attrs.js';
+import { LIMITS } from '../../base/limits.js';
+import { invalid, StatusError } from '../../base/status.js';
+import { formatShape, type Shape } from '../../base/shape.js';
+import type { Attrs } from '../../contract/attrs.js';
 
 /** Tap `t` of output position `o` reads input position `o * stride + t * dilation - before`, if there is one. */
 export interface WindowAxis {

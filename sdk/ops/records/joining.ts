@@ -1,6 +1,6 @@
 // Ops that join tensors along an axis, or split one along it.
-import { invalid } from '../../status.js';
-import { INDEX_TYPES } from '../../values/dtype.js';
+import { invalid } from '../../base/status.js';
+import { INDEX_TYPES } from '../../base/dtype.js';
 import {
   checkShape,
   formatShape,
@@ -9,11 +9,11 @@ import {
   type HostTensor,
   type Shape,
   type TensorSpec,
-} from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr, type AttrDefs, type Attrs } from '../attrs.js';
+} from '../../base/shape.js';
+import type { Tensor } from '../../contract/tensor.js';
+import { attr, type AttrDefs, type Attrs } from '../../contract/attrs.js';
 import * as ops from '../index.js';
-import { defineOp, type InputSpec, type OpRecord } from '../record.js';
+import { defineOp, type InputSpec, type OpRecord } from '../../contract/op.js';
 import { blank, putElements } from './shared/elements.js';
 import { blockOf, pickedOffsets, pickElements } from './shared/picks.js';
 import { int, ints, sample, values } from './shared/samples.js';

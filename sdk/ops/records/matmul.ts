@@ -1,11 +1,11 @@
 // Matrix products, single and batched.
-import { invalid } from '../../status.js';
-import { NUMBER_TYPES, type TensorData } from '../../values/dtype.js';
-import { broadcastShapes, formatShape, sizeOf, type HostTensor, type TensorSpec } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr, type Attrs } from '../attrs.js';
+import { invalid } from '../../base/status.js';
+import { NUMBER_TYPES, type TensorData } from '../../base/dtype.js';
+import { broadcastShapes, formatShape, sizeOf, type HostTensor, type TensorSpec } from '../../base/shape.js';
+import type { Tensor } from '../../contract/tensor.js';
+import { attr, type Attrs } from '../../contract/attrs.js';
 import * as ops from '../index.js';
-import { defineOp, type InputGradients, type OpRecord } from '../record.js';
+import { defineOp, type InputGradients, type OpRecord } from '../../contract/op.js';
 import { accumulate, broadcastOffsets, elementsOf } from './shared/elements.js';
 import { sumTo } from './shared/elementwise.js';
 import { sample, values } from './shared/samples.js';

@@ -1,8 +1,8 @@
 // How reference kernels address elements and add them up, whatever their dtype.
-import { LIMITS } from '../../../limits.js';
-import { StatusError } from '../../../status.js';
-import { allocate, type DType, type TensorData } from '../../../values/dtype.js';
-import { sizeOf, stridesOf, type HostTensor, type Shape, type TensorSpec } from '../../../values/shape.js';
+import { LIMITS } from '../../../base/limits.js';
+import { StatusError } from '../../../base/status.js';
+import { allocate, type DType, type TensorData } from '../../../base/dtype.js';
+import { sizeOf, stridesOf, type HostTensor, type Shape, type TensorSpec } from '../../../base/shape.js';
 
 /**
  * Any tensor's data, typed as numbers. An int64 or string element is really a bigint or a string, so code that is

@@ -1,7 +1,7 @@
 // Keeps calls on empty tensors quick. Such a tensor costs no memory, so its other axes can be very long.
-import { allocate, isInteger } from '../../../values/dtype.js';
-import { sizeOf, type TensorSpec } from '../../../values/shape.js';
-import type { InputSpec, OpRecord } from '../../record.js';
+import { allocate, isInteger } from '../../../base/dtype.js';
+import { sizeOf, type TensorSpec } from '../../../base/shape.js';
+import type { InputSpec, OpRecord } from '../../../contract/op.js';
 
 const LONG_AXIS = 2 ** 16;
 

@@ -1,5 +1,5 @@
 // Functions of single numbers that JavaScript lacks, or defines otherwise than TensorFlow.
-import { invalid } from '../../../status.js';
+import { invalid } from '../../../base/status.js';
 
 /** An integer that is about to divide another. */
 export function divisor<N extends number | bigint>(y: N): N {

@@ -1,10 +1,10 @@
 // Ops that pick positions on each axis independently: slices, tiles, reversals and the like.
-import type { TensorData } from '../../../values/dtype.js';
-import { stridesOf, type HostTensor, type Shape } from '../../../values/shape.js';
-import type { Tensor } from '../../../values/tensor.js';
+import type { TensorData } from '../../../base/dtype.js';
+import { stridesOf, type HostTensor, type Shape } from '../../../base/shape.js';
+import type { Tensor } from '../../../contract/tensor.js';
 import * as ops from '../../index.js';
-import type { InputSpec, OpRecord } from '../../record.js';
-import type { AttrDefs, Attrs } from '../../attrs.js';
+import type { InputSpec, OpRecord } from '../../../contract/op.js';
+import type { AttrDefs, Attrs } from '../../../contract/attrs.js';
 import { indexTable, offsetsOf, takeElements } from './elements.js';
 
 /** On each axis, `lengths[axis]` positions of a tensor of shape `from`. */

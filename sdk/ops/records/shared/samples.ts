@@ -1,8 +1,8 @@
 // Small, fixed tensors for the records' samples.
-import { allocate, isFloat, type DType } from '../../../values/dtype.js';
-import { sizeOf, type HostTensor, type Shape } from '../../../values/shape.js';
-import type { Attrs } from '../../attrs.js';
-import type { OpSample } from '../../record.js';
+import { allocate, isFloat, type DType } from '../../../base/dtype.js';
+import { sizeOf, type HostTensor, type Shape } from '../../../base/shape.js';
+import type { Attrs } from '../../../contract/attrs.js';
+import type { OpSample } from '../../../contract/op.js';
 
 export const sample = (inputs: readonly HostTensor[], attrs?: Attrs): OpSample => ({ inputs, attrs });
 

@@ -1,0 +1,170 @@
+// Between JavaScript values and host tensors.
+import { LIMITS } from './limits.js';
+import { invalid, show, StatusError } from './status.js';
+import { allocate, copyOf, isDataOf, isFloat, type DType, type TensorData, type ValueType } from './dtype.js';
+import {
+  checkLiteralSize,
+  checkSize,
+  formatShape,
+  formatSpec,
+  sizeOf,
+  type HostTensor,
+  type Shape,
+  type TensorSpec,
+} from './shape.js';
+import { isTensor, isVariable, type NestedArray, type Scalar } from '../contract/tensor.js';
+
+const DTYPE_OF_ARRAY: Readonly<Record<string, ValueType>> = {
+  Float32Array: 'float32',
+  Float64Array: 'float64',
+  Int32Array: 'int32',
+  BigInt64Array: 'int64',
+  Uint8Array: 'uint8',
+  Uint8ClampedArray: 'uint8',
+  Int8Array: 'int32',
+  Int16Array: 'int32',
+  Uint16Array: 'int32',
+  Uint32Array: 'int64',
+  BigUint64Array: 'int64',
+};
+const DTYPE_OF_SCALAR: Readonly<Record<string, ValueType>> = {
+  number: 'float32',
+  bigint: 'int64',
+  boolean: 'bool',
+  string: 'string',
+};
+const RANGES: Partial<Record<DType, readonly [number | bigint, number | bigint]>> = {
+  int32: [-(2 ** 31), 2 ** 31 - 1],
+  int64: [-(2n ** 63n), 2n ** 63n - 1n],
+  uint8: [0, 255],
+  bool: [0, 1],
+};
+
+function arrayDTypeOf(value: unknown): ValueType | undefined {
+  return ArrayBuffer.isView(value) ? DTYPE_OF_ARRAY[(value as Uint8Array)[Symbol.toStringTag]] : undefined;
+}
+
+function isList(value: unknown): value is ArrayLike<unknown> {
+  return Array.isArray(value) || arrayDTypeOf(value) !== undefined;
+}
+
+/** The dtype that the first element speaks for. Undefined for plain numbers, which suit any numeric dtype. */
+export function evidentDType(values: unknown): ValueType | undefined {
+  let first = values;
+  for (let depth = 0; Array.isArray(first) && depth <= LIMITS.rank; depth++) first = first[0];
+  return typeof first === 'number' ? undefined : (arrayDTypeOf(first) ?? DTYPE_OF_SCALAR[typeof first]);
+}
+
+/**
+ * Checks and converts a scalar, a nested array or a typed array.
+ * @param borrow Lets the result's `data` be `values` itself, if that is already the right typed array.
+ */
+export function toHostTensor(values: unknown, dtype?: ValueType, shape?: Shape, borrow = false): HostTensor {
+  dtype ??= evidentDType(values) ?? 'float32';
+  const ownShape = shapeOfValues(values);
+  if (shape && sizeOf(shape) !== sizeOf(ownShape)) {
+    throw invalid(
+      `shape ${formatShape(shape)} needs ${sizeOf(shape)} values, but ${sizeOf(ownShape)} were given. Change one of them.`,
+    );
+  }
+  checkLiteralSize({ dtype, shape: shape ?? ownShape }, 'the tensor');
+  if (shape) checkSize({ dtype, shape: ownShape }, 'the tensor');
+  // Bytes given for bools still need checking.
+  if (dtype !== 'bool' && dtype !== 'string' && isDataOf(dtype, values)) {
+    return { dtype, shape: shape ?? ownShape, data: borrow ? values : copyOf(dtype, values) };
+  }
+  return { dtype, shape: shape ?? ownShape, data: flatten(values, ownShape, dtype) };
+}
+
+function shapeOfValues(values: unknown): Shape {
+  const shape: number[] = [];
+  for (let list = values; isList(list); list = list[0]) {
+    if (shape.push(list.length) > LIMITS.rank)
+      throw invalid(`the values are nested over ${LIMITS.rank} deep. Is an array inside itself?`);
+  }
+  return shape;
+}
+
+function flatten(values: unknown, shape: Shape, dtype: ValueType): TensorData {
+  const data = allocate(dtype, sizeOf(shape));
+  const path: number[] = [];
+  const position = (depth: number): string =>
+    `values${path
+      .slice(0, depth)
+      .map((i) => `[${i}]`)
+      .join('')}`;
+  let next = 0;
+  const visit = (value: unknown, depth: number): void => {
+    const length = isList(value) ? value.length : undefined;
+    if (length !== shape[depth]) {
+      const describe = (n: number | undefined): string => (n === undefined ? 'is not an array' : `has length ${n}`);
+      throw invalid(
+        `the array is ragged: ${position(depth)} ${describe(length)}, but values${'[0]'.repeat(depth)} ${describe(shape[depth])}. Give every row the same length.`,
+      );
+    }
+    if (length !== undefined) {
+      for (path[depth] = 0; path[depth] < length; path[depth]++) visit((value as unknown[])[path[depth]], depth + 1);
+      return;
+    }
+    const element = toElement(value, dtype);
+    if (element === undefined)
+      throw invalid(
+        `${depth === 0 ? 'the value' : position(depth)} is ${show(value)}, which is not ${dtype}. ${remedy(value, dtype)}`,
+      );
+    (data as Scalar[])[next++] = element;
+  };
+  visit(values, 0);
+  return data;
+}
+
+/** Undefined if `value` does not fit. Only floats round. */
+function toElement(value: unknown, dtype: ValueType): Scalar | undefined {
+  if (dtype === 'string') return typeof value === 'string' ? value : undefined;
+  if (typeof value === 'boolean') return dtype === 'bool' ? Number(value) : undefined;
+  if (typeof value !== 'number' && typeof value !== 'bigint') return undefined;
+  if (isFloat(dtype)) return Number(value);
+  const [min, max] = RANGES[dtype]!;
+  if ((typeof value === 'number' && !Number.isInteger(value)) || value < min || value > max) return undefined;
+  return dtype === 'int64' ? BigInt(value) : Number(value);
+}
+
+function remedy(value: unknown, dtype: ValueType): string {
+  if (isTensor(value) || isVariable(value))
+    return 'Move a tensor with .to(device), and join tensors with stack or concat.';
+  if (value === undefined)
+    return `Give ${dtype === 'bool' ? 'booleans' : dtype === 'string' ? 'strings' : 'numbers'}; an argument or an element is missing.`;
+  if (dtype === 'bool') return 'Give true or false.';
+  if (dtype === 'string') return 'Give strings only.';
+  const range = RANGES[dtype];
+  if (range && typeof value !== 'number' && typeof value !== 'bigint') return 'Give whole numbers.';
+  return range
+    ? `Give whole numbers from ${range[0]} to ${range[1]}, or use a float dtype.`
+    : 'Give numbers only, or choose another dtype.';
+}
+
+/** Throws if the values as nested arrays could fill the JavaScript heap, which would end the process. */
+export function checkNestable(spec: TensorSpec): void {
+  let items = 0;
+  let level = 1;
+  for (const length of spec.shape) items += level *= Math.max(length, 0);
+  if (items <= LIMITS.arrayItems) return;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `array: ${formatSpec(spec)} has ${items} elements and inner arrays, over the limit of ${LIMITS.arrayItems}. Read it with data().`,
+  );
+}
+
+/** The values as nested arrays, with booleans for bool. */
+export function nest({ dtype, shape, data }: HostTensor): NestedArray {
+  let next = 0;
+  const build = (axis: number): NestedArray => {
+    if (axis < shape.length) {
+      const items = new Array<NestedArray>(shape[axis]);
+      for (let i = 0; i < items.length; i++) items[i] = build(axis + 1);
+      return items;
+    }
+    const element = data[next++];
+    return dtype === 'bool' ? element !== 0 : element;
+  };
+  return build(0);
+}

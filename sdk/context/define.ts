@@ -1,0 +1,121 @@
+// Checks a device's definition.
+import { completeName } from '../base/names.js';
+import { checkMembers, checkOptions, isObject, option, type OptionRule } from '../base/options.js';
+import { invalid, show } from '../base/status.js';
+import { VALUE_TYPES, type ValueType } from '../base/dtype.js';
+import type { CustomDevice, Device, DeviceHost, DeviceOp, Eventually, Kernel, PhysicalDevice } from '../contract/device.js';
+
+const hooks = (...names: string[]): Record<string, OptionRule> =>
+  Object.fromEntries(names.map((name) => [name, option.function]));
+
+const DTYPES = option.listOf(option.oneOf(...VALUE_TYPES));
+const COMMON = {
+  name: option.required(option.string),
+  kind: option.oneOf('physical', 'custom'),
+  ops: option.array,
+  copyIn: option.required(option.function),
+  copyOut: option.required(option.function),
+  ...hooks('open', 'methods', 'release', 'sync', 'summary', 'memory', 'compile', 'dispose'),
+};
+const PHYSICAL = {
+  dtypes: DTYPES,
+  kernels: option.object,
+  hostMemory: option.boolean,
+  separateMemory: option.boolean,
+  loans: option.object,
+  ownKernelsOnly: option.boolean,
+  fuses: option.boolean,
+  ...hooks(
+    'supports',
+    'execute',
+    'ready',
+    'load',
+    'adopt',
+    'copyFrom',
+    'allReduce',
+    'collective',
+    'runModuleKernel',
+    'clearCaches',
+    'mayEvict',
+    'compiles',
+  ),
+};
+const CUSTOM = {
+  execute: option.required(option.function),
+  over: option.device,
+  traceable: option.boolean,
+  timeoutMs: option.duration,
+  components: option.listOf(option.device),
+  ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack'),
+};
+const KERNEL = { run: option.required(option.function), dtypes: DTYPES, supports: option.function };
+const LOANS = Object.fromEntries(['lend', 'borrow', 'reclaim'].map((name) => [name, option.required(option.function)]));
+
+/** Members that are of no use without another. */
+const NEEDS = [
+  ['supports', 'execute'],
+  ['copyFrom', 'family'],
+  ['loans', 'family'],
+  ['allReduce', 'family'],
+  ['collective', 'family'],
+  ['compiles', 'compile'],
+  ['traceable', 'components'],
+  ['over', 'unwrap'],
+  ['components', 'pack'],
+  ['components', 'unpack'],
+];
+
+export function checkDevice(device: unknown): asserts device is Device {
+  if (!isObject(device)) {
+    const remedy =
+      typeof device === 'function' ? 'Call the factory first.' : 'Make one with defineDevice or wrapDevice.';
+    throw invalid(`${show(device)} is not a device. ${remedy}`);
+  }
+  const where = typeof device.name === 'string' ? `Device ${device.name}` : 'A device';
+  const [own, other] = device.kind === 'custom' ? [CUSTOM, PHYSICAL] : [PHYSICAL, CUSTOM];
+  checkMembers(where, device, { ...COMMON, ...own });
+  completeName(device.name as string);
+  for (const member in other) {
+    if (device[member] === undefined || member in own) continue;
+    const kind = own === CUSTOM ? 'physical' : 'custom';
+    throw invalid(`${where}: only a ${kind} device has ${member}. Remove it, or set kind: '${kind}'.`);
+  }
+  for (const [member, needed] of NEEDS) {
+    if (device[member] !== undefined && device[needed] === undefined) {
+      throw invalid(`${where}: it has ${member} but no ${needed}. Add that too.`);
+    }
+  }
+  if (device.loans) checkMembers(`${where}, loans`, device.loans, LOANS);
+  for (const [op, kernel] of Object.entries(device.kernels ?? {}))
+    checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);
+}
+
+/** Where payloads are the values themselves, a kernel for dtypes that are numbers sees arrays of numbers. */
+type PayloadFor<Payload, DTypes> = DTypes extends readonly Exclude<ValueType, 'int64' | 'string'>[]
+  ? Float32Array<ArrayBuffer> extends Payload
+    ? Exclude<Payload, BigInt64Array | string[]>
+    : Payload
+  : Payload;
+
+type Kernels<Payload, DTypes> = {
+  readonly [Op in keyof DTypes]: {
+    readonly dtypes?: DTypes[Op];
+    readonly supports?: Kernel['supports'];
+    run(
+      op: NoInfer<DeviceOp<PayloadFor<Payload, DTypes[Op]>>>,
+      host: DeviceHost,
+    ): NoInfer<Eventually<readonly Payload[]>>;
+  };
+} & Readonly<Record<string, Pick<Kernel, 'dtypes'> & { readonly supports?: unknown; readonly run: unknown }>>;
+
+/** Checks a device and infers its types. The payload is whatever `copyIn` returns. */
+export function defineDevice<Payload, Methods = unknown, const DTypes = Record<string, readonly ValueType[]>>(
+  device: Omit<PhysicalDevice<Payload, Methods>, 'kernels'> & { readonly kernels?: Kernels<Payload, DTypes> },
+): PhysicalDevice<Payload, Methods>;
+export function defineDevice<Payload, Methods = unknown>(
+  device: CustomDevice<Payload, Methods>,
+): CustomDevice<Payload, Methods>;
+export function defineDevice(device: Device): Device {
+  checkDevice(device);
+  return device;
+}

@@ -1,0 +1,211 @@
+// Registering devices, waiting for them and closing them.
+import { chain, ensure, isThenable, recover, settleAll, type Eventual } from '../base/async/future.js';
+import { LIMITS } from '../base/limits.js';
+import { isObject } from '../base/options.js';
+import type { Runtime } from '../core/runtime.js';
+import { invalid, show, StatusError, statusOf } from '../base/status.js';
+import type { CustomDevice, Device, DeviceHandle } from '../contract/device.js';
+import { checkDevice } from './define.js';
+import { Driver } from '../core/driver.js';
+
+export const DEFAULT_CLOSE_TIMEOUT_MS = 10_000;
+
+/** What an asynchronous factory makes. */
+export async function made<T>(promise: PromiseLike<T>): Promise<T> {
+  try {
+    return await promise;
+  } catch (cause) {
+    if (cause instanceof StatusError) throw cause;
+    const { code, message } = statusOf(cause);
+    throw new StatusError(code, `A device's factory failed: ${message}`, { hook: 'factory', cause });
+  }
+}
+
+/** Registers `device`, or disposes of it and throws. */
+export async function register(runtime: Runtime, device: Device): Promise<DeviceHandle> {
+  const { devices, opening, scheduler } = runtime;
+  // Disposing of a device that is in use would break its first registration.
+  const inUse = [...devices.all, ...opening].some(({ definition }) => definition === device);
+  let driver: Driver | undefined;
+  try {
+    driver = createDriver(runtime, device);
+    opening.add(driver);
+    const { host } = driver;
+    if (device.open) await scheduler.wait(driver.call('open', () => device.open!(host)));
+    const methods = driver.ask('methods', () => device.methods?.(host));
+    if (isThenable(methods)) {
+      throw invalid(
+        `${device.name} cannot be registered: its methods are a promise, or one is named then, so awaiting its handle would call that. Return an object with other names.`,
+      );
+    }
+    checkRegistrable(runtime, driver);
+    runtime.ops.addAll(device.ops ?? []);
+    devices.add(driver);
+    devicesChanged(runtime);
+    return Object.freeze({ ...(methods as object), name: driver.name });
+  } catch (error) {
+    try {
+      if (driver) await driver.close(error as StatusError, DEFAULT_CLOSE_TIMEOUT_MS);
+      else if (!inUse && isObject(device) && typeof device.dispose === 'function') await device.dispose();
+    } catch (thrown) {
+      runtime.options.onWarning(`A device that could not be registered also failed to dispose: ${show(thrown)}`);
+    }
+    throw error;
+  } finally {
+    if (driver) opening.delete(driver);
+  }
+}
+
+function createDriver(runtime: Runtime, device: Device): Driver {
+  const { devices } = runtime;
+  runtime.checkOpen();
+  checkDevice(device);
+  const name = devices.complete(device.name);
+  if ([...devices.all, ...runtime.opening].some((other) => other.name === name.toString())) {
+    const message = `${device.name} is already registered. Choose another name or index, or unregister that device first.`;
+    throw new StatusError('ALREADY_EXISTS', message, { device: name.toString() });
+  }
+  for (const op of device.kind === 'custom' ? [] : Object.keys(device.kernels ?? {})) {
+    if (runtime.ops.find(op) || device.ops?.some((record) => record.name === op)) continue;
+    // It may be for an op that is defined later, so only a near miss is taken for a typo.
+    const meant = runtime.ops.nearest(op);
+    if (meant)
+      runtime.options.onWarning(`${device.name} has a kernel for ${op}, which is not an op. Is it meant for ${meant}?`);
+  }
+  const { over, components = [] } = device as CustomDevice;
+  const below = (ref: NonNullable<typeof over>): Driver => {
+    try {
+      return devices.get(ref);
+    } catch (error) {
+      throw invalid(`${device.name} cannot be registered: ${(error as Error).message}`);
+    }
+  };
+  const [wrapped, parts] = [over === undefined ? undefined : below(over), components.map(below)];
+  checkNesting(device.name, wrapped ? [wrapped] : parts);
+  return new Driver(runtime, device, name, wrapped, parts);
+}
+
+/** Bounds the stack that one op needs, and the ops that it becomes, on a device that is built on `bases`. */
+function checkNesting(name: string, bases: readonly Driver[]): void {
+  const refuse = (why: string): never => {
+    throw invalid(`${name} cannot be registered: ${why}`);
+  };
+  let replicas = 0;
+  const visit = ({ over, components }: Driver, depth: number): void => {
+    if (depth > LIMITS.deviceDepth)
+      refuse(`wrappers and groups would be nested over ${LIMITS.deviceDepth} deep. Use fewer layers.`);
+    if (over) return visit(over, depth + 1);
+    for (const component of components) visit(component, depth + 1);
+    if (components.length === 0 && ++replicas > LIMITS.replicas)
+      refuse(`its components, and theirs, come to over ${LIMITS.replicas} devices. Use fewer.`);
+  };
+  for (const base of bases) visit(base, 1);
+}
+
+/** Things may have changed while `open` was awaited. */
+function checkRegistrable(runtime: Runtime, driver: Driver): void {
+  runtime.checkOpen();
+  const failure = driver.failure ?? stackOf(driver).find(({ state }) => state === 'closed')?.failure;
+  if (failure) throw failure;
+}
+
+function devicesChanged(runtime: Runtime): void {
+  const { devices, options } = runtime;
+  runtime.epoch++;
+  for (const driver of devices.all) driver.host.timeoutMs = options.timeoutMs;
+  for (const driver of devices.all) {
+    const { timeoutMs } = driver.custom;
+    if (timeoutMs) for (const { host } of stackOf(driver)) host.timeoutMs = Math.min(host.timeoutMs, timeoutMs);
+  }
+}
+
+/** `driver` and all that it is built on. */
+export function stackOf(driver: Driver): Driver[] {
+  const stack = new Set([driver]);
+  for (const { over, components } of stack) for (const below of over ? [over] : components) stack.add(below);
+  return [...stack];
+}
+
+/** Settles when the work now queued on `drivers` has ended. Failures are left in `runtime.failures`. */
+export function drain(runtime: Runtime, drivers: readonly Driver[]): Eventual<void> {
+  let drained: Eventual<void> = undefined;
+  // Last registered first: what a custom device still has to run lands on the devices below it.
+  for (const driver of runtime.devices.all.reverse()) {
+    if (drivers.includes(driver)) drained = chain(drained, () => drainOne(driver));
+  }
+  return drained;
+}
+
+function drainOne(driver: Driver): Eventual<void> {
+  const { definition, host, runtime } = driver;
+  const sync = (): Eventual<void> =>
+    driver.failure || !definition.sync ? undefined : driver.call('sync', () => definition.sync!(host));
+  return recover(
+    () => driver.lane.runLast(sync),
+    (error) => runtime.failures.report(error as StatusError),
+  );
+}
+
+export function clearCaches(runtime: Runtime): Eventual<void> {
+  const drivers = runtime.devices.all.filter(({ isCustom }) => !isCustom);
+  const clear = (driver: Driver): Eventual<void> =>
+    driver.lane.run([], () => {
+      driver.runners.clear();
+      return driver.failure ? undefined : driver.call('clearCaches', () => driver.physical.clearCaches?.());
+    });
+  return chain(drain(runtime, runtime.devices.all), () => settleAll(drivers.map(clear)));
+}
+
+/** @param gone Devices that will have been unregistered by then. */
+export function checkRemovable(runtime: Runtime, driver: Driver, gone: readonly Driver[] = []): void {
+  const refuse = (why: string): never => {
+    throw new StatusError('FAILED_PRECONDITION', `${driver.label} cannot be unregistered: ${why}`, {
+      device: driver.name,
+    });
+  };
+  if (driver === runtime.devices.host) refuse('it is the host. Close the context instead.');
+  const users = runtime.devices.all.filter(
+    (other) => other !== driver && !gone.includes(other) && stackOf(other).includes(driver),
+  );
+  if (users.length > 0) refuse(`first unregister what is built on it: ${users.map(({ label }) => label).join(', ')}.`);
+}
+
+export async function unregister(runtime: Runtime, driver: Driver, timeoutMs: number): Promise<void> {
+  checkRemovable(runtime, driver);
+  await drainWithin(runtime, [driver], timeoutMs);
+  if (runtime.devices.find(driver.name) !== driver) return;
+  checkRemovable(runtime, driver);
+  runtime.devices.remove(driver);
+  devicesChanged(runtime);
+  const message = `${driver.label} was unregistered, and its tensors are lost. Copy them off a device before unregistering it.`;
+  await driver.close(new StatusError('UNAVAILABLE', message, { device: driver.name }), timeoutMs);
+}
+
+/** Closes every device, even if some fail to; the first failure is then thrown. */
+export async function closeAll(runtime: Runtime, timeoutMs: number): Promise<void> {
+  await drainWithin(runtime, runtime.devices.all, timeoutMs);
+  const closed = new StatusError(
+    'CANCELLED',
+    'The context was closed before this work ended. Await ctx.sync() before closing.',
+  );
+  const failures: unknown[] = [];
+  for (const driver of runtime.devices.all.reverse()) {
+    if (runtime.devices.find(driver.name) !== driver) continue;
+    runtime.devices.remove(driver);
+    await driver.close(closed, timeoutMs).catch((error) => failures.push(error));
+  }
+  if (failures.length > 0) throw failures[0];
+}
+
+async function drainWithin(runtime: Runtime, drivers: readonly Driver[], timeoutMs: number): Promise<void> {
+  const { scheduler } = runtime;
+  const deadline = new AbortController();
+  const cancel = scheduler.setDeadline(timeoutMs, () => deadline.abort());
+  // Past the deadline, closing the device fails whatever is left.
+  await scheduler
+    .wait(
+      ensure(() => drain(runtime, drivers), cancel),
+      deadline.signal,
+    )
+    .catch(() => undefined);
+}

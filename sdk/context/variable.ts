@@ -1,0 +1,104 @@
+// The implementation of `Variable`: a handle, and the ops on it.
+import { inspect, type InspectOptions } from 'node:util';
+import type { Context } from './context.js';
+import { dispatch } from '../dispatch/dispatcher.js';
+import { forgetVariable, noteRead } from '../training/history.js';
+import { isTraced } from '../graph/builder.js';
+import { shortName } from '../base/names.js';
+import type { Runtime } from '../core/runtime.js';
+import type { DType } from '../base/dtype.js';
+import type { TensorHandle } from '../core/handle.js';
+import { describeTensor, primitiveOf } from '../core/print.js';
+import { formatSpec, type Shape } from '../base/shape.js';
+import { VARIABLE_BRAND, type Operand, type Tensor, type Variable } from '../contract/tensor.js';
+
+export class VariableHandle implements Variable {
+  readonly dtype: DType;
+  readonly shape: Shape;
+
+  /** Makes a variable in the current scope. `initial` is borrowed. */
+  static create(runtime: Runtime, initial: TensorHandle, trainable: boolean): VariableHandle {
+    const { dtype, shape } = initial;
+    const [handle] = dispatch(runtime, 'VarHandleOp', [], { dtype, shape });
+    try {
+      const assign = (): unknown => dispatch(runtime, 'AssignVariableOp', [handle, initial], undefined);
+      // A value that is there already is assigned now, so that it holds even if the trace fails.
+      if (isTraced(initial)) assign();
+      else runtime.untraced(assign);
+    } catch (error) {
+      handle.dispose();
+      throw error;
+    }
+    runtime.lifetimes.keep(handle);
+    handle.storage.cell!.trainable = trainable;
+    return new VariableHandle(handle);
+  }
+
+  constructor(readonly handle: TensorHandle) {
+    this.dtype = handle.storage.cell!.dtype;
+    this.shape = handle.shape;
+  }
+
+  get [VARIABLE_BRAND](): true {
+    return true;
+  }
+
+  get context(): Context {
+    return this.handle.context;
+  }
+
+  get device(): string {
+    return this.handle.device;
+  }
+
+  get trainable(): boolean {
+    return this.handle.storage.cell!.trainable;
+  }
+
+  read(): Tensor {
+    noteRead(this.handle.storage.cell!);
+    return dispatch(this.handle.runtime, 'ReadVariableOp', [this.handle], undefined)[0];
+  }
+
+  assign(value: Operand): void {
+    dispatch(this.handle.runtime, 'AssignVariableOp', [this.handle, value], undefined);
+  }
+
+  assignAdd(value: Operand): void {
+    dispatch(this.handle.runtime, 'AssignAddVariableOp', [this.handle, value], undefined);
+  }
+
+  assignSub(value: Operand): void {
+    dispatch(this.handle.runtime, 'AssignSubVariableOp', [this.handle, value], undefined);
+  }
+
+  dispose(): void {
+    const { handle } = this;
+    const { runtime, storage } = handle;
+    if (handle.disposed) return;
+    try {
+      if (!runtime.closed && !storage.device.failure)
+        dispatch(runtime, 'DestroyResourceOp', [handle], undefined, storage.device);
+    } finally {
+      storage.cell!.disposed = true;
+      forgetVariable(storage);
+      handle.dispose();
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  toString(): string {
+    return `Variable ${formatSpec(this)} on ${shortName(this.device)}`;
+  }
+
+  [Symbol.toPrimitive](hint: string): string {
+    return primitiveOf(this.toString(), hint, 'await v.read().array()');
+  }
+
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return describeTensor(this.handle, this.toString(), options);
+  }
+}

@@ -1,0 +1,186 @@
+// The implementation of `Tensor`.
+import { inspect, type InspectOptions } from 'node:util';
+import type { Eventual } from '../base/async/future.js';
+import type { Context } from '../context/context.js';
+import type { Driver } from './driver.js';
+import { moveTensor } from '../dispatch/dispatcher.js';
+import { readValues, whenReady } from './read.js';
+import { shortName } from '../base/names.js';
+import { checkOptions, option } from '../base/options.js';
+import type { Runtime } from './runtime.js';
+import { invalid, show, StatusError } from '../base/status.js';
+import type { TapeNode } from '../tape/entry.js';
+import type { DType, TensorData } from '../base/dtype.js';
+import type { Owner } from './lifetimes.js';
+import { checkNestable, nest } from '../base/literal.js';
+import { describeTensor, primitiveOf } from './print.js';
+import { formatSpec, type Shape } from '../base/shape.js';
+import type { Storage } from './storage.js';
+import { isTensor, TENSOR_BRAND, type DeviceRef, type NestedArray, type Tensor, type WaitOptions } from '../contract/tensor.js';
+
+export class TensorHandle implements Tensor {
+  disposed = false;
+  /** Set while the program, rather than the SDK or a device, holds it. */
+  owner: Owner | undefined = undefined;
+  /** Its identity on tapes, once one has watched it. */
+  node: TapeNode | undefined = undefined;
+  /** The twin that the finalizer disposes in its place. A twin is its own. */
+  guard: TensorHandle | undefined = undefined;
+
+  /** Takes over one reference to `storage`. `shape` is frozen. */
+  constructor(
+    readonly dtype: DType,
+    readonly shape: Shape,
+    public storage: Storage,
+  ) {}
+
+  get [TENSOR_BRAND](): true {
+    return true;
+  }
+
+  get runtime(): Runtime {
+    return this.storage.device.runtime;
+  }
+
+  get context(): Context {
+    return this.storage.device.runtime.context;
+  }
+
+  get device(): string {
+    return this.storage.device.name;
+  }
+
+  get backingDevice(): string {
+    return this.backing.name;
+  }
+
+  get failed(): boolean {
+    if (this.disposed) return false;
+    if (this.storage.error) return true;
+    const { inner, parts = inner && [inner] } = this;
+    return parts?.some((part) => part.failed) ?? false;
+  }
+
+  get backing(): Driver {
+    return this.inner?.backing ?? this.storage.device.backing;
+  }
+
+  /** On a wrapper, the tensor inside, once it is there. Borrowed. */
+  get inner(): TensorHandle | undefined {
+    const { device, payload } = this.storage;
+    if (!device.over || !this.#hasPayload) return undefined;
+    return device.open('unwrap', payload) as TensorHandle;
+  }
+
+  /** On a group, the tensors inside, once they are there. Borrowed. */
+  get parts(): readonly TensorHandle[] | undefined {
+    const { device, payload } = this.storage;
+    if (!device.custom.unpack || !this.#hasPayload) return undefined;
+    return device.open('unpack', payload) as TensorHandle[];
+  }
+
+  get #hasPayload(): boolean {
+    return (this.storage.base ?? this.storage).slot >= 0;
+  }
+
+  /** Another handle to the same storage, which no tape knows. */
+  share(): TensorHandle {
+    return new TensorHandle(this.dtype, this.shape, this.storage.retain());
+  }
+
+  to(device: DeviceRef): Tensor {
+    this.runtime.checkOpen();
+    return moveTensor(checkTensor(this.runtime, this, 'to'), this.runtime.devices.get(device));
+  }
+
+  ready(options?: WaitOptions): Promise<void> {
+    return this.#wait('ready', options, () => whenReady(this));
+  }
+
+  data(options?: WaitOptions): Promise<TensorData> {
+    return this.#wait('data', options, () => readValues(this, 'own'));
+  }
+
+  async array(options?: WaitOptions): Promise<NestedArray> {
+    checkNestable(this);
+    return nest({ dtype: this.dtype, shape: this.shape, data: await this.data(options) });
+  }
+
+  dataSync(): TensorData {
+    const { runtime } = this;
+    try {
+      runtime.checkOpen();
+      return runtime.scheduler.block(readValues(checkTensor(runtime, this, 'dataSync'), 'own'), 'dataSync');
+    } catch (error) {
+      runtime.failures.observe(error);
+      throw error;
+    }
+  }
+
+  dispose(): void {
+    if (this.disposed) return;
+    this.disposed = true;
+    if (this.owner) this.storage.device.runtime.lifetimes.untrack(this);
+    this.node?.release();
+    this.storage.release();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  /** As in `Tensor float32[2,3] on CPU:0`. It reads nothing. */
+  toString(): string {
+    return `Tensor ${formatSpec(this)} on ${shortName(this.device)}`;
+  }
+
+  [Symbol.toPrimitive](hint: string): string {
+    return primitiveOf(this.toString(), hint, 'await t.array()');
+  }
+
+  toJSON(): { dtype: DType; shape: Shape; device: string } {
+    return { dtype: this.dtype, shape: this.shape, device: this.device };
+  }
+
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return describeTensor(this, this.toString(), options);
+  }
+
+  async #wait<T>(what: string, options: WaitOptions | undefined, start: () => Eventual<T>): Promise<T> {
+    const { runtime } = this;
+    try {
+      if (options !== undefined) checkOptions(what, options, { signal: option.signal });
+      runtime.checkOpen();
+      checkTensor(runtime, this, what);
+      return await runtime.scheduler.wait(start(), options?.signal);
+    } catch (error) {
+      runtime.failures.observe(error);
+      throw error;
+    }
+  }
+}
+
+/** Checks that `value` is a live tensor of this context. */
+export function checkTensor(runtime: Runtime, value: unknown, where: string): TensorHandle {
+  if (value instanceof TensorHandle && value.runtime === runtime) {
+    if (!value.disposed) return value;
+    const message =
+      value.dtype === 'resource'
+        ? 'the variable was disposed. Make a new one.'
+        : `${value.toString()} was disposed. To keep a tensor past ctx.tidy, return it or pass it to ctx.keep.`;
+    throw new StatusError('FAILED_PRECONDITION', `${where}: ${message}`);
+  }
+  if (!isTensor(value)) throw invalid(`${where}: ${show(value)} is not a tensor. Make one with ctx.tensor.`);
+  throw invalid(
+    `${where}: this ${formatSpec(value)} tensor belongs to another context. Read its data and make a tensor in this one.`,
+  );
+}
+
+export function disposeAll(tensors: readonly (Tensor | null | undefined)[]): void {
+  for (let i = 0; i < tensors.length; i++) tensors[i]?.dispose();
+}
+
+/** Shapes are shared between tensors, so none may change. */
+export function freezeShape(shape: Shape): Shape {
+  return Object.isFrozen(shape) ? shape : Object.freeze(shape);
+}

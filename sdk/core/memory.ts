@@ -1,0 +1,65 @@
+// How much the devices hold: the figures behind `ctx.memory`, and the context's limit.
+import { totalmem } from 'node:os';
+import { shedOldValues } from '../training/history.js';
+import type { Runtime } from './runtime.js';
+import { StatusError } from '../base/status.js';
+import { FREE_TENSORS_HINT } from './lifetimes.js';
+import type { Driver } from './driver.js';
+
+export interface DeviceMemory {
+  /** Payloads. Tensors that share storage count once. */
+  readonly buffers: number;
+  readonly bytes: number;
+  /** The part of `bytes` that mirrors tensors on other devices. */
+  readonly mirrorBytes: number;
+  /** The device's own figures. A lost device may have none. */
+  readonly detail?: Readonly<Record<string, number>>;
+}
+
+export interface MemoryReport {
+  readonly tensors: number;
+  readonly bytes: number;
+  /** Each physical device, by full name. */
+  readonly devices: Readonly<Record<string, DeviceMemory>>;
+}
+
+export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolean): MemoryReport {
+  const entries = devices.all
+    .filter(({ isCustom }) => !isCustom)
+    .map((driver): [string, DeviceMemory] => {
+      const { count: buffers, bytes, mirrored } = driver.store;
+      const mirrorBytes = [...mirrored].reduce((sum, source) => sum + source.bytes, 0);
+      const own = detail && detailOf(driver);
+      return [driver.name, { buffers, bytes, mirrorBytes, ...(own && { detail: own }) }];
+    });
+  const bytes = entries.reduce((sum, [, device]) => sum + device.bytes, 0);
+  return { tensors: closed ? 0 : lifetimes.count, bytes, devices: Object.fromEntries(entries) };
+}
+
+function detailOf(driver: Driver): DeviceMemory['detail'] {
+  try {
+    return driver.ask('memory', () => driver.definition.memory?.());
+  } catch (error) {
+    if (driver.failure) return undefined;
+    throw error;
+  }
+}
+
+/** A device on plain arrays is never told that memory is short: the system ends the process instead. */
+export function defaultMemoryLimit(): number {
+  return Math.floor(0.75 * Math.min(totalmem(), process.constrainedMemory() || Infinity));
+}
+
+/** Drops the mirrors and then what optimizers keep, and throws if the devices still hold too much. */
+export function getUnderLimit(runtime: Runtime): void {
+  const { devices, localMemory } = runtime;
+  const { memoryLimit } = runtime.options;
+  for (const device of devices.all) device.dropMirrors();
+  while (localMemory.bytes > memoryLimit && shedOldValues(runtime, undefined, true));
+  if (localMemory.bytes <= memoryLimit) return;
+  throw new StatusError(
+    'RESOURCE_EXHAUSTED',
+    `The tensors on this machine take ${localMemory.bytes} bytes, over the context's memoryLimit of ${memoryLimit}. ` +
+      `${FREE_TENSORS_HINT} Raise memoryLimit if the devices have room for more.`,
+  );
+}

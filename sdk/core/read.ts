@@ -1,0 +1,91 @@
+// Getting values, or the news that they are ready, from a device.
+import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
+import { invalid, type StatusError } from '../base/status.js';
+import { copyOf, type TensorData } from '../base/dtype.js';
+import { TensorHandle } from './handle.js';
+import { isTensor } from '../contract/tensor.js';
+import { CustomCall } from './custom-call.js';
+import { throwIfPoisoned, whenReadable } from '../dispatch/produce.js';
+import type { Scope } from './scope.js';
+
+/** What is borrowed must not be changed, and is valid only while the tensor's storage lives. */
+export function readValues(
+  tensor: TensorHandle,
+  mode: 'own' | 'borrow',
+  caller = tensor.runtime.scopes.current(),
+): Eventual<TensorData> {
+  const { dtype, storage } = tensor;
+  const { device, known } = storage;
+  device.runtime.reentry.check();
+  if (dtype === 'resource') throw invalid("A variable's handle has no values. Read the variable instead.");
+  throwIfPoisoned([tensor]);
+  // A kernel's result is read from its device even when it is known, so that a wrong kernel shows.
+  if (known && storage.origin !== 'kernel' && !device.isCustom) return mode === 'own' ? copyOf(dtype, known) : known;
+  // A group may have no one value to give, and its refusal must not hide why a part has failed.
+  const out =
+    tensor.backing.components.length > 1
+      ? chain(whenReady(tensor), () => copyOut(tensor, mode, caller))
+      : copyOut(tensor, mode, caller);
+  return chain(out, (out) =>
+    isTensor(out)
+      ? ensure(
+          () => readValues(out, 'own', caller),
+          () => out.dispose(),
+        )
+      : out,
+  );
+}
+
+/** One call of the device's `copyOut`. A custom device may answer with a tensor, which is then the caller's. */
+export function copyOut(
+  tensor: TensorHandle,
+  mode: 'own' | 'borrow',
+  caller: Scope = tensor.runtime.scopes.current(),
+): Eventual<TensorData | TensorHandle> {
+  const { dtype, storage } = tensor;
+  const { device } = storage;
+  const call = device.isCustom ? CustomCall.from(device.runtime, caller) : undefined;
+  return whenReadable(tensor, () => {
+    const out = device.copyOut(storage, tensor, call) as Eventual<TensorData | TensorHandle>;
+    return mode === 'own' && device.physical.hostMemory ? chain(out, (data) => copyOf(dtype, data as TensorData)) : out;
+  });
+}
+
+/** Settles when the values are computed, and fails if they are poisoned. */
+export function whenReady(tensor: TensorHandle): Eventual<void> {
+  const { storage } = tensor;
+  const { device, cell } = storage;
+  device.runtime.reentry.check();
+  throwIfPoisoned([tensor]);
+  if (storage.isVirtual) return;
+  if (cell && !device.isCustom)
+    return cell.value && whenReady(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
+  return whenReadable(tensor, () => {
+    const { inner, parts = inner && [inner] } = tensor;
+    if (parts) return whenAllReady(parts);
+    const { physical, host } = device;
+    if (physical.ready)
+      return chain(
+        device.call('ready', () => physical.ready!(storage.payload, host)),
+        () => undefined,
+      );
+    return chain(
+      device.call('sync', () => physical.sync?.(host)),
+      () => undefined,
+    );
+  });
+}
+
+/** Waits for every part, and then fails with the first failure that is not merely a cancellation. */
+function whenAllReady(parts: readonly TensorHandle[]): Eventual<void> {
+  const failures = parts.map((part) =>
+    recover<StatusError | void>(
+      () => whenReady(part),
+      (error) => error as StatusError,
+    ),
+  );
+  return chain(settleAll(failures), () => {
+    const errors = failures.flatMap((failure) => (failure instanceof Future ? failure.get() : failure) ?? []);
+    if (errors.length > 0) throw errors.find(({ code }) => code !== 'CANCELLED') ?? errors[0];
+  });
+}
