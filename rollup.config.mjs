@@ -14,10 +14,27 @@ const input = Object.fromEntries(
     ]),
 );
 
+const KIT = resolve('kit/index.ts');
+
+/** What every program loads, in two files. Each holds its roots and what they import, but of the kit only the roots. */
 const CORE_CHUNKS = {
-  sdk: [resolve('sdk/index.ts'), resolve('sdk/ops/index.ts')],
-  cpu: [resolve('devices/cpu/index.ts'), resolve('plugins/blas/index.ts')],
+  sdk: ['sdk/index.ts', 'sdk/ops/index.ts', 'sdk/base/async/abort.ts', 'sdk/base/async/deadline.ts'],
+  cpu: ['devices/cpu/index.ts', 'plugins/blas/index.ts', 'kit/failure-tracker.ts'],
 };
+
+let chunkOfModule;
+function coreChunkOf(id, { getModuleInfo }) {
+  if (!chunkOfModule) {
+    chunkOfModule = new Map();
+    const add = (module, chunk) => {
+      if (module === KIT || chunkOfModule.has(module) || getModuleInfo(module).isExternal) return;
+      chunkOfModule.set(module, chunk);
+      for (const imported of getModuleInfo(module).importedIds) add(imported, chunk);
+    };
+    for (const [chunk, roots] of Object.entries(CORE_CHUNKS)) for (const root of roots) add(resolve(root), chunk);
+  }
+  return chunkOfModule.get(id);
+}
 
 /** A program that starts no thread may never need these, so each waits until something in it is used. */
 const LAZY_BUILTINS = ['node:timers/promises', 'node:v8', 'node:worker_threads'];
@@ -59,6 +76,8 @@ export default {
   input,
   // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
   external: (id) => !/^(\.|\0?node:)/.test(id) && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
+  // Importing one part of the kit then loads no other.
+  treeshake: { moduleSideEffects: (id) => !id.startsWith(resolve('kit')) },
   output: {
     dir: 'dist',
     format: 'es',
@@ -66,7 +85,8 @@ export default {
     minifyInternalExports: false,
     // Node takes about 1 ms to find and read each file and 0.1 ms for each import, at every start of every thread.
     hoistTransitiveImports: false,
-    manualChunks: CORE_CHUNKS,
+    manualChunks: coreChunkOf,
+    onlyExplicitManualChunks: true,
   },
   plugins: [
     { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },

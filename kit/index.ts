@@ -1,4 +1,9 @@
 // tensoryard/kit: parts for a device with a queue, a compiler or generated kernels. The built-in devices use them.
+export { onAbort } from '../sdk/base/async/abort.js';
+export { awakeClock, setDeadline } from '../sdk/base/async/deadline.js';
+export { onRejection } from '../sdk/base/async/future.js';
+export { ReplicaCheck } from '../sdk/training/replica-check.js';
+export { watchLengths, type LengthWatcher } from '../sdk/training/uneven-lengths.js';
 export { BufferPool, type PoolRules } from './buffer-pool.js';
 export { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from './failure-tracker.js';
 export { planGraph, type PlannedNode } from './gpu/graph.js';

@@ -1,7 +1,38 @@
-// tensoryard/sdk: all that a plugin may import. It loads no device.
-export * from './base/status.js';
+// tensoryard/sdk: the SDK without a device. Its names are released, so none may go; parts for building devices are added
+// to tensoryard/kit instead.
+import { Context as ContextClass } from './context/context.js';
+import type { Context as ContextInterface } from './contract/context.js';
+
+export type Context = ContextInterface;
+export const Context = ContextClass;
+
+export { isThenable, type Deferred } from './base/async/future.js';
+export { Queue } from './base/async/queue.js';
+export { clock } from './base/clock.js';
+export {
+  allocate,
+  arrayNameOf,
+  bytesPerElement,
+  copyOf,
+  FLOAT_TYPES,
+  INDEX_TYPES,
+  INTEGER_TYPES,
+  isDataOf,
+  isFloat,
+  isInteger,
+  NUMBER_TYPES,
+  VALUE_TYPES,
+  viewOf,
+  type DType,
+  type NumericData,
+  type TensorData,
+  type ValueType,
+} from './base/dtype.js';
 export { checkNameLength, LIMITS, StructureBudget } from './base/limits.js';
-export * from './base/dtype.js';
+export type { Literal, NestedArray, Scalar } from './base/literal.js';
+export { DeviceName, shortName, type DeviceNameFields } from './base/names.js';
+export { checkOptions, checkValue, option, type OptionRule } from './base/options.js';
+export { loadPeer } from './base/peers.js';
 export {
   broadcastShapes,
   bytesOf,
@@ -18,66 +49,117 @@ export {
   type TensorSpec,
 } from './base/shape.js';
 export {
+  invalid,
+  printable,
+  printableLines,
+  show,
+  STATUS_CODES,
+  StatusError,
+  statusOf,
+  type StatusCode,
+  type StatusDetails,
+} from './base/status.js';
+
+export { attr, type AttrDef, type AttrDefs, type Attrs, type AttrsOf, type AttrValue } from './contract/attrs.js';
+export type {
+  AdoptOptions,
+  CloseOptions,
+  CopyPolicy,
+  CurrentDevice,
+  DeviceInfo,
+  DeviceMemory,
+  DeviceState,
+  DispatchOptions,
+  MemoryReport,
+  TensorOptions,
+  TensorTracker,
+  TidyOptions,
+  VariableOptions,
+} from './contract/context.js';
+export type {
+  Collective,
+  CopySource,
+  CustomDevice,
+  CustomInput,
+  CustomOp,
+  Device,
+  DeviceHandle,
+  DeviceHost,
+  DeviceInput,
+  DeviceOp,
+  Eventually,
+  Kernel,
+  Loans,
+  ModuleKernel,
+  PhysicalDevice,
+  Program,
+  Reduction,
+  Span,
+  Support,
+} from './contract/device.js';
+export type { Explanation, InputCopy, Observer, PlacementReason } from './contract/explanation.js';
+export { expr, type BinaryOp, type CompareOp, type Expr, type UnaryOp } from './contract/expr.js';
+export type { FileSystem, ReadableFile, WritableFile } from './contract/files.js';
+export {
+  HOST_VALUE,
+  type PrintableGraph,
+  type FunctionOptions,
+  type Fusion,
+  type Graph,
+  type GraphConstant,
+  type GraphInput,
+  type GraphNode,
+  type GraphValue,
+  type Piece,
+  type TracedFunction,
+} from './contract/graph.js';
+export type { KernelCode, KernelDefinition, KernelTarget } from './contract/kernels.js';
+export { loadModule, MODULE_REF, resolveModule, type ModuleRef, type ResolvedModule } from './contract/modules.js';
+export {
+  defineOp,
+  intsOf,
+  type InputDef,
+  type InputGradients,
+  type InputSpec,
+  type OpInputs,
+  type OpRecord,
+  type OpSample,
+  type OpSpec,
+  type ReferenceOp,
+  type TensorOp,
+} from './contract/op.js';
+export { API_VERSION, type Plugin, type PluginHost } from './contract/plugin.js';
+export type { CustomGradient, GradientOptions, Tape, TapeOptions } from './contract/tape.js';
+export {
   isTensor,
   isVariable,
   type DeviceRef,
-  type Literal,
-  type NestedArray,
   type Operand,
-  type Scalar,
   type Tensor,
   type Variable,
   type WaitOptions,
 } from './contract/tensor.js';
-export * from './contract/attrs.js';
-export * from './contract/expr.js';
-export * from './ops/geometry/index.js';
-export * from './contract/op.js';
-export { PRIMITIVE_OPS, STANDARD_OPS } from './ops/records/index.js';
-export type { Deferred } from './base/async/future.js';
-/** @internal */
-export { onAbort } from './base/async/abort.js';
-/** @internal */
-export { awakeClock, setDeadline } from './base/async/deadline.js';
-export { isThenable } from './base/async/future.js';
-/** @internal */
-export { onRejection } from './base/async/future.js';
-export { Queue } from './base/async/queue.js';
-export * from './context/context.js';
-export type * from './contract/device.js';
-export { defineDevice } from './context/define.js';
-export type { DeviceState } from './core/driver.js';
-export type { DeviceMemory, MemoryReport } from './core/memory.js';
-export * from './context/wrap.js';
-export type { Explanation, InputCopy } from './dispatch/explain.js';
-export type { PlacementReason } from './dispatch/placement.js';
-export type { CopyPolicy } from './core/scope.js';
-export type { Observer } from './core/placement-log.js';
-export { DeviceName, shortName, type DeviceNameFields } from './base/names.js';
+
+export { aroundAxis, markAxes, resolveGather, type GatherGeometry } from './ops/geometry/axes.js';
+export { BLOCK_MOVES, wholeBlock, type BlockCopy, type LocatedOp, type Strided } from './ops/geometry/moves.js';
+export { bilinearPositions, nearestPositions, type Interpolation } from './ops/geometry/resize.js';
+export { resolveStridedSlice, type ResolvedSlice } from './ops/geometry/slices.js';
+export { byteStrides, coalesce, type StridedAxis } from './ops/geometry/strides.js';
+export { resolvePoolWindow, resolveWindow, type WindowAxis, type WindowGeometry } from './ops/geometry/window.js';
 export { specOfParts } from './ops/group-ops.js';
+export { PRIMITIVE_OPS, STANDARD_OPS } from './ops/records/index.js';
 export { checkResults, runReference } from './ops/reference.js';
-export { checkOptions, checkValue, option, type OptionRule } from './base/options.js';
-export { DISPATCH_OPTIONS, type DispatchOptions } from './core/runtime.js';
-export type { CustomGradient } from './tape/custom-gradient.js';
-export type { GradientOptions, Tape, TapeOptions } from './tape/tape.js';
-export type * from './contract/files.js';
-export * from './training/index.js';
-export { clock } from './base/observers.js';
+
 export { KernelStates, keyOfAttrs } from './core/kernel-states.js';
-export type { KernelCode, KernelDefinition, KernelTarget } from './core/kernel-table.js';
-export { loadModule, MODULE_REF, resolveModule, type ModuleRef, type ResolvedModule } from './contract/modules.js';
-export { loadPeer } from './base/peers.js';
-export { API_VERSION, definePlugin, type Plugin, type PluginHost } from './contract/plugin.js';
-export type { TensorTracker } from './core/lifetimes.js';
-export {
-  HOST_VALUE,
-  type Fusion,
-  type Graph,
-  type GraphInput,
-  type GraphNode,
-  type GraphValue,
-} from './contract/graph.js';
+export { DISPATCH_OPTIONS } from './core/runtime.js';
+
 export { reuseBuffers, type BufferPlan } from './graph/passes/reuse-buffers.js';
-export type { FunctionOptions, TracedFunction } from './graph/function.js';
-export type { GraphConstant, PrintableGraph } from './graph/print.js';
-export type { Piece } from './graph/passes/partition.js';
+
+export { definePlugin } from './context/define-plugin.js';
+export { defineDevice } from './context/define.js';
+export { wrapDevice, type Next, type RunGraph, type Wrapped, type WrappedOp, type Wrapper } from './context/wrap.js';
+
+export { customGradient, grad, valueAndGrad, type Following, type Loss } from './training/grad.js';
+export { Optimizer, type UpdateRule } from './training/optimizer.js';
+export { adam, sgd, type AdamOptions, type SgdOptions } from './training/rules.js';
+export type { Mirror, Tree } from './training/tree.js';

@@ -1,8 +1,8 @@
 // tensoryard/devices/logging: a wrapper that reports each op and where it ran.
+import { onRejection } from '../../kit/index.js';
 import {
   checkOptions,
   invalid,
-  onRejection,
   option,
   wrapDevice,
   type CustomDevice,

@@ -1,4 +1,5 @@
 // Training and inference on a batch that is split among the replicas.
+import { onRejection, ReplicaCheck } from '../../kit/index.js';
 import {
   checkOptions,
   checkValue,
@@ -8,9 +9,7 @@ import {
   isTensor,
   isVariable,
   isThenable,
-  onRejection,
   option,
-  ReplicaCheck,
   shortName,
   show,
   type Tensor,

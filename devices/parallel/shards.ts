@@ -1,5 +1,6 @@
 // Runs a program's function on the shards of a batch, such that it only ever sees the real lengths of shards.
-import { invalid, show, watchLengths, type Operand, type OpRecord, type Tensor } from '../../sdk/index.js';
+import { watchLengths } from '../../kit/index.js';
+import { invalid, show, type Operand, type OpRecord, type Tensor } from '../../sdk/index.js';
 import { concat, gather, split } from '../../sdk/ops/index.js';
 import { evenLengths } from './boundary.js';
 import type { ParallelHandle } from './methods.js';

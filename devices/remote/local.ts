@@ -3,7 +3,8 @@ import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { fileURLToPath } from 'node:url';
-import { checkOptions, checkValue, option, setDeadline, StatusError } from '../../sdk/index.js';
+import { setDeadline } from '../../kit/index.js';
+import { checkOptions, checkValue, option, StatusError } from '../../sdk/index.js';
 import { threadModule } from '../worker/index.js';
 
 export interface LocalClusterOptions {

@@ -1,7 +1,8 @@
 // Calls on one task. This is the only module that knows of gRPC.
 import { createRequire } from 'node:module';
 import type * as Grpc from '@grpc/grpc-js';
-import { loadPeer, onAbort, setDeadline, STATUS_CODES, StatusError } from '../../sdk/index.js';
+import { onAbort, setDeadline } from '../../kit/index.js';
+import { loadPeer, STATUS_CODES, StatusError } from '../../sdk/index.js';
 import { codecOf, METHODS, type Method, type Responses } from './schema.js';
 
 export interface Transport {

@@ -1,8 +1,8 @@
 // The dispatching thread's end of a queue of commands, which one other thread carries out in order.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MessageChannel, receiveMessageOnPort, type MessagePort, type Transferable } from 'node:worker_threads';
+import { awakeClock } from '../../kit/index.js';
 import {
-  awakeClock,
   Queue,
   StatusError,
   statusOf,

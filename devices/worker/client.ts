@@ -1,7 +1,7 @@
 // Turns calls on a device into requests to the `DeviceServer` that holds it, over any transport.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { awakeClock } from '../../kit/index.js';
 import {
-  awakeClock,
   bytesOf,
   keyOfAttrs,
   StatusError,

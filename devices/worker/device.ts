@@ -1,12 +1,12 @@
 // `workerDevice`: starts a thread, has it make a device, and returns the device that forwards to it.
 import { types } from 'node:util';
+import { setDeadline } from '../../kit/index.js';
 import {
   checkOptions,
   invalid,
   MODULE_REF,
   option,
   resolveModule,
-  setDeadline,
   StatusError,
   statusOf,
   type ModuleRef,

@@ -1,6 +1,6 @@
 // Holds up the end of a thread that is in native code, or has native work in flight: stopping it then aborts Node.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { awakeClock } from '../../sdk/index.js';
+import { awakeClock } from '../../kit/index.js';
 
 const Slot = { CLOSING: 0, BUSY: 1 } as const;
 /** At the end of the process there is no later, so this is all the time that a thread gets. */

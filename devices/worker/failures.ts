@@ -1,5 +1,6 @@
 // Turns what a hosted device throws into failures that can cross to the dispatching thread.
-import { isThenable, onRejection, StatusError, statusOf, type Eventually } from '../../sdk/index.js';
+import { onRejection } from '../../kit/index.js';
+import { isThenable, StatusError, statusOf, type Eventually } from '../../sdk/index.js';
 import type { Answer, Failure } from './messages.js';
 
 export class Failures {

@@ -1,4 +1,5 @@
 // The thread of a worker device: makes the device, and calls it for each command.
+import { onRejection } from '../../kit/index.js';
 import {
   checkResults,
   copyOf,
@@ -6,7 +7,6 @@ import {
   invalid,
   KernelStates,
   loadModule,
-  onRejection,
   show,
   StatusError,
   statusOf,

@@ -1,7 +1,7 @@
 // Locks for native libraries that crash when two threads open or close them at once.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
-import { awakeClock } from '../../sdk/index.js';
+import { awakeClock } from '../../kit/index.js';
 
 /** A holder that takes longer is taken to be gone, as when the program has terminated its thread. */
 const MAX_HOLD_MS = 30_000;

@@ -1,11 +1,11 @@
 // From a path or URL to its file system, and the opening, closing and errors of each read or write of a file.
 import { dirname, join, resolve, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { setDeadline } from '../../kit/index.js';
 import {
   checkValue,
   invalid,
   option,
-  setDeadline,
   StatusError,
   statusOf,
   type Context,

@@ -1,5 +1,6 @@
 // Waits that a signal can end.
-import { onAbort, StatusError } from '../../sdk/index.js';
+import { onAbort } from '../../kit/index.js';
+import { StatusError } from '../../sdk/index.js';
 
 function abortError({ reason: cause }: AbortSignal): StatusError {
   const code = (cause as Error | undefined)?.name === 'TimeoutError' ? 'DEADLINE_EXCEEDED' : 'CANCELLED';

@@ -1,7 +1,7 @@
 // Between JavaScript values and host tensors.
-import { LIMITS } from './limits.js';
-import { invalid, show, StatusError } from './status.js';
+import { TENSOR_BRAND, VARIABLE_BRAND, type Branded } from './brands.js';
 import { allocate, copyOf, isDataOf, isFloat, type DType, type TensorData, type ValueType } from './dtype.js';
+import { LIMITS } from './limits.js';
 import {
   checkLiteralSize,
   checkSize,
@@ -12,7 +12,13 @@ import {
   type Shape,
   type TensorSpec,
 } from './shape.js';
-import { isTensor, isVariable, type NestedArray, type Scalar } from '../contract/tensor.js';
+import { invalid, show, StatusError } from './status.js';
+
+export type Scalar = number | bigint | boolean | string;
+export type NestedArray = Scalar | NestedArray[];
+type NumberArray = Int8Array | Int16Array | Uint16Array | Uint32Array | Uint8ClampedArray | BigUint64Array;
+/** JavaScript values that convert to a tensor. */
+export type Literal = Scalar | TensorData | NumberArray | readonly Literal[];
 
 const DTYPE_OF_ARRAY: Readonly<Record<string, ValueType>> = {
   Float32Array: 'float32',
@@ -129,7 +135,7 @@ function toElement(value: unknown, dtype: ValueType): Scalar | undefined {
 }
 
 function remedy(value: unknown, dtype: ValueType): string {
-  if (isTensor(value) || isVariable(value))
+  if ((value as Branded)?.[TENSOR_BRAND] || (value as Branded)?.[VARIABLE_BRAND])
     return 'Move a tensor with .to(device), and join tensors with stack or concat.';
   if (value === undefined)
     return `Give ${dtype === 'bool' ? 'booleans' : dtype === 'string' ? 'strings' : 'numbers'}; an argument or an element is missing.`;

@@ -83,8 +83,3 @@ export class Observers<Event extends { readonly op: string }> {
     }
   }
 }
-
-/** Milliseconds on a clock that all threads share. */
-export function clock(): number {
-  return Number(process.hrtime.bigint()) / 1e6;
-}

@@ -1,7 +1,7 @@
 // Shapes, and the plain descriptions of tensors that op records and devices see.
+import { bytesPerElement, type DType, type TensorData } from './dtype.js';
 import { LIMITS } from './limits.js';
 import { invalid, show, StatusError } from './status.js';
-import { bytesPerElement, type DType, type TensorData } from './dtype.js';
 
 /** Lengths by axis. On a parallel tensor, -1 marks an axis on which the parts differ. */
 export type Shape = readonly number[];

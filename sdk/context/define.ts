@@ -1,9 +1,17 @@
 // Checks a device's definition.
+import { VALUE_TYPES, type ValueType } from '../base/dtype.js';
 import { completeName } from '../base/names.js';
 import { checkMembers, checkOptions, isObject, option, type OptionRule } from '../base/options.js';
 import { invalid, show } from '../base/status.js';
-import { VALUE_TYPES, type ValueType } from '../base/dtype.js';
-import type { CustomDevice, Device, DeviceHost, DeviceOp, Eventually, Kernel, PhysicalDevice } from '../contract/device.js';
+import type {
+  CustomDevice,
+  Device,
+  DeviceHost,
+  DeviceOp,
+  Eventually,
+  Kernel,
+  PhysicalDevice,
+} from '../contract/device.js';
 
 const hooks = (...names: string[]): Record<string, OptionRule> =>
   Object.fromEntries(names.map((name) => [name, option.function]));

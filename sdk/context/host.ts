@@ -1,15 +1,11 @@
 // What a device may ask of its context.
 import { Future, onRejection } from '../base/async/future.js';
-import { runCollective } from '../dispatch/collective.js';
+import type { DeviceHost } from '../contract/device.js';
+import type { Driver, LiveHost } from '../core/driver.js';
+import { checkTensor } from '../core/handle.js';
 import { copyObserved, dispatch, executeOn } from '../dispatch/dispatcher.js';
 import { explain } from '../dispatch/explain.js';
 import { compileOn } from '../graph/interpret.js';
-import { checkTensor } from '../core/handle.js';
-import type { DeviceHost } from '../contract/device.js';
-import type { Driver } from '../core/driver.js';
-
-/** The SDK keeps these two current. As getters they would make every access to the host slow. */
-export type LiveHost = DeviceHost & { timeoutMs: number; timing: boolean };
 
 export function createHost(driver: Driver): LiveHost {
   const { runtime } = driver;
@@ -19,7 +15,7 @@ export function createHost(driver: Driver): LiveHost {
   // Later, so that the device gets no `release` in the middle of its own work.
   const dropMirrors = (): void => scheduler.post(() => driver.dropMirrors());
   const label: DeviceHost['label'] = (thrown, hook, op) => {
-    const error = driver.stamp(thrown, hook, op);
+    const error = driver.hooks.stamp(thrown, hook, op);
     // The device is full, or a copy has failed. That may be a mirror, which would fail every later op on its source.
     if (error.code === 'RESOURCE_EXHAUSTED' || error.hook === 'copyIn' || error.hook === 'copyFrom') dropMirrors();
     return error;
@@ -42,7 +38,7 @@ export function createHost(driver: Driver): LiveHost {
     componentsOf: (device) => devices.get(device).backing.host.components,
     record: (op) => runtime.ops.find(op)?.record,
     collective: (pieces, collective) =>
-      runCollective(
+      runtime.executor.collective(
         pieces.map((piece) => checkTensor(runtime, piece, 'collective')),
         collective,
       ),

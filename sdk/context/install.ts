@@ -1,16 +1,17 @@
 // Runs a plugin's `setup`, and takes back all that it did if it fails.
 import { isThenable } from '../base/async/future.js';
-import type { Device, DeviceHandle, Eventually } from '../contract/device.js';
-import { DEFAULT_CLOSE_TIMEOUT_MS, made, register, unregister } from './lifecycle.js';
-import type { FileSystem } from '../contract/files.js';
-import type { OpRecord } from '../contract/op.js';
-import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
-import type { Runtime } from '../core/runtime.js';
-import { StatusError, statusOf } from '../base/status.js';
 import { VALUE_TYPES } from '../base/dtype.js';
-import type { KernelCode, KernelDefinition } from '../core/kernel-table.js';
+import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
+import { StatusError, statusOf } from '../base/status.js';
+import type { Device, DeviceHandle, Eventually } from '../contract/device.js';
+import type { FileSystem } from '../contract/files.js';
+import type { KernelCode, KernelDefinition } from '../contract/kernels.js';
 import { loadModule, MODULE_REF, resolveModule, type ModuleRef } from '../contract/modules.js';
-import { API_VERSION, checkPlugin, type Plugin, type PluginHost } from '../contract/plugin.js';
+import type { OpRecord } from '../contract/op.js';
+import { API_VERSION, type Plugin, type PluginHost } from '../contract/plugin.js';
+import type { Runtime } from '../core/runtime.js';
+import { checkPlugin } from './define-plugin.js';
+import { DEFAULT_CLOSE_TIMEOUT_MS, made, register, unregister } from './lifecycle.js';
 
 const TARGET = {
   op: option.required(option.string),
@@ -120,7 +121,7 @@ class Installation {
   }
 
   #host(): PluginHost {
-    const { trail, spans, context } = this.runtime;
+    const { placements, spans, context } = this.runtime;
     const observing =
       <T>(what: string, add: (observer: T) => () => void) =>
       (observer: T) => {
@@ -135,7 +136,7 @@ class Installation {
       registerOp: (op) => this.#start('registerOp', () => this.#addOp(op)),
       registerKernel: (kernel) => this.#start('registerKernel', () => this.#addKernel(kernel)),
       registerFileSystem: (scheme, fileSystem) => this.#addFileSystem(scheme, fileSystem),
-      observe: observing('observe', (observer) => trail.observers.add(observer)),
+      observe: observing('observe', (observer) => placements.observers.add(observer)),
       observeSpans: observing('observeSpans', (observer) => spans.add(observer)),
     };
   }

@@ -2,11 +2,12 @@
 import { chain, ensure, isThenable, recover, settleAll, type Eventual } from '../base/async/future.js';
 import { LIMITS } from '../base/limits.js';
 import { isObject } from '../base/options.js';
-import type { Runtime } from '../core/runtime.js';
 import { invalid, show, StatusError, statusOf } from '../base/status.js';
 import type { CustomDevice, Device, DeviceHandle } from '../contract/device.js';
-import { checkDevice } from './define.js';
 import { Driver } from '../core/driver.js';
+import type { Runtime } from '../core/runtime.js';
+import { checkDevice } from './define.js';
+import { createHost } from './host.js';
 
 export const DEFAULT_CLOSE_TIMEOUT_MS = 10_000;
 
@@ -31,8 +32,8 @@ export async function register(runtime: Runtime, device: Device): Promise<Device
     driver = createDriver(runtime, device);
     opening.add(driver);
     const { host } = driver;
-    if (device.open) await scheduler.wait(driver.call('open', () => device.open!(host)));
-    const methods = driver.ask('methods', () => device.methods?.(host));
+    if (device.open) await scheduler.wait(driver.hooks.call('open', () => device.open!(host)));
+    const methods = driver.hooks.ask('methods', () => device.methods?.(host));
     if (isThenable(methods)) {
       throw invalid(
         `${device.name} cannot be registered: its methods are a promise, or one is named then, so awaiting its handle would call that. Return an object with other names.`,
@@ -82,7 +83,7 @@ function createDriver(runtime: Runtime, device: Device): Driver {
   };
   const [wrapped, parts] = [over === undefined ? undefined : below(over), components.map(below)];
   checkNesting(device.name, wrapped ? [wrapped] : parts);
-  return new Driver(runtime, device, name, wrapped, parts);
+  return new Driver(runtime, device, name, wrapped, parts, createHost);
 }
 
 /** Bounds the stack that one op needs, and the ops that it becomes, on a device that is built on `bases`. */
@@ -139,7 +140,7 @@ export function drain(runtime: Runtime, drivers: readonly Driver[]): Eventual<vo
 function drainOne(driver: Driver): Eventual<void> {
   const { definition, host, runtime } = driver;
   const sync = (): Eventual<void> =>
-    driver.failure || !definition.sync ? undefined : driver.call('sync', () => definition.sync!(host));
+    driver.failure || !definition.sync ? undefined : driver.hooks.call('sync', () => definition.sync!(host));
   return recover(
     () => driver.lane.runLast(sync),
     (error) => runtime.failures.report(error as StatusError),
@@ -151,7 +152,7 @@ export function clearCaches(runtime: Runtime): Eventual<void> {
   const clear = (driver: Driver): Eventual<void> =>
     driver.lane.run([], () => {
       driver.runners.clear();
-      return driver.failure ? undefined : driver.call('clearCaches', () => driver.physical.clearCaches?.());
+      return driver.failure ? undefined : driver.hooks.call('clearCaches', () => driver.physical.clearCaches?.());
     });
   return chain(drain(runtime, runtime.devices.all), () => settleAll(drivers.map(clear)));
 }

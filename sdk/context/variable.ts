@@ -1,16 +1,16 @@
 // The implementation of `Variable`: a handle, and the ops on it.
 import { inspect, type InspectOptions } from 'node:util';
-import type { Context } from './context.js';
-import { dispatch } from '../dispatch/dispatcher.js';
-import { forgetVariable, noteRead } from '../training/history.js';
-import { isTraced } from '../graph/builder.js';
-import { shortName } from '../base/names.js';
-import type { Runtime } from '../core/runtime.js';
+import { VARIABLE_BRAND } from '../base/brands.js';
 import type { DType } from '../base/dtype.js';
-import type { TensorHandle } from '../core/handle.js';
-import { describeTensor, primitiveOf } from '../core/print.js';
+import { shortName } from '../base/names.js';
 import { formatSpec, type Shape } from '../base/shape.js';
-import { VARIABLE_BRAND, type Operand, type Tensor, type Variable } from '../contract/tensor.js';
+import type { Operand, Tensor, Variable } from '../contract/tensor.js';
+import { isTraced, type TensorHandle } from '../core/handle.js';
+import { describeTensor, primitiveOf } from '../core/print.js';
+import type { Runtime } from '../core/runtime.js';
+import { forgetVariable } from '../core/storage.js';
+import { dispatch } from '../dispatch/dispatcher.js';
+import type { Context } from '../contract/context.js';
 
 export class VariableHandle implements Variable {
   readonly dtype: DType;
@@ -56,7 +56,8 @@ export class VariableHandle implements Variable {
   }
 
   read(): Tensor {
-    noteRead(this.handle.storage.cell!);
+    const { watchers, value } = this.handle.storage.cell!;
+    if (watchers) for (const watcher of watchers) watcher.noteRead(value?.storage);
     return dispatch(this.handle.runtime, 'ReadVariableOp', [this.handle], undefined)[0];
   }
 

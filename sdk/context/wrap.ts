@@ -1,13 +1,13 @@
 // Wrappers: custom devices that pass each op on to one other device.
 import { isThenable, onRejection } from '../base/async/future.js';
-import type { Graph } from '../contract/graph.js';
 import { shortName } from '../base/names.js';
-import type { Attrs } from '../contract/attrs.js';
 import { checkOptions, option } from '../base/options.js';
-import { show, StatusError } from '../base/status.js';
 import type { TensorSpec } from '../base/shape.js';
-import { isTensor, type Operand, type Tensor } from '../contract/tensor.js';
+import { show, StatusError } from '../base/status.js';
+import type { Attrs } from '../contract/attrs.js';
 import type { CustomDevice, CustomOp, DeviceHost, Eventually } from '../contract/device.js';
+import type { Graph } from '../contract/graph.js';
+import { isTensor, type Operand, type Tensor } from '../contract/tensor.js';
 import { defineDevice } from './define.js';
 
 export interface WrappedOp {

@@ -1,8 +1,8 @@
 // Attribute definitions: what an op accepts for each, and the types that its record then sees.
-import { checkListLength } from '../base/limits.js';
-import { invalid, show, StatusError } from '../base/status.js';
 import { copyOf, isDataOf, VALUE_TYPES, type DType, type ValueType } from '../base/dtype.js';
+import { checkListLength } from '../base/limits.js';
 import { checkShape, checkSize, sizeOf, type HostTensor } from '../base/shape.js';
+import { invalid, show, StatusError } from '../base/status.js';
 
 export type AttrValue = boolean | number | string | HostTensor | readonly number[] | readonly string[];
 /** Attributes by TensorFlow's names. `undefined` stands for the default. */

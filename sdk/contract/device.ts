@@ -1,17 +1,16 @@
 // The device contract. A device stores values and runs ops; the SDK does checking, placement, lifetimes and variables.
 import type { Deferred } from '../base/async/future.js';
 import type { Poll } from '../base/async/scheduler.js';
-import type { Context } from '../context/context.js';
-import type { Explanation } from '../dispatch/explain.js';
-import type { TracedFunction } from '../graph/function.js';
-import type { Fusion, Graph, GraphNode } from './graph.js';
-import type { Attrs } from './attrs.js';
-import type { InputSpec, OpRecord, OpSpec } from './op.js';
-import type { KernelCode } from '../core/kernel-table.js';
-import type { ResolvedModule } from './modules.js';
-import type { StatusError } from '../base/status.js';
 import type { TensorData, ValueType } from '../base/dtype.js';
 import type { HostTensor, TensorSpec } from '../base/shape.js';
+import type { StatusError } from '../base/status.js';
+import type { Attrs } from './attrs.js';
+import type { Context } from './context.js';
+import type { Explanation } from './explanation.js';
+import type { Fusion, Graph, GraphNode, TracedFunction } from './graph.js';
+import type { KernelCode } from './kernels.js';
+import type { ResolvedModule } from './modules.js';
+import type { InputSpec, OpRecord, OpSpec } from './op.js';
 import type { Operand, Tensor } from './tensor.js';
 
 /** A value, or a promise of one. Until a promise settles, the device gets no other call. */

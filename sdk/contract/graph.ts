@@ -1,8 +1,11 @@
-// A traced function as plain data.
+// Traced functions, and their graphs as plain data.
+import type { inspect } from 'node:util';
+import type { Scalar } from '../base/literal.js';
+import type { TensorSpec } from '../base/shape.js';
 import type { ModuleKernel } from './device.js';
 import type { Expr } from './expr.js';
 import type { InputSpec, OpSpec } from './op.js';
-import type { TensorSpec } from '../base/shape.js';
+import type { Tensor } from './tensor.js';
 
 /** A value where it is made. */
 export interface GraphValue extends TensorSpec {
@@ -59,21 +62,41 @@ export interface Graph {
   readonly outputs: readonly GraphInput[];
 }
 
-/** For each value, the nodes that use it. */
-export function usersOf({ nodes }: Graph): Map<number, GraphNode[]> {
-  const users = new Map<number, GraphNode[]>();
-  for (const node of nodes) {
-    for (const { id } of node.inputs) {
-      const list = users.get(id);
-      if (!list) users.set(id, [node]);
-      else if (list.at(-1) !== node) list.push(node);
-    }
-  }
-  return users;
+/** A node that runs by itself, or a stretch as a graph of its own. */
+export type Piece = { readonly node: GraphNode } | { readonly device: string; readonly graph: Graph };
+
+export interface GraphConstant extends GraphValue {
+  /** Its value, if it was a single JavaScript value. */
+  readonly scalar: Scalar | undefined;
+  /** Its values, or a variable's handle. Borrowed: it is freed with the graph. */
+  readonly tensor: Tensor;
 }
 
-/** The values that a node or an output uses, oldest first. */
-export function idsUsedBy({ nodes, outputs }: Graph): number[] {
-  const uses = [...nodes.flatMap(({ inputs }) => inputs), ...outputs];
-  return [...new Set(uses.map(({ id }) => id))].sort((a, b) => a - b);
+/** What a traced function runs, after the passes. */
+export interface PrintableGraph extends Graph {
+  /** Captured tensors, variable handles, literals and folded results. */
+  readonly constants: readonly GraphConstant[];
+  /** The nodes again, in the order in which they run: alone, or in a stretch that a device takes whole. */
+  readonly pieces: readonly Piece[];
+  toString(): string;
+  /** For Graphviz: one box per node, in a cluster per device. */
+  toDot(): string;
+  [inspect.custom](): string;
+}
+
+export interface FunctionOptions {
+  /** Graphs kept; the one used longest ago goes first. Default: 32. */
+  readonly maxGraphs?: number;
+  /** False keeps every op a node of its own. Default: true. */
+  readonly fuse?: boolean;
+}
+
+export interface TracedFunction<Args extends unknown[], Result> extends Disposable {
+  (...args: Args): Result;
+  /** The graph for these arguments in this scope. It traces if need be, and runs nothing. */
+  graph(...args: Args): PrintableGraph;
+  /** How many times the function has been traced. */
+  readonly traces: number;
+  /** Frees the graphs and the tensors that they have captured. The next call traces again. */
+  dispose(): void;
 }

@@ -1,11 +1,11 @@
 // The op record: everything that is known about an op, in one place.
-import { checkListLength } from '../base/limits.js';
-import type { ResolvedModule } from './modules.js';
 import type { DType, TensorData } from '../base/dtype.js';
+import { checkListLength } from '../base/limits.js';
 import type { HostTensor, TensorSpec } from '../base/shape.js';
-import type { Tensor } from './tensor.js';
 import type { AttrDefs, Attrs, AttrsOf } from './attrs.js';
 import type { Expr } from './expr.js';
+import type { ResolvedModule } from './modules.js';
+import type { Tensor } from './tensor.js';
 
 export interface InputDef {
   readonly name: string;

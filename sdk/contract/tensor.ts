@@ -1,13 +1,10 @@
 // Tensors and variables as programs see them.
-import type { Context } from '../context/context.js';
+import { TENSOR_BRAND, VARIABLE_BRAND, type Branded } from '../base/brands.js';
 import type { DType, TensorData } from '../base/dtype.js';
+import type { Literal, NestedArray } from '../base/literal.js';
 import type { Shape, TensorSpec } from '../base/shape.js';
+import type { Context } from './context.js';
 
-export type Scalar = number | bigint | boolean | string;
-export type NestedArray = Scalar | NestedArray[];
-type NumberArray = Int8Array | Int16Array | Uint16Array | Uint32Array | Uint8ClampedArray | BigUint64Array;
-/** JavaScript values that convert to a tensor. */
-export type Literal = Scalar | TensorData | NumberArray | readonly Literal[];
 /** Anything that an op takes as an input. Literals take the dtype that the op expects. */
 export type Operand = Tensor | Variable | Literal;
 /** A device's name, or the handle that `ctx.register` gave. */
@@ -58,12 +55,6 @@ export interface Variable extends TensorSpec, Disposable {
   assignSub(value: Operand): void;
   dispose(): void;
 }
-
-// Shared symbols, so that a plugin with its own copy of the SDK recognises the program's tensors.
-export const TENSOR_BRAND: unique symbol = Symbol.for('tensoryard.Tensor');
-export const VARIABLE_BRAND: unique symbol = Symbol.for('tensoryard.Variable');
-
-type Branded = { [TENSOR_BRAND]?: true; [VARIABLE_BRAND]?: true } | null | undefined;
 
 export function isTensor(value: unknown): value is Tensor {
   return (value as Branded)?.[TENSOR_BRAND] === true;

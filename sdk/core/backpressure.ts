@@ -1,7 +1,7 @@
 // Bounds the work that a program can queue.
 import type { Eventual } from '../base/async/future.js';
-import type { Runtime } from './runtime.js';
 import { StatusError } from '../base/status.js';
+import type { Runtime } from './runtime.js';
 
 /** A full queue drains this far before its callers go on, so that they are not woken for every op. */
 const RESUME_LOAD = 0.5;

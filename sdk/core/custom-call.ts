@@ -2,9 +2,10 @@
 import { Future, type Eventual } from '../base/async/future.js';
 import { LIMITS } from '../base/limits.js';
 import { endlessReentry } from '../base/reentry.js';
-import type { Runtime } from './runtime.js';
+import type { CopyPolicy } from '../contract/context.js';
 import { Owner, tensorsInside } from './lifetimes.js';
-import { bareScope, type CopyPolicy, type Scope } from './scope.js';
+import type { Runtime } from './runtime.js';
+import { bareScope, type Scope } from './scope.js';
 
 /** Made when the call is asked for, since a queued one runs in the scope of whoever empties the queue. */
 export class CustomCall {

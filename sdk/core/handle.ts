@@ -1,22 +1,22 @@
 // The implementation of `Tensor`.
 import { inspect, type InspectOptions } from 'node:util';
 import type { Eventual } from '../base/async/future.js';
-import type { Context } from '../context/context.js';
-import type { Driver } from './driver.js';
-import { moveTensor } from '../dispatch/dispatcher.js';
-import { readValues, whenReady } from './read.js';
+import { TENSOR_BRAND } from '../base/brands.js';
+import type { DType, TensorData } from '../base/dtype.js';
+import { checkNestable, nest, type NestedArray } from '../base/literal.js';
 import { shortName } from '../base/names.js';
 import { checkOptions, option } from '../base/options.js';
-import type { Runtime } from './runtime.js';
-import { invalid, show, StatusError } from '../base/status.js';
-import type { TapeNode } from '../tape/entry.js';
-import type { DType, TensorData } from '../base/dtype.js';
-import type { Owner } from './lifetimes.js';
-import { checkNestable, nest } from '../base/literal.js';
-import { describeTensor, primitiveOf } from './print.js';
 import { formatSpec, type Shape } from '../base/shape.js';
+import { invalid, show, StatusError } from '../base/status.js';
+import type { Context } from '../contract/context.js';
+import { isTensor, type DeviceRef, type Tensor, type WaitOptions } from '../contract/tensor.js';
+import type { Driver } from './driver.js';
+import type { Owner } from './lifetimes.js';
+import { describeTensor, primitiveOf } from './print.js';
+import { readValues, whenReady } from './read.js';
+import type { Runtime } from './runtime.js';
 import type { Storage } from './storage.js';
-import { isTensor, TENSOR_BRAND, type DeviceRef, type NestedArray, type Tensor, type WaitOptions } from '../contract/tensor.js';
+import type { TapeNode } from './tape-node.js';
 
 export class TensorHandle implements Tensor {
   disposed = false;
@@ -57,8 +57,7 @@ export class TensorHandle implements Tensor {
   get failed(): boolean {
     if (this.disposed) return false;
     if (this.storage.error) return true;
-    const { inner, parts = inner && [inner] } = this;
-    return parts?.some((part) => part.failed) ?? false;
+    return this.contents?.some((part) => part.failed) ?? false;
   }
 
   get backing(): Driver {
@@ -69,14 +68,26 @@ export class TensorHandle implements Tensor {
   get inner(): TensorHandle | undefined {
     const { device, payload } = this.storage;
     if (!device.over || !this.#hasPayload) return undefined;
-    return device.open('unwrap', payload) as TensorHandle;
+    return device.calls.open('unwrap', payload) as TensorHandle;
   }
 
   /** On a group, the tensors inside, once they are there. Borrowed. */
   get parts(): readonly TensorHandle[] | undefined {
     const { device, payload } = this.storage;
     if (!device.custom.unpack || !this.#hasPayload) return undefined;
-    return device.open('unpack', payload) as TensorHandle[];
+    return device.calls.open('unpack', payload) as TensorHandle[];
+  }
+
+  /** What is inside a wrapper's or a group's tensor, once it is there. Borrowed. */
+  get contents(): readonly TensorHandle[] | undefined {
+    const { inner } = this;
+    return inner ? [inner] : this.parts;
+  }
+
+  /** For a variable's handle on a physical device, its value if it has one. Borrowed. */
+  get assigned(): TensorHandle | undefined {
+    const { cell } = this.storage;
+    return cell?.value && new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage);
   }
 
   get #hasPayload(): boolean {
@@ -88,9 +99,14 @@ export class TensorHandle implements Tensor {
     return new TensorHandle(this.dtype, this.shape, this.storage.retain());
   }
 
+  /** A borrowed handle that the program does not know, so that holding it does not keep this one from the collector. */
+  unowned(): TensorHandle {
+    return new TensorHandle(this.dtype, this.shape, this.storage);
+  }
+
   to(device: DeviceRef): Tensor {
     this.runtime.checkOpen();
-    return moveTensor(checkTensor(this.runtime, this, 'to'), this.runtime.devices.get(device));
+    return this.runtime.dispatcher.moveTensor(checkTensor(this.runtime, this, 'to'), this.runtime.devices.get(device));
   }
 
   ready(options?: WaitOptions): Promise<void> {
@@ -174,6 +190,12 @@ export function checkTensor(runtime: Runtime, value: unknown, where: string): Te
   throw invalid(
     `${where}: this ${formatSpec(value)} tensor belongs to another context. Read its data and make a tensor in this one.`,
   );
+}
+
+/** Whether any of the tensor's values will only exist when a graph runs. */
+export function isTraced(tensor: TensorHandle): boolean {
+  const { origin, device } = tensor.storage;
+  return origin === 'traced' || (device.custom.traceable === true && (tensor.parts?.some(isTraced) ?? false));
 }
 
 export function disposeAll(tensors: readonly (Tensor | null | undefined)[]): void {

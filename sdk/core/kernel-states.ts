@@ -1,10 +1,10 @@
 // What kernels' `create` functions have made, for one device on one thread.
 import { inspect } from 'node:util';
 import { onRejection } from '../base/async/future.js';
-import type { DeviceOp, Eventually } from '../contract/device.js';
-import type { Attrs } from '../contract/attrs.js';
 import { printableLines, statusOf } from '../base/status.js';
-import type { KernelCode } from './kernel-table.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { DeviceOp, Eventually } from '../contract/device.js';
+import type { KernelCode } from '../contract/kernels.js';
 
 const keys = new WeakMap<Attrs, string>();
 

@@ -1,46 +1,7 @@
-// Kernels that plugins register for a type of device.
-import type { DeviceOp, Eventually, Support } from '../contract/device.js';
-import type { Attrs } from '../contract/attrs.js';
-import type { OpSpec } from '../contract/op.js';
+// The kernels that plugins have registered in one context.
 import { StatusError } from '../base/status.js';
-import type { TensorData, ValueType } from '../base/dtype.js';
-import type { ModuleRef, ResolvedModule } from '../contract/modules.js';
-
-/** Which calls a kernel is for. */
-export interface KernelTarget {
-  /** It need not be defined yet. */
-  readonly op: string;
-  /** Such as `CPU`. The kernel serves every physical device of that type. */
-  readonly deviceType: string;
-  /** Constrains the op's main type attribute. */
-  readonly dtypes?: readonly ValueType[];
-  /** The highest wins. Default: 0. The device's own kernel comes just before -1. */
-  readonly priority?: number;
-  /** It then runs only for calls whose `_kernel` attribute is this. */
-  readonly label?: string;
-  /** Names of further inputs that it reads as `value` rather than as a payload. Each costs a blocking read. */
-  readonly hostInputs?: readonly string[];
-}
-
-/** On a CPU device a payload is a typed array. So it is for a function kernel on a worker device. */
-export interface KernelCode<Payload = TensorData, State = unknown> {
-  supports?(op: OpSpec): Support;
-  /** Runs on first use, once per device, thread and set of attributes. */
-  create?(use: { readonly device: string; readonly attrs: Attrs }): State;
-  /** One payload per output, handed over. */
-  run(op: DeviceOp<Payload>, state: State): Eventually<readonly Payload[]>;
-  /** Runs at `ctx.clearCaches`, and when the device is closed. */
-  delete?(state: State): void;
-}
-
-/** The code is given in place, and runs on the dispatching thread; or by module, and runs on the device's. */
-export type KernelDefinition<Payload = TensorData, State = unknown> = KernelTarget &
-  (KernelCode<Payload, State> | KernelModule<Payload, State>);
-
-export interface KernelModule<Payload, State> extends ModuleRef {
-  /** What the module would give, if the plugin has that already. It spares the dispatching thread the import. */
-  readonly loaded?: KernelCode<Payload, State>;
-}
+import type { KernelCode, KernelTarget } from '../contract/kernels.js';
+import type { ResolvedModule } from '../contract/modules.js';
 
 export interface RegisteredKernel extends KernelTarget {
   readonly plugin: string;

@@ -3,8 +3,9 @@ import { types } from 'node:util';
 import { getHeapStatistics } from 'node:v8';
 import { LIMITS } from '../base/limits.js';
 import { StatusError } from '../base/status.js';
-import { TensorHandle } from './handle.js';
-import { isTensor, isVariable, type Tensor } from '../contract/tensor.js';
+import type { TensorTracker } from '../contract/context.js';
+import { isTensor, isVariable } from '../contract/tensor.js';
+import type { TensorHandle } from './handle.js';
 
 /** A `tidy` block, or the list of tensors that are in none. */
 export class Owner {
@@ -45,12 +46,6 @@ export class Owner {
 const FEW_TENSORS = 16_384;
 /** A live tensor takes under 500 bytes of heap, so allowing one for this many leaves the program half of it. */
 const HEAP_BYTES_PER_TENSOR = 1024;
-
-export interface TensorTracker {
-  /** The tensors and variable handles made since it started that are still alive, each with its stack trace. */
-  live(): { readonly tensor: Tensor; readonly site: string }[];
-  stop(): void;
-}
 
 /** Enough to reach the program's own frames through a backward pass. */
 const SITE_FRAMES = 40;
@@ -154,7 +149,7 @@ export class Lifetimes {
     for (const tensor of this.#untidied.takeAll()) {
       // Nothing could catch an error here, and a program may well freeze all that it holds.
       if (Object.isFrozen(tensor)) continue;
-      const guard = new TensorHandle(tensor.dtype, tensor.shape, tensor.storage);
+      const guard = tensor.unowned();
       guard.owner = tensor.owner;
       guard.node = tensor.node;
       tensor.guard = guard.guard = guard;

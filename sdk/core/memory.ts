@@ -1,27 +1,10 @@
 // How much the devices hold: the figures behind `ctx.memory`, and the context's limit.
 import { totalmem } from 'node:os';
-import { shedOldValues } from '../training/history.js';
-import type { Runtime } from './runtime.js';
 import { StatusError } from '../base/status.js';
-import { FREE_TENSORS_HINT } from './lifetimes.js';
+import type { DeviceMemory, MemoryReport } from '../contract/context.js';
 import type { Driver } from './driver.js';
-
-export interface DeviceMemory {
-  /** Payloads. Tensors that share storage count once. */
-  readonly buffers: number;
-  readonly bytes: number;
-  /** The part of `bytes` that mirrors tensors on other devices. */
-  readonly mirrorBytes: number;
-  /** The device's own figures. A lost device may have none. */
-  readonly detail?: Readonly<Record<string, number>>;
-}
-
-export interface MemoryReport {
-  readonly tensors: number;
-  readonly bytes: number;
-  /** Each physical device, by full name. */
-  readonly devices: Readonly<Record<string, DeviceMemory>>;
-}
+import { FREE_TENSORS_HINT } from './lifetimes.js';
+import type { Runtime } from './runtime.js';
 
 export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolean): MemoryReport {
   const entries = devices.all
@@ -38,7 +21,7 @@ export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolea
 
 function detailOf(driver: Driver): DeviceMemory['detail'] {
   try {
-    return driver.ask('memory', () => driver.definition.memory?.());
+    return driver.hooks.ask('memory', () => driver.definition.memory?.());
   } catch (error) {
     if (driver.failure) return undefined;
     throw error;
@@ -50,12 +33,17 @@ export function defaultMemoryLimit(): number {
   return Math.floor(0.75 * Math.min(totalmem(), process.constrainedMemory() || Infinity));
 }
 
+/** Frees what optimizers keep, as `Evictable` describes. */
+export function evict({ evictables }: Runtime, device: Driver | undefined, canWait: boolean): boolean {
+  return [...evictables].some((holder) => holder.evict(device, canWait));
+}
+
 /** Drops the mirrors and then what optimizers keep, and throws if the devices still hold too much. */
 export function getUnderLimit(runtime: Runtime): void {
   const { devices, localMemory } = runtime;
   const { memoryLimit } = runtime.options;
   for (const device of devices.all) device.dropMirrors();
-  while (localMemory.bytes > memoryLimit && shedOldValues(runtime, undefined, true));
+  while (localMemory.bytes > memoryLimit && evict(runtime, undefined, true));
   if (localMemory.bytes <= memoryLimit) return;
   throw new StatusError(
     'RESOURCE_EXHAUSTED',

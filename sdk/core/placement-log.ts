@@ -1,10 +1,8 @@
 // Tells observers what each op really did.
 import type { Observers } from '../base/observers.js';
-import type { Explanation } from '../dispatch/explain.js';
+import type { Explanation } from '../contract/explanation.js';
 
-export type Observer = (placement: Explanation) => void;
-
-export class Trail {
+export class PlacementLog {
   /** The children of the op that is running now. */
   #siblings: Explanation[] | undefined;
   /** Overrides whether ops are recorded. */
@@ -36,11 +34,11 @@ export class Trail {
     return this.#with(undefined, undefined, work);
   }
 
-  /** Ops that `run` leads to become the children of `step`. An op that throws is not reported. */
-  record<T>(step: Explanation, run: () => T): T {
+  /** Ops that `run` leads to become the children of `placement`. An op that throws is not reported. */
+  record<T>(placement: Explanation, run: () => T): T {
     const children: Explanation[] = [];
     const result = this.#with(this.#collecting, children, run);
-    this.#tell({ ...step, children });
+    this.#tell({ ...placement, children });
     return result;
   }
 

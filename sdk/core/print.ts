@@ -1,11 +1,11 @@
 // Tensors as text.
 import type { InspectOptions } from 'node:util';
 import { Future } from '../base/async/future.js';
-import { readValues } from './read.js';
-import { invalid, printable, printableLines, statusOf } from '../base/status.js';
-import { TensorHandle } from './handle.js';
+import type { Scalar } from '../base/literal.js';
 import { sizeOf, stridesOf, type HostTensor } from '../base/shape.js';
-import type { Scalar } from '../contract/tensor.js';
+import { invalid, printable, printableLines, statusOf } from '../base/status.js';
+import type { TensorHandle } from './handle.js';
+import { readValues } from './read.js';
 
 const MAX_SHOWN = 100;
 const MAX_STRING = 40;
@@ -31,13 +31,15 @@ export function summarize(tensor: TensorHandle): string {
       !storage.isVirtual &&
       (device.isCustom || dtype !== 'resource')
     ) {
-      const summary = String(device.ask('summary', () => device.definition.summary!(storage.payload, device.host)));
+      const summary = String(
+        device.hooks.ask('summary', () => device.definition.summary!(storage.payload, device.host)),
+      );
       return printableLines(summary);
     }
     const { inner, parts } = tensor;
     if (inner) return summarize(inner);
     if (parts) return summarizeParts(tensor, parts);
-    if (dtype === 'resource') return summarizeVariable(tensor);
+    if (dtype === 'resource') return tensor.assigned ? summarize(tensor.assigned) : '<unassigned>';
     const data = readValues(tensor, 'borrow');
     if (!(data instanceof Future)) return formatValues({ dtype, shape, data });
     if (!runtime.scheduler.blockUntil(() => data.state !== 'pending'))
@@ -47,11 +49,6 @@ export function summarize(tensor: TensorHandle): string {
     const { code, message } = statusOf(error);
     return `<${code}: ${printable(message)}>`;
   }
-}
-
-function summarizeVariable({ storage: { cell } }: TensorHandle): string {
-  if (!cell?.value) return '<unassigned>';
-  return summarize(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
 }
 
 function summarizeParts(tensor: TensorHandle, parts: readonly TensorHandle[]): string {

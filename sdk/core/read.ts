@@ -1,11 +1,11 @@
 // Getting values, or the news that they are ready, from a device.
 import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
-import { invalid, type StatusError } from '../base/status.js';
 import { copyOf, type TensorData } from '../base/dtype.js';
-import { TensorHandle } from './handle.js';
+import { invalid, type StatusError } from '../base/status.js';
 import { isTensor } from '../contract/tensor.js';
 import { CustomCall } from './custom-call.js';
-import { throwIfPoisoned, whenReadable } from '../dispatch/produce.js';
+import type { TensorHandle } from './handle.js';
+import { throwIfPoisoned, whenReadable } from './order.js';
 import type { Scope } from './scope.js';
 
 /** What is borrowed must not be changed, and is valid only while the tensor's storage lives. */
@@ -46,7 +46,7 @@ export function copyOut(
   const { device } = storage;
   const call = device.isCustom ? CustomCall.from(device.runtime, caller) : undefined;
   return whenReadable(tensor, () => {
-    const out = device.copyOut(storage, tensor, call) as Eventual<TensorData | TensorHandle>;
+    const out = device.calls.copyOut(storage, tensor, call) as Eventual<TensorData | TensorHandle>;
     return mode === 'own' && device.physical.hostMemory ? chain(out, (data) => copyOf(dtype, data as TensorData)) : out;
   });
 }
@@ -58,19 +58,18 @@ export function whenReady(tensor: TensorHandle): Eventual<void> {
   device.runtime.reentry.check();
   throwIfPoisoned([tensor]);
   if (storage.isVirtual) return;
-  if (cell && !device.isCustom)
-    return cell.value && whenReady(new TensorHandle(cell.dtype, cell.value.shape, cell.value.storage));
+  if (cell && !device.isCustom) return cell.value && whenReady(tensor.assigned!);
   return whenReadable(tensor, () => {
-    const { inner, parts = inner && [inner] } = tensor;
-    if (parts) return whenAllReady(parts);
+    const { contents } = tensor;
+    if (contents) return whenAllReady(contents);
     const { physical, host } = device;
     if (physical.ready)
       return chain(
-        device.call('ready', () => physical.ready!(storage.payload, host)),
+        device.hooks.call('ready', () => physical.ready!(storage.payload, host)),
         () => undefined,
       );
     return chain(
-      device.call('sync', () => physical.sync?.(host)),
+      device.hooks.call('sync', () => physical.sync?.(host)),
       () => undefined,
     );
   });

@@ -1,14 +1,14 @@
 // Picks what runs an op on a physical device: a plugin's kernel, the device's own kernel, or its `execute`.
 import { chain, Future, isThenable, onRejection, recover, settleAll, type Eventual } from '../base/async/future.js';
-import { clock } from '../base/observers.js';
+import { clock } from '../base/clock.js';
+import { copyOf, type DType, type TensorData } from '../base/dtype.js';
+import { StatusError } from '../base/status.js';
+import type { DeviceOp, Eventually, Kernel, ModuleKernel, Program, Support } from '../contract/device.js';
 import type { OpSpec } from '../contract/op.js';
 import { checkResults } from '../ops/reference.js';
+import type { Driver } from './driver.js';
 import { KernelStates } from './kernel-states.js';
 import type { RegisteredKernel } from './kernel-table.js';
-import { StatusError } from '../base/status.js';
-import { copyOf, type DType, type TensorData } from '../base/dtype.js';
-import type { DeviceOp, Eventually, Kernel, ModuleKernel, Program, Support } from '../contract/device.js';
-import type { Driver } from './driver.js';
 
 export interface Runner {
   readonly how: 'kernel';
@@ -38,7 +38,7 @@ export class Runners {
   constructor(driver: Driver) {
     const { physical: device, host } = driver;
     this.#driver = driver;
-    this.#states = new KernelStates(driver.name, (thrown) => driver.report('delete', thrown));
+    this.#states = new KernelStates(driver.name, (thrown) => driver.hooks.report('delete', thrown));
     const own = (hook: string, kernel: Kernel): Candidate => {
       const member = (op: DeviceOp): Eventually<readonly unknown[]> => kernel.run(op, host);
       const timed = device.timesItself ? member : this.#timed(member);
@@ -50,7 +50,7 @@ export class Runners {
         hostInputs: undefined,
         dtypes: kernel.dtypes,
         supports: kernel.supports?.bind(kernel),
-        run: (op) => driver.execute(hook, spans.any ? timed : member, op),
+        run: (op) => driver.calls.execute(hook, spans.any ? timed : member, op),
       };
     };
     this.#kernels = new Map(Object.entries(device.kernels ?? {}).map(([op, kernel]) => [op, own('run', kernel)]));
@@ -103,7 +103,7 @@ export class Runners {
   forProgram(program: Program): Runner {
     const member = (op: DeviceOp): Eventually<readonly unknown[]> => program.run(op);
     const timed = this.#driver.physical.timesItself ? member : this.#timed(member);
-    return { how: 'kernel', run: (op) => this.#driver.execute('run', timed, op) };
+    return { how: 'kernel', run: (op) => this.#driver.calls.execute('run', timed, op) };
   }
 
   /** Deletes the states that kernels have on this thread. */
@@ -111,7 +111,7 @@ export class Runners {
     try {
       this.#states.clear();
     } catch (thrown) {
-      this.#driver.report('delete', thrown);
+      this.#driver.hooks.report('delete', thrown);
     }
   }
 
@@ -127,7 +127,7 @@ export class Runners {
       onRejection(support, ignore);
       if (isThenable(support)) throw new StatusError('INTERNAL', 'it returned a promise. Answer at once.');
     } catch (thrown) {
-      throw this.#driver.stamp(thrown, 'supports', op.name);
+      throw this.#driver.hooks.stamp(thrown, 'supports', op.name);
     } finally {
       this.#driver.runtime.reentry.leave();
     }
@@ -144,12 +144,12 @@ export class Runners {
     const here = this.#timed((op) => this.#states.run(code, op));
     const there = source && { source, code, hook };
     const run: Runner['run'] = (op) => {
-      if (!device.runModuleKernel) return driver.execute(hook, here, op);
+      if (!device.runModuleKernel) return driver.calls.execute(hook, here, op);
       const payloads =
         there && !driver.failure
-          ? driver.invoke(hook, () => device.runModuleKernel!(op, there, host), op.name)
+          ? driver.hooks.invoke(hook, () => device.runModuleKernel!(op, there, host), op.name)
           : undefined;
-      return payloads ? driver.execute(hook, () => payloads, op) : runOnValues(driver, hook, here, op);
+      return payloads ? driver.calls.execute(hook, () => payloads, op) : runOnValues(driver, hook, here, op);
     };
     this.#registered.set(
       kernel,
@@ -189,18 +189,22 @@ function runOnValues(
   op: DeviceOp,
 ): Eventual<unknown[]> {
   const settled = <T>(value: Eventual<T>): T => (value instanceof Future ? value.get() : value);
-  const reads = op.inputs.map((input) => (input.value ? undefined : driver.copyOut(input, input)));
+  const reads = op.inputs.map((input) => (input.value ? undefined : driver.calls.copyOut(input, input)));
   const results = chain(settleAll(reads), () => {
     const inputs = op.inputs.map((input, i) => ({ ...input, payload: settled(reads[i]) }));
-    return driver.call(hook, () => member({ ...op, inputs }), op.name);
+    return driver.hooks.call(hook, () => member({ ...op, inputs }), op.name);
   });
   return chain(results, (unchecked) => {
-    const arrays: TensorData[] = driver.ask(hook, () => checkResults(op, unchecked), op.name);
+    const arrays: TensorData[] = driver.hooks.ask(hook, () => checkResults(op, unchecked), op.name);
     const payloads: Eventual<unknown>[] = [];
     const copyAll = (): Eventual<void> => {
       op.outputs.forEach(({ dtype, shape }, i) =>
         payloads.push(
-          driver.copyIn({ dtype, shape, data: driver.physical.hostMemory ? arrays[i] : copyOf(dtype, arrays[i]) }),
+          driver.calls.copyIn({
+            dtype,
+            shape,
+            data: driver.physical.hostMemory ? arrays[i] : copyOf(dtype, arrays[i]),
+          }),
         ),
       );
       return settleAll(payloads);
@@ -208,7 +212,7 @@ function runOnValues(
     const copied = recover(copyAll, (error) => {
       for (const payload of payloads)
         void recover(
-          () => chain(payload, (made) => driver.release(made)),
+          () => chain(payload, (made) => driver.calls.release(made)),
           () => undefined,
         );
       throw error;

@@ -2,42 +2,26 @@
 import { Failures } from '../base/async/failures.js';
 import { onRejection } from '../base/async/future.js';
 import { Scheduler } from '../base/async/scheduler.js';
-import type { Context } from '../context/context.js';
-import type { Span } from '../contract/device.js';
-import type { Driver } from './driver.js';
-import { defaultMemoryLimit } from './memory.js';
-import { DeviceRegistry, type Request } from './registry.js';
-import { hasRoom } from './backpressure.js';
-import { COPY_POLICIES, Scopes, type CopyPolicy } from './scope.js';
-import { Trail } from './placement-log.js';
-import type { FileSystem } from '../contract/files.js';
-import type { Tracer } from '../graph/tracer.js';
 import { Observers } from '../base/observers.js';
-import { OpTable } from '../ops/table.js';
 import { option } from '../base/options.js';
-import { KernelTable } from './kernel-table.js';
 import { Reentry } from '../base/reentry.js';
 import { printableLines, StatusError, statusOf } from '../base/status.js';
+import type { Attrs } from '../contract/attrs.js';
+import { COPY_POLICIES, type Context, type CopyPolicy, type DispatchOptions } from '../contract/context.js';
+import type { Span } from '../contract/device.js';
+import type { FileSystem } from '../contract/files.js';
+import type { Operand } from '../contract/tensor.js';
+import { OpTable } from '../ops/table.js';
+import { hasRoom } from './backpressure.js';
+import type { Driver } from './driver.js';
+import type { Executor } from './executor.js';
+import type { TensorHandle } from './handle.js';
+import { KernelTable } from './kernel-table.js';
 import { Lifetimes } from './lifetimes.js';
-
-export interface DispatchOptions {
-  /** Where an op runs if neither a scope nor an input decides. It may be registered later. Default: `CPU:0`. */
-  readonly defaultDevice?: string;
-  /** Run elsewhere when the requested device does not exist. Default: false, so that a typo is an error. */
-  readonly softPlacement?: boolean;
-  /** Run on the host when the device has no kernel for an op. Default: true. */
-  readonly fallback?: boolean;
-  /** As in TensorFlow, inputs do not attract ops, and a scope that changes the type keeps the index. Default: false. */
-  readonly tensorflowPlacement?: boolean;
-  /** What happens to an input on another physical device than its op. Default: `silent`, which copies it. */
-  readonly copyPolicy?: CopyPolicy;
-  /** A device that makes no progress for this long is lost, with DEADLINE_EXCEEDED. Default: five minutes. */
-  readonly timeoutMs?: number;
-  /** Bytes of tensors on this machine's devices, past which no op starts. Default: three quarters of its memory. */
-  readonly memoryLimit?: number;
-  /** Default: `console.warn`. */
-  readonly onWarning?: (message: string) => void;
-}
+import { defaultMemoryLimit } from './memory.js';
+import { PlacementLog } from './placement-log.js';
+import { DeviceRegistry, type Request } from './registry.js';
+import { Scopes } from './scope.js';
 
 export const DISPATCH_OPTIONS = {
   defaultDevice: option.string,
@@ -53,6 +37,29 @@ export const DISPATCH_OPTIONS = {
   onWarning: option.function,
 };
 
+/** The ways into dispatch from below it: for a tensor's `to`, and for ops that consist of other ops. */
+export interface Dispatcher {
+  executeOn(
+    runtime: Runtime,
+    name: string,
+    operands: readonly Operand[],
+    attrs: Attrs | undefined,
+    request: Request,
+    policy?: CopyPolicy,
+  ): TensorHandle[];
+  moveTensor(tensor: TensorHandle, device: Driver): TensorHandle;
+}
+
+/** Holds values that may be freed when memory is short. */
+export interface Evictable {
+  /**
+   * Frees some, and says whether that may have made room.
+   * @param device The one that is full. Default: any.
+   * @param canWait It may first block until queued work has ended, which often frees enough at no cost.
+   */
+  evict(device: Driver | undefined, canWait: boolean): boolean;
+}
+
 export class Runtime {
   readonly options: Required<Omit<DispatchOptions, 'defaultDevice'>>;
   readonly ops = new OpTable();
@@ -66,6 +73,7 @@ export class Runtime {
   readonly crowded = new Set<Pick<Driver, 'load' | 'label' | 'name'>>();
   /** One function for all who wait for room. */
   readonly hasRoom = (): boolean => hasRoom(this);
+  readonly evictables = new Set<Evictable>();
   /** By URL scheme, in lower case. */
   readonly fileSystems = new Map<string, FileSystem>();
   readonly scheduler = new Scheduler((tasks) => this.untraced(tasks));
@@ -75,11 +83,11 @@ export class Runtime {
   /** What the physical devices on this machine hold. */
   readonly localMemory = { bytes: 0 };
   readonly scopes: Scopes;
-  readonly trail: Trail;
+  readonly placements: PlacementLog;
   readonly spans: Observers<Span>;
   readonly defaultRequest: Request | undefined;
-  /** Takes the place of devices while `ctx.fn` traces, which never spans an await. */
-  tracer: Tracer | undefined = undefined;
+  /** The eager one, except while `ctx.fn` traces, which never spans an await. */
+  executor: Executor;
   /** Traced functions that are running inside one another. */
   functionDepth = 0;
   /** Changes whenever devices or kernels do, and with them the graphs that functions should have. */
@@ -90,7 +98,10 @@ export class Runtime {
   constructor(
     readonly context: Context,
     options: DispatchOptions,
+    readonly dispatcher: Dispatcher,
+    readonly eager: Executor,
   ) {
+    this.executor = eager;
     this.options = {
       softPlacement: options.softPlacement ?? false,
       fallback: options.fallback ?? true,
@@ -102,7 +113,7 @@ export class Runtime {
     };
     this.devices = new DeviceRegistry(this.options.tensorflowPlacement);
     this.scopes = new Scopes(this.options.copyPolicy);
-    this.trail = new Trail(new Observers(this.reentry, this.options.onWarning));
+    this.placements = new PlacementLog(new Observers(this.reentry, this.options.onWarning));
     this.spans = new Observers(this.reentry, this.options.onWarning, (timing) => {
       for (const { host } of [...this.devices.all, ...this.opening]) host.timing = timing;
     });
@@ -117,13 +128,13 @@ export class Runtime {
 
   /** Runs `work` for real, even in the middle of a trace. */
   untraced<T>(work: () => T): T {
-    const { tracer } = this;
-    if (!tracer) return work();
-    this.tracer = undefined;
+    const { executor, eager } = this;
+    if (executor === eager) return work();
+    this.executor = eager;
     try {
-      return this.trail.apart(work);
+      return this.placements.apart(work);
     } finally {
-      this.tracer = tracer;
+      this.executor = executor;
     }
   }
 

@@ -1,20 +1,16 @@
 // What the enclosing blocks have set up. It follows `await`, so concurrent tasks each have their own.
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { isThenable } from '../base/async/future.js';
-import type { Driver } from './driver.js';
-import type { Request } from './registry.js';
 import type { Attrs } from '../contract/attrs.js';
-import type { Runtime } from './runtime.js';
-import type { Recording } from '../tape/recording.js';
+import { COPY_POLICIES, type CopyPolicy } from '../contract/context.js';
+import type { Operand } from '../contract/tensor.js';
+import type { Call } from './call.js';
+import type { CustomCall } from './custom-call.js';
+import type { Driver } from './driver.js';
 import type { TensorHandle } from './handle.js';
 import { Owner } from './lifetimes.js';
-import type { Operand } from '../contract/tensor.js';
-import type { Call } from '../dispatch/call.js';
-import type { CustomCall } from './custom-call.js';
-
-/** What happens to an input that is on another physical device than its op. */
-export const COPY_POLICIES = ['silent', 'warn', 'explicit', 'silent_for_int32'] as const;
-export type CopyPolicy = (typeof COPY_POLICIES)[number];
+import type { Request } from './registry.js';
+import type { Runtime } from './runtime.js';
 
 export interface Scope {
   readonly request: Request | undefined;
@@ -22,7 +18,7 @@ export interface Scope {
   readonly tidy: Owner | undefined;
   /** The innermost `tidy` that the program itself has opened. It gets what custom devices make. */
   readonly programTidy: Owner | undefined;
-  readonly recording: Recording | undefined;
+  readonly recorder: Recorder | undefined;
   /** It is a device's own code that is running. */
   readonly inDevice: boolean;
   /** In a custom device's code, the call that it is running. */
@@ -30,6 +26,12 @@ export interface Scope {
   /** Takes each op in place of a device. */
   readonly dryRun: ((call: Call) => TensorHandle[]) | undefined;
   readonly interceptor: Interceptor | undefined;
+}
+
+/** Told of what the program has run: the gradient tapes that are open. */
+export interface Recorder {
+  recordCall(call: Call, outputs: readonly TensorHandle[], device: Driver): void;
+  recordCopy(source: TensorHandle, copy: TensorHandle): void;
 }
 
 /** Stands between the program and the dispatcher. */
@@ -48,7 +50,7 @@ export function bareScope(copyPolicy: CopyPolicy, customCall?: Scope['customCall
     copyPolicy,
     tidy,
     programTidy: tidy?.parent,
-    recording: undefined,
+    recorder: undefined,
     inDevice: true,
     customCall,
     dryRun: undefined,

@@ -1,9 +1,9 @@
 // What tensors point at: a counted payload on one device, with its state and its mirrors.
 import type { Future } from '../base/async/future.js';
-import type { Driver } from './driver.js';
-import type { StatusError } from '../base/status.js';
 import type { DType, TensorData } from '../base/dtype.js';
 import type { Shape } from '../base/shape.js';
+import type { StatusError } from '../base/status.js';
+import type { Driver } from './driver.js';
 
 /**
  * - `kernel`: a device computed it, or the value that it is a copy of.
@@ -20,8 +20,31 @@ export interface Cell {
   trainable: boolean;
   /** Set by `Variable.dispose`, for graphs, which have handles of their own. */
   disposed?: boolean;
+  /** Those that keep earlier values of the variable. */
+  watchers?: Set<VariableWatcher>;
   /** On a physical device, the current value; a custom device keeps its own. */
   value: { readonly storage: Storage; readonly shape: Shape } | undefined;
+}
+
+export interface VariableWatcher {
+  /** Comes before the program reads the variable. */
+  noteRead(value: Storage | undefined): void;
+  /** The variable is gone. */
+  forget(variable: Storage): void;
+}
+
+export function newCell(dtype: DType): Cell {
+  return { dtype, trainable: false, value: undefined };
+}
+
+export function setValue(cell: Cell, value: Cell['value']): void {
+  const old = cell.value;
+  cell.value = value;
+  old?.storage.release();
+}
+
+export function forgetVariable(variable: Storage, cell = variable.cell!): void {
+  for (const watcher of cell.watchers ?? []) watcher.forget(variable);
 }
 
 export class Storage {
@@ -112,7 +135,7 @@ export class Storage {
     this.payload = this.base = this.onFree = undefined;
     if (this.slot >= 0) {
       this.device.store.remove(this);
-      this.device.release(payload);
+      this.device.calls.release(payload);
     }
     base?.release();
     if (this.mirrors) for (const device of this.mirrors.keys()) this.dropMirror(device);

@@ -1,11 +1,12 @@
 // Lets a family of devices carry out a collective by its own means.
 import { Future } from '../base/async/future.js';
-import type { Collective, DeviceInput } from '../contract/device.js';
-import { StatusError } from '../base/status.js';
-import { TensorHandle } from '../core/handle.js';
 import { sameShape } from '../base/shape.js';
+import { StatusError } from '../base/status.js';
+import type { Collective, DeviceInput } from '../contract/device.js';
+import { TensorHandle } from '../core/handle.js';
+import { inOrder, throwIfPoisoned } from '../core/order.js';
 import { Storage } from '../core/storage.js';
-import { inOrder, pendOn, throwIfPoisoned } from './produce.js';
+import { pendOn } from './produce.js';
 
 const OPS = { allReduce: 'AllReduce', allGather: 'AllGather', broadcast: 'Broadcast' } as const;
 
@@ -15,22 +16,22 @@ export function runCollective(pieces: readonly TensorHandle[], collective: Colle
   // A broadcast can replace parts that have failed, so it depends on its root alone.
   const senders = collective.kind === 'broadcast' ? [pieces[collective.root]] : pieces;
   const [{ dtype, shape, storage: first }] = senders;
-  const { physical, host, runtime } = first.device;
+  const { physical, host } = first.device;
   const devices = pieces.map(({ storage }) => storage.device);
-  if ((!physical.allReduce && !physical.collective) || runtime.tracer) return undefined;
+  if (!physical.allReduce && !physical.collective) return undefined;
   if (devices.some((device) => device.failure || device.physical.family !== physical.family)) return undefined;
   const fits = (piece: TensorHandle): boolean =>
     !piece.storage.error && !piece.storage.isVirtual && piece.dtype === dtype && sameShape(piece.shape, shape);
   if (!senders.every(fits)) return undefined;
 
   const names = devices.map(({ name }) => name);
-  const promised = first.device.ask(
+  const promised = first.device.hooks.ask(
     'collective',
     () => physical.collective?.(collective, { dtype, shape }, names, host),
     op,
   );
   if (promised !== undefined && typeof promised?.run !== 'function')
-    throw first.device.fault(
+    throw first.device.hooks.fault(
       'collective',
       op,
       promised,
@@ -54,10 +55,15 @@ export function runCollective(pieces: readonly TensorHandle[], collective: Colle
   const call = (): boolean => {
     throwIfPoisoned(sources);
     const inputs = sources.map(({ storage }) => ({ dtype, shape, payload: storage.payload }));
-    const payloads = first.device.ask(hook, () => run(inputs), op);
+    const payloads = first.device.hooks.ask(hook, () => run(inputs), op);
     if (payloads === undefined && !promised) return false;
     if (!Array.isArray(payloads) || payloads.length !== devices.length)
-      throw first.device.fault(hook, op, payloads, `it needs one payload for each of the ${devices.length} pieces.`);
+      throw first.device.hooks.fault(
+        hook,
+        op,
+        payloads,
+        `it needs one payload for each of the ${devices.length} pieces.`,
+      );
     outputs.forEach(({ storage }, k) => {
       storage.own(payloads[k]);
       storage.device.noteLoad();

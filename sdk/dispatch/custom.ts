@@ -1,23 +1,24 @@
 // Running an op that has been routed to a custom device.
 import { Future, type Eventual } from '../base/async/future.js';
-import type { CustomInput, Program } from '../contract/device.js';
-import type { Driver } from '../core/driver.js';
-import type { Request } from '../core/registry.js';
-import type { Attrs } from '../contract/attrs.js';
-import type { Signature } from '../ops/signature.js';
-import { invalid, StatusError } from '../base/status.js';
 import { isFloat, type DType } from '../base/dtype.js';
-import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../core/handle.js';
 import { bytesOf, formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
-import { Storage } from '../core/storage.js';
+import { invalid, StatusError } from '../base/status.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { CopyPolicy } from '../contract/context.js';
+import type { CustomInput, Program } from '../contract/device.js';
 import { isTensor } from '../contract/tensor.js';
-import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from './call.js';
+import type { Call, DescribedOp } from '../core/call.js';
 import { CustomCall } from '../core/custom-call.js';
+import type { Driver } from '../core/driver.js';
+import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../core/handle.js';
+import { inOrder, throwIfPoisoned } from '../core/order.js';
+import type { Request } from '../core/registry.js';
+import { newCell, Storage } from '../core/storage.js';
+import type { Signature } from '../ops/signature.js';
+import { describeCall, isRagged, variesByPart } from './check.js';
 import { rememberResults } from './fold.js';
-import { holderOf, inOrder, payloadsMet, pendOn, poisonAll, throwIfPoisoned } from './produce.js';
-import type { CopyPolicy } from '../core/scope.js';
+import { holderOf, payloadsMet, pendOn, poisonAll } from './produce.js';
 import { forkVariable } from './variable-forks.js';
-import { newCell } from './variables.js';
 
 export function runCustom(
   call: Call,
@@ -30,7 +31,8 @@ export function runCustom(
   if (described && !(device.custom.describe && described.outputs.some(isRagged))) specs = described.outputs;
   // Outputs of unknown shape cannot stand pending.
   if (!specs && !device.lane.idle) waitUntilIdle(device);
-  const poison = poisonOn(device, call.inputs) ?? (device.failure && device.refusal('execute', call.signature.name));
+  const poison =
+    poisonOn(device, call.inputs) ?? (device.failure && device.hooks.refusal('execute', call.signature.name));
   if (poison) return poisonedOutputs(call, device, specs, poison);
 
   const work = new CustomWork(call, device, described, specs, request?.text ?? '', policy);
@@ -103,7 +105,7 @@ class CustomWork {
       const unplaced = storage.origin === 'operand' || signature.isHostInput(i, inputs.length);
       inputs[i] = { dtype, shape, value: this.described?.inputs[i].value, tensor, payload, unplaced };
     }
-    return device.executeCustom(
+    return device.calls.executeCustom(
       { name, attrs, inputs, outputs: this.specs, requested: this.requested },
       this.policy,
       this.#call,
@@ -146,7 +148,7 @@ function packOrUnpack({ signature: { name }, attrs, device, inputs: tensors }: C
       `${label} has no ${name === 'PackParts' ? 'pack' : 'unpack'} member. Add one, or use a parallel device.`,
     );
   }
-  if (name === 'PackParts') return [device.ask('pack', () => custom.pack!(tensors, host), name)];
+  if (name === 'PackParts') return [device.hooks.ask('pack', () => custom.pack!(tensors, host), name)];
   const [tensor] = tensors;
   if (tensor.storage.device !== device)
     throw invalid(`${tensor.toString()} is not on ${label}, so it has no parts there. Pack or replicate it first.`);
@@ -193,7 +195,7 @@ function adoptOutputs(work: CustomWork, results: readonly unknown[]): TensorHand
         : wrapPayload(work, result, spec, outputs, count, met);
       outputs[count++] = output;
       if (spec && (output.dtype !== spec.dtype || !sameShape(output.shape, spec.shape))) {
-        throw device.fault(
+        throw device.hooks.fault(
           'execute',
           signature.name,
           output,
@@ -223,7 +225,7 @@ function wrapPayload(
   met: Set<unknown> | undefined,
 ): TensorHandle {
   const { device, inputs, signature } = work;
-  const spec = device.describe(payload, signature.name) ?? inferred!;
+  const spec = device.calls.describe(payload, signature.name) ?? inferred!;
   if (spec.shape !== inferred?.shape) freezeShape(spec.shape);
   const output = emptyOutput(work, device, spec);
   output.storage.take(payload, holderOf(payload, device, inputs, earlier, count, met));

@@ -1,19 +1,18 @@
 // The way of an op: check, place, run, and hand the outputs to the program.
-import type { Driver } from '../core/driver.js';
-import { getUnderLimit } from '../core/memory.js';
-import type { Request } from '../core/registry.js';
 import type { Attrs } from '../contract/attrs.js';
-import type { Runtime } from '../core/runtime.js';
-import { recordCall, recordCopy } from '../tape/recording.js';
-import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { CopyPolicy } from '../contract/context.js';
 import type { Operand } from '../contract/tensor.js';
 import { holdBack } from '../core/backpressure.js';
-import { labelError, prepareCall, type Call } from './call.js';
-import { runCustom } from './custom.js';
+import type { Call } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import { getUnderLimit } from '../core/memory.js';
+import type { Request } from '../core/registry.js';
+import type { Runtime } from '../core/runtime.js';
+import { labelError, prepareCall } from './check.js';
 import { explainCopy, explainStep } from './explain.js';
 import { runPhysical } from './physical.js';
 import { place, type Placement } from './placement.js';
-import type { CopyPolicy } from '../core/scope.js';
 import { copyTo } from './transfer.js';
 
 /**
@@ -40,7 +39,7 @@ export function dispatch(
     const placement = scope.dryRun ? undefined : place(call, request);
     const outputs = placement ? run(call, placement, request, scope.copyPolicy) : scope.dryRun!(call);
     for (let i = 0; i < outputs.length; i++) runtime.lifetimes.track(outputs[i], scope.tidy);
-    if (scope.recording && placement) recordCall(scope.recording, call, outputs, placement.device);
+    if (placement) scope.recorder?.recordCall(call, outputs, placement.device);
     return outputs;
   } catch (error) {
     throw labelError(runtime, error, name);
@@ -72,7 +71,7 @@ export function executeOn(
 }
 
 function run(call: Call, placement: Placement, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
-  return call.runtime.trail.watched
+  return call.runtime.placements.watched
     ? runObserved(call, placement, request, policy)
     : runOn(placement.device, call, request, policy);
 }
@@ -83,18 +82,15 @@ function runObserved(
   request: Request | undefined,
   policy: CopyPolicy,
 ): TensorHandle[] {
-  return call.runtime.trail.record(explainStep(call, placement, request), () =>
+  return call.runtime.placements.record(explainStep(call, placement, request), () =>
     runOn(placement.device, call, request, policy),
   );
 }
 
 function runOn(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
-  if (!device.isCustom) return runPhysical(call, device, policy);
-  return call.runtime.tracer ? traceCustom(device, call, request, policy) : runCustom(call, device, request, policy);
-}
-
-function traceCustom(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
-  return call.runtime.tracer!.custom(call, device, request, policy, () => runCustom(call, device, request, policy));
+  return device.isCustom
+    ? call.runtime.executor.custom(call, device, request, policy)
+    : runPhysical(call, device, policy);
 }
 
 /** `tensor.to(device)`. */
@@ -103,16 +99,16 @@ export function moveTensor(tensor: TensorHandle, device: Driver): TensorHandle {
   admit(runtime);
   const scope = runtime.scopes.current();
   const moved = runtime.lifetimes.track(copyObserved(tensor, device), scope.tidy);
-  if (scope.recording) recordCopy(scope.recording, tensor, moved);
+  scope.recorder?.recordCopy(tensor, moved);
   return moved;
 }
 
 /** `copyTo`, seen by the context's observers. */
 export function copyObserved(tensor: TensorHandle, device: Driver, literal = false): TensorHandle {
-  const { trail, reentry } = device.runtime;
+  const { placements, reentry } = device.runtime;
   reentry.check();
-  if (!trail.watched || tensor.storage.isVirtual) return copyTo(tensor, device, literal);
-  return trail.record(explainCopy(tensor, device), () => copyTo(tensor, device, literal));
+  if (!placements.watched || tensor.storage.isVirtual) return copyTo(tensor, device, literal);
+  return placements.record(explainCopy(tensor, device), () => copyTo(tensor, device, literal));
 }
 
 /** Comes before each thing that the program starts. */
@@ -128,7 +124,7 @@ export function admit(runtime: Runtime): void {
 
 function addressTo(device: Driver, scoped: Request | undefined): Request {
   const { devices } = device.runtime;
-  if (device.state === 'closed') throw device.refusal('execute');
+  if (device.state === 'closed') throw device.hooks.refusal('execute');
   return scoped && devices.find(scoped.text)?.covers(device) ? scoped : devices.requestFor(device.name);
 }
 

@@ -1,42 +1,19 @@
 // Placement decisions as data: before an op runs for `ctx.explain`, and as it runs for observers.
-import type { Driver } from '../core/driver.js';
-import type { Request } from '../core/registry.js';
-import type { Attrs } from '../contract/attrs.js';
-import type { Runtime } from '../core/runtime.js';
-import { disposeAll, TensorHandle } from '../core/handle.js';
 import { bytesOf } from '../base/shape.js';
-import { Storage } from '../core/storage.js';
+import type { Attrs } from '../contract/attrs.js';
+import type { Explanation, InputCopy } from '../contract/explanation.js';
 import type { Operand } from '../contract/tensor.js';
-import { describeCall, labelError, prepareCall, variesByPart, type Call } from './call.js';
+import type { Call } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
+import { disposeAll, TensorHandle } from '../core/handle.js';
+import type { Request } from '../core/registry.js';
+import type { Runtime } from '../core/runtime.js';
+import { Storage } from '../core/storage.js';
+import { describeCall, labelError, prepareCall, variesByPart } from './check.js';
 import { checkCopies, placedInputs } from './physical.js';
-import { place, type Placement, type PlacementReason } from './placement.js';
+import { place, type Placement } from './placement.js';
 import { chooseStrategy, type DecompositionStep, type Strategy } from './strategy.js';
 import { needsCopy } from './transfer.js';
-
-export interface InputCopy {
-  /** The input's position. */
-  readonly input: number;
-  readonly from: string;
-  readonly to: string;
-  readonly bytes: number;
-}
-
-export interface Explanation {
-  readonly op: string;
-  /** The full name that the scope asked for. Empty outside any scope. */
-  readonly requested: string;
-  /** The full name of the device that runs the op. */
-  readonly device: string;
-  readonly reason: PlacementReason;
-  /** By a kernel, by the op's decomposition, by a custom device's `execute`, or by the SDK without the device. */
-  readonly by: 'kernel' | 'decomposition' | 'custom' | 'sdk';
-  /** After a fallback: the device that was chosen first, why it declined, and the bytes of output that go back to it. */
-  readonly declined?: { readonly device: string; readonly why: string; readonly bytesBack: number };
-  /** Inputs that are copied. One that already has a mirror on the device is not. */
-  readonly copies: readonly InputCopy[];
-  /** What it leads to: the op below a wrapper, the op on each component, or the steps of a decomposition. */
-  readonly children: readonly Explanation[];
-}
 
 /** What would happen to an op, down to the physical devices. It throws what the op would throw. */
 export function explain(

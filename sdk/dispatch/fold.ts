@@ -1,13 +1,13 @@
 // Keeps small integer results on the dispatching thread, so that using one as a shape never blocks.
-import type { Driver } from '../core/driver.js';
-import type { OpSpec } from '../contract/op.js';
-import { runReference } from '../ops/reference.js';
-import { statusOf, StatusError } from '../base/status.js';
 import { allocate, isInteger, type TensorData } from '../base/dtype.js';
-import { TensorHandle } from '../core/handle.js';
 import { bytesOf, sizeOf, type TensorSpec } from '../base/shape.js';
+import { StatusError, statusOf } from '../base/status.js';
+import type { OpSpec } from '../contract/op.js';
+import type { Call } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
+import { TensorHandle } from '../core/handle.js';
 import { Storage } from '../core/storage.js';
-import type { Call } from './call.js';
+import { runReference } from '../ops/reference.js';
 
 const MAX_KNOWN_ELEMENTS = 64;
 

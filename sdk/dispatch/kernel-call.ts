@@ -1,13 +1,14 @@
 // An op on its way to a physical device's kernel.
 import type { Eventual } from '../base/async/future.js';
-import type { Driver } from '../core/driver.js';
-import type { Runner } from '../core/runners.js';
-import { TensorHandle } from '../core/handle.js';
 import { bytesOf } from '../base/shape.js';
+import type { Call, DescribedOp } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
+import { TensorHandle } from '../core/handle.js';
+import type { Stored } from '../core/order.js';
+import type { Runner } from '../core/runners.js';
 import { Storage } from '../core/storage.js';
-import { readHostInputs, type Call, type DescribedOp } from './call.js';
 import { rememberResults } from './fold.js';
-import { produce, type Stored, type Work } from './produce.js';
+import { produce, type Work } from './produce.js';
 import { residentOn } from './transfer.js';
 
 class KernelWork implements Work {
@@ -30,8 +31,6 @@ class KernelWork implements Work {
 
 export function runKernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[] {
   const { inputs } = call;
-  if (runner.hostInputs) readHostInputs(call, op, runner.hostInputs);
-  if (call.runtime.tracer) return call.runtime.tracer.kernel(call, op, device, runner);
   const outputs = new Array<TensorHandle>(op.outputs.length);
   for (let i = 0; i < outputs.length; i++) {
     const spec = op.outputs[i];

@@ -1,17 +1,16 @@
 // Making tensors from JavaScript values and from outside memory.
-import type { Driver } from '../core/driver.js';
-import type { Request } from '../core/registry.js';
-import type { Runtime } from '../core/runtime.js';
-import type { ValueType } from '../base/dtype.js';
-import { TensorHandle } from '../core/handle.js';
+import { copyOf, type ValueType } from '../base/dtype.js';
 import { toHostTensor } from '../base/literal.js';
 import { bytesOf, type HostTensor, type Shape } from '../base/shape.js';
+import type { Driver } from '../core/driver.js';
+import { TensorHandle } from '../core/handle.js';
+import type { Request } from '../core/registry.js';
+import type { Runtime } from '../core/runtime.js';
 import { Storage } from '../core/storage.js';
-import { unplacedTensor } from './call.js';
+import { unplacedTensor } from './check.js';
 import { isSmallInteger } from './fold.js';
 import { placeByRequest } from './placement.js';
 import { copyTo, homeFor } from './transfer.js';
-import { copyOf } from '../base/dtype.js';
 
 /** A new tensor on the requested device. The caller's array is neither kept nor changed. */
 export function createLiteral(
@@ -28,7 +27,7 @@ export function createLiteral(
   const borrows = given.data !== values || (!device.isCustom && device.lane.idle && !isSmallInteger(given));
   using literal = unplacedTensor(runtime, borrows ? given : { ...given, data: copyOf(given.dtype, given.data) });
   const create = (): TensorHandle => copyTo(literal, device, true);
-  if (!runtime.trail.watched) return create();
+  if (!runtime.placements.watched) return create();
   const step = {
     op: 'Const',
     requested: request?.text ?? '',
@@ -39,7 +38,7 @@ export function createLiteral(
   };
   const declined = { device: placement.device.name, why: `it does not store ${given.dtype}`, bytesBack: 0 };
   const by = device.isCustom ? 'custom' : 'sdk';
-  return runtime.trail.record(
+  return runtime.placements.record(
     device === placement.device ? { ...step, by } : { ...step, by, reason: 'fallback', declined },
     create,
   );
@@ -69,7 +68,7 @@ export function adoptMemory(
 function adoptInPlace(memory: HostTensor, device: Driver): Storage | undefined {
   const { physical, host } = device;
   if (!physical.adopt || device.failure || !device.stores(memory.dtype) || !device.lane.idle) return undefined;
-  const payload = device.ask('adopt', () => physical.adopt!(memory, host));
+  const payload = device.hooks.ask('adopt', () => physical.adopt!(memory, host));
   if (payload === undefined) return undefined;
   const storage = new Storage(device, bytesOf(memory), 'copy');
   storage.own(payload);

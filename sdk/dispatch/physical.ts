@@ -1,12 +1,13 @@
 // Running an op that has been placed on a physical device.
-import type { Driver } from '../core/driver.js';
-import { invalid, StatusError } from '../base/status.js';
-import { checkTensor, disposeAll, TensorHandle } from '../core/handle.js';
 import { formatSpec, sameShape } from '../base/shape.js';
-import { describeCall, unplacedTensor, type Call, type DescribedOp } from './call.js';
+import { invalid, StatusError } from '../base/status.js';
+import type { CopyPolicy } from '../contract/context.js';
+import type { Call, DescribedOp } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
+import { checkTensor, disposeAll, TensorHandle } from '../core/handle.js';
+import { bareScope, tidy } from '../core/scope.js';
+import { describeCall, readHostInputs, unplacedTensor } from './check.js';
 import { computeOnHost, fold } from './fold.js';
-import { runKernel } from './kernel-call.js';
-import { bareScope, tidy, type CopyPolicy } from '../core/scope.js';
 import { chooseStrategy } from './strategy.js';
 import { copyTo, residentOn, toPhysical } from './transfer.js';
 import { runVariableOp } from './variables.js';
@@ -62,7 +63,8 @@ function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle
   const strategy = chooseStrategy(call, op, device);
   switch (strategy.how) {
     case 'kernel':
-      return runKernel(call, op, device, strategy);
+      if (strategy.hostInputs) readHostInputs(call, op, strategy.hostInputs);
+      return call.runtime.executor.kernel(call, op, device, strategy);
     case 'view':
       return runView(call, op, device);
     case 'fold':

@@ -1,13 +1,11 @@
 // Where an op runs, and why. Nothing here changes anything.
+import type { TensorSpec } from '../base/shape.js';
+import { invalid, statusOf } from '../base/status.js';
+import type { PlacementReason } from '../contract/explanation.js';
+import type { Call } from '../core/call.js';
 import type { Driver } from '../core/driver.js';
 import type { Request } from '../core/registry.js';
 import type { Runtime } from '../core/runtime.js';
-import { invalid, statusOf } from '../base/status.js';
-import type { TensorSpec } from '../base/shape.js';
-import type { Call } from './call.js';
-
-/** `fallback` comes from the chosen device declining the op, which is a later step. */
-export type PlacementReason = 'scope' | 'input' | 'resource' | 'pin' | 'default' | 'soft' | 'fallback';
 
 export interface Placement {
   readonly device: Driver;
@@ -99,7 +97,9 @@ function asksToPin(
   request: Request | undefined,
 ): boolean {
   try {
-    return device.ask('pin', () => device.custom.pin!({ name, attrs, requested: request?.text ?? '' }), name) === true;
+    return (
+      device.hooks.ask('pin', () => device.custom.pin!({ name, attrs, requested: request?.text ?? '' }), name) === true
+    );
   } catch (error) {
     runtime.options.onWarning(
       `The pin hook of ${device.label} failed on ${name}, and counts as false: ${statusOf(error).message}`,

@@ -1,16 +1,12 @@
 // Makes a call on a device when its turn has come and its inputs are there, and fills in or poisons its outputs.
 // Functions on the path of a tiny op hold no closures: V8 allocates for those on entry, whether they are used or not.
 import { chain, Future, recover, type Eventual } from '../base/async/future.js';
-import type { Driver } from '../core/driver.js';
 import { StatusError } from '../base/status.js';
+import type { Driver } from '../core/driver.js';
 import { FREE_TENSORS_HINT } from '../core/lifetimes.js';
+import { evict } from '../core/memory.js';
+import { inOrder, isDue, keepUntil, throwIfPoisoned, type Stored, type Upload } from '../core/order.js';
 import type { Storage } from '../core/storage.js';
-import { shedOldValues } from '../training/history.js';
-
-/** A tensor, or whatever else points at storage. */
-export interface Stored {
-  readonly storage: Storage;
-}
 
 /** A call that makes payloads. */
 export interface Work {
@@ -18,53 +14,8 @@ export interface Work {
   /** What it reads. Borrowed. */
   sources: readonly Stored[];
   outputs: readonly Stored[];
-  /** A host array that it waits for, and holds until it runs. */
-  readonly upload?: { readonly future: Future<unknown> | undefined; readonly bytes: number };
+  readonly upload?: Upload;
   call(): Eventual<readonly unknown[]>;
-}
-
-/** Whether a call on `sources` may be made now. */
-export function isDue(device: Driver, sources: readonly Stored[]): boolean {
-  for (let i = 0; i < sources.length; i++) if (sources[i].storage.pending) return false;
-  return device.lane.idle;
-}
-
-/** Runs `call` in the device's order, once `sources` are no longer pending, and keeps them until it has ended. */
-export function inOrder<T>(
-  device: Driver,
-  sources: readonly Stored[],
-  call: () => Eventual<T>,
-  upload?: Work['upload'],
-): Eventual<T> {
-  const after = [upload?.future, ...sources.map(({ storage }) => storage.pending)].filter(
-    (future) => future !== undefined,
-  );
-  const result = device.lane.run(after, call, upload?.bytes);
-  if (result instanceof Future) keepUntil(result, sources);
-  device.noteLoad();
-  return result;
-}
-
-/**
- * Runs `call`, which only reads `tensor`, without waiting for later work that may itself be waiting for the read.
- * A wrapper's tensors are opened by the SDK, so not even its outstanding promise comes first.
- */
-export function whenReadable<T>(tensor: Stored, call: () => Eventual<T>): Eventual<T> {
-  const { device, pending } = tensor.storage;
-  const read = (): Eventual<T> => (throwIfPoisoned([tensor]), call());
-  if (!device.over && (pending || device.lane.awaitsPromise)) return inOrder(device, [tensor], read);
-  const result = pending ? pending.after(read) : read();
-  if (result instanceof Future) keepUntil(result, [tensor]);
-  return result;
-}
-
-function keepUntil(future: Future<unknown>, tensors: readonly Stored[]): void {
-  const storages = tensors.map(({ storage }) => storage.retain());
-  future.whenSettled(() => storages.forEach((storage) => storage.release()));
-}
-
-export function throwIfPoisoned(sources: readonly Stored[]): void {
-  for (let i = 0; i < sources.length; i++) if (sources[i].storage.error) throw sources[i].storage.error!;
 }
 
 /**
@@ -160,7 +111,7 @@ function retry(work: Work, error: unknown, canWait = false): Eventual<void> {
     device.dropMirrors();
     return attempt(work, canWait);
   }
-  if (shedOldValues(device.runtime, device, canWait)) return attempt(work, canWait);
+  if (evict(device.runtime, device, canWait)) return attempt(work, canWait);
   const { message, op, hook } = error as StatusError;
   const text = `${message} It holds ${count} tensors in ${bytes} bytes. ${FREE_TENSORS_HINT}`;
   throw new StatusError('RESOURCE_EXHAUSTED', text, { op, hook, device: device.name, cause: error });

@@ -1,15 +1,16 @@
 // How a physical device gets an op done. Nothing here runs a kernel.
 import { isThenable, onRejection } from '../base/async/future.js';
-import type { Driver } from '../core/driver.js';
-import type { Runner } from '../core/runners.js';
-import type { OpSpec } from '../contract/op.js';
-import { describeKernel } from '../core/kernel-table.js';
 import { invalid, StatusError } from '../base/status.js';
+import type { OpSpec } from '../contract/op.js';
+import type { Call } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
 import { freezeShape, TensorHandle } from '../core/handle.js';
-import { Storage } from '../core/storage.js';
-import { describeCall, type Call } from './call.js';
-import { fold, isShapeArithmetic } from './fold.js';
+import { describeKernel } from '../core/kernel-table.js';
+import type { Runner } from '../core/runners.js';
 import { bareScope, tidy } from '../core/scope.js';
+import { Storage } from '../core/storage.js';
+import { describeCall } from './check.js';
+import { fold, isShapeArithmetic } from './fold.js';
 
 export interface DecompositionStep {
   readonly op: string;

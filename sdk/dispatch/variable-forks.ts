@@ -1,19 +1,17 @@
 // Keeps variable ops in program order when an asynchronous custom device will only get to one later.
 import type { Future } from '../base/async/future.js';
+import { bytesOf } from '../base/shape.js';
 import { StatusError } from '../base/status.js';
 import type { TensorHandle } from '../core/handle.js';
-import { bytesOf } from '../base/shape.js';
-import { Storage } from '../core/storage.js';
-import { executeOn } from './dispatcher.js';
-import { pendOn, throwIfPoisoned } from './produce.js';
+import { throwIfPoisoned } from '../core/order.js';
+import { setValue, Storage } from '../core/storage.js';
+import { pendOn } from './produce.js';
 import { homeFor } from './transfer.js';
-import { setValue } from './variables.js';
 
 /** The handles on physical devices behind `handle`. Undefined if a device on the way does not show them. */
 function leavesOf(handle: TensorHandle): TensorHandle[] | undefined {
   if (!handle.storage.device.isCustom) return [handle];
-  const { inner, parts = inner && [inner] } = handle;
-  const leaves = parts?.map(leavesOf);
+  const leaves = handle.contents?.map(leavesOf);
   return leaves?.every((leaf) => leaf !== undefined) ? leaves.flat() : undefined;
 }
 
@@ -26,7 +24,7 @@ export function forkVariable(handle: TensorHandle, writes: boolean, done: Future
   const real = leavesOf(handle);
   if (!real) return;
   const { dtype } = storage.cell!;
-  using fork = executeOn(
+  using fork = runtime.dispatcher.executeOn(
     runtime,
     'VarHandleOp',
     [],

@@ -1,31 +1,24 @@
 // Variable ops on a physical device. A variable points at ordinary storage, and an update makes it point elsewhere.
-import type { Driver } from '../core/driver.js';
-import type { OpSpec } from '../contract/op.js';
-import { checkAssignable } from '../ops/variable-ops.js';
-import { invalid, StatusError } from '../base/status.js';
 import type { DType } from '../base/dtype.js';
+import { invalid, StatusError } from '../base/status.js';
+import type { OpSpec } from '../contract/op.js';
+import type { Call } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
 import { TensorHandle } from '../core/handle.js';
-import { Storage, type Cell } from '../core/storage.js';
-import type { Call } from './call.js';
-import { executeOn } from './dispatcher.js';
+import { forgetVariable, setValue, Storage } from '../core/storage.js';
+import { checkAssignable } from '../ops/variable-ops.js';
 import { homeFor, residentOn } from './transfer.js';
-import { forgetVariable } from '../training/history.js';
-
-export function newCell(dtype: DType): Cell {
-  return { dtype, trainable: false, value: undefined };
-}
 
 export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHandle[] {
   const { runtime, attrs } = call;
   if (op.name === 'VarHandleOp') {
     const storage = new Storage(placed, 0, 'kernel', op.name);
-    storage.cell = newCell(attrs.dtype as DType);
-    if (runtime.tracer) runtime.tracer.madeVariables = true;
+    storage.cell = runtime.executor.createCell(attrs.dtype as DType);
     return [new TensorHandle('resource', op.outputs[0].shape, storage)];
   }
   const [handle, value] = call.inputs;
   const { device } = handle.storage;
-  const cell = runtime.tracer?.cellOf(handle) ?? handle.storage.cell!;
+  const cell = runtime.executor.cellOf(handle);
   const current = cell.value;
   if (device.state === 'closed' && op.name !== 'DestroyResourceOp') throw device.failure!;
   if (attrs.dtype !== undefined && attrs.dtype !== cell.dtype) {
@@ -42,7 +35,7 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
     case 'DestroyResourceOp':
       if (!current && !attrs.ignore_lookup_error) throw new StatusError('NOT_FOUND', absent);
       setValue(cell, undefined);
-      if (!runtime.tracer) forgetVariable(handle.storage);
+      forgetVariable(handle.storage, cell);
       return [];
     default: {
       if (!current) throw new StatusError('NOT_FOUND', absent);
@@ -50,15 +43,9 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
       const inputs = [new TensorHandle(cell.dtype, current.shape, current.storage), value];
       const arithmetic = op.name === 'AssignAddVariableOp' ? 'AddV2' : 'Sub';
       const request = runtime.devices.requestFor(device.name);
-      using updated = executeOn(runtime, arithmetic, inputs, undefined, request, 'silent')[0];
+      using updated = runtime.dispatcher.executeOn(runtime, arithmetic, inputs, undefined, request, 'silent')[0];
       setValue(cell, { storage: residentOn(updated, homeFor(cell.dtype, device)), shape: current.shape });
       return [];
     }
   }
-}
-
-export function setValue(cell: Cell, value: Cell['value']): void {
-  const old = cell.value;
-  cell.value = value;
-  old?.storage.release();
 }

@@ -1,18 +1,18 @@
 // A graph under construction, and the tensors that stand for its values meanwhile.
-import type { Driver } from '../core/driver.js';
-import type { Request } from '../core/registry.js';
-import { isRagged } from '../dispatch/call.js';
-import { isSmallInteger } from '../dispatch/fold.js';
-import type { CopyPolicy } from '../core/scope.js';
-import { homeFor } from '../dispatch/transfer.js';
 import { LIMITS } from '../base/limits.js';
-import type { Runtime } from '../core/runtime.js';
-import { StatusError } from '../base/status.js';
-import { disposeAll, TensorHandle } from '../core/handle.js';
+import type { Scalar } from '../base/literal.js';
 import { bytesOf, type TensorSpec } from '../base/shape.js';
-import { Storage, type Cell } from '../core/storage.js';
-import type { Scalar } from '../contract/tensor.js';
+import { StatusError } from '../base/status.js';
+import type { CopyPolicy } from '../contract/context.js';
 import type { GraphInput, GraphNode, GraphValue } from '../contract/graph.js';
+import type { Driver } from '../core/driver.js';
+import { disposeAll, isTraced, TensorHandle } from '../core/handle.js';
+import type { Request } from '../core/registry.js';
+import type { Runtime } from '../core/runtime.js';
+import { Storage, type Cell } from '../core/storage.js';
+import { isRagged } from '../dispatch/check.js';
+import { isSmallInteger } from '../dispatch/fold.js';
+import { homeFor } from '../dispatch/transfer.js';
 
 /** A node, with what it takes to run it again. */
 export interface TracedNode extends GraphNode {
@@ -23,16 +23,10 @@ export interface TracedNode extends GraphNode {
 
 type NewNode = Omit<TracedNode, 'device' | 'outputs'> & { readonly device: Driver };
 
-/** Whether any of the tensor's values will only exist when a graph runs. */
-export function isTraced(tensor: TensorHandle): boolean {
-  const { origin, device } = tensor.storage;
-  return origin === 'traced' || (device.custom.traceable === true && (tensor.parts?.some(isTraced) ?? false));
-}
-
 /** A tensor on a group from borrowed parts, without any op. */
 export function packParts(device: Driver, parts: readonly TensorHandle[]): TensorHandle {
-  const payload = device.ask('pack', () => device.custom.pack!(parts, device.host));
-  const { dtype, shape } = device.describe(payload, 'PackParts') ?? parts[0];
+  const payload = device.hooks.ask('pack', () => device.custom.pack!(parts, device.host));
+  const { dtype, shape } = device.calls.describe(payload, 'PackParts') ?? parts[0];
   const storage = new Storage(device, 0, 'kernel', 'PackParts');
   storage.own(payload);
   return new TensorHandle(dtype, Object.freeze(shape), storage);

@@ -1,17 +1,18 @@
 // A traced graph, optimised, cut into steps and ready to run.
-import type { Runtime } from '../core/runtime.js';
 import { StatusError } from '../base/status.js';
+import { HOST_VALUE, type Graph, type GraphNode, type Piece, type PrintableGraph } from '../contract/graph.js';
 import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Runtime } from '../core/runtime.js';
 import type { Cell } from '../core/storage.js';
 import type { GraphBuilder } from './builder.js';
-import { HOST_VALUE, idsUsedBy, type Graph, type GraphNode } from '../contract/graph.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
 import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';
 import { fuse } from './passes/fusion.js';
-import { partition, type Piece } from './passes/partition.js';
-import { PrintableGraph } from './print.js';
+import { partition } from './passes/partition.js';
+import { OptimizedGraph } from './print.js';
 import { nodeStep, runStep, stretchStep, viewOf, type Step } from './steps.js';
+import { idsUsedBy } from './uses.js';
 
 export class Executable {
   readonly graph: PrintableGraph;
@@ -51,7 +52,7 @@ export class Executable {
         tensor,
         scalar: builder.scalars.get(id),
       }));
-      this.graph = new PrintableGraph(graph, described, pieces);
+      this.graph = new OptimizedGraph(graph, described, pieces);
     } catch (error) {
       this.dispose();
       throw error;
@@ -120,7 +121,9 @@ function compiles({ devices }: Runtime, node: GraphNode): boolean {
   const device = devices.get(node.device);
   if (!device.definition.compile || node.kind !== (device.isCustom ? 'custom' : 'kernel')) return false;
   const { physical } = device;
-  return physical.compiles ? device.ask('compiles', () => physical.compiles!(node), node.name) === true : !node.kernel;
+  return physical.compiles
+    ? device.hooks.ask('compiles', () => physical.compiles!(node), node.name) === true
+    : !node.kernel;
 }
 
 function stepOf(runtime: Runtime, piece: Piece): Step {

@@ -1,34 +1,18 @@
 // `ctx.fn`: a function that is traced once for each kind of call, and from then on runs as a graph.
-import { admit } from '../dispatch/dispatcher.js';
-import { tidy } from '../core/scope.js';
 import { checkOptions, checkValue, option } from '../base/options.js';
-import type { Runtime } from '../core/runtime.js';
-import { printable, StatusError } from '../base/status.js';
-import { alias } from '../tape/entry.js';
-import { activeLogs, isWatched, type TapeLog } from '../tape/recording.js';
-import { checkTensor, type TensorHandle } from '../core/handle.js';
+import { printable } from '../base/status.js';
+import type { FunctionOptions, PrintableGraph, TracedFunction } from '../contract/graph.js';
 import { isTensor } from '../contract/tensor.js';
-import type { PrintableGraph } from './print.js';
+import { checkTensor, type TensorHandle } from '../core/handle.js';
+import type { Runtime } from '../core/runtime.js';
+import { tidy } from '../core/scope.js';
+import { admit } from '../dispatch/dispatcher.js';
+import { alias } from '../tape/entry.js';
+import { activeLogs, isWatched, recordingIn, type TapeLog } from '../tape/recording.js';
 import { mapLeaves, Signatures } from './structure.js';
 import { TapedCall } from './taped-call.js';
 import { callNested, checkNotAsync, Trace } from './trace.js';
-
-export interface FunctionOptions {
-  /** Graphs kept; the one used longest ago goes first. Default: 32. */
-  readonly maxGraphs?: number;
-  /** False keeps every op a node of its own. Default: true. */
-  readonly fuse?: boolean;
-}
-
-export interface TracedFunction<Args extends unknown[], Result> extends Disposable {
-  (...args: Args): Result;
-  /** The graph for these arguments in this scope. It traces if need be, and runs nothing. */
-  graph(...args: Args): PrintableGraph;
-  /** How many times the function has been traced. */
-  readonly traces: number;
-  /** Frees the graphs and the tensors that they have captured. The next call traces again. */
-  dispose(): void;
-}
+import { Tracer } from './tracer.js';
 
 /** Traces in a row, with no call in between that found its graph, before the program is warned. */
 const SUSPICIOUS_TRACES = 16;
@@ -81,14 +65,17 @@ export function createFunction<Args extends unknown[], Result>(
 
   const call = (...args: Args): Result => {
     admit(runtime);
-    const { recording, dryRun, interceptor, tidy: owner } = runtime.scopes.current();
+    const scope = runtime.scopes.current();
+    const { dryRun, interceptor, tidy: owner } = scope;
+    const recording = recordingIn(scope);
     const tapes = recording ? activeLogs(recording) : [];
-    if (runtime.tracer || dryRun || interceptor || tapes.length > 1) return callInPlace(runtime, f, args);
+    if (runtime.executor instanceof Tracer || dryRun || interceptor || tapes.length > 1)
+      return callInPlace(runtime, f, args);
     const { key, trace, tensors } = find(args, tapes[0]);
     // While it runs, a device's code may call this function again, and must not evict it.
     cache.delete(key);
     try {
-      let outputs = runtime.trail.replay(trace.placements, () => trace.run(tensors));
+      let outputs = runtime.placements.replay(trace.placements, () => trace.run(tensors));
       if (trace.taped) outputs = trace.taped.record(recording!, tensors, outputs);
       for (const output of outputs) runtime.lifetimes.track(output, owner);
       return trace.resultOf(outputs) as Result;
@@ -100,8 +87,7 @@ export function createFunction<Args extends unknown[], Result>(
 
   const graph = (...args: Args): PrintableGraph => {
     admit(runtime);
-    if (runtime.tracer)
-      throw new StatusError('FAILED_PRECONDITION', 'graph: another function is being traced. Ask outside it.');
+    runtime.executor.requireEager('graph: another function is being traced. Ask outside it.');
     return find(args).trace.executable.graph;
   };
   const dispose = (): void => clear(cache);

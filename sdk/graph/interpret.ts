@@ -1,11 +1,11 @@
 // Runs a custom device's stretch of a graph on the device below it.
-import type { Driver } from '../core/driver.js';
-import { unplacedTensor } from '../dispatch/call.js';
-import { dispatch } from '../dispatch/dispatcher.js';
-import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Graph, TracedFunction } from '../contract/graph.js';
 import type { Tensor } from '../contract/tensor.js';
-import { createFunction, type TracedFunction } from './function.js';
-import type { Graph } from '../contract/graph.js';
+import type { Driver } from '../core/driver.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import { unplacedTensor } from '../dispatch/check.js';
+import { dispatch } from '../dispatch/dispatcher.js';
+import { createFunction } from './function.js';
 import { viewOf } from './steps.js';
 
 /** The graph's ops on `device`, traced and compiled in their turn. */

@@ -1,30 +1,25 @@
 // A graph as text, and in Graphviz's DOT.
 import { inspect } from 'node:util';
 import { shortName } from '../base/names.js';
-import { show } from '../base/status.js';
 import { formatShape, formatSpec, sameShape } from '../base/shape.js';
-import type { Scalar, Tensor } from '../contract/tensor.js';
-import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from '../contract/graph.js';
-import type { Piece } from './passes/partition.js';
+import { show } from '../base/status.js';
+import {
+  HOST_VALUE,
+  type Graph,
+  type GraphConstant,
+  type GraphInput,
+  type GraphNode,
+  type GraphValue,
+  type Piece,
+  type PrintableGraph,
+} from '../contract/graph.js';
 
-export interface GraphConstant extends GraphValue {
-  /** Its value, if it was a single JavaScript value. */
-  readonly scalar: Scalar | undefined;
-  /** Its values, or a variable's handle. Borrowed: it is freed with the graph. */
-  readonly tensor: Tensor;
-}
-
-/** What a traced function runs, after the passes. */
-export class PrintableGraph implements Graph {
+export class OptimizedGraph implements PrintableGraph {
   readonly inputs: Graph['inputs'];
   readonly nodes: Graph['nodes'];
   readonly outputs: Graph['outputs'];
   readonly #values: ReadonlyMap<number, GraphValue & Partial<GraphConstant>>;
 
-  /**
-   * @param constants Captured tensors, variable handles, literals and folded results.
-   * @param pieces The nodes again, in the order in which they run: alone, or in a stretch that a device takes whole.
-   */
   constructor(
     { inputs, nodes, outputs }: Graph,
     readonly constants: readonly GraphConstant[],
@@ -59,7 +54,6 @@ export class PrintableGraph implements Graph {
     return [`fn(${this.inputs.map(declare).join(', ')}) {`, ...body.map((line) => `  ${line}`), '}'].join('\n');
   }
 
-  /** One box per node, in a cluster per device. */
   toDot(): string {
     const ends = new Map<number, string>();
     const clusters = new Map<string, string[]>();

@@ -1,19 +1,20 @@
 // Runs the pieces of a graph.
+import { formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
+import { StatusError } from '../base/status.js';
 import type { Program } from '../contract/device.js';
+import { HOST_VALUE, type Graph, type GraphInput } from '../contract/graph.js';
+import type { Call } from '../core/call.js';
 import type { Driver } from '../core/driver.js';
+import { disposeAll, TensorHandle } from '../core/handle.js';
 import type { Runner } from '../core/runners.js';
-import { labelError, unplacedTensor, type Call } from '../dispatch/call.js';
+import type { Runtime } from '../core/runtime.js';
+import { labelError, unplacedTensor } from '../dispatch/check.js';
 import { runCustom } from '../dispatch/custom.js';
 import { executeOn } from '../dispatch/dispatcher.js';
 import { runKernel } from '../dispatch/kernel-call.js';
 import { copyTo, toPhysical } from '../dispatch/transfer.js';
 import { Signature } from '../ops/signature.js';
-import type { Runtime } from '../core/runtime.js';
-import { StatusError } from '../base/status.js';
-import { disposeAll, TensorHandle } from '../core/handle.js';
-import { formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
 import { packParts, type TracedNode } from './builder.js';
-import { HOST_VALUE, type Graph, type GraphInput } from '../contract/graph.js';
 
 export interface Step {
   readonly inputs: readonly GraphInput[];
@@ -84,9 +85,9 @@ function checkRead({ name, outputs: [expected] }: TracedNode, outputs: TensorHan
 /** A stretch, compiled by its device and run as one op. */
 export function stretchStep(device: Driver, graph: Graph): Step {
   const { runtime, definition, host } = device;
-  const program = device.ask('compile', () => definition.compile!(graph, host)) as Program;
+  const program = device.hooks.ask('compile', () => definition.compile!(graph, host)) as Program;
   if (typeof program?.run !== 'function')
-    throw device.fault('compile', undefined, program, 'it must return { run }, at once.');
+    throw device.hooks.fault('compile', undefined, program, 'it must return { run }, at once.');
   const outputs = graph.outputs.map(({ dtype, shape }) => ({ dtype, shape }));
   const inputs = graph.inputs.map(({ id, dtype }) => ({ name: `%${id}`, type: dtype }));
   const signature = new Signature({ name: 'Call', inputs, attrs: {}, infer: () => outputs }, true);
@@ -99,7 +100,7 @@ export function stretchStep(device: Driver, graph: Graph): Step {
       const call = { runtime, signature, inputs: tensors, attrs, temporaries: [], program };
       return device.isCustom ? runOnCustom(call, device, graph.nodes[0]) : runProgram(call, outputs, device, runner);
     },
-    dispose: () => device.afterCalls('compile', () => program.dispose?.()),
+    dispose: () => device.hooks.afterCalls('compile', () => program.dispose?.()),
   };
 }
 

@@ -1,10 +1,10 @@
 // The arguments and results of a traced function: arrays and plain objects, with tensors somewhere inside.
 import { StructureBudget } from '../base/limits.js';
-import type { Runtime } from '../core/runtime.js';
 import { invalid, show } from '../base/status.js';
+import { isTensor, isVariable } from '../contract/tensor.js';
 import { checkTensor, type TensorHandle } from '../core/handle.js';
 import { tensorsInside } from '../core/lifetimes.js';
-import { isTensor, isVariable } from '../contract/tensor.js';
+import type { Runtime } from '../core/runtime.js';
 
 function isPlain(value: object): boolean {
   const prototype: unknown = Object.getPrototypeOf(value);

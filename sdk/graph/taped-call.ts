@@ -1,17 +1,19 @@
 // A traced call that a tape records: one entry on that tape for each segment, whose gradient is a graph of its own.
-import type { Runtime } from '../core/runtime.js';
-import { StatusError } from '../base/status.js';
-import { backward } from '../tape/backward.js';
-import { alias, nodeOf, type Backward, type TapeNode } from '../tape/entry.js';
-import { isRecording, isWatched, record, recordCopy, type Recording, type TapeLog } from '../tape/recording.js';
-import { segmentsOf, type Segment } from '../tape/segments.js';
 import { isFloat } from '../base/dtype.js';
-import { disposeAll, type TensorHandle } from '../core/handle.js';
-import { isTraced, type GraphBuilder } from './builder.js';
+import { StatusError } from '../base/status.js';
+import type { Graph, GraphNode, GraphValue } from '../contract/graph.js';
+import { disposeAll, isTraced, type TensorHandle } from '../core/handle.js';
+import type { Runtime } from '../core/runtime.js';
+import type { TapeNode } from '../core/tape-node.js';
+import { backward } from '../tape/backward.js';
+import { alias, nodeOf, type Backward } from '../tape/entry.js';
+import { isRecording, isWatched, record, Recording, recordingIn, type TapeLog } from '../tape/recording.js';
+import { segmentsOf, type Segment } from '../tape/segments.js';
+import type { GraphBuilder } from './builder.js';
 import { Executable } from './executable.js';
-import { idsUsedBy, type Graph, type GraphNode, type GraphValue } from '../contract/graph.js';
 import { removeDeadCode } from './passes/dead-code.js';
-import type { Tracer } from './tracer.js';
+import { Tracer } from './tracer.js';
+import { idsUsedBy } from './uses.js';
 
 /** A float tensor or variable that the function found in its surroundings. The handle is owned, and known to no tape. */
 interface Capture {
@@ -58,7 +60,7 @@ export class TapedCall {
     };
     this.#outer = outer;
     this.#watchedArguments = fed.map((tensor) => isWatched(tensor, outer));
-    this.recording = { log, paused: false, outer: undefined, ended: false };
+    this.recording = new Recording(log, false, undefined);
   }
 
   watch(standIns: readonly TensorHandle[]): void {
@@ -150,7 +152,7 @@ export class TapedCall {
         executable.retain();
         entry.onFree = () => executable.dispose();
       }
-      for (const [original, result] of this.#copies) recordCopy(recording, tensors[original], tensors[result]);
+      for (const [original, result] of this.#copies) recording.recordCopy(tensors[original], tensors[result]);
       return outputs.slice(0, this.#resultCount);
     } catch (error) {
       disposeAll(outputs);
@@ -179,7 +181,7 @@ export class TapedCall {
     const upstream = targets.map((target) => builder.addInput(target));
     let gradients: (TensorHandle | null)[] = [];
     try {
-      runtime.trail.collect(() => {
+      runtime.placements.collect(() => {
         const log = { watched: recording.log.watched, entries };
         gradients = backward(runtime, log, { targets, sources, upstream, consume: false });
       });
@@ -221,8 +223,9 @@ export class TapedCall {
 
   #runBackward(executable: Executable, inputs: readonly TensorHandle[]): TensorHandle[] {
     const { runtime } = this;
-    const { recording, tidy } = runtime.scopes.current();
-    if (runtime.tracer || isRecording(recording)) {
+    const scope = runtime.scopes.current();
+    const { tidy } = scope;
+    if (runtime.executor instanceof Tracer || isRecording(recordingIn(scope))) {
       const message =
         'The gradient of a ctx.fn call is compiled, so it cannot be recorded or traced in its turn. Start the outer tape or function before that call.';
       throw new StatusError('UNIMPLEMENTED', message, { op: 'Call' });

@@ -1,18 +1,18 @@
 // Runs a function once on stand-ins, and makes something that can be run of what it did.
 import { isThenable, onRejection } from '../base/async/future.js';
-import type { Explanation } from '../dispatch/explain.js';
-import { tidy } from '../core/scope.js';
-import { unowned } from '../training/snapshot.js';
 import { LIMITS } from '../base/limits.js';
-import type { Runtime } from '../core/runtime.js';
 import { invalid, StatusError } from '../base/status.js';
-import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
-import { isTensor } from '../contract/tensor.js';
-import { Executable } from './executable.js';
+import type { Explanation } from '../contract/explanation.js';
 import type { Graph } from '../contract/graph.js';
+import { isTensor } from '../contract/tensor.js';
+import type { CallHook } from '../core/executor.js';
+import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Runtime } from '../core/runtime.js';
+import { tidy } from '../core/scope.js';
+import { Executable } from './executable.js';
 import { checkResult, isFed, mapLeaves } from './structure.js';
 import type { TapedCall } from './taped-call.js';
-import { Tracer, type CallHook } from './tracer.js';
+import { Tracer } from './tracer.js';
 
 /** Stands in a result for one of the graph's outputs. */
 class Output {
@@ -44,12 +44,12 @@ export class Trace {
     const standIns = new Map<unknown, TensorHandle>();
     let graph!: Graph;
     let placements!: Trace['placements'];
-    runtime.tracer = tracer;
+    runtime.executor = tracer;
     try {
       // It returns nothing, which `tidy` would search for tensors.
-      tidy(runtime, { recording: taped?.recording }, () => {
+      tidy(runtime, { recorder: taped?.recording }, () => {
         const results: TensorHandle[] = [];
-        placements = runtime.trail.collect(() => {
+        placements = runtime.placements.collect(() => {
           for (const tensor of tensors) standIns.set(tensor, builder.addInput(tensor));
           taped?.watch([...standIns.values()]);
           const fed = args.map((arg) => mapLeaves(arg, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)));
@@ -70,7 +70,7 @@ export class Trace {
       taped?.dispose();
       throw error;
     } finally {
-      runtime.tracer = undefined;
+      runtime.executor = runtime.eager;
       disposeAll([...standIns.values()]);
       builder.close();
     }
@@ -79,10 +79,10 @@ export class Trace {
     this.#hooks = [...tracer.hooks.values()];
     this.#written = (this.#hooks.length > 0 ? graph.nodes : [])
       .filter(({ kind, name }) => kind === 'variable' && name === 'AssignVariableOp')
-      .map(({ inputs }) => unowned(builder.constants.get(inputs[0].id)!));
+      .map(({ inputs }) => builder.constants.get(inputs[0].id)!.unowned());
     try {
-      this.executable = runtime.trail.replay([], () => new Executable(builder, graph, fuses));
-      runtime.trail.replay([], () => taped?.compileBackward(builder, fuses));
+      this.executable = runtime.placements.replay([], () => new Executable(builder, graph, fuses));
+      runtime.placements.replay([], () => taped?.compileBackward(builder, fuses));
     } catch (error) {
       this.dispose();
       throw error;

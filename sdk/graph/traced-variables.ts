@@ -1,12 +1,11 @@
 // Variables while a function is traced. Each is read once and written once, and in between its value is a stand-in.
-import { setValue } from '../dispatch/variables.js';
-import { isRagged } from '../dispatch/call.js';
-import { homeFor } from '../dispatch/transfer.js';
-import { TensorHandle } from '../core/handle.js';
 import { sameShape, type Shape } from '../base/shape.js';
-import type { Cell } from '../core/storage.js';
-import type { GraphBuilder } from './builder.js';
 import type { GraphInput } from '../contract/graph.js';
+import { TensorHandle } from '../core/handle.js';
+import { setValue, type Cell } from '../core/storage.js';
+import { isRagged } from '../dispatch/check.js';
+import { homeFor } from '../dispatch/transfer.js';
+import type { GraphBuilder } from './builder.js';
 
 interface Shadow {
   readonly handle: GraphInput;
@@ -53,7 +52,7 @@ export class TracedVariables {
       } as const;
       read = { storage: builder.add(node, [like])[0].storage, shape };
     }
-    const cell = { ...real, value: read };
+    const cell = { ...real, watchers: undefined, value: read };
     this.#shadows.set(real, { handle: input, real: storage, cell, read });
     return cell;
   }

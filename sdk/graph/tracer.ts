@@ -1,29 +1,26 @@
 // Records what the dispatcher would have asked of devices. Placement, decomposition and fallback happen as always.
+import type { DType } from '../base/dtype.js';
+import { StatusError } from '../base/status.js';
+import type { CopyPolicy } from '../contract/context.js';
+import { HOST_VALUE, type GraphInput } from '../contract/graph.js';
+import type { Call, DescribedOp } from '../core/call.js';
 import type { Driver } from '../core/driver.js';
+import type { CallHook, Executor, Traceable } from '../core/executor.js';
+import { disposeAll, isTraced, TensorHandle } from '../core/handle.js';
 import type { Request } from '../core/registry.js';
 import type { Runner } from '../core/runners.js';
-import { describeCall, isRagged, variesByPart, type Call, type DescribedOp } from '../dispatch/call.js';
-import { executeOn } from '../dispatch/dispatcher.js';
-import { fold, isIntegerArithmetic, rememberResults } from '../dispatch/fold.js';
-import type { CopyPolicy } from '../core/scope.js';
-import { copyTo, residentOn } from '../dispatch/transfer.js';
 import type { Runtime } from '../core/runtime.js';
-import { disposeAll, TensorHandle } from '../core/handle.js';
-import type { Cell } from '../core/storage.js';
+import { newCell, type Cell, type Storage } from '../core/storage.js';
+import { describeCall, isRagged, variesByPart } from '../dispatch/check.js';
+import { executeOn } from '../dispatch/dispatcher.js';
+import { EAGER } from '../dispatch/eager.js';
+import { fold, isIntegerArithmetic, rememberResults } from '../dispatch/fold.js';
+import { copyTo, residentOn } from '../dispatch/transfer.js';
 import { GraphBuilder } from './builder.js';
-import { HOST_VALUE, type GraphInput } from '../contract/graph.js';
 import { TracedVariables } from './traced-variables.js';
 
-/** What the SDK's own objects need of each call, since their JavaScript runs only while tracing. */
-export interface CallHook {
-  /** False once a value that the trace has read from JavaScript has changed. */
-  holds?(): boolean;
-  /** Makes the call by `run`. `written` are handles of the variables that the graph assigns on physical devices. */
-  around(run: () => TensorHandle[], written: readonly TensorHandle[]): TensorHandle[];
-}
-
-export class Tracer {
-  /** By the object that each serves. */
+export class Tracer implements Executor {
+  /** The stand-ins for JavaScript state, by that state. */
   readonly hooks = new Map<object, CallHook>();
   readonly builder: GraphBuilder;
   /** A variable was made, so the graph holds its first assignment and is good for one call only. */
@@ -46,6 +43,20 @@ export class Tracer {
     disposeAll([...this.builder.constants.values()]);
   }
 
+  resolve<T>(state: Traceable<T>): T {
+    if (!this.hooks.has(state)) this.hooks.set(state, state.standIn());
+    return this.hooks.get(state) as T;
+  }
+
+  requireEager(message: string): never {
+    throw new StatusError('FAILED_PRECONDITION', message);
+  }
+
+  createCell(dtype: DType): Cell {
+    this.madeVariables = true;
+    return newCell(dtype);
+  }
+
   cellOf(handle: TensorHandle): Cell {
     return this.#variables.cellOf(handle);
   }
@@ -66,14 +77,9 @@ export class Tracer {
     return builder.add({ kind: 'kernel', name: op.name, attrs: op.attrs, device, inputs, hasEffects, kernel }, outputs);
   }
 
-  /** @param run Gives the op to the device now. A traceable one then runs ops on its components, which are traced. */
-  custom(
-    call: Call,
-    device: Driver,
-    request: Request | undefined,
-    policy: CopyPolicy,
-    run: () => TensorHandle[],
-  ): TensorHandle[] {
+  /** A traceable device gets the op now. It then runs ops on its components, which are traced. */
+  custom(call: Call, device: Driver, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
+    const run = (): TensorHandle[] => EAGER.custom(call, device, request, policy);
     const { builder } = this;
     const { signature, attrs } = call;
     for (const { storage } of call.inputs) if (storage.cell) builder.variables.add(storage.cell);
@@ -110,8 +116,26 @@ export class Tracer {
     }
   }
 
+  /** The group falls back on copies and arithmetic, which a graph can hold. */
+  collective(): undefined {
+    return undefined;
+  }
+
+  /** A real tensor is copied now, and becomes a constant. */
+  copy(tensor: TensorHandle, device: Driver, mirror: boolean): Storage {
+    if (tensor.storage.origin !== 'traced') return EAGER.copy(tensor, device, mirror);
+    return this.#addCopy(tensor, device, false).storage;
+  }
+
+  copyOntoCustom(tensor: TensorHandle, device: Driver, literal: boolean): TensorHandle {
+    if (tensor.storage.device === device && isTraced(tensor)) return tensor.share();
+    const copyNow = (): TensorHandle => EAGER.copyOntoCustom(tensor, device, literal);
+    if (device.custom.traceable) return copyNow();
+    return isTraced(tensor) ? this.#addCopy(tensor, device, literal) : this.runtime.untraced(copyNow);
+  }
+
   /** A copy of a stand-in onto a physical device, or onto a custom one that gets it on every call. */
-  copy(tensor: TensorHandle, device: Driver, literal: boolean): TensorHandle {
+  #addCopy(tensor: TensorHandle, device: Driver, literal: boolean): TensorHandle {
     const { builder } = this;
     const earlier = builder.originalOf(tensor, device);
     if (earlier) return earlier;
@@ -129,8 +153,8 @@ export class Tracer {
     return copy;
   }
 
-  /** A stand-in's values off the custom device that holds it. */
-  stepDown(tensor: TensorHandle): TensorHandle {
+  copyOffCustom(tensor: TensorHandle): TensorHandle {
+    if (tensor.storage.origin !== 'traced') return EAGER.copyOffCustom(tensor);
     const { builder } = this;
     const { device } = tensor.storage;
     using likeness = device.over

@@ -1,8 +1,8 @@
 // Checks an op record that comes from outside the SDK.
+import { VALUE_TYPES } from '../base/dtype.js';
 import { checkNameLength } from '../base/limits.js';
 import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
 import { printable } from '../base/status.js';
-import { VALUE_TYPES } from '../base/dtype.js';
 import type { OpRecord } from '../contract/op.js';
 
 const RECORD = {

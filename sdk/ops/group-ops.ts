@@ -1,10 +1,10 @@
 // Records of the ops that make and open the tensors of a group, such as a parallel device.
-import { invalid } from '../base/status.js';
 import { formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
-import type { Tensor } from '../contract/tensor.js';
+import { invalid } from '../base/status.js';
 import { attr } from '../contract/attrs.js';
-import { call, callAll } from './functions/call.js';
 import { defineOp, type OpRecord } from '../contract/op.js';
+import type { Tensor } from '../contract/tensor.js';
+import { call, callAll } from './functions/call.js';
 
 /** The spec of a tensor made of `parts`: -1 on each axis where they differ. */
 export function specOfParts(parts: readonly TensorSpec[]): TensorSpec {

@@ -1,8 +1,8 @@
 // Runs an op's reference kernel.
 import { onRejection } from '../base/async/future.js';
-import { show, StatusError } from '../base/status.js';
 import { arrayNameOf, isDataOf, type TensorData } from '../base/dtype.js';
 import { formatSpec, sizeOf } from '../base/shape.js';
+import { show, StatusError } from '../base/status.js';
 import type { OpRecord, OpSpec } from '../contract/op.js';
 
 /**

@@ -1,10 +1,10 @@
 // Checks a call's inputs and attributes against an op record.
 import { isDeepStrictEqual } from 'node:util';
+import { VALUE_TYPES, type DType, type ValueType } from '../base/dtype.js';
 import { checkListLength } from '../base/limits.js';
 import { isObject } from '../base/options.js';
-import { invalid, show } from '../base/status.js';
-import { VALUE_TYPES, type DType, type ValueType } from '../base/dtype.js';
 import { sameShape, type Shape, type TensorSpec } from '../base/shape.js';
+import { invalid, show } from '../base/status.js';
 import { attr, type Attrs, type AttrValue } from '../contract/attrs.js';
 import type { InputDef, OpRecord } from '../contract/op.js';
 

@@ -1,9 +1,9 @@
 // The ops that one context knows.
 import { checkValue, option } from '../base/options.js';
 import { show, StatusError } from '../base/status.js';
+import type { OpRecord } from '../contract/op.js';
 import { checkRecord } from './check-record.js';
 import { GROUP_OPS } from './group-ops.js';
-import type { OpRecord } from '../contract/op.js';
 import { STANDARD_OPS } from './records/index.js';
 import { Signature } from './signature.js';
 import { VARIABLE_OPS } from './variable-ops.js';

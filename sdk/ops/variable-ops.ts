@@ -1,7 +1,7 @@
 // Records of the variable ops. A handle has its variable's shape, so that none of them waits for a device.
-import { invalid } from '../base/status.js';
 import { NUMBER_TYPES, VALUE_TYPES } from '../base/dtype.js';
 import { checkShape, formatShape, type Shape } from '../base/shape.js';
+import { invalid } from '../base/status.js';
 import { attr } from '../contract/attrs.js';
 import { defineOp, type OpInputs, type OpRecord } from '../contract/op.js';
 

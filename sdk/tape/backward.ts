@@ -1,14 +1,15 @@
 // The backward pass over one tape.
 import { onRejection } from '../base/async/future.js';
-import type { Driver } from '../core/driver.js';
-import { isRagged } from '../dispatch/call.js';
-import { dispatch } from '../dispatch/dispatcher.js';
-import { tidy } from '../core/scope.js';
-import type { Runtime } from '../core/runtime.js';
-import { invalid, show } from '../base/status.js';
-import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
 import { formatSpec, type TensorSpec } from '../base/shape.js';
-import { alias, type Entry, type TapeNode } from './entry.js';
+import { invalid, show } from '../base/status.js';
+import type { Driver } from '../core/driver.js';
+import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
+import type { Runtime } from '../core/runtime.js';
+import { tidy } from '../core/scope.js';
+import type { TapeNode } from '../core/tape-node.js';
+import { isRagged } from '../dispatch/check.js';
+import { dispatch } from '../dispatch/dispatcher.js';
+import { alias, type Entry } from './entry.js';
 import { land } from './gradients.js';
 import type { TapeLog } from './recording.js';
 
@@ -71,7 +72,7 @@ function dependentsOf(
 /** The copies that a backward pass makes were not the program's choice, so no policy refuses them. */
 function onDevice(device: Driver, fn: () => void): void {
   const { runtime } = device;
-  if (device.state === 'closed') throw device.refusal('execute', 'The gradient');
+  if (device.state === 'closed') throw device.hooks.refusal('execute', 'The gradient');
   tidy(runtime, { request: runtime.devices.requestFor(device.name), copyPolicy: 'silent', interceptor: undefined }, fn);
 }
 

@@ -1,11 +1,12 @@
 // Finds the watched values that a custom gradient's `forward` uses without taking them as inputs. Its gradient function
 // says nothing of them, so asking for their gradient is refused.
-import { invalid } from '../base/status.js';
 import { isFloat } from '../base/dtype.js';
-import { disposeAll, type TensorHandle } from '../core/handle.js';
 import { formatSpec } from '../base/shape.js';
-import { alias, nodeOf, type Backward, type TapeNode } from './entry.js';
-import { activeLogs, isWatched, record, type Recording, type TapeLog } from './recording.js';
+import { invalid } from '../base/status.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import type { TapeNode } from '../core/tape-node.js';
+import { alias, nodeOf, type Backward } from './entry.js';
+import { activeLogs, isWatched, record, Recording, type TapeLog } from './recording.js';
 
 export class Captures implements Disposable {
   /** For `forward` to run under. */
@@ -25,7 +26,7 @@ export class Captures implements Disposable {
     const isNested = this.#logs.length > 1;
     const watched = new WeakSet(isNested ? this.#inputs : []);
     const log: TapeLog = { watched, entries: new Set(), spent: false, meet: (input) => this.#meet(input) };
-    this.recording = { log, paused: false, outer: isNested ? outer : undefined, ended: false };
+    this.recording = new Recording(log, false, isNested ? outer : undefined);
   }
 
   /** For each capture that `values` depend on, a tensor that the tapes take to depend on it. Borrowed. */

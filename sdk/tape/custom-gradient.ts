@@ -1,30 +1,16 @@
 // A block of ops that tapes see as one, with a gradient of its own.
 import { isThenable, onRejection } from '../base/async/future.js';
-import { dispatch, readInScope } from '../dispatch/dispatcher.js';
-import { tidy } from '../core/scope.js';
 import { checkMembers, checkValue, option } from '../base/options.js';
-import type { Runtime } from '../core/runtime.js';
 import { invalid } from '../base/status.js';
-import { checkTensor, type TensorHandle } from '../core/handle.js';
+import type { CustomGradient } from '../contract/tape.js';
 import { isVariable, type Tensor, type Variable } from '../contract/tensor.js';
+import { checkTensor, type TensorHandle } from '../core/handle.js';
+import type { Runtime } from '../core/runtime.js';
+import { tidy } from '../core/scope.js';
+import { dispatch, readInScope } from '../dispatch/dispatcher.js';
 import { Captures } from './captures.js';
 import type { Backward } from './entry.js';
-import { isRecording, record } from './recording.js';
-
-export interface CustomGradient<Value extends Tensor | readonly Tensor[]> {
-  readonly value: Value;
-  /** Intermediate results that `gradient` needs. All others are freed when `forward` returns. */
-  readonly save?: readonly Tensor[];
-  /** One gradient per input, or null, from one upstream gradient per output. */
-  gradient(
-    upstream: readonly Tensor[],
-    forward: {
-      readonly inputs: readonly Tensor[];
-      readonly outputs: readonly Tensor[];
-      readonly saved: readonly Tensor[];
-    },
-  ): readonly (Tensor | null)[];
-}
+import { isRecording, record, recordingIn } from './recording.js';
 
 const RESULT = { value: option.required(option.any), gradient: option.required(option.function), save: option.array };
 
@@ -37,14 +23,16 @@ export function customGradient<Value extends Tensor | readonly Tensor[]>(
   checkValue(where, 'the inputs', operands, option.array);
   checkValue(where, 'forward', forward, option.function);
   return tidy(runtime, {}, () => {
-    const { recording, interceptor, tidy: owner } = runtime.scopes.current();
+    const scope = runtime.scopes.current();
+    const { interceptor, tidy: owner } = scope;
+    const recording = recordingIn(scope);
     const inputs = operands.map((operand, i) => {
       const tensor = checkTensor(runtime, isVariable(operand) ? operand.handle : operand, `${where}: input ${i}`);
       return isVariable(operand) ? readInScope(tensor) : tensor;
     });
     const given = operands.flatMap((operand) => (isVariable(operand) ? [operand.handle as TensorHandle] : []));
     using captures = isRecording(recording) ? new Captures(recording!, [...inputs, ...given]) : undefined;
-    const result = runtime.scopes.within({ recording: captures?.recording }, () => forward(...inputs));
+    const result = runtime.scopes.within({ recorder: captures?.recording }, () => forward(...inputs));
     if (isThenable(result)) {
       onRejection(result, () => undefined);
       throw invalid(`${where}: forward returned a promise. Return { value, gradient } without awaiting.`);

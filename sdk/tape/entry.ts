@@ -1,20 +1,9 @@
 // What a tape keeps of one op, and for how long.
-import type { Driver } from '../core/driver.js';
 import type { InputGradients } from '../contract/op.js';
-import { disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Tensor } from '../contract/tensor.js';
-
-/** A value's identity on tapes, shared by the program's handle and the handles that entries keep. */
-export class TapeNode {
-  /** Live handles, among them the saved inputs of later entries. */
-  uses = 1;
-  /** The entries, one per tape, that it is an output of. */
-  readonly producers: Entry[] = [];
-
-  release(): void {
-    if (--this.uses === 0) for (const entry of this.producers) entry.freeIfUnused();
-  }
-}
+import type { Driver } from '../core/driver.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import { TapeNode } from '../core/tape-node.js';
 
 export function nodeOf(tensor: TensorHandle): TapeNode {
   tensor.node ??= new TapeNode();

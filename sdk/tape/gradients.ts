@@ -1,13 +1,13 @@
 // Applies an op record's gradient, and brings each gradient to the device of its input.
-import type { Driver } from '../core/driver.js';
-import { describeInputs, isRagged, variesByPart } from '../dispatch/call.js';
-import { dispatch, moveTensor } from '../dispatch/dispatcher.js';
+import { StatusError } from '../base/status.js';
 import type { Attrs } from '../contract/attrs.js';
 import type { InputGradients } from '../contract/op.js';
-import type { Signature } from '../ops/signature.js';
-import { StatusError } from '../base/status.js';
-import type { TensorHandle } from '../core/handle.js';
 import type { Tensor } from '../contract/tensor.js';
+import type { Driver } from '../core/driver.js';
+import type { TensorHandle } from '../core/handle.js';
+import { describeInputs, isRagged, variesByPart } from '../dispatch/check.js';
+import { dispatch, moveTensor } from '../dispatch/dispatcher.js';
+import type { Signature } from '../ops/signature.js';
 import type { Backward } from './entry.js';
 
 export function backwardOf(signature: Signature, attrs: Attrs, device: Driver): Backward {

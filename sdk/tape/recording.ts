@@ -1,13 +1,15 @@
 // Puts ops on the tapes that are recording.
-import type { Driver } from '../core/driver.js';
-import type { Call } from '../dispatch/call.js';
-import { LIMITS } from '../base/limits.js';
-import type { OpRecord } from '../contract/op.js';
-import { stopsGradients } from '../ops/records/shared/signature.js';
-import { StatusError } from '../base/status.js';
 import { isFloat } from '../base/dtype.js';
+import { LIMITS } from '../base/limits.js';
+import { StatusError } from '../base/status.js';
+import type { OpRecord } from '../contract/op.js';
+import type { Call } from '../core/call.js';
+import type { Driver } from '../core/driver.js';
 import { disposeAll, type TensorHandle } from '../core/handle.js';
-import { Entry, nodeOf, type Backward, type TapedOp, type TapeNode } from './entry.js';
+import type { Recorder, Scope } from '../core/scope.js';
+import type { TapeNode } from '../core/tape-node.js';
+import { stopsGradients } from '../ops/records/shared/signature.js';
+import { Entry, nodeOf, type Backward, type TapedOp } from './entry.js';
 import { backwardOf } from './gradients.js';
 
 /** What one tape knows. */
@@ -22,11 +24,30 @@ export interface TapeLog {
 }
 
 /** One `record` or `pause` block. For each tape, the innermost block that has not ended decides. */
-export interface Recording {
-  readonly log: TapeLog;
-  readonly paused: boolean;
-  readonly outer: Recording | undefined;
-  ended: boolean;
+export class Recording implements Recorder {
+  ended = false;
+
+  constructor(
+    readonly log: TapeLog,
+    readonly paused: boolean,
+    readonly outer: Recording | undefined,
+  ) {}
+
+  recordCall({ signature, inputs, attrs }: Call, outputs: readonly TensorHandle[], device: Driver): void {
+    const backward = backwardOf(signature, attrs, device);
+    record(this, { name: signature.name, device, backward, flow: flowOf(signature.record) }, inputs, outputs);
+  }
+
+  /** The gradient of a copy is the upstream one, which then lands on the source's device like any other. */
+  recordCopy(source: TensorHandle, copy: TensorHandle): void {
+    const backward: Backward = (_inputs, _outputs, [upstream]) => [() => upstream];
+    record(this, { name: 'Copy', device: copy.storage.device, backward }, [source], [copy]);
+  }
+}
+
+/** The innermost block. Only tapes set a scope's recorder. */
+export function recordingIn({ recorder }: Scope): Recording | undefined {
+  return recorder as Recording | undefined;
 }
 
 export function activeLogs(innermost: Recording): TapeLog[] {
@@ -75,26 +96,9 @@ export function record(
   });
 }
 
-export function recordCall(
-  recording: Recording,
-  { signature, inputs, attrs }: Call,
-  outputs: readonly TensorHandle[],
-  device: Driver,
-): void {
-  const backward = backwardOf(signature, attrs, device);
-  const op = { name: signature.name, device, backward, flow: flowOf(signature.record) };
-  record(recording, op, inputs, outputs);
-}
-
 function flowOf(op: OpRecord): TapedOp['flow'] {
   if (!op.gradient) return 'refuses';
   if (op.gradient === stopsGradients) return 'stops';
   // Its third parameter says which outputs have a gradient.
   return op.gradient.length > 2 ? 'selects' : undefined;
-}
-
-/** The gradient of a copy is the upstream one, which then lands on the source's device like any other. */
-export function recordCopy(recording: Recording, source: TensorHandle, copy: TensorHandle): void {
-  const backward: Backward = (_inputs, _outputs, [upstream]) => [() => upstream];
-  record(recording, { name: 'Copy', device: copy.storage.device, backward }, [source], [copy]);
 }

@@ -1,7 +1,8 @@
 // Cuts a tape into segments, such that a gradient which reaches any op of one has come through that segment's outputs.
 // Each op is then differentiated once however many results need it, and a result that is no target adds nothing.
 import { disposeAll, type TensorHandle } from '../core/handle.js';
-import type { Entry, TapeNode } from './entry.js';
+import type { TapeNode } from '../core/tape-node.js';
+import type { Entry } from './entry.js';
 import type { TapeLog } from './recording.js';
 
 export interface Segment {
@@ -49,14 +50,13 @@ export function segmentsOf({ entries, watched }: TapeLog, results: readonly Tens
     }
   }
   // A value behind an op that stops gradients comes from no segment, and leads nowhere.
-  const isStopped = ({ producers }: TapeNode): boolean =>
-    producers.some((entry) => entries.has(entry) && entry.op.flow === 'stops');
+  const stopped = new Set([...entries].flatMap((entry) => (entry.op.flow === 'stops' ? entry.outputNodes : [])));
   return drafts.reverse().map(({ entries, outputs }) => {
     const inside = new Set(entries.flatMap(({ outputNodes }) => outputNodes));
     const inputs = new Map<TapeNode, TensorHandle>();
     for (const input of entries.flatMap((entry) => entry.inputs)) {
       const { node } = input;
-      if (node && watched.has(node) && !inside.has(node) && !isStopped(node)) inputs.set(node, input);
+      if (node && watched.has(node) && !inside.has(node) && !stopped.has(node)) inputs.set(node, input);
     }
     return { entries: new Set(entries.reverse()), inputs: [...inputs.values()], outputs };
   });

@@ -1,48 +1,33 @@
 // The gradient tape.
-import { dispatch } from '../dispatch/dispatcher.js';
-import { tidy, untilSettled } from '../core/scope.js';
+import { isFloat } from '../base/dtype.js';
 import { StructureBudget } from '../base/limits.js';
 import { checkOptions, checkValue, option } from '../base/options.js';
-import type { Runtime } from '../core/runtime.js';
 import { invalid, StatusError } from '../base/status.js';
-import { isFloat } from '../base/dtype.js';
+import type { GradientOptions, Source, Tape, TapeOptions } from '../contract/tape.js';
+import { isVariable, type Tensor } from '../contract/tensor.js';
+import type { Executor } from '../core/executor.js';
 import { checkTensor, type TensorHandle } from '../core/handle.js';
-import { isVariable, type Tensor, type Variable } from '../contract/tensor.js';
+import type { Runtime } from '../core/runtime.js';
+import { tidy, untilSettled } from '../core/scope.js';
+import { dispatch } from '../dispatch/dispatcher.js';
 import { backward, checkGradient } from './backward.js';
 import { nodeOf } from './entry.js';
-import type { TapeLog } from './recording.js';
+import { Recording, recordingIn, type TapeLog } from './recording.js';
 
-export interface TapeOptions {
-  /** Allows more than one `gradient` call. */
-  readonly persistent?: boolean;
-}
-
-export interface GradientOptions {
-  /** The gradient of each target. Null, or none, stands for ones. */
-  readonly upstream?: Tensor | readonly (Tensor | null)[];
-  /** What a source gets if no target depends on it. Default: `null`. */
-  readonly unconnected?: 'null' | 'zero';
-}
-
-type Source = Tensor | Variable;
-
-/** Records ops on watched tensors and trainable variables. What it keeps of an op goes when that op's results do. */
-export class Tape implements Disposable {
+export class GradientTape implements Tape {
   readonly #runtime: Runtime;
   readonly #persistent: boolean;
-  /** The trace that it was made in. */
-  readonly #tracer: Runtime['tracer'];
+  /** What took ops when it was made. */
+  readonly #executor: Executor;
   readonly #log: TapeLog = { watched: new WeakSet(), entries: new Set(), spent: false };
 
-  /** @internal Programs call `ctx.tape()`. */
   constructor(runtime: Runtime, options?: TapeOptions) {
     checkOptions('tape', options, { persistent: option.boolean });
     this.#runtime = runtime;
-    this.#tracer = runtime.tracer;
+    this.#executor = runtime.executor;
     this.#persistent = options?.persistent ?? false;
   }
 
-  /** Records the ops that use `sources` from now on. Only floats can be watched. */
   watch(...sources: readonly (Source | readonly Source[])[]): void {
     this.#checkLive('watch');
     for (const tensor of this.#handles(
@@ -53,19 +38,16 @@ export class Tape implements Disposable {
     }
   }
 
-  /** Records while `fn` runs, across its awaits, and returns its result. */
   record<T>(fn: () => T): T {
     this.#checkLive('record');
     return this.#block('record', false, fn);
   }
 
-  /** Keeps what `fn` does off this tape. */
   pause<T>(fn: () => T): T {
     this.#checkTrace('pause');
     return this.#block('pause', true, fn);
   }
 
-  /** The gradient of the sum of `targets`, for each source and on that source's device. */
   gradient(
     targets: Tensor | readonly Tensor[],
     sources: readonly Source[],
@@ -98,7 +80,6 @@ export class Tape implements Disposable {
     return Array.isArray(sources) ? results : results[0];
   }
 
-  /** Frees what the tape keeps. One that is not persistent does so at its `gradient` call. */
   dispose(): void {
     this.#log.spent = true;
     for (const entry of this.#log.entries) entry.free();
@@ -112,9 +93,9 @@ export class Tape implements Disposable {
     const { scopes } = this.#runtime;
     this.#runtime.checkOpen();
     checkValue(what, 'the argument', fn, option.function);
-    const recording = { log: this.#log, paused, outer: scopes.current().recording, ended: false };
+    const recording = new Recording(this.#log, paused, recordingIn(scopes.current()));
     return untilSettled(
-      () => scopes.within({ recording }, fn),
+      () => scopes.within({ recorder: recording }, fn),
       () => (recording.ended = true),
     );
   }
@@ -140,10 +121,11 @@ export class Tape implements Disposable {
   }
 
   #checkTrace(what: string): void {
-    const { tracer } = this.#runtime;
-    if (!tracer || tracer === this.#tracer) return;
-    const message = `${what}: this tape is from outside ctx.fn, whose graph cannot act on it. Use it around the call, or make a tape inside.`;
-    throw new StatusError('FAILED_PRECONDITION', message);
+    const { executor } = this.#runtime;
+    if (executor === this.#executor) return;
+    executor.requireEager(
+      `${what}: this tape is from outside ctx.fn, whose graph cannot act on it. Use it around the call, or make a tape inside.`,
+    );
   }
 
   #checkLive(what: string): void {

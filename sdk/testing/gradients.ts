@@ -1,11 +1,12 @@
 // Checks a function's gradients against finite differences.
-import type { Context } from '../context/context.js';
-import { zerosLike } from '../ops/index.js';
-import { checkOptions, checkValue, option } from '../base/options.js';
-import { invalid } from '../base/status.js';
 import { isFloat, type ValueType } from '../base/dtype.js';
+import type { Literal } from '../base/literal.js';
+import { checkOptions, checkValue, option } from '../base/options.js';
 import { sizeOf } from '../base/shape.js';
-import { isTensor, type Literal, type Tensor } from '../contract/tensor.js';
+import { invalid } from '../base/status.js';
+import type { Context } from '../contract/context.js';
+import { isTensor, type Tensor } from '../contract/tensor.js';
+import { zerosLike } from '../ops/index.js';
 
 export interface GradientCheckOptions {
   /** How many times to differentiate; 1 by default. */

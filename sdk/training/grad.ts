@@ -1,11 +1,11 @@
 // Gradients as transformations of functions, on top of the tape.
 import { isThenable } from '../base/async/future.js';
-import { contextOf } from '../ops/functions/call.js';
-import { zerosLike } from '../ops/index.js';
 import { checkValue, option } from '../base/options.js';
 import { invalid, show } from '../base/status.js';
-import type { CustomGradient } from '../tape/custom-gradient.js';
+import type { CustomGradient } from '../contract/tape.js';
 import { isTensor, type Tensor, type Variable } from '../contract/tensor.js';
+import { contextOf } from '../ops/functions/call.js';
+import { zerosLike } from '../ops/index.js';
 import { floatBranches, withLeaves, type Mirror, type Tree } from './tree.js';
 
 type Source = Tensor | Variable;

@@ -1,49 +1,20 @@
 // What `optimizer.recover` goes back to. A failure may only show some steps later, so a snapshot is taken around each
 // step, and kept until a later one is known to be sound.
-import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
-import type { Driver } from '../core/driver.js';
-import type { Runtime } from '../core/runtime.js';
+import { chain, Future, settleAll, type Eventual } from '../base/async/future.js';
 import { StatusError } from '../base/status.js';
-import { TensorHandle } from '../core/handle.js';
-import type { Cell, Storage } from '../core/storage.js';
-import { throwIfPoisoned } from '../dispatch/produce.js';
-import { copyOut, readValues, whenReady } from '../core/read.js';
-import { Snapshot, unowned } from './snapshot.js';
-
-const REMEDY =
-  "It has poisoned an optimizer's variables: await optimizer.recover() to go back to the last step that succeeded.";
+import type { Driver } from '../core/driver.js';
+import type { CallHook } from '../core/executor.js';
+import type { TensorHandle } from '../core/handle.js';
+import type { Evictable, Runtime } from '../core/runtime.js';
+import { forgetVariable, type Storage, type VariableWatcher } from '../core/storage.js';
+import { holdersOf, Snapshot } from './snapshot.js';
+import { failureOf, nameRemedy, REMEDY, verify, wrapperFailures } from './soundness.js';
 
 /** Unchecked snapshots past which the program is held back: two keep a device busy, and small ones may be many. */
 const AHEAD = { least: 2, most: 64, bytes: 1 << 20 };
 
-/** The histories that hold values of a variable. */
-const HISTORIES = new WeakMap<Cell, Set<History>>();
-
-/** The histories that hold any variable. */
-const ACTIVE = new WeakMap<Runtime, Set<History>>();
-
 /** Orders the snapshots of different histories. */
 let time = 0;
-
-/** For a variable that is gone. */
-export function forgetVariable(variable: Storage): void {
-  for (const history of HISTORIES.get(variable.cell!) ?? []) history.forget(variable);
-}
-
-/**
- * Frees old values when memory is short, and says whether that may have made room.
- * @param device The one that is full. Default: any.
- * @param canWait It first blocks until the steps so far have ended, which often frees enough at no cost to `recover`.
- */
-export function shedOldValues(runtime: Runtime, device: Driver | undefined, canWait: boolean): boolean {
-  return [...(ACTIVE.get(runtime) ?? [])].some((history) => history.shed(device, canWait));
-}
-
-/** Comes before the read, so that an error which it meets names the remedy by then. */
-export function noteRead(cell: Cell): void {
-  const histories = HISTORIES.get(cell);
-  if (histories) for (const history of histories) history.noteRead(cell.value?.storage);
-}
 
 interface Entry {
   readonly snapshot: Snapshot;
@@ -58,7 +29,21 @@ interface Entry {
   failure?: StatusError;
 }
 
-export class History {
+type Witnesses = readonly (TensorHandle | null)[];
+
+/** What an optimizer tells of its steps. */
+export interface StepLog {
+  /** Notes the variables' first values. */
+  open(): void;
+  /** Notes what the variables hold before a step. */
+  begin(): void;
+  /** Runs the rest of the step. `update` gives tensors that have failed if the step has. */
+  finish<T extends Witnesses>(update: () => T): T;
+}
+
+export class History implements StepLog, Evictable, VariableWatcher {
+  /** The optimizer was disposed, so nothing more is kept. */
+  closed = false;
   readonly #own = new Map<Storage, TensorHandle>();
   /** What the last step wrote besides, if it was traced: a compiled graph fails as a whole. */
   #others: readonly TensorHandle[] = [];
@@ -76,7 +61,7 @@ export class History {
     readonly label: string,
     variables: readonly TensorHandle[],
   ) {
-    for (const handle of variables) this.#own.set(handle.storage, unowned(handle));
+    for (const handle of variables) this.#own.set(handle.storage, handle.unowned());
   }
 
   get name(): string {
@@ -92,15 +77,19 @@ export class History {
     return this.#entries.length - (this.#entries[0]?.state === 'sound' ? 1 : 0);
   }
 
-  /** Notes what the variables hold before a step. */
+  open(): void {
+    this.begin();
+  }
+
   begin(others: readonly TensorHandle[] = []): void {
+    if (this.closed) return;
     this.#others = others;
     this.#steps++;
     this.#record();
   }
 
-  /** Runs the rest of the step. `update` gives tensors that have failed if the step has. */
-  finish<T extends readonly (TensorHandle | null)[]>(update: () => T): T {
+  finish<T extends Witnesses>(update: () => T): T {
+    if (this.closed) return update();
     let witnesses: T;
     try {
       witnesses = update();
@@ -115,6 +104,22 @@ export class History {
     this.#record(hidden.length > 0 ? () => settleAll(hidden.map((check) => check())) : () => undefined);
     if (this.load > 1) this.runtime.crowded.add(this);
     return witnesses;
+  }
+
+  /** A whole call of a traced function counts as one step. */
+  standIn(): StepLog & CallHook {
+    let isStep = false;
+    let others: readonly TensorHandle[] | undefined;
+    return {
+      open() {},
+      begin: () => void (isStep = true),
+      finish: (update) => update(),
+      around: (run, written) => {
+        if (!isStep || this.closed) return run();
+        this.begin((others ??= this.#notOwn(written)));
+        return this.finish(run);
+      },
+    };
   }
 
   /** Resolves to the failure that it has undone, if there was one. */
@@ -149,9 +154,10 @@ export class History {
     }
   }
 
+  /** An error that the read meets must name the remedy by then. */
   noteRead(value: Storage | undefined): void {
-    if (this.runtime.tracer) return;
-    if (this.#latest) void this.#ask(this.#latest);
+    const latest = this.#latest;
+    if (latest?.state === 'unasked') void this.runtime.untraced(() => this.#ask(latest));
     if (value?.error && !value.device.failure) nameRemedy(value.error);
   }
 
@@ -159,11 +165,11 @@ export class History {
     for (const { snapshot } of this.#entries) snapshot.forget(variable);
     this.#own.delete(variable);
     this.#held.delete(variable);
-    HISTORIES.get(variable.cell!)?.delete(this);
-    if (this.#held.size === 0) ACTIVE.get(this.runtime)?.delete(this);
+    variable.cell!.watchers?.delete(this);
+    if (this.#held.size === 0) this.runtime.evictables.delete(this);
   }
 
-  shed(device: Driver | undefined, canWait: boolean): boolean {
+  evict(device: Driver | undefined, canWait: boolean): boolean {
     const countOld = (): number => this.#entries.findLastIndex(({ snapshot }) => snapshot.hasOldValues(device)) + 1;
     if (countOld() === 0) return false;
     if (canWait && this.#unchecked > 0) {
@@ -179,11 +185,21 @@ export class History {
     return true;
   }
 
+  close(): void {
+    this.closed = true;
+    this.#clear();
+  }
+
+  #notOwn(variables: readonly TensorHandle[]): TensorHandle[] {
+    const own = new Set([...this.#own.values()].flatMap(holdersOf).map(({ storage }) => storage));
+    return variables.filter(({ storage }) => !own.has(storage));
+  }
+
   /** Frees all snapshots. */
-  clear(): void {
-    for (const variable of this.#held) HISTORIES.get(variable.cell!)!.delete(this);
+  #clear(): void {
+    for (const variable of this.#held) variable.cell!.watchers!.delete(this);
     this.#held.clear();
-    ACTIVE.get(this.runtime)?.delete(this);
+    this.runtime.evictables.delete(this);
     this.#drop(this.#entries.length);
     this.#latest = undefined;
   }
@@ -223,17 +239,18 @@ export class History {
   #hold(variable: Storage): void {
     if (this.#held.has(variable)) return;
     this.#held.add(variable);
-    ACTIVE.set(this.runtime, (ACTIVE.get(this.runtime) ?? new Set<History>()).add(this));
-    HISTORIES.set(variable.cell!, (HISTORIES.get(variable.cell!) ?? new Set<History>()).add(this));
+    this.runtime.evictables.add(this);
+    (variable.cell!.watchers ??= new Set()).add(this);
     variable.onFree ??= forgetVariable.bind(undefined, variable);
   }
 
   /** Other optimizers of the same variables, which a program may well drop without `dispose`, let go of older values. */
   #supersede({ time }: Entry): void {
     for (const variable of this.#own.keys()) {
-      for (const other of HISTORIES.get(variable.cell!) ?? []) {
+      for (const other of variable.cell!.watchers ?? []) {
+        if (!(other instanceof History)) continue;
         const latest = other.#latest;
-        if (other.#own.has(variable) && latest?.state === 'sound' && latest.time < time) other.clear();
+        if (other.#own.has(variable) && latest?.state === 'sound' && latest.time < time) other.#clear();
       }
     }
   }
@@ -284,80 +301,4 @@ function isAlive({ refs, cell }: Storage): boolean {
 
 function hasDriverQueue({ isCustom, physical }: Driver): boolean {
   return !isCustom && !physical.hostMemory && (physical.ready !== undefined || physical.sync !== undefined);
-}
-
-function failureOf(check: () => Eventual<unknown>): Eventual<StatusError | undefined> {
-  return recover(
-    () => chain(check(), () => undefined),
-    (error) => error as StatusError | undefined,
-  );
-}
-
-/** Waits for all values, and then throws the first failure. */
-function verify({ values }: Snapshot): Eventual<void> {
-  // One wait for a device's last value lets it answer for the others at once, which costs far less than a wait each.
-  const lasts = new Map<Driver, TensorHandle>();
-  for (const value of values) if (value.storage.device.physical.hostMemory) lasts.set(value.storage.device, value);
-  const waited = settleAll([...lasts.values()].map((value) => failureOf(() => whenReady(value))));
-  return chain(waited, () => verifyEach(values.filter(({ disposed }) => !disposed)));
-}
-
-function verifyEach(values: readonly TensorHandle[]): Eventual<void> {
-  const failures = values.map((value) => {
-    const { device } = value.storage;
-    return recover<unknown>(
-      () => whenSound(value),
-      (thrown) => {
-        const error = thrown as StatusError;
-        // A device may tell of it only once, and the program has yet to hear.
-        if (error.hook === 'sync') device.runtime.failures.report(error);
-        if (!device.failure) nameRemedy(error);
-        return error;
-      },
-    );
-  });
-  return chain(settleAll(failures), () => {
-    for (const outcome of failures) {
-      const failure: unknown = outcome instanceof Future ? outcome.get() : outcome;
-      if (failure instanceof StatusError) throw failure;
-    }
-  });
-}
-
-/** Like `whenReady`, but on a device that has no `ready` to say what has failed, it looks at the values. */
-function whenSound(value: TensorHandle): Eventual<unknown> {
-  const { device } = value.storage;
-  if (device.physical.ready) return whenReady(value);
-  const held = value.share();
-  const look = (): Eventual<unknown> => {
-    if (!device.isCustom) return device.hasFailedLate ? readValues(held, 'borrow') : undefined;
-    const { inner, parts = inner && [inner] } = held;
-    if (parts) return settleAll(parts.map(whenSound));
-    return chain(copyOut(held, 'borrow'), (out) => {
-      using below = out instanceof TensorHandle ? out : undefined;
-      return below && whenSound(below);
-    });
-  };
-  return ensure(
-    () => chain(whenReady(held), look),
-    () => held.dispose(),
-  );
-}
-
-/** A wrapper's own failure keeps an update from the variable below, rather than poisoning it. */
-function wrapperFailures(tensor: TensorHandle): (() => Eventual<void>)[] {
-  const { storage } = tensor;
-  const { device, pending, error } = storage;
-  if (!device.isCustom) return [];
-  if (pending || error) return [() => chain(pending, () => throwIfPoisoned([{ storage }]))];
-  const { inner, parts = inner ? [inner] : [] } = tensor;
-  return parts.flatMap(wrapperFailures);
-}
-
-/** All that a failure has poisoned throws the one error, so that is where the remedy goes. */
-function nameRemedy(error: StatusError): void {
-  const { message, stack } = error;
-  if (message.includes(REMEDY) || Object.isFrozen(error)) return;
-  error.message = `${message} ${REMEDY}`;
-  error.stack = stack?.replace(message, () => error.message);
 }

@@ -1,16 +1,15 @@
 // What all optimizers share: their variables, the state kept beside each, and where updates run.
-import { History } from './history.js';
-import { holdersOf } from './snapshot.js';
+import { isFloat } from '../base/dtype.js';
+import { checkOptions, checkValue, option } from '../base/options.js';
+import { formatSpec } from '../base/shape.js';
+import { invalid, show, StatusError } from '../base/status.js';
+import { isTensor, isVariable, type Tensor, type Variable, type WaitOptions } from '../contract/tensor.js';
+import type { TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { zeros, zerosLike } from '../ops/index.js';
-import { checkOptions, checkValue, option } from '../base/options.js';
-import { invalid, show, StatusError } from '../base/status.js';
-import { isFloat } from '../base/dtype.js';
-import type { TensorHandle } from '../core/handle.js';
-import { formatSpec } from '../base/shape.js';
-import { isTensor, isVariable, type Tensor, type Variable, type WaitOptions } from '../contract/tensor.js';
 import { differentiate, type Following, type Loss } from './grad.js';
-import { LearningRate } from './learning-rate.js';
+import { History, type StepLog } from './history.js';
+import { LearningRate, type Rate } from './learning-rate.js';
 import { floatBranches, type Tree } from './tree.js';
 
 /** How one variable is updated. */
@@ -65,9 +64,6 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   readonly #runtime: Runtime;
   readonly #rate: LearningRate;
   readonly #history: History;
-  /** The handles of the variables and the state. */
-  readonly #handles: readonly TensorHandle[];
-  #disposed = false;
 
   constructor(variables: Tree<Variable>, learningRate: number, rule: UpdateRule<string>) {
     const branches = floatBranches(rule.name, variables);
@@ -100,36 +96,36 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
         Object.entries(slots).map(([slot, state]) => [[...path, slot].join('/'), state]),
       ),
     );
-    this.#handles = [...this.#trained.map(({ variable }) => variable), ...Object.values(this.state)].map(
+    const handles = [...this.#trained.map(({ variable }) => variable), ...Object.values(this.state)].map(
       ({ handle }) => handle as TensorHandle,
     );
-    this.#runtime = this.#handles[0].runtime;
+    this.#runtime = handles[0].runtime;
     this.#rate = new LearningRate(this.#runtime, learningRate);
-    this.#history = new History(this.#runtime, rule.name, this.#handles);
-    if (!this.#runtime.tracer) this.#history.begin();
+    this.#history = new History(this.#runtime, rule.name, handles);
+    this.#steps.open();
   }
 
   /** A schedule may change it between steps, traced ones too. A `ctx.fn` that reads it is traced again when it changes. */
   get learningRate(): number {
-    return this.#rate.get();
+    return this.#currentRate.get();
   }
 
   set learningRate(rate: number) {
     checkValue(this.#rule.name, 'learningRate', rate, LEARNING_RATE);
-    this.#rate.set(rate);
+    this.#currentRate.set(rate);
   }
 
   /** The learning rate as an operand for ops on `variable`. In `ctx.fn` it follows a schedule with no new trace. */
   learningRateFor(variable: Variable): number | Variable {
     checkValue(`${this.#rule.name}.learningRateFor`, 'the argument', variable, FLOAT_VARIABLE);
-    return this.#rate.operandFor(variable);
+    return this.#currentRate.operandFor(variable);
   }
 
   /** Takes one step. `gradients` has the structure of the variables; null leaves a variable and its state as they are. */
   apply(gradients: Gradients): void {
     const at = (path: readonly string[]): unknown =>
       path.reduce<unknown>((node, key) => memberOf(node, key), gradients);
-    this.#begin();
+    this.#steps.begin();
     // Each name of a shared variable has its whole gradient, so any one will do.
     this.#update(this.#trained.map(({ path, aliases }) => [path, ...aliases].map(at).find(isTensor) ?? at(path)));
   }
@@ -138,7 +134,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   minimize<Result extends Loss>(loss: () => Result): Following<Result, Tensor> {
     const where = `${this.#rule.name}.minimize`;
     checkValue(where, 'the loss', loss, option.function);
-    this.#begin();
+    this.#steps.begin();
     return differentiate(
       where,
       this.#trained.map(({ variable }) => variable),
@@ -160,17 +156,15 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
   async recover(options?: WaitOptions): Promise<StatusError | undefined> {
     checkOptions('recover', options, { signal: option.signal });
     this.#runtime.checkOpen();
-    if (this.#disposed)
+    if (this.#history.closed)
       throw new StatusError('FAILED_PRECONDITION', 'recover: the optimizer was disposed. Make a new one.');
-    if (this.#runtime.tracer)
-      throw new StatusError('FAILED_PRECONDITION', 'recover: ctx.fn cannot wait. Await it between calls.');
+    this.#runtime.executor.requireEager('recover: ctx.fn cannot wait. Await it between calls.');
     return this.#history.recover(options?.signal);
   }
 
   /** Frees the state, and what `recover` would go back to. The variables themselves stay. */
   dispose(): void {
-    this.#disposed = true;
-    this.#history.clear();
+    this.#history.close();
     this.#rate.dispose();
     for (const state of Object.values(this.state)) state.dispose();
   }
@@ -179,25 +173,12 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     this.dispose();
   }
 
-  /** A whole call of a traced function counts as one step. */
-  #begin(): void {
-    const { tracer } = this.#runtime;
-    const history = this.#history;
-    if (this.#disposed) return;
-    if (!tracer) return history.begin();
-    let others: readonly TensorHandle[] | undefined;
-    tracer.hooks.set(history, {
-      around: (run, written) => {
-        if (this.#disposed) return run();
-        history.begin((others ??= this.#notOwn(written)));
-        return history.finish(run);
-      },
-    });
+  get #currentRate(): Rate {
+    return this.#runtime.executor.resolve<Rate>(this.#rate);
   }
 
-  #notOwn(variables: readonly TensorHandle[]): TensorHandle[] {
-    const own = new Set(this.#handles.flatMap(holdersOf).map(({ storage }) => storage));
-    return variables.filter(({ storage }) => !own.has(storage));
+  get #steps(): StepLog {
+    return this.#runtime.executor.resolve<StepLog>(this.#history);
   }
 
   #update(gradients: readonly unknown[]): void {
@@ -215,10 +196,11 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
       this.#trained.map(({ variable, slots }, i) => {
         const gradient = gradients[i] as TensorHandle | null;
         if (gradient)
-          beside(variable, () => variable.assignSub(this.#rule.step(gradient, slots, this.#rate.operandFor(variable))));
+          beside(variable, () =>
+            variable.assignSub(this.#rule.step(gradient, slots, this.#currentRate.operandFor(variable))),
+          );
         return gradient;
       });
-    if (this.#runtime.tracer || this.#disposed) update();
-    else this.#history.finish(update);
+    this.#steps.finish(update);
   }
 }

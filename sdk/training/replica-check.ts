@@ -1,22 +1,31 @@
 // Refuses a data-parallel step whose variables differ between the replicas.
 import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
+import { shortName } from '../base/names.js';
+import { formatSpec, sameShape } from '../base/shape.js';
+import { invalid, type StatusError } from '../base/status.js';
+import type { Variable } from '../contract/tensor.js';
+import type { Traceable } from '../core/executor.js';
+import type { TensorHandle } from '../core/handle.js';
 import { readValues, whenReady } from '../core/read.js';
 import { Snapshot } from './snapshot.js';
-import { shortName } from '../base/names.js';
-import { invalid, type StatusError } from '../base/status.js';
-import type { TensorHandle } from '../core/handle.js';
-import { formatSpec, sameShape } from '../base/shape.js';
-import type { Variable } from '../contract/tensor.js';
 
 type Floats = Float32Array | Float64Array;
 
 /** Of a variable's largest value. Devices of different kinds round differently, in the initial values and at each step. */
 const TOLERANCE = { alike: 1e-6, unlike: 1e-3 };
 
+interface Guard {
+  run<T>(step: () => T): T;
+}
+
 /** Compares replicas before the first step, and again whenever something other than a step has assigned to them. */
 export class ReplicaCheck {
   readonly #where: string;
   readonly #handles: readonly TensorHandle[];
+  readonly #guard: Traceable<Guard> = {
+    run: (step) => this.#around(step),
+    standIn: () => ({ run: (step) => step(), around: (run) => this.#around(run) }),
+  };
   /** What the last step left. It holds no memory. */
   #trusted: Snapshot | undefined;
   /** Found after its step had started, on a device that cannot be waited for. */
@@ -30,10 +39,8 @@ export class ReplicaCheck {
 
   /** Runs `step` unless replicas differ. Inside `ctx.fn`, that is checked on each call. */
   guard<T>(step: () => T): T {
-    const tracer = this.#handles.at(0)?.runtime.tracer;
-    if (!tracer) return this.#around(step);
-    tracer.hooks.set(this, { around: (run) => this.#around(run) });
-    return step();
+    const executor = this.#handles.at(0)?.runtime.executor;
+    return executor ? executor.resolve<Guard>(this.#guard).run(step) : step();
   }
 
   #around<T>(step: () => T): T {
@@ -89,8 +96,7 @@ export class ReplicaCheck {
 }
 
 function leavesOf(value: TensorHandle): TensorHandle[] {
-  const { inner, parts = inner && [inner] } = value;
-  return parts ? parts.flatMap(leavesOf) : [value];
+  return value.contents?.flatMap(leavesOf) ?? [value];
 }
 
 /** The first replica that differs from replica 0. */

@@ -1,8 +1,8 @@
 // The update rules: stochastic gradient descent with momentum, and Adam.
-import { add, div, mul, sqrt, square, sub } from '../ops/index.js';
 import { checkOptions, option } from '../base/options.js';
 import { invalid } from '../base/status.js';
 import type { Operand, Tensor, Variable } from '../contract/tensor.js';
+import { add, div, mul, sqrt, square, sub } from '../ops/index.js';
 import { LEARNING_RATE, Optimizer } from './optimizer.js';
 import type { Mirror, Tree } from './tree.js';
 

@@ -1,11 +1,10 @@
 // The values of some variables at one point of the program. Storage is immutable, so a snapshot copies nothing.
 import { recover } from '../base/async/future.js';
-import type { Driver } from '../core/driver.js';
 import type { StatusError } from '../base/status.js';
-import { disposeAll, TensorHandle } from '../core/handle.js';
-import type { Storage } from '../core/storage.js';
+import type { Driver } from '../core/driver.js';
+import { disposeAll, type TensorHandle } from '../core/handle.js';
+import { setValue, type Storage } from '../core/storage.js';
 import { executeOn } from '../dispatch/dispatcher.js';
-import { setValue } from '../dispatch/variables.js';
 
 /** What one device holds of a variable. */
 export interface Replica {
@@ -24,18 +23,13 @@ export function holdersOf(handle: TensorHandle): TensorHandle[] {
 function addHolders(handle: TensorHandle, holders: TensorHandle[]): void {
   const { device } = handle.storage;
   if (!device.isCustom || !device.lane.idle) return void holders.push(handle);
-  const { inner, parts = inner && [inner] } = handle;
-  if (!parts) holders.push(handle);
-  else for (const part of parts) addHolders(part, holders);
+  const { contents } = handle;
+  if (!contents) holders.push(handle);
+  else for (const part of contents) addHolders(part, holders);
 }
 
 function holds({ storage }: TensorHandle, value: TensorHandle): boolean {
   return !storage.device.isCustom && storage.cell!.value?.storage === value.storage;
-}
-
-/** A borrowed handle that the program does not know, so that holding it does not keep the variable from the collector. */
-export function unowned({ dtype, shape, storage }: TensorHandle): TensorHandle {
-  return new TensorHandle(dtype, shape, storage);
 }
 
 function run(op: string, ...inputs: TensorHandle[]): TensorHandle[] {
@@ -95,7 +89,7 @@ export class Snapshot implements Disposable {
       const inputOf = ({ dtype, shape, storage }: TensorHandle) => ({ dtype, shape, payload: storage.payload });
       const offer = (): void => device.physical.mayEvict!(values.filter(hasPayload).map(inputOf));
       void recover(
-        () => device.lane.run([], () => device.call('mayEvict', offer)),
+        () => device.lane.run([], () => device.hooks.call('mayEvict', offer)),
         (error) => device.failure ?? device.runtime.failures.report(error as StatusError),
       );
     }
@@ -123,9 +117,7 @@ export class Snapshot implements Disposable {
   }
 
   #read(holder: TensorHandle): TensorHandle | undefined {
-    const { device, cell } = holder.storage;
-    if (!device.isCustom)
-      return cell!.value && new TensorHandle(cell!.dtype, cell!.value.shape, cell!.value.storage.retain());
+    if (!holder.storage.device.isCustom) return holder.assigned?.share();
     this.isOpaque = true;
     return run('ReadVariableOp', holder)[0];
   }

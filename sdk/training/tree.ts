@@ -1,7 +1,7 @@
 // Tensors or variables held in arrays and plain objects.
+import { isFloat } from '../base/dtype.js';
 import { StructureBudget } from '../base/limits.js';
 import { invalid, show } from '../base/status.js';
-import { isFloat } from '../base/dtype.js';
 import { isTensor, isVariable, type Tensor, type Variable } from '../contract/tensor.js';
 
 export type Tree<Leaf> = Leaf | readonly Tree<Leaf>[] | { readonly [key: string]: Tree<Leaf> };

@@ -1,12 +1,12 @@
 // Tells whether a function relies on a length that differs between the parts of a tensor, which `shape` gives as -1.
-import { isRagged } from '../dispatch/call.js';
-import { dispatch } from '../dispatch/dispatcher.js';
-import type { Interceptor } from '../core/scope.js';
-import type { OpRecord } from '../contract/op.js';
-import { invalid } from '../base/status.js';
-import type { TensorHandle } from '../core/handle.js';
 import type { Shape } from '../base/shape.js';
+import { invalid } from '../base/status.js';
+import type { OpRecord } from '../contract/op.js';
 import type { Tensor } from '../contract/tensor.js';
+import type { TensorHandle } from '../core/handle.js';
+import type { Interceptor } from '../core/scope.js';
+import { isRagged } from '../dispatch/check.js';
+import { dispatch } from '../dispatch/dispatcher.js';
 
 export interface LengthWatcher {
   /** Told of each op that the function starts, and may throw to refuse it. */

@@ -1,6 +1,7 @@
 // Deadlines for a device that never answers, whether it waits or loops.
 import { createContext, Script } from 'node:vm';
-import { setDeadline, StatusError } from '../../sdk/index.js';
+import { setDeadline } from '../../kit/index.js';
+import { StatusError } from '../../sdk/index.js';
 
 const CALL = new Script('call()');
 const LATE_MS = 250;

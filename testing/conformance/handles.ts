@@ -1,7 +1,7 @@
 // Finds the timers, threads and sockets that a piece of work leaves holding the process open.
 import { AsyncLocalStorage, createHook } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { awakeClock } from '../../sdk/index.js';
+import { awakeClock } from '../../kit/index.js';
 
 interface Handle {
   readonly kind: string;

@@ -1,6 +1,7 @@
 // All-reduce, all-gather and broadcast by TensorFlow's collective ops.
 import * as wire from '../../../formats/tensorflow/index.js';
-import { awakeClock, bytesOf, setDeadline, StatusError, type Collective, type DType } from '../../../sdk/index.js';
+import { awakeClock, setDeadline } from '../../../kit/index.js';
+import { bytesOf, StatusError, type Collective, type DType } from '../../../sdk/index.js';
 import { failureOf, type DeviceQueue } from './queue.js';
 import { Interrupted } from '../transport.js';
 import { MAX_TRIES, persist } from './interruptions.js';

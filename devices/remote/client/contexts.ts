@@ -3,7 +3,8 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as wire from '../../../formats/tensorflow/index.js';
-import { awakeClock, invalid, StatusError } from '../../../sdk/index.js';
+import { awakeClock } from '../../../kit/index.js';
+import { invalid, StatusError } from '../../../sdk/index.js';
 import type { Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
 import { describeTask, jobsOf, type TaskSpec } from '../spec.js';

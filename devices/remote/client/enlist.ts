@@ -1,7 +1,8 @@
 // Starts the coordination service on the leader, and has each server register with it.
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as wire from '../../../formats/tensorflow/index.js';
-import { awakeClock, StatusError } from '../../../sdk/index.js';
+import { awakeClock } from '../../../kit/index.js';
+import { StatusError } from '../../../sdk/index.js';
 import { coordinated, isOff, readRoster, STATES, writeRoster } from '../roster.js';
 import { describeTask, jobsOf } from '../spec.js';
 import { allEnded, errorOn, type Contexts } from './contexts.js';

@@ -1,6 +1,6 @@
 // A broken connection ends a call for the client alone. The server may never get it, or may be at it for a long time yet.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { awakeClock } from '../../../sdk/index.js';
+import { awakeClock } from '../../../kit/index.js';
 import { Interrupted } from '../transport.js';
 
 /** How long a task may be out of reach before it is lost. */

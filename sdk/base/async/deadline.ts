@@ -1,5 +1,5 @@
 // Time for deadlines. It stands still while the process does, as under Ctrl-Z, `docker pause` or a debugger.
-import { clock } from '../observers.js';
+import { clock } from '../clock.js';
 
 /** Whoever waits looks at the time at least this often. */
 export const TICK_MS = 100;

@@ -1,5 +1,5 @@
 // The dispatching thread's one queue, and every way of waiting on it.
-import { clock } from '../observers.js';
+import { clock } from '../clock.js';
 import { show, StatusError } from '../status.js';
 import { onAbort } from './abort.js';
 import { awakeClock, TICK_MS } from './deadline.js';

@@ -1,6 +1,6 @@
 // Computes once what is computed twice.
-import { keyOfAttrs } from '../../core/kernel-states.js';
 import type { Graph, GraphInput, GraphNode } from '../../contract/graph.js';
+import { keyOfAttrs } from '../../core/kernel-states.js';
 
 export function mergeCommonSubexpressions(graph: Graph): Graph {
   const earlier = new Map<string, GraphNode>();

@@ -1,9 +1,10 @@
 // Joins chains of elementwise ops into one expression, and joins that to a reduction after it or a product before it.
-import { expr, type Expr } from '../../contract/expr.js';
-import type { OpRecord } from '../../contract/op.js';
 import { isFloat } from '../../base/dtype.js';
 import { sameShape, type TensorSpec } from '../../base/shape.js';
-import { usersOf, type Fusion, type Graph, type GraphInput, type GraphNode } from '../../contract/graph.js';
+import { expr, type Expr } from '../../contract/expr.js';
+import type { Fusion, Graph, GraphInput, GraphNode } from '../../contract/graph.js';
+import type { OpRecord } from '../../contract/op.js';
+import { usersOf } from '../uses.js';
 
 const PRODUCTS = new Set([
   'MatMul',

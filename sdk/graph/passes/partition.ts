@@ -1,8 +1,12 @@
 // Groups nodes into the fewest stretches that each run whole on one device.
-import { HOST_VALUE, type Graph, type GraphInput, type GraphNode, type GraphValue } from '../../contract/graph.js';
-
-/** A node that runs by itself, or a stretch as a graph of its own. */
-export type Piece = { readonly node: GraphNode } | { readonly device: string; readonly graph: Graph };
+import {
+  HOST_VALUE,
+  type Graph,
+  type GraphInput,
+  type GraphNode,
+  type GraphValue,
+  type Piece,
+} from '../../contract/graph.js';
 
 /**
  * Each node goes in the earliest stage that it can. A stage is its single nodes, in program order, and then one

@@ -1,9 +1,9 @@
 // How a typed function finds its context and reads its operands.
-import type { Context } from '../../context/context.js';
 import { checkListLength, LIMITS } from '../../base/limits.js';
 import { invalid, show, StatusError } from '../../base/status.js';
-import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
 import type { Attrs } from '../../contract/attrs.js';
+import type { Context } from '../../contract/context.js';
+import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
 
 /** The context of the first tensor or variable among `operands`. */
 export function contextOf(op: string, operands: readonly unknown[]): Context {

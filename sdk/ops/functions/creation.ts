@@ -1,7 +1,7 @@
 // Ops that make tensors. Those that need no tensor operand take the context first.
-import type { Context } from '../../context/context.js';
 import type { DType } from '../../base/dtype.js';
 import type { HostTensor } from '../../base/shape.js';
+import type { Context } from '../../contract/context.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, callIn, known } from './call.js';
 

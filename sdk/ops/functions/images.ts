@@ -1,7 +1,7 @@
 // Convolution, pooling and resizing of `[batch, height, width, channels]` tensors, and their backward ops.
 import { invalid, show } from '../../base/status.js';
-import type { Operand, Tensor } from '../../contract/tensor.js';
 import type { Attrs } from '../../contract/attrs.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call, known } from './call.js';
 
 /** `[vertical, horizontal]`, or one number for both. */

@@ -1,8 +1,8 @@
 // Cutting tensors apart, and joining or padding them.
 import { checkListLength } from '../../base/limits.js';
 import { normalizeAxis } from '../../base/shape.js';
-import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
 import type { Attrs } from '../../contract/attrs.js';
+import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
 import { call, callAll, known, listOf, rankOf } from './call.js';
 
 /** The length of an axis, where it is known. The op itself reports an axis that is not there. */

@@ -1,6 +1,6 @@
 // Which axes an op works along, and how a shape falls into parts around them.
-import { invalid } from '../../base/status.js';
 import { formatShape, normalizeAxis, sameShape, sizeOf, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
 
 /** For each axis of a tensor of `rank`, whether `axes` names it. Naming one twice is an error. */
 export function markAxes(axes: readonly number[], rank: number): boolean[] {

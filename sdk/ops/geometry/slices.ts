@@ -1,6 +1,6 @@
 // Resolves StridedSlice's entries and masks into a start, stride and length on each axis.
-import { invalid } from '../../base/status.js';
 import { formatShape, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
 import type { Attrs } from '../../contract/attrs.js';
 
 /** On each axis of the input, the slice takes `lengths` positions, from `begin` in steps of `strides`. */

@@ -1,7 +1,7 @@
 // Where the window of a convolution or pooling op lies on an NHWC image.
 import { LIMITS } from '../../base/limits.js';
-import { invalid, StatusError } from '../../base/status.js';
 import { formatShape, type Shape } from '../../base/shape.js';
+import { invalid, StatusError } from '../../base/status.js';
 import type { Attrs } from '../../contract/attrs.js';
 
 /** Tap `t` of output position `o` reads input position `o * stride + t * dilation - before`, if there is one. */

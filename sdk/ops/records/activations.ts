@@ -1,13 +1,13 @@
 // Elementwise activation functions, and the fused ops of their gradients.
-import { FLOAT_TYPES, NUMBER_TYPES } from '../../values/dtype.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
-import { expr } from '../expr.js';
-import * as ops from '../index.js';
-import { defineOp } from '../record.js';
+import { FLOAT_TYPES, NUMBER_TYPES } from '../../base/dtype.js';
+import { attr } from '../../contract/attrs.js';
+import { expr } from '../../contract/expr.js';
+import { defineOp } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { binaryOp, mapElements, unaryOp } from './shared/elementwise.js';
 import { sample, values } from './shared/samples.js';
 import { input, likeFirstInput } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const leak = (x: Tensor, passed: Tensor, alpha: number) => ops.where(ops.greater(x, 0), passed, ops.mul(passed, alpha));
 

@@ -1,12 +1,11 @@
 // Elementwise arithmetic on two or more inputs.
-import { invalid } from '../../status.js';
-import { FLOAT_TYPES, isFloat, NUMBER_TYPES } from '../../values/dtype.js';
-import { formatShape, sameShape, type Shape } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
-import { expr } from '../expr.js';
-import * as ops from '../index.js';
-import { defineOp } from '../record.js';
+import { FLOAT_TYPES, isFloat, NUMBER_TYPES } from '../../base/dtype.js';
+import { formatShape, sameShape, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { expr } from '../../contract/expr.js';
+import { defineOp } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import { binaryOp, mapElements, sumTo } from './shared/elementwise.js';
 import { divisor, floatPower, flooredRemainder, integerPower, larger, smaller } from './shared/numerics.js';
@@ -19,6 +18,7 @@ import {
   likeFirstInput,
   SIGNED_TYPES,
 } from './shared/signature.js';
+import * as ops from '../index.js';
 
 /** One rule for all three integer dtypes, written with operators that numbers and bigints share. */
 function forIntegers(rule: (x: number, y: number) => number) {

@@ -1,12 +1,12 @@
 // Batch normalization of NHWC images, for inference and for training.
-import { sizeOf, type Shape } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
-import * as ops from '../index.js';
-import { defineOp } from '../record.js';
+import { sizeOf, type Shape } from '../../base/shape.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { elementsOf } from './shared/elements.js';
 import { positives, sample, values } from './shared/samples.js';
 import { checkRank, checkShapeIs, input } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const PIXEL_AXES = [0, 1, 2];
 const VECTOR_NAMES = ['scale', 'offset', 'mean', 'variance'];

@@ -1,13 +1,13 @@
 // Conversion between dtypes.
-import { StatusError } from '../../status.js';
-import { isFloat, type DType } from '../../values/dtype.js';
-import { attr } from '../attrs.js';
-import { expr } from '../expr.js';
-import * as ops from '../index.js';
-import { defineOp } from '../record.js';
+import { isFloat, type DType } from '../../base/dtype.js';
+import { StatusError } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { expr } from '../../contract/expr.js';
+import { defineOp } from '../../contract/op.js';
 import { mapElements, unlessString } from './shared/elementwise.js';
 import { positives, sample, values } from './shared/samples.js';
 import { input, NUMBER_AND_BOOL_TYPES } from './shared/signature.js';
+import * as ops from '../index.js';
 
 /** Folds the bits that a double would drop into one, so that rounding again, to float32, is still right. */
 function withStickyBit(x: bigint): bigint {

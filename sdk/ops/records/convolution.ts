@@ -1,13 +1,12 @@
 // Two-dimensional convolution, full and depthwise, with the backward ops of each.
-import { invalid, StatusError } from '../../status.js';
-import { FLOAT_TYPES, type DType } from '../../values/dtype.js';
-import { formatShape, type Shape } from '../../values/shape.js';
-import type { Operand, Tensor } from '../../values/tensor.js';
-import { attr, type AttrDefs, type Attrs } from '../attrs.js';
+import { FLOAT_TYPES, type DType } from '../../base/dtype.js';
+import { formatShape, type Shape } from '../../base/shape.js';
+import { invalid, StatusError } from '../../base/status.js';
+import { attr, type AttrDefs, type Attrs } from '../../contract/attrs.js';
+import { defineOp, type InputDef, type InputSpec, type OpInputs } from '../../contract/op.js';
+import type { Operand, Tensor } from '../../contract/tensor.js';
 import { call } from '../functions/call.js';
 import { resolveWindow, type WindowGeometry } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, type InputDef, type InputSpec, type OpInputs } from '../record.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import {
   forEachTap,
@@ -21,6 +20,7 @@ import {
 } from './shared/patches.js';
 import { ints, sample, values } from './shared/samples.js';
 import { checkShapeIs, hostInput, input, shapeFrom } from './shared/signature.js';
+import * as ops from '../index.js';
 
 /*
  * A convolution ties together three tensors: an image, a filter and a result. Each of a family's three ops computes

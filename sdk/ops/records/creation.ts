@@ -1,10 +1,9 @@
 // Ops that make tensors from a shape and a few values.
-import { invalid } from '../../status.js';
-import { copyOf, isFloat, VALUE_TYPES, type DType } from '../../values/dtype.js';
-import { attr } from '../attrs.js';
-import { expr } from '../expr.js';
-import * as ops from '../index.js';
-import { defineOp, type InputSpec } from '../record.js';
+import { copyOf, isFloat, VALUE_TYPES, type DType } from '../../base/dtype.js';
+import { invalid } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { expr } from '../../contract/expr.js';
+import { defineOp, type InputSpec } from '../../contract/op.js';
 import { arithmeticOf, blank, elementsOf } from './shared/elements.js';
 import { unlessString } from './shared/elementwise.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
@@ -19,6 +18,7 @@ import {
   SIGNED_TYPES,
   stopsGradients,
 } from './shared/signature.js';
+import * as ops from '../index.js';
 
 function uniformLikeOp<Name extends string>(name: Name, types: readonly DType[], value: 0 | 1) {
   return defineOp({

@@ -1,5 +1,5 @@
 // The built-in ops that compute or move values.
-import type { AttrsByOp, OpRecord } from '../record.js';
+import type { AttrsByOp, OpRecord } from '../../contract/op.js';
 import { ACTIVATION_OPS } from './activations.js';
 import { ARITHMETIC_OPS } from './arithmetic.js';
 import { BATCH_NORM_OP } from './batch-norm.js';

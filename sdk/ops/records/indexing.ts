@@ -1,12 +1,11 @@
 // Ops that take or give indices.
-import { invalid } from '../../status.js';
-import { INDEX_TYPES, INTEGER_TYPES, NUMBER_TYPES } from '../../values/dtype.js';
-import { checkShape, formatShape, sameShape, sizeOf, stridesOf } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
+import { INDEX_TYPES, INTEGER_TYPES, NUMBER_TYPES } from '../../base/dtype.js';
+import { checkShape, formatShape, sameShape, sizeOf, stridesOf } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp, type InputSpec } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { aroundAxis, resolveGather, type GatherGeometry } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, type InputSpec } from '../record.js';
 import { accumulate, blank, elementsOf, indexTable } from './shared/elements.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
 import {
@@ -19,6 +18,7 @@ import {
   scalarOf,
   stopsGradients,
 } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const Tindices = attr.type(INDEX_TYPES);
 

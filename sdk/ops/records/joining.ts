@@ -1,5 +1,4 @@
 // Ops that join tensors along an axis, or split one along it.
-import { invalid } from '../../base/status.js';
 import { INDEX_TYPES } from '../../base/dtype.js';
 import {
   checkShape,
@@ -10,14 +9,15 @@ import {
   type Shape,
   type TensorSpec,
 } from '../../base/shape.js';
-import type { Tensor } from '../../contract/tensor.js';
+import { invalid } from '../../base/status.js';
 import { attr, type AttrDefs, type Attrs } from '../../contract/attrs.js';
-import * as ops from '../index.js';
 import { defineOp, type InputSpec, type OpRecord } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { blank, putElements } from './shared/elements.js';
 import { blockOf, pickedOffsets, pickElements } from './shared/picks.js';
 import { int, ints, sample, values } from './shared/samples.js';
 import { checkSameShapes, hostInput, indexType, input, scalarOf, vectorOf } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const T = attr.type();
 const LIST = { name: 'values', type: 'T', count: 'N' };

@@ -1,14 +1,14 @@
 // Comparisons, boolean logic, selection and assertion.
-import { invalid } from '../../status.js';
-import { FLOAT_TYPES, NUMBER_TYPES, VALUE_TYPES } from '../../values/dtype.js';
-import { broadcastShapes, formatShape, type HostTensor, type TensorSpec } from '../../values/shape.js';
-import { attr, type Attrs } from '../attrs.js';
-import { expr } from '../expr.js';
-import * as ops from '../index.js';
-import { defineOp, type DefinedOp } from '../record.js';
+import { FLOAT_TYPES, NUMBER_TYPES, VALUE_TYPES } from '../../base/dtype.js';
+import { broadcastShapes, formatShape, type HostTensor, type TensorSpec } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr, type Attrs } from '../../contract/attrs.js';
+import { expr } from '../../contract/expr.js';
+import { defineOp, type DefinedOp } from '../../contract/op.js';
 import { binaryOp, mapElements, sumTo, unaryOp, unlessString } from './shared/elementwise.js';
 import { sample, tensorOf, values } from './shared/samples.js';
 import { checkRank, input, type MainType } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const ORDERING = { types: NUMBER_TYPES, result: 'bool' } as const;
 const CLASSIFYING = { types: FLOAT_TYPES, result: 'bool' } as const;

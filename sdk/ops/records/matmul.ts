@@ -1,15 +1,15 @@
 // Matrix products, single and batched.
-import { invalid } from '../../base/status.js';
 import { NUMBER_TYPES, type TensorData } from '../../base/dtype.js';
 import { broadcastShapes, formatShape, sizeOf, type HostTensor, type TensorSpec } from '../../base/shape.js';
-import type { Tensor } from '../../contract/tensor.js';
+import { invalid } from '../../base/status.js';
 import { attr, type Attrs } from '../../contract/attrs.js';
-import * as ops from '../index.js';
 import { defineOp, type InputGradients, type OpRecord } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { accumulate, broadcastOffsets, elementsOf } from './shared/elements.js';
 import { sumTo } from './shared/elementwise.js';
 import { sample, values } from './shared/samples.js';
 import { checkHasAxes, checkRank, input } from './shared/signature.js';
+import * as ops from '../index.js';
 
 /** Rows and columns, after any transposition. */
 const sidesOf = ({ shape }: TensorSpec, transposed: boolean) =>

@@ -1,12 +1,11 @@
 // Max and average pooling, with their backward ops.
-import { FLOAT_TYPES, NUMBER_TYPES, type DType } from '../../values/dtype.js';
-import { sizeOf, type HostTensor, type Shape, type TensorSpec } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr, type Attrs } from '../attrs.js';
+import { FLOAT_TYPES, NUMBER_TYPES, type DType } from '../../base/dtype.js';
+import { sizeOf, type HostTensor, type Shape, type TensorSpec } from '../../base/shape.js';
+import { attr, type Attrs } from '../../contract/attrs.js';
+import { defineOp, type InputGradients, type OpInputs, type OpSample } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { call } from '../functions/call.js';
 import { resolvePoolWindow } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, type InputGradients, type OpInputs, type OpSample } from '../record.js';
 import { accumulate, elementsOf, takeElements } from './shared/elements.js';
 import {
   forEachTap,
@@ -20,6 +19,7 @@ import {
 } from './shared/patches.js';
 import { ints, sample, values } from './shared/samples.js';
 import { checkShapeIs, hostInput, input, shapeFrom } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const WINDOW_ATTRS = { ksize: attr.ints(), strides: attr.ints() };
 const MAX_ATTRS = {

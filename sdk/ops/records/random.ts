@@ -1,8 +1,8 @@
 // Stateless random values: TensorFlow's streams from the Philox 4x32-10 generator.
-import { FLOAT_TYPES, INDEX_TYPES } from '../../values/dtype.js';
-import type { HostTensor } from '../../values/shape.js';
-import { attr } from '../attrs.js';
-import { defineOp } from '../record.js';
+import { FLOAT_TYPES, INDEX_TYPES } from '../../base/dtype.js';
+import type { HostTensor } from '../../base/shape.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp } from '../../contract/op.js';
 import { blank } from './shared/elements.js';
 import { ints, sample } from './shared/samples.js';
 import { checkShapeIs, hostInput, indexType, input, shapeFrom } from './shared/signature.js';

@@ -1,17 +1,17 @@
 // Ops that reorder or repeat elements.
-import { LIMITS } from '../../limits.js';
-import { invalid } from '../../status.js';
-import { formatShape, stridesOf, type Shape } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
+import { LIMITS } from '../../base/limits.js';
+import { formatShape, stridesOf, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp, intsOf, type InputSpec } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { aroundAxis, markAxes } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec } from '../record.js';
 import { offsetsOf, takeElements } from './shared/elements.js';
 import { sumTo, unlessString } from './shared/elementwise.js';
 import { pickingRules } from './shared/picks.js';
 import { ints, sample, values } from './shared/samples.js';
 import { checkShapeIs, hostInput, indexType, input, shapeFrom, vectorOf } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const T = attr.type();
 

@@ -1,15 +1,15 @@
 // Reductions over any set of axes.
-import { isFloat, NUMBER_TYPES, type DType } from '../../values/dtype.js';
-import { sizeOf, type Shape } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
+import { isFloat, NUMBER_TYPES, type DType } from '../../base/dtype.js';
+import { sizeOf, type Shape } from '../../base/shape.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp, intsOf, type InputSpec } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { markAxes } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec } from '../record.js';
 import { accumulate, arithmeticOf, broadcastOffsets, elementsOf } from './shared/elements.js';
 import { larger, smaller } from './shared/numerics.js';
 import { int, ints, sample, values } from './shared/samples.js';
 import { hostInput, indexType, input, type MainType } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const KEEP = { keepDims: true };
 

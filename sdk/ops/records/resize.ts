@@ -1,18 +1,18 @@
 // Bilinear and nearest-neighbour resizing of NHWC images, with their backward ops.
-import { LIMITS } from '../../limits.js';
-import { invalid } from '../../status.js';
-import { FLOAT_TYPES, isFloat, NUMBER_TYPES, type DType } from '../../values/dtype.js';
-import { formatShape, type HostTensor, type Shape } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr, type Attrs } from '../attrs.js';
+import { FLOAT_TYPES, isFloat, NUMBER_TYPES, type DType } from '../../base/dtype.js';
+import { LIMITS } from '../../base/limits.js';
+import { formatShape, type HostTensor, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr, type Attrs } from '../../contract/attrs.js';
+import { defineOp, type InputSpec, type OpSample } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { bilinearPositions, nearestPositions } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, type InputSpec, type OpSample } from '../record.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import { sumAlong } from './shared/patches.js';
 import { pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
 import { ints, sample, values } from './shared/samples.js';
 import { checkShapeIs, hostInput, input, vectorOf } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const SPATIAL_AXES = [1, 2];
 const MODES = { align_corners: attr.bool(false), half_pixel_centers: attr.bool(false) };

@@ -1,11 +1,10 @@
 // Ops that walk along one axis: the position of an extreme, running sums and the largest few.
-import { invalid } from '../../status.js';
-import { allocate, INDEX_TYPES, NUMBER_TYPES } from '../../values/dtype.js';
-import { formatShape, normalizeAxis, sizeOf, type Shape } from '../../values/shape.js';
-import { attr } from '../attrs.js';
+import { allocate, INDEX_TYPES, NUMBER_TYPES } from '../../base/dtype.js';
+import { formatShape, normalizeAxis, sizeOf, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp, type InputSpec } from '../../contract/op.js';
 import { aroundAxis } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, type InputSpec } from '../record.js';
 import { accumulate, elementsOf, indexTable, takeElements } from './shared/elements.js';
 import { int, sample, values } from './shared/samples.js';
 import {
@@ -18,6 +17,7 @@ import {
   NUMBER_AND_BOOL_TYPES,
   scalarOf,
 } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const axisOf = ([x, axis]: readonly InputSpec[]) => normalizeAxis(scalarOf(axis, 'the axis'), x.shape.length);
 

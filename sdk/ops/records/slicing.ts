@@ -1,16 +1,16 @@
 // Ops that cut a block out of a tensor, or set one into a larger tensor.
-import { invalid } from '../../status.js';
-import { INDEX_TYPES } from '../../values/dtype.js';
-import { formatShape, sizeOf, type Shape } from '../../values/shape.js';
-import { attr, type Attrs } from '../attrs.js';
+import { INDEX_TYPES } from '../../base/dtype.js';
+import { formatShape, sizeOf, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr, type Attrs } from '../../contract/attrs.js';
+import { defineOp, intsOf, type InputSpec } from '../../contract/op.js';
 import { call } from '../functions/call.js';
 import { resolveStridedSlice } from '../geometry/index.js';
-import * as ops from '../index.js';
-import { defineOp, intsOf, type InputSpec } from '../record.js';
 import { blank, elementsOf, putElements } from './shared/elements.js';
 import { blockOf, pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
 import { checkRank, checkShapeIs, hostInput, indexType, input, shapeFrom, vectorOf } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const SLICE_TYPES = { T: attr.type(), Index: attr.type(INDEX_TYPES) };
 

@@ -1,15 +1,15 @@
 // Softmax along the last axis, and the cross-entropy losses built on it.
-import { invalid } from '../../status.js';
-import { FLOAT_TYPES, INDEX_TYPES } from '../../values/dtype.js';
-import { broadcastShapes, formatShape, type Shape, type TensorSpec } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr } from '../attrs.js';
-import * as ops from '../index.js';
-import { defineOp, type OpInputs } from '../record.js';
+import { FLOAT_TYPES, INDEX_TYPES } from '../../base/dtype.js';
+import { broadcastShapes, formatShape, type Shape, type TensorSpec } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr } from '../../contract/attrs.js';
+import { defineOp, type OpInputs } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { accumulate, blank, elementsOf, stretched, type Elements } from './shared/elements.js';
 import { sumTo } from './shared/elementwise.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
 import { checkHasAxes, checkRank, checkShapeIs, input, likeFirstInput } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const KEEP = { keepDims: true };
 const T = attr.type(FLOAT_TYPES);

@@ -1,11 +1,11 @@
 // Mathematical functions of one input.
-import { FLOAT_TYPES, isFloat, NUMBER_TYPES } from '../../values/dtype.js';
-import { expr } from '../expr.js';
-import * as ops from '../index.js';
+import { FLOAT_TYPES, isFloat, NUMBER_TYPES } from '../../base/dtype.js';
+import { expr } from '../../contract/expr.js';
 import { unaryOp } from './shared/elementwise.js';
 import { divisor, erf, roundHalfToEven } from './shared/numerics.js';
 import { positives } from './shared/samples.js';
 import { SIGNED_TYPES } from './shared/signature.js';
+import * as ops from '../index.js';
 
 export const UNARY_OPS = [
   unaryOp('Neg', {

@@ -1,13 +1,13 @@
 // Ops that share their input's storage, and ops that only measure it.
-import { invalid } from '../../status.js';
-import { copyOf, type DType } from '../../values/dtype.js';
-import { checkShape, formatShape, normalizeAxis, sizeOf, type Shape } from '../../values/shape.js';
-import type { Tensor } from '../../values/tensor.js';
-import { attr, type AttrDefs } from '../attrs.js';
-import * as ops from '../index.js';
-import { defineOp, intsOf, type OpInputs, type ReferenceOp, type TensorOp } from '../record.js';
+import { copyOf, type DType } from '../../base/dtype.js';
+import { checkShape, formatShape, normalizeAxis, sizeOf, type Shape } from '../../base/shape.js';
+import { invalid } from '../../base/status.js';
+import { attr, type AttrDefs } from '../../contract/attrs.js';
+import { defineOp, intsOf, type OpInputs, type ReferenceOp, type TensorOp } from '../../contract/op.js';
+import type { Tensor } from '../../contract/tensor.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
 import { checkRank, hostInput, indexType, input, likeFirstInput, stopsGradients } from './shared/signature.js';
+import * as ops from '../index.js';
 
 const T = attr.type();
 

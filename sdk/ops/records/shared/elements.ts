@@ -1,8 +1,8 @@
 // How reference kernels address elements and add them up, whatever their dtype.
-import { LIMITS } from '../../../base/limits.js';
-import { StatusError } from '../../../base/status.js';
 import { allocate, type DType, type TensorData } from '../../../base/dtype.js';
+import { LIMITS } from '../../../base/limits.js';
 import { sizeOf, stridesOf, type HostTensor, type Shape, type TensorSpec } from '../../../base/shape.js';
+import { StatusError } from '../../../base/status.js';
 
 /**
  * Any tensor's data, typed as numbers. An int64 or string element is really a bigint or a string, so code that is

@@ -1,14 +1,14 @@
 // Builds the record of an elementwise op from its rule for one element.
-import type { DType, TensorData } from '../../../values/dtype.js';
-import { broadcastShapes, sameShape, type HostTensor, type Shape, type TensorSpec } from '../../../values/shape.js';
-import type { Tensor } from '../../../values/tensor.js';
-import { attr } from '../../attrs.js';
-import type { Expr } from '../../expr.js';
-import * as ops from '../../index.js';
-import { defineOp, type DefinedOp, type InputDef, type OpRecord, type ReferenceOp } from '../../record.js';
+import type { DType, TensorData } from '../../../base/dtype.js';
+import { broadcastShapes, sameShape, type HostTensor, type Shape, type TensorSpec } from '../../../base/shape.js';
+import { attr } from '../../../contract/attrs.js';
+import type { Expr } from '../../../contract/expr.js';
+import { defineOp, type DefinedOp, type InputDef, type OpRecord, type ReferenceOp } from '../../../contract/op.js';
+import type { Tensor } from '../../../contract/tensor.js';
 import { blank, stretched } from './elements.js';
 import { sample, values } from './samples.js';
 import { checkSameShapes, stopsGradients, type MainType } from './signature.js';
+import * as ops from '../../index.js';
 
 type Rule = (x: number, y: number, z: number) => number | boolean;
 

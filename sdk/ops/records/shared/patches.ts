@@ -1,10 +1,10 @@
 // The taps of a sliding window as a table of pixels, and the gathers and scatters that decompose window ops with it.
 import type { Shape } from '../../../base/shape.js';
-import type { Tensor } from '../../../contract/tensor.js';
 import type { Attrs } from '../../../contract/attrs.js';
+import type { Tensor } from '../../../contract/tensor.js';
 import type { WindowAxis, WindowGeometry } from '../../geometry/index.js';
-import * as ops from '../../index.js';
 import { indexTable } from './elements.js';
+import * as ops from '../../index.js';
 
 export interface Taps {
   readonly window: WindowGeometry;

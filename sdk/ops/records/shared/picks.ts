@@ -1,11 +1,11 @@
 // Ops that pick positions on each axis independently: slices, tiles, reversals and the like.
 import type { TensorData } from '../../../base/dtype.js';
 import { stridesOf, type HostTensor, type Shape } from '../../../base/shape.js';
-import type { Tensor } from '../../../contract/tensor.js';
-import * as ops from '../../index.js';
-import type { InputSpec, OpRecord } from '../../../contract/op.js';
 import type { AttrDefs, Attrs } from '../../../contract/attrs.js';
+import type { InputSpec, OpRecord } from '../../../contract/op.js';
+import type { Tensor } from '../../../contract/tensor.js';
 import { indexTable, offsetsOf, takeElements } from './elements.js';
+import * as ops from '../../index.js';
 
 /** On each axis, `lengths[axis]` positions of a tensor of shape `from`. */
 export interface Picks {

@@ -1,9 +1,9 @@
 // Inputs and attributes that many records declare alike, and checks of host inputs.
-import { invalid } from '../../../status.js';
-import { FLOAT_TYPES, INDEX_TYPES, NUMBER_TYPES, type DType, type ValueType } from '../../../values/dtype.js';
-import { checkShape, formatShape, sameShape, type Shape, type TensorSpec } from '../../../values/shape.js';
-import { attr, type AttrDef } from '../../attrs.js';
-import { intsOf, type InputDef, type InputSpec, type OpInputs } from '../../record.js';
+import { FLOAT_TYPES, INDEX_TYPES, NUMBER_TYPES, type DType, type ValueType } from '../../../base/dtype.js';
+import { checkShape, formatShape, sameShape, type Shape, type TensorSpec } from '../../../base/shape.js';
+import { invalid } from '../../../base/status.js';
+import { attr, type AttrDef } from '../../../contract/attrs.js';
+import { intsOf, type InputDef, type InputSpec, type OpInputs } from '../../../contract/op.js';
 
 export const SIGNED_TYPES: readonly ValueType[] = [...FLOAT_TYPES, ...INDEX_TYPES];
 export const NUMBER_AND_BOOL_TYPES: readonly ValueType[] = [...NUMBER_TYPES, 'bool'];

@@ -1,36 +1,18 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
 import { onRejection } from '../base/async/future.js';
-import type { Program } from '../contract/device.js';
-import { checkListLength, LIMITS } from '../base/limits.js';
-import type { Attrs } from '../contract/attrs.js';
-import type { OpSpec } from '../contract/op.js';
-import type { Signature } from '../ops/signature.js';
-import type { Runtime } from '../core/runtime.js';
-import { invalid, show, StatusError, statusOf } from '../base/status.js';
 import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../base/dtype.js';
-import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../core/handle.js';
+import { checkListLength, LIMITS } from '../base/limits.js';
 import { evidentDType, toHostTensor } from '../base/literal.js';
 import { bytesOf, checkSize, type HostTensor, type TensorSpec } from '../base/shape.js';
-import { Storage } from '../core/storage.js';
+import { invalid, show, StatusError, statusOf } from '../base/status.js';
+import type { Attrs } from '../contract/attrs.js';
 import { isTensor, isVariable, type Operand } from '../contract/tensor.js';
+import type { Call, DescribedOp } from '../core/call.js';
+import { checkTensor, disposeAll, freezeShape, TensorHandle } from '../core/handle.js';
 import { readValues } from '../core/read.js';
-
-export interface Call {
-  readonly runtime: Runtime;
-  readonly signature: Signature;
-  /** Borrowed. */
-  readonly inputs: readonly TensorHandle[];
-  readonly attrs: Attrs;
-  /** Inputs that were made for this call, and end with it. */
-  readonly temporaries: readonly TensorHandle[];
-  /** What a custom device has compiled, to be run in place of its `execute`. */
-  readonly program?: Program;
-}
-
-/** A call as a physical device gets it. The payloads are filled in once the inputs are there. */
-export interface DescribedOp extends OpSpec {
-  readonly inputs: readonly (TensorSpec & { payload: unknown; value: TensorData | undefined })[];
-}
+import type { Runtime } from '../core/runtime.js';
+import { Storage } from '../core/storage.js';
+import type { Signature } from '../ops/signature.js';
 
 const NONE: readonly TensorHandle[] = [];
 
