@@ -11,6 +11,8 @@ export interface Outcome<Failure = StatusError> {
   succeed(): void;
   /** The work has failed. That is reported by `host.fail`, unless an input fails too and so explains it. */
   fail(op: string, thrown: unknown, hook?: string): void;
+  /** `fail`, without waiting for inputs that are still pending: for a lost device whose work read another's payloads. */
+  abandon(op: string, thrown: unknown, hook?: string): void;
   /** Calls back as soon as it is no longer pending, which may be at once. The callback must not throw. */
   whenSettled(callback: (failure: Failure | undefined) => void): void;
 }
@@ -41,6 +43,7 @@ export const SUCCEEDED: Outcome<never> = Object.freeze({
   failure: undefined,
   succeed: () => undefined,
   fail: () => undefined,
+  abandon: () => undefined,
   whenSettled: (callback: (failure: undefined) => void) => callback(undefined),
 });
 
@@ -162,6 +165,12 @@ class Work<Failure> implements Outcome<Failure> {
     if (this.#hasEnded) return;
     this.#fault = [op, thrown, hook];
     this.succeed();
+  }
+
+  abandon(op: string, thrown: unknown, hook?: string): void {
+    if (this.#hasEnded) return;
+    this.#inputs = this.#inputs?.filter(({ isPending }) => !isPending);
+    this.fail(op, thrown, hook);
   }
 
   whenSettled(callback: (failure: Failure | undefined) => void): void {

@@ -1,4 +1,5 @@
 // The queue of commands from the dispatching thread to a CPU device's threads, which start when first needed.
+import { FailureTracker, type Outcome, type Tracked } from '../../kit/index.js';
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
 import { Channel, threadModule, type Reply } from '../worker/threads.js';
 import { createBoard, type BoardMemory } from './board.js';
@@ -17,8 +18,8 @@ export interface Operand {
   readonly block: Block | undefined;
   /** The last command that writes it. */
   ticket: number;
-  /** The poison, known once that command is done. */
-  error: StatusError | undefined;
+  /** That command's outcome, which has settled once the command is done. */
+  outcome: Outcome;
   retain(): void;
   release(): void;
 }
@@ -32,6 +33,8 @@ export interface Effects {
   /** They may be other devices'. */
   readonly reads: readonly Operand[];
   readonly writes: readonly Operand[];
+  /** The outcomes that its own depends on. Default: those of `reads`. */
+  readonly dependsOn?: readonly Tracked[];
 }
 
 export class CommandQueue {
@@ -41,6 +44,7 @@ export class CommandQueue {
   /** Queues that have this one among their peers. */
   readonly #knownTo = new Set<CommandQueue>();
   readonly #loaded = new Map<ResolvedModule, number>();
+  readonly #failures: FailureTracker;
   #board: BoardMemory | undefined;
   #memory: WebAssembly.Memory | undefined;
   #channel: Channel | undefined;
@@ -55,6 +59,7 @@ export class CommandQueue {
     readonly threads: number,
   ) {
     this.#memory = memory;
+    this.#failures = new FailureTracker(host);
   }
 
   get load(): number {
@@ -99,21 +104,16 @@ export class CommandQueue {
     return this.#channel ? this.#channel.whenDone(ticket, result) : result();
   }
 
-  submit(command: Command, { op, hook, reads, writes, timesItself }: Effects): void {
-    // The thread computes on whatever a failed command left behind. Poison is spread here, in the same order.
+  submit(command: Command, { op, hook, reads, writes, dependsOn = reads, timesItself }: Effects): void {
+    // The thread computes on whatever a failed command left behind. The outcome keeps those values from being read.
+    const outcome = this.#failures.start(dependsOn);
     const onDone = (reply: Reply | undefined): void => {
-      let error: StatusError | undefined;
-      for (const input of reads) {
-        if (input.queue !== this) input.release();
-        error ??= input.error;
-      }
-      if (reply?.error)
-        error ??= this.host.fail(
-          reply.error.op ?? op,
-          this.#channel!.failure ?? new StatusError(reply.error.code, reply.error.message),
-          hook,
-        );
-      if (error) for (const output of writes) output.error ??= error;
+      for (const input of reads) if (input.queue !== this) input.release();
+      if (reply?.error) {
+        const { code, message, op: failedOp = op } = reply.error;
+        // If either device is lost, the other device's command that this one waited for may still be pending.
+        outcome.abandon(failedOp, this.#channel!.failure ?? new StatusError(code, message), hook);
+      } else outcome.succeed();
       for (const [thread, start, end, name, helps] of (reply?.value as ThreadSpans | undefined) ?? []) {
         this.host.recordSpan({ op: name, thread: `thread ${thread}`, start, end, helps });
       }
@@ -123,7 +123,10 @@ export class CommandQueue {
     );
     const ticket = this.#open().send(command, { op, onDone, after, timesItself });
     this.#lastWork = ticket;
-    for (const output of writes) output.ticket = output.block!.lastUse = ticket;
+    for (const output of writes) {
+      output.ticket = output.block!.lastUse = ticket;
+      output.outcome = outcome;
+    }
     for (const input of reads) {
       if (input.queue === this) input.block!.lastUse = ticket;
       else {

@@ -5,7 +5,7 @@ import { isWorthSharing, SHARED_RECORDS, type CpuKernel } from './kernel.js';
 import { aligned, CACHE_LINE_BYTES } from './kernels/steps.js';
 import { callOf, layOut, type ProgramNode } from './program.js';
 import { kernelOf } from './select.js';
-import type { CpuBuffer, Storage } from './storage.js';
+import type { CpuBuffer, CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Undefined for what only the dispatching thread can run. */
@@ -49,7 +49,7 @@ export function compile(engine: Engine, graph: Graph): Program<CpuBuffer> {
 }
 
 function runInline(
-  { host, machine }: Storage,
+  { host, machine }: CpuStorage,
   node: ProgramNode,
   kernel: CpuKernel,
   addresses: readonly number[],

@@ -15,7 +15,7 @@ import type { CommandQueue } from './command-queue.js';
 import { packCall, type Command } from './commands.js';
 import { MIN_SPLIT_NS, SHARED_RECORDS, type CpuKernel, type KernelCall, type Shortcut } from './kernel.js';
 import { kernelFor } from './select.js';
-import { releaseAll, type CpuBuffer, type Storage } from './storage.js';
+import { releaseAll, type CpuBuffer, type CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
@@ -38,7 +38,7 @@ export class Engine {
   /** By op, for its last call. */
   readonly #choices = new Map<string, Choice>();
 
-  constructor(readonly storage: Storage) {
+  constructor(readonly storage: CpuStorage) {
     this.host = storage.host;
     this.queue = storage.queue;
   }
@@ -171,7 +171,7 @@ export class Engine {
 
   /** The outputs, and then the workspace if there is one. Throws the poison of an input that is known to have failed. */
   #allocateFor({ inputs, outputs }: DeviceOp<CpuBuffer>, workspaceBytes: number): CpuBuffer[] {
-    for (let i = 0; i < inputs.length; i++) if (inputs[i].payload?.error) throw inputs[i].payload.error!;
+    for (let i = 0; i < inputs.length; i++) inputs[i].payload?.throwIfFailed();
     const buffers = new Array<CpuBuffer>(outputs.length);
     try {
       for (let i = 0; i < outputs.length; i++) buffers[i] = this.storage.allocate(bytesOf(outputs[i]));

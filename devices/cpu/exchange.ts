@@ -8,7 +8,7 @@ import {
   type Reduction,
 } from '../../sdk/index.js';
 import { REDUCE_BLOCK_BYTES, reductionKernel } from './peers.js';
-import { releaseAll, type CpuBuffer, type Storage } from './storage.js';
+import { releaseAll, type CpuBuffer, type CpuStorage } from './storage.js';
 
 /** A buffer that is ready and no larger than this is copied on the calling thread. */
 const MAX_INLINE_COPY_BYTES = 1 << 20;
@@ -17,12 +17,12 @@ const MIN_SLICED_BYTES = 128 << 10;
 /** Slices start at multiples of this many elements, which keeps them aligned. */
 const SLICE_STEP = 64;
 
-export function copyFrom(storage: Storage, input: DeviceInput<CpuBuffer>): Eventually<CpuBuffer> {
+export function copyFrom(storage: CpuStorage, input: DeviceInput<CpuBuffer>): Eventually<CpuBuffer> {
   const { dtype, shape, payload: source } = input;
   const peer = source.storage;
   const bytes = bytesOf(input);
   peer.queue.collect();
-  if (source.error) throw source.error;
+  source.throwIfFailed();
   if (!source.block || (source.ticket <= peer.queue.done && bytes <= MAX_INLINE_COPY_BYTES)) {
     return storage.copyIn({ dtype, shape, data: peer.read(source, input) });
   }
@@ -49,7 +49,7 @@ export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: 
       results.push(storage.allocate(bytes));
       workspaces.push(storage.allocate(REDUCE_BLOCK_BYTES * pieces.length));
     }
-    const reducedAt = results.map((result, k) => {
+    const reduced = results.map((result, k) => {
       const { queue } = result;
       const offset = edge(k) * width;
       const from = sources.map((source) => queue.sourceOf(source, offset));
@@ -63,7 +63,7 @@ export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: 
         workspaces[k].block!.address,
       ] as const;
       queue.submit(command, { op: 'AllReduce', reads: sources, writes: [result, workspaces[k]] });
-      return result.ticket;
+      return { ticket: result.ticket, outcome: result.outcome };
     });
     results.forEach((result, k) => {
       const { queue } = result;
@@ -72,11 +72,12 @@ export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: 
         const offset = edge(j) * width;
         const command = [
           'copy',
-          queue.sourceOf(other, offset, reducedAt[j]),
+          queue.sourceOf(other, offset, reduced[j].ticket),
           result.block!.address + offset,
           edge(j + 1) * width - offset,
         ] as const;
-        queue.submit(command, { op: 'AllReduce', reads: [other], writes: [result] });
+        // It waits for the other's reduction only, and not for the copies that have been queued into `other` since.
+        queue.submit(command, { op: 'AllReduce', reads: [other], writes: [result], dependsOn: [result, reduced[j]] });
       });
     });
     return results;

@@ -5,7 +5,7 @@ import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { allReduce, copyFrom } from './exchange.js';
 import { SHARED_RECORDS } from './kernel.js';
-import { Storage, type CpuBuffer } from './storage.js';
+import { CpuStorage, type CpuBuffer } from './storage.js';
 
 export { hasFastKernel } from './select.js';
 export { broadcastBatch } from './kernels/matmul.js';
@@ -41,7 +41,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     memoryLimit: option.integer(1, 2 ** 32),
   });
   const { name, threads = threadsEach(1), memoryLimit = Infinity } = options;
-  let storage: Storage;
+  let storage: CpuStorage;
   let engine: Engine;
   return defineDevice<CpuBuffer>({
     name,
@@ -54,7 +54,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
           'FAILED_PRECONDITION',
           'it was registered before. Call cpuDevice again for each registration.',
         );
-      storage = new Storage(host, threads, memoryLimit);
+      storage = new CpuStorage(host, threads, memoryLimit);
       engine = new Engine(storage);
     },
     copyIn: (tensor) => storage.copyIn(tensor),
@@ -71,10 +71,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     compiles: (node) => kernelOfNode(node) !== undefined,
     fuses: true,
     clearCaches: () => storage.queue.clearCaches(),
-    ready: (buffer) =>
-      storage.queue.when(buffer.ticket, () => {
-        if (buffer.error) throw buffer.error;
-      }),
+    ready: (buffer) => storage.queue.when(buffer.ticket, () => buffer.throwIfFailed()),
     sync: () => storage.queue.when(storage.queue.sent, () => undefined),
     load: () => storage.queue.load,
     memory: () => storage.figures,

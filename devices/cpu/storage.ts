@@ -1,4 +1,5 @@
 // A CPU device's tensors, as the dispatching thread sees them: allocation, reads, writes and release.
+import { SUCCEEDED, type Outcome } from '../../kit/index.js';
 import {
   bytesOf,
   copyOf,
@@ -6,7 +7,6 @@ import {
   type DeviceHost,
   type Eventually,
   type HostTensor,
-  type StatusError,
   type TensorData,
   type TensorSpec,
 } from '../../sdk/index.js';
@@ -21,19 +21,24 @@ const MIN_COLLECTED_BYTES = 16 << 20;
 /** A CPU device's payload. */
 export class CpuBuffer implements Operand {
   ticket = 0;
-  error: StatusError | undefined = undefined;
+  outcome: Outcome = SUCCEEDED;
   /** The SDK's, and one for each command of another device that reads it. */
   #references = 1;
 
   /** Strings stay in JavaScript; all else has a block. */
   constructor(
-    readonly storage: Storage,
+    readonly storage: CpuStorage,
     readonly block: Block | undefined,
     readonly strings?: string[],
   ) {}
 
   get queue(): CommandQueue {
     return this.storage.queue;
+  }
+
+  /** Throws its poison, if that is known yet. */
+  throwIfFailed(): void {
+    if (this.outcome.failure) throw this.outcome.failure;
   }
 
   retain(): void {
@@ -50,7 +55,7 @@ export function releaseAll(buffers: readonly CpuBuffer[]): void {
   buffers.forEach((buffer) => buffer.release());
 }
 
-export class Storage {
+export class CpuStorage {
   readonly queue: CommandQueue;
   readonly heap: Heap;
   #machine: Machine | undefined;
@@ -83,9 +88,9 @@ export class Storage {
   }
 
   /** The values of a buffer that is ready: a view, not a copy. */
-  read({ block, strings, error }: CpuBuffer, { dtype, shape }: TensorSpec): TensorData {
-    if (error) throw error;
-    return strings ?? this.machine.view(dtype, block!.address, sizeOf(shape));
+  read(buffer: CpuBuffer, { dtype, shape }: TensorSpec): TensorData {
+    buffer.throwIfFailed();
+    return buffer.strings ?? this.machine.view(dtype, buffer.block!.address, sizeOf(shape));
   }
 
   write(spec: TensorSpec, data: TensorData): CpuBuffer {

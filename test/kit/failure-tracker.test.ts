@@ -72,3 +72,13 @@ test('a payload without an outcome is refused, and leaves nothing pending', asyn
   }
   expect(tracker.sync()).toBeUndefined();
 });
+
+test('abandoned work fails at once, and is reported unless an input has failed already', () => {
+  const { tracker, reported } = newTracker();
+  const [pending, failed] = [{ outcome: tracker.start() }, { outcome: tracker.start() }];
+  const [alone, explained] = [tracker.start([pending]), tracker.start([pending, failed])];
+  failed.outcome.fail('Input', 0);
+  alone.abandon('Alone', 0);
+  explained.abandon('Explained', 0);
+  expect([alone.failure, explained.failure, reported]).toEqual(['Alone', 'Input', ['Input', 'Alone']]);
+});
