@@ -19,7 +19,7 @@ const KIT = resolve('kit/index.ts');
 /** What every program loads, in two files. Each holds its roots and what they import, but of the kit only the roots. */
 const CORE_CHUNKS = {
   sdk: ['sdk/index.ts', 'sdk/ops/index.ts', 'sdk/base/async/abort.ts', 'sdk/base/async/deadline.ts'],
-  cpu: ['devices/cpu/index.ts', 'plugins/blas/index.ts', 'kit/failure-tracker.ts'],
+  cpu: ['devices/cpu/index.ts', 'plugins/blas/index.ts', 'kit/expr.ts', 'kit/failure-tracker.ts'],
 };
 
 let chunkOfModule;

@@ -1,4 +1,5 @@
 // Compiled shaders and bind groups, each kept for as long as it is among the most recently used.
+import { LruCache } from '../../kit/index.js';
 import { catchErrors } from './dawn.js';
 import { withLibrary } from './wgsl/library.js';
 import type { Pass } from './wgsl/print.js';
@@ -10,36 +11,6 @@ const MAX_BIND_GROUPS = 4096;
 const MAX_RECENT_GROUPS = 4;
 const COMPUTE_STAGE = 4;
 
-/** Forgets what has gone unused while half its capacity was filled anew. A hit costs one look-up. */
-class Recent<T> {
-  #young = new Map<string, T>();
-  #old = new Map<string, T>();
-
-  constructor(readonly capacity: number) {}
-
-  get size(): number {
-    return this.#young.size + this.#old.size;
-  }
-
-  get(key: string): T | undefined {
-    const young = this.#young.get(key);
-    if (young !== undefined) return young;
-    const old = this.#old.get(key);
-    return this.#old.delete(key) ? this.set(key, old!) : undefined;
-  }
-
-  set(key: string, value: T): T {
-    if (this.#young.size >= this.capacity / 2) [this.#old, this.#young] = [this.#young, new Map<string, T>()];
-    this.#young.set(key, value);
-    return value;
-  }
-
-  clear(): void {
-    this.#young.clear();
-    this.#old.clear();
-  }
-}
-
 /** A buffer, or part of one, under a name that no other has. */
 export interface Binding extends GPUBufferBinding {
   readonly id: number;
@@ -48,12 +19,12 @@ export interface Binding extends GPUBufferBinding {
 /** A pass with its pipeline, and the bind groups that it has had of late. That spares both look-ups by text. */
 export interface Prepared {
   readonly pipeline: GPUComputePipeline;
-  readonly recent: { readonly ids: readonly number[]; readonly group: GPUBindGroup }[];
+  readonly recent: LruCache<GPUBindGroup, { readonly ids: readonly number[]; readonly group: GPUBindGroup }>;
 }
 
 export class Pipelines {
-  readonly pipelines = new Recent<GPUComputePipeline>(MAX_PIPELINES);
-  readonly #bindGroups = new Recent<GPUBindGroup>(MAX_BIND_GROUPS);
+  readonly pipelines = new LruCache<string, GPUComputePipeline>(MAX_PIPELINES);
+  readonly #bindGroups = new LruCache<string, GPUBindGroup>(MAX_BIND_GROUPS);
   /** A pass is here for as long as its job lives. */
   prepared = new WeakMap<Pass, Prepared>();
   compiled = 0;
@@ -66,7 +37,8 @@ export class Pipelines {
   }
 
   async prepare(pass: Pass): Promise<Prepared> {
-    const prepared = { pipeline: this.pipelines.get(pass.source) ?? (await this.#compile(pass)), recent: [] };
+    const pipeline = this.pipelines.get(pass.source) ?? (await this.#compile(pass));
+    const prepared: Prepared = { pipeline, recent: new LruCache(MAX_RECENT_GROUPS) };
     this.prepared.set(pass, prepared);
     return prepared;
   }
@@ -91,9 +63,10 @@ export class Pipelines {
 
   /** The uniforms are bound at an offset that comes with each dispatch, so a group serves whenever the buffers recur. */
   bind({ recent }: Prepared, access: string, uniforms: GPUBuffer, bindings: readonly Binding[]): GPUBindGroup {
-    for (const { ids, group } of recent) if (ids.every((id, i) => id === bindings[i].id)) return group;
+    const known = recent.find(({ ids }) => ids.every((id, i) => id === bindings[i].id));
+    if (known) return known.group;
     const group = this.#groupFor(access, uniforms, bindings);
-    if (recent.unshift({ ids: bindings.map(({ id }) => id), group }) > MAX_RECENT_GROUPS) recent.pop();
+    recent.set(group, { ids: bindings.map(({ id }) => id), group });
     return group;
   }
 

@@ -1,47 +1,12 @@
 // Renders the scalar IR as statements, and finds the elements that it is applied to.
-import {
-  byteStrides,
-  coalesce,
-  isFloat,
-  type DType,
-  type Expr,
-  type Shape,
-  type StridedAxis,
-} from '../../sdk/index.js';
+import { coalesce, isFloat, type DType, type Expr, type Shape, type StridedAxis } from '../../sdk/index.js';
+import { foldExpr } from '../expr.js';
 import type { Shader } from './shader.js';
 
 const OPERATORS: Readonly<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/', and: '&', or: '|' };
 const COMPARISONS: Readonly<Record<string, string>> = { lt: '<', le: '<=', eq: '==', ne: '!=' };
 /** C++ leaves their overflow undefined, so on integers they are functions. */
 const WRAPPING = new Set(['add', 'sub', 'mul', 'neg', 'abs']);
-
-/** Each term once, after those that it uses. */
-export function termsOf(...roots: readonly Expr[]): Expr[] {
-  const terms = new Set<Expr>();
-  const visit = (term: Expr): void => {
-    if (terms.has(term)) return;
-    if ('args' in term) term.args.forEach(visit);
-    terms.add(term);
-  };
-  roots.forEach(visit);
-  return [...terms];
-}
-
-/** The positions of the inputs that it reads. */
-export function inputsOf(root: Expr): number[] {
-  return [...new Set(termsOf(root).flatMap((term) => (term.op === 'input' ? term.index : [])))];
-}
-
-/** `root`, with each term for which `replace` gives another replaced. Shared terms stay shared. */
-export function substitute(root: Expr, replace: (term: Expr) => Expr | undefined): Expr {
-  const done = new Map<Expr, Expr>();
-  const visit = (term: Expr): Expr => {
-    if (!done.has(term))
-      done.set(term, replace(term) ?? ('args' in term ? { ...term, args: term.args.map(visit) } : term));
-    return done.get(term)!;
-  };
-  return visit(root);
-}
 
 /** One of the scalar IR's arithmetic operations, on values of `dtype`. */
 export function arithmetic(op: string, dtype: DType, ...operands: readonly string[]): string {
@@ -77,21 +42,18 @@ export function renderCall(
  * be infinite, and are not folded by a compiler that takes `x * 0` for 0.
  */
 export function renderExpression(shader: Shader, root: Expr, input: (index: number) => string): string {
-  const names = new Map<Expr, string>();
-  const nameOf = (term: Expr): string => names.get(term)!;
-  const statements = termsOf(root).map((term, position) => {
-    names.set(term, `t${position}`);
+  const statements: string[] = [];
+  const result = foldExpr<string>(root, (term, args) => {
+    const name = `t${statements.length}`;
     let value: string;
     if (term.op === 'input') value = input(term.index);
     else if (term.op === 'const') value = shader.constant(term.dtype, term.value);
-    else value = renderCall(shader, term, term.args.map(nameOf));
-    return `let t${position} = ${value};`;
+    else value = renderCall(shader, term, args);
+    statements.push(`let ${name} = ${value};`);
+    return name;
   });
-  return `${statements.join('\n')}\nreturn ${names.get(root)};`;
+  return `${statements.join('\n')}\nreturn ${result};`;
 }
-
-/** In elements, of a tensor that is broadcast to `rank` axes. */
-export const broadcastStrides = (shape: Shape, rank: number): number[] => byteStrides({ dtype: 'bool', shape }, rank);
 
 /**
  * For position `index` in an index space: statements that find its coordinates, and then each operand's offset.

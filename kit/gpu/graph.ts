@@ -13,7 +13,9 @@ import {
   type OpRecord,
   type Shape,
 } from '../../sdk/index.js';
-import { broadcastStrides, substitute, termsOf } from './expression.js';
+import { producersOf, usersOf } from '../../sdk/graph/uses.js';
+import { broadcastStrides } from '../../sdk/ops/geometry/strides.js';
+import { substitute, termsOf } from '../expr.js';
 import { expressionOf, MAX_ELEMENTS, planOp } from './kernels/index.js';
 import { REDUCTION_NAMES } from './kernels/monoids.js';
 import { reducedAxes } from './kernels/reduce.js';
@@ -86,8 +88,8 @@ interface Group {
 
 class Grouping {
   readonly forms = new Map<GraphNode, Form | undefined>();
-  readonly #producers = new Map<number, GraphNode>();
-  readonly #users = new Map<number, GraphNode[]>();
+  readonly #producers: Map<number, GraphNode>;
+  readonly #users: Map<number, GraphNode[]>;
   readonly #results: Set<number>;
   readonly #placed = new Set<GraphNode>();
 
@@ -97,11 +99,9 @@ class Grouping {
     readonly graph: Graph,
   ) {
     this.#results = new Set(graph.outputs.map(({ id }) => id));
-    for (const node of graph.nodes) {
-      this.forms.set(node, formOf(target, recordOf, node));
-      for (const { id } of node.outputs) this.#producers.set(id, node);
-      for (const { id } of node.inputs) (this.#users.get(id) ?? this.#users.set(id, []).get(id)!).push(node);
-    }
+    this.#producers = producersOf(graph);
+    this.#users = usersOf(graph);
+    for (const node of graph.nodes) this.forms.set(node, formOf(target, recordOf, node));
   }
 
   groups(): Group[] {

@@ -1,7 +1,7 @@
 // A GPU computes far faster than it reads. So a value that is made of one large tensor, element by element, is not
 // stored: each of its users computes it again. A gradient then keeps only the input of an activation, not its every step.
 import { expr, sameShape, sizeOf, type Expr, type Graph, type GraphInput, type GraphNode } from '../../sdk/index.js';
-import { substitute, termsOf } from './expression.js';
+import { substitute, termsOf } from '../expr.js';
 
 const MAX_TERMS = 48;
 const MAX_INPUTS = 16;

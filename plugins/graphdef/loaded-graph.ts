@@ -1,6 +1,7 @@
 // A frozen graph as a function from feeds to fetches.
 import { randomInt } from 'node:crypto';
 import { isMap } from 'node:util/types';
+import { LruCache } from '../../kit/index.js';
 import {
   checkValue,
   invalid,
@@ -54,7 +55,7 @@ export class LoadedGraph implements Disposable {
   readonly outputs: readonly string[];
   readonly #ctx: Context;
   readonly #compiles: boolean;
-  readonly #programs = new Map<string, Program>();
+  readonly #programs = new LruCache<string, Program>(MAX_PROGRAMS, ({ traced }) => traced.dispose());
   readonly #placeholders = new Map<Node, GraphInputInfo>();
   readonly #hasVersions: boolean;
   #parts: { readonly body: Body; readonly planner: Planner } | undefined;
@@ -112,7 +113,6 @@ export class LoadedGraph implements Disposable {
 
   /** Frees the weights on every device, and the compiled graphs. */
   dispose(): void {
-    for (const { traced } of this.#programs.values()) traced.dispose();
     this.#programs.clear();
     this.#placeholders.clear();
     this.#parts?.planner.dispose();
@@ -165,14 +165,7 @@ export class LoadedGraph implements Disposable {
         checkHeap('its trace', Math.min(plan.size, LIMITS.graphNodes) * TRACE_BYTES);
         return this.#execute(plan, args);
       };
-      program = { plan, traced: this.#ctx.fn(loadedGraph), stepwise: new Set() };
-    }
-    programs.delete(key);
-    programs.set(key, program);
-    if (programs.size > MAX_PROGRAMS) {
-      const [[oldest, { traced }]] = programs;
-      programs.delete(oldest);
-      traced.dispose();
+      program = programs.set(key, { plan, traced: this.#ctx.fn(loadedGraph), stepwise: new Set() });
     }
     return program;
   }

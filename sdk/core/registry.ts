@@ -1,4 +1,5 @@
 // A context's devices by name, and the requests that scopes make of them.
+import { LruCache } from '../base/lru-cache.js';
 import { completeName, DeviceName, HOST_NAME } from '../base/names.js';
 import { checkValue, option } from '../base/options.js';
 import { invalid, type StatusError } from '../base/status.js';
@@ -21,7 +22,7 @@ export class DeviceRegistry {
   host!: Driver;
   /** In order of registration, so a device comes after those that it is built on. */
   readonly #byName = new Map<string, Driver>();
-  readonly #requests = new Map<string, Request>();
+  readonly #requests = new LruCache<string, Request>(MAX_CACHED_NAMES);
   // A type keeps its short form after its last device is gone, so that the error says "no such device".
   readonly #types = new Set<string>();
 
@@ -90,10 +91,7 @@ export class DeviceRegistry {
   }
 
   #remember(key: string, name: DeviceName): Request {
-    const request = { name, text: name.toString(), found: undefined };
-    if (this.#requests.size >= MAX_CACHED_NAMES) this.#requests.clear();
-    this.#requests.set(key, request);
-    return request;
+    return this.#requests.set(key, { name, text: name.toString(), found: undefined });
   }
 }
 

@@ -1,4 +1,5 @@
 // `ctx.fn`: a function that is traced once for each kind of call, and from then on runs as a graph.
+import { LruCache } from '../base/lru-cache.js';
 import { checkOptions, checkValue, option } from '../base/options.js';
 import { printable } from '../base/status.js';
 import type { FunctionOptions, PrintableGraph, TracedFunction } from '../contract/graph.js';
@@ -17,12 +18,10 @@ import { Tracer } from './tracer.js';
 /** Traces in a row, with no call in between that found its graph, before the program is warned. */
 const SUSPICIOUS_TRACES = 16;
 
-const finalizer = new FinalizationRegistry<Map<string, Trace>>(clear);
+const finalizer = new FinalizationRegistry<LruCache<string, Trace>>((cache) => cache.clear());
 
-function clear(cache: Map<string, Trace>): void {
-  for (const trace of cache.values()) trace.dispose();
-  cache.clear();
-}
+/** Not a closure of `createFunction`: the finalizer holds the cache, which must not keep the function alive. */
+const disposeTrace = (trace: Trace): void => trace.dispose();
 
 export function createFunction<Args extends unknown[], Result>(
   runtime: Runtime,
@@ -33,32 +32,29 @@ export function createFunction<Args extends unknown[], Result>(
   checkOptions('fn', options, { maxGraphs: option.integer(1, 65536), fuse: option.boolean });
   const { maxGraphs = 32, fuse = true } = options ?? {};
   const signatures = new Signatures(runtime);
-  const cache = new Map<string, Trace>();
+  const cache = new LruCache<string, Trace>(maxGraphs, disposeTrace);
   let { epoch } = runtime;
   let traces = 0;
   let tracesInARow = 0;
 
   const find = (args: Args, tape?: TapeLog): { key: string; trace: Trace; tensors: TensorHandle[] } => {
-    if (epoch !== runtime.epoch) clear(cache);
+    if (epoch !== runtime.epoch) cache.clear();
     epoch = runtime.epoch;
     const { request, copyPolicy } = runtime.scopes.current();
     const { key: signature, tensors } = signatures.of(args);
     const watched = tape ? `taped ${tensors.map((tensor) => isWatched(tensor, tape)).join()}` : '';
     const key = `${request?.text} ${copyPolicy} ${signature} ${watched}`;
     let trace = cache.get(key);
-    cache.delete(key);
-    if (trace && (!trace.isCurrent || (tape && !trace.taped!.suits(tape)))) trace = void trace.dispose();
+    if (trace && (!trace.isCurrent || (tape && !trace.taped!.suits(tape)))) {
+      cache.delete(key);
+      trace = void trace.dispose();
+    }
     if (trace) tracesInARow = 0;
     else {
       traces++;
       if (++tracesInARow === SUSPICIOUS_TRACES) runtime.options.onWarning(retraceWarning(f.name));
       trace = new Trace(runtime, f, args, tensors, tape && new TapedCall(runtime, tape, tensors), fuse);
-    }
-    cache.set(key, trace);
-    for (const [oldest, evicted] of cache) {
-      if (cache.size <= maxGraphs) break;
-      cache.delete(oldest);
-      evicted.dispose();
+      cache.set(key, trace);
     }
     return { key, trace, tensors };
   };
@@ -90,7 +86,7 @@ export function createFunction<Args extends unknown[], Result>(
     runtime.executor.requireEager('graph: another function is being traced. Ask outside it.');
     return find(args).trace.executable.graph;
   };
-  const dispose = (): void => clear(cache);
+  const dispose = (): void => cache.clear();
   finalizer.register(signatures, cache);
   return Object.defineProperties(Object.assign(call, { graph, dispose, [Symbol.dispose]: dispose }), {
     traces: { get: () => traces },

@@ -1,6 +1,13 @@
 // Which nodes of a graph use which values.
 import type { Graph, GraphNode } from '../contract/graph.js';
 
+/** For each value that a node makes, that node. */
+export function producersOf({ nodes }: Graph): Map<number, GraphNode> {
+  const producers = new Map<number, GraphNode>();
+  for (const node of nodes) for (const { id } of node.outputs) producers.set(id, node);
+  return producers;
+}
+
 /** For each value, the nodes that use it. */
 export function usersOf({ nodes }: Graph): Map<number, GraphNode[]> {
   const users = new Map<number, GraphNode[]>();

@@ -2,24 +2,13 @@
 //
 // A value has one element in each lane: four of them, or two if any part of the expression is float64. Elements of
 // uint8 are widened to 32 bits, and those of bool are 32-bit masks.
+import { foldExpr } from '../../../kit/index.js';
 import { isFloat, type DType, type Expr } from '../../../sdk/index.js';
 import { bitAnd, bitOr, F32, F64, I32, LANES, load, loadSplat, select, shuffle, type Lanes } from './lanes.js';
 import { byMath, FLOAT32_FUNCTIONS, isUnitPower } from './math.js';
 import { op, type Body, type Code } from './wat.js';
 
 type Operation = Extract<Expr, { args: unknown }>;
-
-/** Every node once, each after its arguments. */
-export function nodesOf(root: Expr): Expr[] {
-  const nodes = new Set<Expr>();
-  const visit = (node: Expr) => {
-    if (nodes.has(node)) return;
-    if ('args' in node) node.args.forEach(visit);
-    nodes.add(node);
-  };
-  visit(root);
-  return [...nodes];
-}
 
 export function canRender(node: Expr): boolean {
   return node.dtype in LANES && !(node.op === 'erf' && node.dtype === 'float64');
@@ -135,16 +124,11 @@ function applyFunction(body: Body, name: string, lanes: Lanes, args: Code[]): Co
 
 /** Writes the statements that compute `root`, and gives the local that holds it. */
 export function writeExpression(body: Body, root: Expr, inputAt: (index: number) => Code): Code {
-  const values = new Map<Expr, Code>();
-  const compute = (node: Expr): Code => {
+  const compute = (node: Expr, args: Code[]): Code => {
     if (node.op === 'input') return inputAt(node.index);
-    if (node.op !== 'const') {
-      const args = node.args.map((arg) => values.get(arg)!);
-      return operate(body, node, args);
-    }
+    if (node.op !== 'const') return operate(body, node, args);
     if (node.dtype === 'bool') return I32.constant(node.value ? -1 : 0);
     return lanesOf(node.dtype).constant(node.dtype === 'uint8' ? node.value & 255 : node.value);
   };
-  for (const node of nodesOf(root)) values.set(node, body.vector(compute(node)));
-  return values.get(root)!;
+  return foldExpr<Code>(root, (node, args) => body.vector(compute(node, args)));
 }

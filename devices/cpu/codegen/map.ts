@@ -1,6 +1,7 @@
 // The map template: one expression at every element of an output, over broadcast inputs.
-import type { DType, Expr } from '../../../sdk/index.js';
-import { loadValue, nodesOf, packValue, writeExpression } from './expression.js';
+import { inputsOf, termsOf } from '../../../kit/index.js';
+import type { Expr } from '../../../sdk/index.js';
+import { loadValue, packValue, writeExpression } from './expression.js';
 import { LANES, storeLow, storePart } from './lanes.js';
 import { FLOAT32_FUNCTIONS } from './math.js';
 import { writeWalk, type WalkFunction } from './walk.js';
@@ -14,23 +15,12 @@ export interface MapCode {
   readonly map: WalkFunction;
 }
 
-export interface MapInput {
-  readonly index: number;
-  readonly dtype: DType;
-}
-
-/** The inputs that an expression reads, each once. */
-export function inputsOf(root: Expr): MapInput[] {
-  const inputs = nodesOf(root).filter((node) => node.op === 'input');
-  return [...new Map(inputs.map((input) => [input.index, input])).values()];
-}
-
 /** @param splats A bit for each of `inputsOf(root)`, set if that input stays the same along the last axis. */
 export function renderMap(root: Expr, rank: number, splats: number): Uint8Array {
   const inputs = inputsOf(root);
-  const lanes = nodesOf(root).some(({ dtype }) => dtype === 'float64') ? 2 : 4;
+  const lanes = termsOf(root).some(({ dtype }) => dtype === 'float64') ? 2 : 4;
   const { size } = LANES[root.dtype];
-  const isUnrolled = nodesOf(root).some(({ op, dtype }) => op in FLOAT32_FUNCTIONS && dtype === 'float32');
+  const isUnrolled = termsOf(root).some(({ op, dtype }) => op in FLOAT32_FUNCTIONS && dtype === 'float32');
   const isSplat = (input: number) => ((splats >> input) & 1) === 1;
   const strides = [size, ...inputs.map(({ dtype }, input) => (isSplat(input) ? 0 : LANES[dtype].size))];
 

@@ -1,4 +1,5 @@
 // Elementwise kernels: any expression, and so any op whose record has a scalar form.
+import { foldExpr, inputsOf, LruCache, termsOf } from '../../../kit/index.js';
 import {
   byteStrides,
   coalesce,
@@ -11,8 +12,8 @@ import {
   type OpSpec,
   type TensorSpec,
 } from '../../../sdk/index.js';
-import { canRender, nodesOf } from '../codegen/expression.js';
-import { inputsOf, renderMap, type MapCode } from '../codegen/map.js';
+import { canRender } from '../codegen/expression.js';
+import { renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
 import type { WalkFunction } from '../codegen/walk.js';
 import type { CpuKernel, Head, KernelCall, Located, Shortcut, Step } from '../kernel.js';
@@ -22,18 +23,30 @@ import { template, WalkStep } from './steps.js';
 
 /** Each input takes a bit of a mask, and a parameter for each axis. */
 const MAX_INPUTS = 24;
-const REMEMBERED_ATTRS = 8;
+const CACHED_ATTRS = 8;
 /** Attributes are constants in an expression, so one that keeps changing would otherwise add kernels without end. */
-const REMEMBERED_EXPRESSIONS = 512;
+const CACHED_EXPRESSIONS = 512;
 
 function nanosecondsOf({ op, dtype }: Expr): number {
   if (op in FLOAT32_FUNCTIONS) return dtype === 'float64' ? 20 : op === 'pow' ? 5 : 1.5;
   return op === 'const' ? 0 : op === 'input' ? 0.1 : 0.05;
 }
 
+/** A text that is the same for equal expressions. Each term names its arguments by their line numbers. */
+function keyOf(root: Expr): string {
+  const lines: string[] = [];
+  foldExpr<number>(root, (term, args) => {
+    let detail: string | number = args.join();
+    if (term.op === 'input') detail = term.index;
+    if (term.op === 'const') detail = Object.is(term.value, -0) ? '-0' : term.value;
+    return lines.push(`${term.op} ${term.dtype} ${detail}`);
+  });
+  return lines.join('\n');
+}
+
 export class MapKernel implements CpuKernel {
-  /** The least recently asked for comes first. A kernel owns its code, which is collected with it. */
-  static readonly #byExpression = new Map<string, MapKernel>();
+  /** A kernel owns its code, which is collected with it. */
+  static readonly #byExpression = new LruCache<string, MapKernel>(CACHED_EXPRESSIONS);
 
   readonly #code: (machine: Machine, rank: number, splats: number) => MapCode;
   readonly #inputs: readonly number[];
@@ -49,20 +62,10 @@ export class MapKernel implements CpuKernel {
 
   /** The kernel of an expression, shared by all that are equal to it. Undefined if it has no vector form. */
   static of(root: Expr): MapKernel | undefined {
-    const nodes = nodesOf(root);
+    const nodes = termsOf(root);
     if (!nodes.every(canRender) || inputsOf(root).length > MAX_INPUTS) return undefined;
-    const places = new Map(nodes.map((node, place) => [node, place]));
-    const detailOf = (node: Expr) => {
-      if (node.op === 'const') return Object.is(node.value, -0) ? '-0' : node.value;
-      return node.op === 'input' ? node.index : node.args.map((arg) => places.get(arg)).join();
-    };
-    const key = nodes.map((node) => `${node.op} ${node.dtype} ${detailOf(node)}`).join(';');
-    const known = MapKernel.#byExpression;
-    const kernel = known.get(key) ?? new MapKernel(root, nodes);
-    known.delete(key);
-    known.set(key, kernel);
-    if (known.size > REMEMBERED_EXPRESSIONS) known.delete(known.keys().next().value!);
-    return kernel;
+    const key = keyOf(root);
+    return MapKernel.#byExpression.get(key) ?? MapKernel.#byExpression.set(key, new MapKernel(root, nodes));
   }
 
   cost(op: OpSpec): number {
@@ -136,7 +139,7 @@ function sameAttrs(a: Attrs, b: Attrs): boolean {
 
 /** Chooses the kernels of a record with a scalar form. Its attributes, which include its dtypes, decide. */
 export function mapChooser(record: OpRecord): (op: OpSpec) => CpuKernel | undefined {
-  const choices: Choice[] = [];
+  const choices = new LruCache<Attrs, Choice>(CACHED_ATTRS);
   let last: Choice | undefined;
   return ({ attrs, inputs }) => {
     if (last?.attrs === attrs) return last.kernel;
@@ -144,8 +147,7 @@ export function mapChooser(record: OpRecord): (op: OpSpec) => CpuKernel | undefi
     if (!last) {
       const terms = inputs.map(({ dtype }, index) => expr.input(index, dtype));
       const root = record.scalar?.(terms, attrs);
-      last = { attrs, kernel: root && MapKernel.of(root) };
-      if (choices.push(last) > REMEMBERED_ATTRS) choices.shift();
+      last = choices.set(attrs, { attrs, kernel: root && MapKernel.of(root) });
     }
     last.attrs = attrs;
     return last.kernel;

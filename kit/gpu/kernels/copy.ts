@@ -1,19 +1,14 @@
-// Ops that only move elements. They move them as bits, so that every one survives.
-import { BLOCK_MOVES, coalesce, sizeOf, type Shape } from '../../../sdk/index.js';
+// Ops that only move elements. They move them as bits, so that NaN payloads and subnormals survive.
+import { coalesce, sizeOf, type Shape } from '../../../sdk/index.js';
+import { blocksOf, MOVE_OPS, type TensorBlock } from '../../../sdk/ops/geometry/moves.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { renderOffsets } from '../expression.js';
 import { ceilDiv, GROUP_SIZE } from '../shader.js';
 import { MIN_VECTOR_MAP } from './rows.js';
 
-/** The SDK describes blocks by address, so each tensor is given this much of an imagined memory, a byte an element. */
-const SPACING = 2 ** 32;
 const TILE = 32;
 
-interface Side {
-  readonly value: Value;
-  readonly first: number;
-  readonly strides: readonly number[];
-}
+type Side = TensorBlock<Value>;
 
 function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void {
   const shader = plan.shader();
@@ -27,20 +22,20 @@ function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void 
     [inner.length, ...sides.map(({ first }) => first), ...outer.flatMap((axis) => axis.strides)].every(
       (n) => n % 4 === 0,
     );
-  const bits = plan.bitsOf(to.value.dtype);
+  const bits = plan.bitsOf(to.tensor.dtype);
   const [width, type] = movesVectors ? [4, `vec4<${bits}>`] : [1, bits];
   const { statements, offsets } = renderOffsets(shader, 'at', shape, strides);
   const [written, read] = sides.map(({ first }, k) => `(${shader.u32(first)} + ${offsets[k]}) / ${width}u`);
-  const element = from ? `${shader.read(from.value, type)}[${read}]` : `${type}()`;
-  const body = `let at = i * ${width}u;\n${statements}\n${shader.write(to.value, type)}[${written}] = ${element};`;
+  const element = from ? `${shader.read(from.tensor, type)}[${read}]` : `${type}()`;
+  const body = `let at = i * ${width}u;\n${statements}\n${shader.write(to.tensor, type)}[${written}] = ${element};`;
   shader.forEach(sizeOf(shape) / width, body);
 }
 
 export function fillWithZeros(plan: Plan, value: Value): void {
-  copy(plan, [sizeOf(value.shape)], { value, first: 0, strides: [1] }, undefined);
+  copy(plan, [sizeOf(value.shape)], { tensor: value, first: 0, strides: [1] }, undefined);
 }
 
-/** Where the two sides run along different axes, tiles turn in workgroup memory, so that both go through memory in order. */
+/** If the sides are contiguous along different axes, transposes tiles in workgroup memory, to keep both in order. */
 function transposeTiles(plan: Plan, shape: Shape, to: Side, from: Side): boolean {
   const [written, ...others] = coalesce(shape, [to.strides, from.strides]);
   const read = others.find(({ strides }) => strides[1] === 1);
@@ -64,9 +59,9 @@ function transposeTiles(plan: Plan, shape: Shape, to: Side, from: Side): boolean
     let cell = ${column} * ${TILE + 1}u + ${row};
     if (x < ${width} && y < ${height}) { ${statement} }
   }`;
-  const type = plan.bitsOf(to.value.dtype);
-  const source = `${shader.read(from.value, type)}[${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y]`;
-  const target = `${shader.write(to.value, type)}[${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x]`;
+  const type = plan.bitsOf(to.tensor.dtype);
+  const source = `${shader.read(from.tensor, type)}[${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y]`;
+  const target = `${shader.write(to.tensor, type)}[${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x]`;
   // The odd pitch spreads a column over the banks.
   const tile = shader.share(type, TILE * (TILE + 1));
   const body = `let left = group % ${shader.u32(across)} * ${TILE}u;
@@ -80,25 +75,13 @@ function transposeTiles(plan: Plan, shape: Shape, to: Side, from: Side): boolean
   return true;
 }
 
-const move: Kernel = (plan, { name, attrs, inputs, outputs }) => {
-  const values = [...inputs, ...outputs];
-  const located = values.map((value, i) => ({ ...value, dtype: 'bool' as const, address: i * SPACING }));
-  const sideOf = ({ address, strides }: { address: number; strides: readonly number[] }): Side => ({
-    value: values[Math.floor(address / SPACING)],
-    first: address % SPACING,
-    strides,
-  });
-  if (name === 'StridedSliceGrad') fillWithZeros(plan, outputs[0]);
-  const blocks = BLOCK_MOVES[name]({
-    attrs,
-    inputs: located.slice(0, inputs.length),
-    outputs: located.slice(inputs.length),
-  });
-  for (const block of blocks.filter(({ shape }) => sizeOf(shape) > 0)) {
-    const [to, from] = [sideOf(block.to), block.from && sideOf(block.from)];
-    const isTiled = from && plan.target.tiling === 'workgroup' && transposeTiles(plan, block.shape, to, from);
-    if (!isTiled) copy(plan, block.shape, to, from);
+const move: Kernel = (plan, call) => {
+  if (call.name === 'StridedSliceGrad') fillWithZeros(plan, call.outputs[0]);
+  for (const { shape, to, from } of blocksOf<Value>(call)) {
+    if (sizeOf(shape) === 0) continue;
+    const isTiled = from && plan.target.tiling === 'workgroup' && transposeTiles(plan, shape, to, from);
+    if (!isTiled) copy(plan, shape, to, from);
   }
 };
 
-export const COPY_KERNELS: KernelTable = Object.fromEntries(Object.keys(BLOCK_MOVES).map((name) => [name, move]));
+export const COPY_KERNELS: KernelTable = Object.fromEntries(MOVE_OPS.map((name) => [name, move]));

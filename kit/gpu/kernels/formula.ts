@@ -1,6 +1,8 @@
 // Expressions over tensors that are broadcast to one shape, and how a kernel reads those.
 import { broadcastShapes, coalesce, expr, type Expr, type Shape } from '../../../sdk/index.js';
-import { broadcastStrides, inputsOf, renderExpression, renderOffsets, substitute, termsOf } from '../expression.js';
+import { broadcastStrides } from '../../../sdk/ops/geometry/strides.js';
+import { inputsOf, substitute, termsOf } from '../../expr.js';
+import { renderExpression, renderOffsets } from '../expression.js';
 import type { Plan, Value } from '../plan.js';
 import type { Shader } from '../shader.js';
 
@@ -11,7 +13,8 @@ export interface Formula {
 }
 
 export const identityOf = (x: Value): Formula => ({ expr: expr.input(0, x.dtype), inputs: [x] });
-export const buffersOf = ({ expr, inputs }: Formula): number[] => inputsOf(expr).filter((i) => i < inputs.length);
+export const buffersOf = ({ expr, inputs }: Formula): number[] =>
+  inputsOf(expr).flatMap(({ index }) => (index < inputs.length ? index : []));
 
 /** A function from a position in `shape`, and from a computed value if `givenType` is set, to the formula's value. */
 export function defineFormula(shader: Shader, formula: Formula, shape: Shape, givenType?: string): string {
@@ -54,7 +57,7 @@ export function narrowed(
   const { term: part, used } = parts
     .filter(({ used }) => used.length < plan.target.maxBuffers)
     .reduce((best, next) => (next.used.length >= best.used.length ? next : best));
-  const shape = used.map((i) => formula.inputs[i].shape).reduce(broadcastShapes, []);
+  const shape = used.map(({ index }) => formula.inputs[index].shape).reduce(broadcastShapes, []);
   const temporary = plan.temporary(part.dtype, shape);
   compute(plan, { ...formula, expr: part }, temporary);
   const stored = expr.input(formula.inputs.length, part.dtype);

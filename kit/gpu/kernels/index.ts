@@ -10,7 +10,7 @@ import {
   type Support,
 } from '../../../sdk/index.js';
 import { Plan, type KernelTable, type Target } from '../plan.js';
-import { termsOf } from '../expression.js';
+import { termsOf } from '../../expr.js';
 import { CONVOLUTION_KERNELS } from './convolution.js';
 import { COPY_KERNELS } from './copy.js';
 import { CREATION_KERNELS } from './creation.js';

@@ -1,7 +1,8 @@
 // MatMul and BatchMatMulV2.
 import { sizeOf, type Shape } from '../../../sdk/index.js';
 import type { Call, Plan, Value } from '../plan.js';
-import { broadcastStrides, renderOffsets } from '../expression.js';
+import { broadcastStrides } from '../../../sdk/ops/geometry/strides.js';
+import { renderOffsets } from '../expression.js';
 import type { Shader } from '../shader.js';
 import { multiplyInto, type Destination, type Operand } from './product.js';
 

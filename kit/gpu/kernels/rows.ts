@@ -1,7 +1,8 @@
 // The template for elementwise work, with any number of outputs and of reductions along rows. A lane group holds a
 // row in its registers, so each input is read once. Maps, softmaxes and whole normalisations are made of it.
 import { expr, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
-import { renderCall, substitute, termsOf } from '../expression.js';
+import { substitute, termsOf } from '../../expr.js';
+import { renderCall } from '../expression.js';
 import type { Plan, Target, Value } from '../plan.js';
 import { ceilDiv, GROUP_SIZE, powerOfTwoFrom, type LaneGroup } from '../shader.js';
 import { defineFormula, defineVectorLoad, identityOf, type Formula } from './formula.js';

@@ -1,4 +1,5 @@
 // The way of a TF.js kernel: find its device, bring its inputs there, and run its ops, or else forward it.
+import { LruCache } from '../../../kit/index.js';
 import {
   sameShape,
   sizeOf,
@@ -33,7 +34,9 @@ export interface RunnerOptions {
 export class Runner {
   readonly tally = new Tally();
   /** One for each kind of call, since a single `ctx.fn` would take a model's many layers for a mistake. */
-  readonly #functions = new Map<string, TracedFunction<[Inputs, unknown], Outputs>>();
+  readonly #functions = new LruCache<string, TracedFunction<[Inputs, unknown], Outputs>>(MAX_FUNCTIONS, (f) =>
+    f.dispose(),
+  );
   readonly #cpuFactory: () => unknown;
 
   constructor(
@@ -62,7 +65,6 @@ export class Runner {
 
   /** Frees the compiled kernels. */
   clear(): void {
-    for (const compiled of this.#functions.values()) compiled.dispose();
     this.#functions.clear();
   }
 
@@ -134,15 +136,7 @@ export class Runner {
     const functions = this.#functions;
     let key = kernel + JSON.stringify(attrs);
     for (const name in given) key += ` ${name} ${given[name]?.dtype} ${given[name]?.shape.join()}`;
-    const compiled = functions.get(key) ?? this.#compile(mapping, given);
-    functions.delete(key);
-    functions.set(key, compiled);
-    if (functions.size > MAX_FUNCTIONS) {
-      const [[oldest, evicted]] = functions;
-      functions.delete(oldest);
-      evicted.dispose();
-    }
-    return compiled;
+    return functions.get(key) ?? functions.set(key, this.#compile(mapping, given));
   }
 
   /** The attributes are an argument, since JSON does not tell all numbers apart. */

@@ -4,7 +4,7 @@ import { sameShape, type TensorSpec } from '../../base/shape.js';
 import { expr, type Expr } from '../../contract/expr.js';
 import type { Fusion, Graph, GraphInput, GraphNode } from '../../contract/graph.js';
 import type { OpRecord } from '../../contract/op.js';
-import { usersOf } from '../uses.js';
+import { producersOf, usersOf } from '../uses.js';
 
 const PRODUCTS = new Set([
   'MatMul',
@@ -41,7 +41,7 @@ export function fuse(graph: Graph, rules: FusionRules): Graph {
 class Fuser {
   readonly absorbed = new Set<GraphNode>();
   readonly #users: Map<number, GraphNode[]>;
-  readonly #producers = new Map<number, GraphNode>();
+  readonly #producers: Map<number, GraphNode>;
   readonly #positions = new Map<GraphNode, number>();
   readonly #results: Set<number>;
   readonly #elementwise = new Map<GraphNode, boolean>();
@@ -52,10 +52,8 @@ class Fuser {
   ) {
     this.#users = usersOf(graph);
     this.#results = new Set(graph.outputs.map(({ id }) => id));
-    graph.nodes.forEach((node, position) => {
-      this.#positions.set(node, position);
-      for (const { id } of node.outputs) this.#producers.set(id, node);
-    });
+    this.#producers = producersOf(graph);
+    graph.nodes.forEach((node, position) => this.#positions.set(node, position));
   }
 
   fuseInto(root: GraphNode): GraphNode | undefined {

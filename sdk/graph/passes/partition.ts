@@ -7,6 +7,7 @@ import {
   type GraphValue,
   type Piece,
 } from '../../contract/graph.js';
+import { producersOf } from '../uses.js';
 
 /**
  * Each node goes in the earliest stage that it can. A stage is its single nodes, in program order, and then one
@@ -15,7 +16,7 @@ import {
 export function partition(graph: Graph, compiles: (node: GraphNode) => boolean): Piece[] {
   const stages: { singles: GraphNode[]; stretches: Map<string, GraphNode[]> }[] = [];
   const places = new Map<GraphNode, { stage: number; stretch: string | undefined }>();
-  const producers = new Map<number, GraphNode>();
+  const producers = producersOf(graph);
   let lastEffect: GraphNode | undefined;
   let lastVariable: GraphNode | undefined;
   for (const node of graph.nodes) {
@@ -34,7 +35,6 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
         stage = Math.max(stage, place.stage + (place.stretch === undefined || place.stretch === stretch ? 0 : 1));
     }
     places.set(node, { stage, stretch });
-    for (const { id } of node.outputs) producers.set(id, node);
     if (isEffect) lastEffect = node;
     if (usesVariable) lastVariable = node;
     const { singles, stretches } = (stages[stage] ??= { singles: [], stretches: new Map() });

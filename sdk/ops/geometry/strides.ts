@@ -26,10 +26,15 @@ export function coalesce(shape: Shape, strides: readonly (readonly number[])[]):
 
 /** Strides in bytes of a tensor that is broadcast to `rank` axes: zero wherever it has one element. */
 export function byteStrides({ dtype, shape }: TensorSpec, rank = shape.length): number[] {
+  return broadcastStrides(shape, rank, bytesPerElement(dtype));
+}
+
+/** Strides of a shape that is broadcast to `rank` axes, where one element counts as `unit`. */
+export function broadcastStrides(shape: Shape, rank = shape.length, unit = 1): number[] {
   const strides: number[] = [];
   for (let axis = shape.length; axis < rank; axis++) strides.push(0);
   for (const length of shape) strides.push(length);
-  for (let axis = rank - 1, stride = bytesPerElement(dtype); axis >= rank - shape.length; axis--) {
+  for (let axis = rank - 1, stride = unit; axis >= rank - shape.length; axis--) {
     const length = strides[axis];
     strides[axis] = length === 1 ? 0 : stride;
     stride *= length;
