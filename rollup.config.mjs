@@ -1,5 +1,5 @@
 import { readFileSync, rmSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import typescript from '@rollup/plugin-typescript';
 import { transformSync } from 'esbuild';
 
@@ -14,26 +14,35 @@ const input = Object.fromEntries(
     ]),
 );
 
-const KIT = resolve('kit/index.ts');
-
-/** What every program loads, in two files. Each holds its roots and what they import, but of the kit only the roots. */
+/** What every program loads, in two files: these modules and all that they import. */
 const CORE_CHUNKS = {
-  sdk: ['sdk/index.ts', 'sdk/ops/index.ts', 'sdk/base/async/abort.ts', 'sdk/base/async/deadline.ts'],
-  cpu: ['devices/cpu/index.ts', 'plugins/blas/index.ts', 'kit/expr.ts', 'kit/failure-tracker.ts'],
+  sdk: ['sdk/index.ts', 'sdk/ops/index.ts'],
+  cpu: ['devices/cpu/index.ts', 'plugins/blas/index.ts'],
 };
 
-let chunkOfModule;
+/** Entries that only pass names on. Importing a name loads its own module, and not the entry's others. */
+const BARRELS = ['kit/index.ts', 'devices/worker/index.ts'].map((path) => resolve(path));
+
+function importsOf({ ast, importedIds }, getModuleInfo) {
+  const names = ast.body.flatMap((node) => node.specifiers ?? []).map(({ imported }) => imported?.name);
+  return importedIds.flatMap((id) => {
+    if (!BARRELS.includes(id)) return id;
+    return Object.entries(getModuleInfo(id).exportedBindings)
+      .filter(([, exported]) => exported.some((name) => names.includes(name)))
+      .map(([path]) => resolve(dirname(id), path.replace(/\.js$/, '.ts')));
+  });
+}
+
+const chunks = new Map();
 function coreChunkOf(id, { getModuleInfo }) {
-  if (!chunkOfModule) {
-    chunkOfModule = new Map();
-    const add = (module, chunk) => {
-      if (module === KIT || chunkOfModule.has(module) || getModuleInfo(module).isExternal) return;
-      chunkOfModule.set(module, chunk);
-      for (const imported of getModuleInfo(module).importedIds) add(imported, chunk);
-    };
-    for (const [chunk, roots] of Object.entries(CORE_CHUNKS)) for (const root of roots) add(resolve(root), chunk);
-  }
-  return chunkOfModule.get(id);
+  const add = (module, chunk) => {
+    const info = getModuleInfo(module);
+    if (chunks.has(module) || info.isExternal) return;
+    chunks.set(module, chunk);
+    for (const imported of importsOf(info, getModuleInfo)) add(imported, chunk);
+  };
+  for (const [chunk, roots] of Object.entries(CORE_CHUNKS)) for (const root of roots) add(resolve(root), chunk);
+  return chunks.get(id);
 }
 
 /** A program that starts no thread may never need these, so each waits until something in it is used. */
@@ -76,8 +85,7 @@ export default {
   input,
   // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
   external: (id) => !/^(\.|\0?node:)/.test(id) && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
-  // Importing one part of the kit then loads no other.
-  treeshake: { moduleSideEffects: (id) => !id.startsWith(resolve('kit')) },
+  treeshake: { moduleSideEffects: (id) => !BARRELS.includes(id) },
   output: {
     dir: 'dist',
     format: 'es',

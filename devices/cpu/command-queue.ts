@@ -1,7 +1,7 @@
 // The queue of commands from the dispatching thread to a CPU device's threads, which start when first needed.
 import { FailureTracker, type Outcome, type Tracked } from '../../kit/index.js';
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
-import { Channel, threadModule, type Reply } from '../worker/threads.js';
+import { Channel, threadModule, type Reply } from '../worker/index.js';
 import { createBoard, type BoardMemory } from './board.js';
 import type { Command, ThreadSpans, Source } from './commands.js';
 import type { Block } from './heap.js';

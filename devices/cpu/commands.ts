@@ -1,6 +1,6 @@
 // What the dispatching thread asks of a CPU device's threads.
 import type { Attrs, DType, Reduction, ResolvedModule, Shape, TensorData } from '../../sdk/index.js';
-import { packAttrs, unpackAttrs } from '../worker/threads.js';
+import { packAttrs, unpackAttrs } from '../worker/index.js';
 import { SHARED_RECORDS, type KernelCall } from './kernel.js';
 import type { ProgramNode } from './program.js';
 

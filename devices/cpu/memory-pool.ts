@@ -1,6 +1,6 @@
 // Getting and giving up memories. Each reserves gigabytes of address space, which only the collector frees.
 import { StatusError } from '../../sdk/index.js';
-import { reserveAddressSpace } from '../worker/threads.js';
+import { reserveAddressSpace } from '../worker/index.js';
 import { MAX_PAGES, PAGE_BYTES } from './machine.js';
 
 /** V8 on a 64-bit system puts guard regions around a memory's 4 GiB. */

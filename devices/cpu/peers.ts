@@ -1,6 +1,6 @@
 // A thread's side of copies and all-reduce between CPU devices.
 import { bytesPerElement, expr, isFloat, StatusError, type DType, type Reduction } from '../../sdk/index.js';
-import { waitForTicket } from '../worker/threads.js';
+import { waitForTicket } from '../worker/index.js';
 import type { CopyCommand, PeerCommand, ReduceCommand, Source } from './commands.js';
 import { MapKernel } from './kernels/map.js';
 import { Machine } from './machine.js';

@@ -1,5 +1,5 @@
 // What a CPU device's threads run: one leads, taking commands from the channel, and the others help it.
-import { dataOf, isTiming, serve, type ThreadTask } from '../worker/threads.js';
+import { dataOf, isTiming, serve, type ThreadTask } from '../worker/index.js';
 import type { BoardMemory } from './board.js';
 import type { Command } from './commands.js';
 import { Leader } from './leader.js';

@@ -1,5 +1,13 @@
 // tensoryard/devices/worker: any device on a thread of its own, and the channel that it is built on.
-export * from './threads.js';
+export type { Reply } from '../proxy/index.js';
+export { reserveAddressSpace } from './address-space.js';
+export { Channel, type ChannelHost, type ChannelOptions, type Notices, type SendOptions } from './channel.js';
+export { decode, encode, packAttrs, unpackAttrs } from './codec.js';
+export { beforeStop, isStopping, uninterrupted } from './exit-gate.js';
+export { processLock } from './lock.js';
+export { dataOf, isTiming, serve, type ServeOptions, type Server } from './serve.js';
+export { spinWhile, waitForTicket } from './signals.js';
+export { threadModule, type ThreadTask } from './thread.js';
 export { workerDevice, type WorkerOptions } from './device.js';
 /** @internal */
 export { THREAD_OPTIONS } from './device.js';

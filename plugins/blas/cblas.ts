@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module';
 import { isMainThread } from 'node:worker_threads';
 import type * as Koffi from 'koffi';
-import { uninterrupted } from '../../devices/worker/threads.js';
+import { uninterrupted } from '../../devices/worker/index.js';
 import { loadPeer, StatusError, statusOf, type NumericData } from '../../sdk/index.js';
 
 export const ROW_MAJOR = 101;

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
 import { MAX_THREADS, threadsEach } from '../../devices/cpu/index.js';
-import { threadModule } from '../../devices/worker/threads.js';
+import { threadModule } from '../../devices/worker/index.js';
 import { API_VERSION, checkOptions, definePlugin, option, StatusError, type Plugin } from '../../sdk/index.js';
 import { cblasAt, searchList, tryCblas, Unsafe } from './cblas.js';
 import kernel, { KERNELS, type KernelOptions } from './kernels.js';
