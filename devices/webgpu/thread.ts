@@ -1,4 +1,4 @@
-// A WebGPU device as its own thread has it. `webgpuDevice` hosts this as `workerDevice` would host any other.
+// A WebGPU device as its own thread has it. `webgpuDevice` runs this as `workerDevice` would run any other.
 import { planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
 import { defineDevice, StatusError, statusOf, type DeviceOp, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';

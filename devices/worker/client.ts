@@ -38,7 +38,7 @@ import {
   type Failure,
   type Request,
   type Runner,
-  type Timed,
+  type Extras,
 } from './messages.js';
 import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 
@@ -236,7 +236,7 @@ export class DeviceClient {
   }
 
   #takeExtras(reply: Reply | undefined): void {
-    const extras = reply?.value as Timed | undefined;
+    const extras = reply?.value as Extras | undefined;
     if (extras?.spans) for (const span of extras.spans) this.#host!.recordSpan(span);
     if (extras?.failures) for (const failure of extras.failures) this.#report(failure);
     if (extras?.isFull) this.#host!.dropMirrors();

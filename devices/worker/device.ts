@@ -49,7 +49,7 @@ const OPTIONS = {
 const LOAD_MS = 10_000;
 const DEFAULT_FACTORY_MS = 50_000;
 
-/** Hosts a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
+/** Runs a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
 export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
   checkOptions('workerDevice', options, OPTIONS);
   const { name, execArgv, timeoutMs, lock } = options;
@@ -58,7 +58,7 @@ export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<num
   try {
     channel = new Channel({
       module: threadModule('#device-thread'),
-      name: 'host',
+      name: 'serveDevice',
       data: source,
       execArgv,
       timeoutMs,

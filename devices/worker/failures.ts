@@ -1,4 +1,4 @@
-// Turns what a hosted device throws into failures that can cross to the dispatching thread.
+// Turns what the real device throws into failures that can cross to the dispatching thread.
 import { onRejection } from '../../kit/index.js';
 import { isThenable, StatusError, statusOf, type Eventually } from '../../sdk/index.js';
 import type { Answer, Failure } from './messages.js';
@@ -44,7 +44,7 @@ export function isLabelled(thrown: unknown): thrown is StatusError {
   return thrown instanceof StatusError && thrown.hook !== undefined;
 }
 
-export function then<T, U>(value: Eventually<T>, next: (value: T) => Eventually<U>): Eventually<U> {
+export function andThen<T, U>(value: Eventually<T>, next: (value: T) => Eventually<U>): Eventually<U> {
   return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
 }
 

@@ -1,4 +1,4 @@
-// What a worker device and its thread say to each other.
+// What a `DeviceClient` and a `DeviceServer` say to each other.
 import type {
   Attrs,
   DType,
@@ -56,7 +56,7 @@ export type Answer<T = unknown> =
   | undefined;
 
 /** Sent along with the next answer, whatever its request: spans, late failures, and whether the device has been full. */
-export interface Timed {
+export interface Extras {
   readonly spans?: readonly Omit<Span, 'device'>[];
   readonly failures?: readonly Failure[];
   readonly isFull?: boolean;

@@ -1,15 +1,28 @@
-// The `host` that a device gets on a worker thread, where there is no context.
+// The `DeviceHost` that a `DeviceServer` gives its device, where there is no context.
 import { STANDARD_OPS, StatusError, statusOf, type Deferred, type DeviceHost, type OpRecord } from '../../sdk/index.js';
-import { endThread } from './exit-gate.js';
-import { announceDeath, isTiming } from './serve.js';
-import type { ThreadTask } from './thread.js';
 
-interface Facts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan' | 'dropMirrors'> {
-  readonly ops: readonly OpRecord[];
-  readonly task: ThreadTask;
+/** What a server needs of the thread or process that it runs in. */
+export interface Environment {
+  /** Whether a profiler is listening. */
+  isTiming(): boolean;
+  /** Tells the dispatching thread that the device is lost, and stops serving. */
+  stop(why: string): void;
 }
 
-export function threadHost({ name, timeoutMs, ops, fail, recordSpan, dropMirrors, task }: Facts): DeviceHost {
+interface HostParts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan' | 'dropMirrors'> {
+  readonly ops: readonly OpRecord[];
+  readonly environment: Environment;
+}
+
+export function serverHost({
+  name,
+  timeoutMs,
+  ops,
+  fail,
+  recordSpan,
+  dropMirrors,
+  environment,
+}: HostParts): DeviceHost {
   const records = new Map([...STANDARD_OPS, ...ops].map((record) => [record.name, record]));
   const doorbell = new Int32Array(new SharedArrayBuffer(4));
   const polls = new Set<() => boolean>();
@@ -32,7 +45,7 @@ export function threadHost({ name, timeoutMs, ops, fail, recordSpan, dropMirrors
     over: undefined,
     components: [],
     get timing() {
-      return isTiming(task);
+      return environment.isTiming();
     },
     get context() {
       return absent('context')();
@@ -52,9 +65,7 @@ export function threadHost({ name, timeoutMs, ops, fail, recordSpan, dropMirrors
       new StatusError(statusOf(thrown).code, statusOf(thrown).message, { op, hook, device: name }),
     lost(reason) {
       const why = typeof reason === 'string' ? reason : statusOf(reason).message;
-      announceDeath(task, why);
-      // Only the thread's end reaches a dispatching thread that is not waiting for it.
-      setImmediate(() => void endThread());
+      environment.stop(why);
       return new StatusError('UNAVAILABLE', why, { device: name });
     },
     recovered: absent('recovered'),

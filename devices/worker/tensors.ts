@@ -1,15 +1,15 @@
-// What the dispatching thread's ids stand for on a hosted device.
+// The real device's payloads, by the ids that the dispatching thread has given them.
 import { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from '../../kit/index.js';
 import { show, StatusError, type Eventually, type HostTensor } from '../../sdk/index.js';
-import { attempt, then, type Failures } from './failures.js';
+import { attempt, andThen, type Failures } from './failures.js';
 import type { Answer, Failure } from './messages.js';
 import type { Held, Mirrors } from './mirrors.js';
 
 /** Its outcome is that of the call which made it. If that has failed, it has no payload. */
-export interface Slot extends Held, Tracked<Failure> {}
+export interface Entry extends Held, Tracked<Failure> {}
 
-export class Slots {
-  readonly #slots = new Map<number, Slot>();
+export class TensorTable {
+  readonly #entries = new Map<number, Entry>();
   readonly #tracker: FailureTracker<Failure>;
 
   constructor(
@@ -19,8 +19,8 @@ export class Slots {
     this.#tracker = new FailureTracker(failures);
   }
 
-  get(id: number): Slot | undefined {
-    return this.#slots.get(id);
+  get(id: number): Entry | undefined {
+    return this.#entries.get(id);
   }
 
   /** Gives ids from `first` on the payloads that `make` returns, and says whether it has. Otherwise they are poisoned. */
@@ -29,29 +29,29 @@ export class Slots {
     op: string,
     first: number,
     count: number,
-    inputs: readonly (Slot | undefined)[],
+    inputs: readonly (Entry | undefined)[],
     make: () => Eventually<readonly unknown[]>,
   ): Eventually<boolean> {
     if (knownFailure(inputs)) return this.#poison(first, count, this.#tracker.combine(inputs));
     const store = (payloads: readonly unknown[]): void => {
       const known = [...inputs];
-      const slots = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
-        const shared = known.find((slot) => slot && Object.is(slot.payload, payload));
-        const slot = shared ?? { payload, ids: 0, outcome: SUCCEEDED };
-        slot.ids++;
-        known.push(slot);
-        return slot;
+      const entries = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
+        const shared = known.find((entry) => entry && Object.is(entry.payload, payload));
+        const entry = shared ?? { payload, ids: 0, outcome: SUCCEEDED };
+        entry.ids++;
+        known.push(entry);
+        return entry;
       });
-      if (Array.isArray(payloads) && slots.length === count)
-        return slots.forEach((slot, i) => this.#slots.set(first + i, slot));
-      for (const slot of slots) this.drop(slot);
+      if (Array.isArray(payloads) && entries.length === count)
+        return entries.forEach((entry, i) => this.#entries.set(first + i, entry));
+      for (const entry of entries) this.drop(entry);
       throw new StatusError(
         'INTERNAL',
         `it returned ${show(payloads)}, but ${op} needs an array with one item per output (${count}).`,
       );
     };
     return attempt(
-      () => then(this.mirrors.withRoom(inputs, make), store),
+      () => andThen(this.mirrors.withRoom(inputs, make), store),
       () => true,
       (thrown) => {
         const outcome = this.#tracker.start();
@@ -67,17 +67,17 @@ export class Slots {
     use: (payload: unknown) => unknown,
     useEvicted: (mirror: HostTensor) => unknown,
   ): Eventually<Answer> {
-    const slot = this.#slots.get(id)!;
-    const { failure } = slot.outcome;
+    const entry = this.#entries.get(id)!;
+    const { failure } = entry.outcome;
     if (failure) return { failure };
-    const evicted = this.mirrors.evicted(slot);
-    return this.failures.answer(hook, undefined, () => (evicted ? useEvicted(evicted) : use(slot.payload)));
+    const evicted = this.mirrors.evicted(entry);
+    return this.failures.answer(hook, undefined, () => (evicted ? useEvicted(evicted) : use(entry.payload)));
   }
 
   release(id: number): void {
-    const slot = this.#slots.get(id);
-    this.#slots.delete(id);
-    if (slot && !slot.outcome.failure) this.drop(slot);
+    const entry = this.#entries.get(id);
+    this.#entries.delete(id);
+    if (entry && !entry.outcome.failure) this.drop(entry);
   }
 
   drop(held: Held): void {
@@ -85,8 +85,8 @@ export class Slots {
   }
 
   #poison(first: number, count: number, outcome: Outcome<Failure>): false {
-    const slot = { payload: undefined, ids: count, outcome };
-    for (let i = 0; i < count; i++) this.#slots.set(first + i, slot);
+    const entry = { payload: undefined, ids: count, outcome };
+    for (let i = 0; i < count; i++) this.#entries.set(first + i, entry);
     return false;
   }
 }

@@ -1,10 +1,8 @@
-// The thread of a worker device: makes the device, and calls it for each command.
+// The other end of a `DeviceClient`: holds the real device, and calls it for each command. It knows of no transport.
 import { onRejection } from '../../kit/index.js';
 import {
   checkResults,
   copyOf,
-  defineDevice,
-  invalid,
   KernelStates,
   loadModule,
   show,
@@ -21,10 +19,8 @@ import {
   type OpSpec,
   type PhysicalDevice,
   type Program,
-  type ResolvedModule,
 } from '../../sdk/index.js';
-import { writeConsoleDirectly } from './console.js';
-import { attempt, Failures, isLabelled, then } from './failures.js';
+import { attempt, Failures, isLabelled, andThen } from './failures.js';
 import {
   unpackOp,
   type Answer,
@@ -32,35 +28,14 @@ import {
   type Description,
   type Request,
   type Runner,
-  type Timed,
+  type Extras,
 } from './messages.js';
 import { Mirrors, type Held } from './mirrors.js';
-import { dataOf, serve } from './serve.js';
-import { Slots } from './slots.js';
-import { threadHost } from './thread-host.js';
-import type { ThreadTask } from './thread.js';
+import { serverHost, type Environment } from './server-host.js';
+import { TensorTable } from './tensors.js';
 import { MIN_RETURNED_BYTES } from './upload-buffers.js';
 
-export async function host(task: ThreadTask): Promise<Answer<Description>> {
-  writeConsoleDirectly();
-  try {
-    const device = defineDevice((await loadModule(dataOf(task) as ResolvedModule)) as PhysicalDevice);
-    if ((device.kind as string) === 'custom') {
-      throw invalid(
-        `${device.name} is a custom device, which works through the context's other devices. Register it in place, over a worker device.`,
-      );
-    }
-    const hosted = new Hosted(device, task);
-    serve(task, (command: Command) => hosted.handle(command), {
-      transferOf: (answer: Answer) => (answer?.failure ? undefined : answer?.moved),
-    });
-    return { value: describe(device) };
-  } catch (thrown) {
-    return { failure: { ...statusOf(thrown), id: 0, hook: 'factory', op: undefined } };
-  }
-}
-
-function describe(device: PhysicalDevice): Description {
+export function describeDevice(device: PhysicalDevice): Description {
   return {
     name: device.name,
     dtypes: device.dtypes,
@@ -82,39 +57,40 @@ function describe(device: PhysicalDevice): Description {
 
 const noAnswer = (): undefined => undefined;
 
-class Hosted {
-  readonly #forms = new Map<
+export class DeviceServer {
+  /** The last call in each slot. */
+  readonly #calls = new Map<
     number,
     { readonly op: OpSpec; readonly fusion: Fusion | undefined; readonly runner: Runner | undefined }
   >();
   readonly #programs = new Map<number, Program>();
-  /** By id, a slot for each loan of it that is out. The id itself may be released meanwhile. */
+  /** By id, an entry for each loan of it that is out. The id itself may be released meanwhile. */
   readonly #lent = new Map<number, Held[]>();
-  readonly #spans: NonNullable<Timed['spans']>[number][] = [];
+  readonly #spans: NonNullable<Extras['spans']>[number][] = [];
   readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
   #host: DeviceHost | undefined;
   readonly #failures = new Failures();
   /** Set on opening. Until then there are no ids. */
-  #slots: Slots | undefined;
+  #tensors: TensorTable | undefined;
   #states = new KernelStates('');
   #methods: Record<string, (...args: unknown[]) => unknown> = {};
 
   constructor(
     readonly device: PhysicalDevice,
-    readonly task: ThreadTask,
+    readonly environment: Environment,
   ) {}
 
-  handle([released, request]: Command): Eventually<Answer | Timed> {
-    for (const id of released) this.#slots!.release(id);
+  handle([released, request]: Command): Eventually<Answer | Extras> {
+    for (const id of released) this.#tensors!.release(id);
     const answer = this.#carryOut(request);
     // Nobody reads the answers to these two.
-    return request[0] === 'load' || request[0] === 'mayEvict' ? answer : then(answer, this.#withNews);
+    return request[0] === 'load' || request[0] === 'mayEvict' ? answer : andThen(answer, this.#withExtras);
   }
 
-  readonly #withNews = (answer: Answer): Answer | Timed => {
+  readonly #withExtras = (answer: Answer): Answer | Extras => {
     const { unsent } = this.#failures;
-    const isFull = this.#slots?.mirrors.isFull;
-    if (isFull) this.#slots!.mirrors.isFull = false;
+    const isFull = this.#tensors?.mirrors.isFull;
+    if (isFull) this.#tensors!.mirrors.isFull = false;
     if (this.#spans.length === 0 && unsent.length === 0 && !isFull) return answer;
     return { ...answer, spans: this.#spans.splice(0), failures: unsent.splice(0), isFull };
   };
@@ -124,7 +100,7 @@ class Hosted {
     const host = this.#host!;
     switch (request[0]) {
       case 'run':
-        return then(this.#run(request), noAnswer);
+        return andThen(this.#run(request), noAnswer);
       case 'copyIn':
         return this.#copyIn(request);
       case 'copyOut':
@@ -136,7 +112,7 @@ class Hosted {
       case 'reclaim':
         return this.#reclaim(request[1], request[2] ?? undefined);
       case 'ready':
-        return this.#slots!.withPayload(
+        return this.#tensors!.withPayload(
           'ready',
           request[1],
           (payload) => (device.ready ? device.ready(payload, host) : device.sync?.(host)),
@@ -145,7 +121,7 @@ class Hosted {
       case 'supports':
         return this.#failures.answer('supports', request[1][0], () => this.#supports(unpackOp(request[1])));
       case 'summary':
-        return this.#slots!.withPayload(
+        return this.#tensors!.withPayload(
           'summary',
           request[1],
           (payload) => device.summary!(payload, host),
@@ -153,7 +129,7 @@ class Hosted {
         );
       case 'compiles':
         return this.#failures.answer('compiles', request[1].name, () =>
-          then(device.compiles!(request[1]), (takes) => takes === true),
+          andThen(device.compiles!(request[1]), (takes) => takes === true),
         );
       case 'compile':
         return void this.#programs.set(request[1], this.#compile(request[2]));
@@ -176,7 +152,7 @@ class Hosted {
         );
       case 'method':
         return this.#failures.answer(request[1], undefined, () =>
-          then(this.#methods[request[1]](...request[2]), structuredClone),
+          andThen(this.#methods[request[1]](...request[2]), structuredClone),
         );
       case 'open':
         return this.#failures.answer('open', undefined, () => this.#open(request[1], request[2]));
@@ -189,10 +165,10 @@ class Hosted {
       case 'memory':
         return this.#failures.answer('memory', undefined, () => device.memory!());
       case 'clearCaches':
-        return then(
+        return andThen(
           this.#failures.answer('delete', undefined, () => this.#states.clear()),
           (deleted) =>
-            then(
+            andThen(
               this.#failures.answer('clearCaches', undefined, () => device.clearCaches?.()),
               (cleared) => deleted ?? cleared,
             ),
@@ -201,8 +177,8 @@ class Hosted {
         return this.#failures.answer('dispose', undefined, () => this.#dispose());
       case 'mayEvict':
         for (const [id, dtype, shape] of request[1]) {
-          const slot = this.#slots!.get(id);
-          if (slot && !slot.outcome.failure) this.#slots!.mirrors.add(slot, { dtype, shape });
+          const entry = this.#tensors!.get(id);
+          if (entry && !entry.outcome.failure) this.#tensors!.mirrors.add(entry, { dtype, shape });
         }
         return undefined;
       case 'release':
@@ -220,10 +196,18 @@ class Hosted {
     };
     const recordSpan: DeviceHost['recordSpan'] = ({ op, thread, start, end, helps }) =>
       void this.#spans.push({ op, thread: thread === 'main' ? 'thread 0' : thread, start, end, helps });
-    const dropMirrors = (): void => void (this.#slots!.mirrors.isFull = true);
-    this.#host = threadHost({ name, timeoutMs, ops: device.ops ?? [], fail, recordSpan, dropMirrors, task: this.task });
+    const dropMirrors = (): void => void (this.#tensors!.mirrors.isFull = true);
+    this.#host = serverHost({
+      name,
+      timeoutMs,
+      ops: device.ops ?? [],
+      fail,
+      recordSpan,
+      dropMirrors,
+      environment: this.environment,
+    });
     const mirrors = new Mirrors(device, this.#host, (payload) => this.#releasePayload(payload));
-    this.#slots = new Slots(mirrors, this.#failures);
+    this.#tensors = new TensorTable(mirrors, this.#failures);
     this.#states = new KernelStates(name, (thrown) => void this.#failures.fail('', thrown, 'delete'));
     await device.open?.(this.#host);
     this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
@@ -238,7 +222,7 @@ class Hosted {
     }
   }
 
-  /** Nobody waits for this, so a failure is that of each run. */
+  /** Nobody waits for compiling, so if it fails, each run of the program fails. */
   #compile(graph: Graph): Program {
     try {
       const program = this.device.compile!(graph, this.#host!);
@@ -257,9 +241,9 @@ class Hosted {
   }
 
   #copyIn([, id, tensor]: Extract<Request, readonly ['copyIn', ...unknown[]]>): Eventually<Answer> {
-    const copy = (): Eventually<unknown[]> => then(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
-    return then(this.#slots!.produce('copyIn', '', id, 1, [], copy), (isMade) => {
-      if (tensor.mirror && isMade) this.#slots!.mirrors.add(this.#slots!.get(id)!, tensor);
+    const copy = (): Eventually<unknown[]> => andThen(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
+    return andThen(this.#tensors!.produce('copyIn', '', id, 1, [], copy), (isMade) => {
+      if (tensor.mirror && isMade) this.#tensors!.mirrors.add(this.#tensors!.get(id)!, tensor);
       const { buffer, byteLength } = tensor.data as Uint8Array<ArrayBuffer>;
       const goesBack = isMade && this.device.separateMemory && byteLength >= MIN_RETURNED_BYTES;
       return goesBack ? { value: buffer, moved: [buffer] } : undefined;
@@ -268,10 +252,11 @@ class Hosted {
 
   #copyOut([, id, dtype, shape]: Extract<Request, readonly ['copyOut', ...unknown[]]>): Eventually<Answer> {
     const { device } = this;
-    // A copy, or the whole buffer that a view points into would cross the thread.
-    const read = (payload: unknown): unknown => then(device.copyOut(payload, { dtype, shape }, this.#host!), compact);
-    return then(
-      this.#slots!.withPayload('copyOut', id, read, ({ data }) => copyOf(dtype, data)),
+    // A view is copied, since otherwise the whole buffer that it points into would be sent.
+    const read = (payload: unknown): unknown =>
+      andThen(device.copyOut(payload, { dtype, shape }, this.#host!), compact);
+    return andThen(
+      this.#tensors!.withPayload('copyOut', id, read, ({ data }) => copyOf(dtype, data)),
       (answer) => {
         const data = answer?.failure ? undefined : (answer?.value as Uint8Array<ArrayBuffer> | undefined);
         const moves = device.separateMemory && data && data.byteLength >= MIN_RETURNED_BYTES;
@@ -281,14 +266,14 @@ class Hosted {
   }
 
   #lend(id: number): Eventually<Answer> {
-    const slot = this.#slots!.get(id)!;
-    const { failure } = slot.outcome;
+    const entry = this.#tensors!.get(id)!;
+    const { failure } = entry.outcome;
     if (failure) return { failure };
-    const lend = (): unknown => this.#slots!.mirrors.withRoom([slot], () => this.device.loans!.lend(slot.payload));
-    return then(this.#failures.answer('lend', undefined, lend), (answer) => {
+    const lend = (): unknown => this.#tensors!.mirrors.withRoom([entry], () => this.device.loans!.lend(entry.payload));
+    return andThen(this.#failures.answer('lend', undefined, lend), (answer) => {
       if (answer?.failure) return answer;
-      slot.ids++;
-      this.#lent.set(id, [...(this.#lent.get(id) ?? []), slot]);
+      entry.ids++;
+      this.#lent.set(id, [...(this.#lent.get(id) ?? []), entry]);
       return answer;
     });
   }
@@ -296,47 +281,47 @@ class Hosted {
   #borrow([, id, loan, spec]: Extract<Request, readonly ['borrow', ...unknown[]]>): Eventually<Answer> {
     let receipt: unknown;
     const borrow = (): Eventually<unknown[]> =>
-      then(this.device.loans!.borrow(loan, spec), (made) => ((receipt = made.receipt), [made.payload]));
-    return then(this.#slots!.produce('borrow', '', id, 1, [], borrow), () => ({ value: receipt }));
+      andThen(this.device.loans!.borrow(loan, spec), (made) => ((receipt = made.receipt), [made.payload]));
+    return andThen(this.#tensors!.produce('borrow', '', id, 1, [], borrow), () => ({ value: receipt }));
   }
 
   #reclaim(id: number, receipt: unknown): Eventually<Answer> {
     const loans = this.#lent.get(id)!;
     const held = loans.pop()!;
     if (loans.length === 0) this.#lent.delete(id);
-    return then(
+    return andThen(
       this.#failures.answer('reclaim', undefined, () => this.device.loans!.reclaim(receipt)),
-      (answer) => (this.#slots!.drop(held), answer),
+      (answer) => (this.#tensors!.drop(held), answer),
     );
   }
 
-  #run([, form, ids, firstOutput, call]: Extract<Request, readonly ['run', ...unknown[]]>): Eventually<boolean> {
+  #run([, slot, ids, firstOutput, call]: Extract<Request, readonly ['run', ...unknown[]]>): Eventually<boolean> {
     if (call)
-      this.#forms.set(form, { op: unpackOp(call[0]), runner: call[1] ?? undefined, fusion: call[2] ?? undefined });
-    const { op: spec, fusion, runner } = this.#forms.get(form)!;
+      this.#calls.set(slot, { op: unpackOp(call[0]), runner: call[1] ?? undefined, fusion: call[2] ?? undefined });
+    const { op: spec, fusion, runner } = this.#calls.get(slot)!;
     const { name, attrs, outputs } = spec;
-    const slots = ids.map((id) => this.#slots!.get(id));
+    const inputs = ids.map((id) => this.#tensors!.get(id));
     // A mirror that is put back on the device gets a new payload.
     const describeOp = (): DeviceOp => ({
       name,
       attrs,
-      inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: slots[i]?.payload, value })),
+      inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: inputs[i]?.payload, value })),
       outputs,
       fusion,
     });
     const { device } = this;
     if (runner?.[0] === 'program')
-      return this.#slots!.produce('run', name, firstOutput, outputs.length, slots, () =>
+      return this.#tensors!.produce('run', name, firstOutput, outputs.length, inputs, () =>
         this.#programs.get(runner[1])!.run(describeOp()),
       );
     const plugin = runner && this.#kernels.get(runner[1])!;
     const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
-    return this.#slots!.produce(
+    return this.#tensors!.produce(
       plugin?.hook ?? (own ? 'run' : 'execute'),
       name,
       firstOutput,
       outputs.length,
-      slots,
+      inputs,
       () => {
         const op = describeOp();
         if (!plugin) return own ? own.run(op, this.#host!) : device.execute!(op, this.#host!);
@@ -363,7 +348,7 @@ class Hosted {
         payloads.push(await device.copyIn({ dtype, shape, data: copyOf(dtype, arrays[i]) }, host));
       return payloads;
     } catch (thrown) {
-      for (const payload of payloads) this.#slots!.drop({ payload, ids: 1 });
+      for (const payload of payloads) this.#tensors!.drop({ payload, ids: 1 });
       throw thrown;
     }
   }
