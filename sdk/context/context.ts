@@ -44,7 +44,7 @@ import type { Request } from '../core/registry.js';
 import { DISPATCH_OPTIONS, Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
 import { labelError } from '../dispatch/check.js';
-import { admit, dispatch, executeOn, moveTensor, readWhereItIs } from '../dispatch/dispatcher.js';
+import { beforeWork, dispatch, executeOn, moveTensor, readWhereItIs } from '../dispatch/dispatcher.js';
 import { EAGER } from '../dispatch/eager.js';
 import { explain } from '../dispatch/explain.js';
 import { adoptMemory, createLiteral } from '../dispatch/literals.js';
@@ -127,7 +127,7 @@ export class Context implements ContextInterface {
   tensor(values: Literal, options?: TensorOptions): Tensor {
     const runtime = this.#runtime;
     if (options !== undefined) checkOptions('tensor', options, TENSOR_OPTIONS);
-    admit(runtime);
+    beforeWork(runtime);
     try {
       const shape = options?.shape === undefined ? undefined : checkShape(options.shape);
       const tensor = createLiteral(runtime, values, options?.dtype, shape, this.#request(options?.device));
@@ -153,7 +153,7 @@ export class Context implements ContextInterface {
     };
     try {
       checkOptions('adopt', options, { ...TENSOR_OPTIONS, deallocator: option.function });
-      admit(runtime);
+      beforeWork(runtime);
       const shape = options?.shape === undefined ? undefined : checkShape(options.shape);
       const memory = ArrayBuffer.isView(data) ? toHostTensor(data, options?.dtype, shape, true) : undefined;
       if (!memory || !isDataOf(memory.dtype, data)) {

@@ -7,10 +7,10 @@ import { Owner, tensorsInside } from './lifetimes.js';
 import type { Runtime } from './runtime.js';
 import { bareScope, type Scope } from './scope.js';
 
-/** Made when the call is asked for, since a queued one runs in the scope of whoever empties the queue. */
+/** Created when the op is issued, to remember the caller's scope: a queued call runs later, in some other scope. */
 export class CustomCall {
   ended = false;
-  /** How many such calls have led to one another. An asynchronous cycle fills no stack, but would fill the heap. */
+  /** How deeply such calls are nested. It is limited, since endless asynchronous recursion would exhaust the heap. */
   readonly depth: number;
   readonly #tidy: Owner | undefined;
 
@@ -19,7 +19,7 @@ export class CustomCall {
     { programTidy, customCall: outer }: Scope,
   ) {
     this.#tidy = programTidy?.live;
-    // What a device leaves running when its call has ended starts afresh.
+    // Work that a device starts after its call has ended is not nested in that call.
     this.depth = outer && !outer.ended ? outer.depth + 1 : 1;
     if (this.depth > LIMITS.hookDepth + 1) throw endlessReentry();
   }
@@ -30,7 +30,7 @@ export class CustomCall {
   }
 
   /**
-   * What `call` makes in `scope` joins the caller's `tidy` only once it has ended, since that may end first.
+   * What `call` makes in `scope` joins the caller's `tidy` only after the call, since the `tidy` may end before it.
    * @param payloadsOf The payloads that the call was given or has returned. The tensors in those stay the device's.
    */
   run<T>(

@@ -15,7 +15,7 @@ export interface Executor {
   kernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[];
   /** An op that was placed on a custom device. */
   custom(call: Call, device: Driver, request: Request | undefined, policy: CopyPolicy): TensorHandle[];
-  /** One result on the device of each piece, or undefined if those devices have no way of their own just now. */
+  /** One result on the device of each piece, or undefined if those devices cannot run the collective natively. */
   collective(pieces: readonly TensorHandle[], collective: Collective): TensorHandle[] | undefined;
   /** A copy between physical devices. A `mirror` may be dropped to make room. */
   copy(tensor: TensorHandle, device: Driver, mirror: boolean): Storage;

@@ -8,9 +8,12 @@ import type { Driver } from './driver.js';
 export const unchanged = <T>(value: T): T => value;
 
 export class Hooks {
+  readonly #driver: Driver;
   readonly #outstanding = new Set<Future<unknown>>();
 
-  constructor(private readonly driver: Driver) {}
+  constructor(driver: Driver) {
+    this.#driver = driver;
+  }
 
   /** Fails the calls that have yet to answer. */
   abandon(error: StatusError): void {
@@ -18,7 +21,7 @@ export class Hooks {
     this.#outstanding.clear();
   }
 
-  /** Calls any other member that may return a promise. */
+  /** Calls a member that may return a promise. */
   call<T>(hook: string, member: () => Eventually<T>, op?: string): Eventual<T> {
     return this.callAndCheck(hook, op, member, unchanged);
   }
@@ -30,10 +33,10 @@ export class Hooks {
 
   /** Calls a member whose promise, if it returns one, is the caller's to await. */
   invoke<T>(hook: string, member: () => T, op?: string): T {
-    const { scopes, reentry } = this.driver.runtime;
+    const { scopes, reentry } = this.#driver.runtime;
     reentry.enter();
     try {
-      return this.driver.isCustom ? scopes.runBare(scopes.current().copyPolicy, member) : member();
+      return this.#driver.isCustom ? scopes.runBare(scopes.current().copyPolicy, member) : member();
     } catch (thrown) {
       throw this.stamp(thrown, hook, op);
     } finally {
@@ -43,51 +46,51 @@ export class Hooks {
 
   /** Keeps for `ctx.sync` the failure of a member that nobody waits for. */
   report(hook: string, thrown: unknown): void {
-    this.driver.runtime.failures.report(this.stamp(thrown, hook));
+    this.#driver.runtime.failures.report(this.stamp(thrown, hook));
   }
 
   /** Frees something once every call so far has been passed to the device. A failure waits for `ctx.sync`. */
   afterCalls(hook: string, free: () => unknown): void {
     const run = (): void =>
-      this.driver.state === 'closed' ? undefined : this.unawaited(hook, this.invoke(hook, free));
+      this.#driver.state === 'closed' ? undefined : this.unawaited(hook, this.invoke(hook, free));
     void recover(
-      () => this.driver.lane.runLast(run),
-      (error) => this.driver.runtime.failures.report(error as StatusError),
+      () => this.#driver.lane.runLast(run),
+      (error) => this.#driver.runtime.failures.report(error as StatusError),
     );
   }
 
   /** Labels what a member threw. An error that already names its op and device is only passing through. */
   stamp(thrown: unknown, hook: string, op?: string): StatusError {
-    if (this.driver.runtime.failures.knows(thrown) || (this.driver.failure && thrown === this.driver.failure))
+    if (this.#driver.runtime.failures.knows(thrown) || (this.#driver.failure && thrown === this.#driver.failure))
       return thrown as StatusError;
     if (thrown instanceof StatusError && thrown.hook !== undefined) return thrown;
-    if (this.driver.isCustom && thrown instanceof StatusError) {
+    if (this.#driver.isCustom && thrown instanceof StatusError) {
       // A custom device's own status reaches the caller unchanged.
       if (thrown.op === undefined && Object.isExtensible(thrown))
-        Object.assign(thrown, { op, device: this.driver.name, hook });
+        Object.assign(thrown, { op, device: this.#driver.name, hook });
       return thrown;
     }
     const { code, message } = statusOf(thrown);
     const text =
-      op === undefined ? `${hook} failed on ${this.driver.label}` : `${op} failed on ${this.driver.label} (${hook})`;
-    return new StatusError(code, `${text}: ${message}`, { op, device: this.driver.name, hook, cause: thrown });
+      op === undefined ? `${hook} failed on ${this.#driver.label}` : `${op} failed on ${this.#driver.label} (${hook})`;
+    return new StatusError(code, `${text}: ${message}`, { op, device: this.#driver.name, hook, cause: thrown });
   }
 
   /** The error for a call on a device that is lost or closed. */
   refusal(hook: string, op?: string): StatusError {
-    const { code, message } = this.driver.failure!;
+    const { code, message } = this.#driver.failure!;
     return new StatusError(code, `${op ?? hook} cannot run: ${message}`, {
       op,
-      device: this.driver.name,
+      device: this.#driver.name,
       hook,
-      cause: this.driver.failure,
+      cause: this.#driver.failure,
     });
   }
 
   /** The device broke the contract. */
   fault(hook: string, op: string | undefined, returned: unknown, expected: string): StatusError {
-    const message = `${hook} of ${this.driver.label} returned ${show(returned)}, but ${expected}`;
-    return new StatusError('INTERNAL', message, { op, device: this.driver.name, hook });
+    const message = `${hook} of ${this.#driver.label} returned ${show(returned)}, but ${expected}`;
+    return new StatusError('INTERNAL', message, { op, device: this.#driver.name, hook });
   }
 
   /** For the result of a member that nobody waits for. */
@@ -95,7 +98,7 @@ export class Hooks {
     onRejection(result, (thrown) => this.report(hook, thrown));
   }
 
-  /** A promise is no answer, and is judged as any other wrong one is. Its failure must not end the process. */
+  /** For a member that must not return a promise. The caller refuses one as a wrong value; its rejection only warns. */
   atOnce<T>(hook: string, answer: T): T {
     if (isThenable(answer)) this.#warnOfRejection(hook, answer);
     return answer;
@@ -105,8 +108,8 @@ export class Hooks {
     // Any other `then` may be a device's method of that name.
     if (!types.isPromise(promise)) return;
     onRejection(promise, (thrown) =>
-      this.driver.runtime.options.onWarning(
-        `${hook} of ${this.driver.label} must answer at once, but returned a promise, which failed: ${statusOf(thrown).message}`,
+      this.#driver.runtime.options.onWarning(
+        `${hook} of ${this.#driver.label} must answer at once, but returned a promise, which failed: ${statusOf(thrown).message}`,
       ),
     );
   }
@@ -118,8 +121,8 @@ export class Hooks {
     member: () => Eventually<T>,
     check: (value: T) => U,
   ): Eventual<U> {
-    if (this.driver.failure) throw this.refusal(hook, op);
-    return this.guard(hook, op, member, check, this.driver.host.timeoutMs);
+    if (this.#driver.failure) throw this.refusal(hook, op);
+    return this.guard(hook, op, member, check, this.#driver.host.timeoutMs);
   }
 
   /** As `callAndCheck`, even on a device that is lost or closed. */
@@ -142,28 +145,28 @@ export class Hooks {
     check: (value: T) => U,
     timeoutMs: number,
   ): Future<U> {
-    const { scheduler } = this.driver.runtime;
+    const { scheduler } = this.#driver.runtime;
     const future = new Future<U>(scheduler);
-    future.openEnded = this.driver.isCustom;
+    future.openEnded = this.#driver.isCustom;
     this.#outstanding.add(future);
     const settle = (outcome: () => T): void => {
       if (!this.#outstanding.delete(future)) return;
       future.follow(() => check(this.invoke(hook, outcome, op)));
     };
     if (result instanceof Future) {
-      // The device has a queue of its own, which keeps the order and minds the deadline.
+      // The device has a queue of its own, which keeps the order and enforces the deadline.
       result.whenSettled(() => settle(() => result.get() as T));
       return future;
     }
-    this.driver.lane.hold(future);
+    this.#driver.lane.hold(future);
     const what = op === undefined ? hook : `${op} (${hook})`;
     const expire = (): void => {
       const late = new StatusError(
         'DEADLINE_EXCEEDED',
         `the promise for ${what} did not settle within ${timeoutMs} ms.`,
       );
-      if (this.driver.state === 'closed') future.reject(this.stamp(late, hook));
-      else this.driver.lose(late);
+      if (this.#driver.state === 'closed') future.reject(this.stamp(late, hook));
+      else this.#driver.lose(late);
     };
     future.whenSettled(scheduler.setDeadline(timeoutMs, expire));
     Promise.resolve(result).then(

@@ -61,8 +61,8 @@ export class Runners {
   /** What will run `op`, or else why nothing will. */
   select(op: OpSpec, mainType: DType | undefined): Runner | string {
     const driver = this.#driver;
-    const stranger = driver.physical.dtypes && this.#strangerIn(op);
-    if (stranger) return `it does not store ${stranger}`;
+    const unstored = driver.physical.dtypes && this.#unstoredDtypeOf(op);
+    if (unstored) return `it does not store ${unstored}`;
     const own = (this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined) ?? this.#execute;
     const registered = driver.physical.ownKernelsOnly ? undefined : driver.runtime.kernels.of(op.name);
     if (registered || op.attrs._kernel !== undefined) return this.#selectAmong(registered ?? [], own, op, mainType);
@@ -70,7 +70,7 @@ export class Runners {
     return own ? (this.#objection(own, op, mainType) ?? own) : `it has no ${op.name} kernel`;
   }
 
-  #strangerIn({ inputs, outputs }: OpSpec): DType | undefined {
+  #unstoredDtypeOf({ inputs, outputs }: OpSpec): DType | undefined {
     for (const { dtype, value } of inputs) if (value === undefined && !this.#driver.stores(dtype)) return dtype;
     for (const { dtype } of outputs) if (!this.#driver.stores(dtype)) return dtype;
     return undefined;

@@ -1,4 +1,4 @@
-// The way of an op: check, place, run, and hand the outputs to the program.
+// Dispatches an op: check, place, run, and hand the outputs to the program.
 import type { Attrs } from '../contract/attrs.js';
 import type { CopyPolicy } from '../contract/context.js';
 import type { Operand } from '../contract/tensor.js';
@@ -10,7 +10,7 @@ import { getUnderLimit } from '../core/memory.js';
 import type { Request } from '../core/registry.js';
 import type { Runtime } from '../core/runtime.js';
 import { labelError, prepareCall } from './check.js';
-import { explainCopy, explainStep } from './explain.js';
+import { explainCopy, explainPlacement } from './explain.js';
 import { runPhysical } from './physical.js';
 import { place, type Placement } from './placement.js';
 import { copyTo } from './transfer.js';
@@ -30,7 +30,7 @@ export function dispatch(
   if (scope.interceptor) return scope.interceptor.dispatch(name, operands, attrs, addressee);
   // Freeing a variable is one way out of a full context, so it needs no room.
   if (name === 'DestroyResourceOp') runtime.checkOpen();
-  else admit(runtime);
+  else beforeWork(runtime);
   const signature = runtime.ops.get(name);
   let call: Call | undefined;
   try {
@@ -82,7 +82,7 @@ function runObserved(
   request: Request | undefined,
   policy: CopyPolicy,
 ): TensorHandle[] {
-  return call.runtime.placements.record(explainStep(call, placement, request), () =>
+  return call.runtime.placements.record(explainPlacement(call, placement, request), () =>
     runOn(placement.device, call, request, policy),
   );
 }
@@ -96,7 +96,7 @@ function runOn(device: Driver, call: Call, request: Request | undefined, policy:
 /** `tensor.to(device)`. */
 export function moveTensor(tensor: TensorHandle, device: Driver): TensorHandle {
   const { runtime } = device;
-  admit(runtime);
+  beforeWork(runtime);
   const scope = runtime.scopes.current();
   const moved = runtime.lifetimes.track(copyObserved(tensor, device), scope.tidy);
   scope.recorder?.recordCopy(tensor, moved);
@@ -111,8 +111,8 @@ export function copyObserved(tensor: TensorHandle, device: Driver, literal = fal
   return placements.record(explainCopy(tensor, device), () => copyTo(tensor, device, literal));
 }
 
-/** Comes before each thing that the program starts. */
-export function admit(runtime: Runtime): void {
+/** Before each op, copy or tensor that the program starts: checks the limits, and applies backpressure. */
+export function beforeWork(runtime: Runtime): void {
   runtime.checkOpen();
   runtime.reentry.check();
   runtime.lifetimes.checkRoom();

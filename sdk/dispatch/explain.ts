@@ -12,7 +12,7 @@ import { Storage } from '../core/storage.js';
 import { describeCall, labelError, prepareCall, variesByPart } from './check.js';
 import { checkCopies, placedInputs } from './physical.js';
 import { place, type Placement } from './placement.js';
-import { chooseStrategy, type DecompositionStep, type Strategy } from './strategy.js';
+import { chooseStrategy, type DecomposedOp, type Strategy } from './strategy.js';
 import { needsCopy } from './transfer.js';
 
 /** What would happen to an op, down to the physical devices. It throws what the op would throw. */
@@ -42,7 +42,7 @@ function explainDeeply(call: Call, request: Request | undefined): Explanation {
   const { devices, scopes } = call.runtime;
   if (!device.isCustom) checkCopies(call, device, scopes.current().copyPolicy, () => undefined);
   else if (!variesByPart(call)) describeCall(call);
-  const step = explainStep(call, placement, request, true);
+  const step = explainPlacement(call, placement, request, true);
   const below = (target: Driver, open: (input: TensorHandle) => TensorHandle | undefined): Explanation => {
     const inputs = call.inputs.map((input) =>
       input.storage.device === device ? lookInside(input, target, open) : input,
@@ -55,7 +55,7 @@ function explainDeeply(call: Call, request: Request | undefined): Explanation {
 }
 
 /** One decision, without what a custom device then does. */
-export function explainStep(
+export function explainPlacement(
   call: Call,
   { device, reason }: Placement,
   request: Request | undefined,
@@ -75,12 +75,12 @@ export function explainStep(
   const strategy = chooseStrategy(call, op, device);
   if (strategy.how !== 'fallback') {
     const children = withSteps && strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [];
-    return { ...step, by: doerOf(strategy), copies: strategy.how === 'fold' ? [] : copiesTo(call, device), children };
+    return { ...step, by: runBy(strategy), copies: strategy.how === 'fold' ? [] : copiesTo(call, device), children };
   }
   const { host } = call.runtime.devices;
   const bytesBack = op.outputs.reduce((sum, spec) => sum + (device.stores(spec.dtype) ? bytesOf(spec) : 0), 0);
   const declined = { device: device.name, why: strategy.why, bytesBack };
-  return { ...explainStep(call, { device: host, reason: 'fallback' }, request, withSteps), declined };
+  return { ...explainPlacement(call, { device: host, reason: 'fallback' }, request, withSteps), declined };
 }
 
 /** A direct copy, as if it were an op named `Copy`. */
@@ -99,17 +99,17 @@ export function explainCopy(tensor: TensorHandle, device: Driver): Explanation {
   };
 }
 
-function doerOf({ how }: Strategy): Explanation['by'] {
+function runBy({ how }: Strategy): Explanation['by'] {
   return how === 'kernel' || how === 'decomposition' ? how : 'sdk';
 }
 
-function explainSteps(steps: readonly DecompositionStep[], device: Driver): Explanation[] {
+function explainSteps(steps: readonly DecomposedOp[], device: Driver): Explanation[] {
   return steps.map(({ op, strategy }) => ({
     op,
     requested: device.name,
     device: device.name,
     reason: 'scope',
-    by: doerOf(strategy),
+    by: runBy(strategy),
     copies: [],
     children: strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [],
   }));

@@ -12,7 +12,7 @@ import { Storage } from '../core/storage.js';
 import { describeCall } from './check.js';
 import { fold, isShapeArithmetic } from './fold.js';
 
-export interface DecompositionStep {
+export interface DecomposedOp {
   readonly op: string;
   readonly strategy: Strategy;
 }
@@ -20,7 +20,7 @@ export interface DecompositionStep {
 export type Strategy =
   | Runner
   | { readonly how: 'view' | 'fold' | 'variable' }
-  | { readonly how: 'decomposition'; readonly steps: readonly DecompositionStep[] }
+  | { readonly how: 'decomposition'; readonly steps: readonly DecomposedOp[] }
   /** `why` completes "The device cannot run the op: ...". */
   | { readonly how: 'fallback'; readonly why: string };
 
@@ -74,8 +74,8 @@ function strategyOfSdk(call: Call, op: OpSpec, device: Driver): Strategy {
   }
   if (role === 'variable') return { how: 'variable' };
   if (role !== 'view' || isShapeArithmetic(call, op)) return { how: 'fold' };
-  const stranger = op.outputs.find(({ dtype }) => !device.stores(dtype));
-  return stranger ? { how: 'fallback', why: `it does not store ${stranger.dtype}` } : { how: 'view' };
+  const unstored = op.outputs.find(({ dtype }) => !device.stores(dtype));
+  return unstored ? { how: 'fallback', why: `it does not store ${unstored.dtype}` } : { how: 'view' };
 }
 
 function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: number, why: string): Strategy {
@@ -88,10 +88,10 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
 }
 
 /** The ops that the decomposition of `call` would run, found by running it on tensors without values. */
-function dryRun(call: Call, op: OpSpec, device: Driver, depth: number): DecompositionStep[] | undefined {
+function dryRun(call: Call, op: OpSpec, device: Driver, depth: number): DecomposedOp[] | undefined {
   const { runtime, signature, inputs, attrs } = call;
   if (!signature.record.decompose) return undefined;
-  const steps: DecompositionStep[] = [];
+  const steps: DecomposedOp[] = [];
   let hopeless = false;
   const take = (inner: Call): TensorHandle[] => {
     const spec = describeCall(inner);

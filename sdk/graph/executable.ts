@@ -1,4 +1,4 @@
-// A traced graph, optimised, cut into steps and ready to run.
+// A traced graph, optimised, cut into pieces and ready to run.
 import { StatusError } from '../base/status.js';
 import { HOST_VALUE, type Graph, type GraphNode, type Piece, type PrintableGraph } from '../contract/graph.js';
 import { disposeAll, type TensorHandle } from '../core/handle.js';
@@ -11,7 +11,7 @@ import { removeDeadCode } from './passes/dead-code.js';
 import { fuse } from './passes/fusion.js';
 import { partition } from './passes/partition.js';
 import { OptimizedGraph } from './print.js';
-import { nodeStep, runStep, stretchStep, viewOf, type Step } from './steps.js';
+import { prepareNode, runPiece, compileStretch, viewOf, type RunnablePiece } from './pieces.js';
 import { idsUsedBy } from './uses.js';
 
 export class Executable {
@@ -20,9 +20,9 @@ export class Executable {
   readonly #constants: Map<number, TensorHandle>;
   /** Those that outlived the trace. A gradient's graph has none, if it takes their values as inputs. */
   readonly #variables: readonly Cell[];
-  readonly #steps: Step[] = [];
+  readonly #pieces: RunnablePiece[] = [];
   #holders = 1;
-  /** For each step, the values that no later one needs. */
+  /** For each piece, the values that no later one needs. */
   readonly #lastUses: number[][];
 
   /** @param traced Made of the builder's values. */
@@ -36,13 +36,13 @@ export class Executable {
     try {
       const graph = this.#optimise(traced, builder, fuses);
       const pieces = partition(graph, (node) => compiles(runtime, node));
-      for (const piece of pieces) this.#steps.push(stepOf(runtime, piece));
+      for (const piece of pieces) this.#pieces.push(prepare(runtime, piece));
       const lastUse = new Map<number, number>();
-      this.#steps.forEach((step, i) => [...step.outputs, ...step.inputs].forEach(({ id }) => lastUse.set(id, i)));
+      this.#pieces.forEach((piece, i) => [...piece.outputs, ...piece.inputs].forEach(({ id }) => lastUse.set(id, i)));
       for (const { id } of graph.outputs) lastUse.set(id, -1);
       for (const [id, tensor] of constants) if (!lastUse.has(id) && constants.delete(id)) tensor.dispose();
       const borrowed = new Set([HOST_VALUE, ...constants.keys(), ...graph.inputs.map(({ id }) => id)]);
-      this.#lastUses = this.#steps.map(() => []);
+      this.#lastUses = this.#pieces.map(() => []);
       for (const [id, i] of lastUse) if (i >= 0 && !borrowed.has(id)) this.#lastUses[i].push(id);
       const described = [...constants].map(([id, tensor]) => ({
         id,
@@ -70,8 +70,8 @@ export class Executable {
     const made = new Map<number, TensorHandle>();
     const valueOf = (id: number): TensorHandle => made.get(id) ?? given.get(id) ?? this.#constants.get(id)!;
     try {
-      this.#steps.forEach((step, i) => {
-        runStep(this.#runtime, step, valueOf).forEach((output, k) => made.set(step.outputs[k].id, output));
+      this.#pieces.forEach((piece, i) => {
+        runPiece(this.#runtime, piece, valueOf).forEach((output, k) => made.set(piece.outputs[k].id, output));
         for (const id of this.#lastUses[i]) {
           made.get(id)!.dispose();
           made.delete(id);
@@ -91,7 +91,7 @@ export class Executable {
 
   dispose(): void {
     if (--this.#holders > 0) return;
-    for (const step of this.#steps.splice(0)) step.dispose?.();
+    for (const piece of this.#pieces.splice(0)) piece.dispose?.();
     disposeAll([...this.#constants.values()]);
     this.#constants.clear();
   }
@@ -100,7 +100,7 @@ export class Executable {
     const runtime = this.#runtime;
     const constants = this.#constants;
     const evaluate = (node: GraphNode): void => {
-      runStep(runtime, nodeStep(runtime, node), (id) => constants.get(id)!).forEach((output, i) =>
+      runPiece(runtime, prepareNode(runtime, node), (id) => constants.get(id)!).forEach((output, i) =>
         constants.set(node.outputs[i].id, output),
       );
     };
@@ -126,6 +126,8 @@ function compiles({ devices }: Runtime, node: GraphNode): boolean {
     : !node.kernel;
 }
 
-function stepOf(runtime: Runtime, piece: Piece): Step {
-  return 'node' in piece ? nodeStep(runtime, piece.node) : stretchStep(runtime.devices.get(piece.device), piece.graph);
+function prepare(runtime: Runtime, piece: Piece): RunnablePiece {
+  return 'node' in piece
+    ? prepareNode(runtime, piece.node)
+    : compileStretch(runtime.devices.get(piece.device), piece.graph);
 }

@@ -7,7 +7,7 @@ import { isTensor } from '../contract/tensor.js';
 import { checkTensor, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
-import { admit } from '../dispatch/dispatcher.js';
+import { beforeWork } from '../dispatch/dispatcher.js';
 import { alias } from '../tape/entry.js';
 import { activeLogs, isWatched, recordingIn, type TapeLog } from '../tape/recording.js';
 import { mapLeaves, Signatures } from './structure.js';
@@ -60,7 +60,7 @@ export function createFunction<Args extends unknown[], Result>(
   };
 
   const call = (...args: Args): Result => {
-    admit(runtime);
+    beforeWork(runtime);
     const scope = runtime.scopes.current();
     const { dryRun, interceptor, tidy: owner } = scope;
     const recording = recordingIn(scope);
@@ -82,7 +82,7 @@ export function createFunction<Args extends unknown[], Result>(
   };
 
   const graph = (...args: Args): PrintableGraph => {
-    admit(runtime);
+    beforeWork(runtime);
     runtime.executor.requireEager('graph: another function is being traced. Ask outside it.');
     return find(args).trace.executable.graph;
   };

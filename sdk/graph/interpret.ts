@@ -6,7 +6,7 @@ import { disposeAll, type TensorHandle } from '../core/handle.js';
 import { unplacedTensor } from '../dispatch/check.js';
 import { dispatch } from '../dispatch/dispatcher.js';
 import { createFunction } from './function.js';
-import { viewOf } from './steps.js';
+import { viewOf } from './pieces.js';
 
 /** The graph's ops on `device`, traced and compiled in their turn. */
 export function compileOn(graph: Graph, device: Driver): TracedFunction<[readonly Tensor[]], Tensor[]> {

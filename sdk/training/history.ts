@@ -1,5 +1,5 @@
 // What `optimizer.recover` goes back to. A failure may only show some steps later, so a snapshot is taken around each
-// step, and kept until a later one is known to be sound.
+// step, and kept until a later one is known to hold no failure.
 import { chain, Future, settleAll, type Eventual } from '../base/async/future.js';
 import { StatusError } from '../base/status.js';
 import type { Driver } from '../core/driver.js';
@@ -8,10 +8,10 @@ import type { TensorHandle } from '../core/handle.js';
 import type { Evictable, Runtime } from '../core/runtime.js';
 import { forgetVariable, type Storage, type VariableWatcher } from '../core/storage.js';
 import { holdersOf, Snapshot } from './snapshot.js';
-import { failureOf, nameRemedy, REMEDY, verify, wrapperFailures } from './soundness.js';
+import { failureOf, nameRemedy, REMEDY, verify, wrapperFailures } from './verify.js';
 
 /** Unchecked snapshots past which the program is held back: two keep a device busy, and small ones may be many. */
-const AHEAD = { least: 2, most: 64, bytes: 1 << 20 };
+const AHEAD = { min: 2, max: 64, bytes: 1 << 20 };
 
 /** Orders the snapshots of different histories. */
 let time = 0;
@@ -25,20 +25,20 @@ interface Entry {
   time: number;
   /** Settles once the devices have answered. */
   readonly checked: Future<void>;
-  state: 'unasked' | 'asked' | 'sound' | 'failed';
+  state: 'unchecked' | 'checking' | 'good' | 'failed';
   failure?: StatusError;
 }
 
-type Witnesses = readonly (TensorHandle | null)[];
+type StepResults = readonly (TensorHandle | null)[];
 
-/** What an optimizer tells of its steps. */
+/** How an optimizer reports its steps. */
 export interface StepLog {
   /** Notes the variables' first values. */
   open(): void;
   /** Notes what the variables hold before a step. */
   begin(): void;
   /** Runs the rest of the step. `update` gives tensors that have failed if the step has. */
-  finish<T extends Witnesses>(update: () => T): T;
+  finish<T extends StepResults>(update: () => T): T;
 }
 
 export class History implements StepLog, Evictable, VariableWatcher {
@@ -49,10 +49,10 @@ export class History implements StepLog, Evictable, VariableWatcher {
   #others: readonly TensorHandle[] = [];
   /** Every variable that a snapshot may hold. */
   readonly #held = new Set<Storage>();
-  /** Oldest first. Only the first can be sound, and none has failed. */
+  /** Oldest first. Only the first can be good, and none has failed. */
   #entries: Entry[] = [];
   #latest: Entry | undefined;
-  #ahead = AHEAD.least;
+  #ahead = AHEAD.min;
   #steps = 0;
 
   /** @param label Names it in the errors of backpressure. */
@@ -68,13 +68,13 @@ export class History implements StepLog, Evictable, VariableWatcher {
     return this.runtime.devices.host.name;
   }
 
-  /** As a device's. It stays low enough never to be an error, since waiting on the event loop takes no memory. */
+  /** For backpressure, as a device's `load`. It is capped below the level that throws: waiting checks take no memory. */
   get load(): number {
     return Math.min(2, this.#unchecked / this.#ahead);
   }
 
   get #unchecked(): number {
-    return this.#entries.length - (this.#entries[0]?.state === 'sound' ? 1 : 0);
+    return this.#entries.length - (this.#entries[0]?.state === 'good' ? 1 : 0);
   }
 
   open(): void {
@@ -88,22 +88,22 @@ export class History implements StepLog, Evictable, VariableWatcher {
     this.#record();
   }
 
-  finish<T extends Witnesses>(update: () => T): T {
+  finish<T extends StepResults>(update: () => T): T {
     if (this.closed) return update();
-    let witnesses: T;
+    let results: T;
     try {
-      witnesses = update();
+      results = update();
     } catch (error) {
       this.#record(() => {
         throw error;
       });
       throw error;
     }
-    const hidden = witnesses.flatMap((tensor) => (tensor ? wrapperFailures(tensor) : []));
+    const hidden = results.flatMap((tensor) => (tensor ? wrapperFailures(tensor) : []));
     this.#steps++;
     this.#record(hidden.length > 0 ? () => settleAll(hidden.map((check) => check())) : () => undefined);
     if (this.load > 1) this.runtime.crowded.add(this);
-    return witnesses;
+    return results;
   }
 
   /** A whole call of a traced function counts as one step. */
@@ -128,13 +128,13 @@ export class History implements StepLog, Evictable, VariableWatcher {
     for (;;) {
       const steps = this.#steps;
       const current = this.#record(undefined, true)!;
-      await scheduler.wait(settleAll(this.#entries.concat(current).map((entry) => this.#ask(entry))), signal);
+      await scheduler.wait(settleAll(this.#entries.concat(current).map((entry) => this.#check(entry))), signal);
       const { failure } = current;
-      const sound = this.#entries.at(0);
+      const lastGood = this.#entries.at(0);
       const loss =
-        failure && sound
+        failure && lastGood
           ? await scheduler.wait(
-              failureOf(() => verify(sound.snapshot)),
+              failureOf(() => verify(lastGood.snapshot)),
               signal,
             )
           : failure;
@@ -142,22 +142,22 @@ export class History implements StepLog, Evictable, VariableWatcher {
       // The program may have taken more steps during a wait.
       if (steps !== this.#steps) continue;
       if (!failure) return undefined;
-      if (sound !== this.#entries.at(0)) continue;
+      if (lastGood !== this.#entries.at(0)) continue;
       if (loss) {
         const message = `recover: no sound values are left to go back to. Restore a checkpoint, or assign the variables and the optimizer's state. The cause: ${loss.message.replace(` ${REMEDY}`, '')}`;
         throw new StatusError('FAILED_PRECONDITION', message, { cause: loss });
       }
-      sound!.snapshot.restore();
-      this.#latest = { ...sound!, step: undefined };
+      lastGood!.snapshot.restore();
+      this.#latest = { ...lastGood!, step: undefined };
       failures.observe(failure);
       return failure;
     }
   }
 
-  /** An error that the read meets must name the remedy by then. */
+  /** Called before a variable is read, so that the error of a poisoned one names `recover`. */
   noteRead(value: Storage | undefined): void {
     const latest = this.#latest;
-    if (latest?.state === 'unasked') void this.runtime.untraced(() => this.#ask(latest));
+    if (latest?.state === 'unchecked') void this.runtime.untraced(() => this.#check(latest));
     if (value?.error && !value.device.failure) nameRemedy(value.error);
   }
 
@@ -173,12 +173,12 @@ export class History implements StepLog, Evictable, VariableWatcher {
     const countOld = (): number => this.#entries.findLastIndex(({ snapshot }) => snapshot.hasOldValues(device)) + 1;
     if (countOld() === 0) return false;
     if (canWait && this.#unchecked > 0) {
-      const checks = [...this.#entries].map((entry) => (void this.#ask(entry), entry.checked));
+      const checks = [...this.#entries].map((entry) => (void this.#check(entry), entry.checked));
       const haveEnded = (): boolean => checks.every(({ state }) => state !== 'pending');
       this.runtime.scheduler.blockUntil(haveEnded);
       if (this.#unchecked === 0) return true;
     }
-    // The old values are then the only sound ones.
+    // The old values are then the only good ones.
     if (this.#latest?.state === 'failed') return false;
     this.#drop(countOld());
     if (this.#entries.length === 0) this.#latest = undefined;
@@ -204,17 +204,17 @@ export class History implements StepLog, Evictable, VariableWatcher {
     this.#latest = undefined;
   }
 
-  /** @param anew Even if nothing has changed. */
-  #record(step?: Entry['step'], anew = false): Entry | undefined {
+  /** @param force Even if nothing has changed. */
+  #record(step?: Entry['step'], force = false): Entry | undefined {
     const latest = this.#latest;
     const variables = [...this.#own.values(), ...this.#others].filter(({ storage }) => isAlive(storage));
     const isUnchanged = latest !== undefined && variables.every((handle) => latest.snapshot.isCurrentFor(handle));
-    if (isUnchanged && !anew) return void (latest.time = ++time);
+    if (isUnchanged && !force) return void (latest.time = ++time);
     let snapshot: Snapshot;
     try {
       snapshot = new Snapshot(variables);
     } catch (error) {
-      if (anew) throw error;
+      if (force) throw error;
       // The step's own read of that variable fails in the same way.
       return undefined;
     }
@@ -228,11 +228,11 @@ export class History implements StepLog, Evictable, VariableWatcher {
       endsStep,
       time: ++time,
       checked: new Future(this.runtime.scheduler),
-      state: 'unasked',
+      state: 'unchecked',
     };
     this.#entries.push((this.#latest = entry));
-    if (latest) void this.#ask(latest);
-    if (!anew) this.#askSoon(entry);
+    if (latest) void this.#check(latest);
+    if (!force) this.#checkSoon(entry);
     return entry;
   }
 
@@ -250,28 +250,28 @@ export class History implements StepLog, Evictable, VariableWatcher {
       for (const other of variable.cell!.watchers ?? []) {
         if (!(other instanceof History)) continue;
         const latest = other.#latest;
-        if (other.#own.has(variable) && latest?.state === 'sound' && latest.time < time) other.#clear();
+        if (other.#own.has(variable) && latest?.state === 'good' && latest.time < time) other.#clear();
       }
     }
   }
 
   /**
-   * A question holds up a driver's queue until it is answered. So it follows the next step's work, unless the program
-   * stops to wait first.
+   * A check blocks a driver's queue until it is answered. So it is queued after the next step's work, or as soon as the
+   * program awaits something.
    */
-  #askSoon(entry: Entry): void {
+  #checkSoon(entry: Entry): void {
     const { values } = entry.snapshot;
     const bytes = values.reduce((total, { storage }) => total + storage.bytes, 0);
-    this.#ahead = Math.max(AHEAD.least, Math.min(AHEAD.most, Math.floor(AHEAD.bytes / bytes)));
+    this.#ahead = Math.max(AHEAD.min, Math.min(AHEAD.max, Math.floor(AHEAD.bytes / bytes)));
     const queued = values.find(({ storage: { device } }) => hasDriverQueue(device));
-    if (!queued) return void this.#ask(entry);
+    if (!queued) return void this.#check(entry);
     queued.storage.device.lane.include(entry.checked);
-    queueMicrotask(() => void this.#ask(entry));
+    queueMicrotask(() => void this.#check(entry));
   }
 
-  #ask(entry: Entry): Eventual<void> {
-    if (entry.state === 'unasked') {
-      entry.state = 'asked';
+  #check(entry: Entry): Eventual<void> {
+    if (entry.state === 'unchecked') {
+      entry.state = 'checking';
       const check = (): Eventual<void> => chain(verify(entry.snapshot), () => entry.step?.());
       // One that a later snapshot has replaced holds no values any more.
       const failure = this.#entries.includes(entry) ? failureOf(check) : undefined;
@@ -281,7 +281,7 @@ export class History implements StepLog, Evictable, VariableWatcher {
   }
 
   #settle(entry: Entry, failure: StatusError | undefined): void {
-    entry.state = failure ? 'failed' : 'sound';
+    entry.state = failure ? 'failed' : 'good';
     entry.failure = failure;
     const place = this.#entries.indexOf(entry);
     if (place < 0) return;

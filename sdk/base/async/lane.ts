@@ -4,19 +4,19 @@ import { Queue } from './queue.js';
 import type { Scheduler } from './scheduler.js';
 
 interface Job {
-  /** What it has yet to wait for. */
+  /** The futures that must settle first. */
   readonly after: Future<unknown>[];
   readonly call: () => unknown;
   readonly result: Future<unknown>;
   readonly bytes: number;
 }
 
-const ROOM = { jobs: 4096, bytes: 256 << 20 };
+const CAPACITY = { jobs: 4096, bytes: 256 << 20 };
 
 /**
- * A job waits at the head for its inputs, which is safe if those come from jobs already in some lane. A custom
- * device's job adds more jobs when it runs, so its result is open-ended: a physical job that needs one waits
- * outside, where it cannot hold up the very calls that it depends on.
+ * A queue of calls. The first job blocks the others until its inputs are ready, which cannot deadlock as long as
+ * those come from jobs that are already queued. A custom device's job queues more jobs when it runs, so its result is
+ * `openEnded`: a physical device's job that needs such a result is only queued once that has settled.
  */
 export class Lane {
   /** No call is waiting or outstanding, so the next may run at once. */
@@ -42,7 +42,7 @@ export class Lane {
 
   /** How full it is. Above 1, callers are held back. */
   get load(): number {
-    return Math.max(this.#waiting / ROOM.jobs, this.#bytes / ROOM.bytes);
+    return Math.max(this.#waiting / CAPACITY.jobs, this.#bytes / CAPACITY.bytes);
   }
 
   /**
@@ -55,7 +55,7 @@ export class Lane {
     result.openEnded = this.isCustom || after.some((future) => future.openEnded && future.state === 'pending');
     this.#waiting++;
     this.#bytes += bytes;
-    this.#admit({ after: [...after], call, result, bytes }, 0);
+    this.#enqueue({ after: [...after], call, result, bytes }, 0);
     return result;
   }
 
@@ -83,10 +83,10 @@ export class Lane {
     });
   }
 
-  #admit(job: Job, from: number): void {
+  #enqueue(job: Job, from: number): void {
     for (let i = from; i < job.after.length && !this.isCustom; i++) {
       const future = job.after[i];
-      if (future.openEnded && future.state === 'pending') return future.whenSettled(() => this.#admit(job, i + 1));
+      if (future.openEnded && future.state === 'pending') return future.whenSettled(() => this.#enqueue(job, i + 1));
     }
     this.#jobs.push(job);
     if (this.idle) this.#wake();
@@ -95,10 +95,10 @@ export class Lane {
 
   /** The next job starts only after the last one's inputs and unwanted outputs have been released. */
   #wake(): void {
-    this.scheduler.postLast(() => this.#step());
+    this.scheduler.postLast(() => this.#runNext());
   }
 
-  #step(): void {
+  #runNext(): void {
     if (this.#holds > 0 || this.#calling || this.#waitingForHead) return;
     const job = this.#jobs.first;
     if (!job) return void (this.idle = true);

@@ -16,7 +16,7 @@ import { copyTo, toPhysical } from '../dispatch/transfer.js';
 import { Signature } from '../ops/signature.js';
 import { packParts, type TracedNode } from './builder.js';
 
-export interface Step {
+export interface RunnablePiece {
   readonly inputs: readonly GraphInput[];
   readonly outputs: readonly { readonly id: number }[];
   /** Borrows its inputs, and hands over its outputs. */
@@ -24,15 +24,19 @@ export interface Step {
   dispose?(): void;
 }
 
-/** Runs `step` on the tensors that `valueOf` gives, under the shapes that it wants. */
-export function runStep(runtime: Runtime, step: Step, valueOf: (id: number) => TensorHandle): readonly TensorHandle[] {
-  const inputs = step.inputs.map((input) =>
+/** Runs `piece` on the tensors that `valueOf` gives, under the shapes that it wants. */
+export function runPiece(
+  runtime: Runtime,
+  piece: RunnablePiece,
+  valueOf: (id: number) => TensorHandle,
+): readonly TensorHandle[] {
+  const inputs = piece.inputs.map((input) =>
     input.id === HOST_VALUE
       ? unplacedTensor(runtime, { ...input, data: input.value! })
       : viewOf(valueOf(input.id), input),
   );
   try {
-    return step.run(inputs);
+    return piece.run(inputs);
   } finally {
     disposeAll(inputs);
   }
@@ -43,7 +47,7 @@ export function viewOf(tensor: TensorHandle, { dtype, shape }: GraphInput): Tens
   return tensor.storage.device.isCustom ? tensor.share() : new TensorHandle(dtype, shape, tensor.storage.retain());
 }
 
-export function nodeStep(runtime: Runtime, node: TracedNode): Step {
+export function prepareNode(runtime: Runtime, node: TracedNode): RunnablePiece {
   const { kind, name, attrs } = node;
   const device = runtime.devices.get(node.device);
   const request = runtime.devices.requestFor(node.device);
@@ -83,7 +87,7 @@ function checkRead({ name, outputs: [expected] }: TracedNode, outputs: TensorHan
 }
 
 /** A stretch, compiled by its device and run as one op. */
-export function stretchStep(device: Driver, graph: Graph): Step {
+export function compileStretch(device: Driver, graph: Graph): RunnablePiece {
   const { runtime, definition, host } = device;
   const program = device.hooks.ask('compile', () => definition.compile!(graph, host)) as Program;
   if (typeof program?.run !== 'function')

@@ -30,10 +30,10 @@ function verifyEach(values: readonly TensorHandle[]): Eventual<void> {
   const failures = values.map((value) => {
     const { device } = value.storage;
     return recover<unknown>(
-      () => whenSound(value),
+      () => whenVerified(value),
       (thrown) => {
         const error = thrown as StatusError;
-        // A device may tell of it only once, and the program has yet to hear.
+        // A device may report a failure only once, so it is kept for the next `ctx.sync`.
         if (error.hook === 'sync') device.runtime.failures.report(error);
         if (!device.failure) nameRemedy(error);
         return error;
@@ -49,21 +49,21 @@ function verifyEach(values: readonly TensorHandle[]): Eventual<void> {
 }
 
 /** Like `whenReady`, but on a device that has no `ready` to say what has failed, it looks at the values. */
-function whenSound(value: TensorHandle): Eventual<unknown> {
+function whenVerified(value: TensorHandle): Eventual<unknown> {
   const { device } = value.storage;
   if (device.physical.ready) return whenReady(value);
   const held = value.share();
-  const look = (): Eventual<unknown> => {
+  const inspect = (): Eventual<unknown> => {
     if (!device.isCustom) return device.hasFailedLate ? readValues(held, 'borrow') : undefined;
     const { contents } = held;
-    if (contents) return settleAll(contents.map(whenSound));
+    if (contents) return settleAll(contents.map(whenVerified));
     return chain(copyOut(held, 'borrow'), (out) => {
       using below = out instanceof TensorHandle ? out : undefined;
-      return below && whenSound(below);
+      return below && whenVerified(below);
     });
   };
   return ensure(
-    () => chain(whenReady(held), look),
+    () => chain(whenReady(held), inspect),
     () => held.dispose(),
   );
 }
@@ -77,7 +77,7 @@ export function wrapperFailures(tensor: TensorHandle): (() => Eventual<void>)[] 
   return tensor.contents?.flatMap(wrapperFailures) ?? [];
 }
 
-/** All that a failure has poisoned throws the one error, so that is where the remedy goes. */
+/** Every tensor that a failure has poisoned throws the same error object, so the remedy is added to that. */
 export function nameRemedy(error: StatusError): void {
   const { message, stack } = error;
   if (message.includes(REMEDY) || Object.isFrozen(error)) return;
