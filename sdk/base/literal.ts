@@ -54,7 +54,7 @@ function isList(value: unknown): value is ArrayLike<unknown> {
   return Array.isArray(value) || arrayDTypeOf(value) !== undefined;
 }
 
-/** The dtype that the first element speaks for. Undefined for plain numbers, which suit any numeric dtype. */
+/** The dtype that the first element implies. Undefined for plain numbers, which suit any numeric dtype. */
 export function evidentDType(values: unknown): ValueType | undefined {
   let first = values;
   for (let depth = 0; Array.isArray(first) && depth <= LIMITS.rank; depth++) first = first[0];

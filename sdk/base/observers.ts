@@ -4,7 +4,7 @@ import { isThenable, onRejection } from './async/future.js';
 import type { Reentry } from './reentry.js';
 import { statusOf } from './status.js';
 
-/** Events that one event may lead to through asynchronous observers. Those fill no stack, so their depth is no guide. */
+/** The most events that asynchronous observers may cause in reply to one. They use no stack, so depth cannot bound them. */
 const MAX_ECHOES = 10_000;
 
 interface Entry<Event> {

@@ -3,7 +3,7 @@ import { LIMITS } from './limits.js';
 import { StatusError } from './status.js';
 
 export class Reentry {
-  /** It lasts until the outermost call has returned, or code that catches the error and tries again would never end. */
+  /** Stays set until the outermost call returns. Otherwise code that catches the error and tries again would never end. */
   exceeded = false;
   #depth = 0;
 
@@ -16,7 +16,7 @@ export class Reentry {
     if (--this.#depth === 0) this.exceeded = false;
   }
 
-  /** Comes before whatever such code may ask of the context that could call it again. */
+  /** Throws if the limit was exceeded. Called before each op or copy, since those may call such code again. */
   check(): void {
     if (this.exceeded) throw endlessReentry();
   }

@@ -108,7 +108,7 @@ class Installation {
     }
   }
 
-  /** What is still under way takes itself back when it lands. */
+  /** A registration that is still under way is undone when it completes. */
   async undo(): Promise<void> {
     this.#state = 'undone';
     for (const step of this.#undo.splice(0).reverse()) {

@@ -100,7 +100,7 @@ function tellOfCopy(wrapper: Wrapper, direction: 'in' | 'out', tensor: Tensor, h
   onRejection(wrapper.onCopy?.(direction, tensor, host), (thrown) => host.fail('Copy', thrown, 'onCopy'));
 }
 
-/** One op's way through a wrapper. It keeps what the wrapper makes, to free that when the op is over. */
+/** One op while a wrapper handles it. It keeps what the wrapper makes, to free that when the op is over. */
 class Passage {
   #made: readonly Tensor[] = NO_TENSORS;
 

@@ -5,7 +5,7 @@ import type { Runtime } from './runtime.js';
 
 /** A full queue drains this far before its callers go on, so that they are not woken for every op. */
 const RESUME_LOAD = 0.5;
-/** Only the event loop empties the queue of an asynchronous device, so its callers cannot be held. They get this far. */
+/** Only the event loop empties the queue of an asynchronous device, so callers cannot block. Past this load, they get an error. */
 const MAX_UNHELD_LOAD = 32;
 
 export function hasRoom({ crowded }: Runtime): boolean {

@@ -1,4 +1,4 @@
-// An op on its way down.
+// One call of an op, as the stages of dispatch pass it on.
 import type { TensorData } from '../base/dtype.js';
 import type { TensorSpec } from '../base/shape.js';
 import type { Attrs } from '../contract/attrs.js';

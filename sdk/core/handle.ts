@@ -24,7 +24,7 @@ export class TensorHandle implements Tensor {
   owner: Owner | undefined = undefined;
   /** Its identity on tapes, once one has watched it. */
   node: TapeNode | undefined = undefined;
-  /** The twin that the finalizer disposes in its place. A twin is its own. */
+  /** The twin that the finalizer disposes in its place. A twin points at itself. */
   guard: TensorHandle | undefined = undefined;
 
   /** Takes over one reference to `storage`. `shape` is frozen. */

@@ -33,7 +33,7 @@ export class KernelStates {
     const key = keyOfAttrs(op.attrs);
     if (!states.has(key)) {
       states.set(key, code.create({ device: this.device, attrs: op.attrs }));
-      // A state may be a promise. Its failure is for `run` to meet, whenever that looks.
+      // A state may be a promise. If it rejects, `run` gets the error when it awaits the state.
       onRejection(states.get(key), () => undefined);
     }
     return code.run(op, states.get(key));

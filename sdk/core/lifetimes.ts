@@ -27,7 +27,7 @@ export class Owner {
     this.#sweepAt = Math.max(1024, this.#tensors.length * 2);
   }
 
-  /** The list is swept lazily, so only the commonest case is worth a look now. */
+  /** The list is swept lazily, so only the commonest case is handled now. */
   forget(tensor: TensorHandle): void {
     const tensors = this.#tensors;
     if (tensors.length > 0 && tensors[tensors.length - 1] === tensor) tensors.pop();
@@ -107,7 +107,7 @@ export class Lifetimes {
     }
   }
 
-  /** Moves what `owner` holds to its parent `tidy`, or frees it if that has ended. What `isKept` goes to none. */
+  /** Moves what `owner` holds to its parent `tidy`, or frees it if that has ended. Tensors that pass `isKept` join no `tidy`. */
   passOn(owner: Owner, isKept: (tensor: TensorHandle) => boolean): void {
     for (const tensor of owner.takeAll()) {
       if (isKept(tensor)) this.#give(tensor, undefined);

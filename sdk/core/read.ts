@@ -1,4 +1,4 @@
-// Getting values, or the news that they are ready, from a device.
+// Reads values from a device, or waits until they are ready.
 import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
 import { copyOf, type TensorData } from '../base/dtype.js';
 import { invalid, type StatusError } from '../base/status.js';

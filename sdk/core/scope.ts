@@ -19,7 +19,7 @@ export interface Scope {
   /** The innermost `tidy` that the program itself has opened. It gets what custom devices make. */
   readonly programTidy: Owner | undefined;
   readonly recorder: Recorder | undefined;
-  /** It is a device's own code that is running. */
+  /** True while a device's own code runs. */
   readonly inDevice: boolean;
   /** In a custom device's code, the call that it is running. */
   readonly customCall: Pick<CustomCall, 'depth' | 'ended'> | undefined;
@@ -112,7 +112,7 @@ export function untilSettled<T>(fn: () => T, end: (result?: unknown) => void): T
 
 /**
  * Runs `fn` in a new `tidy`, inside the current scope with `changes`.
- * @param byProgram False for a library's own, which the program cannot see. That spares what custom devices make.
+ * @param byProgram False for a library's own, which the program cannot see. It leaves alone what custom devices make.
  */
 export function tidy<T>({ scopes, lifetimes }: Runtime, changes: Partial<Scope>, fn: () => T, byProgram = false): T {
   const scope = { ...scopes.current(), ...changes };

@@ -54,7 +54,7 @@ export class Storage {
   slot = -1;
   /** Set until the payload or the error has arrived. */
   pending: Future<unknown> | undefined = undefined;
-  /** The poison. */
+  /** Set if the op that should have made it failed. The storage is then poisoned: every use fails with this. */
   error: StatusError | undefined = undefined;
   /** The values, if the dispatching thread has them. Never changed. */
   known: TensorData | undefined = undefined;
@@ -73,7 +73,7 @@ export class Storage {
     readonly producer?: string,
   ) {}
 
-  /** The values that it is sure to have, unless it has failed. */
+  /** Its values, if they are known without asking the device and it is not poisoned. */
   get sureValues(): TensorData | undefined {
     return this.error && this.origin !== 'traced' ? undefined : this.known;
   }

@@ -75,6 +75,6 @@ function remember(call: Call, op: OpSpec, outputs: readonly TensorHandle[]): voi
   try {
     computeOnHost(call, op).forEach((data, i) => (outputs[i].storage.known ??= data));
   } catch {
-    // The device meets the same bad data, and reports it.
+    // The device's kernel fails on the same data, and reports it.
   }
 }

@@ -1,4 +1,4 @@
-// An op on its way to a physical device's kernel.
+// Runs a kernel now: makes the output tensors, and brings the inputs to the device.
 import type { Eventual } from '../base/async/future.js';
 import { bytesOf } from '../base/shape.js';
 import type { Call, DescribedOp } from '../core/call.js';

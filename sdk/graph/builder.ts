@@ -49,7 +49,7 @@ export class GraphBuilder {
   readonly #inner = new Map<Storage, TensorHandle>();
   readonly #originals = new Map<Storage, Storage>();
   #nextId = 0;
-  /** As the poison of every stand-in, it answers any read and any use outside the trace. */
+  /** Every stand-in is poisoned with this, so reading one, or using it outside the trace, throws it. */
   readonly #noValues = new StatusError(
     'FAILED_PRECONDITION',
     'This tensor only stands for a value while ctx.fn is tracing, so it cannot be read, decide a shape or be kept for later. ' +
@@ -105,11 +105,11 @@ export class GraphBuilder {
     return this.#standInLike(like, value);
   }
 
-  /** Adds a node whose outputs are like `likenesses`, which are borrowed, and returns stand-ins for them. */
-  add(node: NewNode, likenesses: readonly TensorHandle[]): TensorHandle[] {
-    const outputs = likenesses.map((like) => this.#newValue(like));
+  /** Adds a node whose outputs are like `templates`, which are borrowed, and returns stand-ins for them. */
+  add(node: NewNode, templates: readonly TensorHandle[]): TensorHandle[] {
+    const outputs = templates.map((like) => this.#newValue(like));
     if (!this.isRehearsing) this.#append({ ...node, device: node.device.name, outputs });
-    return likenesses.map((like, i) => this.#standInLike(like, outputs[i]));
+    return templates.map((like, i) => this.#standInLike(like, outputs[i]));
   }
 
   /** Gives `standIn`, and all inside it, the small integers that `like` has at hand. They must be the same on every call. */
@@ -120,8 +120,8 @@ export class GraphBuilder {
       const wrapped = this.#inner.get(storage) ?? inner;
       return wrapped ? [wrapped] : (parts ?? []);
     };
-    const likenesses = inside(like);
-    inside(standIn).forEach((each, k) => likenesses[k] && this.inheritValues(each, likenesses[k]));
+    const templates = inside(like);
+    inside(standIn).forEach((each, k) => templates[k] && this.inheritValues(each, templates[k]));
   }
 
   /** The value that `tensor` stands for. A real tensor becomes a constant. */

@@ -105,14 +105,14 @@ export class Tracer implements Executor {
       request,
       policy,
     } as const;
-    const likenesses = this.#rehearse(() => (device.custom.traceable ? run() : this.#outputsOf(call, device)));
+    const templates = this.#rehearse(() => (device.custom.traceable ? run() : this.#outputsOf(call, device)));
     try {
-      const outputs = builder.add(node, likenesses);
-      outputs.forEach((output, i) => builder.inheritValues(output, likenesses[i]));
+      const outputs = builder.add(node, templates);
+      outputs.forEach((output, i) => builder.inheritValues(output, templates[i]));
       if (signature.record.reference && !variesByPart(call)) rememberResults(call, describeCall(call), outputs);
       return outputs;
     } finally {
-      disposeAll(likenesses);
+      disposeAll(templates);
     }
   }
 
@@ -139,16 +139,16 @@ export class Tracer implements Executor {
     const { builder } = this;
     const earlier = builder.originalOf(tensor, device);
     if (earlier) return earlier;
-    using likeness = this.#rehearse(() => {
+    using template = this.#rehearse(() => {
       if (!device.over) return builder.standIn(tensor, device);
       return builder.wrap(copyTo(builder.below(tensor, device), device.over, literal), device);
     });
     const [copy] = builder.add(
       { kind: 'copy', name: 'Copy', attrs: {}, device, inputs: [builder.use(tensor)], hasEffects: false, literal },
-      [likeness],
+      [template],
     );
     builder.noteCopy(tensor, copy);
-    builder.inheritValues(copy, likeness);
+    builder.inheritValues(copy, template);
     builder.inheritValues(copy, tensor);
     return copy;
   }
@@ -157,19 +157,19 @@ export class Tracer implements Executor {
     if (tensor.storage.origin !== 'traced') return EAGER.copyOffCustom(tensor);
     const { builder } = this;
     const { device } = tensor.storage;
-    using likeness = device.over
+    using template = device.over
       ? builder.below(tensor, device).share()
       : builder.standIn(tensor, this.runtime.devices.host);
     const node = {
       kind: 'copy',
       name: 'Copy',
       attrs: {},
-      device: likeness.storage.device,
+      device: template.storage.device,
       inputs: [builder.use(tensor)],
       hasEffects: false,
     } as const;
-    const [below] = builder.add(node, [likeness]);
-    builder.inheritValues(below, likeness);
+    const [below] = builder.add(node, [template]);
+    builder.inheritValues(below, template);
     builder.inheritValues(below, tensor);
     return below;
   }

@@ -32,7 +32,7 @@ export function segmentsOf({ entries, watched }: TapeLog, results: readonly Tens
     const { flow } = entry.op;
     const [user, ...others] = new Set(entry.outputNodes.flatMap((node) => users.get(node) ?? []));
     if (!user || flow === 'stops') continue;
-    // A refusal stays apart, so that it fails only the gradients that need it.
+    // An op without a gradient gets its own segment, so that it fails only the gradients that need it.
     const homes = user !== MANY && others.length === 0 && flow !== 'refuses' ? [user] : [];
     if (homes.length === 0) {
       const outputs = entry.openOutputs();

@@ -17,7 +17,7 @@ import { Recording, recordingIn, type TapeLog } from './recording.js';
 export class GradientTape implements Tape {
   readonly #runtime: Runtime;
   readonly #persistent: boolean;
-  /** What took ops when it was made. */
+  /** The executor at the time that it was made: the eager one, or a tracer. */
   readonly #executor: Executor;
   readonly #log: TapeLog = { watched: new WeakSet(), entries: new Set(), spent: false };
 

@@ -80,7 +80,7 @@ export class ReplicaCheck {
   #compare(handle: TensorHandle, values: readonly TensorHandle[]): Eventual<void> {
     const odd = recover(
       () => chain(settleAll(values.map(whenReady)), () => oddReplica(values.flatMap(leavesOf))),
-      // A failed value fails the step in its own words.
+      // A poisoned value fails the step with its own error.
       () => undefined,
     );
     return chain(odd, (replica) => {

@@ -1,9 +1,9 @@
 // Time for deadlines. It stands still while the process does, as under Ctrl-Z, `docker pause` or a debugger.
 import { clock } from '../clock.js';
 
-/** Whoever waits looks at the time at least this often. */
+/** A waiting thread reads the clock at least this often. */
 export const TICK_MS = 100;
-/** A longer gap between two looks was spent suspended or at other work, which is no fault of what is awaited. */
+/** A longer gap between two readings means that the thread was suspended or busy, so it counts for no more than this. */
 const MAX_GAP_MS = 1.5 * TICK_MS;
 
 let lastLook: number | undefined;
