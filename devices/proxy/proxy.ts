@@ -1,6 +1,6 @@
 // The dispatching thread's records of devices that live elsewhere: a worker device, or those of a cluster.
 // Payloads are ids that are chosen here, so no op waits for an answer.
-import { BoundedMap } from './bounded-map.js';
+import { LruCache } from '../../kit/index.js';
 import { StatusError, type DeviceHost, type StatusCode, type TensorData } from '../../sdk/index.js';
 import type { CommandOptions, Reply, Transport } from './transport.js';
 
@@ -31,7 +31,7 @@ export function buffersToMove(data: TensorData): ArrayBuffer[] | undefined {
 export class DeviceProxy<Request> {
   readonly #transport: Transport;
   readonly #releaseOptions: CommandOptions | undefined;
-  readonly #errors = new BoundedMap<number, StatusError>(MAX_REMEMBERED);
+  readonly #errors = new LruCache<number, StatusError>(MAX_REMEMBERED);
   #nextId = 1;
   #nextSlot = 0;
   #released: number[] = [];

@@ -1,5 +1,6 @@
 // `connectCluster`: registers the devices of TensorFlow servers in a context.
 import { randomUUID } from 'node:crypto';
+import { LruCache } from '../../kit/index.js';
 import {
   checkOptions,
   checkValue,
@@ -13,7 +14,7 @@ import {
   type Support,
   type Tensor,
 } from '../../sdk/index.js';
-import { BoundedMap, MAX_REMEMBERED } from '../proxy/index.js';
+import { MAX_REMEMBERED } from '../proxy/index.js';
 import { CallsByName, type ExecuteOptions } from './by-name.js';
 import { CoordinationClient, NAMESPACE, type Coordination } from './coordination.js';
 import { remoteDevice, type Connection } from './device.js';
@@ -117,7 +118,7 @@ class RemoteCluster implements Cluster {
 
   private constructor(ctx: Context, link: Link, xla: boolean) {
     this.#ctx = ctx;
-    const kernels = new BoundedMap<string, Support>(MAX_REMEMBERED);
+    const kernels = new LruCache<string, Support>(MAX_REMEMBERED);
     this.#connection = { link, xla, byName: new CallsByName(), family: Symbol('cluster'), kernels, calls: [] };
     link.onClose = () => this.#coordinations.forEach((coordination) => coordination.close());
   }

@@ -1,5 +1,6 @@
 // One device of a task, as the dispatcher sees it. A payload is the id of a tensor that the client's thread keeps track of.
 import * as wire from '../../formats/tensorflow/index.js';
+import type { LruCache } from '../../kit/index.js';
 import {
   bytesOf,
   defineDevice,
@@ -18,7 +19,7 @@ import {
   type Support,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { CallMemo, countUp, idOf, packSpec, type BoundedMap } from '../proxy/index.js';
+import { CallMemo, countUp, idOf, packSpec } from '../proxy/index.js';
 import { encodeByRecord } from './attrs.js';
 import { REMOTE_OP, REMOTE_RESULT, type CallsByName } from './by-name.js';
 import type { Link } from './link.js';
@@ -31,7 +32,7 @@ export interface Connection {
   readonly byName: CallsByName;
   readonly family: symbol;
   /** What the servers have said of their kernels. */
-  readonly kernels: BoundedMap<string, Support>;
+  readonly kernels: LruCache<string, Support>;
   /** By device. One that is registered again keeps its slots. */
   readonly calls: CallMemo<Call>[];
   xla: boolean;

@@ -1,6 +1,6 @@
 // Turns calls on a device into requests to the `DeviceServer` that holds it, over any transport.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { awakeClock } from '../../kit/index.js';
+import { awakeClock, LruCache } from '../../kit/index.js';
 import {
   bytesOf,
   keyOfAttrs,
@@ -19,7 +19,6 @@ import {
   type Support,
 } from '../../sdk/index.js';
 import {
-  BoundedMap,
   buffersToMove,
   CallMemo,
   DeviceProxy,
@@ -52,7 +51,7 @@ export class DeviceClient {
   readonly #calls: CallMemo<Call, Runner>;
   readonly #uploads: UploadBuffers | undefined;
   readonly #kernels = new Map<ModuleKernel, Runner>();
-  readonly #support = new BoundedMap<string, Support>(MAX_REMEMBERED);
+  readonly #support = new LruCache<string, Support>(MAX_REMEMBERED);
   #host: DeviceHost | undefined;
   #nextProgram = 0;
   /** Payloads that it has lent, and not yet been told to reclaim. */

@@ -2,8 +2,8 @@
 //
 // Every program loads it, so it is not a library. On Node 20, importing lru-cache 11.6 and making one cache adds 4 ms
 // to each start of each thread, or 2 ms if it is bundled. quick-lru 7.3 adds 2 ms or 0.35 ms, but holds up to twice its
-import { checkValue, option } from './options.js';
 // limit, which would break the promise of `maxGraphs`.
+import { checkValue, option } from './options.js';
 
 /** Entries form a ring in order of use. The cache's `#ends` lies between the newest and the oldest. */
 class Entry<Key, Value> {
