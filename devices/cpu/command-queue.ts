@@ -2,7 +2,7 @@
 import { FailureTracker, type Outcome, type Tracked } from '../../kit/index.js';
 import { StatusError, type DeviceHost, type Eventually, type ResolvedModule } from '../../sdk/index.js';
 import { Channel, threadModule, type Reply } from '../worker/index.js';
-import { createBoard, type BoardMemory } from './board.js';
+import { createWorkQueue, type WorkQueueMemory } from './work-queue.js';
 import type { Command, ThreadSpans, Source } from './commands.js';
 import type { Block } from './heap.js';
 import { scratchOf } from './machine.js';
@@ -42,10 +42,10 @@ export class CommandQueue {
   readonly #readers = new Set<CommandQueue>();
   readonly #peers = new Map<CommandQueue, { id: number; channel: Channel | undefined }>();
   /** Queues that have this one among their peers. */
-  readonly #knownTo = new Set<CommandQueue>();
+  readonly #peerOf = new Set<CommandQueue>();
   readonly #loaded = new Map<ResolvedModule, number>();
   readonly #failures: FailureTracker;
-  #board: BoardMemory | undefined;
+  #workQueue: WorkQueueMemory | undefined;
   #memory: WebAssembly.Memory | undefined;
   #channel: Channel | undefined;
   #hasHelpers = false;
@@ -143,13 +143,13 @@ export class CommandQueue {
     if (!known || known.channel !== peer.#channel) {
       const channel = this.#open();
       this.#peers.set(peer, (known = { id: known?.id ?? this.nextId(), channel: peer.#channel }));
-      peer.#knownTo.add(this);
+      peer.#peerOf.add(this);
       channel.send(
         ['peer', known.id, peer === this ? undefined : peer.#memory, peer.#channel?.signals] satisfies Command,
         { transfer: [] },
       );
     }
-    // An old ticket could look like a future one, since the shared count wraps.
+    // The shared count wraps, so a very old ticket could be mistaken for a future one. Send a recent one instead.
     return [known.id, Math.max(ticket, peer.done), buffer.block!.address + offset];
   }
 
@@ -196,13 +196,13 @@ export class CommandQueue {
 
   /** After `close`: lets go of the memory, and has other devices' threads do so once they have finished reading it. */
   disconnect(): void {
-    for (const peer of this.#peers.keys()) peer.#knownTo.delete(this);
-    for (const other of this.#knownTo) {
+    for (const peer of this.#peers.keys()) peer.#peerOf.delete(this);
+    for (const other of this.#peerOf) {
       other.notify(['forgetPeer', other.#peers.get(this)!.id]);
       other.#peers.delete(this);
     }
     this.#peers.clear();
-    this.#knownTo.clear();
+    this.#peerOf.clear();
     this.#memory = undefined;
   }
 
@@ -221,7 +221,7 @@ export class CommandQueue {
       memory: this.#memory!,
       index,
       scratch: scratchOf(index),
-      board: (this.#board ??= createBoard(this.threads)),
+      workQueue: (this.#workQueue ??= createWorkQueue(this.threads)),
     };
   }
 }

@@ -6,7 +6,7 @@ import type { ProgramNode } from './program.js';
 
 type PackedTensor = readonly [dtype: DType, shape: Shape, address: number, value?: TensorData];
 
-/** `top` is the end of the memory in use, which may have grown since the thread last looked. */
+/** `top` is the end of the memory in use, which may have grown since the thread's last command. */
 export type RunCommand = readonly [
   'run',
   top: number,

@@ -13,8 +13,8 @@ const ALIGNMENT = 16;
 /** Kernels may read this far past a tensor. */
 const SLACK = 64;
 const BINS = 112;
-/** Blocks looked at per bin. */
-const LOOKS = 8;
+/** How many blocks of a bin are tried before the next bin. */
+const PROBES_PER_BIN = 8;
 /** A block that is a little too large is given whole, so that it comes back whole. This bounds what that wastes. */
 const MAX_SPARE = 1 << 20;
 
@@ -53,13 +53,13 @@ export class Heap {
 
   /**
    * @param done The last command known to be done.
-   * @param forNow The block is to be written at once, rather than by a command queued after all others.
+   * @param isWrittenNow The block is to be written at once, rather than by a command queued after all others.
    */
-  allocate(bytes: number, done: number, forNow: boolean): Block {
+  allocate(bytes: number, done: number, isWrittenNow: boolean): Block {
     const size = Math.max(ALIGNMENT, Math.ceil(bytes / ALIGNMENT) * ALIGNMENT);
-    const usableUpTo = forNow ? done : Infinity;
+    const usableUpTo = isWrittenNow ? done : Infinity;
     const end = Math.min(this.start + this.limit, MAX_PAGES * PAGE_BYTES - SLACK);
-    let block = size <= end ? this.#take(size, usableUpTo, LOOKS) : undefined;
+    let block = size <= end ? this.#take(size, usableUpTo, PROBES_PER_BIN) : undefined;
     if (block) return block;
     const lastResort = this.top + size > end;
     // Merging sorts all free blocks. That cost is amortised over the frees since the last merge, or over a large tensor.
@@ -93,12 +93,12 @@ export class Heap {
     this.#freeBytes += block.size;
   }
 
-  #take(size: number, usableUpTo: number, looks: number): Block | undefined {
+  #take(size: number, usableUpTo: number, maxProbes: number): Block | undefined {
     for (let bin = binOf(size); bin < BINS && this.#freeCount > 0; bin++) {
       const blocks = this.#bins[bin];
-      for (let look = 0; look < blocks.length && look < looks; look++) {
+      for (let probe = 0; probe < blocks.length && probe < maxProbes; probe++) {
         // The newest are warm in the cache, but if those are still in use, the oldest are likeliest to be free.
-        const i = look % 2 === 0 ? blocks.length - 1 - look / 2 : (look - 1) / 2;
+        const i = probe % 2 === 0 ? blocks.length - 1 - probe / 2 : (probe - 1) / 2;
         const block = blocks[i];
         if (block.size < size || block.lastUse > usableUpTo) continue;
         const last = blocks.pop()!;

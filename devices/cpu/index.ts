@@ -11,7 +11,7 @@ export { hasFastKernel } from './select.js';
 export { broadcastBatch } from './kernels/matmul.js';
 export { convolutionOf, patchMover, pixelsTouching, type Convolution, type PatchMover } from './kernels/patches.js';
 
-export type { CpuKernel, KernelCall, Located, Step } from './kernel.js';
+export type { CpuKernel, KernelCall, KernelStep, Located, Step } from './kernel.js';
 export { SCRATCH_BYTES, type Machine } from './machine.js';
 export { threadedKernel } from './threaded-kernel.js';
 

@@ -2,7 +2,7 @@
 import { deserialize, serialize } from 'node:v8';
 import { loadModule, type Eventually, type ResolvedModule } from '../../sdk/index.js';
 import { successorsOf } from './dependencies.js';
-import type { CpuKernel, KernelCall, Step } from './kernel.js';
+import type { CpuKernel, KernelCall, KernelStep } from './kernel.js';
 import type { Machine } from './machine.js';
 import { addressOf, callOf, type ProgramNode } from './program.js';
 import { kernelOf } from './select.js';
@@ -18,7 +18,7 @@ export function threadedKernelAt(source: ResolvedModule): Eventually<CpuKernel> 
 
 interface Plan {
   readonly call: KernelCall;
-  readonly steps: readonly Step[];
+  readonly steps: readonly KernelStep[];
   /** The last run that used it. */
   run: number;
 }
@@ -75,7 +75,7 @@ export class Job {
   }
 
   /** The steps of a node whose inputs are ready. */
-  stepsOf(index: number): readonly Step[] {
+  stepsOf(index: number): readonly KernelStep[] {
     const node = this.nodes[index];
     let plan = this.#plans[index];
     // A plugin may read its inputs as it plans. The built-in kernels depend only on addresses.

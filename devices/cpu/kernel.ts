@@ -28,7 +28,7 @@ export interface KernelCall extends OpSpec {
   /** Address of the bytes that `workspace` asked for, which all threads share. */
   readonly workspace: number;
   /** Only for a kernel that `appliesTail`: finishes a range of the output's elements in place. */
-  readonly tail?: Step;
+  readonly tail?: KernelStep;
   /** Only for a kernel that `appliesHead`: makes the elements of the first input, which then has no address. */
   readonly head?: Head;
 }
@@ -40,11 +40,14 @@ export type Head = (to: number, begin: number, end: number) => void;
  * A loop over `0..units`. Threads take ranges of it in any order, so the result must not depend on where ranges
  * begin and end. A step starts when the one before it has finished.
  */
-export interface Step {
+export interface KernelStep {
   readonly units: number;
   /** May throw a StatusError on bad data. */
   run(begin: number, end: number): void;
 }
+
+/** @deprecated Use `KernelStep`. */
+export type Step = KernelStep;
 
 export type Shortcut = (output: number, first: number, second: number) => void;
 
@@ -53,7 +56,7 @@ export interface CpuKernel {
   cost(op: OpSpec): number;
   workspace?(op: OpSpec): number;
   /** Every thread that takes part calls this with its own machine, and must get the same steps. */
-  plan(call: KernelCall, machine: Machine): readonly Step[];
+  plan(call: KernelCall, machine: Machine): readonly KernelStep[];
   /** Its steps run `call.tail` once over every element, soon after writing it. Otherwise a tail is a second pass. */
   readonly appliesTail?: boolean;
   /** Its steps ask `call.head` for the first input piece by piece. Otherwise a head is first written out whole. */

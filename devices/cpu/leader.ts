@@ -1,6 +1,6 @@
 // Runs kernels and programs on the thread that takes a CPU device's commands.
 import { clock, StatusError, statusOf, type Eventually, type ResolvedModule } from '../../sdk/index.js';
-import { MAX_JOB_NODES } from './board.js';
+import { MAX_JOB_NODES } from './work-queue.js';
 import {
   unpackCall,
   type DefineCommand,
@@ -10,7 +10,7 @@ import {
   type ThreadSpans,
 } from './commands.js';
 import { Job, threadedKernelAt } from './job.js';
-import { isWorthSharing, MIN_SPLIT_NS, type CpuKernel, type KernelCall, type Step } from './kernel.js';
+import { isWorthSharing, MIN_SPLIT_NS, type CpuKernel, type KernelCall, type KernelStep } from './kernel.js';
 import { nodeOf } from './program.js';
 import type { Scheduler } from './scheduler.js';
 import { kernelFor } from './select.js';
@@ -21,7 +21,7 @@ interface Program {
   readonly failure?: { readonly thrown: unknown };
 }
 
-function runAlone(steps: readonly Step[]): void {
+function runAlone(steps: readonly KernelStep[]): void {
   for (const step of steps) step.run(0, step.units);
 }
 
@@ -52,10 +52,10 @@ export class Leader {
   }
 
   async define([, id, nodes]: DefineCommand): Promise<void> {
-    const { machine, board } = this.scheduler;
+    const { machine, workQueue } = this.scheduler;
     const jobs = Array.from({ length: Math.ceil(nodes.length / MAX_JOB_NODES) }, (_, i) => {
       const job = new Job(++this.#jobIds, nodes.slice(i * MAX_JOB_NODES, (i + 1) * MAX_JOB_NODES), machine);
-      return { job, isShared: board.threads > 1 && isWorthSharing(job.nodes.map(({ cost }) => cost)) };
+      return { job, isShared: workQueue.threads > 1 && isWorthSharing(job.nodes.map(({ cost }) => cost)) };
     });
     try {
       for (const { job } of jobs) await job.load();
@@ -109,7 +109,7 @@ export class Leader {
     const { scheduler } = this;
     const { machine } = scheduler;
     machine.bufferTo(top);
-    const cost = scheduler.board.threads > 1 ? kernel.cost(call) : 0;
+    const cost = scheduler.workQueue.threads > 1 ? kernel.cost(call) : 0;
     const job = cost >= MIN_SPLIT_NS ? new Job(0, [nodeOf(call, cost, source)], machine) : undefined;
     if (!job || !scheduler.fits(job, [0])) return void runAlone(kernel.plan(call, machine));
     // The kernel has been imported, so this ends at once.
@@ -122,6 +122,6 @@ export class Leader {
   }
 
   #takeSpans({ nodes }: Job): ThreadSpans {
-    return this.scheduler.board.takeSpans((node) => nodes[node].label);
+    return this.scheduler.workQueue.takeSpans((node) => nodes[node].label);
   }
 }

@@ -3,15 +3,15 @@
 // A node starts when its predecessors have finished, and its steps follow one another. Whichever thread finishes the
 // last chunk of a step offers the next, so no thread directs the others, and none waits for one that has claimed nothing.
 import { clock } from '../../sdk/index.js';
-import { Board, MAX_JOB_NODES, NodeSlot, Slot, type BoardMemory, type Claim } from './board.js';
-import { Idler } from './idle.js';
+import { WorkQueue, MAX_JOB_NODES, NodeSlot, Slot, type WorkQueueMemory, type Claim } from './work-queue.js';
+import { SpinWaiter } from './spin-wait.js';
 import { Job } from './job.js';
 import { MIN_CHUNK_NS } from './kernel.js';
 import type { Machine } from './machine.js';
 
-/** A few chunks each even out threads that start late or run slowly, if they are long enough to repay their set-up. */
+// Several chunks for each thread even out threads that start late or run slowly, if each is long enough to repay its set-up.
 const MAX_CHUNKS_PER_THREAD = 4;
-const AMPLE_CHUNK_NS = 25_000;
+const MIN_EXTRA_CHUNK_NS = 25_000;
 /** One sleeping thread is woken for each this much work. */
 const WAKE_NS = 25_000;
 /** An empty step before a node's first. The thread that claims it plans the node. */
@@ -21,31 +21,31 @@ const NONE = -1;
 const MAX_FORGOTTEN_NODES = 4096;
 
 function chunksFor(cost: number, threads: number): number {
-  const each = Math.min(MAX_CHUNKS_PER_THREAD, Math.floor(cost / threads / AMPLE_CHUNK_NS));
+  const each = Math.min(MAX_CHUNKS_PER_THREAD, Math.floor(cost / threads / MIN_EXTRA_CHUNK_NS));
   return each > 1 ? each * threads : Math.min(threads, Math.floor(cost / MIN_CHUNK_NS));
 }
 
 /** One thread's part. Thread 0 is the leader, which calls `run`. The others call `help`. */
 export class Scheduler {
-  readonly board: Board;
+  readonly workQueue: WorkQueue;
   readonly #counters: Int32Array;
-  readonly #idler: Idler;
+  readonly #waiter: SpinWaiter;
   #job: Job | undefined;
   #forgottenNodes = 0;
 
   constructor(
     readonly machine: Machine,
-    memory: BoardMemory,
+    memory: WorkQueueMemory,
     thread: number,
   ) {
-    this.board = new Board(memory, thread);
+    this.workQueue = new WorkQueue(memory, thread);
     this.#counters = memory.counters;
-    this.#idler = new Idler(this.board);
+    this.#waiter = new SpinWaiter(this.workQueue);
   }
 
-  /** Whether the board has room for it. */
+  /** Whether the work queue has room for it. */
   fits(job: Job, addresses: readonly number[]): boolean {
-    const { memory } = this.board;
+    const { memory } = this.workQueue;
     return job.bytes.length <= memory.job.length && addresses.length <= memory.addresses.length;
   }
 
@@ -55,15 +55,15 @@ export class Scheduler {
    */
   run(job: Job, addresses: readonly number[], top: number, timing: boolean): number | undefined {
     const counters = this.#counters;
-    this.#post(job, addresses, top, timing);
+    this.#publish(job, addresses, top, timing);
     job.begin(addresses);
     this.#proceed(this.#offerAllButFirst(this.#countPredecessors(job)), 0);
     for (;;) {
       const epoch = Atomics.load(counters, Slot.EPOCH);
       if (Atomics.load(counters, Slot.UNFINISHED_NODES) === 0) break;
-      const claim = this.board.claim();
+      const claim = this.workQueue.claim();
       if (claim) this.#runChunk(claim);
-      else this.#idler.wait(epoch);
+      else this.#waiter.wait(epoch);
     }
     return counters[Slot.FAILED_NODE] < MAX_JOB_NODES ? counters[Slot.FAILED_NODE] : undefined;
   }
@@ -79,13 +79,13 @@ export class Scheduler {
   /** Helps for as long as the thread lives. */
   async help(): Promise<never> {
     const counters = this.#counters;
-    const { memory } = this.board;
+    const { memory } = this.workQueue;
     const jobs = new Map<number, Job>();
     for (let run = 0, generation = 0; ;) {
       const epoch = Atomics.load(counters, Slot.EPOCH);
-      const claim = this.board.claim();
+      const claim = this.workQueue.claim();
       if (!claim) {
-        this.#idler.wait(epoch);
+        this.#waiter.wait(epoch);
         continue;
       }
       if (run !== counters[Slot.RUN]) {
@@ -110,9 +110,9 @@ export class Scheduler {
     }
   }
 
-  #post(job: Job, addresses: readonly number[], top: number, timing: boolean): void {
+  #publish(job: Job, addresses: readonly number[], top: number, timing: boolean): void {
     const counters = this.#counters;
-    const { memory } = this.board;
+    const { memory } = this.workQueue;
     if (job !== this.#job) memory.job.set(job.bytes);
     this.#job = job;
     memory.addresses.set(addresses);
@@ -125,20 +125,20 @@ export class Scheduler {
     counters[Slot.UNFINISHED_NODES] = job.nodes.length;
   }
 
-  /** Writes each node's number of predecessors on the board, and returns the nodes that have none. */
+  /** Writes each node's number of predecessors on the work queue, and returns the nodes that have none. */
   #countPredecessors({ successors }: Job): number[] {
     const counts = new Int32Array(successors.length);
     for (const later of successors) for (const node of later) counts[node]++;
     const ready: number[] = [];
     counts.forEach((count, node) => {
       if (count === 0) ready.push(node);
-      else this.#counters[this.board.slotsOf(node) + NodeSlot.UNFINISHED_PREDECESSORS] = count;
+      else this.#counters[this.workQueue.slotsOf(node) + NodeSlot.UNFINISHED_PREDECESSORS] = count;
     });
     return ready;
   }
 
   #runChunk({ node, chunk }: Claim): void {
-    const at = this.board.slotsOf(node);
+    const at = this.workQueue.slotsOf(node);
     const step = this.#counters[at + NodeSlot.STEP];
     const chunks = this.#counters[at + NodeSlot.CHUNKS];
     if (step !== START && this.#mayRun(node)) {
@@ -151,7 +151,7 @@ export class Scheduler {
       }
       this.#endSpan(node, start);
     }
-    if (this.board.finishChunk(node)) this.#proceed(node, step + 1);
+    if (this.workQueue.finishChunk(node)) this.#proceed(node, step + 1);
   }
 
   /** Goes on from a step of a node, and through the nodes that this makes ready, up to a step that is worth sharing. */
@@ -163,12 +163,12 @@ export class Scheduler {
   #runOrOffer(node: number, step: number): boolean {
     if (!this.#mayRun(node)) return true;
     const { cost } = this.#job!.nodes[node];
-    const most = chunksFor(cost, this.board.threads);
+    const maxChunks = chunksFor(cost, this.workQueue.threads);
     const start = this.#startSpan();
     let chunks = 0;
     try {
       for (const steps = this.#job!.stepsOf(node); step < steps.length; step++) {
-        chunks = Math.min(most, Math.floor(steps[step].units));
+        chunks = Math.min(maxChunks, Math.floor(steps[step].units));
         if (chunks > 1) break;
         steps[step].run(0, steps[step].units);
       }
@@ -177,8 +177,8 @@ export class Scheduler {
     }
     this.#endSpan(node, start);
     if (!(chunks > 1)) return true;
-    this.board.offer(node, step, chunks);
-    this.#idler.announce(Math.min(chunks, Math.floor(cost / WAKE_NS)) - 1);
+    this.workQueue.offer(node, step, chunks);
+    this.#waiter.notify(Math.min(chunks, Math.floor(cost / WAKE_NS)) - 1);
     return false;
   }
 
@@ -186,20 +186,20 @@ export class Scheduler {
   #finish(node: number): number {
     const counters = this.#counters;
     const ready = this.#job!.successors[node].filter(
-      (later) => Atomics.sub(counters, this.board.slotsOf(later) + NodeSlot.UNFINISHED_PREDECESSORS, 1) === 1,
+      (later) => Atomics.sub(counters, this.workQueue.slotsOf(later) + NodeSlot.UNFINISHED_PREDECESSORS, 1) === 1,
     );
     const next = this.#offerAllButFirst(ready);
-    if (Atomics.sub(counters, Slot.UNFINISHED_NODES, 1) === 1) this.#idler.announceEnd();
+    if (Atomics.sub(counters, Slot.UNFINISHED_NODES, 1) === 1) this.#waiter.notifyJobEnded();
     return next;
   }
 
   #offerAllButFirst(ready: readonly number[]): number {
-    let wanted = 0;
+    let threadsToWake = 0;
     for (let i = 1; i < ready.length; i++) {
-      wanted += Math.min(1, this.#job!.nodes[ready[i]].cost / WAKE_NS);
-      this.board.offer(ready[i], START, 1);
+      threadsToWake += Math.min(1, this.#job!.nodes[ready[i]].cost / WAKE_NS);
+      this.workQueue.offer(ready[i], START, 1);
     }
-    if (ready.length > 1) this.#idler.announce(Math.floor(wanted));
+    if (ready.length > 1) this.#waiter.notify(Math.floor(threadsToWake));
     return ready.length > 0 ? ready[0] : NONE;
   }
 
@@ -218,6 +218,6 @@ export class Scheduler {
   }
 
   #endSpan(node: number, start: number): void {
-    if (start !== 0) this.board.recordSpan(node, start, clock());
+    if (start !== 0) this.workQueue.recordSpan(node, start, clock());
   }
 }

@@ -81,10 +81,10 @@ export class CpuStorage {
     return { usedBytes: this.heap.usedBytes, reservedBytes: this.heap.top - this.heap.start };
   }
 
-  /** @param forNow It is to be written at once, rather than by the next command. */
-  allocate(bytes: number, forNow = false): CpuBuffer {
+  /** @param isWrittenNow It is to be written at once, rather than by the next command. */
+  allocate(bytes: number, isWrittenNow = false): CpuBuffer {
     this.queue.collectReaders();
-    return new CpuBuffer(this, this.heap.allocate(bytes, this.queue.done, forNow));
+    return new CpuBuffer(this, this.heap.allocate(bytes, this.queue.done, isWrittenNow));
   }
 
   /** The values of a buffer that is ready: a view, not a copy. */

@@ -1,6 +1,6 @@
 // What a CPU device's threads run: one leads, taking commands from the channel, and the others help it.
 import { dataOf, isTiming, serve, type ThreadTask } from '../worker/index.js';
-import type { BoardMemory } from './board.js';
+import type { WorkQueueMemory } from './work-queue.js';
 import type { Command } from './commands.js';
 import { Leader } from './leader.js';
 import { Machine } from './machine.js';
@@ -13,11 +13,11 @@ export interface ThreadData {
   readonly memory: WebAssembly.Memory;
   readonly index: number;
   readonly scratch: number;
-  readonly board: BoardMemory;
+  readonly workQueue: WorkQueueMemory;
 }
 
-function join({ memory, scratch, board, index }: ThreadData): Scheduler {
-  return new Scheduler(new Machine(memory, scratch), board, index);
+function join({ memory, scratch, workQueue, index }: ThreadData): Scheduler {
+  return new Scheduler(new Machine(memory, scratch), workQueue, index);
 }
 
 export function lead(task: ThreadTask): void {

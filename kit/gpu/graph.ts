@@ -41,7 +41,7 @@ interface Form {
 
 type RecordOf = (op: string) => OpRecord | undefined;
 
-/** A node from further on would make its result long before that is needed. */
+/** How many nodes apart the members of a group may be. A later node would hold its result in memory for too long. */
 const MAX_DISTANCE = 64;
 const MAX_TERMS = 512;
 

@@ -102,11 +102,6 @@ export class Shader {
     this.forGroups(ceilDiv(count, items), groupSize, `${place}\n${body}`, count * size * cost);
   }
 
-  /** @deprecated Use `forLaneGroups`. */
-  forTeams(count: number, lanes: LaneGroup, body: string, cost: number): void {
-    this.forLaneGroups(count, lanes, body, cost);
-  }
-
   /** Runs `body` for each `lane` below `groupSize` of each `group` below `groups`. */
   forGroups(groups: number, groupSize: number, body: string, work: number): void {
     if (groups === 0) return;

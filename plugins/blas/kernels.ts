@@ -30,7 +30,7 @@ const MIN_DEPTH = 16;
 /** The library packs both operands, though a thin partner uses each element only a few times. */
 const MIN_SIDE = 4;
 
-function repays({ batches, rows, depth, columns }: Product): boolean {
+function isFasterNatively({ batches, rows, depth, columns }: Product): boolean {
   const each = rows * depth * columns;
   if (depth < MIN_DEPTH || Math.min(rows, columns) < MIN_SIDE) return false;
   return each >= MIN_PRODUCTS_EACH && batches * each >= MIN_PRODUCTS;
@@ -46,7 +46,8 @@ export default function kernel({ path, threads, everySize }: KernelOptions): Ret
   return threadedKernel({
     supports(op) {
       const native = everySize || !isTiny(op) ? kernelFor(op) : undefined;
-      if (!native || !(everySize || repays(native.product))) return 'the portable kernel is faster for these shapes';
+      if (!native || !(everySize || isFasterNatively(native.product)))
+        return 'the portable kernel is faster for these shapes';
       // The first call that gets this far loads the library. If that fails, every call stays with the portable kernels.
       const cblas = tryCblas(path);
       return cblas instanceof StatusError ? cblas.message : true;

@@ -1,4 +1,4 @@
-// Where the system keeps a CBLAS. Only file names are looked at, so that a program with no large product loads nothing.
+// Where the system keeps a CBLAS. Only file names are checked, so that a program with no large product loads nothing.
 import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 

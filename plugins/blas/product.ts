@@ -1,5 +1,5 @@
 // The steps of a matrix product that the library computes in the device's memory.
-import type { KernelCall, Machine, Step } from '../../devices/cpu/index.js';
+import type { KernelCall, Machine, KernelStep } from '../../devices/cpu/index.js';
 import { bytesPerElement } from '../../sdk/index.js';
 import { AS_STORED, ROW_MAJOR, TRANSPOSED, type Cblas } from './cblas.js';
 import { edge, type Cuts, type Product } from './tiles.js';
@@ -23,7 +23,7 @@ export type Range = readonly [number, number];
 export interface NativeKernel {
   readonly product: Product;
   readonly workspace: number;
-  plan(call: KernelCall, machine: Machine, cblas: Cblas): Step[];
+  plan(call: KernelCall, machine: Machine, cblas: Cblas): KernelStep[];
 }
 
 /** Elements of the result that one call adds a slice to. */
@@ -100,7 +100,7 @@ export function multiplier(machine: Machine, cblas: Cblas, { dtype }: Product): 
 }
 
 /** A step whose units are done one at a time, so that the result does not depend on its ranges. */
-export function unitStep(units: number, run: (unit: number) => void): Step {
+export function unitStep(units: number, run: (unit: number) => void): KernelStep {
   return {
     units,
     run(begin, end) {
@@ -110,7 +110,7 @@ export function unitStep(units: number, run: (unit: number) => void): Step {
 }
 
 /** Runs a tail over some columns of rows that are `width` long, counted from element `first` of the output. */
-function finishWith(tail: Step, first: number, width: number, [begin, end]: Range) {
+function finishWith(tail: KernelStep, first: number, width: number, [begin, end]: Range) {
   return (row: number, rows: number): void => {
     const [top, bottom] = [first + row * width, first + (row + rows) * width];
     if (end - begin === width) tail.run(top, bottom);

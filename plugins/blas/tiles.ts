@@ -27,7 +27,7 @@ const CALL_NS = 1000;
 const MIN_PIECE_NS = 20_000;
 // Several pieces for each thread even out unequal cores, if they are long and add little packing to the whole cost.
 const MAX_PIECES_PER_THREAD = 4;
-const AMPLE_PIECE_NS = 500_000;
+const MIN_EXTRA_PIECE_NS = 500_000;
 const MAX_ADDED_PACKING = 0.012;
 /** Cuts fall on multiples of this, so that only the last piece has the library's slower edges. */
 const ALIGNMENT = 8;
@@ -68,7 +68,7 @@ export function cutsOf(product: Product, threads: number, weightOfA: number): Cu
   const cost = costOf(product);
   const [cuts, moved] = cheapestCuts(product, piecesFor(cost, threads), weightOfA);
   for (let each = MAX_PIECES_PER_THREAD; threads > 1 && each > 1; each /= 2) {
-    if (cost < each * threads * AMPLE_PIECE_NS) continue;
+    if (cost < each * threads * MIN_EXTRA_PIECE_NS) continue;
     const [finer, finerMoved] = cheapestCuts(product, each * threads, weightOfA);
     if ((finerMoved - moved) / PACKED_PER_NS <= MAX_ADDED_PACKING * cost) return finer;
   }

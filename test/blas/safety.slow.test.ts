@@ -93,7 +93,7 @@ test.runIf(OPENMP)('an OpenMP build starts no threads, whatever the environment 
     wrong: 0,
     started: expect.any(Number),
   });
-  // One team would be seven more. The device's own four can still be starting when they are first counted.
+  // OpenMP would add seven threads for each caller. The device's own four can still be starting when they are first counted.
   expect(outcome.started).toBeLessThanOrEqual(4);
 });
 

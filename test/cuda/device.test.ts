@@ -53,11 +53,11 @@ describe.runIf(HAS_CUDA)('cards', () => {
 });
 
 describe.runIf(HAS_CUDA)('a CUDA device', () => {
-  const rig = sharedGpu();
-  const put = (values, options?) => rig.ctx.tensor(values, { device: rig.gpu, ...options });
+  const fixture = sharedGpu();
+  const put = (values, options?) => fixture.ctx.tensor(values, { device: fixture.gpu, ...options });
   const int32 = (values) => put(values, { dtype: 'int32' });
-  const onGpu = (body: () => Promise<unknown>) => () => on(rig.ctx, rig.gpu, body);
-  const growth = (work: () => unknown) => growthOf(rig.ctx, rig.gpu, work);
+  const onGpu = (body: () => Promise<unknown>) => () => on(fixture.ctx, fixture.gpu, body);
+  const growth = (work: () => unknown) => growthOf(fixture.ctx, fixture.gpu, work);
 
   test(
     'moves tensors of any length there and back, with many under way',
@@ -73,7 +73,7 @@ describe.runIf(HAS_CUDA)('a CUDA device', () => {
     'reuses buffers, and shares kernels between shapes',
     onGpu(async () => {
       const chain = (length: number) => () => {
-        let x = ops.ones(rig.ctx, [length, 3]);
+        let x = ops.ones(fixture.ctx, [length, 3]);
         for (let i = 0; i < 700; i++) {
           using old = x;
           x = ops.add(old, [1, 2, 3]);
@@ -82,8 +82,8 @@ describe.runIf(HAS_CUDA)('a CUDA device', () => {
       };
       await growth(chain(5));
       expect(await growth(chain(11))).toMatchObject({ totalCompilations: 0, totalBuffers: 0, bufferBytes: 0 });
-      await rig.ctx.clearCaches();
-      expect(figuresOf(rig.ctx, rig.gpu)).toMatchObject({ idleBytes: 0, kernels: 0 });
+      await fixture.ctx.clearCaches();
+      expect(figuresOf(fixture.ctx, fixture.gpu)).toMatchObject({ idleBytes: 0, kernels: 0 });
       expect(await growth(chain(11))).toMatchObject({ totalCompilations: 0 });
     }),
   );
@@ -98,9 +98,9 @@ describe.runIf(HAS_CUDA)('a CUDA device', () => {
         infer: ({ inputs: [{ dtype, shape }] }) => [{ dtype, shape }],
         scalar: ([x], { by }) => expr.mul(x, by),
       });
-      await rig.ctx.use({ name: 'scale', apiVersion: API_VERSION, setup: (host) => host.registerOp(Scale) });
-      const scale = (by: number) => (x: Tensor) => rig.ctx.execute('Scale', [x], { by })[0];
-      const results = [scale(3), scale(-Infinity), rig.ctx.fn(scale(5))].map((f) => f(put([2])).array());
+      await fixture.ctx.use({ name: 'scale', apiVersion: API_VERSION, setup: (host) => host.registerOp(Scale) });
+      const scale = (by: number) => (x: Tensor) => fixture.ctx.execute('Scale', [x], { by })[0];
+      const results = [scale(3), scale(-Infinity), fixture.ctx.fn(scale(5))].map((f) => f(put([2])).array());
       expect(await Promise.all(results)).toEqual([[6], [-Infinity], [10]]);
     }),
   );
@@ -125,11 +125,11 @@ describe.runIf(HAS_CUDA)('a CUDA device', () => {
       const [before, poisoned, after] = [ops.neg(put(1)), bad(), ops.neg(put(2))];
       // Its own indices are out of range too, but only because of the first failure.
       const follower = ops.gather(put([1]), ops.add(ops.cast(poisoned, 'int32'), 5));
-      const error = await expectReject(rig.ctx.sync(), 'INVALID_ARGUMENT', message);
-      expect([error.op, error.device, error.message.includes('more failed')]).toEqual([op, rig.gpu.name, false]);
+      const error = await expectReject(fixture.ctx.sync(), 'INVALID_ARGUMENT', message);
+      expect([error.op, error.device, error.message.includes('more failed')]).toEqual([op, fixture.gpu.name, false]);
       for (const tensor of [poisoned, follower, ops.neg(poisoned)]) await expect(tensor.data()).rejects.toBe(error);
       expect([await before.array(), await after.array()]).toEqual([-1, -2]);
-      await rig.ctx.sync();
+      await fixture.ctx.sync();
     })(),
   );
 
@@ -147,9 +147,9 @@ describe.runIf(HAS_CUDA)('a CUDA device', () => {
     'is timed by the profiler, node by node',
     onGpu(async () => {
       const profile = profiler();
-      await rig.ctx.use(profile);
-      rig.ctx.fn((x: Tensor) => ops.neg(ops.exp(x)))(ops.neg(put([1, 2])));
-      await rig.ctx.sync();
+      await fixture.ctx.use(profile);
+      fixture.ctx.fn((x: Tensor) => ops.neg(ops.exp(x)))(ops.neg(put([1, 2])));
+      await fixture.ctx.sync();
       profile.stop();
       expect(profile.rows().map(({ op }) => op)).toEqual(expect.arrayContaining(['Neg', 'Exp+Neg']));
     }),

@@ -10,7 +10,7 @@ import { ENVIRONMENT, ON_CARD, STAND_IN } from './support.js';
 
 export type Gpu = { name: string } & CudaMethods;
 
-export interface Rig {
+export interface GpuFixture {
   ctx: Context;
   gpu: Gpu;
 }
@@ -19,14 +19,14 @@ export interface Rig {
 export const SECOND_CARD = ON_CARD ? 0 : 1;
 
 /** One context for the tests of a `describe`, with GPU:0 in it. */
-export function sharedGpu(options?: CudaOptions, context?: ContextOptions): Rig {
-  const rig = {} as Rig;
+export function sharedGpu(options?: CudaOptions, context?: ContextOptions): GpuFixture {
+  const fixture = {} as GpuFixture;
   beforeAll(async () => {
-    rig.ctx = await createContext({ blas: false, ...context });
-    rig.gpu = await rig.ctx.register(cudaDevice(options));
+    fixture.ctx = await createContext({ blas: false, ...context });
+    fixture.gpu = await fixture.ctx.register(cudaDevice(options));
   });
-  afterAll(() => rig.ctx.close());
-  return rig;
+  afterAll(() => fixture.ctx.close());
+  return fixture;
 }
 
 /** GPU:0, GPU:1 and so on, on these cards. */

@@ -14,7 +14,7 @@ import { HAS_CUDA, ON_CARD, testWithNvrtc } from './support.js';
 const CALLS = 5;
 
 describe.runIf(HAS_CUDA)('random traced programs', () => {
-  const rig = sharedGpu();
+  const fixture = sharedGpu();
 
   test.each([
     { name: 'tiny tensors', size: { min: 1, max: 9 }, count: ON_CARD ? 40 : 8 },
@@ -24,7 +24,7 @@ describe.runIf(HAS_CUDA)('random traced programs', () => {
       count: ON_CARD ? 10 : 2,
     },
   ])("give the CPU's results on $name", { timeout: 600_000 }, ({ size, count }) => {
-    const { ctx, gpu } = rig;
+    const { ctx, gpu } = fixture;
     const { totalReplays } = figuresOf(ctx, gpu);
     const property = fc.property(programs(size), (program) => {
       const wanted = run(ctx, ['CPU:0'], program, false, undefined, CALLS);
@@ -38,12 +38,12 @@ describe.runIf(HAS_CUDA)('random traced programs', () => {
 });
 
 describe.runIf(HAS_CUDA)('a replayed graph', () => {
-  const rig = sharedGpu({}, { fallback: false });
+  const fixture = sharedGpu({}, { fallback: false });
   const random = seededRandom(1);
-  const matrix = (side = 20) => randomIntegers(rig.ctx, [side, side], 'float32', random);
-  const there = (x: Tensor) => x.to(rig.gpu);
+  const matrix = (side = 20) => randomIntegers(fixture.ctx, [side, side], 'float32', random);
+  const there = (x: Tensor) => x.to(fixture.gpu);
   const arrays = (tensors: Tensor[]) => Promise.all(tensors.map((x) => x.array()));
-  const growth = (work: () => unknown) => growthOf(rig.ctx, rig.gpu, work);
+  const growth = (work: () => unknown) => growthOf(fixture.ctx, fixture.gpu, work);
 
   /** Three branches that meet. All its values are whole numbers. */
   function branches(x: Tensor, w: Tensor): Tensor[] {
@@ -57,7 +57,7 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
 
   test('is right for new inputs, and leaves earlier results alone', async () => {
     const figures = await growth(async () => {
-      using traced = rig.ctx.fn(branches);
+      using traced = fixture.ctx.fn(branches);
       const [w, xs] = [matrix(), Array.from({ length: 12 }, () => matrix())];
       const weights = there(w);
       const results = xs.map(there).flatMap((x) => traced(x, weights));
@@ -68,7 +68,7 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
 
   test('is right when an input that had stayed in place moves, or has new values in the same place', async () => {
     const figures = await growth(async () => {
-      using traced = rig.ctx.fn(branches);
+      using traced = fixture.ctx.fn(branches);
       const x = matrix();
       const given = there(x);
       const check = async (w: Tensor, weights: Tensor) =>
@@ -89,7 +89,7 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
   });
 
   test('can be fed its own results, and update a variable', async () => {
-    const { ctx, gpu } = rig;
+    const { ctx, gpu } = fixture;
     const [start, w] = [matrix(), matrix()];
     const iterate = (device: string) =>
       ctx.device(device, () => {
@@ -109,9 +109,9 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
 
   test('is right among other graphs that need more memory, and after the caches are cleared', async () => {
     const figures = await growth(async () => {
-      using traced = rig.ctx.fn(branches);
+      using traced = fixture.ctx.fn(branches);
       for (const [i, side] of [8, 8, 8, 8, 40, 8, 40, 40, 40, 8, 40, 8, 40, 8].entries()) {
-        if (i === 11) await rig.ctx.clearCaches();
+        if (i === 11) await fixture.ctx.clearCaches();
         const [x, w] = [matrix(side), matrix(side)];
         expect(await arrays(traced(there(x), there(w)))).toEqual(await arrays(branches(x, w)));
       }
@@ -120,14 +120,14 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
   });
 
   test('leaves alone the tensors that have taken the memory in which it used to work', async () => {
-    await rig.ctx.clearCaches();
-    await rig.ctx.tidy(async () => {
-      using traced = rig.ctx.fn(branches);
+    await fixture.ctx.clearCaches();
+    await fixture.ctx.tidy(async () => {
+      using traced = fixture.ctx.fn(branches);
       const [small, large] = [there(matrix(4)), there(matrix(200))];
-      for (let call = 0; call < CALLS; call++) rig.ctx.tidy(() => void traced(small, small));
+      for (let call = 0; call < CALLS; call++) fixture.ctx.tidy(() => void traced(small, small));
       traced(large, large);
       const lengths = Array.from({ length: 200 }, (_, i) => Math.floor(2 ** (8 + i / 20)));
-      const bystanders = lengths.map((length) => there(rig.ctx.tensor(new Uint8Array(length).fill(7))));
+      const bystanders = lengths.map((length) => there(fixture.ctx.tensor(new Uint8Array(length).fill(7))));
       expect((await growth(() => traced(small, small))).totalReplays).toBe(1);
       expect(bystanders.findIndex((x) => (x.dataSync() as Uint8Array).some((value) => value !== 7))).toBe(-1);
     });
@@ -136,9 +136,9 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
   test('takes more inputs and gives more outputs than one launch copies', async () => {
     const rotate = (xs: Tensor[]) => xs.map((x) => ops.reverse(x, [0]));
     const figures = await growth(async () => {
-      using traced = rig.ctx.fn(rotate);
+      using traced = fixture.ctx.fn(rotate);
       for (let call = 0; call < CALLS; call++) {
-        const xs = Array.from({ length: 200 }, (_, i) => rig.ctx.tensor([call, i, -i]));
+        const xs = Array.from({ length: 200 }, (_, i) => fixture.ctx.tensor([call, i, -i]));
         expect(await arrays(traced(xs.map(there)))).toEqual(await arrays(rotate(xs)));
       }
     });
@@ -147,18 +147,18 @@ describe.runIf(HAS_CUDA)('a replayed graph', () => {
 
   test('fails for the one call with a bad index, and for what follows from it', async () => {
     const figures = await growth(async () => {
-      using pick = rig.ctx.fn((x: Tensor, index: Tensor) => ops.gather(branches(x, x)[1], index));
+      using pick = fixture.ctx.fn((x: Tensor, index: Tensor) => ops.gather(branches(x, x)[1], index));
       const x = matrix();
       const [given, sums] = [there(x), (await branches(x, x)[1].array()) as number[]];
       const picks = Array.from({ length: 20 }, (_, i) =>
-        pick(given, there(rig.ctx.tensor(i === 9 ? 20 : i, { dtype: 'int32' }))),
+        pick(given, there(fixture.ctx.tensor(i === 9 ? 20 : i, { dtype: 'int32' }))),
       );
       const follower = pick(given, ops.cast(picks[9], 'int32'));
       const error = await expectReject(picks[9].data(), 'INVALID_ARGUMENT', '20 is not in [0, 20)');
       expect(error.op).toBe('GatherV2');
       await expect(follower.data()).rejects.toBe(error);
       expect(await arrays(picks.toSpliced(9, 1))).toEqual(sums.toSpliced(9, 1));
-      await rig.ctx.sync();
+      await fixture.ctx.sync();
     });
     expect(figures.totalReplays).toBeGreaterThan(15);
   });

@@ -9,14 +9,14 @@ import { HAS_CUDA, ON_CARD, testWithNvrtc } from './support.js';
 const LIBRARY_CALLS = ['MatMul', 'BatchMatMulV2', 'Conv2D', 'Conv2DBackpropInput', 'Conv2DBackpropFilter'];
 
 describe.runIf(HAS_CUDA)('CUDA kernels', () => {
-  const rig = sharedGpu({}, { fallback: false });
+  const fixture = sharedGpu({}, { fallback: false });
   describe('on small random calls', () =>
     ON_CARD
-      ? testRandomCalls(rig, Object.keys(CALLS), false, 3 * SOAK)
-      : testRandomCalls(rig, LARGE_CALLS, false, SOAK));
-  describe('on many small calls that libraries take', () => testRandomCalls(rig, LIBRARY_CALLS, false, 12 * SOAK));
-  testValues(rig);
-  testTiles(rig);
+      ? testRandomCalls(fixture, Object.keys(CALLS), false, 3 * SOAK)
+      : testRandomCalls(fixture, LARGE_CALLS, false, SOAK));
+  describe('on many small calls that libraries take', () => testRandomCalls(fixture, LIBRARY_CALLS, false, 12 * SOAK));
+  testValues(fixture);
+  testTiles(fixture);
 });
 
 testWithNvrtc();

@@ -8,11 +8,11 @@ import { HAS_CUDA, testWithNvrtc } from './support.js';
 const DTYPES = ['float32', 'float64', 'int32', 'int64', 'uint8', 'bool'];
 
 describe.runIf(HAS_CUDA)('on a CUDA device', () => {
-  const rig = sharedGpu();
+  const fixture = sharedGpu();
 
   test.each(RECORDED_OPS)('%s', async (op) => {
-    const target = { ...plain(rig.ctx, rig.gpu), dtypes: DTYPES };
-    expect(await faultsOfOp(rig.ctx, target, op)).toEqual([]);
+    const target = { ...plain(fixture.ctx, fixture.gpu), dtypes: DTYPES };
+    expect(await faultsOfOp(fixture.ctx, target, op)).toEqual([]);
   });
 });
 

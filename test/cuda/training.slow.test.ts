@@ -6,11 +6,11 @@ import { figuresOf, nodeWith, sharedGpu } from './devices.js';
 import { HAS_CUDA, ON_CARD, testWithNvrtc } from './support.js';
 
 describe.runIf(HAS_CUDA)('on a CUDA device', () => {
-  const rig = sharedGpu({}, { fallback: false });
-  testTraining(rig, 4);
+  const fixture = sharedGpu({}, { fallback: false });
+  testTraining(fixture, 4);
 
   test('those steps were replayed', () => {
-    expect(figuresOf(rig.ctx, rig.gpu).totalReplays).toBeGreaterThan(0);
+    expect(figuresOf(fixture.ctx, fixture.gpu).totalReplays).toBeGreaterThan(0);
   });
 
   test.each(ON_CARD ? ['GPU:0,GPU:1', 'CPU:0,GPU:0'] : ['GPU:0,GPU:1'])(

@@ -65,10 +65,10 @@ describe.skipIf(!HAS_GPU)('Dawn does not crash the process', () => {
   });
 
   describe('on one device', () => {
-    const rig = sharedGpu(TAMPERED);
+    const fixture = sharedGpu(TAMPERED);
 
     test('when values come from shared memory', async () => {
-      const { ctx, gpu } = rig;
+      const { ctx, gpu } = fixture;
       for (const length of [3, 100_000]) {
         const shared = new Float32Array(new SharedArrayBuffer(4 * length + 8), 8).fill(2);
         const fromCpu = neg(ctx.tensor(shared)).to(gpu);
@@ -78,7 +78,7 @@ describe.skipIf(!HAS_GPU)('Dawn does not crash the process', () => {
     });
 
     test('when its thread collects garbage', async () => {
-      const x = rig.ctx.tensor(new Float32Array(73 * 128).fill(1), { device: rig.gpu });
+      const x = fixture.ctx.tensor(new Float32Array(73 * 128).fill(1), { device: fixture.gpu });
       for (let i = 0; i < 3; i++) expect((await neg(x).data()).at(-1)).toBe(-1);
     });
   });

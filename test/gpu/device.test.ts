@@ -86,26 +86,26 @@ describe.skipIf(!HAS_GPU)('adapters', () => {
 });
 
 describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
-  const rig = sharedGpu();
-  const put = (values, options?) => rig.ctx.tensor(values, { device: rig.gpu, ...options });
+  const fixture = sharedGpu();
+  const put = (values, options?) => fixture.ctx.tensor(values, { device: fixture.gpu, ...options });
   const int32 = (values) => put(values, { dtype: 'int32' });
-  const onGpu = (body: () => Promise<unknown>) => () => rig.ctx.tidy(() => rig.ctx.device(rig.gpu, body));
+  const onGpu = (body: () => Promise<unknown>) => () => fixture.ctx.tidy(() => fixture.ctx.device(fixture.gpu, body));
   function growthOf(work: () => unknown): Record<string, number> {
-    const before = rig.figures();
-    rig.ctx.tidy(() => void work());
-    return Object.fromEntries(Object.entries(rig.figures()).map(([key, value]) => [key, value - before[key]]));
+    const before = fixture.figures();
+    fixture.ctx.tidy(() => void work());
+    return Object.fromEntries(Object.entries(fixture.figures()).map(([key, value]) => [key, value - before[key]]));
   }
 
   test(
     'leaves the dtypes that WebGPU lacks to the host, and says so',
     onGpu(async () => {
       const x = put([1, 2], { dtype: 'float64' });
-      expect(rig.ctx.explain('Sqrt', [x])).toMatchObject({
+      expect(fixture.ctx.explain('Sqrt', [x])).toMatchObject({
         reason: 'fallback',
         declined: { why: 'it does not store float64' },
       });
       const y = ops.cast(ops.neg(x), 'float32');
-      expect([x.device, y.device, await y.array()]).toEqual([full('CPU:0'), rig.gpu.name, [-1, -2]]);
+      expect([x.device, y.device, await y.array()]).toEqual([full('CPU:0'), fixture.gpu.name, [-1, -2]]);
     }),
   );
 
@@ -113,7 +113,7 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
     'reuses buffers, shares pipelines between shapes, and batches submissions',
     onGpu(async () => {
       const chain = (length: number) => () => {
-        let x = ops.ones(rig.ctx, [length, 3]);
+        let x = ops.ones(fixture.ctx, [length, 3]);
         for (let i = 0; i < 200; i++) {
           using old = x;
           x = ops.add(old, [1, 2, 3]);
@@ -124,10 +124,10 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
       const growth = growthOf(chain(11));
       expect(growth).toMatchObject({ totalPipelines: 0, totalDispatches: 201, bufferBytes: 0 });
       expect(growth.totalSubmissions).toBeLessThan(150);
-      const large = () => Array.from({ length: 50 }, () => ops.ones(rig.ctx, [100_000]).dispose());
+      const large = () => Array.from({ length: 50 }, () => ops.ones(fixture.ctx, [100_000]).dispose());
       expect(growthOf(large).totalBuffers).toBeLessThan(52);
-      await rig.ctx.clearCaches();
-      expect(rig.figures()).toMatchObject({ idleBytes: 0, pipelines: 0 });
+      await fixture.ctx.clearCaches();
+      expect(fixture.figures()).toMatchObject({ idleBytes: 0, pipelines: 0 });
     }),
   );
 
@@ -136,12 +136,12 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
     onGpu(async () => {
       const f = (x: Tensor, w: Tensor, b: Tensor) =>
         ops.sum(ops.square(ops.transpose(ops.relu(ops.add(ops.matMul(x, w), b)))), 1);
-      const inputs = [[9, 8], [8, 7], [7]].map((shape, seed) => ops.randomNormal(rig.ctx, shape, { seed })) as [
+      const inputs = [[9, 8], [8, 7], [7]].map((shape, seed) => ops.randomNormal(fixture.ctx, shape, { seed })) as [
         Tensor,
         Tensor,
         Tensor,
       ];
-      const traced = rig.ctx.fn(f);
+      const traced = fixture.ctx.fn(f);
       expect(await traced(...inputs).array()).toEqual(await f(...inputs).array());
       expect([f, traced].map((g) => growthOf(() => g(...inputs)).totalDispatches)).toEqual([6, 3]);
     }),
@@ -157,9 +157,9 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
         infer: ({ inputs: [{ dtype, shape }] }) => [{ dtype, shape }],
         scalar: ([x], { by }) => expr.mul(x, by),
       });
-      await rig.ctx.use({ name: 'scale', apiVersion: API_VERSION, setup: (host) => host.registerOp(Scale) });
-      const scale = (by: number) => (x: Tensor) => rig.ctx.execute('Scale', [x], { by })[0];
-      const results = [scale(3), scale(-Infinity), rig.ctx.fn(scale(5))].map((f) => f(put([2])).array());
+      await fixture.ctx.use({ name: 'scale', apiVersion: API_VERSION, setup: (host) => host.registerOp(Scale) });
+      const scale = (by: number) => (x: Tensor) => fixture.ctx.execute('Scale', [x], { by })[0];
+      const results = [scale(3), scale(-Infinity), fixture.ctx.fn(scale(5))].map((f) => f(put([2])).array());
       expect(await Promise.all(results)).toEqual([[6], [-Infinity], [10]]);
     }),
   );
@@ -169,8 +169,8 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
     onGpu(async () => {
       const [rows, columns] = [2900, 2901];
       const positions = ops.add(
-        ops.reshape(ops.range(rig.ctx, 0, rows * columns, columns), [rows, 1]),
-        ops.range(rig.ctx, 0, columns),
+        ops.reshape(ops.range(fixture.ctx, 0, rows * columns, columns), [rows, 1]),
+        ops.range(fixture.ctx, 0, columns),
       );
       expect((await positions.data()).findIndex((value, i) => value !== i)).toBe(-1);
     }),
@@ -179,12 +179,12 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
   test(
     'refuses a tensor that the adapter cannot bind, and goes on',
     onGpu(async () => {
-      const { maxTensorBytes } = await rig.gpu.adapter();
-      const huge = ops.zeros(rig.ctx, [maxTensorBytes / 4 + 1], 'bool');
+      const { maxTensorBytes } = await fixture.gpu.adapter();
+      const huge = ops.zeros(fixture.ctx, [maxTensorBytes / 4 + 1], 'bool');
       await expectReject(ops.any(huge).data(), 'RESOURCE_EXHAUSTED', String(maxTensorBytes), 'Split the tensor');
       // Nearly 2 ** 32 terms, at which a fused reduction would never end.
-      const distances = rig.ctx.fn((x: Tensor) => ops.sum(ops.sub(ops.reshape(x, [-1, 1]), x)));
-      await expectReject(distances(ops.zeros(rig.ctx, [65_535])).data(), 'RESOURCE_EXHAUSTED', 'Split the tensor');
+      const distances = fixture.ctx.fn((x: Tensor) => ops.sum(ops.sub(ops.reshape(x, [-1, 1]), x)));
+      await expectReject(distances(ops.zeros(fixture.ctx, [65_535])).data(), 'RESOURCE_EXHAUSTED', 'Split the tensor');
       expect(await ops.neg(put(1)).array()).toBe(-1);
     }),
   );
@@ -204,23 +204,23 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
       const [before, poisoned, after] = [ops.neg(put(1)), bad(), ops.neg(put(2))];
       // Its own indices are out of range too, but only because of the first failure.
       const follower = ops.gather(put([1]), ops.add(ops.cast(poisoned, 'int32'), 5));
-      const error = await expectReject(rig.ctx.sync(), 'INVALID_ARGUMENT', message);
-      expect([error.op, error.device, error.message.includes('more failed')]).toEqual([op, rig.gpu.name, false]);
+      const error = await expectReject(fixture.ctx.sync(), 'INVALID_ARGUMENT', message);
+      expect([error.op, error.device, error.message.includes('more failed')]).toEqual([op, fixture.gpu.name, false]);
       for (const tensor of [poisoned, follower, ops.neg(poisoned)]) await expect(tensor.data()).rejects.toBe(error);
       expect([await before.array(), await after.array()]).toEqual([-1, -2]);
-      await rig.ctx.sync();
+      await fixture.ctx.sync();
     })(),
   );
 
   test(
     'finds the one bad call among many, in a graph too',
     onGpu(async () => {
-      const pick = rig.ctx.fn((x: Tensor, index: Tensor) => ops.neg(ops.gather(x, index)));
+      const pick = fixture.ctx.fn((x: Tensor, index: Tensor) => ops.neg(ops.gather(x, index)));
       const x = put([1, 2]);
       const picks = Array.from({ length: 150 }, (_, i) => pick(x, int32(i === 99 ? 2 : 1)));
       const outcomes = await Promise.all(picks.map((each) => each.array().catch(({ op }) => op)));
       expect(outcomes).toEqual(picks.map((_, i) => (i === 99 ? 'GatherV2' : -2)));
-      await rig.ctx.sync();
+      await fixture.ctx.sync();
     }),
   );
 
@@ -228,9 +228,9 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
     'is timed by the profiler, node by node',
     onGpu(async () => {
       const profile = profiler();
-      await rig.ctx.use(profile);
-      rig.ctx.fn((x: Tensor) => ops.neg(ops.exp(x)))(ops.neg(put([1, 2])));
-      await rig.ctx.sync();
+      await fixture.ctx.use(profile);
+      fixture.ctx.fn((x: Tensor) => ops.neg(ops.exp(x)))(ops.neg(put([1, 2])));
+      await fixture.ctx.sync();
       profile.stop();
       expect(profile.rows().map(({ op }) => op)).toEqual(expect.arrayContaining(['Neg', 'Exp+Neg']));
     }),
@@ -238,9 +238,9 @@ describe.skipIf(!HAS_GPU)('a WebGPU device', () => {
 });
 
 describe.skipIf(!HAS_GPU)('a WebGPU device with the default limits, and a driver that misbehaves', () => {
-  const rig = sharedGpu({ ...TAMPERED, memoryLimit: 16 << 20 }, { fallback: false });
+  const fixture = sharedGpu({ ...TAMPERED, memoryLimit: 16 << 20 }, { fallback: false });
   const filled = (length: number, value = 1) =>
-    rig.ctx.tensor(new Float32Array(length).fill(value), { device: rig.gpu });
+    fixture.ctx.tensor(new Float32Array(length).fill(value), { device: fixture.gpu });
 
   test.each([
     ['a map', (terms: Tensor[]) => ops.addN(terms)],
@@ -255,15 +255,15 @@ describe.skipIf(!HAS_GPU)('a WebGPU device with the default limits, and a driver
     ['the tail of a product', (terms: Tensor[]) => ops.addN([ops.matMul(terms[0], terms[1]), ...terms])],
     ['the head of a reduction', (terms: Tensor[]) => ops.sum(ops.addN(terms), 0)],
   ])('splits %s of more buffers than a shader may bind', (_, f) =>
-    rig.ctx.tidy(async () => {
-      const terms = Array.from({ length: 14 }, (_, i) => rig.ctx.tensor([i, 2 * i, -i, 1], { shape: [2, 2] }));
-      const [wanted, there] = [await f(terms).array(), terms.map((term) => term.to(rig.gpu))];
-      for (const g of [f, rig.ctx.fn(f)]) expect(await g(there).array()).toEqual(wanted);
+    fixture.ctx.tidy(async () => {
+      const terms = Array.from({ length: 14 }, (_, i) => fixture.ctx.tensor([i, 2 * i, -i, 1], { shape: [2, 2] }));
+      const [wanted, there] = [await f(terms).array(), terms.map((term) => term.to(fixture.gpu))];
+      for (const g of [f, fixture.ctx.fn(f)]) expect(await g(there).array()).toEqual(wanted);
     }),
   );
 
   test('is RESOURCE_EXHAUSTED at its memory limit, and makes room by freeing idle buffers', async () => {
-    await rig.ctx.tidy(async () => {
+    await fixture.ctx.tidy(async () => {
       await filled(5 << 19).ready();
       await expectReject(filled(2 << 20).data(), 'RESOURCE_EXHAUSTED', 'memoryLimit', 'tidy');
     });
@@ -278,29 +278,29 @@ describe.skipIf(!HAS_GPU)('a WebGPU device with the default limits, and a driver
   });
 
   test('gives its idle buffers back to a driver that has no room, and tries again', async () => {
-    await rig.ctx.tidy(() => filled(6 << 18).data());
+    await fixture.ctx.tidy(() => filled(6 << 18).data());
     using fits = filled(7 << 18);
     await expect(fits.ready()).resolves.not.toThrow();
   });
 
   test('fails an op whose shader does not compile, naming it within a graph', async () => {
-    const f = rig.ctx.fn((x: Tensor) => ops.reverse(ops.erf(x), [0]));
+    const f = fixture.ctx.fn((x: Tensor) => ops.reverse(ops.erf(x), [0]));
     expect((await expectReject(f(filled(2)).data(), 'INTERNAL', 'validation error', 'f_erf')).op).toBe('Erf');
-    await rig.ctx.sync();
+    await fixture.ctx.sync();
   });
 
   test('never gives zeros for a batch that fails validation', async () => {
     const x = filled(71 * 128);
-    await rig.ctx.sync();
+    await fixture.ctx.sync();
     const dropped = ops.neg(x);
     await expectReject(ops.sum(dropped).data(), 'INTERNAL', 'validation error');
     await expectReject(dropped.data(), 'INTERNAL', 'validation error');
     expect((await x.data()).at(-1)).toBe(1);
-    await rig.ctx.sync();
+    await fixture.ctx.sync();
   });
 
   test('is UNAVAILABLE once lost, and can be replaced', async () => {
-    const { ctx, gpu } = rig;
+    const { ctx, gpu } = fixture;
     const y = ops.neg(filled(72 * 128));
     await expect.poll(() => ctx.listDevices()[1].state, { timeout: 30_000 }).toBe('lost');
     await expectReject(y.data(), 'UNAVAILABLE', 'GPU:0 is lost');

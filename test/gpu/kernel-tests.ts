@@ -8,14 +8,14 @@ import { Draw, ints, scalar, streamFrom, tensorOf, type Call } from '../cpu/kern
 import { difference, referenceOf, runOn } from '../cpu/kernels/reference.js';
 import { SEED, SOAK } from '../support/soak.js';
 
-interface Rig {
+interface GpuFixture {
   ctx: Context;
   gpu: { name: string };
 }
 
 const SMALLEST_NORMAL = 2 ** -126;
 
-export async function check({ ctx, gpu }: Rig, call: Call): Promise<void> {
+export async function check({ ctx, gpu }: GpuFixture, call: Call): Promise<void> {
   const running = ctx.device(gpu, () => runOn(ctx, call));
   const wanted = referenceOf(call);
   const label = `${call.name} ${call.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join(' ')} ${JSON.stringify(call.attrs)}`;
@@ -34,7 +34,7 @@ const floats = (values: readonly number[], shape = [values.length]) => tensorOf(
 
 /** @param adapt Makes a call one that the device has a kernel for. */
 export function testRandomCalls(
-  rig: Rig,
+  fixture: GpuFixture,
   names: readonly string[],
   large: boolean,
   numRuns: number,
@@ -42,18 +42,18 @@ export function testRandomCalls(
 ): void {
   test.each(names.map((name, index) => ({ name, index })))('$name', { timeout: 60_000 * SOAK }, ({ name, index }) => {
     const property = fc.asyncProperty(fc.noBias(fc.gen()), (generate) =>
-      check(rig, adapt({ name, ...CALLS[name](new Draw(generate, large), name) })),
+      check(fixture, adapt({ name, ...CALLS[name](new Draw(generate, large), name) })),
     );
     return fc.assert(property, { seed: SEED + index, numRuns, endOnFailure: true });
   });
 }
 
-export function testValues(rig: Rig): void {
+export function testValues(fixture: GpuFixture): void {
   const SPECIAL = [0, -0, 1, -1, 0.5, -0.5, 2, -2.5, 3, -3, 17, -17, 1e-30, 1e30, -1e30, Infinity, -Infinity, NaN];
 
   test.each('Pow FloorMod RealDiv Mul Sub Maximum Minimum Less LessEqual Equal NotEqual'.split(' '))(
     '%s of every pair of special values',
-    (name) => check(rig, { name, inputs: [floats(SPECIAL, [SPECIAL.length, 1]), floats(SPECIAL)] }),
+    (name) => check(fixture, { name, inputs: [floats(SPECIAL, [SPECIAL.length, 1]), floats(SPECIAL)] }),
   );
 
   // The bounds of docs/gpu.md, which are relative but for those of the waves.
@@ -66,7 +66,10 @@ export function testValues(rig: Rig): void {
     const x = floats([...SPECIAL, ...spread.filter((value) => Math.abs(value) >= SMALLEST_NORMAL)]);
     const second = floats(Array.from(x.data, () => 8 * (next() - 0.5)));
     const call = { name, inputs: name === 'Pow' || name === 'RealDiv' ? [x, second] : [x] };
-    const [[{ data }], [wanted]] = [await rig.ctx.device(rig.gpu, () => runOn(rig.ctx, call)), referenceOf(call)];
+    const [[{ data }], [wanted]] = [
+      await fixture.ctx.device(fixture.gpu, () => runOn(fixture.ctx, call)),
+      referenceOf(call),
+    ];
     const scaleOf = (want: number) => (name === 'Sin' || name === 'Cos' ? 1 : Math.abs(want));
     const wrong = [...(wanted.data as Float32Array)].flatMap((want, i) => {
       const got = data[i] as number;
@@ -77,21 +80,21 @@ export function testValues(rig: Rig): void {
   });
 
   test('long sums keep their accuracy', async () => {
-    await check(rig, { name: 'Sum', inputs: [tensorOf('float32', [1_000_000], () => 0.1), scalar(0)] });
-    await check(rig, {
+    await check(fixture, { name: 'Sum', inputs: [tensorOf('float32', [1_000_000], () => 0.1), scalar(0)] });
+    await check(fixture, {
       name: 'Mean',
       inputs: [tensorOf('int32', [300, 3], (i) => (i % 3 ? 1 : -1) * (2e9 + i)), scalar(0)],
     });
-    await check(rig, { name: 'Softmax', inputs: [tensorOf('float32', [200_000], (i) => (i === 0 ? 17 : 0))] });
-    await check(rig, { name: 'ArgMax', inputs: [noise(3, 9000), scalar(1)], attrs: { output_type: 'int32' } });
+    await check(fixture, { name: 'Softmax', inputs: [tensorOf('float32', [200_000], (i) => (i === 0 ? 17 : 0))] });
+    await check(fixture, { name: 'ArgMax', inputs: [noise(3, 9000), scalar(1)], attrs: { output_type: 'int32' } });
     const steps = tensorOf('int32', [2, 17_000, 3], (i) => i % 7);
-    await check(rig, { name: 'Cumsum', inputs: [steps, scalar(1)], attrs: { reverse: true, exclusive: true } });
+    await check(fixture, { name: 'Cumsum', inputs: [steps, scalar(1)], attrs: { reverse: true, exclusive: true } });
   });
 
   test.each(['float32', 'int32'] as const)('many segments of %s are summed', (dtype) => {
     const data = isFloat(dtype) ? noise(3000, 5) : tensorOf(dtype, [3000, 5], (i) => i - 99);
     const ids = tensorOf('int32', [3000], (i) => ((i * 7) % 101) - 1);
-    return check(rig, { name: 'UnsortedSegmentSum', inputs: [data, ids, scalar(100)] });
+    return check(fixture, { name: 'UnsortedSegmentSum', inputs: [data, ids, scalar(100)] });
   });
 
   test('sums of many segments do not depend on the order of the rows', async () => {
@@ -99,7 +102,9 @@ export function testValues(rig: Rig): void {
     const values = Array.from({ length: 4000 }, (_, i) => (next() - 0.5) * 2 ** (12 * next() + 5 * (i % 40) - 100));
     const sums = async (rows: number[]) => {
       const inputs = [floats(rows.map((row) => values[row])), ints(rows.map((row) => row % 40)), scalar(40)];
-      const [{ data }] = await rig.ctx.device(rig.gpu, () => runOn(rig.ctx, { name: 'UnsortedSegmentSum', inputs }));
+      const [{ data }] = await fixture.ctx.device(fixture.gpu, () =>
+        runOn(fixture.ctx, { name: 'UnsortedSegmentSum', inputs }),
+      );
       return [...(data as Float32Array)];
     };
     const forwards = await sums([...values.keys()]);
@@ -111,18 +116,18 @@ export function testValues(rig: Rig): void {
   test('every pair of special values is summed as a segment', () => {
     const pairs = [...SPECIAL, 3e38].flatMap((x, _, all) => all.flatMap((y) => [x, y]));
     const inputs = [floats(pairs), ints(pairs.map((_, i) => i >> 1)), scalar(pairs.length / 2)];
-    return check(rig, { name: 'UnsortedSegmentSum', inputs, exact: true });
+    return check(fixture, { name: 'UnsortedSegmentSum', inputs, exact: true });
   });
 
   test('a cast to int32 saturates, and takes NaN for zero', async () => {
     const inputs = [floats([-2.5, 2 ** 31 - 128, 2 ** 31, Infinity, -(2 ** 32), -Infinity, NaN])];
     const call = { name: 'Cast', inputs, attrs: { DstT: 'int32' } };
-    const [{ data }] = await rig.ctx.device(rig.gpu, () => runOn(rig.ctx, call));
+    const [{ data }] = await fixture.ctx.device(fixture.gpu, () => runOn(fixture.ctx, call));
     expect([...data]).toEqual([-2, 2 ** 31 - 128, 2 ** 31 - 1, 2 ** 31 - 1, -(2 ** 31), -(2 ** 31), 0]);
   });
 }
 
-export function testTiles(rig: Rig): void {
+export function testTiles(fixture: GpuFixture): void {
   test.each([false, true])('products that cross every tile (transposed: %s)', async (flips) => {
     for (const [rows, depth, columns] of [
       [70, 259, 67],
@@ -131,13 +136,13 @@ export function testTiles(rig: Rig): void {
       [1, 300, 131],
     ]) {
       const inputs = flips ? [noise(depth, rows), noise(columns, depth)] : [noise(rows, depth), noise(depth, columns)];
-      await check(rig, { name: 'MatMul', inputs, attrs: { transpose_a: flips, transpose_b: flips } });
+      await check(fixture, { name: 'MatMul', inputs, attrs: { transpose_a: flips, transpose_b: flips } });
     }
   });
 
   test('broadcast batches of integers', () => {
     const [a, b] = [tensorOf('int32', [2, 1, 9, 20], (i) => i * 99_991), tensorOf('int32', [3, 20, 7], (i) => 77 - i)];
-    return check(rig, { name: 'BatchMatMulV2', inputs: [a, b] });
+    return check(fixture, { name: 'BatchMatMulV2', inputs: [a, b] });
   });
 
   test.each([
@@ -145,13 +150,13 @@ export function testTiles(rig: Rig): void {
     { result: [3, 9, 12, 19], attrs: { strides: [1, 1, 1, 1], dilations: [1, 2, 3, 1], padding: 'VALID' } },
   ])('convolutions with $attrs', async ({ result, attrs }) => {
     const [x, w, dy] = [noise(3, 13, 15, 5), noise(3, 2, 5, 19), noise(...result)];
-    await check(rig, { name: 'Conv2D', inputs: [x, w], attrs });
-    await check(rig, { name: 'Conv2DBackpropInput', inputs: [ints(x.shape), w, dy], attrs });
-    await check(rig, { name: 'Conv2DBackpropFilter', inputs: [x, ints(w.shape), dy], attrs });
+    await check(fixture, { name: 'Conv2D', inputs: [x, w], attrs });
+    await check(fixture, { name: 'Conv2DBackpropInput', inputs: [ints(x.shape), w, dy], attrs });
+    await check(fixture, { name: 'Conv2DBackpropFilter', inputs: [x, ints(w.shape), dy], attrs });
   });
 
   test('transpositions', async () => {
-    await check(rig, { name: 'Transpose', inputs: [noise(70, 45), ints([1, 0])], exact: true });
-    await check(rig, { name: 'Transpose', inputs: [noise(2, 33, 3, 17), ints([2, 3, 0, 1])], exact: true });
+    await check(fixture, { name: 'Transpose', inputs: [noise(70, 45), ints([1, 0])], exact: true });
+    await check(fixture, { name: 'Transpose', inputs: [noise(2, 33, 3, 17), ints([2, 3, 0, 1])], exact: true });
   });
 }

@@ -19,19 +19,19 @@ function narrowed(call: Call): Call {
 }
 
 describe.skipIf(!HAS_GPU)('WebGPU kernels', () => {
-  const rig = sharedGpu({}, { fallback: false });
-  describe('on small random calls', () => testRandomCalls(rig, LARGE_CALLS, false, SOAK, narrowed));
+  const fixture = sharedGpu({}, { fallback: false });
+  describe('on small random calls', () => testRandomCalls(fixture, LARGE_CALLS, false, SOAK, narrowed));
   if (SOAK > 1)
-    describe('on large random calls', () => testRandomCalls(rig, LARGE_CALLS, true, Math.ceil(SOAK / 8), narrowed));
-  testValues(rig);
+    describe('on large random calls', () => testRandomCalls(fixture, LARGE_CALLS, true, Math.ceil(SOAK / 8), narrowed));
+  testValues(fixture);
 });
 
 describe.skipIf(!HAS_GPU).each(['register', 'workgroup'] as const)('WebGPU kernels with %s tiles', (tiling) => {
-  const rig = sharedGpu({ tiling }, { fallback: false });
-  testTiles(rig);
+  const fixture = sharedGpu({ tiling }, { fallback: false });
+  testTiles(fixture);
 
   const TILED = ['MatMul', 'BatchMatMulV2', 'Conv2D', 'Conv2DBackpropInput', 'Conv2DBackpropFilter', 'Transpose'];
-  if (SOAK > 1) describe('on small random calls', () => testRandomCalls(rig, TILED, false, SOAK, narrowed));
+  if (SOAK > 1) describe('on small random calls', () => testRandomCalls(fixture, TILED, false, SOAK, narrowed));
   if (SOAK > 1)
-    describe('on large random calls', () => testRandomCalls(rig, TILED, true, Math.ceil(SOAK / 8), narrowed));
+    describe('on large random calls', () => testRandomCalls(fixture, TILED, true, Math.ceil(SOAK / 8), narrowed));
 });

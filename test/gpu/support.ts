@@ -7,7 +7,7 @@ import { afterAll, beforeAll } from 'vitest';
 /** For a device on which Dawn misbehaves as fixtures/tamper.cjs says. */
 export const TAMPERED = { execArgv: ['--require', fileURLToPath(new URL('fixtures/tamper.cjs', import.meta.url))] };
 
-export interface Rig {
+export interface GpuFixture {
   ctx: Context;
   gpu: { name: string; adapter(): Promise<any> };
   /** The device's own figures, once it has done all that is queued. */
@@ -15,12 +15,14 @@ export interface Rig {
 }
 
 /** One context for the tests of a `describe`, with GPU:0 in it. */
-export function sharedGpu(options?: WebgpuOptions, context?: ContextOptions): Rig {
-  const rig = { figures: () => rig.ctx.memory({ detail: true }).devices[rig.gpu.name].detail! } as Rig;
+export function sharedGpu(options?: WebgpuOptions, context?: ContextOptions): GpuFixture {
+  const fixture = {
+    figures: () => fixture.ctx.memory({ detail: true }).devices[fixture.gpu.name].detail!,
+  } as GpuFixture;
   beforeAll(async () => {
-    rig.ctx = await createContext({ blas: false, ...context });
-    rig.gpu = await rig.ctx.register(webgpuDevice(options));
+    fixture.ctx = await createContext({ blas: false, ...context });
+    fixture.gpu = await fixture.ctx.register(webgpuDevice(options));
   });
-  afterAll(() => rig.ctx.close());
-  return rig;
+  afterAll(() => fixture.ctx.close());
+  return fixture;
 }

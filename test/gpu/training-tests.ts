@@ -6,10 +6,10 @@ import { MODELS } from '../../examples/mnist/models.js';
 
 const flatten = (step: Explanation): Explanation[] => [step, ...step.children.flatMap(flatten)];
 
-export function testTraining(rig: { ctx: Context; gpu: { name: string } }, compiledSteps = 2): void {
+export function testTraining(fixture: { ctx: Context; gpu: { name: string } }, compiledSteps = 2): void {
   /** The losses of two eager steps and some compiled ones, and then the guesses. */
   function train(name: string, device: string) {
-    const { ctx } = rig;
+    const { ctx } = fixture;
     return ctx.device(device, () => {
       const { variables, logits } = MODELS[name](ctx);
       const images = randomUniform(ctx, [12, 784], { seed: 1 });
@@ -22,7 +22,7 @@ export function testTraining(rig: { ctx: Context; gpu: { name: string } }, compi
   }
 
   test.each(['mlp', 'cnn'])('the %s trains as on a CPU, with no fallback and no copy to the host', async (name) => {
-    const { ctx, gpu } = rig;
+    const { ctx, gpu } = fixture;
     const steps: Explanation[] = [];
     const stop = ctx.observe((step) => steps.push(...flatten(step)));
     const results = train(name, gpu.name);

@@ -6,8 +6,8 @@ import { sharedGpu } from './support.js';
 import { testTraining } from './training-tests.js';
 
 describe.skipIf(!HAS_GPU)('on a WebGPU device', () => {
-  const rig = sharedGpu({}, { fallback: false });
-  testTraining(rig);
+  const fixture = sharedGpu({}, { fallback: false });
+  testTraining(fixture);
 
   test.each(['GPU:0,GPU:1', 'CPU:0,GPU:0'])('MNIST trains on %s', { timeout: 180_000 }, async (devices) => {
     const printed = await outputOf(node(ROOT, 'examples/mnist/index.js', '--devices', devices, '--steps', '25'));

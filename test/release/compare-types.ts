@@ -8,7 +8,7 @@ import { ROOT } from '../support/processes.js';
 
 /** Interfaces that programs write, so all that fitted must still fit. They read the others, which must give no less. */
 const WRITTEN =
-  /(Options|Device|Masks)$|^(CpuKernel|CustomGradient|FakeBehaviour|FileSystem|HostTensor|InputDef|Kernel|KernelCode|KernelTarget|ModuleRef|Notices|OpRecord|OpSample|Plugin|Program|ReadableFile|Step|TensorSpec|Tfjs|TfjsTensor|UpdateRule|Wrapper|WritableFile)$/;
+  /(Options|Device|Masks)$|^(CpuKernel|CustomGradient|FakeBehaviour|FileSystem|HostTensor|InputDef|Kernel|KernelCode|KernelStep|KernelTarget|ModuleRef|Notices|OpRecord|OpSample|Plugin|Program|ReadableFile|Step|TensorSpec|Tfjs|TfjsTensor|UpdateRule|Wrapper|WritableFile)$/;
 
 /** The compiler cannot relate these for all type arguments, so they are compared at some. */
 const INSTANCES: Readonly<Record<string, string>> = {

@@ -87,18 +87,18 @@ function bodyOf({ locals, text }: FunctionText, callees: readonly string[]): num
 
 /** A module that imports `env.memory`, and each function of `Math` that is called as `$Math.name/arity`. */
 export function assemble(functions: readonly FunctionText[]): Uint8Array {
-  const borrowed = [...new Set(functions.flatMap(({ text }) => text.match(/Math\.\w+\/\d/g) ?? []))];
-  const callees = [...borrowed, ...functions.map(({ name }) => name)];
+  const mathImports = [...new Set(functions.flatMap(({ text }) => text.match(/Math\.\w+\/\d/g) ?? []))];
+  const callees = [...mathImports, ...functions.map(({ name }) => name)];
   // Each function has a type of its own, with the same index.
   const types = [
-    ...borrowed.map((id) => [SIGNATURE, ...repeated('f64', Number(id.at(-1))), ...repeated('f64', 1)]),
+    ...mathImports.map((id) => [SIGNATURE, ...repeated('f64', Number(id.at(-1))), ...repeated('f64', 1)]),
     ...functions.map(({ parameters }) => [SIGNATURE, ...repeated('i32', parameters), 0]),
   ];
   const imports = [
     [...nameOf('env'), ...nameOf('memory'), Kind.MEMORY, SHARED_LIMITS, 1, ...unsigned(MAX_PAGES)],
-    ...borrowed.map((id, index) => [...nameOf('Math'), ...nameOf(id.split(/[./]/)[1]), Kind.FUNCTION, index]),
+    ...mathImports.map((id, index) => [...nameOf('Math'), ...nameOf(id.split(/[./]/)[1]), Kind.FUNCTION, index]),
   ];
-  const indices = functions.map((_, place) => unsigned(borrowed.length + place));
+  const indices = functions.map((_, place) => unsigned(mathImports.length + place));
   const exports = functions.map(({ name }, place) => [...nameOf(name), Kind.FUNCTION, ...indices[place]]);
   const bodies = functions.map((each) => bodyOf(each, callees));
   return Uint8Array.from(

@@ -65,11 +65,11 @@ export const VECTOR_PAGE = 0x1000;
 
 export const OPCODES = new Map<string, number>();
 
-function number(runs: readonly Run[], page: number): void {
+function addOpcodes(runs: readonly Run[], page: number): void {
   for (const [first, prefix, names] of runs) {
     names.split(' ').forEach((name, place) => OPCODES.set(prefix + name, page + first + place));
   }
 }
 
-number(SCALAR, 0);
-number(VECTOR, VECTOR_PAGE);
+addOpcodes(SCALAR, 0);
+addOpcodes(VECTOR, VECTOR_PAGE);

@@ -1,4 +1,4 @@
-// The window template: each float32 pixel is made, channel by channel, from the pixels that its taps name.
+// The taps template: each float32 pixel is made, channel by channel, from the pixels that its taps name.
 //
 // A pixel's taps are every pair of a tap of its line and a tap of its column, which come from tables. So one loop
 // serves strides, dilation and padding, pooling and resizing, and, with the tables inverted, their gradients.

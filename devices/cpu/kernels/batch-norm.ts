@@ -1,7 +1,7 @@
 // FusedBatchNormV3, as maps and means over the pixels.
 import { expr, sizeOf, type Expr } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
-import type { CpuKernel, Located, Step } from '../kernel.js';
+import type { CpuKernel, Located, KernelStep } from '../kernel.js';
 import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { MapKernel } from './map.js';
 import { aligned, type KernelTable } from './steps.js';
@@ -48,7 +48,7 @@ function batchNormKernel(pixels: FoldedAxis): CpuKernel {
         return foldSteps(machine, 'mean', F32, pixels, { ...places, divisor: pixels.length });
       };
 
-      const steps: Step[] = [{ units: 1, run: writeNumbers }];
+      const steps: KernelStep[] = [{ units: 1, run: writeNumbers }];
       // Until it is written last, y holds the squared deviations.
       if (attrs.is_training)
         steps.push(...average(mean, x), map(squaredDeviation, y, x, mean), ...average(variance, y));

@@ -2,7 +2,7 @@
 import { coalesce, sizeOf, type BlockCopy, type StridedAxis } from '../../../sdk/index.js';
 import { renderCopy, renderSquareCopy, type CopyCode, type RowKind } from '../codegen/copy.js';
 import { F32, F64, type Lanes } from '../codegen/lanes.js';
-import type { Step } from '../kernel.js';
+import type { KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
@@ -24,7 +24,7 @@ function stepping({ strides }: StridedAxis, length: number, step = 1): StridedAx
   return { length, strides: strides.map((stride) => stride * step) };
 }
 
-function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCopy): Step[] {
+function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCopy): KernelStep[] {
   const [last = { length: 1, strides: [size, size] }, ...outer] = coalesce(shape, [to.strides, (from ?? to).strides]);
   const kind = from ? rowKind(size, last.strides) : 'zero';
   const walk = (axes: StridedAxis[], skip?: StridedAxis, { copy } = copyCode(machine, size, axes.length, kind)) => {
@@ -55,8 +55,8 @@ function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCo
 }
 
 /** Copies blocks of elements of `size` bytes. Their targets must not overlap. */
-export function copyStep(machine: Machine, size: number, blocks: readonly BlockCopy[]): Step {
-  const parts: Step[] = [];
+export function copyStep(machine: Machine, size: number, blocks: readonly BlockCopy[]): KernelStep {
+  const parts: KernelStep[] = [];
   for (const block of blocks) if (sizeOf(block.shape) > 0) parts.push(...blockSteps(machine, size, block));
   if (parts.length === 1) return parts[0];
   const units = parts.reduce((sum, part) => sum + part.units, 0);
@@ -64,12 +64,12 @@ export function copyStep(machine: Machine, size: number, blocks: readonly BlockC
 }
 
 /** A range covers the same share of every part, so that a thread that splits or joins columns keeps to its own rows. */
-function sideBySide(parts: readonly Step[], units: number): Step {
-  const scaled = (unit: number, part: Step) => Math.floor((unit / units) * part.units);
+function sideBySide(parts: readonly KernelStep[], units: number): KernelStep {
+  const scaled = (unit: number, part: KernelStep) => Math.floor((unit / units) * part.units);
   return { units, run: (begin, end) => parts.forEach((part) => part.run(scaled(begin, part), scaled(end, part))) };
 }
 
-function oneAfterAnother(parts: readonly Step[], units: number): Step {
+function oneAfterAnother(parts: readonly KernelStep[], units: number): KernelStep {
   return {
     units,
     run(begin, end) {

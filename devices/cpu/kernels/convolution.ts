@@ -1,5 +1,5 @@
 // Conv2D and its gradients, as products with a matrix of patches that exists only a block at a time.
-import type { CpuKernel, Step } from '../kernel.js';
+import type { CpuKernel, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { convolutionOf, patchMover, pixelsTouching, type Convolution } from './patches.js';
 import {
@@ -42,7 +42,13 @@ function patchMatrix(machine: Machine, convolution: Convolution, images: number,
  * Multiplies the output's gradient by the transposed filter, and adds the resulting patches into the images. Units
  * are lines of the images, and blocks begin at fixed pixels, so that no range changes the order of a sum.
  */
-function scatterStep(machine: Machine, convolution: Convolution, dy: Matrix, filter: Matrix, images: number): Step {
+function scatterStep(
+  machine: Machine,
+  convolution: Convolution,
+  dy: Matrix,
+  filter: Matrix,
+  images: number,
+): KernelStep {
   const { lanes, window, patch, filters } = convolution;
   const multiply = blockMultiplier(machine, lanes);
   const [block, pitch] = [machine.scratch + PRODUCT_SCRATCH, blockPitch(convolution)];

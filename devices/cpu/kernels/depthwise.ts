@@ -4,7 +4,7 @@
 // each channel. The input's gradient sums over the repeats.
 import { resolveWindow, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
-import type { CpuKernel, Step } from '../kernel.js';
+import type { CpuKernel, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { copyStep } from './blocks.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
@@ -39,7 +39,12 @@ function depthwiseOf({ attrs, outputs }: OpSpec, images: Shape, filter: Shape): 
 }
 
 /** The steps that repeat the channels of the images at `address`, and where they leave them. */
-function repeatChannels(machine: Machine, { repeats }: Depthwise, address: number, room: number): [Step[], number] {
+function repeatChannels(
+  machine: Machine,
+  { repeats }: Depthwise,
+  address: number,
+  room: number,
+): [KernelStep[], number] {
   const { outer, length } = repeats;
   if (length === 1) return [[], address];
   const to = { address: room, strides: [length * 4, 4] };

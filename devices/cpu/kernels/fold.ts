@@ -8,7 +8,7 @@ import {
   type ReduceCode,
   type ShortRowCode,
 } from '../codegen/reduce.js';
-import type { Head, Step } from '../kernel.js';
+import type { Head, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { aligned, CACHED_ELEMENTS, ceilDiv, ELEMENTS_PER_CALL, groupedStep, template } from './steps.js';
 
@@ -62,7 +62,13 @@ export function foldWorkspace(axis: FoldedAxis, lanes: Lanes): number {
   return rest.length === 1 ? 0 : bytesOfAxis(rest, lanes) + foldWorkspace(rest, lanes);
 }
 
-export function foldSteps(machine: Machine, fold: Fold, lanes: Lanes, axis: FoldedAxis, places: FoldPlaces): Step[] {
+export function foldSteps(
+  machine: Machine,
+  fold: Fold,
+  lanes: Lanes,
+  axis: FoldedAxis,
+  places: FoldPlaces,
+): KernelStep[] {
   const rest = afterPass(axis);
   if (rest.length === 1) return [passStep(machine, fold, lanes, axis, 1, places)];
   const { workspace } = places;
@@ -81,7 +87,7 @@ function passStep(
   axis: FoldedAxis,
   blocks: number,
   { from, to, weights = 0, divisor = 1 }: FoldPlaces,
-): Step {
+): KernelStep {
   const { outer, length, inner } = axis;
   const { size } = lanes;
   const pitch = inner * size;

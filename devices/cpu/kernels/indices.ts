@@ -1,6 +1,6 @@
 // Checks indices that lie in device memory, before generated code follows them.
 import { bytesPerElement, runReference, sizeOf, StatusError } from '../../../sdk/index.js';
-import type { KernelCall, Located, Step } from '../kernel.js';
+import type { KernelCall, Located, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
 /** The error comes from the reference kernel, so that its message is the same on every path. */
@@ -22,7 +22,7 @@ export function checkIndicesStep(
   { dtype, shape, address }: Located,
   limit: number,
   negativeAllowed = false,
-): Step {
+): KernelStep {
   const words = bytesPerElement(dtype) / 4;
   return {
     units: sizeOf(shape),

@@ -16,7 +16,7 @@ import { canRender } from '../codegen/expression.js';
 import { renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
 import type { WalkFunction } from '../codegen/walk.js';
-import type { CpuKernel, Head, KernelCall, Located, Shortcut, Step } from '../kernel.js';
+import type { CpuKernel, Head, KernelCall, Located, Shortcut, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
@@ -72,7 +72,7 @@ export class MapKernel implements CpuKernel {
     return sizeOf(op.outputs[0].shape) * this.#nanoseconds;
   }
 
-  plan(call: KernelCall, machine: Machine): Step[] {
+  plan(call: KernelCall, machine: Machine): KernelStep[] {
     return [this.step(machine, call.inputs, call.outputs[0])];
   }
 

@@ -9,7 +9,7 @@ import {
   type PackCode,
   type PackKind,
 } from '../codegen/matmul.js';
-import type { KernelCall, Step } from '../kernel.js';
+import type { KernelCall, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { ceilDiv, groupedStep, template, zeroStep } from './steps.js';
@@ -130,7 +130,7 @@ function bandWidth({ rows }: Product): number {
 }
 
 /** @param first The element of the output at which this result begins. */
-function finishWith(tail: Step, first: number, width: number): Finish {
+function finishWith(tail: KernelStep, first: number, width: number): Finish {
   return (row, rows, column, columns) => {
     const corner = first + row * width + column;
     if (columns === width) return tail.run(corner, corner + rows * width);
@@ -144,7 +144,7 @@ export function productSteps(
   product: Product,
   operandsOf: (batch: number) => readonly [Matrix, Matrix],
   { outputs: [{ address: to }], workspace, tail }: KernelCall,
-): Step[] {
+): KernelStep[] {
   const { lanes, batches, rows, depth, columns } = product;
   const pitch = columns * lanes.size;
   const secondPass = tail ? [tail] : [];

@@ -3,7 +3,7 @@ import { aroundAxis, bytesPerElement, intsOf, sizeOf, type OpSpec, type Shape } 
 import { renderArgmax, type ArgmaxCode } from '../codegen/argmax.js';
 import { LANES, type Lanes } from '../codegen/lanes.js';
 import type { Fold } from '../codegen/reduce.js';
-import type { CpuKernel, Step } from '../kernel.js';
+import type { CpuKernel, KernelStep } from '../kernel.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { ceilDiv, ELEMENTS_PER_CALL, groupedStep, template, type KernelTable } from './steps.js';
 
@@ -54,7 +54,7 @@ function reduceKernel(op: OpSpec, fold: Fold): CpuKernel | undefined {
     appliesHead: true,
     plan({ inputs, outputs: [output], workspace, head }, machine) {
       const divisor = size / sizeOf(output.shape);
-      const steps: Step[] = [];
+      const steps: KernelStep[] = [];
       let from = head ?? inputs[0].address;
       axes.forEach((axis, index) => {
         const to = index < last ? workspace : output.address;

@@ -14,7 +14,7 @@ import type { CpuKernel, KernelCall, Located } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
 const NS_PER_STEP = 10;
-/** A smaller call is not worth looking at for axes to share. */
+/** A smaller call runs on one thread, without a search for axes to share out. */
 const MIN_SHARED_ELEMENTS = 1024;
 /** Elementwise, though for some dtypes they have no scalar form. */
 const ELEMENTWISE = new Set(['FloorDiv', 'FloorMod', 'Pow']);

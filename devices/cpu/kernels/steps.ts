@@ -1,7 +1,7 @@
 // Small pieces that kernels share when they plan their steps.
 import type { OpSpec } from '../../../sdk/index.js';
 import type { WalkFunction } from '../codegen/walk.js';
-import type { CpuKernel, Step } from '../kernel.js';
+import type { CpuKernel, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
 /** By op name: the kernel for a call, or undefined to leave it to the reference kernel. */
@@ -53,7 +53,7 @@ export function groupedStep(
   size: number,
   run: (group: number, begin: number, end: number) => void,
   longest = size,
-): Step {
+): KernelStep {
   return {
     units: groups * size,
     run(begin, end) {
@@ -75,7 +75,7 @@ export const CACHED_ELEMENTS = 4096;
  * Runs `tail` after each piece of a step whose units write equal, consecutive parts of the output.
  * @param least Units that are worth running together.
  */
-export function withTail(step: Step, tail: Step | undefined, least = 1): Step {
+export function withTail(step: KernelStep, tail: KernelStep | undefined, least = 1): KernelStep {
   if (!tail) return step;
   const elements = tail.units / step.units;
   const run = (_: number, begin: number, end: number) => {
@@ -86,7 +86,7 @@ export function withTail(step: Step, tail: Step | undefined, least = 1): Step {
 }
 
 /** A walk over `units` elements. `args` follow the range. */
-export class WalkStep implements Step {
+export class WalkStep implements KernelStep {
   constructor(
     readonly units: number,
     private readonly walk: WalkFunction,
@@ -106,6 +106,6 @@ export class WalkStep implements Step {
 }
 
 /** Sets `bytes` bytes to zero. */
-export function zeroStep(machine: Machine, address: number, bytes: number): Step {
+export function zeroStep(machine: Machine, address: number, bytes: number): KernelStep {
   return { units: bytes, run: (begin, end) => machine.zero(address + begin, end - begin) };
 }

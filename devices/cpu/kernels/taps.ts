@@ -1,7 +1,7 @@
-// Builds the tables of the window template, and runs it over lines of images.
+// Builds the tables of the taps template, and runs it over lines of images.
 import type { Shape, WindowAxis } from '../../../sdk/index.js';
 import { renderTaps, TAP_BYTES, type TapCode, type TapKind } from '../codegen/taps.js';
-import type { Step } from '../kernel.js';
+import type { KernelStep } from '../kernel.js';
 import { SCRATCH_BYTES, type Machine } from '../machine.js';
 import { template } from './steps.js';
 
@@ -128,7 +128,7 @@ export function lineRunner(machine: Machine, pass: TapPass): (places: TapPlaces,
   };
 }
 
-export function tapStep(machine: Machine, pass: TapPass, places: TapPlaces): Step {
+export function tapStep(machine: Machine, pass: TapPass, places: TapPlaces): KernelStep {
   const runLines = lineRunner(machine, pass);
   return { units: pass.target[0] * pass.target[1], run: (begin, end) => runLines(places, begin, end) };
 }

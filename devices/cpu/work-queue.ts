@@ -1,4 +1,4 @@
-// The board: shared memory in which a CPU device's threads offer and claim chunks of work.
+// A work-stealing queue in shared memory, on which a CPU device's threads offer and claim chunks of work.
 import type { ThreadSpans } from './commands.js';
 
 /** A longer program runs as several jobs, one after another. */
@@ -46,7 +46,7 @@ const FIRST_NODE = Slot.OFFERED + MAX_JOB_NODES / 32;
 const SPAN_SLOTS = 1 + 3 * MAX_SPANS;
 
 /** Only the pages that are used take memory. */
-export interface BoardMemory {
+export interface WorkQueueMemory {
   readonly threads: number;
   readonly counters: Int32Array;
   readonly addresses: Uint32Array;
@@ -59,7 +59,7 @@ function slotsPerNode(threads: number): number {
   return NodeSlot.SHARES + Math.ceil(threads / LINE) * LINE;
 }
 
-export function createBoard(threads: number): BoardMemory {
+export function createWorkQueue(threads: number): WorkQueueMemory {
   return {
     threads,
     counters: new Int32Array(new SharedArrayBuffer(4 * (FIRST_NODE + MAX_JOB_NODES * slotsPerNode(threads)))),
@@ -76,16 +76,16 @@ export interface Claim {
 }
 
 /**
- * One thread's view of the board. A thread may be preempted anywhere and resume during a later job, so it claims a chunk
+ * One thread's view of the work queue. A thread may be preempted anywhere and resume during a later job, so it claims a chunk
  * first, and only then reads what the chunk is. Nothing that describes a claimed chunk changes until it is finished.
  */
-export class Board {
+export class WorkQueue {
   readonly counters: Int32Array;
   readonly threads: number;
   readonly #nodeSlots: number;
 
   constructor(
-    readonly memory: BoardMemory,
+    readonly memory: WorkQueueMemory,
     readonly thread: number,
   ) {
     this.counters = memory.counters;
@@ -109,10 +109,11 @@ export class Board {
     counters[at + NodeSlot.CHUNKS] = counters[at + NodeSlot.UNFINISHED_CHUNKS] = chunks;
     Atomics.or(counters, Slot.OFFERED + (node >> 5), 1 << (node & 31));
     // Steps that are too small for all threads go to different ones.
-    const turn = chunks < threads ? node : 0;
+    const rotation = chunks < threads ? node : 0;
     for (let share = 0, first = 0; first < chunks; share++) {
       const end = Math.ceil(((share + 1) * chunks) / threads);
-      if (end > first) Atomics.store(counters, at + NodeSlot.SHARES + ((share + turn) % threads), (first << 16) | end);
+      if (end > first)
+        Atomics.store(counters, at + NodeSlot.SHARES + ((share + rotation) % threads), (first << 16) | end);
       first = end;
     }
   }
@@ -160,7 +161,7 @@ export class Board {
     ]);
   }
 
-  /** @param shares How many threads' shares to look at, from this one's on. */
+  /** @param shares How many threads' shares to try, starting with this thread's own. */
   #claimAmong(shares: number): Claim | undefined {
     const { counters, threads, thread } = this;
     for (let word = 0; word < MAX_JOB_NODES / 32; word++) {
