@@ -3,7 +3,7 @@ import { StatusError } from '../../sdk/index.js';
 import { NVRTC } from './api.js';
 import { cached } from './disk-cache.js';
 import { majorsOf, type Driver } from './driver.js';
-import { findLibrary, resultOf, type Library } from './native.js';
+import { findLibrary, resultOf, withKoffi, type Library } from './native.js';
 import type { CudaCard } from './options.js';
 
 export class Compiler {
@@ -53,7 +53,8 @@ export class Compiler {
     };
     try {
       this.compiled++;
-      if (nvrtc.raw.nvrtcCompileProgram(program, this.#options.length, this.#options) === 0) return get(this.#format);
+      const status = withKoffi(() => nvrtc.raw.nvrtcCompileProgram(program, this.#options.length, this.#options));
+      if (status === 0) return get(this.#format);
       const log = get('ProgramLog').toString().split('\n');
       const errors = log.filter((line) => line.includes('error'));
       throw new StatusError('INTERNAL', `NVRTC did not compile its kernel: ${(errors[0] ?? log[0]).trim()}`);

@@ -1,7 +1,7 @@
 // Loads the CUDA driver, and lists its cards.
 import { StatusError } from '../../sdk/index.js';
 import { C, DRIVER } from './api.js';
-import { findLibrary, koffi, resultOf, type Library } from './native.js';
+import { findLibrary, resultOf, withKoffi, type Library } from './native.js';
 import type { CudaCard } from './options.js';
 
 export type Driver = Library<typeof DRIVER>;
@@ -15,7 +15,7 @@ const unavailable = (message: string): StatusError => new StatusError('UNAVAILAB
 export function nameOfStatus(cu: Driver, status: number): string {
   const text = new BigUint64Array(1);
   const isKnown = cu.raw.cuGetErrorName(status, text) === 0;
-  return isKnown ? `${koffi().decode(text, 'str') as string} (${status})` : `status ${status}`;
+  return isKnown ? `${withKoffi((koffi) => koffi.decode(text, 'str') as string)} (${status})` : `status ${status}`;
 }
 
 export function loadDriver(): Driver {

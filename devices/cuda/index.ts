@@ -15,6 +15,7 @@ export function cudaDevice(options: CudaOptions = {}): Promise<PhysicalDevice<nu
     name,
     timeoutMs,
     execArgv,
+    guard: true,
     supports: (op, host) => canPlan(TYPES, host.record(op.name), op),
     // Products go to libraries, so what follows one is better fused with what comes next.
     compiles: (node) => node.fusion?.kind !== 'tail' && canPlanNode(TYPES, node),

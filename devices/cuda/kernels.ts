@@ -1,7 +1,7 @@
 // The generated kernels that a device has loaded, and their launching.
 import type { Compiler } from './compiler.js';
 import type { Driver } from './driver.js';
-import { koffi, resultOf, setAddress } from './native.js';
+import { resultOf, setAddress, withKoffi } from './native.js';
 import { printProgram, type KernelSource } from './print.js';
 
 /** The most that a kernel's parameters can take, and the list that points at them. */
@@ -13,15 +13,15 @@ export class Kernels {
   readonly #modules: number[] = [];
   readonly #functions = new Map<string, number>();
   /** The driver copies a kernel's argument during the call, so one block serves every launch. */
-  readonly #block: unknown = koffi().alloc('uint8', BLOCK_BYTES);
-  readonly #list = Number(koffi().address(this.#block));
+  readonly #block: unknown = withKoffi((koffi): unknown => koffi.alloc('uint8', BLOCK_BYTES));
+  readonly #list = Number(withKoffi((koffi) => koffi.address(this.#block)));
   /** Where the next launch takes its argument from. */
   readonly argument: Uint32Array;
 
   constructor(cu: Driver, compiler: Compiler) {
     this.#cu = cu;
     this.#compiler = compiler;
-    const words = new Uint32Array(koffi().view(this.#block, BLOCK_BYTES));
+    const words = new Uint32Array(withKoffi((koffi) => koffi.view(this.#block, BLOCK_BYTES)));
     setAddress(words, 0, this.#list + 16);
     this.argument = words.subarray(4);
   }
@@ -51,6 +51,6 @@ export class Kernels {
 
   close(): void {
     this.unload();
-    koffi().free(this.#block);
+    withKoffi((koffi) => koffi.free(this.#block));
   }
 }

@@ -30,9 +30,10 @@ let loaded: typeof Koffi | undefined;
 /** koffi unloads a library that nothing refers to, and some are loaded only for other libraries to find. */
 const opened = new Set<object>();
 
-export function koffi(): typeof Koffi {
+/** koffi aborts the process if its thread is stopped while it makes or reads an object. Numbers and typed arrays are safe. */
+export function withKoffi<T>(use: (koffi: typeof Koffi) => T): T {
   const load = (): typeof Koffi => createRequire(import.meta.url)('koffi') as typeof Koffi;
-  return (loaded ??= loadPeer('cudaDevice', 'koffi', () => uninterrupted(load)));
+  return uninterrupted(() => use((loaded ??= loadPeer('cudaDevice', 'koffi', load))));
 }
 
 /** The empty folder leaves the search to the system's loader. */
@@ -47,11 +48,14 @@ function foldersFor(isSystem: boolean): string[] {
 
 /** The library, or why there is none. */
 export function findLibrary<Names extends Table>(spec: LibrarySpec<Names>): Library<Names> | string {
-  const { load } = koffi();
+  return withKoffi((koffi) => search(koffi, spec));
+}
+
+function search<Names extends Table>({ load }: typeof Koffi, spec: LibrarySpec<Names>): Library<Names> | string {
   let why = `${spec.files.join(' or ')} was not found`;
   for (const path of spec.files.flatMap((file) => foldersFor(spec.isSystem ?? false).map((at) => join(at, file)))) {
     try {
-      return uninterrupted(() => bind(load(path), spec));
+      return bind(load(path), spec);
     } catch (thrown) {
       const { message } = statusOf(thrown);
       if (!message.startsWith('Failed to load shared library: cannot open shared object file'))

@@ -2,7 +2,7 @@
 // prepares the next, and an upload does not wait for the work before it.
 import { C } from './api.js';
 import type { Driver } from './driver.js';
-import { koffi, resultOf } from './native.js';
+import { resultOf, withKoffi } from './native.js';
 import type { Mark, Stream } from './stream.js';
 
 /** Small enough to stay in the processor's cache on its way. */
@@ -13,7 +13,7 @@ const ALIGNMENT = 64;
 /** Host memory that the card can reach, under the same address. */
 export function allocatePinned(cu: Driver, bytes: number): { address: number; buffer: ArrayBuffer } {
   const address = resultOf(cu.cuMemHostAlloc, bytes, C.CU_MEMHOSTALLOC_DEVICEMAP);
-  return { address, buffer: koffi().view(BigInt(address), bytes) };
+  return { address, buffer: withKoffi((koffi) => koffi.view(BigInt(address), bytes)) };
 }
 
 export class Staging {

@@ -27,6 +27,8 @@ export interface WorkerOptions extends ModuleRef, Pick<PhysicalDevice, 'supports
   readonly timeoutMs?: number;
   /** From `processLock`. Devices that have the same one are made, and their threads ended, one at a time. */
   readonly lock?: SharedArrayBuffer;
+  /** If the context is in a worker of your own, `terminate()` on that waits for the device's `uninterrupted` work. */
+  readonly guard?: boolean;
 }
 
 /** @internal Those that a built-in device passes on. */
@@ -42,6 +44,7 @@ const OPTIONS = {
   ...MODULE_REF,
   ...THREAD_OPTIONS,
   lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
+  guard: option.boolean,
   supports: option.function,
   compiles: option.function,
 };
@@ -52,7 +55,7 @@ const DEFAULT_FACTORY_MS = 50_000;
 /** Runs a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
 export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
   checkOptions('workerDevice', options, OPTIONS);
-  const { name, execArgv, timeoutMs, lock } = options;
+  const { name, execArgv, timeoutMs, lock, guard } = options;
   const source = resolveModule(options);
   let channel: Channel;
   try {
@@ -63,6 +66,7 @@ export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<num
       execArgv,
       timeoutMs,
       lock,
+      guard,
     });
   } catch (error) {
     throw error instanceof StatusError

@@ -4,9 +4,18 @@ import { joinExitGate } from './exit-gate.js';
 import { announceDeath } from './serve.js';
 import type { ThreadTask } from './thread.js';
 
+interface Start extends ThreadTask {
+  readonly gate: Int32Array;
+  /** True asks for a guard. On the guarded thread it is the descriptor of the guard's pipe. */
+  readonly guard?: boolean | number;
+}
+
 /** Returns as soon as the thread is set up, because a running task keeps the process alive. */
-export default async function start(task: ThreadTask & { readonly gate: Int32Array }): Promise<unknown> {
-  joinExitGate(task.gate, () => announceDeath(task, 'its thread is being stopped.'));
+export default async function start(task: Start): Promise<unknown> {
+  const guarded = task.guard === true && (await import('./guard.js')).startGuarded(task);
+  if (guarded) return guarded;
+  const withGuard = typeof task.guard === 'number' ? (await import('./guard.js')).guardedBy(task.guard) : undefined;
+  joinExitGate(task.gate, () => announceDeath(task, 'its thread is being stopped.'), withGuard);
   process.on('uncaughtExceptionMonitor', (error) =>
     announceDeath(task, `its thread failed: ${statusOf(error).message}`),
   );

@@ -51,12 +51,14 @@ export class ExitGate {
   }
 }
 
-let own: { readonly slots: Int32Array; readonly stopServing: () => void } | undefined;
+type WithGuard = <T>(work: () => T) => T;
+
+let own: { readonly slots: Int32Array; readonly stopServing: () => void; readonly withGuard?: WithGuard } | undefined;
 const drains: (() => unknown)[] = [];
 let drained: Promise<unknown> | undefined;
 
-export function joinExitGate(slots: Int32Array, stopServing: () => void): void {
-  own = { slots, stopServing };
+export function joinExitGate(slots: Int32Array, stopServing: () => void, withGuard?: WithGuard): void {
+  own = { slots, stopServing, withGuard };
   process.on('exit', () => leave(slots, Atomics.load(slots, Slot.BUSY)));
 }
 
@@ -78,11 +80,11 @@ function leaveAndPark(slots: Int32Array): never {
 /** On a device's thread, the thread is not stopped in the middle of `work`. If it is ending already, this never returns. */
 export function uninterrupted<T>(work: () => T): T {
   if (!own) return work();
-  const { slots } = own;
+  const { slots, withGuard } = own;
   // A thread with drains is waited for in any case, and must stay free to run them.
   if (Atomics.add(slots, Slot.BUSY, 1) === 0 && Atomics.load(slots, Slot.CLOSING) === 1) leaveAndPark(slots);
   try {
-    return work();
+    return withGuard ? withGuard(work) : work();
   } finally {
     leave(slots);
   }

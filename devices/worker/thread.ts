@@ -1,7 +1,7 @@
 // Starting and stopping one thread.
 import { createRequire } from 'node:module';
 import { pathToFileURL } from 'node:url';
-import type { MessagePort } from 'node:worker_threads';
+import { isMainThread, type MessagePort } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
 import { StatusError, statusOf } from '../../sdk/index.js';
 import { ThreadReservation } from './address-space.js';
@@ -29,6 +29,8 @@ export interface ThreadSettings {
   readonly youngHeapMb?: number;
   /** From `processLock`. It is held while the thread's function runs, and while the thread drains and ends. */
   readonly lock?: SharedArrayBuffer;
+  /** If a program's own worker starts the thread, terminating that waits for `uninterrupted` work. */
+  readonly guard?: boolean;
 }
 
 /** The URL of a file that threads or other programs load, by its name among this package's `imports`. */
@@ -54,7 +56,7 @@ export class Thread {
   #destroyed: Promise<void> | undefined;
 
   /** @param onDeath Called from the event loop if the thread ends before `stop`. */
-  constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock }: ThreadSettings) {
+  constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock, guard }: ThreadSettings) {
     const filename = threadModule('#thread-boot');
     const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
     this.#reservation = new ThreadReservation();
@@ -86,7 +88,7 @@ export class Thread {
     const fail = (error: unknown): void => die(`its thread failed: ${statusOf(error).message}`);
     this.#pool.on('error', fail);
     this.#pool.threads[0].once('exit', (code) => die(`its thread exited with code ${code}.`));
-    this.started = this.#run(task);
+    this.started = this.#run(task, guard === true && !isMainThread);
     this.started.then(() => this.#reservation.started(), fail);
   }
 
@@ -99,10 +101,10 @@ export class Thread {
   }
 
   /** Kept out of the constructor, whose closures live as long as the pool and would hold on to the task's memory. */
-  #run(task: ThreadTask): Promise<unknown> {
+  #run(task: ThreadTask, guard: boolean): Promise<unknown> {
     return withLock(this.#lock, () => {
       if (this.#stopped) throw new StatusError('CANCELLED', 'it was stopped before it began.');
-      return this.#pool.run({ ...task, gate: this.#gate.slots }, { transferList: task.port ? [task.port] : [] });
+      return this.#pool.run({ ...task, gate: this.#gate.slots, guard }, { transferList: task.port ? [task.port] : [] });
     });
   }
 
