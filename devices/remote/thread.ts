@@ -10,16 +10,15 @@ import {
   hasKernel,
   run,
   runByName,
-  StepError,
   viewOf,
   type Form,
 } from './client/ops.js';
 import type { DeviceQueue } from './client/queue.js';
 import { encodeHead } from './client/request.js';
 import { Session } from './client/session.js';
-import type { Step, Value } from './client/steps.js';
+import type { QueueItem, Value } from './client/queue-item.js';
 import { copy, download, upload } from './client/transfers.js';
-import type { Command, Notice, Request, Question, Settings, Started } from './messages.js';
+import type { Command, Failure, Notice, Request, Question, Settings, Started } from './messages.js';
 
 class Client {
   readonly #values = new Map<number, Value>();
@@ -45,7 +44,7 @@ class Client {
 
   readonly #valueOf = (id: number): Value => this.#values.get(id)!;
 
-  readonly #prepare = (step: Step): void => void (step.isTimed = isTiming(this.task));
+  readonly #prepare = (item: QueueItem): void => void (item.isTimed = isTiming(this.task));
 
   #keep(first: number, values: readonly Value[]): void {
     for (let i = 0; i < values.length; i++) this.#values.set(first + i, values[i]);
@@ -117,11 +116,9 @@ class Client {
       const moved = ArrayBuffer.isView(value) ? [value.buffer as ArrayBuffer] : [];
       this.#server.notify(['answer', question, value] satisfies Notice, moved);
     } catch (thrown) {
-      this.#server.notify([
-        'refusal',
-        question,
-        thrown instanceof StepError ? thrown.failure : statusOf(thrown),
-      ] satisfies Notice);
+      const failure: Pick<Failure, 'code' | 'message'> =
+        thrown instanceof Error ? statusOf(thrown) : (thrown as Failure);
+      this.#server.notify(['refusal', question, failure] satisfies Notice);
     }
   }
 

@@ -56,7 +56,11 @@ export class Thread {
   #destroyed: Promise<void> | undefined;
 
   /** @param onDeath Called from the event loop if the thread ends before `stop`. */
-  constructor(task: ThreadTask, onDeath: (why: string) => void, { execArgv = [], youngHeapMb, lock, guard }: ThreadSettings) {
+  constructor(
+    task: ThreadTask,
+    onDeath: (why: string) => void,
+    { execArgv = [], youngHeapMb, lock, guard }: ThreadSettings,
+  ) {
     const filename = threadModule('#thread-boot');
     const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
     this.#reservation = new ThreadReservation();

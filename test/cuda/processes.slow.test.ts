@@ -101,14 +101,19 @@ describe.runIf(HAS_CUDA)('a program with two CUDA devices', () => {
 describe.runIf(HAS_CUDA)("a CUDA device in a program's own worker", () => {
   test('holds back terminate() for as long as it is in koffi', async () => {
     const calls = ['dlopen', 'cuda', 'cublas', 'alloc', 'view', 'nvrtcCompileProgram', 'status'];
-    const printed = await outputOf(nodeWith({ TENSORYARD_CACHE: project() }, 'test/cuda/fixtures/terminated.mjs', ...calls));
+    const printed = await outputOf(
+      nodeWith({ TENSORYARD_CACHE: project() }, 'test/cuda/fixtures/terminated.mjs', ...calls),
+    );
     expect(printed).toBe(calls.map((call) => `${call} true\n`).join(''));
   });
 
-  test.each(['closes', 'ends-busy', 'exits-busy'])('computes, and leaves cleanly when the worker %s', async (ending) => {
-    const argv = JSON.stringify([ending, SECOND_CARD, 8]);
-    const program = `new worker_threads.Worker('./test/cuda/fixtures/endings.mjs', { argv: ${argv}, execArgv: [] })`;
-    const { status, stdout, stderr } = await nodeWith({}, '--eval', program);
-    expect([status, stdout, stderr]).toEqual([0, '8,8\n', '']);
-  });
+  test.each(['closes', 'ends-busy', 'exits-busy'])(
+    'computes, and leaves cleanly when the worker %s',
+    async (ending) => {
+      const argv = JSON.stringify([ending, SECOND_CARD, 8]);
+      const program = `new worker_threads.Worker('./test/cuda/fixtures/endings.mjs', { argv: ${argv}, execArgv: [] })`;
+      const { status, stdout, stderr } = await nodeWith({}, '--eval', program);
+      expect([status, stdout, stderr]).toEqual([0, '8,8\n', '']);
+    },
+  );
 });

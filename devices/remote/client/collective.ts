@@ -2,17 +2,17 @@
 import * as wire from '../../../formats/tensorflow/index.js';
 import { awakeClock, setDeadline } from '../../../kit/index.js';
 import { bytesOf, StatusError, type Collective, type DType } from '../../../sdk/index.js';
-import { failureOf, type DeviceQueue } from './queue.js';
+import type { DeviceQueue } from './queue.js';
 import { Interrupted } from '../transport.js';
-import { MAX_TRIES, persist } from './interruptions.js';
+import { MAX_TRIES, retryIfInterrupted } from './interruptions.js';
 import { lengths } from './ops.js';
 import { encodeHead, encodeInline, FETCH, RequestWriter } from './request.js';
-import { Step, Value } from './steps.js';
+import { failureOf, QueueItem, Value } from './queue-item.js';
 import { checkAll } from './task.js';
 
 const MERGE = { sum: 'Add', mean: 'Add', product: 'Mul', min: 'Min', max: 'Max' } as const;
 const OPS = { allReduce: 'AllReduce', allGather: 'AllGather', broadcast: 'Broadcast' } as const;
-const BATCH = { steps: 64, weight: 64 << 20 };
+const BATCH = { items: 64, weight: 64 << 20 };
 /**
  * A server's own timeout can crash it if it is waiting for the leader's answer just then. So the client ends a late
  * collective itself, and the server's timeout, later by this many probes, is the last resort.
@@ -22,8 +22,8 @@ const MAX_KEYS = 2 ** 30;
 
 const groupKeys = new Map<string, number>();
 const instanceKeys = new Map<string, number>();
-/** Those that have failed once, for no fault of their own. */
-const retried = new WeakSet<readonly Step[]>();
+/** Collectives that have had their one second try. */
+const retried = new WeakSet<readonly QueueItem[]>();
 /** By a member that was lost during a collective, its group. */
 const abandoned = new WeakMap<DeviceQueue, readonly DeviceQueue[]>();
 
@@ -32,7 +32,7 @@ function keyFor(keys: Map<string, number>, name: string): number {
   return keys.get(name)!;
 }
 
-function groupOf(members: readonly DeviceQueue[]): number {
+function groupKeyOf(members: readonly DeviceQueue[]): number {
   const positions = members.map(({ position }) => position);
   return keyFor(groupKeys, positions.sort().join());
 }
@@ -60,7 +60,7 @@ function headOf(device: string, dtype: DType, [op, attrs]: [string, wire.AttrMap
   return encodeHead(op, { ...attrs, T: { type: wire.encodeType(dtype) }, timeout_seconds }, device);
 }
 
-/** Queues one step on each member. The pieces have one shape, and each is on another member. */
+/** Queues one item on each member. The pieces have one shape, and each is on another member. */
 export function queueCollective(
   members: readonly DeviceQueue[],
   pieces: readonly Value[],
@@ -68,63 +68,58 @@ export function queueCollective(
   isTimed: boolean,
 ): Value[] {
   const [{ dtype, shape, queue: sender }] = pieces;
-  const group = groupOf(members);
+  const groupKey = groupKeyOf(members);
   const variant = collective.kind === 'allReduce' ? collective.reduction : `${collective.kind} ${sender.position}`;
-  // A key that came again with another shape would spoil all later collectives, and servers remember each key for good.
-  const instance = keyFor(instanceKeys, `${group} ${dtype} ${shape.join()} ${variant}`);
-  const keys = [members.length, group, instance].map(int);
+  // A key that came again with another shape would fail all later collectives, and servers remember each key for good.
+  const instance = keyFor(instanceKeys, `${groupKey} ${dtype} ${shape.join()} ${variant}`);
+  const keys = [members.length, groupKey, instance].map(int);
   const result = { dtype, shape: collective.kind === 'allGather' ? shape.with(0, shape[0] * members.length) : shape };
-  const meeting = members.map((queue) => {
+  const group = members.map((queue) => {
     const piece = pieces.find((each) => each.queue === queue);
     const op = opOf(collective, piece !== undefined);
     const operands = piece ? [piece, ...keys] : [...keys, lengths(shape)];
-    const write = (writer: RequestWriter, { id }: Step): void =>
-      writer.operation(
-        id,
-        headOf(queue.name, dtype, op, limitOf(meeting) + GRACE_PROBES * queue.task.probeMs),
-        operands,
-      );
+    const write = (writer: RequestWriter, { id }: QueueItem): void =>
+      writer.operation(id, headOf(queue.name, dtype, op, limitOf(group) + GRACE_PROBES * queue.task.probeMs), operands);
     // Each has all the pieces as inputs, so that none starts unless all can.
-    return new Step(queue, OPS[collective.kind], pieces, [new Value(queue, dtype, result.shape)], write);
+    return new QueueItem(queue, OPS[collective.kind], pieces, [new Value(queue, dtype, result.shape)], write);
   });
-  // A member that only receives has no piece to tell the others of its loss.
-  const onEnd: Step['onEnd'] = (failure) => meeting.forEach((step) => (step.doom ??= failure));
-  for (const step of meeting)
-    step.queue.add(Object.assign(step, { kind: 'collective', meeting, isTimed, onEnd, weight: bytesOf(result) }));
-  return meeting.map(({ outputs }) => outputs[0]);
+  // Each depends on the others, since the loss of a member that only receives fails no piece.
+  const settings = { kind: 'collective', group: group, dependsOn: group, start: startIfAllReady, isTimed };
+  for (const item of group) item.queue.add(Object.assign(item, settings, { weight: bytesOf(result) }));
+  return group.map(({ outputs }) => outputs[0]);
 }
 
-function limitOf(meeting: readonly Step[]): number {
-  return Math.min(...meeting.map(({ queue }) => queue.task.timeoutMs));
+function limitOf(group: readonly QueueItem[]): number {
+  return Math.min(...group.map(({ queue }) => queue.task.timeoutMs));
 }
 
-function canStart(meeting: readonly Step[]): boolean {
-  return meeting.every(
-    (step) => step.queue.next === step && !step.queue.work && !failureOf(step) && step.queue.isReady(step),
+function canStart(group: readonly QueueItem[]): boolean {
+  return group.every(
+    (item) => item.queue.next === item && !item.queue.work && !failureOf(item) && item.queue.isReady(item),
   );
 }
 
-/** Starts the collective of `step`, and those of its group that follow, if every member has come to it. */
-export function meet(step: Step): boolean {
-  const queues = step.meeting!.map(({ queue }) => queue);
-  const meetings: (readonly Step[])[] = [];
-  const isOfGroup = (meeting: readonly Step[]): boolean =>
-    meeting.length === queues.length && meeting.every(({ queue }, k) => queue === queues[k]);
-  for (let weight = 0, meeting; (meeting = step.queue.next?.meeting) && isOfGroup(meeting) && canStart(meeting);) {
-    meetings.push(meeting);
+/** Starts the collective of `item`, and the next ones of the same members, if it is first in every member's queue. */
+function startIfAllReady(item: QueueItem): boolean {
+  const queues = item.group!.map(({ queue }) => queue);
+  const groups: (readonly QueueItem[])[] = [];
+  const hasSameMembers = (group: readonly QueueItem[]): boolean =>
+    group.length === queues.length && group.every(({ queue }, k) => queue === queues[k]);
+  for (let weight = 0, group; (group = item.queue.next?.group) && hasSameMembers(group) && canStart(group);) {
+    groups.push(group);
     for (const queue of queues) queue.shift();
-    weight += meeting[0].weight;
-    if (weight > BATCH.weight || meetings.length === BATCH.steps || step.isTimed) break;
+    weight += group[0].weight;
+    if (weight > BATCH.weight || groups.length === BATCH.items || item.isTimed) break;
   }
-  if (meetings.length === 0) return false;
-  queues.forEach((queue, k) => (queue.batch = meetings.map((meeting) => meeting[k])));
-  const work = run(queues, meetings);
+  if (groups.length === 0) return false;
+  queues.forEach((queue, k) => (queue.batch = groups.map((group) => group[k])));
+  const work = run(queues, groups);
   for (const queue of queues) queue.occupy(work);
   return true;
 }
 
-async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly Step[])[]): Promise<void> {
-  const limit = limitOf(meetings[0]);
+async function run(queues: readonly DeviceQueue[], groups: readonly (readonly QueueItem[])[]): Promise<void> {
+  const limit = limitOf(groups[0]);
   const start = awakeClock();
   const calls = queues.map((queue) => queue.send(queue.batch, limit + (GRACE_PROBES + 1) * queue.task.probeMs));
   // The leader matches up the members of a group, even of one that it is not in.
@@ -137,16 +132,16 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
     stopTiming = setDeadline(limit, () => reject(new StatusError('DEADLINE_EXCEEDED', message)));
     giveUp = () => reject(new StatusError('UNAVAILABLE', leader.loss!.message));
   });
-  leader.watchers.add(giveUp);
+  leader.lossListeners.add(giveUp);
   await Promise.race([Promise.all(calls), late]).catch((thrown: StatusError) => (error = thrown));
   stopTiming();
-  leader.watchers.delete(giveUp);
+  leader.lossListeners.delete(giveUp);
   if (!error && !queues.some(({ task }) => task.loss)) {
-    for (const queue of queues) for (const step of queue.batch) queue.commit(step);
+    for (const queue of queues) for (const item of queue.batch) queue.commit(item);
     return;
   }
 
-  // An earlier error that has stuck comes at once. New contexts are the cure, and nothing is lost by a second try.
+  // A server repeats an earlier collective's error at once, until its context is replaced. So a quick failure gets a second try.
   const isEarly = awakeClock() - start < limit / 2;
   const tasks = [...new Set([...queues.map(({ task }) => task), leader])];
   if (error) await checkAll(tasks, error);
@@ -156,13 +151,13 @@ async function run(queues: readonly DeviceQueue[], meetings: readonly (readonly 
   for (const queue of queues) if (queue.task.loss) abandoned.set(queue, queues);
   if (!loss) tasks[0].shared.renewLater();
   const isInterrupted = error instanceof Interrupted;
-  if (!loss && (isInterrupted ? ++meetings[0][0].interruptions < MAX_TRIES : isEarly && !retried.has(meetings[0]))) {
-    if (!isInterrupted) for (const meeting of meetings) retried.add(meeting);
+  if (!loss && (isInterrupted ? ++groups[0][0].interruptions < MAX_TRIES : isEarly && !retried.has(groups[0]))) {
+    if (!isInterrupted) for (const group of groups) retried.add(group);
     for (const queue of queues) queue.putBack(queue.batch);
     return;
   }
-  const failure = loss ?? queues[0].blame(meetings[0][0], error!);
-  for (const queue of queues) for (const step of queue.batch) queue.end(step, failure);
+  const failure = loss ?? queues[0].report(groups[0][0], error!);
+  for (const queue of queues) for (const item of queue.batch) queue.end(item, failure);
 }
 
 /** A task that was only frozen starts its collective when it wakes. Evicted with that under way, it crashes at the timeout. */
@@ -172,15 +167,15 @@ export async function abortAbandoned(queue: DeviceQueue): Promise<void> {
   if (members) await abort(queue, members).catch(() => undefined);
 }
 
-/** No call ends a collective. But one that fails takes all others on its task with it, and a wrong size fails at once. */
+/** There is no call that cancels a collective. But one that fails cancels all others on its task, so this sends one of a wrong size. */
 async function abort(queue: DeviceQueue, members: readonly DeviceQueue[]): Promise<void> {
   const writer = new RequestWriter(queue.task.shared.context);
   const head = headOf(queue.name, 'int32', opOf({ kind: 'allReduce', reduction: 'sum' }, true), queue.task.probeMs / 2);
-  writer.operation(FETCH, head, [0, members.length + 1, groupOf(members), 0].map(int));
+  writer.operation(FETCH, head, [0, members.length + 1, groupKeyOf(members), 0].map(int));
   // Its answer is the first failure of a collective there, which may itself tell of a broken connection.
   const send = (): Promise<unknown> =>
     queue.call(writer, queue.task.probeMs).catch((error: StatusError) => {
       if (!/collective/i.test(error.message)) throw error;
     });
-  await persist(queue.task.timeoutMs, send);
+  await retryIfInterrupted(queue.task.timeoutMs, send);
 }

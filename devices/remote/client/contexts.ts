@@ -9,10 +9,10 @@ import type { Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
 import { describeTask, jobsOf, type TaskSpec } from '../spec.js';
 import { Interrupted, Overdue, type Transport } from '../transport.js';
-import { MAX_TRIES, persist, RETRY_MS } from './interruptions.js';
-import { diagnose, isSuspicious } from './task.js';
+import { MAX_TRIES, retryIfInterrupted, RETRY_MS } from './interruptions.js';
+import { diagnose, mayMeanLoss } from './task.js';
 
-/** How often to look for a context whose making was interrupted, before it is asked for again. */
+/** How many times to look for a context whose making was interrupted, before it is asked for again. */
 const LOOKS = 20;
 
 /** Clear of the small ids, and never negative to a server that reads it as signed. */
@@ -22,7 +22,7 @@ export function newContextId(): wire.Int64 {
 
 /** An error of a call on `task` that names it. */
 export function errorOn(task: TaskSpec, error: StatusError, ms: number): StatusError {
-  if (!isSuspicious(error))
+  if (!mayMeanLoss(error))
     return new StatusError(error.code, `${describeTask(task)} refused: ${error.message.split('\n')[0]}`);
   const { code, message } = diagnose(task, error, ms);
   return new StatusError(code, `${message}.`);
@@ -84,18 +84,18 @@ export class Contexts {
 
   /** Ends every context on the task, whoever made it. Asking for that along with the real context is not enough. */
   evict(k: number): Promise<void> {
-    return this.visit(k, {}, true);
+    return this.createAndClose(k, {}, true);
   }
 
-  /** Makes a context only for what that does to the server, and closes it. */
-  async visit(k: number, experimental: object, clear = false): Promise<void> {
+  /** Makes a context only for its side effects on the server, and closes it. */
+  async createAndClose(k: number, experimental: object, clear = false): Promise<void> {
     const id = newContextId();
     await this.#create(k, id, experimental, clear);
     await this.close(k, id);
   }
 
   close(k: number, id: wire.Int64): Promise<void> {
-    return this.#onTask(k, () => this.#persist(k, 'CloseContext', id));
+    return this.#onTask(k, () => this.#callWithRetry(k, 'CloseContext', id));
   }
 
   #create(k: number, id: wire.Int64, experimental: object, clear: boolean): Promise<void> {
@@ -133,7 +133,7 @@ export class Contexts {
   async #appears(k: number, id: wire.Int64): Promise<boolean> {
     for (let looks = 0; looks < LOOKS; looks++, await sleep(RETRY_MS)) {
       try {
-        await this.#persist(k, 'KeepAlive', id);
+        await this.#callWithRetry(k, 'KeepAlive', id);
         return true;
       } catch (error) {
         if (!(error as StatusError).message.includes('context_id')) throw error;
@@ -142,9 +142,9 @@ export class Contexts {
     return false;
   }
 
-  #persist(k: number, method: 'KeepAlive' | 'CloseContext', id: wire.Int64): Promise<unknown> {
+  #callWithRetry(k: number, method: 'KeepAlive' | 'CloseContext', id: wire.Int64): Promise<unknown> {
     const { timeoutMs } = this.settings;
-    return persist(timeoutMs, () => this.transports[k].call(method, { context_id: id }, timeoutMs));
+    return retryIfInterrupted(timeoutMs, () => this.transports[k].call(method, { context_id: id }, timeoutMs));
   }
 
   async #onTask(k: number, work: () => Promise<unknown>): Promise<void> {

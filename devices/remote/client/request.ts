@@ -5,7 +5,7 @@
 import * as wire from '../../../formats/tensorflow/index.js';
 import type { HostTensor } from '../../../sdk/index.js';
 import { codecOf } from '../schema.js';
-import type { Value } from './steps.js';
+import type { Value } from './queue-item.js';
 
 /** A field's number and wire type, as one byte. */
 const Tag = {

@@ -5,12 +5,12 @@ import type { DeviceAttributes } from '../schema.js';
 import { grpcTransport, type Transport } from '../transport.js';
 import { abortAbandoned } from './collective.js';
 import { allEnded, Contexts, errorOn, findDevices, newContextId } from './contexts.js';
-import { enlist } from './enlist.js';
-import { persist } from './interruptions.js';
+import { startCoordination } from './coordinate.js';
+import { retryIfInterrupted } from './interruptions.js';
 import { DeviceQueue } from './queue.js';
 import { RequestWriter } from './request.js';
 import { stash, unstash } from './stash.js';
-import { OpIds } from './steps.js';
+import { OpIds } from './queue-item.js';
 import { Task, type Shared } from './task.js';
 
 export interface Listener {
@@ -18,7 +18,7 @@ export interface Listener {
   ring(): void;
 }
 
-/** Its error names the task. */
+/** Runs `work` on each of the task's queues. An error names the task. */
 function onQueues(task: Task, work: (queue: DeviceQueue) => Promise<void>): Promise<unknown> {
   return allEnded(task.queues.map(work)).catch((error: StatusError) =>
     Promise.reject(errorOn(task.spec, error, task.timeoutMs)),
@@ -34,7 +34,7 @@ export class Session implements Shared {
   context = newContextId();
   listener: Listener | undefined;
   #settings: Settings;
-  /** They stay the same for as long as no task is lost. */
+  /** The devices of all tasks. They stay the same for as long as no task is lost. */
   #attributes: readonly DeviceAttributes[];
   #isCoordinated = false;
   /** Renewals take turns. */
@@ -85,7 +85,7 @@ export class Session implements Shared {
 
   /** A collective error is sticky: every later collective fails too, until all the contexts have been replaced. */
   renewLater(): void {
-    // The queues must not go on before its turn has come. If it fails, a task is lost, and that is told as ever.
+    // The queues pause now, since the renewal may have to wait for its turn. If it fails, it has reported a lost task.
     this.#pauses++;
     const resume = (): void => this.#resume();
     this.#inTurn(() => this.#paused(() => this.#renewLive())).then(resume, resume);
@@ -201,7 +201,7 @@ export class Session implements Shared {
       await contexts.close(k, this.context);
     });
     if (coordinate && !refusal) {
-      await enlist(contexts).then(
+      await startCoordination(contexts).then(
         () => (this.#isCoordinated = true),
         (error: Error) => (refusal = error),
       );
@@ -221,10 +221,10 @@ export class Session implements Shared {
   async #refill(queue: DeviceQueue): Promise<void> {
     queue.forgetContext();
     await unstash(queue);
-    for (const item of [...queue.functions.values()]) {
+    for (const registration of [...queue.functions.values()]) {
       const writer = new RequestWriter(this.context);
-      writer.item(item);
-      await persist(queue.task.timeoutMs, () => queue.call(writer, queue.task.timeoutMs));
+      writer.item(registration);
+      await retryIfInterrupted(queue.task.timeoutMs, () => queue.call(writer, queue.task.timeoutMs));
     }
   }
 }

@@ -1,16 +1,16 @@
 // Carries a device's tensors from one context to the next, in named variables. Nothing is copied or leaves the server.
 import * as wire from '../../../formats/tensorflow/index.js';
-import { persist } from './interruptions.js';
-import { nameOutputs, type DeviceQueue } from './queue.js';
+import { retryIfInterrupted } from './interruptions.js';
+import type { DeviceQueue } from './queue.js';
 import { encodeHead, RequestWriter } from './request.js';
-import { Value } from './steps.js';
-import { sweep } from './strays.js';
+import { nameOutputs, Value } from './queue-item.js';
+import { freeOrphans } from './orphans.js';
 
 const PER_CALL = 512;
 
 type Run = (op: string, attrs: wire.AttrMap, inputs: readonly Value[], output?: Value) => void;
 
-/** Calls `use` with each tensor and the handle of its variable. What it runs must bear repeating. */
+/** Calls `use` with each tensor and the handle of its variable. The ops that it runs must be safe to repeat. */
 async function withVariables(
   queue: DeviceQueue,
   use: (run: Run, value: Value, variable: Value) => void,
@@ -36,12 +36,12 @@ async function withVariables(
       writer.release(variable);
     });
     await queue.call(writer, timeoutMs).catch((error: Error) => {
-      sweep(queue, [], made);
+      freeOrphans(queue, [], made);
       throw error;
     });
     for (const id of spent) shared.ids.recycle(id);
   };
-  for (let first = 0; first < values.length; first += PER_CALL) await persist(timeoutMs, () => send(first));
+  for (let first = 0; first < values.length; first += PER_CALL) await retryIfInterrupted(timeoutMs, () => send(first));
 }
 
 function typeOf({ dtype }: Value): wire.AttrMap {

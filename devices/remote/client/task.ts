@@ -1,12 +1,12 @@
-// One server: the way to it, its lease, and the judgement that it is lost.
+// One server: its connection, its lease, and deciding that it is lost.
 import type * as wire from '../../../formats/tensorflow/index.js';
 import type { StatusCode, StatusError } from '../../../sdk/index.js';
 import type { Failure, Notice } from '../messages.js';
 import { describeTask, timerMs, type TaskSpec } from '../spec.js';
 import { grpcTransport, Interrupted, Overdue, type Transport } from '../transport.js';
-import { persist } from './interruptions.js';
+import { retryIfInterrupted } from './interruptions.js';
 import type { DeviceQueue } from './queue.js';
-import type { OpIds } from './steps.js';
+import type { OpIds } from './queue-item.js';
 
 /** What the tasks of one connection share. */
 export interface Shared {
@@ -18,14 +18,14 @@ export interface Shared {
   /** No call may start, since the contexts are being replaced. */
   readonly isPaused: boolean;
   notify(notice: Notice): void;
-  /** Has each queue look at its next step again. */
+  /** Has each queue look at its next item again. */
   wake(): void;
   /** Replaces the contexts, which keeps the tensors. The queues go on when that has ended, either way. */
   renewLater(): void;
 }
 
 /** The codes with which a call ends when its task, or its context there, is gone. An op may fail with them too. */
-const SUSPICIOUS: readonly StatusCode[] = [
+const LOSS_CODES: readonly StatusCode[] = [
   'UNAVAILABLE',
   'ABORTED',
   'CANCELLED',
@@ -33,7 +33,7 @@ const SUSPICIOUS: readonly StatusCode[] = [
   'INTERNAL',
   'UNKNOWN',
 ];
-/** How long a task has to show that it lives, once it is in doubt. */
+/** How long a task has to answer a probe, after a call on it has timed out. */
 const PROBE_MS = 2000;
 const MAX_HEARTBEAT_MS = 5000;
 
@@ -43,8 +43,8 @@ export function newFailure(fields: Omit<Failure, 'id'>): Failure {
   return { ...fields, id: ++failures };
 }
 
-export function isSuspicious({ code }: StatusError): boolean {
-  return SUSPICIOUS.includes(code);
+export function mayMeanLoss({ code }: StatusError): boolean {
+  return LOSS_CODES.includes(code);
 }
 
 /** Why a task is taken for lost, after a call on it ended with `error`. */
@@ -64,7 +64,7 @@ export function diagnose(
   };
 }
 
-/** Finds out which of `tasks`, if any, is to blame for `error`. Those that have let a deadline pass get little more time. */
+/** After `error`, probes each of `tasks` and loses those that are gone. After a missed deadline the probes are short. */
 export function checkAll(tasks: readonly Task[], { code }: StatusError): Promise<unknown> {
   return Promise.all(tasks.map((task) => task.check(code === 'DEADLINE_EXCEEDED' ? task.probeMs : task.timeoutMs)));
 }
@@ -74,7 +74,7 @@ export class Task {
   /** What its tensors fail with, while it is lost. */
   loss: Failure | undefined;
   /** Called when it is lost. */
-  readonly watchers = new Set<() => void>();
+  readonly lossListeners = new Set<() => void>();
   #heartbeat: NodeJS.Timeout | undefined;
 
   constructor(
@@ -111,7 +111,7 @@ export class Task {
     const heartbeat = this.#heartbeat;
     if (!heartbeat) return;
     try {
-      await persist(this.timeoutMs, () => this.#ping(this.transport, ms));
+      await retryIfInterrupted(this.timeoutMs, () => this.#ping(this.transport, ms));
     } catch (error) {
       if (this.#heartbeat === heartbeat) this.lose(diagnose(this.spec, error as StatusError, ms));
     }
@@ -121,7 +121,7 @@ export class Task {
     return transport.call('KeepAlive', { context_id: this.shared.context }, ms);
   }
 
-  /** One that fails is only a reason to ask again. */
+  /** One failed heartbeat does not lose the task: it is checked again. */
   async #beat(ms: number): Promise<void> {
     const heartbeat = this.#heartbeat;
     try {
@@ -138,7 +138,7 @@ export class Task {
     const heartbeat = this.#heartbeat;
     const fresh = grpcTransport(this.spec.address);
     try {
-      await persist(timeoutMs, () => this.#ping(fresh, ms));
+      await retryIfInterrupted(timeoutMs, () => this.#ping(fresh, ms));
       const isSilent = await this.#ping(old, this.probeMs).then(
         () => false,
         (error) => error instanceof Overdue,
@@ -167,11 +167,11 @@ export class Task {
     this.shared.notify(['lost', this.position, failure]);
     this.transport.close();
     for (const queue of this.queues) queue.lose(failure);
-    for (const watcher of this.watchers) watcher();
+    for (const listener of this.lossListeners) listener();
     this.shared.wake();
   }
 
-  /** It has a context again. What it held stays lost, and now says so as a thing of the past. */
+  /** It has a context again. Its old tensors stay lost, and their failure is reworded to say that. */
   recover(): void {
     if (!this.loss) return;
     const message =

@@ -11,10 +11,10 @@ import {
   type TensorData,
   type TensorSpec,
 } from '../../../sdk/index.js';
-import { barrier, ended, lengths, stepOf, viewOf } from './ops.js';
+import { addAndWait, barrier, lengths, itemOf, viewOf } from './ops.js';
 import type { DeviceQueue } from './queue.js';
 import { encodeHead } from './request.js';
-import { Step, Value } from './steps.js';
+import { QueueItem, Value } from './queue-item.js';
 
 /** Small enough that each call meets its deadline on a slow link, and that its copies stay in the allocator's hands. */
 const PIECE_BYTES = 8 << 20;
@@ -52,30 +52,35 @@ function stringRanges(sizes: ArrayLike<number>): Range[] {
 
 const type = (dtype: DType): wire.AttrValue => ({ type: wire.encodeType(dtype) });
 
-function queued(step: Step, settings?: Partial<Step>): Value {
-  step.queue.add(Object.assign(step, settings));
-  return step.outputs[0];
+function queued(item: QueueItem, settings?: Partial<QueueItem>): Value {
+  item.queue.add(Object.assign(item, settings));
+  return item.outputs[0];
 }
 
-/** Takes over the pieces. */
+/** Concatenates the pieces, and releases them. */
 function join(op: string, pieces: readonly Value[], size: number): Value {
   if (pieces.length === 1) return pieces[0];
   const [{ queue, dtype }] = pieces;
   const head = encodeHead('ConcatV2', { T: type(dtype), N: { i: pieces.length }, Tidx: type('int64') }, queue.name);
-  const whole = queued(stepOf(queue, op, head, [...pieces, lengths([0], [])], [{ dtype, shape: [size] }]));
+  const whole = queued(itemOf(queue, op, head, [...pieces, lengths([0], [])], [{ dtype, shape: [size] }]));
   for (const piece of pieces) piece.release();
   return whole;
 }
 
-/** One step for each range of `value`, not queued yet, which `use` must queue. */
-function eachPiece<T>(op: string, value: Value, ranges: readonly Range[], use: (step: Step, range: Range) => T): T[] {
+/** One item for each range of `value`, not queued yet, which `use` must queue. */
+function eachPiece<T>(
+  op: string,
+  value: Value,
+  ranges: readonly Range[],
+  use: (item: QueueItem, range: Range) => T,
+): T[] {
   const { queue, dtype, shape } = value;
   const flat = viewOf(value, [sizeOf(shape)]);
   const head = encodeHead('Slice', { T: type(dtype), Index: type('int64') }, queue.name);
   const results = ranges.map((range) => {
     const [start, end] = range;
     return use(
-      stepOf(queue, op, head, [flat, lengths([start]), lengths([end - start])], [{ dtype, shape: [end - start] }]),
+      itemOf(queue, op, head, [flat, lengths([start]), lengths([end - start])], [{ dtype, shape: [end - start] }]),
       range,
     );
   });
@@ -91,23 +96,23 @@ export function upload(queue: DeviceQueue, tensor: HostTensor): Value {
   const pieces = ranges.map(([start, end, bytes]) => {
     const slice = (): TensorData => (Array.isArray(data) ? data.slice(start, end) : data.subarray(start, end));
     const piece = ranges.length === 1 ? tensor : { dtype, shape: [end - start], data: slice() };
-    const step = new Step(queue, 'CopyIn', [], [new Value(queue, dtype, piece.shape)], (writer, { id }) =>
+    const item = new QueueItem(queue, 'CopyIn', [], [new Value(queue, dtype, piece.shape)], (writer, { id }) =>
       writer.item({ send_tensor: { op_id: id, tensors: [wire.encodeTensor(piece)], device_name: queue.name } }),
     );
-    return queued(step, { bytes, weight: bytes * WEIGHT });
+    return queued(item, { bytes, weight: bytes * WEIGHT });
   });
   return join('CopyIn', pieces, data.length);
 }
 
-/** The tasks pass the data between them. */
+/** The data goes from task to task, not through the client. */
 export function copy(queue: DeviceQueue, source: Value): Value {
   const head = encodeHead('Identity', { T: type(source.dtype) }, queue.name);
   const pull = (piece: Value): Value =>
-    queued(stepOf(queue, 'Copy', head, [piece], [piece]), { kind: 'pull', weight: bytesOf(piece) });
+    queued(itemOf(queue, 'Copy', head, [piece], [piece]), { kind: 'pull', weight: bytesOf(piece) });
   const ranges = evenRanges(source, PEER_PIECE_BYTES);
   if (ranges.length === 1) return pull(source);
-  const pieces = eachPiece('Copy', source, ranges, (step) => {
-    const piece = queued(step);
+  const pieces = eachPiece('Copy', source, ranges, (item) => {
+    const piece = queued(item);
     const pulled = pull(piece);
     piece.release();
     return pulled;
@@ -123,20 +128,20 @@ export async function download(value: Value, size: number): Promise<TensorData> 
   try {
     const ranges = dtype === 'string' ? stringRanges(await stringSizes(value)) : evenRanges(value, PIECE_BYTES);
     const data = allocate(dtype, sizeOf(value.shape));
-    const fetch = (step: Step, [start, , bytes]: Range): Promise<void> => {
-      const onReply: Step['onReply'] = ({ tensor: [proto] }) => {
+    const fetch = (item: QueueItem, [start, , bytes]: Range): Promise<void> => {
+      const onReply: QueueItem['onReply'] = ({ tensor: [proto] }) => {
         const piece = wire.decodeTensor(proto).data;
         if (Array.isArray(piece)) piece.forEach((text, i) => (data[start + i] = text));
         else (data as Float32Array).set(piece as Float32Array, start);
       };
-      return ended(
-        Object.assign(step, { kind: 'fetch', outputs: [], isOptional: true, weight: bytes * WEIGHT, onReply }),
+      return addAndWait(
+        Object.assign(item, { kind: 'fetch', outputs: [], isOptional: true, weight: bytes * WEIGHT, onReply }),
       );
     };
     if (ranges.length > 1) await Promise.all(eachPiece('CopyOut', value, ranges, fetch));
     else
       await fetch(
-        stepOf(queue, 'CopyOut', encodeHead('Identity', { T: type(dtype) }, queue.name), [value], []),
+        itemOf(queue, 'CopyOut', encodeHead('Identity', { T: type(dtype) }, queue.name), [value], []),
         ranges[0],
       );
     return data;
@@ -149,7 +154,7 @@ export async function download(value: Value, size: number): Promise<TensorData> 
 async function stringSizes(value: Value): Promise<Int32Array> {
   const { queue, shape } = value;
   const head = encodeHead('StringLength', {}, queue.name);
-  const sizes = queued(stepOf(queue, 'CopyOut', head, [value], [{ dtype: 'int32', shape }]), { isOptional: true });
+  const sizes = queued(itemOf(queue, 'CopyOut', head, [value], [{ dtype: 'int32', shape }]), { isOptional: true });
   try {
     return (await download(sizes, sizeOf(shape))) as Int32Array;
   } finally {

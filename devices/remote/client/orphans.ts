@@ -2,16 +2,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { StatusError } from '../../../sdk/index.js';
 import { timerMs } from '../spec.js';
-import { persist, RETRY_MS } from './interruptions.js';
+import { retryIfInterrupted, RETRY_MS } from './interruptions.js';
 import type { DeviceQueue } from './queue.js';
 import { encodeHead, FETCH, RequestWriter } from './request.js';
-import { Value } from './steps.js';
+import { Value } from './queue-item.js';
 
 /** Gives false if the server lacks a tensor that the request names. */
 async function attempt(queue: DeviceQueue, writer: RequestWriter): Promise<boolean> {
   const { timeoutMs } = queue.task;
   try {
-    await persist(timeoutMs, () => queue.call(writer, timeoutMs));
+    await retryIfInterrupted(timeoutMs, () => queue.call(writer, timeoutMs));
     return true;
   } catch (error) {
     if ((error as StatusError).message.includes('Unable to find the relevant tensor')) return false;
@@ -49,23 +49,23 @@ export function retire(values: readonly Value[]): void {
 }
 
 /**
- * Clears up after a call that the server may still be at, in the background: frees what the call was to free, and its
+ * Clears up after a call that the server may still be running, in the background: frees what the call was to free, and its
  * `outputs` as they appear. What takes longer than a call may, stays until the context ends.
  */
-export function sweep(queue: DeviceQueue, garbage: readonly Value[], outputs: readonly Value[]): void {
+export function freeOrphans(queue: DeviceQueue, garbage: readonly Value[], outputs: readonly Value[]): void {
   const { task } = queue;
   const { context } = task.shared;
-  // Steps that are sent again give their outputs new ids.
-  const strays = outputs.map(({ dtype, shape, origin, index }) =>
+  // Items that are sent again give their outputs new ids.
+  const orphans = outputs.map(({ dtype, shape, origin, index }) =>
     Object.assign(new Value(queue, dtype, shape), { origin, index }),
   );
   const clear = async (): Promise<void> => {
     if (garbage.length > 0) await free(queue, garbage);
-    for (let wait = RETRY_MS; strays.length > 0 && wait < 2 * task.timeoutMs; wait *= 2) {
+    for (let wait = RETRY_MS; orphans.length > 0 && wait < 2 * task.timeoutMs; wait *= 2) {
       await sleep(timerMs(wait));
       if (task.loss || task.shared.context !== context) return;
       if (task.shared.isPaused) continue;
-      const made = strays.splice(0, await countMade(queue, strays));
+      const made = orphans.splice(0, await countMade(queue, orphans));
       if (made.length > 0 && task.shared.context === context) await free(queue, made);
     }
   };

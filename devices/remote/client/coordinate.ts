@@ -7,12 +7,12 @@ import { coordinated, isOff, readRoster, STATES, writeRoster } from '../roster.j
 import { describeTask, jobsOf } from '../spec.js';
 import { allEnded, errorOn, type Contexts } from './contexts.js';
 
-/** A server beats twice as often. */
+/** A server sends a heartbeat twice in this time. */
 const HEARTBEAT_TIMEOUT_MS = 10_000;
 const RETRY_MS = 100;
 
 /** The service and the servers' parts in it outlive the context that asks for them. No other context may exist meanwhile. */
-export async function enlist(contexts: Contexts): Promise<void> {
+export async function startCoordination(contexts: Contexts): Promise<void> {
   const { tasks, timeoutMs } = contexts.settings;
   const [leader] = contexts.transports;
   const jobs = jobsOf(tasks);
@@ -35,7 +35,7 @@ export async function enlist(contexts: Contexts): Promise<void> {
         `${describeTask(tasks[0])} cannot lead, since it has been coordinated by another task. List that one first, or restart the servers.`,
       );
     });
-  await contexts.visit(0, { coordination_config });
+  await contexts.createAndClose(0, { coordination_config });
   await ask(writeRoster(leader, tasks, timeoutMs));
   await readRoster(leader, tasks, timeoutMs);
 
@@ -53,7 +53,7 @@ export async function enlist(contexts: Contexts): Promise<void> {
         .catch(() => undefined);
     for (; awakeClock() < end && !contexts.overdue.has(k); await sleep(RETRY_MS)) {
       try {
-        await contexts.visit(k, { coordination_config });
+        await contexts.createAndClose(k, { coordination_config });
         const { task_state } = await ask(leader.call('GetTaskState', { source_task: [source_task] }, timeoutMs));
         if (STATES[task_state[0].state] === 'connected') return;
       } catch (error) {
