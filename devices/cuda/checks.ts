@@ -22,7 +22,7 @@ export class Checks {
     readonly failures: FailureTracker,
   ) {}
 
-  /** Has `issue` queue the plans, each with an address for its fault. The first fault spoils the data of the others. */
+  /** Has `issue` queue the plans, each with an address for its fault. Only the first fault is reported, since it may cause the others. */
   around(
     plans: readonly Plan[],
     inputs: readonly (Tracked | undefined)[],

@@ -11,7 +11,7 @@ export const PRODUCTS: ReadonlyMap<string, readonly string[]> = new Map([
   ['BatchMatMulV2', ['adj_x', 'adj_y']],
 ]);
 
-/** With less, cuBLAS may fail; more it has no use for. */
+/** cuBLAS may fail with a smaller workspace, and does not use a larger one. */
 const WORKSPACE_BYTES = { least: 16 << 10, most: 32 << 20 };
 /** A deep product is split, and each part's results wait in the workspace. */
 const DEPTH_PER_PART = 128;
@@ -39,7 +39,7 @@ export class Cublas {
     return typeof library === 'string' ? null : new Cublas(library, allowsTf32);
   }
 
-  /** Undefined for what it does not take: integers, empty matrices, and batches that no one stride goes through. */
+  /** Undefined for what it does not take: integers, empty matrices, and batches whose matrices are not evenly spaced. */
   taskOf({ name, attrs, inputs: [a, b], outputs: [output] }: OpSpec): Task | undefined {
     const [flipsA, flipsB] = PRODUCTS.get(name)!.map((attr) => attrs[attr] === true);
     const batch = output.shape.slice(0, -2);

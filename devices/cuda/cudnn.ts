@@ -8,9 +8,9 @@ type Role = 'image' | 'filter' | 'result';
 
 interface Pass {
   readonly name: 'Forward' | 'BackwardData' | 'BackwardFilter';
-  /** One that sums products as they are, in a fixed order. Winograd's and Fourier's lose digits, and spread a NaN. */
+  /** A direct algorithm, which sums in a fixed order. The Winograd and FFT ones lose digits, and spread a NaN. */
   readonly algorithm: number;
-  /** What cuDNN reads, reads and writes, each with its place among the op's inputs and output. */
+  /** cuDNN's two inputs and its output, each with its index among the op's inputs and output. */
   readonly operands: readonly (readonly [Role, number])[];
 }
 
@@ -62,7 +62,7 @@ export type MoveTask = (name: string, from: Shape, to: Shape, list: number[]) =>
 const excessOf = ({ input, output, size, stride, dilation, before }: WindowAxis): number =>
   Math.max(0, (output - 1) * stride + (size - 1) * dilation + 1 - input - 2 * before);
 
-/** With the padding at its start at its end too, the axis would have more outputs. */
+/** Whether padding the end as much as the start would give the axis too many outputs. */
 const isPaddedTooMuch = ({ input, output, size, stride, dilation, before }: WindowAxis): boolean =>
   input + 2 * before - ((size - 1) * dilation + 1) >= output * stride;
 

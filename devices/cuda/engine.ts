@@ -28,7 +28,7 @@ export interface CudaTensor extends Tracked {
   readonly mark: Mark;
 }
 
-/** Queues work that fills the outputs. A host input's address is 0. */
+/** Queues work that fills the outputs. An input that is read from host memory has the address 0. */
 export type Issue = (inputs: number[], outputs: number[], faults: readonly number[]) => void;
 
 const NONE: readonly never[] = [];

@@ -69,7 +69,7 @@ const DEFINITIONS: Readonly<Record<string, (name: string) => string>> = {
   f_ne: binary('x != y', 'bool'),
   f_lt: binary('x < y', 'bool'),
   f_le: binary('x <= y', 'bool'),
-  // C's own drop a NaN.
+  // C's fmin and fmax ignore a NaN.
   f_max: binary('x < y || y != y ? y : x'),
   f_min: binary('y < x || y != y ? y : x'),
   f_mod: generic(

@@ -47,7 +47,7 @@ export class Memory {
     this.pool.free(block);
   }
 
-  /** The address of at least `bytes`, which the next call of this or of `allocate` may take back. */
+  /** The address of at least `bytes` of scratch memory. It is valid until the next call of this or of `allocate`. */
   scratch(bytes: number): number {
     if (bytes > this.scratchBytes) {
       this.#freeScratch();

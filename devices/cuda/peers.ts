@@ -16,8 +16,8 @@ export class Peers {
   /** Tensors that another device may be reading. */
   lent = 0;
   /**
-   * A stream waits for what the event stood for at that moment, so one event serves all copies. Another thread may
-   * name it at any time, so it is never destroyed.
+   * A stream waits for the event's latest recording at the time of the call, so one event serves all copies. Another thread may
+   * use it at any time, so it is never destroyed.
    */
   event: number | undefined;
   readonly #reached = new Set<number>();
@@ -27,7 +27,7 @@ export class Peers {
     readonly context: number,
   ) {}
 
-  /** The other device cannot learn of a failure later, so checks that are still open are waited for. */
+  /** The other device cannot learn of a failure later, so this waits for the tensor's pending checks. */
   lend(tensor: CudaTensor): Loan {
     this.engine.checks.waitFor(tensor);
     const event = this.#record();

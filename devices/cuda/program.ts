@@ -1,4 +1,4 @@
-// A traced stretch. Its first runs launch its steps one by one, and later ones replay them as one CUDA graph.
+// A compiled graph. Its first runs launch its nodes one by one, and later ones replay them as one CUDA graph.
 // A graph has its addresses fixed, so it works in the device's scratch memory. Inputs that have been seen to move are
 // copied there first, and outputs are copied out; constants and unchanged weights are read where they are.
 import type { Plan } from '../../kit/index.js';
@@ -10,16 +10,16 @@ import { dependenciesOf, layOut, Values, type Layout } from './layout.js';
 import { isOutOfMemory } from './memory.js';
 import { NativeError } from './native.js';
 import type { KernelSource } from './print.js';
-import type { Step } from './tasks.js';
+import type { TaskNode } from './tasks.js';
 
-/** Two runs show which inputs move. */
+/** Two runs show which inputs change their address. */
 const RUNS_BEFORE_CAPTURE = 2;
 const MIN_LAUNCHES = 4;
 /** Copying this much takes about as long as a launch. */
 const BYTES_PER_LAUNCH = 2 << 20;
-/** How many steps apart two may be and still overlap. More holds more memory. */
-const SLACK = 6;
-/** Another thread can spoil a capture, and memory can be short for a while. */
+/** How many nodes apart two may be and still overlap. More holds more memory. */
+const OVERLAP = 6;
+/** Another thread can invalidate a capture, and memory can be short for a while. */
 const MAX_FAILURES = 3;
 
 interface Replay {
@@ -36,7 +36,7 @@ export interface ReplayCounts {
 export class CudaProgram {
   readonly #engine: Engine;
   readonly #counts: ReplayCounts;
-  readonly #steps: readonly Step[];
+  readonly #nodes: readonly TaskNode[];
   readonly #sources: readonly KernelSource[];
   readonly #checked: readonly Plan[];
   readonly #values: Values;
@@ -52,10 +52,10 @@ export class CudaProgram {
   constructor(engine: Engine, graph: Graph, counts: ReplayCounts) {
     this.#engine = engine;
     this.#counts = counts;
-    this.#steps = engine.tasks.ofGraph(graph);
-    const tasks = this.#steps.map(({ task }) => task);
-    const values = (this.#values = new Values(graph, this.#steps));
-    this.#layout = layOut(values, new Set([...values.given, ...values.taken]), 0);
+    this.#nodes = engine.tasks.ofGraph(graph);
+    const tasks = this.#nodes.map(({ task }) => task);
+    const values = (this.#values = new Values(graph, this.#nodes));
+    this.#layout = layOut(values, new Set([...values.inputIds, ...values.resultIds]), 0);
     this.#checked = tasks.flatMap(({ check }) => check ?? []);
     this.#launches = tasks.reduce((total, { launches }) => total + launches, 0);
     this.#work = tasks.reduce((total, { work }) => total + work, 0);
@@ -66,11 +66,11 @@ export class CudaProgram {
   run(op: DeviceOp<CudaTensor>): CudaTensor[] {
     this.#engine.kernels.load(this.#sources);
     return this.#engine.produce(op, this.#checked, (inputs, outputs, faults) => {
-      const taken = [...outputs, ...faults];
+      const results = [...outputs, ...faults];
       this.#noteAddresses(inputs);
       const replay = this.#runs++ < RUNS_BEFORE_CAPTURE || this.#engine.host.timing ? undefined : this.#prepareReplay();
-      if (replay) this.#launchGraph(replay, inputs, taken);
-      else this.#launchSteps(inputs, taken);
+      if (replay) this.#launchGraph(replay, inputs, results);
+      else this.#launchNodes(inputs, results);
     });
   }
 
@@ -81,63 +81,63 @@ export class CudaProgram {
   }
 
   #noteAddresses(inputs: readonly number[]): void {
-    const { given } = this.#values;
-    const fixed = (this.#fixed ??= new Map(given.map((id, i) => [id, inputs[i]])));
-    given.forEach((id, i) => fixed.get(id) !== inputs[i] && fixed.delete(id) && this.forgetReplay());
+    const { inputIds } = this.#values;
+    const fixed = (this.#fixed ??= new Map(inputIds.map((id, i) => [id, inputs[i]])));
+    inputIds.forEach((id, i) => fixed.get(id) !== inputs[i] && fixed.delete(id) && this.forgetReplay());
   }
 
-  #addressesOf(step: number, { offsets }: Layout, scratch: number, outside: ReadonlyMap<number, number>): number[] {
-    return this.#values.slots[step].map((id) =>
+  #addressesOf(node: number, { offsets }: Layout, scratch: number, outside: ReadonlyMap<number, number>): number[] {
+    return this.#values.slots[node].map((id) =>
       offsets.has(id) ? scratch + offsets.get(id)! : (outside.get(id) ?? 0),
     );
   }
 
-  #launchSteps(inputs: readonly number[], outputs: readonly number[]): void {
-    const [engine, { given, taken }] = [this.#engine, this.#values];
+  #launchNodes(inputs: readonly number[], outputs: readonly number[]): void {
+    const [engine, { inputIds, resultIds }] = [this.#engine, this.#values];
     const scratch = engine.memory.scratch(this.#layout.bytes);
-    const outside = new Map(given.map((id, i) => [id, inputs[i]]));
-    taken.forEach((id, i) => outside.set(id, outputs[i]));
-    this.#steps.forEach(({ task, label }, step) => {
+    const outside = new Map(inputIds.map((id, i) => [id, inputs[i]]));
+    resultIds.forEach((id, i) => outside.set(id, outputs[i]));
+    this.#nodes.forEach(({ task, label }, node) => {
       engine.timed(label, () =>
-        task.issue(this.#addressesOf(step, this.#layout, scratch, outside), engine.stream.handle),
+        task.issue(this.#addressesOf(node, this.#layout, scratch, outside), engine.stream.handle),
       );
       engine.stream.pace(task.launches, task.work);
     });
   }
 
   #launchGraph({ layout, scratch, graph }: Replay, inputs: readonly number[], outputs: readonly number[]): void {
-    const [{ cu, kernels, stream }, { given, taken, bytes }] = [this.#engine, this.#values];
+    const [{ cu, kernels, stream }, { inputIds, resultIds, bytes }] = [this.#engine, this.#values];
     const inside = (id: number): number => scratch + layout.offsets.get(id)!;
-    const moved = given.flatMap((id, i) =>
+    const moved = inputIds.flatMap((id, i) =>
       this.#fixed!.has(id) ? [] : { from: inputs[i], to: inside(id), bytes: bytes.get(id)! },
     );
     copyMany(kernels, moved, stream.handle);
     cu.cuGraphLaunch(graph, stream.handle);
     copyMany(
       kernels,
-      taken.map((id, i) => ({ from: inside(id), to: outputs[i], bytes: bytes.get(id)! })),
+      resultIds.map((id, i) => ({ from: inside(id), to: outputs[i], bytes: bytes.get(id)! })),
       stream.handle,
     );
     this.#counts.totalReplays++;
     stream.pace(this.#launches, this.#work);
   }
 
-  /** Undefined if a replay would not pay, or cannot be had just now. */
+  /** Undefined if a replay would be no faster, or cannot be captured just now. */
   #prepareReplay(): Replay | undefined {
     const [{ cu, memory, captureStreams }, values, fixed] = [this.#engine, this.#values, this.#fixed!];
     if (this.#launches < MIN_LAUNCHES || this.#failures >= MAX_FAILURES) return undefined;
     if (!this.#replay) {
-      const copied = [...values.given.filter((id) => !fixed.has(id)), ...values.taken];
+      const copied = [...values.inputIds.filter((id) => !fixed.has(id)), ...values.resultIds];
       const bytes = copied.reduce((total, id) => total + values.bytes.get(id)!, 0);
       if (bytes > this.#launches * BYTES_PER_LAUNCH) return undefined;
     }
     try {
-      const layout = this.#replay?.layout ?? layOut(values, new Set(fixed.keys()), SLACK);
+      const layout = this.#replay?.layout ?? layOut(values, new Set(fixed.keys()), OVERLAP);
       const scratch = memory.scratch(layout.bytes);
       if (this.#replay?.scratch === scratch) return this.#replay;
       this.forgetReplay();
-      const graph = capture(cu, captureStreams, dependenciesOf(values, layout), (step, stream) =>
-        this.#steps[step].task.issue(this.#addressesOf(step, layout, scratch, fixed), stream),
+      const graph = capture(cu, captureStreams, dependenciesOf(values, layout), (node, stream) =>
+        this.#nodes[node].task.issue(this.#addressesOf(node, layout, scratch, fixed), stream),
       );
       this.#counts.totalCaptures++;
       return (this.#replay = { layout, scratch, graph });

@@ -5,7 +5,7 @@ import { C } from './api.js';
 import { nameOfStatus, type Driver } from './driver.js';
 import { NativeError, resultOf } from './native.js';
 
-/** A place in the stream. It stands after all that was queued before it was recorded. */
+/** A position in the stream. It is reached when all that was queued before it was recorded has finished. */
 export interface Mark {
   event: number | undefined;
   isReached: boolean;
@@ -44,7 +44,7 @@ export class Stream {
     return this.#recorded.first ?? this.next;
   }
 
-  /** Takes note of what has just been queued, and waits if the card is too far behind. */
+  /** Counts what has just been queued, and waits if the card is too far behind. */
   pace(launches: number, work: number): void {
     this.launches += launches;
     this.#load += Math.min(launches / BATCH.launches, 1) + work / BATCH.work;
@@ -70,7 +70,7 @@ export class Stream {
   wait(mark: Mark, givesUp: (waitedMs: number) => boolean = isStopping): void {
     if (mark === this.next) this.record();
     for (const start = performance.now(); !mark.isReached;) {
-      if (this.#passFirst()) continue;
+      if (this.#pollOldestMark()) continue;
       const waited = performance.now() - start;
       if (waited < SPIN_MS) continue;
       if (givesUp(waited)) throw new StatusError('CANCELLED', 'the device was closed.');
@@ -94,7 +94,7 @@ export class Stream {
     this.#cu.raw.cuStreamDestroy_v2(this.handle);
   }
 
-  #passFirst(): boolean {
+  #pollOldestMark(): boolean {
     const mark = this.#recorded.first!;
     const status = this.#cu.raw.cuEventQuery(mark.event);
     if (status === C.CUDA_ERROR_NOT_READY) return false;

@@ -1,4 +1,4 @@
-// What one op comes to on a card: launches over numbered buffers.
+// The kernel launches or library calls of one op, over numbered buffers.
 import { FAULT, type Plan } from '../../kit/index.js';
 import type { Kernels } from './kernels.js';
 import { setAddress } from './native.js';

@@ -10,7 +10,8 @@ import { generatedTask, type Task } from './task.js';
 
 const TARGET: Target = { types: TYPES, maxBuffers: 96, maxGroupSize: 512, subgroupSize: 32, tiling: 'workgroup' };
 
-export interface Step extends PlannedNode {
+/** A node of a graph, with the task that runs it. */
+export interface TaskNode extends PlannedNode {
   readonly task: Task;
 }
 
@@ -43,7 +44,7 @@ export class Tasks {
     return task;
   }
 
-  ofGraph(graph: Graph): Step[] {
+  ofGraph(graph: Graph): TaskNode[] {
     const nodes = planGraph(TARGET, (op) => this.host.record(op), graph);
     return nodes.map((node) => ({ ...node, task: this.#choose(node, () => node.plan) }));
   }

@@ -1,4 +1,4 @@
-// A CUDA device as its own thread has it. `cudaDevice` runs this as `workerDevice` would run any other.
+// The CUDA device itself. `cudaDevice` runs this module on a thread, through `workerDevice`.
 import { defineDevice, StatusError, statusOf, type DeviceHost, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { Compiler } from './compiler.js';

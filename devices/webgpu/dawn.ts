@@ -26,7 +26,7 @@ async function request(flags: string[], options?: GPURequestAdapterOptions): Pro
 
 type Named = Pick<AdapterInfo, 'index' | 'backend' | 'name' | 'hiddenBy'>;
 
-/** Dawn lists its adapters only in its refusal of one that is not there. */
+/** Dawn has no call that lists adapters, but its error for an unknown name lists them. */
 async function namesOfAdapters(): Promise<Named[]> {
   try {
     await request(['adapter=\u0001']);

@@ -18,9 +18,9 @@ import { lostError, Queue } from './queue.js';
 
 /** Rather than end a batch early to reuse a buffer, an upload this small takes another. */
 const SMALL_UPLOAD_BYTES = 64 << 10;
-/** Rough operations that take some tens of milliseconds on a slow adapter of each kind. */
+/** About as many operations as a slow adapter of each kind does in some tens of milliseconds. */
 const BATCH_WORK = { software: 2 ** 28, hardware: 2 ** 33 };
-/** A variable's new value goes where its value of a few steps ago was. */
+/** How many earlier buffers a job remembers for each output. A variable's values rotate through a few. */
 const MAX_EARLIER_BLOCKS = 4;
 
 export interface GpuTensor extends Tracked {
@@ -35,7 +35,7 @@ export class Engine {
   readonly #pipelines: Pipelines;
   readonly #queue: Queue;
   readonly #pool: Pool;
-  /** Buffers that the host can map. */
+  /** Buffers that can be mapped, for downloads. */
   readonly #readers: Pool;
   #isEnding = false;
 
@@ -70,7 +70,7 @@ export class Engine {
 
   async copyIn(tensor: HostTensor): Promise<GpuTensor> {
     const [queue, pool, bytes] = [this.#queue, this.#pool, bytesOn(tensor)];
-    await queue.crowded;
+    await queue.backlog;
     let block = pool.reuse(bytes, ({ batch }) => batch < queue.submissions);
     if (!block && bytes > SMALL_UPLOAD_BYTES && (block = pool.reuse(bytes))) queue.submit();
     block ??= await pool.make(bytes);
@@ -104,13 +104,13 @@ export class Engine {
 
   /**
    * Queues a job, and gives its outputs.
-   * @param inputs Undefined for a host input.
+   * @param inputs Undefined for one that is read from host memory.
    */
   async run(job: Job, inputs: readonly (GpuTensor | undefined)[]): Promise<GpuTensor[]> {
     const [queue, pool, host, pipelines] = [this.#queue, this.#pool, this.#host, this.#pipelines];
-    // Every buffer that can be had again is taken before any other is asked for.
+    // The buffers of earlier runs are claimed first, or the allocations below could take them.
     const made = job.buffers.map(({ earlier }) => earlier.find((block) => pool.take(block)));
-    let name = job.steps.length === 1 ? job.steps[0].plan.call.name : 'Call';
+    let name = job.ops.length === 1 ? job.ops[0].plan.call.name : 'Call';
     try {
       for (let i = 0; i < made.length; i++) {
         if (made[i]) continue;
@@ -122,7 +122,7 @@ export class Engine {
       if (failure) throw failure;
       const dependencies: (Tracked | undefined)[] = [...inputs];
       const blocks = [...inputs.map((input) => input?.block), ...made] as Block[];
-      for (const { plan, label, passes } of job.steps) {
+      for (const { plan, label, passes } of job.ops) {
         name = plan.call.name;
         let start: number | undefined;
         // Under a profiler each op has the GPU to itself, and is timed until it is done.
@@ -131,7 +131,7 @@ export class Engine {
           start = await queue.finish().then(clock);
         }
         for (const pass of passes) {
-          if (queue.crowded) await queue.crowded;
+          if (queue.backlog) await queue.backlog;
           if (this.#isEnding) throw new StatusError('CANCELLED', 'the device was closed.');
           queue.run(plan, pass, pipelines.prepared.get(pass) ?? (await pipelines.prepare(pass)), blocks, dependencies);
         }
@@ -141,7 +141,7 @@ export class Engine {
       const outcome = this.#failures.combine(dependencies);
       return made.splice(0, job.outputs).map((block) => ({ block: block!, outcome }));
     } catch (thrown) {
-      // In a graph, this is what names the node.
+      // The label names the node of a graph that failed.
       throw thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);
     } finally {
       for (const block of made) if (block) pool.free(block);
@@ -152,7 +152,7 @@ export class Engine {
     this.#pool.free(block);
   }
 
-  /** The rest of a graph that is under way is not queued. */
+  /** Stops queuing, even in the middle of a graph. */
   refuseMore(): void {
     this.#isEnding = true;
   }

@@ -1,11 +1,11 @@
-// An op or a traced stretch, ready to queue. Its intermediate values share a few buffers in a way that is fixed once,
-// and it asks for the buffers that it had before, so that its bind groups serve run after run.
+// An op or a compiled graph, ready to queue. Its intermediate values share a few buffers in a way that is fixed once,
+// and it asks for the buffers that it had before, so that its bind groups can be reused.
 import { FAULT, type Plan, type PlannedNode } from '../../kit/index.js';
 import { sizeOf, type Graph, type TensorSpec } from '../../sdk/index.js';
 import type { Block } from './pool.js';
 import type { Pass } from './wgsl/print.js';
 
-export interface Step {
+export interface JobOp {
   readonly plan: Plan;
   /** Its name in a profile. */
   readonly label: string;
@@ -14,9 +14,9 @@ export interface Step {
 }
 
 export interface Job {
-  readonly steps: readonly Step[];
+  readonly ops: readonly JobOp[];
   readonly outputs: number;
-  /** The outputs, and then what the steps share. `earlier` has the blocks of recent runs, the latest first. */
+  /** The outputs, and then the intermediate buffers. `earlier` has the blocks of recent runs, the latest first. */
   readonly buffers: readonly { readonly bytes: number; readonly earlier: Block[] }[];
 }
 
@@ -27,7 +27,7 @@ type Print = (plan: Plan) => Pass[];
 export function jobOfOp(plan: Plan, print: Print): Job {
   const { name, outputs } = plan.call;
   return {
-    steps: [{ plan, label: name, passes: print(plan) }],
+    ops: [{ plan, label: name, passes: print(plan) }],
     outputs: outputs.length,
     buffers: [...outputs.map(bytesOn), ...plan.temporaries].map((bytes) => ({ bytes, earlier: [] })),
   };
@@ -49,7 +49,7 @@ export function jobOfGraph({ inputs, outputs }: Graph, nodes: readonly PlannedNo
     idle.delete(slot);
     return slot;
   };
-  const steps = nodes.map(({ plan, label, ...node }, i) => {
+  const ops = nodes.map(({ plan, label, ...node }, i) => {
     for (const output of node.outputs) if (!slots.has(output.id)) slots.set(output.id, take(bytesOn(output)));
     const values = [...node.inputs, ...node.outputs];
     const temporaries = plan.temporaries.map(take);
@@ -63,7 +63,7 @@ export function jobOfGraph({ inputs, outputs }: Graph, nodes: readonly PlannedNo
     return { plan, label, passes: print(plan).map(placed) };
   });
   return {
-    steps,
+    ops,
     outputs: outputs.length,
     buffers: sizes.slice(inputs.length).map((bytes) => ({ bytes, earlier: [] })),
   };

@@ -25,7 +25,7 @@ class Batch implements Tracked {
   /** Set when it is submitted. It never rejects. */
   finished: Promise<void> | undefined;
   pass: GPUComputePassEncoder | undefined;
-  /** The one that `pass` has. */
+  /** The pipeline that is set on `pass`. */
   pipeline: GPUComputePipeline | undefined;
   readonly ops = new Set<string>();
   readonly checks: Check[] = [];
@@ -39,7 +39,7 @@ class Batch implements Tracked {
     readonly outcome: Outcome,
   ) {}
 
-  /** The encoder, for a command that is no dispatch. */
+  /** Ends any compute pass, and gives the encoder for a copy or a clear. */
   outsidePass(): GPUCommandEncoder {
     this.pass?.end();
     this.pass = this.pipeline = undefined;
@@ -48,7 +48,7 @@ class Batch implements Tracked {
 }
 
 export class Queue {
-  /** Also the number of the open batch. */
+  /** Batches submitted so far, which is also the number of the open one. */
   submissions = 0;
   dispatches = 0;
   readonly #device: GPUDevice;
@@ -58,7 +58,7 @@ export class Queue {
   readonly #words = new Uint32Array((UNIFORM_BYTES + UNIFORM_WINDOW) / 4);
   /** Dawn reads a typed array faster than a plain one. */
   readonly #offset = new Uint32Array(1);
-  /** One of each serves all batches, since writes and copies take their turn in the queue. */
+  /** All batches share these two buffers, since the GPU's queue orders writes and copies. */
   readonly #uniforms: GPUBuffer;
   readonly #faults: GPUBuffer;
   readonly #faultReaders: GPUBuffer[] = [];
@@ -66,7 +66,7 @@ export class Queue {
   readonly #pace = new Pace(() => this.#inFlight.size > 0 && !this.#open);
   #open: Batch | undefined;
 
-  /** @param maxWork A batch ends at this many rough operations, so that the GPU starts early and stops soon when asked. */
+  /** @param maxWork A batch ends at about this many operations, so that the GPU starts early and stops soon when asked. */
   constructor(device: GPUDevice, pipelines: Pipelines, maxWork: number, failures: FailureTracker) {
     this.#device = device;
     this.#pipelines = pipelines;
@@ -80,7 +80,7 @@ export class Queue {
   }
 
   /** What to await before queuing more, if the GPU is too far behind. */
-  get crowded(): Promise<void> | undefined {
+  get backlog(): Promise<void> | undefined {
     if (this.#inFlight.size < MAX_IN_FLIGHT) return undefined;
     const [oldest] = this.#inFlight;
     return oldest.finished;
@@ -135,7 +135,7 @@ export class Queue {
     }
     if (batch.uniformBytes > 0) queue.writeBuffer(this.#uniforms, 0, this.#words, 0, batch.uniformBytes / 4);
     queue.submit([encoder.finish()]);
-    batch.finished = this.#follow(batch, reader, [...this.#inFlight].at(-1));
+    batch.finished = this.#awaitResults(batch, reader, [...this.#inFlight].at(-1));
     this.#inFlight.add(batch);
     this.#pace.wake();
   }
@@ -146,7 +146,7 @@ export class Queue {
     for (const { finished } of [...this.#inFlight]) await finished;
   }
 
-  /** Waits until the memory of destroyed buffers is free. Dawn frees it only after a later submission, be that empty. */
+  /** Waits until the memory of destroyed buffers is free. Dawn frees it only after a later submission, even an empty one. */
   reclaim(): Promise<void> {
     this.#batch('Release', 0);
     return this.finish();
@@ -202,7 +202,7 @@ export class Queue {
     this.dispatches++;
   }
 
-  async #follow(batch: Batch, reader: GPUBuffer | undefined, previous: Batch | undefined): Promise<void> {
+  async #awaitResults(batch: Batch, reader: GPUBuffer | undefined, previous: Batch | undefined): Promise<void> {
     const caught = batch.caught().catch(lostError);
     const done = (reader ? reader.mapAsync(Usage.MAP_READ) : this.#device.queue.onSubmittedWorkDone()).then(
       () => undefined,

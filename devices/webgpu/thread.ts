@@ -1,4 +1,4 @@
-// A WebGPU device as its own thread has it. `webgpuDevice` runs this as `workerDevice` would run any other.
+// The WebGPU device itself. `webgpuDevice` runs this module on a thread, through `workerDevice`.
 import { planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
 import { defineDevice, StatusError, statusOf, type DeviceOp, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
@@ -11,7 +11,7 @@ import { print, type Pass } from './wgsl/print.js';
 /** More would not fit the uniforms. */
 const MAX_BUFFERS = 24;
 
-/** Stopping a thread while Dawn owes it an answer aborts the process, so every call that may ask for one is counted. */
+/** Stopping a thread while a promise of Dawn's is pending aborts the process, so every call that may make one is counted. */
 class Calls {
   readonly #underWay = new Set<Promise<unknown>>();
 

@@ -14,8 +14,8 @@ export interface Pass {
 }
 
 /**
- * @param maxGroups Workgroups in one dimension of a dispatch. More take a second.
- * @param maxWork More is split into several passes, which can be submitted apart.
+ * @param maxGroups Workgroups in one dimension of a dispatch. More use a second dimension.
+ * @param maxWork More is split into several passes, which can be submitted separately.
  */
 export function print(dispatch: Dispatch, maxGroups: number, maxWork: number): Pass[] {
   const { buffers, groups, work } = dispatch;
