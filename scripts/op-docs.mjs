@@ -136,13 +136,25 @@ ${code(PRIMITIVE_OPS)}
 
 It must store float32, int32 and bool. Other ops decompose into these, so each further kernel is a speed-up.
 
+## Composite ops
+
+These are defined by their decomposition, which also gives them a reference kernel and a gradient:
+
+${code(records.filter(({ composite }) => composite).map(({ name }) => name))}
+
+- A physical device takes one whole only by a kernel that names it, as in \`kernels: { Einsum }\`. Its catch-all \`execute\` gets the pieces.
+  Wrappers and parallel devices pass the op on whole. In a traced function, the pieces fuse like any other ops.
+- CPU devices take Cumprod and TensorScatterUpdate whole. Elsewhere Cumprod multiplies in a tree, so a run of factors may overflow where the product so far does not.
+- Except for the elementwise ones, the gradient runs the decomposition again. In a traced function, what it does not need is dropped.
+- A plugin may define an op of its own under one of these names. \`ctx.execute\` and loaded graphs then run the plugin's, and \`tensoryard/ops\` still runs the standard one.
+
 ## All ops
 
 | Column | Meaning |
 |---|---|
 | Dtypes | Those of the op's main type attribute: f32, f64, i32, i64, u8, bool and string. |
 | Gradient | Whether gradients flow through it. They are written in ops, and [differentiate again](training.md). |
-| CPU SIMD | CPU devices run every op natively: these dtypes with a [generated kernel](cpu-kernels.md), the rest with the reference kernel. The logging and parallel devices pass every op to the devices under them. |
+| CPU SIMD | CPU devices run every op but the composite ones natively: these dtypes with a [generated kernel](cpu-kernels.md), the rest with the reference kernel. The logging and parallel devices pass every op to the devices under them. |
 | Primitives | The dtypes that run without fallback on a device that has only the primitives. |
 | Decomposition | The ops that run in its place on a device with no kernel for it. The SDK itself runs views and static ops, on any device. |
 
@@ -185,6 +197,7 @@ ${unimplementedRows().join('\n')}
 - Integers wrap. Integer RealDiv, Reciprocal and Mean truncate towards zero.
 - At a tie, ArgMax, ArgMin, TopKV2 and the gradient of MaxPool take the first element; the gradients of Max and Min are shared equally.
 - As in TensorFlow, no gradient reaches PadV2's constant or FusedBatchNormV3's running statistics, and the gradient of SoftmaxCrossEntropyWithLogits assumes that each row of labels sums to 1.
+- The gradients of Cumprod at a zero, and of an update that TensorScatterUpdate overwrites, are the true derivatives, unlike TensorFlow's.
 - A float cast to an integer that cannot hold it, and a NaN in ArgMax, ArgMin, TopKV2 or pooling, give results that may differ between devices.
 `;
   return format(page, { ...(await resolveConfig(OP_DOCS)), filepath: OP_DOCS });

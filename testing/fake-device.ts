@@ -6,11 +6,13 @@ import {
   defineDevice,
   option,
   runReference,
+  STANDARD_OPS,
   StatusError,
   VALUE_TYPES,
   type Context,
   type DeviceHandle,
   type DeviceHost,
+  type DeviceOp,
   type Eventually,
   type OpRecord,
   type OpSpec,
@@ -117,6 +119,22 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     return (supports?.includes(op.name) ?? true) || `it has no ${op.name} kernel`;
   }
 
+  function execute(op: DeviceOp<FakeBuffer>, host: DeviceHost): Eventually<FakeBuffer[]> {
+    checkRoom(op.outputs.reduce((sum, spec) => sum + bytesOf(spec), 0));
+    const index = executed.push(op.name) - 1;
+    const failure = failures.shift() ?? fail?.(op, index);
+    return after(op, () => {
+      if (failure) throw failure === true ? injected() : failure;
+      const values = op.inputs.map(({ value, payload }) => value ?? payload.data);
+      return runReference(host.record(op.name)!, op, values).map((data, i) => store(data, bytesOf(op.outputs[i])));
+    });
+  }
+
+  // It takes a composite op whole only if `supports` lists it.
+  const composites = [...STANDARD_OPS, ...(ops ?? [])].filter(
+    ({ name, composite }) => composite && Array.isArray(supports) && supports.includes(name),
+  );
+
   return defineDevice<FakeBuffer, FakeMethods>({
     name,
     dtypes,
@@ -127,16 +145,8 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
       return store(tensor.data, bytesOf(tensor));
     },
     copyOut: ({ data }) => data,
-    execute(op, host) {
-      checkRoom(op.outputs.reduce((sum, spec) => sum + bytesOf(spec), 0));
-      const index = executed.push(op.name) - 1;
-      const failure = failures.shift() ?? fail?.(op, index);
-      return after(op, () => {
-        if (failure) throw failure === true ? injected() : failure;
-        const values = op.inputs.map(({ value, payload }) => value ?? payload.data);
-        return runReference(host.record(op.name)!, op, values).map((data, i) => store(data, bytesOf(op.outputs[i])));
-      });
-    },
+    execute,
+    kernels: Object.fromEntries(composites.map(({ name }) => [name, { run: execute }])),
     release: ({ bytes }) => void (usedBytes -= bytes),
     memory: () => ({ usedBytes }),
     dispose: () => clearTimeout(timer),

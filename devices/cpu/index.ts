@@ -1,6 +1,6 @@
 // tensoryard/devices/cpu: a shared WebAssembly memory, and threads that run generated SIMD kernels in it.
 import { availableParallelism } from 'node:os';
-import { checkOptions, defineDevice, option, StatusError, type PhysicalDevice } from '../../sdk/index.js';
+import { checkOptions, defineDevice, option, StatusError, type Kernel, type PhysicalDevice } from '../../sdk/index.js';
 import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { allReduce, copyFrom } from './exchange.js';
@@ -43,6 +43,15 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   const { name, threads = threadsEach(1), memoryLimit = Infinity } = options;
   let storage: CpuStorage;
   let engine: Engine;
+  // A composite op whose reference kernel is one pass, where its pieces are many.
+  const whole: Kernel<CpuBuffer> = {
+    // On a worker the record is the standard one, even if the op is a plugin's of the same name.
+    supports: ({ name, attrs }) => {
+      const record = engine.host.record(name);
+      return record?.reference !== undefined && Object.keys(record.attrs).every((attribute) => attribute in attrs);
+    },
+    run: (op) => engine.execute(op),
+  };
   return defineDevice<CpuBuffer>({
     name,
     hostMemory: true,
@@ -61,6 +70,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     copyOut: (buffer, spec) => storage.queue.when(buffer.ticket, () => storage.read(buffer, spec)),
     copyFrom: (source) => copyFrom(storage, source),
     allReduce,
+    kernels: { Cumprod: whole, TensorScatterUpdate: whole },
     supports: (op, host) =>
       SHARED_RECORDS.has(op.name) ||
       host.record(op.name)?.reference !== undefined ||

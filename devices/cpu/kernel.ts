@@ -65,9 +65,9 @@ export interface CpuKernel {
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }
 
-/** The records that every thread has. */
+/** The records that every thread has. A plugin's op may have the name of a composite one. */
 export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(
-  STANDARD_OPS.map((record) => [record.name, record]),
+  STANDARD_OPS.filter(({ composite }) => !composite).map((record) => [record.name, record]),
 );
 
 /** Below this, waking a second thread takes longer than it saves. */

@@ -11,7 +11,8 @@ import {
   type OpSpec,
 } from '../../sdk/index.js';
 
-export const STANDARD = new Set(STANDARD_OPS.map(({ name }) => name));
+/** A composite op arrives in pieces, so a call under such a name is of a plugin's op. */
+export const STANDARD = new Set(STANDARD_OPS.filter(({ composite }) => !composite).map(({ name }) => name));
 
 function byOp<T>(entries: readonly (readonly [T, string])[]): ReadonlyMap<string, T> {
   return new Map(entries.flatMap(([value, ops]) => ops.split(/\s+/).map((op) => [op, value] as const)));

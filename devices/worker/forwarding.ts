@@ -22,7 +22,8 @@ let standardNames: Set<string> | undefined;
 
 /** A plugin's record cannot cross threads, so the expression of an elementwise op goes along with the op. */
 function withExpression<Op extends OpSpec & Pick<GraphNode, 'fusion'>>(op: Op, host: DeviceHost): Op {
-  if (op.fusion || (standardNames ??= new Set(STANDARD_OPS.map(({ name }) => name))).has(op.name)) return op;
+  standardNames ??= new Set(STANDARD_OPS.filter(({ composite }) => !composite).map(({ name }) => name));
+  if (op.fusion || standardNames.has(op.name)) return op;
   const terms = op.inputs.map(({ dtype }, i) => expr.input(i, dtype));
   const whole = host.record(op.name)?.scalar?.(terms, op.attrs);
   return whole ? { ...op, fusion: { kind: 'map', expr: whole, ops: [op.name] } } : op;

@@ -1,5 +1,12 @@
 // The `DeviceHost` that a `DeviceServer` gives its device, where there is no context.
-import { STANDARD_OPS, StatusError, statusOf, type Deferred, type DeviceHost, type OpRecord } from '../../sdk/index.js';
+import {
+  STANDARD_OPS,
+  StatusError,
+  statusOf,
+  type Deferred,
+  type DeviceHost,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
 
 /** What a server needs of the thread or process that it runs in. */
 export interface Environment {
@@ -10,20 +17,23 @@ export interface Environment {
 }
 
 interface HostParts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan' | 'dropMirrors'> {
-  readonly ops: readonly OpRecord[];
+  readonly device: Pick<PhysicalDevice, 'ops' | 'kernels'>;
   readonly environment: Environment;
 }
 
 export function serverHost({
   name,
   timeoutMs,
-  ops,
+  device,
   fail,
   recordSpan,
   dropMirrors,
   environment,
 }: HostParts): DeviceHost {
-  const records = new Map([...STANDARD_OPS, ...ops].map((record) => [record.name, record]));
+  const { ops = [], kernels = {} } = device;
+  // A composite op comes only to a kernel that names it. Any other call under its name is of a plugin's op.
+  const standard = STANDARD_OPS.filter((record) => !record.composite || record.name in kernels);
+  const records = new Map([...standard, ...ops].map((record) => [record.name, record]));
   const doorbell = new Int32Array(new SharedArrayBuffer(4));
   const polls = new Set<() => boolean>();
   const absent = (member: string) => (): never => {

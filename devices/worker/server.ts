@@ -200,7 +200,7 @@ export class DeviceServer {
     this.#host = serverHost({
       name,
       timeoutMs,
-      ops: device.ops ?? [],
+      device,
       fail,
       recordSpan,
       dropMirrors,

@@ -17,7 +17,7 @@ const VARIABLE_KINDS: Readonly<Record<string, Kind>> = {
 };
 
 /** Older TensorFlows lack these, and MaxPoolGradGrad has no explicit_paddings in any. They are left out unless set. */
-const LATE_ADDITIONS = /^(grad_[abxy]|explicit_paddings|debug_name|validate_shape)$/;
+const LATE_ADDITIONS = /^(grad_[abxy]|explicit_paddings|debug_name|validate_shape|bad_indices_policy)$/;
 
 const ENCODERS: Readonly<Record<Kind, (value: never) => AttrValue>> = {
   type: (dtype: DType) => ({ type: encodeType(dtype) }),

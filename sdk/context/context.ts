@@ -25,6 +25,7 @@ import type { Device, DeviceHandle, Eventually } from '../contract/device.js';
 import type { Explanation, Observer } from '../contract/explanation.js';
 import type { FileSystem } from '../contract/files.js';
 import type { FunctionOptions, TracedFunction } from '../contract/graph.js';
+import type { OpRecord } from '../contract/op.js';
 import type { Plugin } from '../contract/plugin.js';
 import type { CustomGradient, Tape, TapeOptions } from '../contract/tape.js';
 import {
@@ -197,6 +198,10 @@ export class Context implements ContextInterface {
 
   explain(op: string, inputs: readonly Operand[], attrs?: Attrs): Explanation {
     return explain(this.#open(), op, inputs, attrs, this.#request(undefined));
+  }
+
+  findOp(name: string): OpRecord | undefined {
+    return this.#open().ops.find(name)?.record;
   }
 
   currentDevice(): CurrentDevice {

@@ -167,8 +167,8 @@ class Installation {
   async #addDevice(given: Eventually<Device>): Promise<DeviceHandle> {
     const { runtime } = this;
     const device = isThenable(given) ? await made(given) : given;
-    const newOps = (Array.isArray(device?.ops) ? (device.ops as OpRecord[]) : []).filter(
-      (record) => !runtime.ops.find(record?.name),
+    const newOps = (Array.isArray(device?.ops) ? (device.ops as OpRecord[]) : []).filter((record) =>
+      runtime.ops.isFree(record?.name),
     );
     const handle = await register(runtime, device);
     const driver = runtime.devices.get(handle);
@@ -189,9 +189,12 @@ class Installation {
       const source = resolveModule(op as ModuleRef);
       record = { ...((await loadModule(source)) as OpRecord), source };
     }
-    const isNew = !ops.find(record?.name);
+    const isNew = ops.isFree(record?.name);
+    const replaces = isNew && ops.find(record?.name) !== undefined;
     ops.addAll([record]);
-    if (isNew) this.#added(() => ops.remove(record.name));
+    // A traced graph may hold the standard op under this name.
+    if (replaces) this.runtime.epoch++;
+    if (isNew) this.#added(() => (replaces && this.runtime.epoch++, ops.remove(record.name)));
   }
 
   async #addKernel(definition: KernelDefinition<unknown>): Promise<void> {

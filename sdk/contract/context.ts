@@ -7,6 +7,7 @@ import type { Device, DeviceHandle, Eventually } from './device.js';
 import type { Explanation, Observer } from './explanation.js';
 import type { FileSystem } from './files.js';
 import type { FunctionOptions, TracedFunction } from './graph.js';
+import type { OpRecord } from './op.js';
 import type { Plugin } from './plugin.js';
 import type { CustomGradient, Tape, TapeOptions } from './tape.js';
 import type { DeviceRef, Operand, Tensor, Variable, WaitOptions } from './tensor.js';
@@ -134,6 +135,8 @@ export interface Context extends AsyncDisposable {
   pack(device: DeviceRef, parts: readonly Operand[]): Tensor;
   /** Where `execute` would run an op from here, why, and what it would copy. It runs nothing. */
   explain(op: string, inputs: readonly Operand[], attrs?: Attrs): Explanation;
+  /** The record that `execute` would use for an op: a standard one, or a plugin's. */
+  findOp(name: string): OpRecord | undefined;
   /** Where a literal would go from here: the scope's device, or else the default one. */
   currentDevice(): CurrentDevice;
   /** Tells `observer` where each op, literal and copy went. Returns the function that stops it. */

@@ -75,9 +75,14 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
    * - `group`: crosses the boundary of a device that has components, and is addressed to that device.
    */
   readonly role?: 'view' | 'static' | 'variable' | 'group';
+  /**
+   * The op is defined by `decompose`, from which it gets the `reference` and `gradient` that it leaves out. A physical
+   * device takes it whole only by a kernel that names it: a catch-all `execute` gets its pieces.
+   */
+  readonly composite?: boolean;
   /** Checks shapes and host inputs, and gives the outputs' specs. Dtypes and attributes are already checked. */
   infer(op: OpInputs<AttrsOf<Defs>>): readonly TensorSpec[];
-  /** The plain kernel, against which all others are checked. It throws a StatusError on bad data. */
+  /** The plain kernel, against which all others are checked. It throws a StatusError on bad data. Default: `decompose`. */
   reference?(op: ReferenceOp<AttrsOf<Defs>>): TensorData[];
   /**
    * Written in ops. `upstream` has one tensor per output, zeros where `arrived` is false. An op that stops

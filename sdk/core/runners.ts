@@ -58,12 +58,13 @@ export class Runners {
     this.#execute = device.execute && own('execute', { run: device.execute.bind(device), supports });
   }
 
-  /** What will run `op`, or else why nothing will. */
-  select(op: OpSpec, mainType: DType | undefined): Runner | string {
+  /** What will run `op`, or else why nothing will. `byNameOnly` leaves out the device's `execute`. */
+  select(op: OpSpec, mainType: DType | undefined, byNameOnly?: boolean): Runner | string {
     const driver = this.#driver;
     const unstored = driver.physical.dtypes && this.#unstoredDtypeOf(op);
     if (unstored) return `it does not store ${unstored}`;
-    const own = (this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined) ?? this.#execute;
+    const own =
+      (this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined) ?? (byNameOnly ? undefined : this.#execute);
     const registered = driver.physical.ownKernelsOnly ? undefined : driver.runtime.kernels.of(op.name);
     if (registered || op.attrs._kernel !== undefined) return this.#selectAmong(registered ?? [], own, op, mainType);
 

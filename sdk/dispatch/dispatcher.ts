@@ -42,7 +42,7 @@ export function dispatch(
     if (placement) scope.recorder?.recordCall(call, outputs, placement.device);
     return outputs;
   } catch (error) {
-    throw labelError(runtime, error, name);
+    throw labelError(runtime, error, signature.name);
   } finally {
     if (call) disposeAll(call.temporaries);
   }
@@ -64,7 +64,7 @@ export function executeOn(
     call = prepareCall(runtime, signature, operands, attrs, readBelowScopes);
     return run(call, place(call, request), request, policy);
   } catch (error) {
-    throw labelError(runtime, error, name);
+    throw labelError(runtime, error, signature.name);
   } finally {
     if (call) disposeAll(call.temporaries);
   }

@@ -30,7 +30,7 @@ export function explain(
     call = prepareCall(runtime, signature, operands, attrs, (handle) => valueBehind(handle).share());
     return explainDeeply(call, request);
   } catch (error) {
-    throw labelError(runtime, error, name);
+    throw labelError(runtime, error, signature.name);
   } finally {
     if (call) disposeAll(call.temporaries);
   }

@@ -9,6 +9,7 @@ import { describeKernel } from '../core/kernel-table.js';
 import type { Runner } from '../core/runners.js';
 import { bareScope, tidy } from '../core/scope.js';
 import { Storage } from '../core/storage.js';
+import { MAX_DECOMPOSITION_DEPTH } from '../ops/derive.js';
 import { describeCall } from './check.js';
 import { fold, isShapeArithmetic } from './fold.js';
 
@@ -23,9 +24,6 @@ export type Strategy =
   | { readonly how: 'decomposition'; readonly steps: readonly DecomposedOp[] }
   /** `why` completes "The device cannot run the op: ...". */
   | { readonly how: 'fallback'; readonly why: string };
-
-/** Decompositions that lead back to their own op end here. */
-const MAX_DEPTH = 12;
 
 /** Throws if the op can run nowhere, or only on the host when that is not allowed. */
 export function chooseStrategy(call: Call, op: OpSpec, device: Driver): Strategy {
@@ -59,7 +57,7 @@ function checkFallback(
 function strategyOn(call: Call, op: OpSpec, device: Driver, depth: number): Strategy {
   const { signature } = call;
   if (signature.role !== undefined || isShapeArithmetic(call, op)) return strategyOfSdk(call, op, device);
-  const runner = device.runners.select(op, signature.mainTypeOf(op.attrs, op.inputs));
+  const runner = device.runners.select(op, signature.mainTypeOf(op.attrs, op.inputs), signature.isComposite);
   return typeof runner === 'string' ? strategyWithoutKernel(call, op, device, depth, runner) : runner;
 }
 
@@ -79,7 +77,24 @@ function strategyOfSdk(call: Call, op: OpSpec, device: Driver): Strategy {
 }
 
 function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: number, why: string): Strategy {
-  const steps = depth < MAX_DEPTH && op.attrs._kernel === undefined ? dryRun(call, op, device, depth) : undefined;
+  const { signature, runtime } = call;
+  // On the host a standard composite op has no other way to go, so it is tried first only if someone asks for its steps.
+  if (
+    depth === 0 &&
+    signature.isComposite &&
+    signature.isBuiltIn &&
+    device === runtime.devices.host &&
+    op.attrs._kernel === undefined
+  ) {
+    return {
+      how: 'decomposition',
+      get steps() {
+        return dryRun(call, op, device, depth)!;
+      },
+    };
+  }
+  const steps =
+    depth < MAX_DECOMPOSITION_DEPTH && op.attrs._kernel === undefined ? dryRun(call, op, device, depth) : undefined;
   if (!steps) return { how: 'fallback', why };
   const missing = steps.find(({ strategy }) => strategy.how === 'fallback');
   return missing

@@ -2,7 +2,7 @@
 import { VALUE_TYPES } from '../base/dtype.js';
 import { checkNameLength } from '../base/limits.js';
 import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
-import { printable } from '../base/status.js';
+import { invalid, printable } from '../base/status.js';
 import type { OpRecord } from '../contract/op.js';
 
 const RECORD = {
@@ -12,6 +12,7 @@ const RECORD = {
   inputs: option.required(option.array),
   attrs: option.required(option.object),
   role: option.oneOf('view', 'static', 'group'),
+  composite: option.boolean,
   infer: option.required(option.function),
   reference: option.function,
   gradient: option.function,
@@ -29,6 +30,7 @@ export function checkRecord(record: OpRecord): void {
   const where = typeof record.name === 'string' ? `Op ${printable(record.name)}` : 'An op';
   if (typeof record.name === 'string') checkNameLength("An op's name", record.name);
   checkMembers(where, record, RECORD);
+  if (record.composite && !record.decompose) throw invalid(`${where} is composite. Give it a decompose function.`);
   const attrs = Object.entries(record.attrs);
   for (const [name, def] of attrs) {
     checkNameLength(`${where}: the attribute name`, name);

@@ -9,3 +9,4 @@ export * from './functions/logic.js';
 export * from './functions/reductions.js';
 export * from './functions/shapes.js';
 export * from './functions/slicing.js';
+export * from './functions/volumes.js';

@@ -4,17 +4,17 @@ import { arrayNameOf, isDataOf, type TensorData } from '../base/dtype.js';
 import { formatSpec, sizeOf } from '../base/shape.js';
 import { show, StatusError } from '../base/status.js';
 import type { OpRecord, OpSpec } from '../contract/op.js';
+import { evaluate } from './derive.js';
+import { findStandard } from './records/index.js';
 
 /**
- * The checked results of `record.reference`. One of them may be an input's own array.
+ * The checked results of `record.reference`, or without one of its decomposition into standard ops. One of them may be an input's own array.
  * @param data The values of each input, borrowed. A host input's entry is ignored.
  */
 export function runReference(record: OpRecord, op: OpSpec, data: readonly (TensorData | undefined)[]): TensorData[] {
   const { attrs, outputs } = op;
-  if (!record.reference)
-    throw new StatusError('NOT_FOUND', `${record.name} has no reference kernel. Add one to its record.`);
   const inputs = op.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, value, data: value ?? data[i]! }));
-  return checkResults(op, record.reference({ inputs, attrs, outputs }));
+  return checkResults(op, evaluate(record, { inputs, attrs, outputs }, findStandard));
 }
 
 /** Checks that a kernel's `results` are the arrays that the op's outputs need. */

@@ -14,6 +14,7 @@ const KERNEL_LABEL = attr.string();
 export class Signature {
   readonly name: string;
   readonly role: OpRecord['role'];
+  readonly isComposite: boolean;
   readonly hasHostInputs: boolean;
   readonly #mainType: string | undefined;
   /** Position of the list among the record's inputs, or -1. */
@@ -33,6 +34,7 @@ export class Signature {
     const { inputs, attrs } = record;
     this.name = record.name;
     this.role = record.role;
+    this.isComposite = record.composite === true;
     this.hasHostInputs = inputs.some((input) => input.host);
     const isOfHostInput = (name: string): boolean => inputs.some(({ type, host }) => host && type === name);
     const types = Object.keys(attrs).filter((name) => attrs[name].kind === 'type');

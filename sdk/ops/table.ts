@@ -3,6 +3,8 @@ import { checkValue, option } from '../base/options.js';
 import { show, StatusError } from '../base/status.js';
 import type { OpRecord } from '../contract/op.js';
 import { checkRecord } from './check-record.js';
+import { completed } from './derive.js';
+import { STANDARD_PREFIX } from './functions/call.js';
 import { GROUP_OPS } from './group-ops.js';
 import { STANDARD_OPS } from './records/index.js';
 import { Signature } from './signature.js';
@@ -13,13 +15,31 @@ const BUILT_IN = new Map([...STANDARD_OPS, ...VARIABLE_OPS, ...GROUP_OPS].map((r
 export class OpTable {
   readonly #records = new Map(BUILT_IN);
   readonly #signatures = new Map<string, Signature>();
+  readonly #get = (name: string): Signature => this.get(name);
 
   find(name: string): Signature | undefined {
     let signature = this.#signatures.get(name);
     if (signature) return signature;
     const record = this.#records.get(name);
-    if (record) this.#signatures.set(name, (signature = new Signature(record, BUILT_IN.has(name))));
+    if (!record) signature = this.#findComposite(name);
+    else if (record === BUILT_IN.get(name)) signature = new Signature(record, true);
+    else signature = new Signature(completed(record, this.#get), false);
+    if (signature) this.#signatures.set(name, signature);
     return signature;
+  }
+
+  /** A standard composite op by its prefixed name, which it goes by while a plugin's op has the plain one. */
+  #findComposite(name: string): Signature | undefined {
+    const record =
+      typeof name === 'string' && name.startsWith(STANDARD_PREFIX) && BUILT_IN.get(name.slice(STANDARD_PREFIX.length));
+    if (!record || !record.composite) return undefined;
+    return this.isFree(record.name) ? this.find(record.name) : new Signature({ ...record, name }, true);
+  }
+
+  /** Whether a plugin may define an op of this name. It may take that of a standard composite op, which is newer than some plugins. */
+  isFree(name: string): boolean {
+    const record = this.#records.get(name);
+    return !record || (record.composite === true && record === BUILT_IN.get(name));
   }
 
   get(name: string): Signature {
@@ -43,16 +63,22 @@ export class OpTable {
   addAll(records: readonly OpRecord[]): void {
     for (const record of records) {
       checkRecord(record);
-      if ((this.#records.get(record.name) ?? record) === record) continue;
+      if (this.isFree(record.name) || this.#records.get(record.name) === record) continue;
       throw new StatusError('ALREADY_EXISTS', `There is already an op ${record.name}. Choose another name.`, {
         op: record.name,
       });
     }
-    for (const record of records) this.#records.set(record.name, record);
+    for (const record of records) if (this.#records.get(record.name) !== record) this.#set(record.name, record);
   }
 
   remove(name: string): void {
-    this.#records.delete(name);
+    this.#set(name, BUILT_IN.get(name));
+  }
+
+  #set(name: string, record: OpRecord | undefined): void {
+    if (record) this.#records.set(name, record);
+    else this.#records.delete(name);
     this.#signatures.delete(name);
+    this.#signatures.delete(STANDARD_PREFIX + name);
   }
 }

@@ -10,7 +10,10 @@ test.skipIf(!HAS_GPU)('the WebGPU device conforms', { timeout: 300_000 }, async 
   assertConforms(report);
   expect(report.skips).toEqual([]);
   const { native, decomposed } = report.coverage;
-  const others = STANDARD_OPS.filter(({ name, role }) => !role && !(name in native)).map(({ name }) => name);
+  expect(STANDARD_OPS.filter(({ name, composite }) => composite && !(name in decomposed))).toEqual([]);
+  const others = STANDARD_OPS.filter(({ name, role, composite }) => !role && !composite && !(name in native)).map(
+    ({ name }) => name,
+  );
   expect(others.filter((name) => name in decomposed).sort()).toEqual([
     'FusedBatchNormV3',
     'ResizeBilinear',

@@ -1,12 +1,19 @@
 // The records declare what TensorFlow's op definitions declare.
 import { readFileSync } from 'node:fs';
-import { STANDARD_OPS, VALUE_TYPES } from 'tensoryard';
+import { FLOAT_TYPES, NUMBER_TYPES, STANDARD_OPS, VALUE_TYPES } from 'tensoryard';
 import { expect, test } from 'vitest';
 import { RECORDED_CASES } from '../oracle/recorded.js';
 import { recordsWhere } from './support.js';
 
 const SIGNATURES = JSON.parse(readFileSync(new URL('../oracle/op-signatures.json', import.meta.url), 'utf8'));
 const KINDS: Record<string, string> = { 'list(type)': 'types', 'list(int)': 'ints' };
+/** Where the definition allows dtypes that make no sense for the op, or leaves out float64. */
+const OWN_TYPES: Record<string, readonly string[]> = {
+  Einsum: NUMBER_TYPES,
+  ScatterNd: [...NUMBER_TYPES, 'bool'],
+  LRN: FLOAT_TYPES,
+  MaxPool3D: FLOAT_TYPES,
+};
 
 test('each recorded op has exactly one record', () => {
   const names = STANDARD_OPS.map(({ name }) => name);
@@ -32,9 +39,10 @@ test.each(recordsWhere(({ name }) => name in SIGNATURES))(
       const def = record.attrs[name];
       expect([name, def.kind, def.default]).toEqual([name, KINDS[type] ?? type, fallback]);
       if (type === 'type') {
-        expect(def.allowed!.toSorted()).toEqual(VALUE_TYPES.filter((dtype) => allowed?.includes(dtype) ?? true).sort());
+        const wanted = (name === 'T' && OWN_TYPES[record.name]) || allowed;
+        expect(def.allowed!.toSorted()).toEqual(VALUE_TYPES.filter((dtype) => wanted?.includes(dtype) ?? true).sort());
       }
-      for (const choice of type === 'string' ? allowed : []) {
+      for (const choice of type === 'string' ? (allowed ?? []) : []) {
         try {
           expect(def.check(choice, name)).toBe(choice);
         } catch (error) {

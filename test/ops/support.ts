@@ -4,6 +4,8 @@ import {
   runReference,
   STANDARD_OPS,
   type Context,
+  type DeviceHost,
+  type DeviceOp,
   type DType,
   type HostTensor,
   type OpRecord,
@@ -12,19 +14,22 @@ import {
   type TensorData,
 } from 'tensoryard';
 
-/** A device that runs reference kernels: those of the ops that `accepts` names, or all. */
+/** A device that runs reference kernels: those of the ops that `accepts` names, or all, composite ones included. */
 export function referenceDevice(name: string, accepts: (op: string) => boolean = () => true) {
+  const run = (op: DeviceOp<TensorData>, host: DeviceHost) =>
+    runReference(
+      host.record(op.name)!,
+      op,
+      op.inputs.map(({ payload }) => payload),
+    );
+  const composites = STANDARD_OPS.filter(({ name, composite }) => composite && accepts(name));
   return defineDevice({
     name,
     copyIn: ({ data }): TensorData => data,
     copyOut: (data) => data,
+    kernels: Object.fromEntries(composites.map(({ name }) => [name, { run }])),
     supports: (op) => accepts(op.name),
-    execute: (op, host) =>
-      runReference(
-        host.record(op.name)!,
-        op,
-        op.inputs.map(({ payload }) => payload),
-      ),
+    execute: run,
   });
 }
 

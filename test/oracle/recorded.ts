@@ -39,7 +39,7 @@ function readCases(file: string | URL): RecordedCase[] {
   return readFileSync(file, 'utf8').trim().split('\n').map(parseRecorded);
 }
 
-const FILES = ['ops.jsonl', 'extra-ops.jsonl'].map((name) => new URL(name, import.meta.url));
+const FILES = ['ops.jsonl', 'extra-ops.jsonl', 'composite-ops.jsonl'].map((name) => new URL(name, import.meta.url));
 export const RECORDED_CASES = process.env.RECORDED_OPS ? readCases(process.env.RECORDED_OPS) : FILES.flatMap(readCases);
 
 /** How `got` departs from `want`, if it does. With `signedZeros`, 0 and -0 differ. */

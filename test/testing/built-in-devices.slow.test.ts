@@ -7,7 +7,7 @@ import { workerDevice } from 'tensoryard/devices/worker';
 import { assertConforms, checkDevice } from 'tensoryard/testing';
 import { expect, test } from 'vitest';
 
-const NEED_KERNELS = STANDARD_OPS.filter(({ role }) => role === undefined).map(({ name }) => name);
+const NEED_KERNELS = STANDARD_OPS.filter(({ role }) => role === undefined);
 
 test.each(
   Object.entries({
@@ -20,5 +20,8 @@ test.each(
   const report = await checkDevice(factory, { context: { cpus: 2 }, timeoutMs: 60_000 });
   assertConforms(report);
   expect(report.skips).toEqual([]);
-  expect(Object.keys(report.coverage.native)).toEqual(NEED_KERNELS);
+  const { native, decomposed } = report.coverage;
+  expect(NEED_KERNELS.filter(({ name, composite }) => !(name in native) && !(composite && name in decomposed))).toEqual(
+    [],
+  );
 });

@@ -66,6 +66,8 @@ export class OpChecks {
         if (claim === undefined || claim === 'fallback' || claim === 'absent') continue;
         // What a decomposition makes of NaN or of bad data is not up to the device.
         if (claim !== 'native' && (call.kind === 'special' || call.kind === 'bad')) continue;
+        // The pieces of a composite op are tried on other shapes in their own right.
+        if (claim === 'decomposed' && record.composite && call.kind === 'shape') continue;
         await this.#checkValues(ids[0], call, claim);
         if (differentiable) await this.#checkGradient(ids[1], call, isStandard(record));
       }

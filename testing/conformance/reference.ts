@@ -43,7 +43,7 @@ export function differentiate(target: Target, call: Case): Differentiated {
   return { sources, upstream, gradients: tape.gradient(targets, watched, options) as Tensor[] };
 }
 
-export const isStandard = ({ name }: OpRecord): boolean => STANDARD_OPS.some((record) => record.name === name);
+export const isStandard = (record: OpRecord): boolean => STANDARD_OPS.includes(record);
 
 export class Reference extends Target {
   static async open(records: readonly OpRecord[]): Promise<Reference> {

@@ -1,7 +1,7 @@
 // Activation functions, and the fused ops of their gradients.
 import { normalizeAxis } from '../../base/shape.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { axesOf, call, rankOf } from './call.js';
+import { axesOf, call, callComposite, rankOf } from './call.js';
 
 /** Runs an op that works along the last axis along `axis` instead. */
 function along(op: string, x: Operand, axis: number): Tensor {
@@ -22,6 +22,8 @@ export const relu6 = (x: Operand): Tensor => call('Relu6', [x]);
 export const leakyRelu = (x: Operand, alpha?: number): Tensor => call('LeakyRelu', [x], { alpha });
 /** `x` where it is positive, else `exp(x) - 1`. */
 export const elu = (x: Operand): Tensor => call('Elu', [x]);
+/** The scaled `elu` of self-normalizing networks. */
+export const selu = (x: Operand): Tensor => callComposite('Selu', [x]);
 /** `log(1 + exp(x))`, without overflow. */
 export const softplus = (x: Operand): Tensor => call('Softplus', [x]);
 /** `1 / (1 + exp(-x))`. */

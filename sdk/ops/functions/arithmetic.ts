@@ -1,6 +1,6 @@
 // Elementwise arithmetic. Operands broadcast as in NumPy, and integers wrap.
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { call, listOf } from './call.js';
+import { call, callComposite, listOf } from './call.js';
 
 /** `a + b`. */
 export const add = (a: Operand, b: Operand): Tensor => call('AddV2', [a, b]);
@@ -55,6 +55,26 @@ export const log1p = (x: Operand): Tensor => call('Log1p', [x]);
 export const sin = (x: Operand): Tensor => call('Sin', [x]);
 /** The cosine of radians. */
 export const cos = (x: Operand): Tensor => call('Cos', [x]);
+/** The tangent of radians. */
+export const tan = (x: Operand): Tensor => callComposite('Tan', [x]);
+/** The inverse sine, from -π/2 to π/2. */
+export const asin = (x: Operand): Tensor => callComposite('Asin', [x]);
+/** The inverse cosine, from 0 to π. */
+export const acos = (x: Operand): Tensor => callComposite('Acos', [x]);
+/** The inverse tangent, from -π/2 to π/2. */
+export const atan = (x: Operand): Tensor => callComposite('Atan', [x]);
+/** The angle of the point `(x, y)`, from -π to π. */
+export const atan2 = (y: Operand, x: Operand): Tensor => callComposite('Atan2', [y, x]);
+/** The hyperbolic sine. */
+export const sinh = (x: Operand): Tensor => callComposite('Sinh', [x]);
+/** The hyperbolic cosine. */
+export const cosh = (x: Operand): Tensor => callComposite('Cosh', [x]);
+/** The inverse hyperbolic sine. */
+export const asinh = (x: Operand): Tensor => callComposite('Asinh', [x]);
+/** The inverse hyperbolic cosine. */
+export const acosh = (x: Operand): Tensor => callComposite('Acosh', [x]);
+/** The inverse hyperbolic tangent. */
+export const atanh = (x: Operand): Tensor => callComposite('Atanh', [x]);
 /** Gauss's error function. */
 export const erf = (x: Operand): Tensor => call('Erf', [x]);
 /** Rounds down. */

@@ -23,6 +23,13 @@ export function call(op: string, operands: readonly Operand[], attrs?: Attrs): T
   return contextOf(op, operands).execute(op, operands, attrs)[0];
 }
 
+/** Before the name of a composite op, it means the standard one even if a plugin has defined another of that name. */
+export const STANDARD_PREFIX = 'standard:';
+
+export function callComposite(op: string, operands: readonly Operand[], attrs?: Attrs): Tensor {
+  return contextOf(op, operands).execute(STANDARD_PREFIX + op, operands, attrs)[0];
+}
+
 /** Refuses options that are not among `names`, so that a typo is never ignored. The op checks their values. */
 export function known<Options extends object>(
   where: string,

@@ -1,6 +1,6 @@
 // Matrix products, biases, normalization and losses.
-import type { Operand, Tensor } from '../../contract/tensor.js';
-import { call, callAll, known, rankOf } from './call.js';
+import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
+import { call, callAll, callComposite, contextOf, known, rankOf, STANDARD_PREFIX } from './call.js';
 
 export interface MatMulOptions {
   /** Swaps the last two axes of `a` first, at no cost. */
@@ -15,6 +15,28 @@ export function matMul(a: Operand, b: Operand, options?: MatMulOptions): Tensor 
   return rankOf(a) > 2 || rankOf(b) > 2
     ? call('BatchMatMulV2', [a, b], { adj_x: transposeA, adj_y: transposeB })
     : call('MatMul', [a, b], { transpose_a: transposeA, transpose_b: transposeB });
+}
+
+/**
+ * Sums of products in Einstein's notation, such as `'bij,kj->bki'`. `...` stands for axes that broadcast. More than two
+ * operands are multiplied from left to right.
+ */
+export function einsum(equation: string, ...operands: Operand[]): Tensor {
+  const [left, result, extra] = typeof equation === 'string' ? equation.replaceAll(' ', '').split('->') : [''];
+  const [a, b, ...others] = left.split(',');
+  if (operands.length < 3 || others.length !== operands.length - 2 || result === undefined || extra !== undefined)
+    return callComposite('Einsum', operands, { equation });
+  const later = others.join() + result;
+  const kept = [...new Set((a + b).match(/\.\.\.|./g))]
+    .filter((label) => label === '...' || later.includes(label))
+    .join('');
+  const context = contextOf('Einsum', operands);
+  const like = operands.find((operand) => isTensor(operand) || isVariable(operand))!;
+  using first = context.execute(`${STANDARD_PREFIX}Einsum`, operands.slice(0, 2), {
+    equation: `${a},${b}->${kept}`,
+    T: like.dtype,
+  })[0];
+  return einsum(`${kept},${others.join()}->${result}`, first, ...operands.slice(2));
 }
 
 /** Adds the vector `bias` along the last axis, or along axis 1 for `NCHW`. */
@@ -73,4 +95,21 @@ export function softmaxCrossEntropy(logits: Operand, labels: Operand): Tensor {
 /** The loss of each row of `[batch, classes]` logits, against one class index per row. */
 export function sparseSoftmaxCrossEntropy(logits: Operand, labels: Operand): Tensor {
   return lossOf(callAll('SparseSoftmaxCrossEntropyWithLogits', [logits, labels]));
+}
+
+export interface LocalResponseOptions {
+  /** How many channels on each side count; 5 by default. */
+  readonly radius?: number;
+  /** 1 by default. */
+  readonly bias?: number;
+  /** 1 by default. */
+  readonly alpha?: number;
+  /** 0.5 by default. */
+  readonly beta?: number;
+}
+
+/** `x / (bias + alpha * s) ** beta` for images, where `s` is the sum of the squares of the nearby channels. */
+export function localResponseNorm(x: Operand, options?: LocalResponseOptions): Tensor {
+  const { radius, ...attrs } = known('localResponseNorm', options, 'radius', 'bias', 'alpha', 'beta');
+  return callComposite('LRN', [x], { depth_radius: radius, ...attrs });
 }

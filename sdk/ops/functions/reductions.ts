@@ -1,6 +1,6 @@
 // Reductions, and other ops that run along an axis.
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { axesOf, call, callAll, known } from './call.js';
+import { axesOf, call, callAll, callComposite, known } from './call.js';
 
 export interface ReduceOptions {
   /** Keeps each reduced axis, with length 1. */
@@ -45,7 +45,7 @@ export function argMin(x: Operand, axis: Operand = 0, options?: IndexOptions): T
 }
 
 export interface CumsumOptions {
-  /** Leaves each element out of its own sum. */
+  /** Leaves each element out of its own sum or product. */
   readonly exclusive?: boolean;
   /** Runs from the end of the axis. */
   readonly reverse?: boolean;
@@ -54,6 +54,11 @@ export interface CumsumOptions {
 /** Running sums along `axis`. */
 export function cumsum(x: Operand, axis: Operand = 0, options?: CumsumOptions): Tensor {
   return call('Cumsum', [x, axis], known('cumsum', options, 'exclusive', 'reverse'));
+}
+
+/** Running products along `axis`. */
+export function cumprod(x: Operand, axis: Operand = 0, options?: CumsumOptions): Tensor {
+  return callComposite('Cumprod', [x, axis], known('cumprod', options, 'exclusive', 'reverse'));
 }
 
 /** The `k` largest elements along the last axis, largest first, and where they are. */

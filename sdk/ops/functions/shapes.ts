@@ -1,7 +1,7 @@
 // Ops that measure a tensor, or give its elements another shape, order or dtype.
 import type { DType } from '../../base/dtype.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { axesOf, call, callAll, known, listOf } from './call.js';
+import { axesOf, call, callAll, callComposite, known, listOf } from './call.js';
 import type { IndexOptions } from './reductions.js';
 
 /** A new handle to the same storage. */
@@ -34,6 +34,19 @@ export const tile = (x: Operand, multiples: Operand): Tensor => call('Tile', [x,
 export function reverse(x: Operand, axes: Operand = axesOf(x)): Tensor {
   return call('ReverseV2', [x, typeof axes === 'number' ? [axes] : axes]);
 }
+
+/** Spreads each pixel's channels over a square of `side` by `side` pixels. `x` is `[batch, height, width, channels]`. */
+export const depthToSpace = (x: Operand, side: number): Tensor =>
+  callComposite('DepthToSpace', [x], { block_size: side });
+/** The inverse of `depthToSpace`. */
+export const spaceToDepth = (x: Operand, side: number): Tensor =>
+  callComposite('SpaceToDepth', [x], { block_size: side });
+/** Pads the axes after the first, cuts them into blocks, and makes a batch of each position within a block. */
+export const spaceToBatch = (x: Operand, block: Operand, paddings: Operand): Tensor =>
+  callComposite('SpaceToBatchND', [x, block, paddings]);
+/** The inverse of `spaceToBatch`. */
+export const batchToSpace = (x: Operand, block: Operand, crops: Operand): Tensor =>
+  callComposite('BatchToSpaceND', [x, block, crops]);
 
 /** The shape of `x` as a tensor. It never waits for the values of `x`. */
 export const shape = (x: Operand, options?: IndexOptions): Tensor =>

@@ -3,7 +3,7 @@ import { checkListLength } from '../../base/limits.js';
 import { normalizeAxis } from '../../base/shape.js';
 import type { Attrs } from '../../contract/attrs.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
-import { call, callAll, known, listOf, rankOf } from './call.js';
+import { call, callAll, callComposite, known, listOf, rankOf } from './call.js';
 
 /** The length of an axis, where it is known. The op itself reports an axis that is not there. */
 function lengthOf(x: Operand, axis: number): number | undefined {
@@ -81,4 +81,9 @@ export function stridedSliceGrad(
 /** Surrounds `x` with `value`, or zeros. `paddings` has a `[before, after]` pair for each axis. */
 export function pad(x: Operand, paddings: Operand, value?: Operand): Tensor {
   return value === undefined ? call('Pad', [x, paddings]) : call('PadV2', [x, paddings, value]);
+}
+
+/** Surrounds `x` with its mirror images. `SYMMETRIC` repeats the edge, and `REFLECT` does not. */
+export function mirrorPad(x: Operand, paddings: Operand, mode: 'REFLECT' | 'SYMMETRIC' = 'REFLECT'): Tensor {
+  return callComposite('MirrorPad', [x, paddings], { mode });
 }

@@ -9,6 +9,8 @@ import { sample, values } from './shared/samples.js';
 import { input, likeFirstInput } from './shared/signature.js';
 import * as ops from '../index.js';
 
+const [SELU_SCALE, SELU_DEPTH] = [1.0507009873554805, 1.7580993408473768];
+
 const leak = (x: Tensor, passed: Tensor, alpha: number) => ops.where(ops.greater(x, 0), passed, ops.mul(passed, alpha));
 
 export const ACTIVATION_OPS = [
@@ -62,6 +64,13 @@ export const ACTIVATION_OPS = [
     scalar: (x) => expr.select(expr.lt(x, 0), expr.expm1(x), x),
     decompose: (x) => ops.where(ops.less(x, 0), ops.expm1(x), x),
     gradients: [(dy, x, y) => ops.where(ops.less(x, 0), ops.mul(dy, ops.add(y, 1)), dy)],
+  }),
+  unaryOp('Selu', {
+    types: FLOAT_TYPES,
+    names: ['features'],
+    output: 'activations',
+    decompose: (x) => ops.where(ops.less(x, 0), ops.mul(ops.expm1(x), SELU_DEPTH), ops.mul(x, SELU_SCALE)),
+    gradients: [(dy, x, y) => ops.mul(dy, ops.where(ops.less(x, 0), ops.add(y, SELU_DEPTH), SELU_SCALE))],
   }),
   unaryOp('Softplus', {
     types: FLOAT_TYPES,

@@ -1,13 +1,20 @@
 // The built-in ops that compute or move values.
+import { show, StatusError } from '../../base/status.js';
 import type { AttrsByOp, OpRecord } from '../../contract/op.js';
+import { completed } from '../derive.js';
+import { STANDARD_PREFIX } from '../functions/call.js';
+import { Signature } from '../signature.js';
 import { ACTIVATION_OPS } from './activations.js';
 import { ARITHMETIC_OPS } from './arithmetic.js';
 import { BATCH_NORM_OP } from './batch-norm.js';
+import { BLOCK_OPS } from './blocks.js';
 import { CAST_OP } from './cast.js';
 import { CONVOLUTION_OPS } from './convolution.js';
 import { CREATION_OPS } from './creation.js';
+import { EINSUM_OP } from './einsum.js';
 import { INDEXING_OPS } from './indexing.js';
 import { JOINING_OPS } from './joining.js';
+import { LOCAL_RESPONSE_OP } from './local-response.js';
 import { LOGIC_OPS } from './logic.js';
 import { MATMUL_OPS } from './matmul.js';
 import { POOLING_OPS } from './pooling.js';
@@ -16,11 +23,14 @@ import { REARRANGING_OPS } from './rearranging.js';
 import { REDUCTION_OPS } from './reductions.js';
 import { RESIZE_OPS } from './resize.js';
 import { SCAN_OPS } from './scans.js';
+import { SCATTERING_OPS } from './scattering.js';
 import { sparingEmptyTensors } from './shared/empty.js';
 import { SLICING_OPS } from './slicing.js';
 import { SOFTMAX_OPS } from './softmax.js';
+import { TRIGONOMETRY_OPS } from './trigonometry.js';
 import { UNARY_OPS } from './unary.js';
 import { VIEW_OPS } from './views.js';
+import { VOLUME_OPS } from './volumes.js';
 
 const RECORDS = [
   ...UNARY_OPS,
@@ -43,9 +53,27 @@ const RECORDS = [
   BATCH_NORM_OP,
   ...RESIZE_OPS,
   ...RANDOM_OPS,
+  ...TRIGONOMETRY_OPS,
+  EINSUM_OP,
+  ...SCATTERING_OPS,
+  ...BLOCK_OPS,
+  ...VOLUME_OPS,
+  LOCAL_RESPONSE_OP,
 ];
 
-export const STANDARD_OPS: readonly OpRecord[] = RECORDS.map(sparingEmptyTensors);
+export const STANDARD_OPS: readonly OpRecord[] = RECORDS.map((record) =>
+  completed(sparingEmptyTensors(record), findStandard),
+);
+
+/** For a decomposition that runs outside any context. */
+export function findStandard(name: string): Signature {
+  const record = STANDARD_OPS.find((each) => each.name === name || STANDARD_PREFIX + each.name === name);
+  if (record) return new Signature(record, true);
+  throw new StatusError(
+    'NOT_FOUND',
+    `its decomposition needs ${show(name)}, which is no standard op. Give it composite: true, or a reference kernel.`,
+  );
+}
 
 /** The attributes of each op, by its name. A record counts only if its type keeps its name, so annotate none as `OpRecord`. */
 export type StandardAttrs = AttrsByOp<(typeof RECORDS)[number]>;

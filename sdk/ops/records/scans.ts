@@ -1,11 +1,11 @@
-// Ops that walk along one axis: the position of an extreme, running sums and the largest few.
-import { allocate, INDEX_TYPES, NUMBER_TYPES } from '../../base/dtype.js';
+// Ops that walk along one axis: the position of an extreme, running sums and products, and the largest few.
+import { allocate, INDEX_TYPES, NUMBER_TYPES, type DType } from '../../base/dtype.js';
 import { formatShape, normalizeAxis, sizeOf, type Shape } from '../../base/shape.js';
 import { invalid } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
-import { defineOp, type InputSpec } from '../../contract/op.js';
+import { defineOp, type InputSpec, type OpInputs } from '../../contract/op.js';
 import { aroundAxis } from '../geometry/index.js';
-import { accumulate, elementsOf, indexTable, takeElements } from './shared/elements.js';
+import { accumulate, arithmeticOf, blank, elementsOf, indexTable, takeElements } from './shared/elements.js';
 import { int, sample, values } from './shared/samples.js';
 import {
   checkHasAxes,
@@ -74,15 +74,23 @@ function argExtremeOp<Name extends string>(
   });
 }
 
-const cumsum = defineOp({
-  name: 'Cumsum',
+const RUNNING = {
   inputs: [input('x'), hostInput('axis', 'Tidx')],
   outputs: ['out'],
   attrs: { T: attr.type(NUMBER_TYPES), Tidx: indexType, exclusive: attr.bool(false), reverse: attr.bool(false) },
-  infer(op) {
+  infer(op: OpInputs) {
     axisOf(op.inputs);
     return likeFirstInput(op);
   },
+  samples: (dtype: DType) => [
+    sample([values(dtype, [3, 7]), int(-1)]),
+    sample([values(dtype, [2, 5, 3]), int(1)], { exclusive: true, reverse: true }),
+  ],
+};
+
+const cumsum = defineOp({
+  ...RUNNING,
+  name: 'Cumsum',
   reference({ inputs, attrs: { exclusive, reverse }, outputs }) {
     const [x, { shape }, axis] = [elementsOf(inputs[0]), inputs[0], axisOf(inputs)];
     return [
@@ -101,10 +109,47 @@ const cumsum = defineOp({
   gradient: ({ specs, attrs: { exclusive, reverse } }, [dy]) => [
     () => ops.cumsum(dy, axisOf(specs), { exclusive, reverse: !reverse }),
   ],
-  samples: (dtype) => [
-    sample([values(dtype, [3, 7]), int(-1)]),
-    sample([values(dtype, [2, 5, 3]), int(1)], { exclusive: true, reverse: true }),
-  ],
+});
+
+const cumprod = defineOp({
+  ...RUNNING,
+  name: 'Cumprod',
+  composite: true,
+  // In order, and rounded at each step, so that it overflows exactly where TensorFlow's does.
+  reference({ inputs, attrs: { exclusive, reverse, T }, outputs }) {
+    const [x, { shape }, axis] = [elementsOf(inputs[0]), inputs[0], axisOf(inputs)];
+    const [products, { one, mul }] = [blank(outputs[0]), arithmeticOf(T)];
+    forEachLine(shape, axis, (first, stride) => {
+      for (let i = 0, product = one; i < shape[axis]; i++) {
+        const at = first + (reverse ? shape[axis] - 1 - i : i) * stride;
+        const earlier = product;
+        products[at] = mul(product, x[at]);
+        product = products[at];
+        if (exclusive) products[at] = earlier;
+      }
+    });
+    return [products];
+  },
+  // Each step doubles the span that an element covers. With no division, the gradient is right at zeros too.
+  decompose({ inputs: [x], specs, attrs: { exclusive, reverse } }) {
+    const axis = axisOf(specs);
+    const shifted = (y: typeof x, distance: number) => {
+      const amounts = x.shape.map((_, other) => (other === axis ? distance : 0));
+      const padded = ops.pad(
+        y,
+        amounts.map((amount) => (reverse ? [0, amount] : [amount, 0])),
+        1,
+      );
+      return ops.slice(
+        padded,
+        amounts.map((amount) => (reverse ? amount : 0)),
+        x.shape,
+      );
+    };
+    let y = exclusive ? shifted(x, 1) : x;
+    for (let span = 1; span < x.shape[axis]; span *= 2) y = ops.mul(shifted(y, span), y);
+    return [y];
+  },
 });
 
 const topK = defineOp({
@@ -159,5 +204,6 @@ export const SCAN_OPS = [
   argExtremeOp('ArgMax', (x, best) => x > best, ops.max),
   argExtremeOp('ArgMin', (x, best) => x < best, ops.min),
   cumsum,
+  cumprod,
   topK,
 ];

@@ -156,4 +156,33 @@ function padOp<Name extends string>(name: Name, takesValue: boolean) {
   });
 }
 
-export const SLICING_OPS = [slice, stridedSlice, stridedSliceGrad, padOp('Pad', false), padOp('PadV2', true)];
+const mirrorPad = defineOp({
+  name: 'MirrorPad',
+  inputs: [input('input'), hostInput('paddings', 'Tpaddings')],
+  attrs: { T: attr.type(), Tpaddings: indexType, mode: attr.oneOf(['REFLECT', 'SYMMETRIC']) },
+  composite: true,
+  ...pickingRules((inputs, { mode }) => {
+    const [{ shape: from }, [before, after], edge] = [inputs[0], paddingsOf(inputs), mode === 'REFLECT' ? 1 : 0];
+    const lengths = from.map((length, axis) => {
+      const most = Math.max(0, length - edge);
+      if (Math.max(before[axis], after[axis]) <= most) return before[axis] + length + after[axis];
+      throw invalid(`it pads an axis of length ${length} by ${before[axis]} and ${after[axis]}. Give 0 to ${most}.`);
+    });
+    const mirror = (at: number, length: number) =>
+      at < 0 ? edge - 1 - at : at < length ? at : 2 * length - 1 - edge - at;
+    return { from, lengths, position: (axis, i) => mirror(i - before[axis], from[axis]) };
+  }),
+  samples: (dtype) =>
+    ['REFLECT', 'SYMMETRIC'].map((mode) =>
+      sample([values(dtype, [3, 4]), tensorOf('int32', [2, 2], [1, 0, 2, 3])], { mode }),
+    ),
+});
+
+export const SLICING_OPS = [
+  slice,
+  stridedSlice,
+  stridedSliceGrad,
+  padOp('Pad', false),
+  padOp('PadV2', true),
+  mirrorPad,
+];

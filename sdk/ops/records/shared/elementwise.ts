@@ -22,8 +22,11 @@ interface Elementwise<Args extends readonly unknown[]> {
   readonly names?: Each<Args, string>;
   /** TensorFlow's name for the output, if it is not y for one input and z for two. */
   readonly output?: string;
-  /** One element of the output. It serves every dtype that has no rule of its own, so it may be given bigints. */
-  readonly compute: (...elements: Each<Args, number>) => number | boolean;
+  /**
+   * One element of the output. It serves every dtype that has no rule of its own, so it may be given bigints. Left
+   * out, the op is composite.
+   */
+  readonly compute?: (...elements: Each<Args, number>) => number | boolean;
   readonly computeAs?: {
     readonly [D in DType]?: (
       ...elements: Each<Args, D extends 'int64' ? bigint : number>
@@ -72,7 +75,7 @@ function elementwiseOp<Name extends string, Types>(
   names: readonly string[],
   sampleShapes: Shape[][],
 ): ElementwiseOp<Name, Types> {
-  const { types, result, scalar, decompose, gradients = [], domains, sameShapes } = op;
+  const { types, result, compute, scalar, decompose, gradients = [], domains, sameShapes } = op;
   const last = names.length - 1;
   return defineOp({
     name,
@@ -83,8 +86,12 @@ function elementwiseOp<Name extends string, Types>(
       if (sameShapes) checkSameShapes(inputs);
       return [{ dtype: result ?? inputs[0].dtype, shape: broadcastShapes(inputs[0].shape, inputs[last].shape) }];
     },
-    reference: ({ inputs, outputs }: ReferenceOp) =>
-      mapElements(inputs, outputs[0], (op.computeAs?.[inputs[0].dtype] as Rule | undefined) ?? op.compute),
+    ...(compute
+      ? {
+          reference: ({ inputs, outputs }: ReferenceOp) =>
+            mapElements(inputs, outputs[0], (op.computeAs?.[inputs[0].dtype] as Rule | undefined) ?? compute),
+        }
+      : { composite: true }),
     gradient:
       gradients.length === 0
         ? stopsGradients

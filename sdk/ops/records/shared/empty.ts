@@ -2,6 +2,7 @@
 import { allocate, isInteger } from '../../../base/dtype.js';
 import { sizeOf, type TensorSpec } from '../../../base/shape.js';
 import type { InputSpec, OpRecord } from '../../../contract/op.js';
+import { zeros } from '../../functions/creation.js';
 
 const LONG_AXIS = 2 ** 16;
 
@@ -9,17 +10,22 @@ const isEmpty = ({ shape }: TensorSpec): boolean => sizeOf(shape) === 0;
 const isLongAndEmpty = (spec: TensorSpec): boolean => isEmpty(spec) && spec.shape.some((length) => length > LONG_AXIS);
 /** Indices are checked even if nothing comes of them. */
 const mayHoldIndices = (input: InputSpec): boolean => !input.value && isInteger(input.dtype) && !isEmpty(input);
+const isIdle = (inputs: readonly InputSpec[], outputs: readonly TensorSpec[]): boolean =>
+  outputs.length > 0 && outputs.every(isEmpty) && !inputs.some(mayHoldIndices);
 
 /** `record`, without the loops and tables that its kernel and decomposition would spend on empty tensors. */
 export function sparingEmptyTensors(record: OpRecord): OpRecord {
   const spared = { ...record };
   if (record.reference) {
     spared.reference = (op) =>
-      op.outputs.length > 0 && op.outputs.every(isEmpty) && !op.inputs.some(mayHoldIndices)
-        ? op.outputs.map(({ dtype }) => allocate(dtype, 0))
-        : record.reference!(op);
+      isIdle(op.inputs, op.outputs) ? op.outputs.map(({ dtype }) => allocate(dtype, 0)) : record.reference!(op);
   }
-  if (record.decompose && !record.scalar) {
+  if (record.composite) {
+    spared.decompose = (op) =>
+      isIdle(op.specs, op.outputs)
+        ? op.outputs.map(({ dtype, shape }) => zeros(op.inputs[0].context, shape, dtype))
+        : record.decompose!(op);
+  } else if (record.decompose && !record.scalar) {
     spared.decompose = (op) =>
       op.specs.some(isLongAndEmpty) || op.outputs.some(isLongAndEmpty) ? undefined : record.decompose!(op);
   }

@@ -42,3 +42,13 @@ export function positives(dtype: DType, shape: Shape, variant = 0): HostTensor {
     scrambled(shape, variant).map((k) => (isFloat(dtype) ? 0.5 + k / 32 : 1 + (k % 4))),
   );
 }
+
+/** Floats from `low` to `high`, for a function with a narrow domain. */
+export function between(low: number, high: number): typeof values {
+  return (dtype, shape, variant = 0) =>
+    tensorOf(
+      dtype,
+      shape,
+      scrambled(shape, variant).map((k) => low + (k * (high - low)) / 100),
+    );
+}
