@@ -5,6 +5,7 @@ import {
   encodeShape,
   encodeType,
   loadSchema,
+  RECORDS,
   type GraphDef,
   type MessageCodec,
   type NodeDef,
@@ -34,6 +35,7 @@ import { CHECK } from './checks.js';
 import { prefixed } from './errors.js';
 import { CONTEXT } from './load.js';
 import { checkFileSize, GRAPH_VERSION } from './parse.js';
+import { isPluginOp } from './plan.js';
 
 export interface ExportGraphOptions extends WaitOptions {
   /** The function's arguments in order, by the names of their placeholders. A tensor gives its dtype and shape. */
@@ -159,6 +161,11 @@ function freeze(
   const kept = nodes
     .filter((node) => !usesVariable(node))
     .map((node) => {
+      if (RECORDS.has(node.name) && isPluginOp(ctx, node.name))
+        throw new StatusError(
+          'UNIMPLEMENTED',
+          `this ${node.name} is a plugin's op, not TensorFlow's. Write it in standard ops.`,
+        );
       if (node.name !== CHECK) return node;
       tensors.set(node.outputs[0].id, ctx.tensor(true));
       return { ...node, name: 'Assert', outputs: [] };

@@ -65,6 +65,12 @@ const PLAN_BYTES = { step: 500, input: 100 };
 /** A Const may give one value for a whole tensor, so a small file can claim any amount. */
 const MAX_CONSTANT_BYTES = 2 ** 32;
 
+/** A plugin may define an op of its own under the name of a standard composite one. */
+export function isPluginOp(ctx: Context, op: string): boolean {
+  const [record, standard] = [ctx.findOp(op), RECORDS.get(op)];
+  return record !== undefined && (!standard || (standard.composite === true && record !== standard));
+}
+
 export const isPlaceholder = ({ def }: Node): boolean => /^Placeholder(V2)?$/.test(def.op);
 
 export class Planner {
@@ -75,7 +81,6 @@ export class Planner {
   /** For the plan that is being made: its functions by name, null while one is itself being planned. */
   #calls = new Map<string, Plan | null>();
   #unsupported = new Unsupported();
-  readonly #registered = new Map<string, boolean>();
 
   constructor(
     readonly ctx: Context,
@@ -85,7 +90,6 @@ export class Planner {
 
   plan(feeds: readonly Output[], fetches: readonly Output[]): Plan {
     [this.#calls, this.#unsupported] = [new Map<string, Plan | null>(), new Unsupported()];
-    this.#registered.clear();
     const unfed: Node[] = [];
     const plan = this.#plan(feeds, fetches, [], 0, unfed);
     this.#unsupported.throwIfAny();
@@ -187,8 +191,9 @@ export class Planner {
     if (kind === 'call') return { kind, plan: planOf(attrs.f) };
     if (kind === 'if') return { kind, whenTrue: planOf(attrs.then_branch), whenFalse: planOf(attrs.else_branch) };
     if (kind) return { kind };
-    const record = RECORDS.get(op);
-    const rewrite = record || !this.#isRegistered(op) ? findRewrite(op, attrs) : undefined;
+    const isPlugins = isPluginOp(this.ctx, op);
+    const record = isPlugins ? undefined : RECORDS.get(op);
+    const rewrite = isPlugins ? undefined : findRewrite(op, attrs);
     if (rewrite) return { kind: 'rewrite', attrs, rewrite };
     for (const [name, value] of record ? Object.entries(attrs) : []) {
       const def = Object.hasOwn(record!.attrs, name) ? record!.attrs[name] : undefined;
@@ -230,20 +235,7 @@ export class Planner {
 
   #isKnown(op: string): boolean {
     if (RECORDS.has(op) || FLOW.has(op) || this.library.has(op) || /^Placeholder(V2)?$/.test(op)) return true;
-    return findRewrite(op, {}) !== undefined || (!Unsupported.isVariableOp(op) && this.#isRegistered(op));
-  }
-
-  /** Whether a plugin has given the context such an op. */
-  #isRegistered(op: string): boolean {
-    if (!this.#registered.has(op)) {
-      try {
-        this.ctx.explain(op, []);
-        this.#registered.set(op, true);
-      } catch (error) {
-        this.#registered.set(op, statusOf(error).code !== 'NOT_FOUND');
-      }
-    }
-    return this.#registered.get(op)!;
+    return findRewrite(op, {}) !== undefined || (!Unsupported.isVariableOp(op) && isPluginOp(this.ctx, op));
   }
 }
 

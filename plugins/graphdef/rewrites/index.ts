@@ -1,26 +1,24 @@
 // TensorFlow's ops that are written in ours, by name.
 import type { Attrs } from '../../../sdk/index.js';
 import { ARRAYS } from './arrays.js';
-import { einsum } from './einsum.js';
+import { erfc } from './erfc.js';
 import { LAYERS, OTHER_LAYOUTS } from './layers.js';
 import { MATH, RANDOM } from './math.js';
 import { QUANTIZATION } from './quantization.js';
 import type { Rewrite, RewriteTools } from './rewrite.js';
 import { SEGMENTS } from './segments.js';
-import { SPECIAL } from './special.js';
 
 export type { Rewrite, RewriteTools };
 
 const REWRITES = new Map(
   Object.entries({
     ...MATH,
-    ...SPECIAL,
     ...QUANTIZATION,
     ...RANDOM,
     ...ARRAYS,
     ...SEGMENTS,
     ...LAYERS,
-    Einsum: einsum,
+    Erfc: erfc,
   }),
 );
 

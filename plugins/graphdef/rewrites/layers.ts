@@ -38,22 +38,26 @@ function anyLayout(rewrite: Rewrite, image = 0): Rewrite {
   };
 }
 
-/** A filter with fewer channels than the image convolves groups of them apart. */
-function convolve(x: Tensor, filter: Tensor, attrs: Attrs): Tensor {
-  const once = (x: Tensor, filter: Tensor): Tensor =>
-    x.context.execute('Conv2D', [x, filter], pick(attrs, ...WINDOW))[0];
-  const [height, width, channels, filters] = filter.shape;
-  const groups = x.shape[3] / channels;
-  if (!(groups > 1 && Number.isInteger(groups) && filters % groups === 0)) return once(x, filter);
-  if (channels === 1) {
-    const depthwise = ops.reshape(filter, [height, width, groups, filters / groups]);
-    return x.context.execute('DepthwiseConv2dNative', [x, depthwise], pick(attrs, ...WINDOW))[0];
-  }
-  const kernels = ops.split(filter, groups, 3);
-  return ops.concat(
-    ops.split(x, groups, 3).map((part, i) => once(part, kernels[i])),
-    3,
-  );
+/** Conv2D or Conv3D. A filter with fewer channels than the image convolves groups of them apart. */
+function grouped(op: string): Rewrite {
+  return ([x, filter], attrs, { ctx }) => {
+    const once = (op: string, x: Tensor, filter: Tensor): Tensor =>
+      ctx.execute(op, [x, filter], pick(attrs, ...WINDOW))[0];
+    const [channels, filters] = filter.shape.slice(-2);
+    const groups = x.shape.at(-1)! / channels;
+    if (!(groups > 1 && Number.isInteger(groups) && filters % groups === 0)) return once(op, x, filter);
+    if (channels === 1 && op === 'Conv2D')
+      return once(
+        'DepthwiseConv2dNative',
+        x,
+        ops.reshape(filter, [...filter.shape.slice(0, 2), groups, filters / groups]),
+      );
+    const kernels = ops.split(filter, groups, -1);
+    return ops.concat(
+      ops.split(x, groups, -1).map((part, i) => once(op, part, kernels[i])),
+      -1,
+    );
+  };
 }
 
 /** `sizes` is the result's shape. The node may give only its height and width instead, and the rest then follows. */
@@ -105,16 +109,7 @@ function gatherTaps(x: Tensor, axis: number, { input, output, size, stride, dila
   return ops.reshape(ops.gather(withZeroAtEnd(x, axis), places, axis), x.shape.toSpliced(axis, 1, output, size));
 }
 
-const conv3d: Rewrite = ([x, filter], attrs) => {
-  const [depth, plane] = splitWindow(attrs);
-  const { rows } = resolveWindow([1, x.shape[1], 1, 1], [filter.shape[0], 1], depth);
-  const taps = ops.unstack(gatherTaps(x, 1, rows), 2);
-  return ops.addN(
-    ops.unstack(filter).map((kernel, i) => byPlane(taps[i], (planes) => convolve(planes, kernel, plane))),
-  );
-};
-
-/** The transpose of `conv3d`: each plane is spread by each slice of the filter, and added where that tap lies. */
+/** The transpose of Conv3D: each plane is spread by each slice of the filter, and added where that tap lies. */
 const conv3dBackprop: Rewrite = ([sizes, filter, y], attrs, { ctx, valuesOf }) => {
   const [depth, plane] = splitWindow(attrs);
   const [length, ...image] = valuesOf(ops.slice(sizes, [1], [4]));
@@ -133,34 +128,12 @@ const conv3dBackprop: Rewrite = ([sizes, filter, y], attrs, { ctx, valuesOf }) =
   return ops.addN(ops.unstack(filter).map(spread));
 };
 
-/** A maximum or a mean over a box is one over planes, and then one over their depth. */
-function pool3d(op: string): Rewrite {
-  return ([x], attrs, { ctx }) => {
-    const [depth, plane] = splitWindow(attrs);
-    const y = byPlane(x, (planes) => ctx.execute(op, [planes], plane)[0]);
-    const [batch, planes, ...rest] = y.shape;
-    const [z] = ctx.execute(op, [ops.reshape(y, [batch, planes, 1, merged(rest)])], depth);
-    return ops.reshape(z, [batch, z.shape[1], ...rest]);
-  };
-}
-
 const batchNorm = anyLayout(([x, ...vectors], attrs, { ctx }) => {
   if (x.shape.length !== 5) return ctx.execute('FusedBatchNormV3', [x, ...vectors], pick(attrs, ...NORM));
   const planes = ops.reshape(x, [merged(x.shape.slice(0, 2)), ...x.shape.slice(2)]);
   const [y, ...statistics] = ctx.execute('FusedBatchNormV3', [planes, ...vectors], pick(attrs, ...NORM));
   return [ops.reshape(y, x.shape), ...statistics];
 });
-
-const localResponse: Rewrite = ([x], { depth_radius = 5, bias = 1, alpha = 1, beta = 0.5 }) => {
-  const channels = x.shape[3];
-  const radius = Math.min(depth_radius as number, channels);
-  const squares = ops.pad(
-    ops.square(x),
-    count(4).map((axis) => (axis === 3 ? [radius, radius] : [0, 0])),
-  );
-  const sum = ops.addN(count(2 * radius + 1).map((i) => ops.slice(squares, [0, 0, 0, i], [-1, -1, -1, channels])));
-  return ops.mul(x, ops.pow(ops.add(ops.mul(sum, alpha as number), bias as number), -(beta as number)));
-};
 
 const extractPatches: Rewrite = ([x], { ksizes, strides, rates, padding }) => {
   const window = resolveWindow(x.shape, (ksizes as number[]).slice(1), { strides, dilations: rates, padding });
@@ -208,7 +181,7 @@ function fused(core: Rewrite): Rewrite {
     );
 }
 
-const conv2d: Rewrite = ([x, filter], attrs) => convolve(x, filter, attrs);
+const conv2d = grouped('Conv2D');
 const depthwise = alias('DepthwiseConv2dNative', ...WINDOW);
 
 /** Standard ops, for when their `data_format` is not NHWC. */
@@ -217,16 +190,18 @@ export const OTHER_LAYOUTS: Rewrites = {
   Conv2DBackpropInput: anyLayout((inputs, attrs, tools) => convolveBack(inputs[0], inputs, attrs, tools), 2),
   MaxPool: anyLayout(alias('MaxPool', 'ksize', 'strides', 'padding', 'explicit_paddings')),
   AvgPool: anyLayout(alias('AvgPool', 'ksize', 'strides', 'padding')),
+  MaxPool3D: anyLayout(alias('MaxPool3D', 'ksize', 'strides', 'padding')),
+  AvgPool3D: anyLayout(alias('AvgPool3D', 'ksize', 'strides', 'padding')),
+  DepthToSpace: anyLayout(alias('DepthToSpace', 'block_size')),
+  SpaceToDepth: anyLayout(alias('SpaceToDepth', 'block_size')),
   FusedBatchNormV3: batchNorm,
 };
 
 export const LAYERS: Rewrites = {
   Conv2D: anyLayout(conv2d),
   Conv2DBackpropInput: (inputs, attrs, tools) => convolveBack(tools.operand(0), inputs, attrs, tools),
-  Conv3D: anyLayout(conv3d),
+  Conv3D: anyLayout(grouped('Conv3D')),
   Conv3DBackpropInputV2: anyLayout(conv3dBackprop, 2),
-  MaxPool3D: anyLayout(pool3d('MaxPool')),
-  AvgPool3D: anyLayout(pool3d('AvgPool')),
   MaxPoolV2: ([x], attrs, tools) =>
     OTHER_LAYOUTS.MaxPool([x], { ...attrs, ksize: tools.ints(1), strides: tools.ints(2) }, tools),
   FusedBatchNorm: batchNorm,
@@ -235,24 +210,9 @@ export const LAYERS: Rewrites = {
     const gain = ops.rsqrt(ops.add(variance, attrs.variance_epsilon as number));
     return ops.add(ops.mul(ops.sub(x, mean), attrs.scale_after_normalization ? ops.mul(gain, scale) : gain), offset);
   },
-  LRN: localResponse,
   ResizeBicubic: resizeBicubic,
   ExtractImagePatches: extractPatches,
-  DepthToSpace: anyLayout(([x], { block_size }) => {
-    const [block, [batch, height, width, channels]] = [block_size as number, x.shape];
-    const blocks = ops.reshape(x, [batch, height, width, block, block, channels / block ** 2]);
-    return ops.reshape(swapBlocks(blocks), [batch, height * block, width * block, channels / block ** 2]);
-  }),
-  SpaceToDepth: anyLayout(([x], { block_size }) => {
-    const [block, [batch, height, width, channels]] = [block_size as number, x.shape];
-    const blocks = ops.reshape(x, [batch, height / block, block, width / block, block, channels]);
-    return ops.reshape(swapBlocks(blocks), [batch, height / block, width / block, channels * block ** 2]);
-  }),
   _FusedMatMul: fused(alias('MatMul', 'transpose_a', 'transpose_b')),
   _FusedConv2D: anyLayout(fused(conv2d)),
   _FusedDepthwiseConv2dNative: anyLayout(fused(depthwise)),
 };
-
-function swapBlocks(blocks: Tensor): Tensor {
-  return ops.transpose(blocks, [0, 1, 3, 2, 4, 5]);
-}

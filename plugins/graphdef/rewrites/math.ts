@@ -1,9 +1,7 @@
 // Old names, elementwise ops and random numbers.
 import { formatShape, invalid, isFloat, type DType, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { alias, fits, scalarLike, type Rewrite, type Rewrites } from './rewrite.js';
-
-const [SELU_SCALE, SELU_ALPHA] = [1.0507009873554805, 1.6732632423543772];
+import { alias, fits, type Rewrite, type Rewrites } from './rewrite.js';
 
 const same: Rewrite = ([x]) => x;
 const truncate = (x: Tensor): Tensor => (isFloat(x.dtype) ? ops.where(ops.less(x, 0), ops.ceil(x), ops.floor(x)) : x);
@@ -51,7 +49,6 @@ export const MATH: Rewrites = {
   Xlogy: ([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log(y))),
   Xlog1py: ([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log1p(y))),
   Softsign: ([x]) => ops.div(x, ops.add(ops.abs(x), 1)),
-  Selu: ([x]) => ops.mul(ops.elu(x), ops.where(ops.less(x, 0), scalarLike(x, SELU_SCALE * SELU_ALPHA), SELU_SCALE)),
   L2Loss: ([x]) => ops.mul(ops.sum(ops.square(x)), 0.5),
 };
 

@@ -29,7 +29,7 @@ export function alias(op: string, ...kept: string[]): Rewrite {
 }
 
 export function pick(attrs: Attrs, ...names: string[]): Attrs {
-  return Object.fromEntries(names.map((name) => [name, attrs[name]]));
+  return Object.fromEntries(names.flatMap((name) => (attrs[name] === undefined ? [] : [[name, attrs[name]]])));
 }
 
 export function count(length: number, start = 0): number[] {
