@@ -1,9 +1,9 @@
 // Where a TF.js program's kernels run, who frees its tensors, and how the backend comes and goes.
-import { createContext, shortName, type Context, type ContextOptions } from 'tensoryard';
+import { createContext, sgd, shortName, type Context, type ContextOptions, type Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
-import { parallelDevice } from 'tensoryard/devices/parallel';
+import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
 import { workerDevice } from 'tensoryard/devices/worker';
-import { neg } from 'tensoryard/ops';
+import { div, mul, neg, sum } from 'tensoryard/ops';
 import { registerTfjsBackend, tfjsDevice, type TfjsBackendOptions } from 'tensoryard/plugins/tfjs';
 import type { DeviceHost } from 'tensoryard/sdk';
 import { fakeDevice } from 'tensoryard/testing';
@@ -82,7 +82,7 @@ describe('placement', () => {
         bias: noise([50]),
         activation: 'relu',
       });
-      return tf.atan(features.mean([1, 2]).matMul(weights)).softmax();
+      return tf.atan(tf.image.rotateWithOffset(features, 0.3).mean([1, 2]).matMul(weights)).softmax();
     };
     const make = () => [noise([3, 3, 3, 50]), noise([50, 30])] as const;
     const expected = await resultsOn('cpu', () => program(...make()));
@@ -184,23 +184,42 @@ describe('placement', () => {
 describe('forwarding', () => {
   test('the report counts each kernel, with the reason', async () => {
     const { bridge } = await start();
-    tf.atan(tf.atan(tf.neg([1])));
+    tf.unique(tf.unique(tf.neg([1])).values);
     expect(tf.concat([tf.tensor(['a']), tf.tensor(['é'])]).arraySync()).toEqual(['a', 'é']);
     expect(bridge.report()).toEqual({
       mapped: [{ kernel: 'Neg', calls: 1 }],
       forwarded: [
-        { kernel: 'Atan', calls: 2, reasons: ['no op corresponds to it'] },
+        { kernel: 'Unique', calls: 2, reasons: ['no op corresponds to it'] },
         { kernel: 'Concat', calls: 1, reasons: ['string tensors stay on the host'] },
       ],
     });
-    expect(String(bridge.report())).toMatch(/1 mapped, 3 forwarded.*\n {2}Atan x2: no op/);
+    expect(String(bridge.report())).toMatch(/1 mapped, 3 forwarded.*\n {2}Unique x2: no op/);
     bridge.clearReport();
     expect(bridge.report()).toEqual({ mapped: [], forwarded: [] });
   });
 
   test('forward: false makes it an error', async () => {
     await start({ forward: false });
-    expect(() => tf.atan([1])).toThrow(failure('UNIMPLEMENTED', /Atan.*no op/));
+    expect(() => tf.unique([1])).toThrow(failure('UNIMPLEMENTED', /Unique.*no op/));
+  });
+
+  test('a long chain of ops is forwarded only for few elements on a CPU device', async () => {
+    const { ctx, bridge } = await start();
+    const device = await ctx.register(fakeDevice());
+    const angles = [tf.atan([1]), tf.atan(tf.ones([4096])), ctx.device(device, () => tf.atan([1]))];
+    for (const angle of angles) expect(angle.dataSync()[0]).toBeCloseTo(Math.PI / 4, 6);
+    const { mapped, forwarded } = bridge.report();
+    expect(mapped).toContainEqual({ kernel: 'Atan', calls: 2 });
+    expect(forwarded).toEqual([{ kernel: 'Atan', calls: 1, reasons: [expect.stringContaining('few elements')] }]);
+  });
+
+  test('a read in a loss is no collective, so uneven shards may still take a pass each', async () => {
+    const { ctx, bridge } = await start();
+    const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
+    const [w, factor] = [ctx.variable(mesh.replicate(1)), bridge.toTfjs(mesh.replicate(2))];
+    const loss = (x: Tensor) => div(sum(mul(mul(x, w), factor.dataSync()[0])), x.shape[0]);
+    const step = dataParallelStep(mesh, { loss, variables: w, optimizer: sgd(w) });
+    expect(await step(ctx.tensor([1, 2, 6])).array()).toBeCloseTo(6, 5);
   });
 
   test("a program's own CPU kernel runs, even one written in ops", async () => {

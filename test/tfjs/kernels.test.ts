@@ -29,7 +29,7 @@ const withGradients = (f: (...xs: any[]) => any, ...xs: any[]) => {
 
 const SPECIAL = [0, -0, 1, -1, 0.5, -2.5, 1e-20, 7, -30, 1e30, -1e30, NaN, Infinity, -Infinity];
 const UNARY =
-  'abs acosh asinh atanh ceil cosh elu exp expm1 floor isFinite isInf isNaN log log1p neg reciprocal relu relu6 round rsqrt selu sigmoid sign sinh softplus sqrt square step tanh leakyRelu';
+  'abs acos acosh asin asinh atan atanh ceil cosh elu exp expm1 floor isFinite isInf isNaN log log1p neg reciprocal relu relu6 round rsqrt selu sigmoid sign sinh softplus sqrt square step tanh leakyRelu';
 
 test.each(UNARY.split(' '))('%s, op by op and compiled', (name) =>
   agree(() => [1, 400].map((copies) => (tf as any)[name](tf.tile(SPECIAL, [copies])))),
@@ -142,6 +142,9 @@ const CASES: Record<string, () => any> = {
     tf.denseBincount(ints([[1, 1, 9]]), tf.tensor([]), 3, true),
     tf.oneHot(computed([2, -1, 7]), 3, 5, -1),
   ],
+  'hyperbolic functions just short of overflow': () => [tf.sinh([89, -89.4]), tf.cosh([89, -89.4])],
+  angles: () => withGradients(tf.atan2, noise([3, 1]), noise([4], 1, 2)),
+  'running products': () => [tf.cumprod([2, 0, 1e30, 1e30]), tf.cumprod(ints([[2, -3, 5]]), 1, true, true)],
   einsum: () => [
     tf.einsum('abc,cde->abde', noise([2, 3, 4]), noise([4, 2, 5])),
     tf.einsum('aecd,abcd->acbe', noise([2, 3, 4, 5]), noise([2, 6, 4, 5])),

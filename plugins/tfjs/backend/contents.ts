@@ -106,7 +106,7 @@ export class Contents {
   }
 }
 
-function isHostMemory(device: string): boolean {
+export function isHostMemory(device: string): boolean {
   const { job, type } = DeviceName.parse(device);
   return job === 'localhost' && type === 'CPU';
 }

@@ -14,7 +14,7 @@ import { cast, reshape } from '../../../sdk/ops/index.js';
 import { MAPPINGS, VIEWS } from '../kernels/index.js';
 import type { Inputs, Mapping, Surroundings } from '../kernels/mapping.js';
 import { privateCpu, type Info, type Library } from '../library.js';
-import { isPlaceable } from './contents.js';
+import { isHostMemory, isPlaceable } from './contents.js';
 import { checkLengths, forward, type KernelCall } from './forward.js';
 import { Tally } from './report.js';
 import type { Storage } from './storage.js';
@@ -85,19 +85,21 @@ export class Runner {
     const mapping = MAPPINGS.get(kernel);
     if (!mapping) return 'no op corresponds to it';
     const given = (inputs ?? {}) as Given;
+    let elements = 0;
     for (const name in given) {
-      const dtype = given[name]?.dtype;
-      if (dtype && !isPlaceable(dtype)) return `${dtype} tensors stay on the host`;
+      const input = given[name];
+      if (!input) continue;
+      if (!isPlaceable(input.dtype)) return `${input.dtype} tensors stay on the host`;
+      elements += sizeOf(input.shape);
     }
     return this.placed((device) => {
       const { ctx } = this;
+      if (elements < (mapping.forwardsBelow ?? 0) && this.options.forward && isHostMemory(device.name))
+        return 'that is quicker for so few elements';
       const tensors: Record<string, Tensor> = {};
-      let elements = 0;
       for (const name in given) {
         const input = given[name];
-        if (!input) continue;
-        tensors[name] = storage.get(input.dataId).on(ctx, device, input.shape);
-        elements += sizeOf(input.shape);
+        if (input) tensors[name] = storage.get(input.dataId).on(ctx, device, input.shape);
       }
       const compute = (): Outputs =>
         elements >= (mapping.fusesFrom ?? Infinity)

@@ -2,15 +2,12 @@
 import type * as Core from '@tensorflow/tfjs-core';
 import type { Shape, Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { countTo, fused, type Mapping, type Mappings, type Surroundings } from './mapping.js';
+import { CHANNELS_FIRST, CHANNELS_LAST, fused, type Mapping, type Mappings, type Surroundings } from './mapping.js';
 import { withTail, type TailAttrs } from './products.js';
-import { fromFirstWindow, sized, stepsOf } from './window.js';
+import { fromFirstWindow, sized, stepsOf, volumePadding } from './window.js';
 
 type Attrs = Core.Conv2DAttrs & Core.Conv2DBackpropInputAttrs & Core.Conv2DBackpropFilterAttrs & TailAttrs;
 type Four = [number, number, number, number];
-
-const CHANNELS_LAST = [0, 2, 3, 1];
-const CHANNELS_FIRST = [0, 3, 1, 2];
 
 function geometry(images: Shape, filter: Shape, attrs: Attrs, depthwise: boolean, { tf }: Surroundings) {
   const { strides, dilations, pad, dimRoundingMode, dataFormat } = attrs;
@@ -70,22 +67,10 @@ function filterGradient(depthwise: boolean): Mapping {
   };
 }
 
-/** A sum of 2-D convolutions, one for each layer of the filter, over batches of the volume's layers. */
 const conv3d: Mapping = ({ x, filter }, { strides, dilations, pad }: Core.Conv3DAttrs, { tf }) => {
   const window = tf.backend_util.computeConv3DInfo(x.shape as never, filter.shape as never, strides, dilations, pad);
-  const { outDepth, strideDepth, dilationDepth, filterDepth, padInfo } = window;
-  const options = { ...stepsOf(window as never), dilations: [window.dilationHeight, window.dilationWidth] as const };
-  const padded = ops.pad(
-    fromFirstWindow(x, window),
-    x.shape.map((_, axis) => (axis === 1 ? [Math.max(0, padInfo.front), Math.max(0, padInfo.back)] : [0, 0])),
-  );
-  const layers = ops.unstack(filter);
-  const products = countTo(filterDepth).map((tap) => {
-    const depths = Int32Array.from(countTo(outDepth), (at) => at * strideDepth + tap * dilationDepth);
-    const images = ops.reshape(ops.gather(padded, depths, 1), [-1, ...padded.shape.slice(2)]);
-    return ops.conv2d(images, layers[tap], options);
-  });
-  return ops.reshape(ops.addN(products), window.outShape);
+  const options = { strides, dilations, padding: volumePadding(pad) };
+  return sized(ops.conv3d(fromFirstWindow(x, window), filter, options), window.outShape);
 };
 
 export const CONVOLUTIONS: Mappings = {

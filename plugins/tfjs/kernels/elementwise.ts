@@ -3,7 +3,7 @@ import type * as Core from '@tensorflow/tfjs-core';
 import { sameShape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { isPlaceable } from '../backend/contents.js';
-import { castTo, decline, float, fused, numeric, type Mapping, type Mappings } from './mapping.js';
+import { castTo, decline, float, fused, longChain, numeric, type Mapping, type Mappings } from './mapping.js';
 
 type Unary = (x: Tensor) => Tensor;
 type Binary = (a: Tensor, b: Tensor) => Tensor;
@@ -29,30 +29,13 @@ const UNARY: Record<string, Unary> = {
   IsNan: (x) => ops.isNaN(float(x)), IsInf: (x) => ops.isInf(float(x)), IsFinite: (x) => ops.isFinite(float(x)),
 };
 
-/** Beyond this, a square might overflow, and 1 no longer counts beside it. */
-const HUGE = 1e9;
-const [SELU_SCALE, SELU_ALPHA] = [1.0507009873554805, 1.6732632423543772];
-
-const logOfTwice: Unary = (x) => ops.add(ops.log(x), Math.LN2);
-
+/** Each comes to a chain of ops on most devices. */
+// prettier-ignore
 const COMPOSED: Record<string, Unary> = {
   // TF.js's sign of NaN is 0.
   Sign: (x) => ops.sub(ops.cast(ops.greater(x, 0), x.dtype), ops.cast(ops.less(x, 0), x.dtype)),
-  Selu: (x) => ops.mul(ops.where(ops.less(x, 0), ops.mul(ops.expm1(x), SELU_ALPHA), x), SELU_SCALE),
-  Tan: (x) => ops.div(ops.sin(x), ops.cos(x)),
-  Sinh: (x) => ops.mul(ops.sub(ops.expm1(x), ops.expm1(ops.neg(x))), 0.5),
-  Cosh: (x) => ops.mul(ops.add(ops.exp(x), ops.exp(ops.neg(x))), 0.5),
-  Atanh: (x) => ops.mul(ops.sub(ops.log1p(x), ops.log1p(ops.neg(x))), 0.5),
-  Asinh(x) {
-    const [size, square] = [ops.abs(x), ops.square(x)];
-    const near = ops.log1p(ops.add(size, ops.div(square, ops.add(ops.sqrt(ops.add(square, 1)), 1))));
-    return ops.mul(ops.sign(x), ops.where(ops.greater(size, HUGE), logOfTwice(size), near));
-  },
-  Acosh(x) {
-    const over = ops.sub(x, 1);
-    const near = ops.log1p(ops.add(over, ops.mul(ops.sqrt(over), ops.sqrt(ops.add(x, 1)))));
-    return ops.where(ops.greater(x, HUGE), logOfTwice(x), near);
-  },
+  Selu: ops.selu, Tan: ops.tan,
+  Sinh: ops.sinh, Cosh: ops.cosh, Asinh: ops.asinh, Acosh: ops.acosh, Atanh: ops.atanh,
 };
 
 /** TF.js gives 0 for an integer divided by zero, where our ops fail. */
@@ -86,6 +69,8 @@ export const ELEMENTWISE: Mappings = {
         f(x),
   ),
   ...each(COMPOSED, (f) => fused(({ x }) => f(x))),
+  ...each({ Asin: ops.asin, Acos: ops.acos, Atan: ops.atan }, (f) => longChain(({ x }) => f(x))),
+  Atan2: longChain(({ a, b }) => ops.atan2(a, b)),
   ...each(
     BINARY,
     (f) =>

@@ -4,7 +4,7 @@ import { sizeOf, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { isPlaceable } from '../backend/contents.js';
 import { valuesAs, type Info } from '../library.js';
-import { countTo, decline, type Mappings } from './mapping.js';
+import { CHANNELS_FIRST, CHANNELS_LAST, decline, type Mappings } from './mapping.js';
 
 /** A number as a typed array of `dtype` would hold it. */
 export function scalarOf(dtype: string, value: number): number | boolean {
@@ -17,13 +17,6 @@ function sequence(dtype: 'float32' | 'int32', length: number, start: number, ste
   for (let i = 0; i < length; i++) values[i] = i === 0 ? start : values[i - 1] + step;
   return values;
 }
-
-function rearranged(x: Tensor, split: readonly number[], order: readonly number[], joined: readonly number[]): Tensor {
-  return ops.reshape(ops.transpose(ops.reshape(x, split), order), joined);
-}
-
-/** Amounts for all axes, from those of the axes after the batch. */
-const spatial = (x: Tensor, amounts: number[][]): number[][] => x.shape.map((_, axis) => amounts[axis - 1] ?? [0, 0]);
 
 export const LAYOUT: Mappings = {
   Fill(_, { shape, value, dtype: given }: Core.FillAttrs, { ctx, tf }) {
@@ -58,15 +51,8 @@ export const LAYOUT: Mappings = {
   },
   PadV2: ({ x }, { paddings, constantValue }: Core.PadV2Attrs) =>
     ops.pad(x, paddings, scalarOf(x.dtype, constantValue)),
-  MirrorPad({ x }, { paddings, mode }: Core.MirrorPadAttrs) {
-    const repeat = mode === 'symmetric' ? 1 : 0;
-    return paddings.reduce((padded, [before, after], axis) => {
-      const last = x.shape[axis] - 1;
-      const mirrored = (at: number): number => (at < 0 ? -at - repeat : at > last ? 2 * last - at + repeat : at);
-      const sources = countTo(before + last + 1 + after).map((at) => mirrored(at - before));
-      return before + after === 0 ? padded : ops.gather(padded, Int32Array.from(sources), axis);
-    }, x);
-  },
+  MirrorPad: ({ x }, { paddings, mode }: Core.MirrorPadAttrs) =>
+    ops.mirrorPad(x, paddings, mode === 'symmetric' ? 'SYMMETRIC' : 'REFLECT'),
   Diag({ x }) {
     const size = sizeOf(x.shape);
     const rows = ops.pad(ops.reshape(x, [size, 1]), [
@@ -76,25 +62,13 @@ export const LAYOUT: Mappings = {
     return ops.reshape(ops.slice(ops.reshape(rows, [-1]), [0], [size * size]), [...x.shape, ...x.shape]);
   },
 
-  DepthToSpace({ x }, { blockSize: side, dataFormat }: Core.DepthToSpaceAttrs) {
-    const [batch, a, b, c] = x.shape;
-    return dataFormat === 'NHWC'
-      ? rearranged(x, [batch, a, b, side, side, -1], [0, 1, 3, 2, 4, 5], [batch, a * side, b * side, -1])
-      : rearranged(x, [batch, side, side, -1, b, c], [0, 3, 4, 1, 5, 2], [batch, -1, b * side, c * side]);
-  },
-  SpaceToBatchND({ x }, { blockShape, paddings }: Core.SpaceToBatchNDAttrs, { tf: { backend_util: util } }) {
-    const padded = ops.pad(x, spatial(x, paddings));
-    const blocks = [padded.shape as number[], blockShape, sizeOf(blockShape), false] as const;
-    const split = util.getReshaped(...blocks);
-    const order = util.getPermuted(split.length, blockShape.length, false);
-    return rearranged(padded, split, order, util.getReshapedPermuted(...blocks));
-  },
-  BatchToSpaceND({ x }, { blockShape, crops }: Core.BatchToSpaceNDAttrs, { tf: { backend_util: util } }) {
-    const blocks = [x.shape as number[], blockShape, sizeOf(blockShape)] as const;
-    const split = util.getReshaped(...blocks);
-    const order = util.getPermuted(split.length, blockShape.length);
-    return cropped(rearranged(x, split, order, util.getReshapedPermuted(...blocks)), spatial(x, crops));
-  },
+  DepthToSpace: ({ x }, { blockSize, dataFormat }: Core.DepthToSpaceAttrs) =>
+    dataFormat === 'NHWC'
+      ? ops.depthToSpace(x, blockSize)
+      : ops.transpose(ops.depthToSpace(ops.transpose(x, CHANNELS_LAST), blockSize), CHANNELS_FIRST),
+  SpaceToBatchND: ({ x }, { blockShape, paddings }: Core.SpaceToBatchNDAttrs) =>
+    ops.spaceToBatch(x, blockShape, paddings),
+  BatchToSpaceND: ({ x }, { blockShape, crops }: Core.BatchToSpaceNDAttrs) => ops.batchToSpace(x, blockShape, crops),
 };
 
 /** The inverse of padding by `amounts`. */

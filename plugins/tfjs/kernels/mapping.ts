@@ -20,6 +20,8 @@ export interface Mapping {
   (inputs: Inputs, attrs: never, surroundings: Surroundings): Tensor | readonly Tensor[];
   /** With this many elements in its inputs, it is compiled by `ctx.fn`. */
   readonly fusesFrom?: number;
+  /** With fewer elements than this on a CPU device, it is forwarded if that is allowed. */
+  readonly forwardsBelow?: number;
 }
 
 export type Mappings = Readonly<Record<string, Mapping>>;
@@ -31,10 +33,18 @@ export function fused(mapping: Mapping, fusesFrom = WORTH_FUSING): Mapping {
   return Object.assign(mapping, { fusesFrom });
 }
 
+/** For a chain of some fifty ops, which unless it is compiled takes far longer than TF.js's own loop. */
+export function longChain(mapping: Mapping): Mapping {
+  return Object.assign(fused(mapping), { forwardsBelow: WORTH_FUSING });
+}
+
 /** Has the call forwarded. */
 export function decline(reason: string): never {
   throw new StatusError('UNIMPLEMENTED', reason);
 }
+
+export const CHANNELS_LAST = [0, 2, 3, 1];
+export const CHANNELS_FIRST = [0, 3, 1, 2];
 
 export const castTo = (x: Tensor, dtype: Tensor['dtype']): Tensor => (x.dtype === dtype ? x : cast(x, dtype));
 export const float = (x: Tensor): Tensor => castTo(x, 'float32');

@@ -4,7 +4,7 @@ import type { Shape, Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { cropped } from './layout.js';
 import { decline, type Mapping, type Mappings, type Surroundings } from './mapping.js';
-import { amountsOf, fromFirstWindow, sized, stepsOf, type Amounts } from './window.js';
+import { amountsOf, fromFirstWindow, sized, stepsOf, volumePadding, type Amounts } from './window.js';
 
 type Attrs = Core.MaxPoolAttrs;
 
@@ -15,18 +15,14 @@ function geometry(images: Shape, { filterSize, strides, pad, dimRoundingMode }: 
 
 const onImages = (amounts: Amounts): (readonly number[])[] => [[0, 0], ...amounts, [0, 0]];
 
-/** Pools each layer of a volume, and then along its depth. A maximum and a mean both split that way. */
-function pool3d(pool: typeof ops.maxPool): Mapping {
+function pool3d(pool: typeof ops.maxPool3d): Mapping {
   return ({ x }, { filterSize, strides, pad, dimRoundingMode, dataFormat }: Core.MaxPool3DAttrs, { tf }) => {
     if (dataFormat === 'NCDHW' || typeof pad === 'number') decline('it has channels first, or a number as padding');
     const window = tf.backend_util.computePool3DInfo(x.shape as never, filterSize, strides, 1, pad, dimRoundingMode);
-    const { batchSize, inChannels, filterDepth, filterHeight, filterWidth, strideDepth } = window;
-    const padding = pad === 'same' ? 'SAME' : 'VALID';
-    const across = { strides: [window.strideHeight, window.strideWidth], padding } as const;
-    const volumes = fromFirstWindow(x, window);
-    const layers = pool(ops.reshape(volumes, [-1, ...volumes.shape.slice(2)]), [filterHeight, filterWidth], across);
-    const columns = ops.reshape(layers, [batchSize, volumes.shape[1], -1, inChannels]);
-    return ops.reshape(pool(columns, [filterDepth, 1], { strides: [strideDepth, 1], padding }), window.outShape);
+    return sized(
+      pool(fromFirstWindow(x, window), filterSize, { strides, padding: volumePadding(pad) }),
+      window.outShape,
+    );
   };
 }
 
@@ -58,6 +54,6 @@ export const POOLING: Mappings = {
     const gradient = ops.avgPoolGrad(padded, dy, size, { strides: options.strides, padding: 'VALID' });
     return options.padding === 'VALID' ? gradient : cropped(gradient, amounts);
   },
-  MaxPool3D: pool3d(ops.maxPool),
-  AvgPool3D: pool3d(ops.avgPool),
+  MaxPool3D: pool3d(ops.maxPool3d),
+  AvgPool3D: pool3d(ops.avgPool3d),
 };

@@ -27,10 +27,6 @@ function nearbySum(x: Tensor, radius: number): Tensor {
   return ops.reshape(sums, x.shape);
 }
 
-function localNorm(x: Tensor, { depthRadius, bias, alpha }: Core.LRNAttrs): Tensor {
-  return ops.add(ops.mul(nearbySum(ops.square(x), depthRadius), alpha), bias);
-}
-
 export const REDUCTIONS: Mappings = {
   Sum: reduction((x, ...rest) => ops.sum(numeric(x), ...rest)),
   Prod: reduction((x, ...rest) => ops.prod(numeric(x), ...rest)),
@@ -43,12 +39,15 @@ export const REDUCTIONS: Mappings = {
   ArgMin: position(ops.argMin),
   Cumsum: ({ x }, { axis, exclusive, reverse }: Core.CumsumAttrs) =>
     ops.cumsum(numeric(x), axis, { exclusive, reverse }),
+  Cumprod: ({ x }, { axis, exclusive, reverse }: Core.CumprodAttrs) =>
+    ops.cumprod(numeric(x), axis, { exclusive, reverse }),
   TopK: ({ x }, { k }: Core.TopKAttrs, { ctx }) => ctx.execute('TopKV2', [x, k]),
   Softmax: ({ logits }, { dim }: Core.SoftmaxAttrs) => ops.softmax(logits, dim),
-  LRN: ({ x }, attrs: Core.LRNAttrs) => ops.mul(x, ops.pow(localNorm(x, attrs), -attrs.beta)),
+  LRN: ({ x }, { depthRadius: radius, bias, alpha, beta }: Core.LRNAttrs) =>
+    ops.localResponseNorm(x, { radius, bias, alpha, beta }),
   LRNGrad({ x, y, dy }, attrs: Core.LRNGradAttrs) {
-    const { depthRadius, alpha, beta } = attrs;
-    const norm = localNorm(x, attrs);
+    const { depthRadius, bias, alpha, beta } = attrs;
+    const norm = ops.add(ops.mul(nearbySum(ops.square(x), depthRadius), alpha), bias);
     const shared = nearbySum(ops.div(ops.mul(dy, y), norm), depthRadius);
     return ops.sub(ops.mul(dy, ops.pow(norm, -beta)), ops.mul(ops.mul(x, shared), 2 * alpha * beta));
   },

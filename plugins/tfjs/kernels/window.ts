@@ -38,3 +38,7 @@ export function fromFirstWindow(volumes: Tensor, { padInfo: { front, top, left }
   const skipped = [0, front, top, left, 0].map((amount) => [Math.max(0, -amount), 0]);
   return skipped.some(([amount]) => amount > 0) ? cropped(volumes, skipped) : volumes;
 }
+
+export function volumePadding(pad: unknown): 'SAME' | 'VALID' {
+  return pad === 'same' ? 'SAME' : pad === 'valid' || pad === 0 ? 'VALID' : decline('it has a number as padding');
+}
