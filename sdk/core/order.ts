@@ -27,9 +27,8 @@ export function inOrder<T>(
   call: () => Eventual<T>,
   upload?: Upload,
 ): Eventual<T> {
-  const after = [upload?.future, ...sources.map(({ storage }) => storage.pending)].filter(
-    (future) => future !== undefined,
-  );
+  const after = upload?.future ? [upload.future] : [];
+  for (const { storage } of sources) if (storage.pending) after.push(storage.pending);
   const result = device.lane.run(after, call, upload?.bytes);
   if (result instanceof Future) keepUntil(result, sources);
   device.noteLoad();

@@ -26,6 +26,7 @@ export function readValues(
     tensor.backing.components.length > 1
       ? chain(whenReady(tensor), () => copyOut(tensor, mode, caller))
       : copyOut(tensor, mode, caller);
+  if (!device.isCustom) return out as Eventual<TensorData>;
   return chain(out, (out) =>
     isTensor(out)
       ? ensure(
