@@ -85,6 +85,8 @@ export default {
   input,
   // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
   external: (id) => !/^(\.|\0?node:)/.test(id) && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
+  // ESLint allows no circle of imports between folders, and this none between the files of one.
+  onLog: (level, log, handle) => handle(log.code === 'CIRCULAR_DEPENDENCY' ? 'error' : level, log),
   treeshake: { moduleSideEffects: (id) => !BARRELS.includes(id) },
   output: {
     dir: 'dist',
