@@ -14,13 +14,14 @@ import {
   type Support,
   type Tensor,
 } from '../../sdk/index.js';
-import { MAX_REMEMBERED } from '../proxy/index.js';
 import { CallsByName, type ExecuteOptions } from './by-name.js';
 import { CoordinationClient, NAMESPACE, type Coordination } from './coordination.js';
 import { remoteDevice, type Connection } from './device.js';
 import { Link } from './link.js';
 import type { Question, Settings } from './messages.js';
 import { DEFAULT_TIMEOUT_MS, tasksOf, type ClusterSpec, type TaskSpec } from './spec.js';
+
+const MAX_SUPPORT_ANSWERS = 4096;
 
 export interface ClusterOptions {
   /** The deadline of each call. A task that misses it is lost. Default: a minute, or the context's if that is shorter. */
@@ -118,7 +119,7 @@ class RemoteCluster implements Cluster {
 
   private constructor(ctx: Context, link: Link, xla: boolean) {
     this.#ctx = ctx;
-    const kernels = new LruCache<string, Support>(MAX_REMEMBERED);
+    const kernels = new LruCache<string, Support>(MAX_SUPPORT_ANSWERS);
     this.#connection = { link, xla, byName: new CallsByName(), family: Symbol('cluster'), kernels, calls: [] };
     link.onClose = () => this.#coordinations.forEach((coordination) => coordination.close());
   }

@@ -1,6 +1,6 @@
 // One device of a task, as the dispatcher sees it. A payload is the id of a tensor that the client's thread keeps track of.
 import * as wire from '../../formats/tensorflow/index.js';
-import type { LruCache } from '../../kit/index.js';
+import { CallMemo, idOf, idRange, packSpec, type LruCache } from '../../kit/index.js';
 import {
   bytesOf,
   defineDevice,
@@ -19,7 +19,6 @@ import {
   type Support,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { CallMemo, countUp, idOf, packSpec } from '../proxy/index.js';
 import { encodeByRecord } from './attrs.js';
 import { REMOTE_OP, REMOTE_RESULT, type CallsByName } from './by-name.js';
 import type { Link } from './link.js';
@@ -83,7 +82,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     const first = proxy.newIds(op.outputs.length);
     const form = packForm(op.attrs.op as string, request.attrs, op);
     request.shapes.push(link.ask<Shape[]>(device, ['runByName', device, op.inputs.map(idOf), first, form]));
-    return countUp(first, op.outputs.length);
+    return idRange(first, op.outputs.length);
   }
 
   function alias({ inputs }: DeviceOp<number>): number[] {
@@ -101,7 +100,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
       run({ inputs, outputs }) {
         const first = proxy.newIds(outputs.length);
         link.sendWork(device, ['call', device, name, inputs.map(idOf), first]);
-        return countUp(first, outputs.length);
+        return idRange(first, outputs.length);
       },
       dispose: () => proxy.sendCleanup(['forget', device, name]),
     };
@@ -159,7 +158,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
         run(pieces) {
           const first = proxy.newIds(devices.length);
           link.sendWork(device, ['collective', devices, pieces.map(idOf), first, spec.shape, collective]);
-          return countUp(first, devices.length);
+          return idRange(first, devices.length);
         },
       };
     },

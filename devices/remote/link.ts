@@ -1,6 +1,6 @@
 // The dispatching thread's end of a connection: it sends requests to the client's thread, and acts on its notices.
+import { buffersToMove, DeviceProxy, type CommandOptions } from '../../kit/index.js';
 import { StatusError, statusOf, type Deferred, type DeviceHost, type HostTensor } from '../../sdk/index.js';
-import { buffersToMove, DeviceProxy, type CommandOptions } from '../proxy/index.js';
 import { Channel, threadModule, type ChannelHost } from '../worker/index.js';
 import {
   Figure,

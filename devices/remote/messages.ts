@@ -1,7 +1,7 @@
 // What the dispatching thread and the client's thread say to each other.
 import type * as wire from '../../formats/tensorflow/index.js';
+import type { PackedSpec, ProxyCommand, RunRequest } from '../../kit/index.js';
 import type { Collective, HostTensor, Shape, StatusCode } from '../../sdk/index.js';
-import type { CommandOf, PackedSpec, RunRequest } from '../proxy/index.js';
 import type { TaskSpec } from './spec.js';
 
 export interface Settings {
@@ -88,7 +88,7 @@ export type Question =
   | readonly ['reconnect', settings: Settings]
   | readonly ['coordinate'];
 
-export type Command = CommandOf<Request>;
+export type Command = ProxyCommand<Request>;
 
 /** What the client's thread sends, at any time. */
 export type Notice =

@@ -1,16 +1,8 @@
 // The dispatching thread's end of a queue of commands, which one other thread carries out in order.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MessageChannel, receiveMessageOnPort, type MessagePort, type Transferable } from 'node:worker_threads';
-import { awakeClock } from '../../kit/index.js';
-import {
-  Queue,
-  StatusError,
-  statusOf,
-  type Deferred,
-  type DeviceHost,
-  type Eventually,
-} from '../../sdk/index.js';
-import type { Reply } from '../proxy/index.js';
+import { awakeClock, type Reply } from '../../kit/index.js';
+import { Queue, StatusError, statusOf, type Deferred, type DeviceHost, type Eventually } from '../../sdk/index.js';
 import { encode } from './codec.js';
 import { Ring } from './ring.js';
 import { createSignals, Slot, State, waitForTicket } from './signals.js';

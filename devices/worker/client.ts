@@ -1,6 +1,14 @@
 // Turns calls on a device into requests to the `DeviceServer` that holds it, over any transport.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { awakeClock, LruCache } from '../../kit/index.js';
+import {
+  awakeClock,
+  buffersToMove,
+  CallMemo,
+  DeviceProxy,
+  LruCache,
+  type CommandOptions,
+  type Reply,
+} from '../../kit/index.js';
 import {
   bytesOf,
   keyOfAttrs,
@@ -19,15 +27,6 @@ import {
   type Support,
 } from '../../sdk/index.js';
 import {
-  buffersToMove,
-  CallMemo,
-  DeviceProxy,
-  MAX_REMEMBERED,
-  type CommandOptions,
-  type Reply,
-  type Transport,
-} from '../proxy/index.js';
-import {
   packOp,
   plainGraph,
   plainNode,
@@ -39,25 +38,27 @@ import {
   type Runner,
   type Extras,
 } from './messages.js';
+import type { ClientTransport } from './transport.js';
 import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 
+const MAX_SUPPORT_ANSWERS = 4096;
 const DISPOSE_MS = 5000;
 /** How long a device that is being closed waits for others to take what it has lent. */
 const LOANS_MS = 2000;
 
 export class DeviceClient {
-  readonly #transport: Transport;
+  readonly #transport: ClientTransport;
   readonly #proxy: DeviceProxy<Request>;
   readonly #calls: CallMemo<Call, Runner>;
   readonly #uploads: UploadBuffers | undefined;
   readonly #kernels = new Map<ModuleKernel, Runner>();
-  readonly #support = new LruCache<string, Support>(MAX_REMEMBERED);
+  readonly #support = new LruCache<string, Support>(MAX_SUPPORT_ANSWERS);
   #host: DeviceHost | undefined;
   #nextProgram = 0;
   /** Payloads that it has lent, and not yet been told to reclaim. */
   #loans = 0;
 
-  constructor(transport: Transport, { timesItself, separateMemory }: Description) {
+  constructor(transport: ClientTransport, { timesItself, separateMemory }: Description) {
     const onDone = this.#noteFailure;
     this.#transport = transport;
     this.#proxy = new DeviceProxy(transport, { onDone });

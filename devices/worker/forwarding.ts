@@ -10,10 +10,10 @@ import {
   type OpSpec,
   type PhysicalDevice,
 } from '../../sdk/index.js';
-import type { Transport } from '../proxy/index.js';
 import { DeviceClient } from './client.js';
 import { familyNamed, membersIn } from './families.js';
 import type { Description } from './messages.js';
+import type { ClientTransport } from './transport.js';
 
 /** The device's own methods, which answer by promise. Arguments and results go by structured clone. */
 export type WorkerMethods = Readonly<Record<string, (...args: unknown[]) => Promise<unknown>>>;
@@ -31,7 +31,7 @@ function withExpression<Op extends OpSpec & Pick<GraphNode, 'fusion'>>(op: Op, h
 
 /** @param options Answer here, in place of the device's own `supports` and `compiles`. */
 export function forwardingDevice(
-  transport: Transport,
+  transport: ClientTransport,
   description: Description,
   options: Pick<PhysicalDevice, 'supports' | 'compiles'> = {},
 ): PhysicalDevice<number, WorkerMethods> {

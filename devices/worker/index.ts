@@ -1,5 +1,5 @@
 // tensoryard/devices/worker: any device on a thread of its own, and the channel that it is built on.
-export type { Reply } from '../proxy/index.js';
+export type { Reply } from '../../kit/index.js';
 export { reserveAddressSpace } from './address-space.js';
 export { Channel, type ChannelHost, type ChannelOptions, type Notices, type SendOptions } from './channel.js';
 export { decode, encode, packAttrs, unpackAttrs } from './codec.js';

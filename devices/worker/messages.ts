@@ -1,4 +1,5 @@
 // What a `DeviceClient` and a `DeviceServer` say to each other.
+import { packSpec, type PackedSpec, type ProxyCommand, type RunRequest } from '../../kit/index.js';
 import type {
   Attrs,
   DType,
@@ -16,7 +17,6 @@ import type {
   TensorSpec,
   ValueType,
 } from '../../sdk/index.js';
-import { packSpec, type CommandOf, type PackedSpec, type RunRequest } from '../proxy/index.js';
 import { packAttrs, unpackAttrs } from './codec.js';
 
 /** What a device offers, as plain data: all that can be known of it without calling it. */
@@ -87,7 +87,7 @@ export type Request =
   | readonly ['open', name: string, timeoutMs: number]
   | readonly ['release' | 'sync' | 'memory' | 'clearCaches' | 'dispose'];
 
-export type Command = CommandOf<Request>;
+export type Command = ProxyCommand<Request>;
 
 export function packOp({ name, attrs, inputs, outputs }: OpSpec): PackedOp {
   return [name, packAttrs(attrs), inputs.map(packSpec), outputs.map(packSpec)];

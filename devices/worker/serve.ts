@@ -1,7 +1,7 @@
 // The other thread's end of a channel.
 import { receiveMessageOnPort, type Transferable } from 'node:worker_threads';
+import type { Reply } from '../../kit/index.js';
 import { clock, isThenable, StatusError, statusOf } from '../../sdk/index.js';
-import type { Reply } from '../proxy/index.js';
 import { decode } from './codec.js';
 import { Ring } from './ring.js';
 import { reached, ringDoorbell, Slot, spinWhile, State } from './signals.js';

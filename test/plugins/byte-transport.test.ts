@@ -1,11 +1,12 @@
 // A worker device's two ends, joined by nothing but bytes, as they would be across a pipe to a child process.
 import { deserialize, serialize } from 'node:v8';
+import type { CommandOptions } from 'tensoryard/kit';
 import { abs, floor, neg } from 'tensoryard/ops';
 import { describe, expect, it, vi } from 'vitest';
-/* eslint-disable tensoryard/layering -- The package exports neither the transport's interface nor its two ends. */
-import type { CommandOptions, Transport } from '../../devices/proxy/index.js';
+/* eslint-disable tensoryard/layering -- The package does not export the client and server of a worker device. */
 import { forwardingDevice } from '../../devices/worker/forwarding.js';
 import { describeDevice, DeviceServer } from '../../devices/worker/server.js';
+import type { ClientTransport } from '../../devices/worker/transport.js';
 /* eslint-enable tensoryard/layering */
 import acme from './fixtures/acme.mjs';
 import { failure, open } from './support';
@@ -15,7 +16,7 @@ vi.mock('../../sdk/index.js', () => import('tensoryard/sdk'));
 vi.mock('../../kit/index.js', () => import('tensoryard/kit'));
 
 /** V8's serializer refuses shared memory and ports, and moves nothing. Commands run only when somebody waits. */
-class ByteTransport implements Transport {
+class ByteTransport implements ClientTransport {
   failure = undefined;
   load = 0;
   done = 0;

@@ -1,11 +1,21 @@
 // Ops as requests. A call that repeats the last of its op is sent as little more than its tensors' ids.
-import type { Attrs, DeviceOp, DType, InputSpec, Shape, TensorData } from '../../sdk/index.js';
-import type { DeviceProxy } from './proxy.js';
+import {
+  checkValue,
+  option,
+  type Attrs,
+  type DeviceOp,
+  type DType,
+  type InputSpec,
+  type Shape,
+  type TensorData,
+} from '../../sdk/index.js';
+import { DeviceProxy } from './proxy.js';
 import type { CommandOptions } from './transport.js';
 
 /** The outputs' ids count up from `first`. Without `call`, it repeats the last call that had the same `slot`. */
 export type RunRequest<Call> = readonly ['run', slot: number, inputs: number[], first: number, call?: Call];
 
+/** With its value, for an input that the op reads from host memory. */
 export type PackedSpec = readonly [DType, Shape, TensorData?];
 
 export function packSpec({ dtype, shape, value }: InputSpec): PackedSpec {
@@ -15,7 +25,8 @@ export function packSpec({ dtype, shape, value }: InputSpec): PackedSpec {
 /** The id of a tensor, or 0 for an input that the op reads from host memory. */
 export const idOf = ({ payload }: { readonly payload: number }): number => payload ?? 0;
 
-export function countUp(first: number, count: number): number[] {
+/** The `count` ids from `first` on. */
+export function idRange(first: number, count: number): number[] {
   const ids = new Array<number>(count);
   for (let i = 0; i < count; i++) ids[i] = first + i;
   return ids;
@@ -47,6 +58,18 @@ export class CallMemo<Call, Variant = never> {
   readonly #lastCalls = new Map<string, LastCall<Variant>>();
 
   constructor(proxy: DeviceProxy<RunRequest<Call>>, format: CallFormat<Call, Variant>) {
+    checkValue(
+      'CallMemo',
+      'proxy',
+      proxy,
+      option.rule('a DeviceProxy', (value) => value instanceof DeviceProxy),
+    );
+    checkValue(
+      'CallMemo',
+      'format.describe',
+      (format as { describe?: unknown } | undefined)?.describe,
+      option.function,
+    );
     this.#proxy = proxy;
     this.#format = format;
   }
@@ -67,7 +90,7 @@ export class CallMemo<Call, Variant = never> {
       last.outputs = op.outputs;
       last.variant = variant;
     }
-    return countUp(first, op.outputs.length);
+    return idRange(first, op.outputs.length);
   }
 
   #add(name: string): LastCall<Variant> {

@@ -1,20 +1,24 @@
-// The dispatching thread's records of devices that live elsewhere: a worker device, or those of a cluster.
+// The dispatching thread's side of a device that lives on another thread or in another process.
 // Payloads are ids that are chosen here, so no op waits for an answer.
-import { LruCache } from '../../kit/index.js';
-import { StatusError, type DeviceHost, type StatusCode, type TensorData } from '../../sdk/index.js';
+import { LruCache } from '../../sdk/base/lru-cache.js';
+import { checkValue, option, StatusError, type DeviceHost, type StatusCode, type TensorData } from '../../sdk/index.js';
 import type { CommandOptions, Reply, Transport } from './transport.js';
 
-/** How many errors, or answers about an op's support, are remembered. */
-export const MAX_REMEMBERED = 4096;
+const MAX_ERRORS = 4096;
 const MAX_UNSENT_RELEASES = 256;
 /** Smaller uploads are cheaper to copy into their command than to move. */
 const MAX_COPIED_BYTES = 4096;
 
-/** Releases go with the next request, and are carried out before it. */
-export type CommandOf<Request> = readonly [released: number[], request: Request];
+const TRANSPORT = option.rule('an object with the methods send and finish, and a number done', (value) => {
+  const { send, finish, done } = (value ?? {}) as Record<string, unknown>;
+  return typeof send === 'function' && typeof finish === 'function' && typeof done === 'number';
+});
+
+/** What the other end receives. It frees the `released` ids first. The request `['release']` asks for nothing more. */
+export type ProxyCommand<Request> = readonly [released: number[], request: Request | readonly ['release']];
 
 /** A failure at the other end. It keeps its `id` wherever it spreads, so that it is reported once. */
-interface NumberedFailure {
+export interface NumberedFailure {
   readonly id: number;
   readonly code: StatusCode;
   readonly message: string;
@@ -31,7 +35,7 @@ export function buffersToMove(data: TensorData): ArrayBuffer[] | undefined {
 export class DeviceProxy<Request> {
   readonly #transport: Transport;
   readonly #releaseOptions: CommandOptions | undefined;
-  readonly #errors = new LruCache<number, StatusError>(MAX_REMEMBERED);
+  readonly #errors = new LruCache<number, StatusError>(MAX_ERRORS);
   #nextId = 1;
   #nextSlot = 0;
   #released: number[] = [];
@@ -42,11 +46,12 @@ export class DeviceProxy<Request> {
 
   /** @param releaseOptions For a command that carries nothing but releases. */
   constructor(transport: Transport, releaseOptions?: CommandOptions) {
+    checkValue('DeviceProxy', 'the transport', transport, TRANSPORT);
     this.#transport = transport;
     this.#releaseOptions = releaseOptions;
   }
 
-  /** The first of `count` new ids. */
+  /** The first of `count` consecutive new ids. They start at 1, and are never reused. */
   newIds(count: number): number {
     return (this.#nextId += count) - count;
   }
@@ -68,7 +73,7 @@ export class DeviceProxy<Request> {
 
   /** Whether any request from `send` is not done yet. */
   hasWorkLeft(): boolean {
-    this.#transport.collect();
+    this.#transport.collect?.();
     return this.#transport.done < this.#lastWork;
   }
 
@@ -84,7 +89,7 @@ export class DeviceProxy<Request> {
   /** Sends the last request, and waits up to `ms` for its reply. */
   finish(request: Request, ms?: number): Promise<Reply | undefined> {
     this.#isFinished = true;
-    return this.#transport.finish([this.#released.splice(0), request] satisfies CommandOf<Request>, ms);
+    return this.#transport.finish([this.#released.splice(0), request] satisfies ProxyCommand<Request>, ms);
   }
 
   /** The same error each time for one failure, labelled by the device's `host` if it has one. */
@@ -101,7 +106,7 @@ export class DeviceProxy<Request> {
   }
 
   #send(request: unknown, options: CommandOptions | undefined): number {
-    const ticket = this.#transport.send([this.#released, request] satisfies CommandOf<unknown>, options);
+    const ticket = this.#transport.send([this.#released, request] satisfies ProxyCommand<unknown>, options);
     if (this.#released.length > 0) this.#released = [];
     return ticket;
   }
