@@ -19,9 +19,14 @@ export interface Cuts {
   readonly columns: number;
 }
 
-/** OpenBLAS makes some 32 float32 multiply-adds a nanosecond with AVX2, and packs about 4 elements. */
+/** OpenBLAS makes some 32 float32 multiply-adds a nanosecond with AVX2, and packs about 4 cached elements. */
 const PRODUCTS_PER_NS = 32;
 const PACKED_PER_NS = 4;
+/**
+ * A piece packs its operands for itself, so each further cut packs one of them again, from beyond the core's own cache.
+ * At 1024 cubed, a million such elements took OpenBLAS 0.3.21 from 0.7 to 1.5 ms of CPU time.
+ */
+const REPACKED_PER_NS = 1;
 const CALL_NS = 1000;
 /** Less is not worth handing to another thread. */
 const MIN_PIECE_NS = 20_000;
@@ -70,7 +75,7 @@ export function cutsOf(product: Product, threads: number, weightOfA: number): Cu
   for (let each = MAX_PIECES_PER_THREAD; threads > 1 && each > 1; each /= 2) {
     if (cost < each * threads * MIN_EXTRA_PIECE_NS) continue;
     const [finer, finerMoved] = cheapestCuts(product, each * threads, weightOfA);
-    if ((finerMoved - moved) / PACKED_PER_NS <= MAX_ADDED_PACKING * cost) return finer;
+    if ((finerMoved - moved) / REPACKED_PER_NS <= MAX_ADDED_PACKING * cost) return finer;
   }
   return cuts;
 }
