@@ -79,8 +79,9 @@ export function blas(options?: BlasOptions): Plugin {
     async setup(host) {
       const library = chooseLibrary(options?.path);
       if ('isUnsafe' in library) throw new StatusError('FAILED_PRECONDITION', library.reason);
+      if (!('path' in library)) return;
       const module = kernelModule();
-      if (!('path' in library) || module === undefined) return;
+      if (module === undefined) return;
       const settings: KernelOptions = { ...library, threads, everySize };
       const code = { module, options: settings, loaded: kernel(settings) };
       const target = { deviceType: 'CPU', dtypes: ['float32', 'float64'], priority: PRIORITY } as const;
