@@ -16,6 +16,7 @@ export { canPlan, canPlanNode, planOp } from './gpu/kernels/index.js';
 export { calledFunctions, SHARED_FUNCTIONS } from './gpu/library.js';
 export { FAULT, type Dispatch, type Plan, type Target, type Tiling } from './gpu/plan.js';
 export { bytesOfType } from './gpu/shader.js';
+export { probeInProcess, type ProbeOptions, type ProbeOutcome } from './probe.js';
 export { CallMemo, idOf, idRange, packSpec, type CallFormat, type PackedSpec, type RunRequest } from './proxy/calls.js';
 export { buffersToMove, DeviceProxy, type NumberedFailure, type ProxyCommand } from './proxy/proxy.js';
 export type { CommandOptions, Reply, Transport } from './proxy/transport.js';

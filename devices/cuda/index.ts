@@ -1,7 +1,7 @@
 // tensoryard/devices/cuda: an NVIDIA card through CUDA, on a thread of its own.
-import { canPlan, canPlanNode } from '../../kit/index.js';
+import { canPlan, canPlanNode, probeInProcess } from '../../kit/index.js';
 import { checkOptions, type PhysicalDevice } from '../../sdk/index.js';
-import { builtInWorkerDevice, statusFromProcess } from '../worker/index.js';
+import { threadModule, workerDevice } from '../worker/index.js';
 import { OPTIONS, TYPES, type CudaMethods, type CudaOptions, type CudaStatus } from './options.js';
 
 export type { CudaCard, CudaMethods, CudaOptions, CudaStatus } from './options.js';
@@ -10,7 +10,9 @@ export type { CudaCard, CudaMethods, CudaOptions, CudaStatus } from './options.j
 export function cudaDevice(options: CudaOptions = {}): Promise<PhysicalDevice<number, CudaMethods>> {
   checkOptions('cudaDevice', options, OPTIONS);
   const { name, timeoutMs, execArgv, ...settings } = options;
-  return builtInWorkerDevice<CudaMethods>('cudaDevice', '#cuda-thread', {
+  return workerDevice({
+    module: threadModule('#cuda-thread'),
+    caller: 'cudaDevice',
     options: settings,
     name,
     timeoutMs,
@@ -19,11 +21,12 @@ export function cudaDevice(options: CudaOptions = {}): Promise<PhysicalDevice<nu
     supports: (op, host) => canPlan(TYPES, host.record(op.name), op),
     // Products go to libraries, so what follows one is better fused with what comes next.
     compiles: (node) => node.fusion?.kind !== 'tail' && canPlanNode(TYPES, node),
-  });
+  }) as Promise<PhysicalDevice<number, never>>;
 }
 
 /** The cards that `cudaDevice` can open; or if there are none, the reason and the remedy. It opens no device. */
 export async function cudaStatus(): Promise<CudaStatus> {
-  const { status, failure } = await statusFromProcess<CudaStatus>('#cuda-thread');
-  return status ?? { devices: [], reason: `Looking for CUDA cards ${failure}. Check NVIDIA's driver with nvidia-smi.` };
+  const module = threadModule('#cuda-thread');
+  const { result, ending } = await probeInProcess<CudaStatus>({ module, export: 'findStatus' });
+  return result ?? { devices: [], reason: `Looking for CUDA cards ${ending}. Check NVIDIA's driver with nvidia-smi.` };
 }

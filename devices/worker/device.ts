@@ -29,9 +29,11 @@ export interface WorkerOptions extends ModuleRef, Pick<PhysicalDevice, 'supports
   readonly lock?: SharedArrayBuffer;
   /** If the context is in a worker of your own, `terminate()` on that waits for the device's `uninterrupted` work. */
   readonly guard?: boolean;
+  /** The function that users call, if it wraps `workerDevice`. A failure to make the device names it, and not the module. */
+  readonly caller?: string;
 }
 
-/** @internal Those that a built-in device passes on. */
+/** `checkOptions` rules for `name`, `execArgv` and `timeoutMs`, for a function that passes them on to `workerDevice`. */
 export const THREAD_OPTIONS = {
   name: option.string,
   execArgv: option.rule(
@@ -45,6 +47,7 @@ const OPTIONS = {
   ...THREAD_OPTIONS,
   lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
   guard: option.boolean,
+  caller: option.string,
   supports: option.function,
   compiles: option.function,
 };
@@ -55,7 +58,7 @@ const DEFAULT_FACTORY_MS = 50_000;
 /** Runs a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
 export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
   checkOptions('workerDevice', options, OPTIONS);
-  const { name, execArgv, timeoutMs, lock, guard } = options;
+  const { name, execArgv, timeoutMs, lock, guard, caller } = options;
   const source = resolveModule(options);
   let channel: Channel;
   try {
@@ -73,7 +76,7 @@ export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<num
       ? error
       : invalid(`workerDevice: the thread cannot start: ${statusOf(error).message}. Check execArgv.`);
   }
-  return describe(channel, source.module, LOAD_MS + (timeoutMs ?? DEFAULT_FACTORY_MS))
+  return describe(channel, source.module, caller, LOAD_MS + (timeoutMs ?? DEFAULT_FACTORY_MS))
     .then((description) => forwardingDevice(channel, { ...description, name: name ?? description.name }, options))
     .catch(async (error: unknown) => {
       await channel.close();
@@ -81,8 +84,13 @@ export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<num
     });
 }
 
-async function describe(channel: Channel, module: string, limitMs: number): Promise<Description> {
-  const where = `workerDevice: ${module}`;
+async function describe(
+  channel: Channel,
+  module: string,
+  caller: string | undefined,
+  limitMs: number,
+): Promise<Description> {
+  const where = caller ? `${caller}:` : `workerDevice: ${module}`;
   let cancel!: () => void;
   const late = new Promise<never>((_, reject) => {
     cancel = setDeadline(limitMs, () =>
@@ -94,5 +102,9 @@ async function describe(channel: Channel, module: string, limitMs: number): Prom
   });
   const answer = (await Promise.race([started, late]).finally(cancel)) as NonNullable<Answer<Description>>;
   if (!answer.failure) return answer.value;
-  throw new StatusError(answer.failure.code, `${where} made no device: ${answer.failure.message}`, { hook: 'factory' });
+  const { code, message } = answer.failure;
+  if (!caller) throw new StatusError(code, `${where} made no device: ${message}`, { hook: 'factory' });
+  // A message such as `loadPeer`'s starts with the caller's name already.
+  const why = message.startsWith(`${caller} `) ? message.slice(caller.length + 1) : message;
+  throw new StatusError(code, `${where} ${why}`, { hook: 'factory' });
 }

@@ -8,8 +8,4 @@ export { processLock } from './lock.js';
 export { dataOf, isTiming, serve, type ServeOptions, type Server } from './serve.js';
 export { spinWhile, waitForTicket } from './signals.js';
 export { threadModule, type ThreadTask } from './thread.js';
-export { workerDevice, type WorkerOptions } from './device.js';
-/** @internal */
-export { THREAD_OPTIONS } from './device.js';
-/** @internal */
-export { builtInWorkerDevice, statusFromProcess } from './built-in.js';
+export { THREAD_OPTIONS, workerDevice, type WorkerOptions } from './device.js';

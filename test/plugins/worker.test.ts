@@ -171,6 +171,8 @@ describe('workerDevice', () => {
   it.each([
     [{ module: './absent.mjs' }, 'NOT_FOUND', /absent.mjs cannot be loaded/],
     [{ module: ACME, options: { failFactory: true } }, 'PERMISSION_DENIED', /no licence/],
+    [{ module: ACME, options: { failFactory: true }, caller: 'acme' }, 'PERMISSION_DENIED', /^acme: no licence/],
+    [{ module: 'data:text/javascript,process.exit(2)', caller: 'acme' }, 'UNAVAILABLE', /^acme: ended its thread/],
     [{ module: ACME, options: { f() {} } }, 'INVALID_ARGUMENT', /plain data/],
     [{ module: ACME, execArgv: ['--no-such-flag'] }, 'INVALID_ARGUMENT', /execArgv/],
     [{ module: ACME, nmae: 'X:0' }, 'INVALID_ARGUMENT', /unknown option 'nmae'/],
@@ -184,7 +186,7 @@ describe('workerDevice', () => {
     expect(error.message).toMatch(message);
   });
 
-  it('hosts a device that has threads of its own', async () => {
+  it('runs a device that has threads of its own', async () => {
     const ctx = await open();
     const device = await ctx.register(
       workerDevice({ module: 'tensoryard/devices/cpu', export: 'cpuDevice', options: { name: 'CPU:1' } }),
