@@ -1,6 +1,6 @@
 // A device that owns its storage, over a driver whose calls are asynchronous, as those of most hardware are.
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { defineDevice, sameShape, sizeOf, StatusError } from 'tensoryard/sdk';
+import { defineDevice, sameShape, sizeOf, StatusError } from 'tensoryard/plugin';
 import { isMain } from './is-main.mjs';
 
 /** Stands for a vendor's library: numbered float buffers in a limited memory, and commands that take time. */

@@ -1,11 +1,15 @@
-// Prints the public API: each subpath's exports, and the declaration of everything that they lead to.
+// Prints the public API: each entry's exports, and the declaration of everything that they lead to.
 import { readFileSync } from 'node:fs';
 import { relative, resolve } from 'node:path';
 import ts from 'typescript';
 
 const TYPES = resolve('dist/types');
+/** These share names, and each name is declared under the first that has it. The others follow as in package.json. */
+const FIRST = ['./plugin', './kit', './sdk', '.'];
+const rankOf = (subpath) => (FIRST.includes(subpath) ? FIRST.indexOf(subpath) : FIRST.length);
 const entries = Object.entries(JSON.parse(readFileSync('package.json', 'utf8')).exports)
   .filter(([, entry]) => entry.types)
+  .sort(([a], [b]) => rankOf(a) - rankOf(b))
   .map(([subpath, { types }]) => ({ name: `tensoryard${subpath.slice(1)}`, file: resolve(types) }));
 const program = ts.createProgram(
   entries.map(({ file }) => file),
@@ -37,12 +41,13 @@ function print(node) {
     .replace(/^ *#private;\n/gm, '');
 }
 
-/** Every symbol met so far. Those that no subpath exports are printed last. */
+/** Every symbol met so far. Those that no entry exports are printed last. */
 const met = new Set();
-const printed = new Set();
+/** The entry under which each symbol has been declared. */
+const printed = new Map();
 
-function declare(symbol) {
-  printed.add(symbol);
+function declare(symbol, entry) {
+  printed.set(symbol, entry);
   const visit = (node) => {
     const used = ts.isIdentifier(node) && checker.getSymbolAtLocation(node);
     if (used && statementsOf(resolved(used)).length > 0) met.add(resolved(used));
@@ -54,20 +59,40 @@ function declare(symbol) {
 
 const block = (lines) => (lines.length > 0 ? ['```ts', ...lines, '```', ''] : []);
 
-function declareExports(file) {
-  return exportsOf(file).flatMap((exported) => {
+const isTypeOnly = (exported) => exported.declarations.some(ts.isTypeOnlyExportDeclaration);
+const isValue = (exported) => (resolved(exported).flags & ts.SymbolFlags.Value) > 0 && !isTypeOnly(exported);
+const titled = (title, lines) => (lines.length > 0 ? [`// ${title}`, ...lines] : []);
+
+/** A module's values, then its types, then what it shares with each earlier entry. */
+function declareExports(file, entry) {
+  const [values, types, shared] = [[], [], new Map()];
+  for (const exported of exportsOf(file)) {
     const symbol = resolved(exported);
     const [module] = symbol.declarations.filter(ts.isSourceFile);
-    if (module) return [`namespace ${exported.name} {`, ...declareExports(module.fileName), '}'];
     const alias = exported.name === symbol.name ? exported.name : `${symbol.name} as ${exported.name}`;
-    const isNew = !printed.has(symbol);
-    return [...(isNew ? declare(symbol) : []), ...(isNew && alias === symbol.name ? [] : [`export { ${alias} };`])];
-  });
+    const [own, home] = [isValue(exported) ? values : types, printed.get(symbol)];
+    if (module) own.push(`namespace ${exported.name} {`, ...declareExports(module.fileName, entry), '}');
+    else if (home) shared.set(home, [...(shared.get(home) ?? []), `    ${alias},`]);
+    else own.push(...declare(symbol, entry), ...(alias === symbol.name ? [] : [`export { ${alias} };`]));
+  }
+  return [
+    ...titled('Values', values),
+    ...titled('Types', types),
+    ...entries.flatMap(({ name }) =>
+      titled(`Declared under ${name}`, shared.has(name) ? ['export {', ...shared.get(name), '};'] : []),
+    ),
+  ];
 }
 
 function section({ name, file }) {
   const augmentations = program.getSourceFile(file).statements.filter(ts.isModuleDeclaration).map(print);
-  return [`## ${name}`, '', ...block([...declareExports(file), ...augmentations])];
+  return [`## ${name}`, '', ...block([...declareExports(file, name), ...augmentations])];
+}
+
+function summary({ name, file }) {
+  const exports = exportsOf(file);
+  const values = exports.filter(isValue).length;
+  return `| [${name}](#${name.replaceAll('/', '')}) | ${values} | ${exports.length - values} |`;
 }
 
 const sections = entries.flatMap(section);
@@ -77,7 +102,11 @@ console.log(
   [
     '# The public API',
     '',
-    'Written by `npm run docs:api`. A name is declared under the first subpath that exports it.',
+    'Written by `npm run docs:api`. A name is declared under the first entry that exports it.',
+    '',
+    '| Entry | Values | Types |',
+    '| --- | --- | --- |',
+    ...entries.map(summary),
     '',
     ...sections,
     '## Used by the above, but not exported',

@@ -3,15 +3,9 @@ import { VALUE_TYPES, type ValueType } from '../base/dtype.js';
 import { completeName } from '../base/names.js';
 import { checkMembers, checkOptions, isObject, option, type OptionRule } from '../base/options.js';
 import { invalid, show } from '../base/status.js';
-import type {
-  CustomDevice,
-  Device,
-  DeviceHost,
-  DeviceOp,
-  Eventually,
-  Kernel,
-  PhysicalDevice,
-} from '../contract/device.js';
+import type { CustomDevice, Device, PhysicalDevice } from '../contract/device.js';
+import type { AnyDTypes, LooseKernels, OpAttrs, OpName, StrictKernels } from '../contract/op-types.js';
+import type { AttrsByOp, OpRecord } from '../contract/op.js';
 
 const hooks = (...names: string[]): Record<string, OptionRule> =>
   Object.fromEntries(names.map((name) => [name, option.function]));
@@ -98,32 +92,41 @@ export function checkDevice(device: unknown): asserts device is Device {
     checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);
 }
 
-/** Where payloads are the values themselves, a kernel for dtypes that are numbers sees arrays of numbers. */
-type PayloadFor<Payload, DTypes> = DTypes extends readonly Exclude<ValueType, 'int64' | 'string'>[]
-  ? Float32Array<ArrayBuffer> extends Payload
-    ? Exclude<Payload, BigInt64Array | string[]>
-    : Payload
-  : Payload;
-
-type Kernels<Payload, DTypes> = {
-  readonly [Op in keyof DTypes]: {
-    readonly dtypes?: DTypes[Op];
-    readonly supports?: Kernel['supports'];
-    run(
-      op: NoInfer<DeviceOp<PayloadFor<Payload, DTypes[Op]>>>,
-      host: DeviceHost,
-    ): NoInfer<Eventually<readonly Payload[]>>;
-  };
-} & Readonly<Record<string, Pick<Kernel, 'dtypes'> & { readonly supports?: unknown; readonly run: unknown }>>;
+/**
+ * A faulty physical device is tried as a custom one too, and the compiler may report that failure. Refusing each kernel
+ * puts the report on the kernel's line, with a hint.
+ */
+type WithoutKernels<Custom> = Custom & { readonly kernels?: Readonly<Record<string, RefusedKernel>> };
+type RefusedKernel = 'is in a custom device, is mistyped, or is not an op. Check its spelling';
 
 /** Checks a device and infers its types. The payload is whatever `copyIn` returns. */
-export function defineDevice<Payload, Methods = unknown, const DTypes = Record<string, readonly ValueType[]>>(
-  device: Omit<PhysicalDevice<Payload, Methods>, 'kernels'> & { readonly kernels?: Kernels<Payload, DTypes> },
+export function defineDevice<
+  Payload,
+  Methods = unknown,
+  const DTypes = AnyDTypes<OpName> & Record<string, readonly ValueType[]>,
+>(
+  device: Omit<PhysicalDevice<Payload, Methods>, 'kernels'> & { readonly kernels?: LooseKernels<Payload, DTypes> },
 ): PhysicalDevice<Payload, Methods>;
 export function defineDevice<Payload, Methods = unknown>(
   device: CustomDevice<Payload, Methods>,
 ): CustomDevice<Payload, Methods>;
-export function defineDevice(device: Device): Device {
+export function defineDevice(device: unknown): Device {
   checkDevice(device);
   return device;
+}
+
+/** `defineDevice` as tensoryard/plugin types it: each kernel is for an op in `OpAttrs` or in the device's `ops`. */
+export interface StrictDefineDevice {
+  <
+    Payload,
+    Methods = unknown,
+    const Ops extends readonly OpRecord[] = readonly OpRecord[],
+    const DTypes = AnyDTypes<OpName | keyof AttrsByOp<Ops[number]>>,
+  >(
+    device: Omit<PhysicalDevice<Payload, Methods>, 'kernels' | 'ops'> & {
+      readonly ops?: Ops;
+      readonly kernels?: StrictKernels<Payload, DTypes, OpAttrs & AttrsByOp<Ops[number]>>;
+    },
+  ): PhysicalDevice<Payload, Methods>;
+  <Payload, Methods = unknown>(device: WithoutKernels<CustomDevice<Payload, Methods>>): CustomDevice<Payload, Methods>;
 }

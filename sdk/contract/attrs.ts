@@ -13,6 +13,8 @@ export interface AttrDef<T extends AttrValue = AttrValue> {
   readonly default?: T;
   /** For `type` and `types`: the dtypes that the op takes. */
   readonly allowed?: readonly DType[];
+  /** For `string`: the values that it takes, if not all. */
+  readonly choices?: readonly string[];
   /** For `string`: TensorFlow's choices that are refused as UNIMPLEMENTED. */
   readonly unimplemented?: readonly string[];
   /** Returns the value to use, or throws a StatusError. */
@@ -106,6 +108,7 @@ export const attr = {
   ): AttrDef<C> => ({
     kind: 'string',
     default: fallback,
+    choices,
     unimplemented,
     check(value, name) {
       if (choices.includes(value as C)) return value as C;

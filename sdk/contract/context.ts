@@ -172,4 +172,5 @@ export interface Context extends AsyncDisposable {
   room(options?: WaitOptions): Promise<void>;
   /** Lets queued work end, then frees every tensor and disposes of every device. */
   close(options?: CloseOptions): Promise<void>;
+  [Symbol.asyncDispose](): Promise<void>;
 }

@@ -25,7 +25,7 @@ export interface DeviceInput<Payload> extends InputSpec {
 }
 
 /** An op as a physical device gets it: checked, with every input on the device. */
-export interface DeviceOp<Payload = unknown> extends OpSpec {
+export interface DeviceOp<Payload = unknown, A = Attrs> extends OpSpec<A> {
   readonly inputs: readonly DeviceInput<Payload>[];
   /**
    * The same array as in the op's last call means the same attributes, dtypes and shapes. A plugin's kernel on a
@@ -36,12 +36,13 @@ export interface DeviceOp<Payload = unknown> extends OpSpec {
   readonly fusion?: Fusion;
 }
 
-export interface Kernel<Payload = unknown> {
+/** `A` is the type of the op's attributes, such as `OpAttrs['MatMul']`. */
+export interface Kernel<Payload = unknown, A = Attrs> {
   /** Constrains the op's main type attribute. */
   readonly dtypes?: readonly ValueType[];
-  supports?(op: OpSpec): Support;
+  supports?(op: OpSpec<A>): Support;
   /** One payload per output, handed over. An output may be an input's payload. */
-  run(op: DeviceOp<Payload>, host: DeviceHost): Eventually<readonly Payload[]>;
+  run(op: DeviceOp<Payload, A>, host: DeviceHost): Eventually<readonly Payload[]>;
 }
 
 /** A direct copy in three calls. What passes between the two devices goes by structured clone. */
@@ -61,6 +62,14 @@ export type Collective =
   | { readonly kind: 'allReduce'; readonly reduction: Reduction }
   | { readonly kind: 'allGather' }
   | { readonly kind: 'broadcast'; readonly root: number };
+
+export interface CollectiveOffer<Payload = unknown> {
+  /**
+   * Gets the pieces once they have arrived (of a broadcast, only the root's), and gives a new payload on each device.
+   * It keeps its place among the calls of the device that made the offer, but not among those of the others.
+   */
+  run(pieces: readonly DeviceInput<Payload>[]): readonly Payload[];
+}
 
 /** A plugin's kernel, for a device's threads to load. The same object comes with every call. */
 export interface ModuleKernel {
@@ -90,7 +99,8 @@ export interface Program<Payload = unknown> {
   dispose?(): void;
 }
 
-interface DeviceBase<Payload, Methods> {
+/** What every device has. */
+export interface DeviceBase<Payload, Methods> {
   /** A local name such as `ACME:0`, or a full one. */
   readonly name: string;
   /** Ops that the device adds to the context. */
@@ -101,8 +111,6 @@ interface DeviceBase<Payload, Methods> {
   methods?(host: DeviceHost): Methods;
   /** Called once per payload, after the last op that uses it has been passed to the device. */
   release?(payload: Payload, host: DeviceHost): void;
-  /** For a device with its own queue: finishes all that it has accepted. */
-  sync?(host: DeviceHost): Eventually<void>;
   /** Text for printing, in place of the values. */
   summary?(payload: Payload, host: DeviceHost): string;
   /** The device's own figures for `ctx.memory({ detail: true })`. */
@@ -111,80 +119,105 @@ interface DeviceBase<Payload, Methods> {
   dispose?(host?: DeviceHost): Eventually<void>;
 }
 
-/** A device that owns storage. The dispatcher copies inputs onto it, and it may decline any op. */
-export interface PhysicalDevice<Payload = unknown, Methods = unknown> extends DeviceBase<Payload, Methods> {
-  readonly kind?: 'physical';
-  /** The dtypes that it stores. Default: all. */
-  readonly dtypes?: readonly ValueType[];
+/** Holds values. Its two copy functions are all that a device needs. */
+export interface DeviceStorage<Payload = unknown> {
   /** Makes a payload, which may be any value. `data` is the device's to keep. A `mirror` is one that `host.dropMirrors` releases. */
   copyIn(tensor: HostTensor & { readonly mirror?: true }, host: DeviceHost): Eventually<Payload>;
   /** The payload's values. The SDK copies them before it makes another call. */
   copyOut(payload: NoInfer<Payload>, spec: TensorSpec, host: DeviceHost): Eventually<TensorData>;
-  /** Kernels by op name. They come before `supports` and `execute`. */
-  readonly kernels?: Readonly<Record<string, Kernel<NoInfer<Payload>>>>;
-  /** The kernels that plugins register for its type do not apply to it, as to a CPU of another machine. */
-  readonly ownKernelsOnly?: boolean;
-  /** Whether `execute` takes this op. Default: it takes all. */
-  supports?(op: OpSpec, host: DeviceHost): Support;
-  /** Like a kernel's `run`, for any op. What it throws poisons the outputs. */
-  execute?(op: DeviceOp<NoInfer<Payload>>, host: DeviceHost): Eventually<readonly NoInfer<Payload>[]>;
-  /** For a device with its own queue: waits for one payload, and throws if it failed. Default: `sync`. */
-  ready?(payload: NoInfer<Payload>, host: DeviceHost): Eventually<void>;
-  /** For a device with its own queue: how full that is. Above 1, callers are held back; it should then `watch` until it is half empty. */
-  load?(): number;
+  /** The dtypes that it stores. Default: all. */
+  readonly dtypes?: readonly ValueType[];
   /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and what `copyOut` gives stays valid until `release`. */
   readonly hostMemory?: boolean;
   /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and `copyOut` gives a new array, which the SDK keeps. */
   readonly separateMemory?: boolean;
   /** Makes a payload of outside memory without copying it, or returns undefined to have `copyIn` called. */
   adopt?(tensor: HostTensor, host: DeviceHost): NoInfer<Payload> | undefined;
-  /** Copies between devices that have the same `family` go through `copyFrom`, not through the host. */
-  readonly family?: string | symbol;
-  /** Copies the payload of another device of the family, whose full name is `device`. That payload may be released as soon as this returns. */
-  copyFrom?(
-    source: DeviceInput<NoInfer<Payload>> & { readonly device: string },
-    host: DeviceHost,
-  ): Eventually<NoInfer<Payload>>;
-  /** In place of `copyFrom` under `workerDevice`, where each device of the family has a thread of its own. */
-  readonly loans?: Loans<NoInfer<Payload>>;
-  /** All-reduces pieces on devices of the family: a new payload on the device of each, or undefined to decline. */
-  allReduce?(
-    pieces: readonly DeviceInput<NoInfer<Payload>>[],
-    reduction: Reduction,
-    host: DeviceHost,
-  ): readonly NoInfer<Payload>[] | undefined;
   /**
-   * For a family with queues of its own. Asked before the pieces need have arrived; undefined declines. `run`
-   * gets them once they have (of a broadcast, the root's alone), in the order of this device's calls only, and gives a
-   * new payload on each of `devices`.
+   * For a device that finds itself full after its calls have returned: these payloads may outlive their use, for
+   * `optimizer.recover`. Rather than fail an op, it can move them elsewhere until they are needed again.
+   */
+  mayEvict?(values: readonly DeviceInput<NoInfer<Payload>>[]): void;
+}
+
+/** Runs ops one at a time. An op that it declines is decomposed, or runs on CPU:0. */
+export interface DeviceKernels<Payload = unknown> {
+  /** Kernels by op name, which `defineDevice` types by their op. They come before `supports` and `execute`. */
+  readonly kernels?: Readonly<Record<string, Kernel<Payload>>>;
+  /** Like a kernel's `run`, for any op. What it throws poisons the outputs. */
+  execute?(op: DeviceOp<Payload>, host: DeviceHost): Eventually<readonly Payload[]>;
+  /** Whether `execute` takes this op. Default: it takes all. */
+  supports?(op: OpSpec, host: DeviceHost): Support;
+  /** The kernels that plugins register for its type do not apply to it, as to a CPU of another machine. */
+  readonly ownKernelsOnly?: boolean;
+  /** For a device with threads: runs a plugin's kernel there. Undefined, like a function kernel, runs it here on typed arrays. */
+  runModuleKernel?(
+    op: DeviceOp<Payload>,
+    kernel: ModuleKernel,
+    host: DeviceHost,
+  ): Eventually<readonly Payload[]> | undefined;
+  /** Deletes the states of plugins' module kernels, at `ctx.clearCaches`. */
+  clearCaches?(): Eventually<void>;
+}
+
+/** For a device that returns payloads at once and fills them later. */
+export interface DeviceQueue<Payload = unknown> {
+  /** Finishes all that it has accepted. */
+  sync?(host: DeviceHost): Eventually<void>;
+  /** Waits for one payload, and throws if it failed. Default: `sync`. */
+  ready?(payload: Payload, host: DeviceHost): Eventually<void>;
+  /** How full the queue is. Above 1, callers are held back; it should then `watch` until it is half empty. */
+  load?(): number;
+  /** It calls `host.recordSpan` for its ops, so the SDK does not time the calls that only queue them. */
+  readonly timesItself?: boolean;
+}
+
+/** For devices that can exchange values without going through CPU:0. */
+export interface DevicePeers<Payload = unknown> {
+  /** Devices with the same `family` are peers. The other members here need it. */
+  readonly family?: string | symbol;
+  /** Copies the payload of a peer, whose full name is `device`. That payload may be released as soon as this returns. */
+  copyFrom?(source: DeviceInput<Payload> & { readonly device: string }, host: DeviceHost): Eventually<Payload>;
+  /** In place of `copyFrom` under `workerDevice`, where each peer has a thread of its own. */
+  readonly loans?: Loans<Payload>;
+  /**
+   * Offers to run a collective natively on `devices`, which are all peers. It is asked of the first sender, perhaps
+   * before the pieces have arrived. Undefined declines, and the group then uses copies and arithmetic.
    */
   collective?(
     collective: Collective,
     piece: TensorSpec,
     devices: readonly string[],
     host: DeviceHost,
-  ): { run(pieces: readonly DeviceInput<NoInfer<Payload>>[]): readonly NoInfer<Payload>[] } | undefined;
-  /** For a device with threads: runs a plugin's kernel there. Undefined, like a function kernel, runs it here on typed arrays. */
-  runModuleKernel?(
-    op: DeviceOp<NoInfer<Payload>>,
-    kernel: ModuleKernel,
+  ): CollectiveOffer<Payload> | undefined;
+  /** @deprecated Use `collective`. This is asked only while all the devices are idle, and undefined declines. */
+  allReduce?(
+    pieces: readonly DeviceInput<Payload>[],
+    reduction: Reduction,
     host: DeviceHost,
-  ): Eventually<readonly NoInfer<Payload>[]> | undefined;
+  ): readonly Payload[] | undefined;
+}
+
+/** For a device that runs whole graphs. */
+export interface DeviceCompiler<Payload = unknown> {
   /** Takes each stretch of a traced function that runs on this device whole. Without it, the ops come one by one. */
-  compile?(graph: Graph, host: DeviceHost): Program<NoInfer<Payload>>;
+  compile?(graph: Graph, host: DeviceHost): Program<Payload>;
   /** Whether `compile` takes this node. Default: all that the device's own kernels run. */
   compiles?(node: GraphNode): boolean;
   /** Its graphs may hold fused nodes, as far as `compiles` takes them. */
   readonly fuses?: boolean;
-  /**
-   * For a device that finds itself full after its calls have returned: these payloads may outlive their use, for
-   * `optimizer.recover`. Rather than fail an op, it can move them elsewhere until they are needed again.
-   */
-  mayEvict?(values: readonly DeviceInput<NoInfer<Payload>>[]): void;
-  /** Deletes the states of plugins' module kernels, at `ctx.clearCaches`. */
-  clearCaches?(): Eventually<void>;
-  /** It calls `host.recordSpan` for its ops, so the SDK does not time the calls that only queue them. */
-  readonly timesItself?: boolean;
+}
+
+/** A device that owns storage. The dispatcher copies inputs onto it. Every part but the storage is optional. */
+export interface PhysicalDevice<Payload = unknown, Methods = unknown>
+  extends
+    DeviceBase<Payload, Methods>,
+    DeviceStorage<Payload>,
+    DeviceKernels<NoInfer<Payload>>,
+    DeviceQueue<NoInfer<Payload>>,
+    DevicePeers<NoInfer<Payload>>,
+    DeviceCompiler<NoInfer<Payload>> {
+  readonly kind?: 'physical';
 }
 
 export interface CustomInput<Payload> extends InputSpec {
@@ -219,7 +252,8 @@ export interface CopySource extends HostTensor {
  * A device that gets each op routed to it with the inputs as they are. Its members run outside all scopes, and
  * what they throw reaches the caller at once.
  */
-export interface CustomDevice<Payload = unknown, Methods = unknown> extends DeviceBase<Payload, Methods> {
+export interface CustomDevice<Payload = unknown, Methods = unknown>
+  extends DeviceBase<Payload, Methods>, Pick<DeviceQueue, 'sync'> {
   readonly kind: 'custom';
   copyIn(source: CopySource, host: DeviceHost): Eventually<Payload>;
   /** The values, or a tensor on another device that holds them, handed over. */
@@ -275,7 +309,7 @@ export interface DeviceHost {
   execute(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Tensor[];
   /** What `execute` would do. */
   explain(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Explanation;
-  /** The values of `tensor` on another device. A `literal` goes to the host if that does not store its dtype. */
+  /** The values of `tensor` on another device. A `literal` goes to CPU:0 if that device does not store its dtype. */
   copy(tensor: Tensor, device: string, options?: { readonly literal?: boolean }): Tensor;
   /** For `compile`: a function that runs the graph's ops on another device, compiled in their turn. */
   compile(graph: Graph, device: string): TracedFunction<[inputs: readonly Tensor[]], Tensor[]>;
@@ -286,7 +320,7 @@ export interface DeviceHost {
   /** The components of `device`, under any wrappers. Empty unless it is a group. */
   componentsOf(device: string): readonly string[];
   record(op: string): OpRecord | undefined;
-  /** For a group: one result per piece, if the `collective` or `allReduce` of the pieces' devices takes this one. */
+  /** For a group: one result per piece, if the pieces' devices offer this collective. */
   collective(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined;
 
   /** Whether a profiler wants spans. */

@@ -22,21 +22,21 @@ export interface KernelTarget {
 }
 
 /** On a CPU device a payload is a typed array. So it is for a function kernel on a worker device. */
-export interface KernelCode<Payload = TensorData, State = unknown> {
-  supports?(op: OpSpec): Support;
+export interface KernelCode<Payload = TensorData, State = unknown, A = Attrs> {
+  supports?(op: OpSpec<A>): Support;
   /** Runs on first use, once per device, thread and set of attributes. */
-  create?(use: { readonly device: string; readonly attrs: Attrs }): State;
+  create?(use: { readonly device: string; readonly attrs: A }): State;
   /** One payload per output, handed over. */
-  run(op: DeviceOp<Payload>, state: State): Eventually<readonly Payload[]>;
+  run(op: DeviceOp<Payload, A>, state: State): Eventually<readonly Payload[]>;
   /** Runs at `ctx.clearCaches`, and when the device is closed. */
   delete?(state: State): void;
 }
 
 /** The code is given in place, and runs on the dispatching thread; or by module, and runs on the device's. */
-export type KernelDefinition<Payload = TensorData, State = unknown> = KernelTarget &
-  (KernelCode<Payload, State> | KernelModule<Payload, State>);
+export type KernelDefinition<Payload = TensorData, State = unknown, A = Attrs> = KernelTarget &
+  (KernelCode<Payload, State, A> | KernelModule<Payload, State, A>);
 
-export interface KernelModule<Payload, State> extends ModuleRef {
+export interface KernelModule<Payload, State, A> extends ModuleRef {
   /** What the module would give, if the plugin has that already. It spares the dispatching thread the import. */
-  readonly loaded?: KernelCode<Payload, State>;
+  readonly loaded?: KernelCode<Payload, State, A>;
 }

@@ -6,6 +6,7 @@ import type { Observer } from './explanation.js';
 import type { FileSystem } from './files.js';
 import type { KernelDefinition } from './kernels.js';
 import type { ModuleRef } from './modules.js';
+import type { LooseAttrs, OpName, StrictKernelDefinition } from './op-types.js';
 import type { OpRecord } from './op.js';
 
 /** The version of the contract between the SDK and its plugins. Additions keep it. */
@@ -18,7 +19,9 @@ export interface PluginHost {
   registerDevice<Payload, Methods>(device: Eventually<Device<Payload, Methods>>): Promise<DeviceHandle<Methods>>;
   /** A record given by module also runs on a CPU device's own thread. */
   registerOp(op: OpRecord | ModuleRef): Promise<void>;
-  registerKernel<Payload = TensorData, State = unknown>(kernel: KernelDefinition<Payload, State>): Promise<void>;
+  registerKernel<Payload = TensorData, State = unknown, Op extends string = string>(
+    kernel: KernelDefinition<Payload, State, LooseAttrs<NoInfer<Op>>> & { readonly op: Op },
+  ): Promise<void>;
   /** Serves the URLs that start with `scheme://`. */
   registerFileSystem(scheme: string, fileSystem: FileSystem): void;
   /** As `ctx.observe`. */
@@ -33,4 +36,20 @@ export interface Plugin {
   readonly apiVersion: number;
   /** If it fails, nothing that it registered stays. */
   setup(host: PluginHost): Eventually<unknown>;
+}
+
+/** The host as `tensoryard/plugin` types it: a kernel is for a known op, and sees only that op's attributes. */
+export interface StrictPluginHost extends Omit<PluginHost, 'registerKernel'> {
+  registerKernel<Payload = TensorData, State = unknown, Op extends string = never>(
+    kernel: StrictKernelDefinition<Payload, State, Op>,
+  ): Promise<void>;
+  /** A call with type arguments infers no `Op`, so the value of `op` picks from a union. */
+  registerKernel<Payload = TensorData, State = unknown>(
+    kernel: { [Op in OpName]: StrictKernelDefinition<Payload, State, Op> }[OpName],
+  ): Promise<void>;
+}
+
+export interface StrictPlugin extends Omit<Plugin, 'setup'> {
+  /** If it fails, nothing that it registered stays. */
+  setup(host: StrictPluginHost): Eventually<unknown>;
 }

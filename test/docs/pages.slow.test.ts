@@ -1,5 +1,5 @@
 // Every page of the manual works as written, in a folder of its own.
-// - A `js` block that opens with `// name.mjs` is saved as that file.
+// - A `js` block that opens with `// name.mjs` is saved as that file, as is a `ts` block with `// name.mts`.
 // - A `console` block is a command and what it prints.
 // - Another `js` block starts a program if it imports `createContext`, and else continues the last. The program prints
 //   what the comments after its `console.log` calls say.
@@ -15,7 +15,12 @@ import { HAS_TENSORFLOW, PYTHON } from '../support/tensorflow.js';
 import { blocksOf, FILE_NAME, PAGES, programsOf, read } from './pages.js';
 
 const CAN_RUN = { 'docs/cuda.md': HAS_CUDA, 'docs/gpu.md': HAS_GPU, 'docs/cluster.md': HAS_TENSORFLOW };
-const PROGRAMS = { node: [], 'npx tensoryard': [CLI], 'npx vitest': ['node_modules/vitest/vitest.mjs'] };
+const PROGRAMS = {
+  node: [],
+  'npx tensoryard': [CLI],
+  'npx tsx': ['node_modules/tsx/dist/cli.mjs'],
+  'npx vitest': ['node_modules/vitest/vitest.mjs'],
+};
 
 function patternOf(printed: string): RegExp {
   const parts = printed.trim().split('...');
@@ -46,7 +51,8 @@ describe.each(PAGES)('%s', (page) => {
           ),
         ).toContain(anchor);
     }
-    for (const { language } of blocks) expect(['js', 'console', 'python', 'sh', 'text']).toContain(language);
+    for (const { language } of blocks) expect(['js', 'ts', 'console', 'python', 'sh', 'text']).toContain(language);
+    for (const code of codeIn('ts')) expect(code).toMatch(FILE_NAME);
   });
 
   const programs = programsOf(page);
@@ -56,9 +62,9 @@ describe.each(PAGES)('%s', (page) => {
     expect(printed.trim().split('\n')).toEqual(promised.map((line) => expect.stringMatching(patternOf(line))));
   });
 
-  if (codeIn('js').some((code) => FILE_NAME.test(code))) {
+  if (blocks.some(({ code }) => FILE_NAME.test(code))) {
     test('its files and commands give what it shows', { timeout: 180_000 }, async () => {
-      const folder = project({}, ['vitest']);
+      const folder = project({}, ['tsx', 'vitest']);
       expect(codeIn('console')).not.toEqual([]);
       for (const { language, code } of blocks) {
         const [, name] = FILE_NAME.exec(code) ?? [];

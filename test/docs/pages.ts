@@ -8,7 +8,7 @@ export const PAGES = [
   'CONTRIBUTING.md',
   ...readdirSync(join(ROOT, 'docs')).flatMap((name) => (name.endsWith('.md') ? `docs/${name}` : [])),
 ];
-export const FILE_NAME = /^\/\/ (\S+\.mjs)\n/;
+export const FILE_NAME = /^\/\/ (\S+\.m[jt]s)\n/;
 
 export const read = (page: string): string => readFileSync(join(ROOT, page), 'utf8');
 

@@ -19,7 +19,7 @@ const annotated = (code: string): string =>
 function filesOf(page: string): [string, string][] {
   const named = blocksOf(page).flatMap(({ code }, i): [string, string][] => {
     const name = FILE_NAME.exec(code)?.[1];
-    return name ? [name, name.replace(/mjs$/, `${i}.mjs`)].map((path) => [path, code]) : [];
+    return name ? [...new Set([name, name.replace(/mjs$/, `${i}.mjs`)])].map((path) => [path, code]) : [];
   });
   const programs = programsOf(page).map((code, i): [string, string] => [`program-${i}.mjs`, code]);
   return [...named, ...programs].map(([path, code]) => [join(page, path), annotated(code)]);
@@ -43,7 +43,7 @@ test('the examples, and structures of variables, type-check', { timeout: 180_000
   const complaints = paths.flatMap((path) => {
     const file = program.getSourceFile(path)!;
     return [...program.getSyntacticDiagnostics(file), ...program.getSemanticDiagnostics(file)]
-      .filter((diagnostic) => path.endsWith('structures.mts') || !wantsAnnotation(diagnostic))
+      .filter((diagnostic) => path.endsWith('.mts') || !wantsAnnotation(diagnostic))
       .map(({ start, code, messageText }) => {
         const line = file.text.split('\n')[file.getLineAndCharacterOfPosition(start!).line].trim();
         return `${relative(folder, path)}: ${line}\nTS${code}: ${ts.flattenDiagnosticMessageText(messageText, ' ')}`;

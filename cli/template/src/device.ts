@@ -1,5 +1,5 @@
-// The device. Each kernel is a speed-up: every other op decomposes into these, or falls back to the host.
-import { defineDevice, type PhysicalDevice } from 'tensoryard/sdk';
+// The device. Each kernel is a speed-up: every other op decomposes into these, or falls back to CPU:0.
+import { defineDevice, type PhysicalDevice } from 'tensoryard/plugin';
 import { map } from './kernels.js';
 
 export interface DeviceOptions {

@@ -1,5 +1,5 @@
 // The plugin: what `ctx.use(plugin)` adds to a context.
-import { definePlugin, type Plugin } from 'tensoryard/sdk';
+import { definePlugin, type Plugin } from 'tensoryard/plugin';
 import createDevice from './device.js';
 
 export { createDevice };

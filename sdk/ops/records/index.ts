@@ -75,8 +75,11 @@ export function findStandard(name: string): Signature {
   );
 }
 
-/** The attributes of each op, by its name. A record counts only if its type keeps its name, so annotate none as `OpRecord`. */
-export type StandardAttrs = AttrsByOp<(typeof RECORDS)[number]>;
+// A record counts only if its type keeps its name, so annotate none as `OpRecord`.
+declare module '../../contract/op-types.js' {
+  // eslint-disable-next-line @typescript-eslint/no-empty-object-type
+  interface OpAttrs extends AttrsByOp<(typeof RECORDS)[number]> {}
+}
 
 /** With kernels for these alone, a device trains an MLP or a CNN without fallback: the other ops decompose into them. */
 export const PRIMITIVE_OPS: readonly string[] = [
