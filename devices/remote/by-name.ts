@@ -1,4 +1,4 @@
-// Ops that only the server knows. One runs in two steps, since its outputs' shapes are not known until it has.
+// Ops that only the server knows. Each is dispatched as two ops, since its outputs' shapes are unknown until it has run.
 import type * as wire from '../../formats/tensorflow/index.js';
 import {
   attr,
@@ -33,13 +33,13 @@ export interface ExecuteOptions {
 
 interface Request {
   readonly attrs: wire.AttrMap;
-  /** From each device that has run it. */
+  /** The outputs' shapes, from each device that has run the op. */
   readonly shapes: PromiseLike<Shape[]>[];
 }
 
 const anyTypes: AttrDef<readonly DType[]> = { kind: 'types', allowed: VALUE_TYPES, check: (value) => value as DType[] };
 
-/** Its first output stands for its success, and the others for outputs that have no shape yet. */
+/** Runs the op. The first output is a token that is ready when it has. The rest are placeholders for its outputs. */
 export const REMOTE_OP = defineOp({
   name: 'RemoteOp',
   inputs: [{ name: 'inputs', type: 'Tin' }],
@@ -47,7 +47,7 @@ export const REMOTE_OP = defineOp({
   infer: ({ attrs }) => [{ dtype: 'bool', shape: [] }, ...attrs.Tout.map((dtype) => ({ dtype, shape: [0] }))],
 });
 
-/** One of those outputs, under its shape. */
+/** Turns a placeholder from `REMOTE_OP` into a tensor of the shape that the server reported. */
 export const REMOTE_RESULT = defineOp({
   name: 'RemoteResult',
   inputs: [{ name: 'output', type: 'T' }],

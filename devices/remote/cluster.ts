@@ -98,7 +98,7 @@ class RemoteCluster implements Cluster {
     tasks: readonly TaskSpec[],
     options: ClusterOptions | undefined,
   ): Promise<RemoteCluster> {
-    // Connecting evicts other clients, so what can be refused is refused first: a closed context, and names in use.
+    // Connecting evicts other clients, so check first for a closed context and for names in use.
     ctx.detached(() => undefined);
     const taken = ctx.listDevices().find(({ name }) => tasks.some((task) => name.startsWith(`${task.name}/`)));
     if (taken) {

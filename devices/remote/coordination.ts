@@ -6,7 +6,7 @@ import { DEFAULT_TIMEOUT_MS, describeTask, tasksOf, timerMs, type ClusterSpec, t
 import { grpcTransport, type Transport } from './transport.js';
 
 export interface CoordinationOptions {
-  /** Keys and barriers outlive a client, and are kept apart by this. */
+  /** A prefix for keys and barriers, which outlive a client. It keeps one run's apart from another's. */
   readonly namespace: string;
   /** The deadline of a call that is given none. Default: a minute. */
   readonly timeoutMs?: number;
@@ -62,7 +62,7 @@ const PATH = option.rule(
   (key) => isText(key) && !key.split('/').includes(''),
 );
 export const NAMESPACE = option.rule('a name without a slash', (name) => isText(name) && /^[^/]+$/.test(name));
-/** The leader tells which tasks a barrier lacked, if it is given time to. */
+/** Extra time after a barrier's deadline, so that the leader can report which tasks did not arrive. */
 const GRACE_MS = 2000;
 
 export class CoordinationClient implements Coordination {

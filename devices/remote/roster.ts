@@ -3,17 +3,17 @@ import { StatusError } from '../../sdk/index.js';
 import { describeTask, type TaskSpec } from './spec.js';
 import type { Transport } from './transport.js';
 
-/** By their numbers in TensorFlow. */
+/** Indexed by TensorFlow's CoordinatedTaskState enum. */
 export const STATES = ['disconnected', 'disconnected', 'disconnected', 'connected', 'error'] as const;
 
-/** A server keeps its first setup for life, and has no call that tells it. So it is noted there, under this key. */
+/** A server keeps its first list of tasks until it restarts, and no call returns it. So we store a copy under this key. */
 const KEY = 'tensoryard-roster';
 
 export function coordinated({ job, index }: TaskSpec): object {
   return { job_name: job, task_id: index };
 }
 
-/** Leaves a roster that is there already as it is. */
+/** Stores the list of tasks on the leader, unless it has one already. */
 export async function writeRoster(leader: Transport, tasks: readonly TaskSpec[], timeoutMs: number): Promise<void> {
   const kv = { key: KEY, value: Buffer.from(tasks.map(({ name }) => name).join()) };
   await leader.call('InsertKeyValue', { kv }, timeoutMs).catch((error: StatusError) => {

@@ -15,14 +15,14 @@ export interface Transport {
   close(reason?: StatusError): void;
 }
 
-/** The call's own deadline has passed. An op may fail with the same code on a server that is well. */
+/** The call's own deadline has passed. It has a class since an op can fail with the same code on a healthy server. */
 export class Overdue extends StatusError {
   constructor(timeoutMs: number) {
     super('DEADLINE_EXCEEDED', `no answer within ${timeoutMs} ms.`);
   }
 }
 
-/** A connection broke, or could not be made: the client's, or one between tasks. The server may be at the call still. */
+/** A connection broke, or could not be made: the client's, or one between tasks. The server may still be running the call. */
 export class Interrupted extends StatusError {
   constructor(message: string) {
     super('UNAVAILABLE', message);
@@ -47,7 +47,7 @@ const CHANNEL_OPTIONS = {
   // The default is 4 MiB.
   'grpc.max_receive_message_length': -1,
   'grpc-node.flow_control_window': 16 << 20,
-  // A shared connection would bring along its wait after earlier failures.
+  // A shared connection would inherit the reconnection backoff of earlier failures.
   'grpc.use_local_subchannel_pool': 1,
   'grpc.initial_reconnect_backoff_ms': 100,
   'grpc.max_reconnect_backoff_ms': 1000,
@@ -63,7 +63,7 @@ const asIs = (bytes: Buffer): Buffer => bytes;
 /** It connects on the first call, and an idle one does not keep the process alive. */
 export function grpcTransport(address: string): Transport {
   const grpc = loadPeer('connectCluster', PEERS, () => createRequire(import.meta.url)('@grpc/grpc-js') as typeof Grpc);
-  // A missing package must not pass for a task's failure.
+  // A missing package must not be reported as a task's failure.
   codecOf('Empty');
   const client = new grpc.Client(`dns:${address}`, grpc.credentials.createInsecure(), CHANNEL_OPTIONS);
   const calls = new Set<(reason: StatusError) => void>();

@@ -45,7 +45,7 @@ export interface ChannelOptions extends ThreadSettings {
   readonly module: string;
   readonly name: string;
   readonly data: unknown;
-  /** A shorter limit than the host's on going without progress. */
+  /** The channel fails after this long without progress. It can only shorten `host.timeoutMs`. */
   readonly timeoutMs?: number;
   readonly notices?: Notices;
 }
@@ -72,7 +72,7 @@ export class Channel {
   readonly #inFlight = new Queue<SendOptions | undefined>();
   readonly #replies = new Queue<Reply>();
   readonly #waiters = new Map<number, (() => void)[]>();
-  /** Waiters whose command is done. They may start anything, so they are not called in the middle of collecting. */
+  /** Waiters whose command is done. They may re-enter the channel, so they are not called during `collect`. */
   readonly #due: (() => void)[] = [];
   #repliesTaken = 0;
   #bytes = 0;
@@ -184,7 +184,7 @@ export class Channel {
     this.#host.watch(this.#pollNotices);
   }
 
-  /** Blocks until `holds`, which only a notice can bring about, or until the channel fails. */
+  /** Blocks until the channel fails or `holds` gives true. It is checked as notices arrive. */
   blockUntil(holds: () => boolean): void {
     const { doorbell } = this.#host;
     for (let rings; (rings = Atomics.load(doorbell, 0)), this.#pollNotices() && !holds();)

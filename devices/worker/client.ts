@@ -55,7 +55,7 @@ export class DeviceClient {
   readonly #support = new LruCache<string, Support>(MAX_SUPPORT_ANSWERS);
   #host: DeviceHost | undefined;
   #nextProgram = 0;
-  /** Payloads that it has lent, and not yet been told to reclaim. */
+  /** How many payloads are on loan to other devices. */
   #loans = 0;
 
   constructor(transport: ClientTransport, { timesItself, separateMemory }: Description) {

@@ -11,22 +11,22 @@ let packr: Packr | undefined;
 // Loaded on first use: most programs that only run small ops never start a thread.
 function codec(): Packr {
   if (packr) return packr;
-  // It brings a native addon.
+  // msgpackr loads a native addon, during which the thread must not be stopped.
   const { Packr } = uninterrupted(() => createRequire(import.meta.url)('msgpackr') as typeof import('msgpackr'));
   // `moreTypes` keeps the class of typed arrays, and `copyBuffers` stops them pointing into the ring.
   return (packr = new Packr({ moreTypes: true, copyBuffers: true, useRecords: false }));
 }
 
-/** By prototype, whether msgpackr takes such a view for what it is. */
+/** By prototype, whether msgpackr recognises such a view as a typed array. */
 const knownViews = new WeakMap<object, boolean>();
 
-/** It goes by `instanceof`, and so packs a typed array of another realm, as under Jest, as a map of its elements. */
+/** msgpackr uses `instanceof`, so it packs a typed array of another realm, as under Jest, as a map of its elements. */
 function isKnownView(view: ArrayBufferView): boolean {
   const prototype = Object.getPrototypeOf(view) as object;
   let isKnown = knownViews.get(prototype);
   if (isKnown === undefined) {
     const empty: unknown = types.isTypedArray(view) ? view.subarray(0, 0) : undefined;
-    // A subclass has another name than its elements, which msgpackr goes by as well.
+    // msgpackr also uses the constructor's name, which differs in a subclass.
     const isPlain = view.constructor.name === (view as Uint8Array)[Symbol.toStringTag];
     knownViews.set(prototype, (isKnown = isPlain && ArrayBuffer.isView(codec().unpack(codec().pack(empty)))));
   }
@@ -47,7 +47,7 @@ function isPackable(value: unknown): boolean {
 /** How V8's format starts. In MessagePack it is a whole message, the number -1. */
 const V8_MARK = 0xff;
 
-/** Valid until the next call. V8's format is the slower, but is the same for every realm. */
+/** The bytes are valid until the next call. What msgpackr would get wrong goes in V8's slower format. */
 export function encode(value: unknown): Uint8Array {
   return isPackable(value) ? codec().pack(value) : serialize(value);
 }
@@ -66,7 +66,7 @@ function mapEntries(attrs: Attrs, mapName: (name: string) => string, mapValue: (
   return attrs;
 }
 
-// msgpackr renames `__proto__`, and takes members such as `constructor` for what they are on other objects.
+// msgpackr renames `__proto__`, and misreads an object with its own `constructor` or the like. So such names are escaped.
 const ESCAPE = '\\';
 const packName = (name: string): string => (name in Object.prototype || name[0] === ESCAPE ? ESCAPE + name : name);
 const unpackName = (name: string): string => (name[0] === ESCAPE ? name.slice(1) : name);

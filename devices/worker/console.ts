@@ -13,7 +13,7 @@ function streamTo(descriptor: number): Writable {
         try {
           written += writeSync(descriptor, chunk, written);
         } catch (error) {
-          // A full pipe gets about a second to drain; a closed one gets nothing.
+          // Retry for about a second if the pipe is full. If it is closed, drop the text.
           retries = (error as NodeJS.ErrnoException).code === 'EAGAIN' ? retries - 1 : 0;
           Atomics.wait(nap, 0, 0, 1);
         }

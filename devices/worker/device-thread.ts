@@ -27,7 +27,7 @@ export async function serveDevice(task: ThreadTask): Promise<Answer<Description>
       isTiming: () => isTiming(task),
       stop(why) {
         announceDeath(task, why);
-        // Only the thread's end reaches a dispatching thread that is not waiting for it.
+        // A dispatching thread that is not waiting on the channel notices only this thread's exit.
         setImmediate(() => void endThread());
       },
     });

@@ -3,13 +3,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { awakeClock } from '../../kit/index.js';
 
 const Slot = { CLOSING: 0, BUSY: 1 } as const;
-/** At the end of the process there is no later, so this is all the time that a thread gets. */
+/** How long an exiting process waits for a busy thread. Unlike `Thread.stop`, it cannot try again later. */
 const EXIT_WAIT_MS = 30_000;
 
 const gates = new Set<ExitGate>();
 let isListening = false;
 
-/** The end that the starter of a thread holds. */
+/** The parent thread's side of the gate. The device's thread calls `joinExitGate`. */
 export class ExitGate {
   readonly slots = new Int32Array(new SharedArrayBuffer(8));
 
@@ -77,7 +77,7 @@ function leaveAndPark(slots: Int32Array): never {
   for (;;) Atomics.wait(slots, Slot.CLOSING, 1);
 }
 
-/** On a device's thread, the thread is not stopped in the middle of `work`. If it is ending already, this never returns. */
+/** Keeps a device's thread from being stopped during `work`. If the thread is ending already, this never returns. */
 export function uninterrupted<T>(work: () => T): T {
   if (!own) return work();
   const { slots, withGuard } = own;

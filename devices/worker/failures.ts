@@ -4,7 +4,7 @@ import { isThenable, StatusError, statusOf, type Eventually } from '../../sdk/in
 import type { Answer, Failure } from './messages.js';
 
 export class Failures {
-  /** They go with the next answer. From then on the context keeps them for `sync`, as it does any device's. */
+  /** Failures to send with the next answer. The context then keeps them for `sync`, as it does for any device. */
   readonly unsent: Failure[] = [];
   readonly #labelled = new WeakMap<object, Failure>();
   #count = 0;
@@ -18,7 +18,7 @@ export class Failures {
     );
   }
 
-  /** Reports a failure that nobody waits for. That of a member which runs no op has an empty `op`. */
+  /** Reports a failure that nobody waits for. `op` is empty if the member that failed runs no op. */
   fail(op: string, thrown: unknown, hook = 'execute'): Failure {
     const failure = this.#describe(op || undefined, thrown, hook);
     this.unsent.push(failure);

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
 import { awakeClock } from '../../kit/index.js';
 
-/** A holder that takes longer is taken to be gone, as when the program has terminated its thread. */
+/** After this long the lock counts as abandoned, as when the program has terminated the thread that held it. */
 const MAX_HOLD_MS = 30_000;
 const Slot = { HOLDER: 0, LAST_TOKEN: 1 } as const;
 

@@ -12,16 +12,16 @@ import {
   type TensorSpec,
 } from '../../sdk/index.js';
 
-/** A payload, with the number of ids that stand for it. */
-export interface Held {
+/** A payload, with the number of ids and loans that refer to it. */
+export interface CountedPayload {
   payload: unknown;
-  ids: number;
+  refs: number;
 }
 
 export class Mirrors {
   /** The dispatching thread has yet to hear that it should drop the mirrors. */
   isFull = false;
-  readonly #resident = new Map<Held, TensorSpec>();
+  readonly #resident = new Map<CountedPayload, TensorSpec>();
   readonly #evicted = new Map<object | undefined, HostTensor>();
 
   /** @param release Frees a payload, and never throws. */
@@ -31,19 +31,19 @@ export class Mirrors {
     readonly release: (payload: unknown) => void,
   ) {}
 
-  add(held: Held, { dtype, shape }: TensorSpec): void {
-    if (!this.#evicted.has(held)) this.#resident.set(held, { dtype, shape });
+  add(entry: CountedPayload, { dtype, shape }: TensorSpec): void {
+    if (!this.#evicted.has(entry)) this.#resident.set(entry, { dtype, shape });
   }
 
-  /** Frees what is left of a payload that no id stands for any more. */
-  free(held: Held): void {
-    this.#resident.delete(held);
-    if (!this.#evicted.delete(held)) this.release(held.payload);
+  /** Frees a payload that nothing refers to any more, or its copy in host memory if it was evicted. */
+  free(entry: CountedPayload): void {
+    this.#resident.delete(entry);
+    if (!this.#evicted.delete(entry)) this.release(entry.payload);
   }
 
   /** Its values, if it is off the device. */
-  evicted(held: Held): HostTensor | undefined {
-    return this.#evicted.get(held);
+  evicted(entry: CountedPayload): HostTensor | undefined {
+    return this.#evicted.get(entry);
   }
 
   /** Calls `make` with `inputs` on the device. If that is full, moves the other mirrors off it and tries once more. */
@@ -64,12 +64,12 @@ export class Mirrors {
   }
 
   async #restore(inputs: readonly (object | undefined)[]): Promise<void> {
-    for (const held of inputs as readonly Held[]) {
-      const tensor = this.#evicted.get(held);
+    for (const entry of inputs as readonly CountedPayload[]) {
+      const tensor = this.#evicted.get(entry);
       if (!tensor) continue;
-      held.payload = await this.device.copyIn({ ...tensor, data: copyOf(tensor.dtype, tensor.data) }, this.host);
-      this.#evicted.delete(held);
-      this.add(held, tensor);
+      entry.payload = await this.device.copyIn({ ...tensor, data: copyOf(tensor.dtype, tensor.data) }, this.host);
+      this.#evicted.delete(entry);
+      this.add(entry, tensor);
     }
   }
 
@@ -77,19 +77,19 @@ export class Mirrors {
   async #evictAllBut(inputs: readonly (object | undefined)[]): Promise<boolean> {
     const spared = new Set(inputs);
     const before = this.#evicted.size;
-    for (const [held, spec] of this.#resident) {
-      // With more ids than one, it is also an op's result.
-      if (spared.has(held) || held.ids > 1) continue;
+    for (const [entry, spec] of this.#resident) {
+      // A mirror with several references is also an op's result, or is on loan.
+      if (spared.has(entry) || entry.refs > 1) continue;
       try {
-        const data = copyOf(spec.dtype, await this.device.copyOut(held.payload, spec, this.host));
-        this.#evicted.set(held, { ...spec, data });
+        const data = copyOf(spec.dtype, await this.device.copyOut(entry.payload, spec, this.host));
+        this.#evicted.set(entry, { ...spec, data });
       } catch {
-        // It stays, and whatever needs its values meets the failure.
+        // It stays on the device. A later read of it gets the same failure.
         continue;
       }
-      this.#resident.delete(held);
-      this.release(held.payload);
-      held.payload = undefined;
+      this.#resident.delete(entry);
+      this.release(entry.payload);
+      entry.payload = undefined;
       this.isFull = true;
     }
     return this.#evicted.size > before;

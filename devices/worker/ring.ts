@@ -3,7 +3,7 @@ import { Slot } from './signals.js';
 
 const RING_BYTES = 1 << 20;
 const HEADER_BYTES = 8;
-/** A length that says: go on at the start. */
+/** Written in place of a length, it tells the reader to wrap around to the start. */
 const WRAP = -1;
 
 export class Ring {
@@ -36,7 +36,7 @@ export class Ring {
     return true;
   }
 
-  /** What `decode` makes of the message for `ticket`, or undefined if that went another way. */
+  /** What `decode` makes of the message for `ticket`, or undefined if that was sent by the port. */
   read<T>(ticket: number, decode: (message: Uint8Array) => T): T | undefined {
     let read = this.signals[Slot.READ];
     if (read === Atomics.load(this.signals, Slot.WRITTEN)) return undefined;

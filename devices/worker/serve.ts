@@ -82,7 +82,7 @@ async function loop(
       if (waitBriefly(signals, ticket - 1, hasSockets)) continue;
       const waiting = Atomics.waitAsync(signals, Slot.SENT, (ticket - 1) | 0);
       if (!waiting.async) continue;
-      // The sender of the last command may only now have cleared the flag, and woken nobody.
+      // The sender of the previous command may have cleared the flag late, when this thread was not yet asleep.
       Atomics.store(signals, Slot.SLEEPING, 1);
       if (reached(Atomics.load(signals, Slot.SENT), ticket)) Atomics.notify(signals, Slot.SENT);
       await waiting.value;

@@ -30,7 +30,7 @@ import {
   type Runner,
   type Extras,
 } from './messages.js';
-import { Mirrors, type Held } from './mirrors.js';
+import { Mirrors, type CountedPayload } from './mirrors.js';
 import { serverHost, type Environment } from './server-host.js';
 import { TensorTable } from './tensors.js';
 import { MIN_RETURNED_BYTES } from './upload-buffers.js';
@@ -65,7 +65,7 @@ export class DeviceServer {
   >();
   readonly #programs = new Map<number, Program>();
   /** By id, an entry for each loan of it that is out. The id itself may be released meanwhile. */
-  readonly #lent = new Map<number, Held[]>();
+  readonly #lent = new Map<number, CountedPayload[]>();
   readonly #spans: NonNullable<Extras['spans']>[number][] = [];
   readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
   #host: DeviceHost | undefined;
@@ -272,7 +272,7 @@ export class DeviceServer {
     const lend = (): unknown => this.#tensors!.mirrors.withRoom([entry], () => this.device.loans!.lend(entry.payload));
     return andThen(this.#failures.answer('lend', undefined, lend), (answer) => {
       if (answer?.failure) return answer;
-      entry.ids++;
+      entry.refs++;
       this.#lent.set(id, [...(this.#lent.get(id) ?? []), entry]);
       return answer;
     });
@@ -287,11 +287,11 @@ export class DeviceServer {
 
   #reclaim(id: number, receipt: unknown): Eventually<Answer> {
     const loans = this.#lent.get(id)!;
-    const held = loans.pop()!;
+    const entry = loans.pop()!;
     if (loans.length === 0) this.#lent.delete(id);
     return andThen(
       this.#failures.answer('reclaim', undefined, () => this.device.loans!.reclaim(receipt)),
-      (answer) => (this.#tensors!.drop(held), answer),
+      (answer) => (this.#tensors!.drop(entry), answer),
     );
   }
 
@@ -348,7 +348,7 @@ export class DeviceServer {
         payloads.push(await device.copyIn({ dtype, shape, data: copyOf(dtype, arrays[i]) }, host));
       return payloads;
     } catch (thrown) {
-      for (const payload of payloads) this.#tensors!.drop({ payload, ids: 1 });
+      for (const payload of payloads) this.#tensors!.drop({ payload, refs: 1 });
       throw thrown;
     }
   }

@@ -3,10 +3,10 @@ import { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } f
 import { show, StatusError, type Eventually, type HostTensor } from '../../sdk/index.js';
 import { attempt, andThen, type Failures } from './failures.js';
 import type { Answer, Failure } from './messages.js';
-import type { Held, Mirrors } from './mirrors.js';
+import type { CountedPayload, Mirrors } from './mirrors.js';
 
-/** Its outcome is that of the call which made it. If that has failed, it has no payload. */
-export interface Entry extends Held, Tracked<Failure> {}
+/** A tensor. It has the outcome of the call that made it, and no payload if that call failed. */
+export interface Entry extends CountedPayload, Tracked<Failure> {}
 
 export class TensorTable {
   readonly #entries = new Map<number, Entry>();
@@ -23,7 +23,7 @@ export class TensorTable {
     return this.#entries.get(id);
   }
 
-  /** Gives ids from `first` on the payloads that `make` returns, and says whether it has. Otherwise they are poisoned. */
+  /** Stores the payloads that `make` returns under the ids from `first` on. On failure it poisons them, and gives false. */
   produce(
     hook: string,
     op: string,
@@ -37,8 +37,8 @@ export class TensorTable {
       const known = [...inputs];
       const entries = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
         const shared = known.find((entry) => entry && Object.is(entry.payload, payload));
-        const entry = shared ?? { payload, ids: 0, outcome: SUCCEEDED };
-        entry.ids++;
+        const entry = shared ?? { payload, refs: 0, outcome: SUCCEEDED };
+        entry.refs++;
         known.push(entry);
         return entry;
       });
@@ -80,12 +80,12 @@ export class TensorTable {
     if (entry && !entry.outcome.failure) this.drop(entry);
   }
 
-  drop(held: Held): void {
-    if (--held.ids === 0) this.mirrors.free(held);
+  drop(entry: CountedPayload): void {
+    if (--entry.refs === 0) this.mirrors.free(entry);
   }
 
   #poison(first: number, count: number, outcome: Outcome<Failure>): false {
-    const entry = { payload: undefined, ids: count, outcome };
+    const entry = { payload: undefined, refs: count, outcome };
     for (let i = 0; i < count; i++) this.#entries.set(first + i, entry);
     return false;
   }

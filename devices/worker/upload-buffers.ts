@@ -1,4 +1,4 @@
-// Copies of values on their way to a thread that keeps none of them. Large buffers come back and are used again,
+// Staging buffers for uploads to a device with `separateMemory`. Large ones come back and are used again,
 // since the first writes to fresh memory take several times as long as the copy.
 import { bytesOf, copyOf, viewOf, type HostTensor, type TensorData } from '../../sdk/index.js';
 

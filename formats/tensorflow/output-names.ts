@@ -20,7 +20,7 @@ const OUTPUTS = new Map([
   ),
 ]);
 
-/** An op with one name may have a list of outputs under it. */
+/** One name may stand for a list of outputs. */
 export function outputNamesOf(op: string): readonly string[] {
   return OUTPUTS.get(op) ?? ['output'];
 }

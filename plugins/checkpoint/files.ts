@@ -145,8 +145,8 @@ export function beside(path: Path, name: string): Path {
   if (!SCHEME.test(text)) return join(dirname(text), name);
   const [, base, query = ''] = /^(.*?\.json)(\?.*)$/is.exec(text) ?? [text, text];
   const isEncoded = path instanceof URL || /^(file|https?):/i.test(text);
-  const steps = isEncoded ? name.split('/').map(encodeURIComponent).join('/') : name;
-  return base.slice(0, base.lastIndexOf('/') + 1) + steps + query;
+  const segments = isEncoded ? name.split('/').map(encodeURIComponent).join('/') : name;
+  return base.slice(0, base.lastIndexOf('/') + 1) + segments + query;
 }
 
 /**

@@ -30,7 +30,7 @@ export function layoutOf(ctx: Context, device?: DeviceRef): Layout {
     const below = children.map(describe);
     const replicas = below.reduce((count, layout) => count + layout.replicas, 0);
     if (replicas <= 1) return { device, replicas: 1, components: [] };
-    // A group packs by itself, where a wrapper passes that on.
+    // A group runs PackParts itself, while a wrapper passes it to the device below.
     const wraps = explain(device, 'PackParts', [0]).children.length > 0;
     return { device, replicas, components: wraps ? below[0].components : below };
   };

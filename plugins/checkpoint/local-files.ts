@@ -11,7 +11,7 @@ import { checkNotAborted, unlessAborted } from './signals.js';
 /** Node refuses a single read or write of 2 GiB. */
 const MAX_TRANSFER = 2 ** 30;
 
-/** How a mount says that it has no fsync. */
+/** The error codes of a mount that has no fsync. */
 const NO_SYNC = ['EINVAL', 'ENOSYS', 'ENOTSUP'];
 /** How Windows, and its shares on any system, refuse a rename while a scanner or a reader has either file open. */
 const IN_USE = ['EPERM', 'EACCES', 'EBUSY'];

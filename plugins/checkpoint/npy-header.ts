@@ -85,7 +85,7 @@ function startsArray(bytes: Uint8Array): boolean {
 
 /** Nothing is evaluated: each value must be a plain string, a boolean or a tuple. */
 function parseDict(given: string): Dict {
-  // A list of fields is never loaded, so a word stands in for it.
+  // A structured dtype cannot be loaded, so its list of fields is replaced by a placeholder.
   const list = /['"]descr['"]\s*:\s*\[/.exec(given);
   const text = list
     ? `${given.slice(0, list.index)}'descr': '${STRUCTURED}'${given.slice(given.lastIndexOf(']') + 1)}`

@@ -35,7 +35,7 @@ export async function readSharded(
     }
     const shard = shards.get(path)!;
     if (!shard.arrays.has(name)) throw damaged(`${what} has no tensor ${show(name)}, although the index puts it there`);
-    // A later part comes with its first.
+    // Asking for `name` also asks for its parts `name@1`, `name@2` and so on.
     const parts = shard.tensors.get(name)?.map((part) => ({ ...part, read: () => within(what, part.read) }));
     if (parts) tensors.set(name, parts);
   }
@@ -73,9 +73,9 @@ async function readIndex(file: OpenFile): Promise<Index> {
 
 /** An index may be untrusted, so it may not point at other files on this machine. */
 function checkPath(name: string, path: unknown): string {
-  const steps = typeof path === 'string' && !/^[/\\]|^[a-z]+:/i.test(path) ? path.split(/[/\\]/) : [];
-  const kept = steps.filter((step) => step !== '.' && step !== '');
-  if (kept.length > 0 && !kept.some((step) => /^(\.|%2e){2}$/i.test(step))) return kept.join('/');
+  const segments = typeof path === 'string' && !/^[/\\]|^[a-z]+:/i.test(path) ? path.split(/[/\\]/) : [];
+  const kept = segments.filter((segment) => segment !== '.' && segment !== '');
+  if (kept.length > 0 && !kept.some((segment) => /^(\.|%2e){2}$/i.test(segment))) return kept.join('/');
   throw invalid(
     `its weight_map puts ${show(name)} in ${show(path)}. Give the name of a file in the index's folder, or below it.`,
   );

@@ -11,7 +11,7 @@ export function checkNotAborted(signal: AbortSignal | undefined): void {
   if (signal?.aborted) throw abortError(signal);
 }
 
-/** Ends the wait, and not `work`, so it suits only work whose outcome no longer matters. */
+/** An abort ends the wait, but `work` goes on. Use it only where the outcome then no longer matters. */
 export function unlessAborted<T>(work: Promise<T> | T, signal: AbortSignal | undefined): Promise<T> {
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(abortError(signal!));

@@ -18,7 +18,7 @@ const BLOCK_BYTES = 2 ** 14;
 const HEAD_BYTES = 512;
 /** The reads of a stream grow from the first size to the second, so that a header costs little and data few calls. */
 const [FIRST_CHUNK_BYTES, MAX_CHUNK_BYTES] = [2 ** 12, 2 ** 22];
-/** Deflate can do no better than this. */
+/** Deflate's highest possible compression ratio. */
 const MAX_RATIO = 1032;
 const DIRECTORY_ENTRY = 'PK\x01\x02';
 

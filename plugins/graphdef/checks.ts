@@ -26,7 +26,7 @@ function checkOp(): OpRecord {
   });
 }
 
-/** Gives the context that op, if the graph needs it. */
+/** Registers that op in the context, if the graph needs it. */
 export async function prepareChecks(ctx: Context, { node, library }: ParsedGraph): Promise<void> {
   const isUsed = (check: string): boolean => node.some(({ op }) => op === check) || library.mayUse(check);
   if (!['Assert', 'CheckNumerics'].some(isUsed)) return;

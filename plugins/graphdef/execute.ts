@@ -156,7 +156,7 @@ export class Execution {
     this.#checks.push(...this.ctx.execute(CHECK, operands, attrs));
   }
 
-  /** The same value for a second owner. */
+  /** A second reference to the value, which its new owner disposes of. */
   #forward(value: Value): Value {
     return value instanceof Constant ? value : this.#share(value);
   }
@@ -198,7 +198,7 @@ function readInts(tensor: Tensor): number[] {
   const num = ctx.device(tensor.backingDevice, () => ctx.currentDevice().components.length);
   checkArray('the values of an input', sizeOf(tensor.shape));
   if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
-  // Parts that are only compared combine nothing, so a function on uneven shards need not refuse this as a collective.
+  // The parts are only compared. Unpack them detached, or a function on uneven shards would refuse it as a collective.
   const unpack = (): Tensor[] => ctx.device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }));
   const [first, ...others] = ctx.detached(() => ctx.tidy(() => unpack().map(readInts), { spareDevices: true }));
   if (others.every((values) => values.join() === first.join())) return first;

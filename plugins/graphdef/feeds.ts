@@ -83,7 +83,7 @@ export function toFeed(ctx: Context, output: Output, input: GraphInputInfo | und
   throw invalid(`feed ${show(name)} is ${formatSpec(tensor)}. Give ${wanted}.`);
 }
 
-/** With -1 for a length that differs between shards. These checks allow for that, so they need no pass for each length. */
+/** With -1 for a length that differs between shards. Read detached, so that the caller need not run once per length. */
 const shapeOf = ({ context, shape }: Tensor): Shape => context.detached(() => [...shape]);
 
 /** Whether it is on a parallel device, with less than the whole of a fixed batch in each part. */

@@ -30,6 +30,6 @@ export function checkArray(what: string, length: number, itemBytes = NUMBER_BYTE
     const message = `${what} would be a list of ${length}, over the limit of ${MAX_ARRAY_LENGTH}. Work in pieces.`;
     throw new StatusError('RESOURCE_EXHAUSTED', message);
   }
-  // Most are shapes and axes, which are not worth asking about.
+  // Most arrays are shapes and axes, too short to be worth a look at the heap.
   if (length > 1024) checkHeap(what, length * itemBytes);
 }

@@ -54,7 +54,7 @@ export async function loadGraph(
   if (isUint8Array(source)) {
     try {
       checkFileSize(source.length);
-      // Weights are read from the bytes for each new device, by when the caller may have reused its own.
+      // Copy the bytes: weights are read from them for each new device, and the caller may reuse its buffer before then.
       return await load(new Uint8Array(source));
     } catch (cause) {
       throw prefixed(`${where}: the data`, cause);

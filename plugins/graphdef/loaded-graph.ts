@@ -31,7 +31,7 @@ interface Program {
   readonly plan: Plan;
   readonly traced: TracedFunction<Tensor[], Tensor[]>;
   /** The devices on which it has proved untraceable, and runs op by op. */
-  readonly stepwise: Set<string>;
+  readonly eagerDevices: Set<string>;
 }
 
 /** Sets of feeds and fetches whose compiled graphs are kept. */
@@ -129,9 +129,9 @@ export class LoadedGraph implements Disposable {
     return guardFixedBatch(inputs, feeds, () => this.#call(device, program, [...feeds]));
   }
 
-  #call(device: string, { plan, traced, stepwise }: Program, args: Tensor[]): Tensor[] {
+  #call(device: string, { plan, traced, eagerDevices }: Program, args: Tensor[]): Tensor[] {
     if (plan.isRandom) args.push(this.#ctx.tensor(Int32Array.of(randomInt(2 ** 31), randomInt(2 ** 30))));
-    if (!this.#compiles || stepwise.has(device)) return this.#execute(plan, args);
+    if (!this.#compiles || eagerDevices.has(device)) return this.#execute(plan, args);
     try {
       return traced(...args);
     } catch (error) {
@@ -139,7 +139,7 @@ export class LoadedGraph implements Disposable {
       if (!UNTRACEABLE.includes(code)) throw error;
       const results = this.#execute(plan, args);
       // A device that is full now may have room for the next run.
-      if (code !== 'RESOURCE_EXHAUSTED' || !(error as StatusError).device) stepwise.add(device);
+      if (code !== 'RESOURCE_EXHAUSTED' || !(error as StatusError).device) eagerDevices.add(device);
       return results;
     }
   }
@@ -165,7 +165,7 @@ export class LoadedGraph implements Disposable {
         checkHeap('its trace', Math.min(plan.size, LIMITS.graphNodes) * TRACE_BYTES);
         return this.#execute(plan, args);
       };
-      program = programs.set(key, { plan, traced: this.#ctx.fn(loadedGraph), stepwise: new Set() });
+      program = programs.set(key, { plan, traced: this.#ctx.fn(loadedGraph), eagerDevices: new Set() });
     }
     return program;
   }

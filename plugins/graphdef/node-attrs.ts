@@ -13,7 +13,7 @@ import { StatusError, type Attrs } from '../../sdk/index.js';
 import type { StoredTensor } from './stored-tensor.js';
 
 /** Counts a tensor attribute among the graph's constants. */
-type Claim = (attr: AttrValue) => StoredTensor;
+type CountTensor = (attr: AttrValue) => StoredTensor;
 
 const toText = (bytes: Uint8Array): string => asBuffer(bytes).toString();
 const toNumber = (value: Int64 | undefined): number => Number(fromInt64(value));
@@ -22,7 +22,7 @@ function decodeList({ s = [], i = [], f = [], b = [], type = [] }: ListValue): A
   return [...s.map(toText), ...i.map(toNumber), ...f, ...b.map(Number), ...type.map(decodeType)] as number[];
 }
 
-function decodeAttr(attr: AttrValue, name: string, claim: Claim): Attrs[string] {
+function decodeAttr(attr: AttrValue, name: string, countTensor: CountTensor): Attrs[string] {
   switch (attr.value) {
     case 'list':
       return decodeList(attr.list!);
@@ -38,7 +38,7 @@ function decodeAttr(attr: AttrValue, name: string, claim: Claim): Attrs[string] 
     case 'shape':
       return decodeShape(attr.shape);
     case 'tensor':
-      return claim(attr).read();
+      return countTensor(attr).read();
     case 'func':
       return attr.func!.name;
     case 'placeholder':
@@ -49,7 +49,7 @@ function decodeAttr(attr: AttrValue, name: string, claim: Claim): Attrs[string] 
 }
 
 /** Those whose names begin with `_` are notes of TensorFlow's own, and are left out. */
-export function attrsOf({ attr }: NodeDef, claim: Claim): Attrs {
+export function attrsOf({ attr }: NodeDef, countTensor: CountTensor): Attrs {
   const entries = Object.entries(attr).filter(([name]) => !name.startsWith('_'));
-  return Object.fromEntries(entries.map(([name, value]) => [name, decodeAttr(value, name, claim)]));
+  return Object.fromEntries(entries.map(([name, value]) => [name, decodeAttr(value, name, countTensor)]));
 }

@@ -99,12 +99,12 @@ export class Planner {
     );
   }
 
-  /** The same one every time, so that plans share their uploads. */
+  /** Cached by node, so that plans share their uploads. */
   constantOf(node: Node): Constant {
     let constant = this.#constants.get(node);
     if (constant) return constant;
     constant = new Constant(node.def, this.deviceOf(node.def));
-    this.#claim(constant);
+    this.#countBytes(constant);
     this.#constants.set(node, constant);
     return constant;
   }
@@ -123,7 +123,7 @@ export class Planner {
     this.#bodies.clear();
   }
 
-  #claim<T extends { readonly spec: TensorSpec }>(constant: T): T {
+  #countBytes<T extends { readonly spec: TensorSpec }>(constant: T): T {
     if (this.#constantBytes + bytesOf(constant.spec) > MAX_CONSTANT_BYTES)
       throw new StatusError(
         'RESOURCE_EXHAUSTED',
@@ -133,9 +133,9 @@ export class Planner {
     return constant;
   }
 
-  /** The same every time, so that plans share their lists and tensors. */
+  /** Cached by node, so that plans share their lists and tensors. */
   #attrsOf(node: Node): Attrs {
-    const attrs = this.#attrs.get(node) ?? attrsOf(node.def, (attr) => this.#claim(new StoredTensor(attr)));
+    const attrs = this.#attrs.get(node) ?? attrsOf(node.def, (attr) => this.#countBytes(new StoredTensor(attr)));
     this.#attrs.set(node, attrs);
     return attrs;
   }
@@ -144,7 +144,7 @@ export class Planner {
     const fed = new Set(feeds.map(({ name }) => name));
     const sources = (outputs: readonly Output[]): Node[] =>
       outputs.filter(({ name }) => !fed.has(name)).map(({ node }) => node);
-    // As in TensorFlow, to feed a placeholder satisfies those that only wait for it.
+    // As in TensorFlow, a control dependency on a placeholder that is fed is satisfied.
     const awaited = (nodes: Node[]): Node[] =>
       nodes.filter((node) => !(node.def.op.startsWith('Placeholder') && fed.has(outputOf(node).name)));
     const needsOf = (node: Node): Node[] =>

@@ -1,4 +1,4 @@
-// Spans in the Trace Event format. A device is shown as a process, and its threads as that process's.
+// Spans in the Trace Event format. A device is shown as a process, with a lane for each of its threads.
 import { shortName, type Span } from '../../sdk/index.js';
 
 export interface TraceEvent {

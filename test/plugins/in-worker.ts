@@ -4,7 +4,7 @@ import { ACME, open } from './support';
 
 export const QUEUED = new URL('fixtures/queued.mjs', import.meta.url);
 
-export async function hosted(options?, rest?) {
+export async function inWorker(options?, rest?) {
   const ctx = await open();
   const device = await ctx.register(workerDevice({ module: ACME, options, ...rest }));
   return { ctx, device, x: ctx.tensor([1, 2], { device }) };

@@ -3,7 +3,7 @@ import { workerDevice } from 'tensoryard/devices/worker';
 import { abs, neg } from 'tensoryard/ops';
 import { describe, expect, it } from 'vitest';
 import { ACME, failure, open } from './support';
-import { QUEUED, hosted } from './in-worker.js';
+import { QUEUED, inWorker } from './in-worker.js';
 
 describe('workerDevice', () => {
   describe.each(['data', 'dataSync', 'sync'])('seen through %s', (read) => {
@@ -14,7 +14,7 @@ describe('workerDevice', () => {
       ['spins', 'DEADLINE_EXCEEDED', /Abs/],
       ['neverSettles', 'DEADLINE_EXCEEDED', /Abs/],
     ])('a thread that %s loses its device alone, which can be replaced', async (onAbs, code, message) => {
-      const { ctx, device, x } = await hosted({ onAbs }, { timeoutMs: code === 'UNAVAILABLE' ? 60_000 : 1000 });
+      const { ctx, device, x } = await inWorker({ onAbs }, { timeoutMs: code === 'UNAVAILABLE' ? 60_000 : 1000 });
       const y = abs(x);
       const error = await failure(() => (read === 'sync' ? ctx.sync() : y[read]()));
       expect([error.code, error.device]).toEqual([code, device.name]);

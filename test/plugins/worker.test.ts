@@ -8,13 +8,13 @@ import acme from './fixtures/acme.mjs';
 import { node, outputOf, project } from '../support/processes.js';
 import queued from './fixtures/queued.mjs';
 import { ACME, CODE, failure, open, plugin, sharedCounters } from './support';
-import { QUEUED, hosted } from './in-worker.js';
+import { QUEUED, inWorker } from './in-worker.js';
 
 describe('workerDevice', () => {
   it.each([false, true])(
     'runs a long chain in order and reads it blocking (asynchronous driver: %s)',
     async (isAsync) => {
-      const { x, device } = await hosted({ async: isAsync });
+      const { x, device } = await inWorker({ async: isAsync });
       let y = neg(x);
       for (let i = 0; i < (isAsync ? 50 : 5000); i++) {
         using old = y;
@@ -25,7 +25,7 @@ describe('workerDevice', () => {
   );
 
   it("keeps the module's name unless given one, and offers its methods", async () => {
-    const { ctx, device } = await hosted();
+    const { ctx, device } = await inWorker();
     const second = await ctx.register(workerDevice({ module: ACME.href, name: 'ACME:1' }));
     expect([device.name, second.name].map((name) => name.slice(-6))).toEqual(['ACME:0', 'ACME:1']);
     expect(new Set([threadId, await device.threadId(), await second.threadId()]).size).toBe(3);
@@ -34,7 +34,7 @@ describe('workerDevice', () => {
   });
 
   it("falls back as the device would in place, with the device's own reasons", async () => {
-    const { ctx, device, x } = await hosted({ declineScalars: true });
+    const { ctx, device, x } = await inWorker({ declineScalars: true });
     const whyNot = (op, input) => ctx.explain(op, [input]).declined?.why;
     expect(whyNot('Neg', x)).toBeUndefined();
     expect(whyNot('Neg', ctx.tensor(1, { device }))).toMatch(/scalars are too small/);
@@ -43,7 +43,7 @@ describe('workerDevice', () => {
   });
 
   it('carries every value unchanged, as data and as attributes, small or large', async () => {
-    const { ctx, device, x } = await hosted();
+    const { ctx, device, x } = await inWorker();
     const specials = [-0, NaN, Infinity, -Infinity, 5e-324];
     const large = Float32Array.from({ length: 100_000 }, (_, i) => i);
     for (const data of [
@@ -61,7 +61,7 @@ describe('workerDevice', () => {
 
   it('releases each payload once, shared ones too, and disposes once', async () => {
     const counters = sharedCounters();
-    const { ctx, x } = await hosted({ counters });
+    const { ctx, x } = await inWorker({ counters });
     const same = floor(x);
     neg(x).dispose();
     x.dispose();
@@ -145,7 +145,7 @@ describe('workerDevice', () => {
   });
 
   it('is ended by close when it hangs', async () => {
-    const { ctx, x } = await hosted({ onAbs: 'spins' });
+    const { ctx, x } = await inWorker({ onAbs: 'spins' });
     const read = failure(() => abs(x).data());
     await ctx.close({ timeoutMs: 50 });
     expect((await read).code).toBe('CANCELLED');
@@ -214,7 +214,7 @@ describe('workerDevice', () => {
   });
 });
 
-describe('a hosted device with more of the contract', () => {
+describe('a worker device with more of the contract', () => {
   const COMPILING = new URL('fixtures/compiling.mjs', import.meta.url);
   const newCounters = () => new Int32Array(new SharedArrayBuffer(12));
   const traced = (x) => neg(floor(abs(neg(x))));

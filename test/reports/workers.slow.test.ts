@@ -104,7 +104,7 @@ test("a tensor outlasts an idle spell, and after its worker is replaced it is lo
   await expectReject(old.data(), 'UNAVAILABLE', 'ACME:0 is lost');
 });
 
-test("a hosted device's timer, promise and log line complete between ops", async () => {
+test("a worker device's timer, promise and log line complete between ops", async () => {
   const output = await script(`
     await ops.abs(x).ready();
     await new Promise((resolve) => setTimeout(resolve, 1000));
