@@ -1,9 +1,9 @@
 // TensorFlow's coordination service: a key-value store, barriers and the states of tasks. Only the leader answers.
 import { checkOptions, checkValue, invalid, option, show, StatusError } from '../../sdk/index.js';
-import { coordinated, isOff, notStarted, readRoster, STATES } from './roster.js';
+import { encodeTask, isServiceDisabled, notStarted, readRoster, STATES } from './roster.js';
 import type { Method, Responses } from './schema.js';
 import { DEFAULT_TIMEOUT_MS, describeTask, tasksOf, timerMs, type ClusterSpec, type TaskSpec } from './spec.js';
-import { grpcTransport, type Transport } from './transport.js';
+import { grpcTransport, type GrpcTransport } from './transport.js';
 
 export interface CoordinationOptions {
   /** A prefix for keys and barriers, which outlive a client. It keeps one run's apart from another's. */
@@ -71,7 +71,7 @@ export class CoordinationClient implements Coordination {
   readonly #rounds = new Map<string, number>();
   #tasks!: readonly TaskSpec[];
   #timeoutMs!: number;
-  #leader: Transport | undefined;
+  #leader: GrpcTransport | undefined;
 
   constructor(
     readonly namespace: string,
@@ -141,8 +141,8 @@ export class CoordinationClient implements Coordination {
     const request = {
       barrier_id: `${full}#${round}`,
       barrier_timeout_in_ms: timeoutMs,
-      tasks: tasks.map(coordinated),
-      source_task: coordinated(source),
+      tasks: tasks.map(encodeTask),
+      source_task: encodeTask(source),
     };
     await this.checkRoster(`barrier ${show(id)}`, options);
     await this.#call(`barrier ${show(id)}`, 'Barrier', request, { ...options, timeoutMs: timeoutMs + GRACE_MS });
@@ -156,7 +156,7 @@ export class CoordinationClient implements Coordination {
     const { task_state } = await this.#call(
       'taskStates',
       'GetTaskState',
-      { source_task: tasks.map(coordinated) },
+      { source_task: tasks.map(encodeTask) },
       options,
     );
     return task_state.map(({ state, error_message }, k) => ({
@@ -204,7 +204,7 @@ export class CoordinationClient implements Coordination {
   async #onLeader<T>(
     what: string,
     options: CallOptions | undefined,
-    call: (leader: Transport, timeoutMs: number) => Promise<T>,
+    call: (leader: GrpcTransport, timeoutMs: number) => Promise<T>,
   ): Promise<T> {
     const [leader] = this.#tasks;
     const timeoutMs = options?.timeoutMs ?? this.#timeoutMs;
@@ -213,7 +213,7 @@ export class CoordinationClient implements Coordination {
     try {
       return await call(this.#leader, timeoutMs);
     } catch (thrown) {
-      const { code, message } = isOff(thrown as StatusError) ? notStarted(leader) : (thrown as StatusError);
+      const { code, message } = isServiceDisabled(thrown as StatusError) ? notStarted(leader) : (thrown as StatusError);
       if (code === 'FAILED_PRECONDITION') throw new StatusError(code, `${what}: ${message}`);
       throw new StatusError(code, `${what} failed on ${describeTask(leader)}: ${message.trim()}`);
     }

@@ -1,7 +1,7 @@
 // The tasks that a leader's coordination service was set up for. Asked for the state of any other, the leader crashes.
 import { StatusError } from '../../sdk/index.js';
 import { describeTask, type TaskSpec } from './spec.js';
-import type { Transport } from './transport.js';
+import type { GrpcTransport } from './transport.js';
 
 /** Indexed by TensorFlow's CoordinatedTaskState enum. */
 export const STATES = ['disconnected', 'disconnected', 'disconnected', 'connected', 'error'] as const;
@@ -9,12 +9,12 @@ export const STATES = ['disconnected', 'disconnected', 'disconnected', 'connecte
 /** A server keeps its first list of tasks until it restarts, and no call returns it. So we store a copy under this key. */
 const KEY = 'tensoryard-roster';
 
-export function coordinated({ job, index }: TaskSpec): object {
+export function encodeTask({ job, index }: TaskSpec): object {
   return { job_name: job, task_id: index };
 }
 
 /** Stores the list of tasks on the leader, unless it has one already. */
-export async function writeRoster(leader: Transport, tasks: readonly TaskSpec[], timeoutMs: number): Promise<void> {
+export async function writeRoster(leader: GrpcTransport, tasks: readonly TaskSpec[], timeoutMs: number): Promise<void> {
   const kv = { key: KEY, value: Buffer.from(tasks.map(({ name }) => name).join()) };
   await leader.call('InsertKeyValue', { kv }, timeoutMs).catch((error: StatusError) => {
     if (error.code !== 'ALREADY_EXISTS') throw error;
@@ -23,13 +23,13 @@ export async function writeRoster(leader: Transport, tasks: readonly TaskSpec[],
 
 /** Throws unless the leader's service is running, and knows all of `tasks`. */
 export async function readRoster(
-  leader: Transport,
+  leader: GrpcTransport,
   tasks: readonly TaskSpec[],
   timeoutMs: number,
   signal?: AbortSignal,
 ): Promise<void> {
   const { kv } = await leader.call('TryGetKeyValue', { key: KEY }, timeoutMs, signal).catch((error: StatusError) => {
-    throw error.code === 'NOT_FOUND' || isOff(error) ? notStarted(tasks[0]) : error;
+    throw error.code === 'NOT_FOUND' || isServiceDisabled(error) ? notStarted(tasks[0]) : error;
   });
   const known = Buffer.from(kv.value).toString().split(',');
   const unknown = tasks.find(({ name }) => !known.includes(name));
@@ -40,7 +40,7 @@ export async function readRoster(
   );
 }
 
-export function isOff({ message }: StatusError): boolean {
+export function isServiceDisabled({ message }: StatusError): boolean {
   return message.includes('Coordination service is not enabled');
 }
 

@@ -5,7 +5,7 @@ import { onAbort, setDeadline } from '../../kit/index.js';
 import { loadPeer, STATUS_CODES, StatusError } from '../../sdk/index.js';
 import { codecOf, METHODS, type Method, type Responses } from './schema.js';
 
-export interface Transport {
+export interface GrpcTransport {
   /**
    * There is no call without a deadline. It fails with a StatusError.
    * @param request A message, or its bytes.
@@ -61,7 +61,7 @@ const CHANNEL_OPTIONS = {
 const asIs = (bytes: Buffer): Buffer => bytes;
 
 /** It connects on the first call, and an idle one does not keep the process alive. */
-export function grpcTransport(address: string): Transport {
+export function grpcTransport(address: string): GrpcTransport {
   const grpc = loadPeer('connectCluster', PEERS, () => createRequire(import.meta.url)('@grpc/grpc-js') as typeof Grpc);
   // A missing package must not be reported as a task's failure.
   codecOf('Empty');

@@ -8,7 +8,7 @@ import { invalid, StatusError } from '../../../sdk/index.js';
 import type { Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
 import { describeTask, jobsOf, type TaskSpec } from '../spec.js';
-import { Interrupted, Overdue, type Transport } from '../transport.js';
+import { Interrupted, Overdue, type GrpcTransport } from '../transport.js';
 import { MAX_TRIES, retryIfInterrupted, RETRY_MS } from './interruptions.js';
 import { diagnose, mayMeanLoss } from './task.js';
 
@@ -37,7 +37,7 @@ export async function allEnded<T>(promises: readonly Promise<T>[]): Promise<T[]>
 /** Each task's devices. It changes nothing on the servers. */
 export function findDevices(
   settings: Settings,
-  transports: readonly Transport[],
+  transports: readonly GrpcTransport[],
 ): Promise<(readonly DeviceAttributes[])[]> {
   const { tasks, timeoutMs, waitMs } = settings;
   const end = awakeClock() + waitMs;
@@ -73,7 +73,7 @@ export class Contexts {
 
   constructor(
     readonly settings: Settings,
-    readonly transports: readonly Transport[],
+    readonly transports: readonly GrpcTransport[],
     readonly devices: readonly DeviceAttributes[],
   ) {}
 

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as wire from '../../../formats/tensorflow/index.js';
 import { awakeClock } from '../../../kit/index.js';
 import { StatusError } from '../../../sdk/index.js';
-import { coordinated, isOff, readRoster, STATES, writeRoster } from '../roster.js';
+import { encodeTask, isServiceDisabled, readRoster, STATES, writeRoster } from '../roster.js';
 import { describeTask, jobsOf } from '../spec.js';
 import { allEnded, errorOn, type Contexts } from './contexts.js';
 
@@ -29,7 +29,7 @@ export async function startCoordination(contexts: Contexts): Promise<void> {
   };
   const ask = <T>(call: Promise<T>): Promise<T> =>
     call.catch((error: StatusError) => {
-      if (!isOff(error)) throw errorOn(tasks[0], error, timeoutMs);
+      if (!isServiceDisabled(error)) throw errorOn(tasks[0], error, timeoutMs);
       throw new StatusError(
         'FAILED_PRECONDITION',
         `${describeTask(tasks[0])} cannot lead, since it has been coordinated by another task. List that one first, or restart the servers.`,
@@ -42,7 +42,7 @@ export async function startCoordination(contexts: Contexts): Promise<void> {
   // A server that has outlived its leader takes a heartbeat to notice, and then a while to reach the new one.
   const end = awakeClock() + timeoutMs + HEARTBEAT_TIMEOUT_MS;
   const join = async (k: number): Promise<void> => {
-    const source_task = coordinated(tasks[k]);
+    const source_task = encodeTask(tasks[k]);
     // The leader refuses a restarted server for as long as it remembers the one before.
     const { incarnation } = contexts.devices.find(({ name }) => name.startsWith(`${tasks[k].name}/`))!;
     const kv = { key: `tensoryard-joined/${k}/${wire.fromInt64(incarnation)}`, value: Buffer.from('yes') };

@@ -2,7 +2,7 @@
 import { StatusError, statusOf } from '../../../sdk/index.js';
 import { FIGURES, figuresOf, type DeviceDescription, type Notice, type Settings } from '../messages.js';
 import type { DeviceAttributes } from '../schema.js';
-import { grpcTransport, type Transport } from '../transport.js';
+import { grpcTransport, type GrpcTransport } from '../transport.js';
 import { abortAbandoned } from './collective.js';
 import { allEnded, Contexts, errorOn, findDevices, newContextId } from './contexts.js';
 import { startCoordination } from './coordinate.js';
@@ -54,7 +54,7 @@ export class Session implements Shared {
 
   private constructor(
     settings: Settings,
-    transports: readonly Transport[],
+    transports: readonly GrpcTransport[],
     found: readonly (readonly DeviceAttributes[])[],
   ) {
     this.#settings = settings;

@@ -3,7 +3,7 @@ import type * as wire from '../../../formats/tensorflow/index.js';
 import type { StatusCode, StatusError } from '../../../sdk/index.js';
 import type { Failure, Notice } from '../messages.js';
 import { describeTask, timerMs, type TaskSpec } from '../spec.js';
-import { grpcTransport, Interrupted, Overdue, type Transport } from '../transport.js';
+import { grpcTransport, Interrupted, Overdue, type GrpcTransport } from '../transport.js';
 import { retryIfInterrupted } from './interruptions.js';
 import type { DeviceQueue } from './queue.js';
 import type { OpIds } from './queue-item.js';
@@ -81,7 +81,7 @@ export class Task {
     readonly shared: Shared,
     readonly position: number,
     public spec: TaskSpec,
-    public transport: Transport,
+    public transport: GrpcTransport,
     public timeoutMs: number,
   ) {}
 
@@ -117,7 +117,7 @@ export class Task {
     }
   }
 
-  #ping(transport: Transport, ms: number): Promise<unknown> {
+  #ping(transport: GrpcTransport, ms: number): Promise<unknown> {
     return transport.call('KeepAlive', { context_id: this.shared.context }, ms);
   }
 
