@@ -72,7 +72,7 @@ function describeCards({ devices, reason }: CudaStatus): string {
 export async function listDevices(flags: DevicesFlags): Promise<void> {
   if (flags.adapters) return void (await print(flags.json, webgpuStatus, describeAdapters));
   if (flags.cards) return void (await print(flags.json, cudaStatus, describeCards));
-  // Other processes look for them meanwhile.
+  // Child processes look for the GPUs while the devices are listed.
   const gpus = flags.json ? [] : [cudaStatus().then(describeCards), webgpuStatus().then(describeAdapters)];
   await print(
     flags.json,

@@ -10,7 +10,7 @@ import { scaffold, type NewFlags } from './new.js';
 import type { RunFlags } from './run.js';
 import { CONFIG_FILE } from './settings.js';
 
-/** A device that fails its checks gives 1. */
+/** For bad arguments or settings. Status 1 is for a device that fails its checks. */
 const EXIT_MISTAKE = 2;
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];

@@ -27,7 +27,7 @@ export function locate(specifier: string, folder = process.cwd()): string {
 
 export async function importModule(url: string): Promise<Record<string, unknown>> {
   const isTypeScript = /\.[cm]?ts$/.test(url);
-  // Importing the project's own tsx teaches Node to load TypeScript.
+  // Importing the project's own tsx registers a TypeScript loader.
   const loader = isTypeScript ? findPackage('tsx', process.cwd()) : undefined;
   try {
     if (loader) await import(loader);

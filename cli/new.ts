@@ -16,7 +16,7 @@ const TOOLS = ['@types/node', 'tsx', 'typescript', 'vitest'];
 // These two rules also make the values safe to put into source code as they are.
 const PACKAGE_NAME = /^(@[a-z0-9][a-z0-9._-]*\/)?[a-z0-9][a-z0-9._-]*$/;
 const DEVICE_TYPE = /^[A-Za-z][A-Za-z0-9_]{0,63}$/;
-/** CPU:0 is always registered, and the others are segments of a full device name. */
+/** `CPU` is taken by CPU:0. The other words are segments of a full device name. */
 const RESERVED_TYPE = /^(cpu|job|replica|task|device)$/i;
 
 const isPackageName = (name: string): boolean =>

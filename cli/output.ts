@@ -10,7 +10,7 @@ if (isChild) process.once('disconnect', () => process.exit(1));
 
 /**
  * Runs the whole command again in a process whose output goes to standard error, and prints the result that it
- * sends. Threads and native code write straight to the descriptor, so nothing less keeps the JSON clean.
+ * sends. Threads and native code write straight to the descriptor, so redirecting `console` would not keep the JSON clean.
  */
 async function runInChild(): Promise<void> {
   const [, script, ...args] = process.argv;

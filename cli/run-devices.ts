@@ -21,7 +21,7 @@ export function withCpus(options: ContextOptions, names: readonly string[]): Con
 
 export type GpuKind = 'cuda' | 'webgpu';
 
-/** `GPU:n` is CUDA's card n, and they share when there are too few. Without any, it is WebGPU's default adapter. */
+/** `GPU:n` is CUDA card n, modulo the number of cards. Without any card, it is WebGPU's default adapter. */
 async function openGpu(ctx: Context, index: number, kind: GpuKind | undefined): Promise<unknown> {
   const name = `GPU:${index}`;
   const { cudaDevice, cudaStatus } = await import('../devices/cuda/index.js');

@@ -71,7 +71,7 @@ async function sourcesOf(ctx: Context, { inputs }: LoadedGraph, flag: string): P
   );
 }
 
-/** A file that is named or starts like one. */
+/** By the file's extension, or else its magic number. */
 async function isNpy(ctx: Context, path: string): Promise<boolean> {
   if (/\.npy$/i.test(path)) return true;
   const start = await withOpenFile('--input', ctx, path, undefined, (file) => file.read(0, Math.min(file.size, 6)));
@@ -100,7 +100,7 @@ export async function makeFolder(path: string): Promise<void> {
   }
 }
 
-/** For each fetch, a name that stays inside its folder, that every system allows, and that no other has in any case. */
+/** For each fetch, a file name that stays inside its folder, is valid on every system, and is unique ignoring case. */
 export function fileNamesOf(fetches: readonly string[]): string[] {
   const taken = new Set<string>();
   return fetches.map((fetch) => {

@@ -39,7 +39,7 @@ interface Result extends TensorSpec {
   readonly preview?: string;
 }
 
-/** The ops of one name that went the same way. */
+/** The ops that have one name and were placed alike. */
 interface PlacementRow {
   readonly op: string;
   readonly device: string;
@@ -56,7 +56,7 @@ interface Report {
 
 const PREVIEW_LENGTH = 8;
 
-function sharded(mesh: ParallelHandle, graph: LoadedGraph, feeds: [string, Tensor][], fetches: string[]): Tensor[] {
+function runSharded(mesh: ParallelHandle, graph: LoadedGraph, feeds: [string, Tensor][], fetches: string[]): Tensor[] {
   const batch = feeds.filter(([, { shape }]) => shape.length > 0);
   if (batch.length === 0)
     throw invalid('A list of devices shares out a batch, but no --input has one. Name one device.');
@@ -103,7 +103,7 @@ async function runGraph(path: string, flags: RunFlags, settings: Settings): Prom
 
   const compute = (): Tensor[] =>
     typeof device === 'object' && device
-      ? sharded(device, graph, feeds, fetches)
+      ? runSharded(device, graph, feeds, fetches)
       : ctx.device(device, () => graph.run(Object.fromEntries(feeds), fetches));
   const recording = flags.placement ? record(ctx, compute) : undefined;
   const results = recording?.value ?? compute();

@@ -73,10 +73,10 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
     const share = reshape(mesh.shard(ctx.tensor(shares, { dtype, device: 'CPU:0' })), []);
     const gradients = tape.gradient(shardLoss, sources, { upstream: share });
     if (!shares.includes(0)) return [mul(shardLoss, share), ...gradients];
-    // The mean of an empty shard is NaN, which a share of zero would not remove. Only the NaNs are cleared in that
-    // shard's gradient, since its other values came through a collective.
-    const usable = (value: Tensor): Tensor => where(logicalAnd(equal(share, 0), isNaN(value)), 0, value);
-    return [mul(shardLoss, share), ...gradients].map((value) => value && usable(value));
+    // The mean of an empty shard is NaN, and stays so when multiplied by a share of zero. Only the NaNs are cleared:
+    // the rest of that shard's gradient came from other replicas through a collective, and still counts.
+    const clearNaNs = (value: Tensor): Tensor => where(logicalAnd(equal(share, 0), isNaN(value)), 0, value);
+    return [mul(shardLoss, share), ...gradients].map((value) => value && clearNaNs(value));
   };
 
   const update = (passes: readonly (Tensor | null)[][]): Tensor => {
@@ -96,10 +96,10 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
 
   const step = onShards(name, mesh, contribute, update);
   return (...batch) => {
-    const sliced = sources.findIndex(isSharded);
-    if (sliced < 0) return replicas.guard(() => step(...batch));
+    const sharded = sources.findIndex(isSharded);
+    if (sharded < 0) return replicas.guard(() => step(...batch));
     throw invalid(
-      `${name}: variable ${sliced}, ${formatSpec(sources[sliced])}, is sharded, so its replicas differ in what they stand for. ` +
+      `${name}: variable ${sharded}, ${formatSpec(sources[sharded])}, is sharded, so its replicas differ in what they stand for. ` +
         `Make each variable with ctx.variable(mesh.replicate(value)). For sharded variables, write the step with a tape.`,
     );
   };

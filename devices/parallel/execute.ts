@@ -12,8 +12,8 @@ import {
 } from '../../sdk/index.js';
 import { gather, replicaIds, replicate, shard } from './boundary.js';
 import { allGather, allReduce, allToAll, allToAllBack, broadcast, reduceScatter, reduceToRoot } from './collectives.js';
-import { realCause } from './failure.js';
-import { Mesh, type Parts } from './mesh.js';
+import { rootCause } from './failure.js';
+import { Workspace, type Parts } from './workspace.js';
 import { noteAssignment, noteShards } from './sharded-variables.js';
 
 type Output = Parts | Tensor;
@@ -26,48 +26,48 @@ interface GroupCall extends Readonly<Record<'axis' | 'root' | 'split_axis' | 'co
   readonly parts: (index: number) => Parts;
 }
 
-const GROUP_OPS = new Map<string, (mesh: Mesh, call: GroupCall) => Output | Output[]>([
-  ['Replicate', (mesh, { inputs: [input] }) => input.payload ?? replicate(mesh, input.tensor)],
-  ['Shard', (mesh, { inputs, axis }) => shard(mesh, inputs[0].tensor, axis)],
-  ['ShardLike', (mesh, { inputs, parts, axis }) => shard(mesh, inputs[0].tensor, axis, parts(1))],
-  ['GatherParts', (mesh, { parts, axis }) => gather(mesh, parts(0), axis)],
+const GROUP_OPS = new Map<string, (space: Workspace, call: GroupCall) => Output | Output[]>([
+  ['Replicate', (space, { inputs: [input] }) => input.payload ?? replicate(space, input.tensor)],
+  ['Shard', (space, { inputs, axis }) => shard(space, inputs[0].tensor, axis)],
+  ['ShardLike', (space, { inputs, parts, axis }) => shard(space, inputs[0].tensor, axis, parts(1))],
+  ['GatherParts', (space, { parts, axis }) => gather(space, parts(0), axis)],
   ['ReplicaIds', replicaIds],
-  ['AllReduce', (mesh, { inputs, parts, reduction }) => allReduce(mesh, [...inputs.keys()].map(parts), reduction)],
-  ['AllGather', (mesh, { parts, axis }) => allGather(mesh, parts(0), axis)],
-  ['ReduceScatter', (mesh, { parts, reduction, axis }) => reduceScatter(mesh, parts(0), reduction, axis)],
-  ['ReduceScatterLike', (mesh, { parts, axis }) => reduceScatter(mesh, parts(0), 'sum', axis, parts(1))],
-  ['BroadcastPart', (mesh, { parts, root }) => broadcast(mesh, parts(0), root)],
-  ['ReduceToRoot', (mesh, { parts, root }) => reduceToRoot(mesh, parts(0), parts(1), root)],
-  ['AllToAll', (mesh, { parts, split_axis, concat_axis }) => allToAll(mesh, parts(0), split_axis, concat_axis)],
+  ['AllReduce', (space, { inputs, parts, reduction }) => allReduce(space, [...inputs.keys()].map(parts), reduction)],
+  ['AllGather', (space, { parts, axis }) => allGather(space, parts(0), axis)],
+  ['ReduceScatter', (space, { parts, reduction, axis }) => reduceScatter(space, parts(0), reduction, axis)],
+  ['ReduceScatterLike', (space, { parts, axis }) => reduceScatter(space, parts(0), 'sum', axis, parts(1))],
+  ['BroadcastPart', (space, { parts, root }) => broadcast(space, parts(0), root)],
+  ['ReduceToRoot', (space, { parts, root }) => reduceToRoot(space, parts(0), parts(1), root)],
+  ['AllToAll', (space, { parts, split_axis, concat_axis }) => allToAll(space, parts(0), split_axis, concat_axis)],
   [
     'AllToAllBack',
-    (mesh, { parts, split_axis, concat_axis }) => allToAllBack(mesh, parts(0), parts(1), split_axis, concat_axis),
+    (space, { parts, split_axis, concat_axis }) => allToAllBack(space, parts(0), parts(1), split_axis, concat_axis),
   ],
 ]);
 
 export function execute(op: CustomOp<Parts>, host: DeviceHost, implicitReplicate: boolean): readonly Output[] {
   const group = GROUP_OPS.get(op.name);
   if (op.name === 'AssignVariableOp') noteAssignment(op);
-  if (!group && op.inputs.every(isAtHand)) return fanOut(op, op.inputs, host);
+  if (!group && op.inputs.every(needsNoReplication)) return fanOut(op, op.inputs, host);
 
-  using mesh = new Mesh(host);
+  using space = new Workspace(host);
   const parts = (index: number): Parts => {
     const { payload, unplaced, tensor } = op.inputs[index];
     if (payload) return payload;
     if (!unplaced && (!implicitReplicate || tensor.dtype === 'resource')) throw foreignInput(op, index, host);
-    return replicate(mesh, tensor);
+    return replicate(space, tensor);
   };
-  const handOver = (output: Output): Output => ('dtype' in output ? host.retain(output) : mesh.handOver(output));
+  const handOver = (output: Output): Output => ('dtype' in output ? host.retain(output) : space.handOver(output));
   if (group) {
-    const outputs = [group(mesh, { ...op.attrs, inputs: op.inputs, parts } as GroupCall)].flat().map(handOver);
+    const outputs = [group(space, { ...op.attrs, inputs: op.inputs, parts } as GroupCall)].flat().map(handOver);
     if (op.name === 'Shard' || op.name === 'ReduceScatter') noteShards(outputs[0] as Parts);
     return outputs;
   }
   if (op.name === 'ReadVariableOp' && implicitReplicate) {
     const { tensor } = op.inputs[0];
-    return [handOver(replicate(mesh, mesh.run(op.name, [tensor], op.attrs, tensor.device)[0]))];
+    return [handOver(replicate(space, space.run(op.name, [tensor], op.attrs, tensor.device)[0]))];
   }
-  const inputs = op.inputs.map((input, i) => (isAtHand(input) ? input : { ...input, payload: parts(i) }));
+  const inputs = op.inputs.map((input, i) => (needsNoReplication(input) ? input : { ...input, payload: parts(i) }));
   return fanOut(op, inputs, host);
 }
 
@@ -79,13 +79,14 @@ export function hasPartOnHostCpu({ inputs }: CustomOp<Parts>, { components }: De
   return false;
 }
 
-function isAtHand({ payload, unplaced }: CustomInput<Parts>): boolean {
+/** It is the device's own tensor, or an unplaced literal that any component takes. */
+function needsNoReplication({ payload, unplaced }: CustomInput<Parts>): boolean {
   return payload !== undefined || unplaced;
 }
 
 /**
- * Runs the op once on each component, also after one has refused it. Each call returns at once, so those with threads
- * work at the same time. Every component takes an input without a payload as it is.
+ * Runs the op once on each component, even after one has refused it. Each call returns at once, so components with
+ * threads work at the same time. An input without a payload is passed to every component unchanged.
  */
 function fanOut(op: CustomOp<Parts>, inputs: readonly CustomInput<Parts>[], host: DeviceHost): Parts[] {
   const { components } = host;
@@ -103,7 +104,7 @@ function fanOut(op: CustomOp<Parts>, inputs: readonly CustomInput<Parts>[], host
   }
   if (!failures) return results[0].map((_, i) => ({ parts: results.map((outputs) => outputs[i]) }));
   for (const output of results.flat()) output.dispose();
-  throw realCause(failures);
+  throw rootCause(failures);
 }
 
 function onComponent(cause: StatusError, op: CustomOp<Parts>, k: number, host: DeviceHost): StatusError {

@@ -2,6 +2,6 @@
 import type { StatusError } from '../../sdk/index.js';
 
 /** The first failure, in component order, that is not merely a cancellation. */
-export function realCause(failures: readonly StatusError[]): StatusError {
+export function rootCause(failures: readonly StatusError[]): StatusError {
   return failures.find(({ code }) => code !== 'CANCELLED') ?? failures[0];
 }

@@ -15,7 +15,7 @@ import { isContainer, isValue, type Value } from './structure.js';
 
 type Run = (op: string, inputs: readonly Operand[], attrs?: Attrs) => Tensor[];
 
-/** Each works over the replicas: the components, or with nesting the devices at the bottom, in order. */
+/** Each works over the replicas: the components in order, with each nested group replaced by its own replicas. */
 export interface Collectives {
   /** Combines the parts element by element (default: sum), and gives every replica the result. A list is one op. */
   readonly allReduce: {

@@ -11,7 +11,7 @@ import {
 } from '../../sdk/index.js';
 import { pack, replicate } from './boundary.js';
 import { execute, hasPartOnHostCpu } from './execute.js';
-import { Mesh, type Parts } from './mesh.js';
+import { Workspace, type Parts } from './workspace.js';
 import { methodsOf, type ParallelMethods } from './methods.js';
 import { PARALLEL_OPS } from './records.js';
 
@@ -65,10 +65,10 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
       return host.context.copyPolicy('silent', () => execute(op, host, implicitReplicate));
     },
     copyIn({ tensor, literal }, host) {
-      using mesh = new Mesh(host);
+      using space = new Workspace(host);
       if (tensor.device === host.name)
-        return mesh.handOver({ parts: mesh.run('UnpackParts', [tensor], { num: components.length }, host.name) });
-      if (literal) return mesh.handOver(replicate(mesh, tensor));
+        return space.handOver({ parts: space.run('UnpackParts', [tensor], { num: components.length }, host.name) });
+      if (literal) return space.handOver(replicate(space, tensor));
       throw new StatusError(
         'UNIMPLEMENTED',
         `A tensor cannot simply be copied onto ${name}. Say how with replicate, shard or pack.`,
@@ -82,9 +82,9 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
       );
     },
     pack(tensors, host) {
-      using mesh = new Mesh(host);
+      using space = new Workspace(host);
       specOfParts(tensors);
-      return mesh.handOver(pack(mesh, tensors));
+      return space.handOver(pack(space, tensors));
     },
     unpack: ({ parts }) => parts,
     describe: ({ parts }) => specOfParts(parts),

@@ -11,7 +11,7 @@ import {
 } from '../../sdk/index.js';
 import { listParts } from './boundary.js';
 import { collectivesOf, type Collectives } from './functions.js';
-import { leavesOf } from './mesh.js';
+import { leavesOf } from './workspace.js';
 import {
   isContainer,
   isStructure,

@@ -96,7 +96,7 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     inputs: [VALUE],
     attrs: { T: attr.type() },
     infer: ({ inputs: [{ dtype, shape }] }) => [{ dtype, shape }],
-    // The tape sums the parts when it brings a gradient off a group.
+    // The tape itself sums the parts, when it moves a gradient from a group to an ordinary device.
     gradient: (_op, [upstream]) => [() => upstream],
   }),
   defineOp({

@@ -1,8 +1,8 @@
-// Remembers the variables that hold slices of one value. Their parts are no replicas, even while they are equal.
+// Remembers the variables that hold slices of one value. Their parts are not replicas, even if they are equal.
 import type { CustomOp, Tensor, Variable } from '../../sdk/index.js';
-import type { Parts } from './mesh.js';
+import type { Parts } from './workspace.js';
 
-/** Payloads of slices, and of the handles of variables that were last assigned some. */
+/** The payloads of sharded tensors, and of the handles of variables whose last assigned value was sharded. */
 const sharded = new WeakSet<Parts>();
 const payloads = new WeakMap<Tensor, Parts>();
 

@@ -1,4 +1,4 @@
-// Runs a program's function on the shards of a batch, such that it only ever sees the real lengths of shards.
+// Runs a program's function on the shards of a batch, which may be uneven, and never shows it a wrong length.
 import { watchLengths } from '../../kit/index.js';
 import { invalid, show, type Operand, type OpRecord, type Tensor } from '../../sdk/index.js';
 import { concat, gather, split } from '../../sdk/ops/index.js';
@@ -14,23 +14,24 @@ export interface Pass<Batch extends Tensor[] = Tensor[]> {
   readonly shards: Batch;
   /** How many examples of its own each replica has in this pass. */
   readonly lengths: readonly number[];
-  /** In the whole batch. */
+  /** How many examples the whole batch has. */
   readonly examples: number;
   /** Replicas without examples run on a copy of another's. */
   readonly isPadded: boolean;
 }
 
-/** The ops of a group that take nothing from one replica to another. */
+/** The group ops that send no data between replicas. */
 const LOCAL_GROUP_OPS = new Set(['Replicate', 'ReplicaIds', 'Shard', 'PackParts']);
 
-/** Whether a pass in which some replicas run on copies would get the op wrong. */
+/** Whether the op is wrong in a padded pass, as a collective or an assignment is. */
 function needsOnePass({ name, role }: OpRecord): boolean {
   return role === 'group' ? !LOCAL_GROUP_OPS.has(name) : role === 'variable' && name.startsWith('Assign');
 }
 
 /**
- * Uneven shards take one pass too, unless `work` reads their length. It then gets a pass for each length.
- * Both functions run in the scope of the shards, which is a wrapper's if the caller is inside one.
+ * Runs `work` on the shards of a batch, and `finish` on its outcomes. One pass is enough, unless the shards are uneven
+ * and `work` reads their length: then there is a padded pass for each length. Both functions run in the device scope
+ * of the shards, which is a wrapper's if the caller is inside one.
  */
 export function onShards<Batch extends Tensor[], Outcome, Result>(
   name: string,
@@ -50,14 +51,14 @@ export function onShards<Batch extends Tensor[], Outcome, Result>(
           `Give a multiple of ${count} examples, or do without the length: use mean, -1 in a reshape, or sum(onesLike(x)).`,
       );
     const refuseOp = (op: string): Error => refusal(`, which cannot be combined with ${op}`);
-    let obstacle: string | undefined;
+    let onePassOp: string | undefined;
     const first = watchLengths(whole.shards, () => ctx.tidy(() => work(whole), { spareDevices: true }), {
-      beforeOp: (record) => void (obstacle ??= needsOnePass(record) ? record.name : undefined),
+      beforeOp: (record) => void (onePassOp ??= needsOnePass(record) ? record.name : undefined),
     });
     if (first) return finish([first.result], [whole]);
-    if (obstacle) throw refuseOp(obstacle);
+    if (onePassOp) throw refuseOp(onePassOp);
 
-    const passes = [...new Set(lengths)].flatMap((length) => (length > 0 ? padded(batch, whole, length) : []));
+    const passes = [...new Set(lengths)].flatMap((length) => (length > 0 ? paddedPass(batch, whole, length) : []));
     const outcomes = passes.map((pass) => {
       const outcome = watchLengths(pass.shards, () => ctx.tidy(() => work(pass), { spareDevices: true }), {
         beforeOp(record) {
@@ -71,7 +72,7 @@ export function onShards<Batch extends Tensor[], Outcome, Result>(
   };
 
   /** The pass of the replicas whose shards have `length` examples. */
-  const padded = (batch: readonly Operand[], { lengths: all, examples }: Pass, length: number): Pass<Batch> => {
+  const paddedPass = (batch: readonly Operand[], { lengths: all, examples }: Pass, length: number): Pass<Batch> => {
     let next = 0;
     const starts = all.map((each) => (next += each) - each);
     const rows = Int32Array.from({ length: count * length }, (_, i) => {

@@ -14,7 +14,7 @@ import {
 export type Value = Tensor | Variable;
 export type Nested<Leaf> = Leaf | readonly Nested<Leaf>[] | { readonly [key: string]: Nested<Leaf> };
 
-/** The structure of `T`, with a tensor for each value in it. `any` stays as it is, and a `Nested` is not opened. */
+/** The structure of `T`, with a tensor for each value in it. `any` stays, and the recursive `Nested` is not expanded. */
 export type Tensors<T, Leaf = Tensor> = 0 extends 1 & T
   ? T
   : [Nested<Variable>] extends [T]
@@ -35,7 +35,7 @@ function firstIn(node: unknown): unknown {
   return node;
 }
 
-/** An array of JavaScript values is one value. A Map or a promise is no container either: it would count as empty. */
+/** An array of numbers is one literal, not a container. Nor is a Map or a promise, which would look empty. */
 export function isContainer(node: unknown): node is Record<string, unknown> {
   const first = firstIn(node);
   if (isValue(first)) return first !== node;
@@ -52,16 +52,16 @@ export function zipValues(
   where: string,
   nodes: readonly unknown[],
   combine: (values: readonly unknown[]) => unknown,
-  opens: (node: unknown) => boolean = isContainer,
+  isBranch: (node: unknown) => boolean = isContainer,
   path: readonly string[] = [],
   budget = new StructureBudget(where),
 ): unknown {
   const [first] = nodes;
-  if (!nodes.some(opens)) return combine(nodes);
-  const container = nodes.find(opens) as object;
+  if (!nodes.some(isBranch)) return combine(nodes);
+  const container = nodes.find(isBranch) as object;
   budget.open(path.length, (Array.isArray(container) ? container : Object.keys(container)).length);
   const outline = (node: unknown): string =>
-    opens(node) ? JSON.stringify([Array.isArray(node), Object.keys(node as object).sort()]) : '';
+    isBranch(node) ? JSON.stringify([Array.isArray(node), Object.keys(node as object).sort()]) : '';
   const expected = nodes.length > 1 ? outline(first) : '';
   const odd = nodes.findIndex((node) => node !== first && outline(node) !== expected);
   if (odd >= 0) {
@@ -72,7 +72,7 @@ export function zipValues(
   }
   const below = (key: string): unknown => {
     const children = (nodes as Record<string, unknown>[]).map((node) => node[key]);
-    return zipValues(where, children, combine, opens, [...path, key], budget);
+    return zipValues(where, children, combine, isBranch, [...path, key], budget);
   };
   if (Array.isArray(first)) return first.map((_, i) => below(String(i)));
   return Object.fromEntries(Object.keys(first as object).map((key) => [key, below(key)]));

@@ -8,42 +8,43 @@ import {
   type Tensor,
   type ValueType,
 } from '../../sdk/index.js';
-import { turnedCases, valuesOf, type Case } from './cases.js';
-import { expectSame, Finding } from './compare.js';
-import { expectResults, failureOf, type Proven } from './ops.js';
+import { transposedCases, valuesOf, type Case } from './cases.js';
+import { expectSame, CheckError } from './compare.js';
+import { expectResults, failureOf, type PassedCase } from './ops.js';
 import { HOST_CPU, type Harness, type Target } from './harness.js';
 import { NotApplicable, type Check } from './runner.js';
 import { expectHolds, probeFor } from './storage.js';
 
-/** What the op checks have learnt about the device. */
-export interface Evidence {
+/** Cases whose outcome on the device the op checks have established. */
+export interface KnownCases {
   /** A few cases, for any check. */
-  readonly calls: readonly Proven[];
+  readonly calls: readonly PassedCase[];
   /** One case of every op with a kernel. */
-  readonly kernels: readonly Proven[];
+  readonly kernels: readonly PassedCase[];
+  /** A case that fails on its data, as it should. */
   readonly failing: Case | undefined;
 }
 
-type Behaviour = (harness: Harness, evidence: Evidence) => Promise<void>;
+type Behaviour = (harness: Harness, known: KnownCases) => Promise<void>;
 
 const range = (length: number): number[] => [...Array(length).keys()];
 const disposeAll = (tensors: readonly Tensor[]): void => tensors.forEach((tensor) => tensor.dispose());
 
-function expectOutputs(target: Target, outputs: readonly Tensor[], proven: Proven, when: string): Promise<void> {
-  return expectResults(target, outputs, proven, (i) => `${when}, output ${i} of ${proven.call.op}`);
+function expectOutputs(target: Target, outputs: readonly Tensor[], checked: PassedCase, when: string): Promise<void> {
+  return expectResults(target, outputs, checked, (i) => `${when}, output ${i} of ${checked.call.op}`);
 }
 
-/** The device stores values and runs its ops, all started before any is awaited. */
+/** Checks that the device still stores values and runs ops. All are started before any is awaited. */
 export async function expectWorking(
   harness: Harness,
   target: Target,
-  { calls }: Evidence,
+  { calls }: KnownCases,
   when: string,
 ): Promise<void> {
   const probe = probeFor(harness);
   await Promise.all([
     expectHolds(target, `${when}, a tensor`, target.put(probe), probe),
-    ...calls.map(async (proven) => expectOutputs(target, target.run(proven.call), proven, when)),
+    ...calls.map(async (checked) => expectOutputs(target, target.run(checked.call), checked, when)),
   ]);
 }
 
@@ -86,7 +87,7 @@ const liveTensors: Behaviour = async (harness, { kernels }) => {
   }
   await Promise.all([
     ...stored.map((tensor, i) => expectHolds(harness, `among other live tensors, tensor ${i}`, tensor, probes[i])),
-    ...kernels.map((proven, i) => expectOutputs(harness, results[i], proven, 'after later ops')),
+    ...kernels.map((checked, i) => expectOutputs(harness, results[i], checked, 'after later ops')),
   ]);
 };
 
@@ -97,32 +98,32 @@ const views: Behaviour = async (harness, { kernels }) => {
   const probe = probeFor(harness);
   const shape = probe.shape.toReversed();
   await expectHolds(harness, 'a reshaped tensor', reshape(harness.put(probe), shape), { ...probe, shape });
-  for (const proven of kernels) {
-    const inputs = proven.call.inputs.map((input) =>
+  for (const checked of kernels) {
+    const inputs = checked.call.inputs.map((input) =>
       input.host
         ? harness.put(input)
         : reshape(harness.put({ ...input, shape: [1, sizeOf(input.shape)] }), input.shape),
     );
     const when = 'take shapes from the op, not from the payload. With reshaped inputs';
-    await expectOutputs(harness, harness.execute(proven.call, inputs), proven, when);
+    await expectOutputs(harness, harness.execute(checked.call, inputs), checked, when);
   }
 };
 
-/** A kernel that keeps something by payload, such as packed weights, meets that payload again under another shape. */
+/** Gives a kernel one payload under two shapes, in case it caches by payload alone, as it might packed weights. */
 const caches: Behaviour = async (harness, { kernels }) => {
-  for (const proven of kernels) {
-    const turned = turnedCases(proven.call);
-    if (turned.size === 0) continue;
-    const inputs = proven.call.inputs.map((input) => harness.put(input));
+  for (const checked of kernels) {
+    const transposed = transposedCases(checked.call);
+    if (transposed.size === 0) continue;
+    const inputs = checked.call.inputs.map((input) => harness.put(input));
     // Only the call after these is judged, so the op is free to refuse them.
-    for (const [shared, call] of turned) {
+    for (const [shared, call] of transposed) {
       const operands = call.inputs.map((input, i) =>
         i === shared ? reshape(inputs[i], input.shape) : harness.put(input),
       );
       await failureOf(harness, () => harness.execute(call, operands));
     }
     const when = 'cache by payload and shape, not by payload alone. After its inputs came under other shapes';
-    await expectOutputs(harness, harness.execute(proven.call, inputs), proven, when);
+    await expectOutputs(harness, harness.execute(checked.call, inputs), checked, when);
   }
 };
 
@@ -132,20 +133,20 @@ const release: Behaviour = async (harness, { kernels }) => {
   first.dispose();
   harness.put(probeFor(harness, 1));
   await expectHolds(harness, 'after an equal tensor was released, a tensor', twin, probe);
-  for (const proven of kernels) {
-    const inputs = proven.call.inputs.map((input) => harness.put(input));
-    const [dropped, kept] = [harness.execute(proven.call, inputs), harness.execute(proven.call, inputs)];
+  for (const checked of kernels) {
+    const inputs = checked.call.inputs.map((input) => harness.put(input));
+    const [dropped, kept] = [harness.execute(checked.call, inputs), harness.execute(checked.call, inputs)];
     await harness.ctx.sync();
     disposeAll([...inputs, ...dropped]);
     // Whatever was freed too early is now taken and overwritten.
-    for (const input of proven.call.inputs) harness.put({ ...input, pattern: input.pattern.toReversed() });
-    await expectOutputs(harness, kept, proven, 'after its inputs and an equal result were released');
+    for (const input of checked.call.inputs) harness.put({ ...input, pattern: input.pattern.toReversed() });
+    await expectOutputs(harness, kept, checked, 'after its inputs and an equal result were released');
   }
 };
 
 /** A device with a queue has to keep each read and release behind the ops that came before it. */
 const order: Behaviour = async (harness, { calls }) => {
-  const feedsItself = ({ call: { inputs, elementwise }, expected: [output] }: Proven): boolean =>
+  const feedsItself = ({ call: { inputs, elementwise }, expected: [output] }: PassedCase): boolean =>
     elementwise && output.dtype === inputs[0].dtype && sameShape(output.shape, inputs[0].shape);
   const step = (call: Case, first: Tensor): Tensor[] => {
     const inputs = [first, ...call.inputs.slice(1).map((input) => harness.put(input))];
@@ -157,18 +158,18 @@ const order: Behaviour = async (harness, { calls }) => {
     call.inputs.length > 0 ? step(call, harness.put(call.inputs[0])) : harness.run(call);
   const when = 'with ops queued and their inputs released without a wait';
 
-  const queued = range(4).flatMap(() => calls.map((proven) => ({ proven, outputs: start(proven.call) })));
-  await Promise.all(queued.toReversed().map(({ proven, outputs }) => expectOutputs(harness, outputs, proven, when)));
+  const queued = range(4).flatMap(() => calls.map((checked) => ({ checked, outputs: start(checked.call) })));
+  await Promise.all(queued.toReversed().map(({ checked, outputs }) => expectOutputs(harness, outputs, checked, when)));
 
-  for (const proven of calls.filter(feedsItself)) {
-    let [patient] = start(proven.call);
+  for (const checked of calls.filter(feedsItself)) {
+    let [awaited] = start(checked.call);
     for (let i = 0; i < 3; i++) {
-      await patient.ready();
-      [patient] = step(proven.call, patient);
+      await awaited.ready();
+      [awaited] = step(checked.call, awaited);
     }
-    const expected = (await harness.read(patient)).slice(0, 1);
-    const hasty = range(3).reduce(([tensor]) => step(proven.call, tensor), start(proven.call));
-    await expectOutputs(harness, hasty.slice(0, 1), { ...proven, expected }, `${when}, in a chain`);
+    const expected = (await harness.read(awaited)).slice(0, 1);
+    const unawaited = range(3).reduce(([tensor]) => step(checked.call, tensor), start(checked.call));
+    await expectOutputs(harness, unawaited.slice(0, 1), { ...checked, expected }, `${when}, in a chain`);
   }
 };
 
@@ -212,26 +213,26 @@ const leaks: Behaviour = async (harness, { kernels, failing }) => {
   for (const name in rounds[0]) {
     const figures = rounds.map((usage) => usage[name]);
     if (figures.some((figure, i) => i > 0 && !(figure > figures[i - 1]))) continue;
-    throw new Finding(
+    throw new CheckError(
       `${name} grew with each round of the same work, all of it disposed: ${figures.join(', ')}. ` +
         'Free each payload in release, and each temporary in its op. A running count is named total... or peak....',
     );
   }
 };
 
-const errors: Behaviour = async (harness, evidence) => {
+const errors: Behaviour = async (harness, known) => {
   const { ctx } = harness;
   const probe = probeFor(harness);
-  const bystander = harness.put(probe);
-  const { failing } = evidence;
+  const unrelated = harness.put(probe);
+  const { failing } = known;
   if (failing) await failureOf(harness, () => harness.run(failing));
   if (harness.audit.device.kind !== 'custom') {
     const poisoned = ctx.device(HOST_CPU, () => ctx.execute('GatherV2', [harness.put(probe, HOST_CPU), 99, 0])[0]);
     const failure = await failureOf(harness, () => [poisoned.to(harness.name)]);
-    if (!failure) throw new Finding('a tensor that had failed on the host could be read from the device.');
+    if (!failure) throw new CheckError('a tensor that had failed on CPU:0 could be read from the device.');
   }
-  await expectHolds(harness, 'after an op failed, an unrelated tensor', bystander, probe);
-  await expectWorking(harness, harness, evidence, 'after an op failed');
+  await expectHolds(harness, 'after an op failed, an unrelated tensor', unrelated, probe);
+  await expectWorking(harness, harness, known, 'after an op failed');
 };
 
 const BEHAVIOURS = {
@@ -247,9 +248,9 @@ const BEHAVIOURS = {
   errors,
 };
 
-export function behaviourChecks(evidence: Evidence): Check[] {
+export function behaviourChecks(known: KnownCases): Check[] {
   return Object.entries(BEHAVIOURS).map(([name, behaviour]) => ({
     id: `behaviour/${name}`,
-    run: (harness) => harness.tidy(() => behaviour(harness, evidence)),
+    run: (harness) => harness.tidy(() => behaviour(harness, known)),
   }));
 }

@@ -41,7 +41,7 @@ export interface Case {
 
 /** Prime, and just over the usual vector widths and tiles. */
 const ODD_LENGTH = 67;
-/** Prime, and over the 65,535 at which 16-bit indices and grid limits give out. */
+/** Prime, and over the 65,535 at which 16-bit indices and grid sizes overflow. */
 export const LARGE_LENGTH = 70_001;
 const ELEMENTWISE_SHAPES: readonly Shape[] = [[], [0], [2, 0, 3], [1], [ODD_LENGTH], [2, 1, 3, 1, 2, 2]];
 
@@ -82,7 +82,7 @@ export function casesOf(record: OpRecord, dtype: DType): Case[] {
   return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall), ...longCases(first)];
 }
 
-/** A length that occurs on several axes multiplies up, and the reference kernels are slow. */
+/** A length that occurs on several axes can make a case too large for the slow reference kernels. */
 const isSmall = ({ inputs }: Case): boolean => inputs.every(({ shape }) => sizeOf(shape) <= 4 * ODD_LENGTH ** 2);
 
 function fromSample(record: OpRecord, { inputs, attrs }: OpSample, index: number): Case {
@@ -129,16 +129,16 @@ function resizedCases(sample: Case): Case[] {
   );
 }
 
-/** A single float32 total of these terms is 0.25% off, and gets worse with more. Sums by blocks or pairs are not. */
+/** Catches a sum with one float32 accumulator, which is 0.25% off here. Blocked and pairwise sums pass. */
 function longCases(sample: Case): Case[] {
   if (!['Sum', 'Mean'].includes(sample.op) || sample.inputs[0].dtype !== 'float32') return [];
   const terms = { shape: [2 ** 18], pattern: [Math.fround(1.6)] };
   return [{ ...vary(sample, 'shape', 'many-terms', () => terms), tolerance: 1e-3 }];
 }
 
-/** By input: the sample with that input's last two lengths swapped, and the other inputs changed to agree. */
-export function turnedCases(sample: Case): Map<number, Case> {
-  const turned = new Map<number, Case>();
+/** For each input's index: the sample with that input's last two lengths swapped, and the other inputs changed to agree. */
+export function transposedCases(sample: Case): Map<number, Case> {
+  const cases = new Map<number, Case>();
   for (const [index, { shape, host }] of sample.inputs.entries()) {
     const [rows, columns] = shape.slice(-2);
     if (host || shape.length < 2 || rows === columns) continue;
@@ -146,15 +146,15 @@ export function turnedCases(sample: Case): Map<number, Case> {
     const change = (input: CaseInput, i: number) => ({
       shape: i === index ? [...shape.slice(0, -2), columns, rows] : input.shape.map(swap),
     });
-    turned.set(index, vary(sample, 'shape', `${sample.label}-turned-${index}`, change));
+    cases.set(index, vary(sample, 'shape', `${sample.label}-transposed-${index}`, change));
   }
-  return turned;
+  return cases;
 }
 
 /** Every pair of special values, for the first two inputs that have any. */
 function specialCases(sample: Case): Case[] {
   const [first, second] = sample.inputs.filter(({ dtype }) => SPECIAL_VALUES[dtype]);
-  // A float that an integer type cannot hold has no agreed cast.
+  // Casting a float that the integer type cannot hold is undefined.
   const isUndefinedCast = sample.op === 'Cast' && first && isFloat(first.dtype);
   if (!first || isUndefinedCast || sample.inputs.some(({ pattern }) => pattern.length === 0)) return [];
   const [rows, columns] = [SPECIAL_VALUES[first.dtype]!, second ? SPECIAL_VALUES[second.dtype]! : [0]];

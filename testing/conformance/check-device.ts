@@ -14,7 +14,7 @@ import {
   type PhysicalDevice,
   type Plugin,
 } from '../../sdk/index.js';
-import { behaviourChecks, type Evidence } from './behaviour.js';
+import { behaviourChecks, type KnownCases } from './behaviour.js';
 import { compositionChecks } from './composition.js';
 import { OpChecks } from './ops.js';
 import { Reference } from './reference.js';
@@ -66,7 +66,7 @@ export async function checkDevice(
   const context = { ...options.context, fallback: true, defaultDevice: undefined, copyPolicy: 'silent' } as const;
   await (await createContext({ ...context, timeoutMs })).close();
   const pluginOps = new Set<string>();
-  const plugins = context.plugins?.map((plugin) => notingOps(plugin, pluginOps));
+  const plugins = context.plugins?.map((plugin) => collectingOpNames(plugin, pluginOps));
 
   const runner = new Runner(
     { factory, context: { ...context, plugins }, setup, timeoutMs },
@@ -92,8 +92,8 @@ export async function checkDevice(
   return { device, passed, skipped: skips.length, failures, skips, coverage };
 }
 
-/** The same plugin, which also tells the names of the ops that it defines or has kernels for. */
-function notingOps(plugin: Plugin, names: Set<string>): Plugin {
+/** The same plugin, which also adds to `names` each op that it defines or has a kernel for. */
+function collectingOpNames(plugin: Plugin, names: Set<string>): Plugin {
   const setup: Plugin['setup'] = (host) =>
     plugin.setup({
       ...host,
@@ -129,14 +129,14 @@ async function runChecks(runner: Runner, harness: Harness, records: readonly OpR
   } finally {
     await reference.ctx.close();
   }
-  for (const check of laterChecks(evidenceOf(ops))) await runner.run(check);
+  for (const check of laterChecks(knownCasesOf(ops))) await runner.run(check);
   return ops.coverage;
 }
 
-const laterChecks = (evidence: Evidence): Check[] => [...behaviourChecks(evidence), ...compositionChecks(evidence)];
+const laterChecks = (known: KnownCases): Check[] => [...behaviourChecks(known), ...compositionChecks(known)];
 
-function evidenceOf({ proven, failing }: OpChecks): Evidence {
-  const native = proven.filter((each) => each.native);
+function knownCasesOf({ passedCases, failing }: OpChecks): KnownCases {
+  const native = passedCases.filter((each) => each.native);
   const kernels = [...new Map(native.toReversed().map((each) => [each.call.op, each])).values()].reverse();
   const stride = Math.ceil(kernels.length / BEHAVIOUR_CALLS);
   return { kernels, calls: kernels.filter((_, i) => i % stride === 0), failing };

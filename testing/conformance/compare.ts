@@ -5,7 +5,7 @@ import { literalOf } from './reproduction.js';
 export interface Closeness {
   /** The error allowed in a float, relative to its size but at least to 1. Other dtypes must be equal. */
   readonly tolerance: number;
-  /** Judges by the largest element: a sum that cancels keeps the rounding of its terms. */
+  /** The error is relative to the largest element, since a sum whose terms cancel keeps their rounding error. */
   readonly byLargest?: boolean;
 }
 
@@ -36,10 +36,10 @@ function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Clos
   return `has ${literalOf(got[first])}${where}, but should have ${literalOf(wanted[first])} (${extent})`;
 }
 
-/** A check's finding, as opposed to an error that the device raised. */
-export class Finding extends Error {}
+/** A fault that a check found, as opposed to an error that the device raised. */
+export class CheckError extends Error {}
 
 export function expectSame(what: string, actual: HostTensor, expected: HostTensor, closeness?: Closeness): void {
   const difference = differenceOf(actual, expected, closeness);
-  if (difference) throw new Finding(`${what} ${difference}.`);
+  if (difference) throw new CheckError(`${what} ${difference}.`);
 }

@@ -1,32 +1,32 @@
 // Checks on a device beside others, and on its registration and shutdown. Each gets a context of its own.
 import { parallelDevice } from '../../devices/parallel/index.js';
 import { wrapDevice } from '../../sdk/index.js';
-import { expectWorking, type Evidence } from './behaviour.js';
-import { Finding } from './compare.js';
+import { expectWorking, type KnownCases } from './behaviour.js';
+import { CheckError } from './compare.js';
 import { watchHandles } from './handles.js';
 import { freeName, HOST_CPU, Harness } from './harness.js';
 import type { Check } from './runner.js';
 import { expectHolds, probeFor } from './storage.js';
 
-type Scenario = (harness: Harness, evidence: Evidence) => Promise<void>;
+type Scenario = (harness: Harness, known: KnownCases) => Promise<void>;
 
 /** A second device from the factory, under an index that is free. */
 async function addSibling(harness: Harness): Promise<{ readonly name: string }> {
   return harness.ctx.register(await harness.another(freeName(harness.ctx, harness.name)));
 }
 
-const wrapped: Scenario = async (harness, evidence) => {
+const wrapped: Scenario = async (harness, known) => {
   const inner = await harness.ctx.register(wrapDevice({ name: 'CONFORMANCE_WRAPPER:0', over: harness.name }));
   const outer = await harness.ctx.register(wrapDevice({ name: 'CONFORMANCE_WRAPPER:1', over: inner }));
-  await harness.tidy(() => expectWorking(harness, harness.through(outer), evidence, 'under two wrappers'));
+  await harness.tidy(() => expectWorking(harness, harness.through(outer), known, 'under two wrappers'));
 };
 
-const parallel: Scenario = async (harness, evidence) => {
+const parallel: Scenario = async (harness, known) => {
   const components = [harness.name, await addSibling(harness)];
   const group = await harness.ctx.register(parallelDevice({ name: 'CONFORMANCE_GROUP:0', components }));
   const target = harness.through(group);
   await harness.tidy(async () => {
-    await expectWorking(harness, target, evidence, 'as a component of a parallel device');
+    await expectWorking(harness, target, known, 'as a component of a parallel device');
     // The parts of a group inside a group cannot be copied to one another.
     if (!harness.stores('float32') || harness.deviceHost.componentsOf(harness.name).length > 0) return;
     const times = (k: number) => ({ dtype: 'float32', shape: [5, 14], pattern: [k, 2 * k, 3 * k] }) as const;
@@ -35,7 +35,7 @@ const parallel: Scenario = async (harness, evidence) => {
   });
 };
 
-const instances: Scenario = async (harness, evidence) => {
+const instances: Scenario = async (harness, known) => {
   const sibling = await addSibling(harness);
   const other = harness.through(sibling);
   const [mine, theirs] = [probeFor(harness), probeFor(harness, 1)];
@@ -44,31 +44,31 @@ const instances: Scenario = async (harness, evidence) => {
     await expectHolds(harness, 'beside a second device from the same factory, a tensor', kept, mine);
     const copy = harness.audit.device.kind === 'custom' ? harness.put(theirs) : source.to(harness.name);
     source.dispose();
-    await expectWorking(harness, other, evidence, 'on a second device from the same factory');
+    await expectWorking(harness, other, known, 'on a second device from the same factory');
     await expectHolds(harness, 'after its source on the second device was released, a copy', copy, theirs);
     await harness.ctx.unregister(sibling);
     const when = 'devices must share no state. After a second one was disposed';
     await expectHolds(harness, `${when}, a tensor`, kept, mine);
-    await expectWorking(harness, harness, evidence, when);
+    await expectWorking(harness, harness, known, when);
   });
 };
 
 /** When registration fails, `dispose` is called without `open` before it. */
-const refusal: Scenario = async (harness, evidence) => {
+const refusal: Scenario = async (harness, known) => {
   const unopened = await harness.another(harness.name);
   try {
     await unopened.dispose?.();
   } catch (thrown) {
-    throw new Finding(`dispose must also work on a device that was never opened, but it threw: ${String(thrown)}`);
+    throw new CheckError(`dispose must also work on a device that was never opened, but it threw: ${String(thrown)}`);
   }
-  await harness.tidy(() => expectWorking(harness, harness, evidence, 'after a second device was disposed unopened'));
+  await harness.tidy(() => expectWorking(harness, harness, known, 'after a second device was disposed unopened'));
 };
 
-const replacement: Scenario = async (harness, evidence) => {
+const replacement: Scenario = async (harness, known) => {
   harness.put(probeFor(harness));
   await harness.ctx.unregister(harness.name, { timeoutMs: harness.options.timeoutMs });
   await harness.ctx.register(await harness.another(harness.name));
-  await harness.tidy(() => expectWorking(harness, harness, evidence, 'on a replacement under the same name'));
+  await harness.tidy(() => expectWorking(harness, harness, known, 'on a replacement under the same name'));
 };
 
 const shutdown: Scenario = async ({ options }, { calls }) => {
@@ -83,13 +83,13 @@ const shutdown: Scenario = async ({ options }, { calls }) => {
     }
   });
   if (left.length === 0) return;
-  throw new Finding(`after dispose, these still keep the process alive: ${left.join(', ')}. Stop them in dispose.`);
+  throw new CheckError(`after dispose, these still keep the process alive: ${left.join(', ')}. Stop them in dispose.`);
 };
 
-export function compositionChecks(evidence: Evidence): Check[] {
+export function compositionChecks(known: KnownCases): Check[] {
   return Object.entries({ wrapped, parallel, instances, refusal, replacement, shutdown }).map(([name, scenario]) => ({
     id: `behaviour/${name}`,
     spoilsRig: true,
-    run: (harness) => scenario(harness, evidence),
+    run: (harness) => scenario(harness, known),
   }));
 }

@@ -10,7 +10,7 @@ const LATE_MS = 250;
 export class Watchdog {
   /** Set once it has had to stop something, which may have left any state half changed. */
   fired: StatusError | undefined;
-  /** It fired well after its time, as when the process has been suspended: Node's timer for it runs on meanwhile. */
+  /** It fired well after the deadline. The process was probably suspended, which does not pause Node's timer. */
   firedLate = false;
   readonly #sandbox = createContext({}) as { call?: () => unknown };
   #running = false;

@@ -18,7 +18,7 @@ import {
 } from '../../index.js';
 import { Audit } from './audit.js';
 import { valuesOf, type Case, type CaseInput } from './cases.js';
-import { Finding } from './compare.js';
+import { CheckError } from './compare.js';
 import { Watchdog, within } from './deadline.js';
 
 export const HOST_CPU = 'CPU:0';
@@ -57,7 +57,7 @@ export class Target {
     return this.execute(call, inputs);
   }
 
-  /** The values of each part of a tensor that is on a group, and else its own. All reads start before this returns. */
+  /** A tensor's values, or on a group those of each part. All reads start before this returns. */
   read(tensor: Tensor): Promise<HostTensor[]> {
     return Promise.all(
       this.#partsOf(tensor).map(async (part) => ({ dtype: part.dtype, shape: part.shape, data: await part.data() })),
@@ -68,7 +68,7 @@ export class Target {
     return Promise.all(tensors.map((tensor) => this.read(tensor)));
   }
 
-  /** How the devices at the bottom would do `call`. It runs nothing on them. */
+  /** How the physical devices under any wrappers and groups would run `call`. It runs nothing on them. */
   explain({ op, inputs, attrs }: Case): Explanation {
     const bottom = (each: Explanation): Explanation =>
       each.by === 'custom' && each.children.length > 0 ? bottom(each.children[0]) : each;
@@ -159,13 +159,13 @@ export class Harness extends Target {
         });
       });
     } catch (error) {
-      // What is left of this failure must not be blamed on the next check.
+      // Late errors from this check must not be blamed on the next.
       if (this.healthy) await ctx.sync().catch(() => undefined);
       this.audit.faults.length = 0;
       throw watchdog.fired ?? error;
     }
     const [fault] = this.audit.faults.splice(0);
-    if (fault) throw new Finding(fault);
+    if (fault) throw new CheckError(fault);
   }
 
   /** Closes the context whatever state it is in. */

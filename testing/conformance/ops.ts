@@ -1,29 +1,29 @@
-// Checks each op that the device claims against the reference, and finds out which those are.
+// Finds out which ops the device runs, and checks each against the reference.
 import { isFloat, StatusError, type DType, type HostTensor, type OpRecord, type Tensor } from '../../sdk/index.js';
 import { checkGradients } from '../../sdk/testing/index.js';
 import { casesOf, mainTypesOf, valuesOf, type Case } from './cases.js';
-import { expectSame, Finding, type Closeness } from './compare.js';
-import { differentiate, isStandard, type Differentiated, type Outcome, type Reference } from './reference.js';
+import { expectSame, CheckError, type Closeness } from './compare.js';
+import { differentiate, isStandard, type Gradients, type Outcome, type Reference } from './reference.js';
 import type { Coverage } from './report.js';
 import { codeFor } from './reproduction.js';
 import type { Harness, Target } from './harness.js';
 import { NotApplicable, type Runner } from './runner.js';
 
-/** A case that has passed on its own, so that its failing among others points to the device's behaviour. */
-export interface Proven {
+/** A case that has passed on its own. If it fails in a behaviour check, the fault is not in its kernel. */
+export interface PassedCase {
   readonly call: Case;
   readonly expected: readonly HostTensor[];
   readonly closeness: Closeness;
   readonly native: boolean;
 }
 
-/** `sdk` is for views and shapes, which no device has to do. */
-type Claim = keyof Coverage | 'sdk';
+/** How the device runs a call. `sdk` is for views and shapes, which no device has to do. */
+type RunBy = keyof Coverage | 'sdk';
 
 export async function expectResults(
   target: Target,
   results: readonly Tensor[],
-  { expected, closeness }: Pick<Proven, 'expected' | 'closeness'>,
+  { expected, closeness }: Pick<PassedCase, 'expected' | 'closeness'>,
   describe: (index: number) => string,
 ): Promise<void> {
   for (const [i, parts] of (await target.readAll(results)).entries()) {
@@ -33,7 +33,7 @@ export async function expectResults(
 
 export class OpChecks {
   readonly coverage = { native: {}, decomposed: {}, fallback: {} } as Record<keyof Coverage, Record<string, DType[]>>;
-  readonly proven: Proven[] = [];
+  readonly passedCases: PassedCase[] = [];
   /** A call that fails on its data, and did so on the device too. */
   failing: Case | undefined;
 
@@ -49,7 +49,7 @@ export class OpChecks {
     if (!record.samples || !(record.reference ?? record.decompose ?? record.role)) {
       const id = `op/${record.name}`;
       const reason = 'its record needs samples, and a reference kernel or a decomposition';
-      if (runner.admits(id)) runner.skips.push({ id, reason });
+      if (runner.shouldRun(id)) runner.skips.push({ id, reason });
       return;
     }
     for (const dtype of mainTypesOf(record)) {
@@ -61,43 +61,43 @@ export class OpChecks {
         const ids = differentiable ? [`op/${path}`, `gradient/${path}`] : [`op/${path}`];
         const isNeeded = this.needsCases && (call.label === 'sample-0' || call.kind === 'bad');
         if (!isNeeded && !ids.some((id) => runner.selection.includes(id))) continue;
-        const claim = await this.#claimOn(call, dtype, ids[0]);
-        if (claim === 'absent') hasNoKernel = true;
-        if (claim === undefined || claim === 'fallback' || claim === 'absent') continue;
+        const runBy = await this.#howItRuns(call, dtype, ids[0]);
+        if (runBy === 'absent') hasNoKernel = true;
+        if (runBy === undefined || runBy === 'fallback' || runBy === 'absent') continue;
         // What a decomposition makes of NaN or of bad data is not up to the device.
-        if (claim !== 'native' && (call.kind === 'special' || call.kind === 'bad')) continue;
-        // The pieces of a composite op are tried on other shapes in their own right.
-        if (claim === 'decomposed' && record.composite && call.kind === 'shape') continue;
-        await this.#checkValues(ids[0], call, claim);
+        if (runBy !== 'native' && (call.kind === 'special' || call.kind === 'bad')) continue;
+        // The ops that a composite op decomposes into have shape cases of their own.
+        if (runBy === 'decomposed' && record.composite && call.kind === 'shape') continue;
+        await this.#checkValues(ids[0], call, runBy);
         if (differentiable) await this.#checkGradient(ids[1], call, isStandard(record));
       }
     }
   }
 
   /**
-   * `absent` is a fallback that no other shape would change. Undefined if the op does not take the call, or the
-   * device cannot be asked.
+   * `absent` is a fallback for want of a kernel or the dtype, so other shapes need not be tried. Undefined if the op
+   * does not take the call, or the device cannot be asked.
    */
-  async #claimOn(call: Case, dtype: DType, id: string): Promise<Claim | 'absent' | undefined> {
+  async #howItRuns(call: Case, dtype: DType, id: string): Promise<RunBy | 'absent' | undefined> {
     const { runner } = this;
     if (call.kind !== 'sample' && !this.#isValid(call)) return undefined;
     const harness = await runner.harness();
-    // Its checks are then counted as skipped.
+    // The device is unusable. Any answer that leads on to the checks has the runner count them as skipped.
     if (!harness || runner.hasBroken(call.op)) return 'sdk';
-    let claim: Claim;
+    let runBy: RunBy;
     let isAbsent: boolean;
     try {
       const { by, declined } = harness.explain(call);
       isAbsent = /^it (has no \w+ kernel|does not store)/.test(declined?.why ?? '');
-      claim = declined ? 'fallback' : by === 'decomposition' ? 'decomposed' : by === 'sdk' ? 'sdk' : 'native';
+      runBy = declined ? 'fallback' : by === 'decomposition' ? 'decomposed' : by === 'sdk' ? 'sdk' : 'native';
     } catch (error) {
-      await (runner.admits(id, call.op) ? runner.fail(id, call.op, error) : runner.recover(call.op, error));
+      await (runner.shouldRun(id, call.op) ? runner.fail(id, call.op, error) : runner.recover(call.op, error));
       return undefined;
     }
-    if (claim === 'sdk' || (call.kind !== 'sample' && claim !== 'native')) return claim;
-    const dtypes = Object.hasOwn(this.coverage[claim], call.op) ? this.coverage[claim][call.op] : [];
-    if (!dtypes.includes(dtype)) this.coverage[claim] = { ...this.coverage[claim], [call.op]: [...dtypes, dtype] };
-    return isAbsent ? 'absent' : claim;
+    if (runBy === 'sdk' || (call.kind !== 'sample' && runBy !== 'native')) return runBy;
+    const dtypes = Object.hasOwn(this.coverage[runBy], call.op) ? this.coverage[runBy][call.op] : [];
+    if (!dtypes.includes(dtype)) this.coverage[runBy] = { ...this.coverage[runBy], [call.op]: [...dtypes, dtype] };
+    return isAbsent ? 'absent' : runBy;
   }
 
   #isValid(call: Case): boolean {
@@ -114,62 +114,62 @@ export class OpChecks {
     return { tolerance: Math.max(this.runner.selection.toleranceFor(id, dtypes), call.tolerance ?? 0), byLargest };
   }
 
-  async #checkValues(id: string, call: Case, claim: Claim): Promise<void> {
+  async #checkValues(id: string, call: Case, runBy: RunBy): Promise<void> {
     const { reference, runner } = this;
     const expected = await reference.outcomeOf(() => reference.run(call));
     const fails = expected instanceof StatusError;
     if (!expected || (call.kind === 'bad' && !fails) || (call.kind === 'shape' && fails)) return;
-    const proven = fails
+    const checked = fails
       ? undefined
       : {
           call,
           expected,
           closeness: this.#closeness(id, call, expected, !call.elementwise),
-          native: claim === 'native',
+          native: runBy === 'native',
         };
-    let used!: Harness;
+    let lastHarness!: Harness;
     const passed = await runner.run({
       id,
       group: call.op,
       run: (harness) =>
-        (used = harness).tidy(() =>
-          proven ? expectValues(harness, proven) : expectFailure(harness, call, expected as StatusError),
+        (lastHarness = harness).tidy(() =>
+          checked ? expectValues(harness, checked) : expectFailure(harness, call, expected as StatusError),
         ),
-      code: () => this.#code(used, call, expected),
+      code: () => this.#code(lastHarness, call, expected),
     });
     const { selection } = runner;
     const trusted = passed || (!selection.includes(id) && selection.reasonToSkip(id) === undefined);
-    if (trusted && !proven) this.failing ??= call;
-    if (trusted && proven && call.kind === 'sample' && claim !== 'sdk') this.proven.push(proven);
+    if (trusted && !checked) this.failing ??= call;
+    if (trusted && checked && call.kind === 'sample' && runBy !== 'sdk') this.passedCases.push(checked);
   }
 
   async #checkGradient(id: string, call: Case, standard: boolean): Promise<void> {
     const { reference, runner } = this;
     if (!runner.selection.includes(id)) return;
-    let gradient!: Differentiated;
+    let gradient!: Gradients;
     const expected = await reference.outcomeOf(() => (gradient = differentiate(reference, call)).gradients);
     if (standard && (!expected || expected instanceof StatusError || expected.length === 0)) return;
-    let used!: Harness;
+    let lastHarness!: Harness;
     await runner.run({
       id,
       group: call.op,
       run: async (harness) => {
-        used = harness;
+        lastHarness = harness;
         // The reference shares a new op's gradient rule with the device, so only finite differences can check that rule.
         if (!standard) await this.#expectSoundRule(call);
-        if (!expected || expected instanceof StatusError) throw expected ?? new Finding('its gradient rule throws.');
+        if (!expected || expected instanceof StatusError) throw expected ?? new CheckError('its gradient rule throws.');
         const wanted = { expected, closeness: this.#closeness(id, call, expected, true) };
         const describe = (i: number): string => `the gradient for input ${gradient.sources[i]}`;
         await harness.tidy(() =>
           expectResults(
             harness,
-            claimed(harness, () => differentiate(harness, call).gradients),
+            skipIfDeclined(harness, () => differentiate(harness, call).gradients),
             wanted,
             describe,
           ),
         );
       },
-      code: () => this.#code(used, call, expected ?? [], gradient),
+      code: () => this.#code(lastHarness, call, expected ?? [], gradient),
     });
   }
 
@@ -179,10 +179,10 @@ export class OpChecks {
       const inputs = call.inputs.map((input) => reference.put(input));
       return checkGradients((...moved) => reference.execute(call, moved), inputs);
     });
-    if (failures.length > 0) throw new Finding(`the op's gradient rule is wrong: ${failures[0].message}`);
+    if (failures.length > 0) throw new CheckError(`the op's gradient rule is wrong: ${failures[0].message}`);
   }
 
-  #code(harness: Harness, call: Case, expected: Outcome, gradient?: Differentiated): string {
+  #code(harness: Harness, call: Case, expected: Outcome, gradient?: Gradients): string {
     return codeFor(call, {
       device: harness.name,
       homes: call.inputs.map((input) => harness.homeOf(input)),
@@ -193,7 +193,7 @@ export class OpChecks {
 }
 
 /** A custom device has no `supports`: it declines an op by throwing UNIMPLEMENTED. */
-function claimed<T>(harness: Harness, run: () => T): T {
+function skipIfDeclined<T>(harness: Harness, run: () => T): T {
   try {
     return run();
   } catch (error) {
@@ -203,12 +203,12 @@ function claimed<T>(harness: Harness, run: () => T): T {
   }
 }
 
-async function expectValues(harness: Harness, proven: Proven): Promise<void> {
-  const { call } = proven;
+async function expectValues(harness: Harness, checked: PassedCase): Promise<void> {
+  const { call } = checked;
   const inputs = call.inputs.map((input) => harness.put(input));
-  const outputs = claimed(harness, () => harness.execute(call, inputs));
+  const outputs = skipIfDeclined(harness, () => harness.execute(call, inputs));
   const [, after] = await Promise.all([
-    expectResults(harness, outputs, proven, (i) => `output ${i}`),
+    expectResults(harness, outputs, checked, (i) => `output ${i}`),
     harness.readAll(inputs),
   ]);
   after.forEach((parts, i) => {
@@ -217,7 +217,7 @@ async function expectValues(harness: Harness, proven: Proven): Promise<void> {
   });
 }
 
-/** The status of running `call` and waiting for it. */
+/** The error from calling `run` and reading its results, or undefined unless every one of them fails. */
 export async function failureOf(target: Target, run: () => readonly Tensor[]): Promise<unknown> {
   const attempt = async () => Promise.allSettled(run().map((output) => target.read(output)));
   const reads = await attempt().catch((reason: unknown) => [{ status: 'rejected', reason } as const]);
@@ -228,12 +228,12 @@ export async function failureOf(target: Target, run: () => readonly Tensor[]): P
 }
 
 async function expectFailure(harness: Harness, call: Case, expected: StatusError): Promise<void> {
-  const failure = await failureOf(harness, () => claimed(harness, () => harness.run(call)));
+  const failure = await failureOf(harness, () => skipIfDeclined(harness, () => harness.run(call)));
   if (failure instanceof NotApplicable) throw failure;
   const wanted = `The reference fails with ${expected.code}: ${expected.message}`;
-  if (!(failure instanceof StatusError)) throw new Finding(`the op gave a result for bad data. ${wanted}`);
+  if (!(failure instanceof StatusError)) throw new CheckError(`the op gave a result for bad data. ${wanted}`);
   if (failure.code === 'DEADLINE_EXCEEDED') throw failure;
   if (failure.code !== expected.code) {
-    throw new Finding(`the op failed with ${failure.code} (${failure.message}). Throw a StatusError. ${wanted}`);
+    throw new CheckError(`the op failed with ${failure.code} (${failure.message}). Throw a StatusError. ${wanted}`);
   }
 }

@@ -16,17 +16,17 @@ import { HOST_CPU, Target } from './harness.js';
 /** The results, or the failure. */
 export type Outcome = readonly HostTensor[] | StatusError;
 
-export interface Differentiated {
+export interface Gradients {
   readonly sources: number[];
   readonly upstream: Map<number, CaseInput>;
   readonly gradients: Tensor[];
 }
 
-/** Uneven, so that errors do not cancel. */
+/** Upstream gradients that differ by element, so that errors do not cancel. */
 const UPSTREAM = [0.75, -1.25, 0.5, 1, -0.25, 1.5, -0.75];
 
 /** The gradients of a case's float outputs for its float inputs. */
-export function differentiate(target: Target, call: Case): Differentiated {
+export function differentiate(target: Target, call: Case): Gradients {
   const inputs = call.inputs.map((input) => target.put(input));
   const sources = [...inputs.keys()].filter((i) => isFloat(inputs[i].dtype) && !call.inputs[i].host);
   const watched = sources.map((i) => inputs[i]);

@@ -29,7 +29,7 @@ function tensorCode({ dtype, shape, pattern }: CaseInput, device: string): strin
   return `ctx.tensor(${size > values.length ? repeated : listOf(values)}, ${options})`;
 }
 
-/** Only in brackets is `__proto__` a key like any other. */
+/** `__proto__` needs brackets, or the literal would set its prototype. */
 function keyCode(name: string): string {
   if (name === '__proto__') return "['__proto__']";
   return /^[A-Za-z_]\w*$/.test(name) ? name : literalOf(name);

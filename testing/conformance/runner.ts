@@ -1,12 +1,12 @@
 // Runs checks one at a time under a deadline, and replaces the device whenever one has left it unusable.
 import { StatusError, statusOf } from '../../sdk/index.js';
-import { Finding } from './compare.js';
+import { CheckError } from './compare.js';
 import { within } from './deadline.js';
 import type { CheckFailure, SkippedCheck } from './report.js';
 import { Harness, type HarnessOptions } from './harness.js';
 import type { Selection } from './selection.js';
 
-/** Each may take a whole deadline, so a device that always hangs has to end the run early. */
+/** Each hang costs a whole deadline, so the run ends early for a device that always hangs. */
 const MAX_BREAKDOWNS = 3;
 
 /** Thrown by a check that turns out not to apply to this device. */
@@ -53,7 +53,7 @@ export class Runner {
   }
 
   /** Whether the check is to run. If not, and it was asked for, it is counted as skipped. */
-  admits(id: string, group = id): boolean {
+  shouldRun(id: string, group = id): boolean {
     if (!this.selection.includes(id)) return false;
     const broken = this.#brokenGroups.has(group) ? `an earlier check of ${group} hung or lost the device` : undefined;
     const reason = this.selection.reasonToSkip(id) ?? this.#stopped ?? broken;
@@ -64,9 +64,9 @@ export class Runner {
   /** Whether it ran and passed. */
   async run(check: Check, mayRepeat = true): Promise<boolean> {
     const { id, group = id } = check;
-    if (!this.admits(id, group)) return false;
+    if (!this.shouldRun(id, group)) return false;
     const harness = await this.harness();
-    if (!harness) return this.admits(id, group);
+    if (!harness) return this.shouldRun(id, group);
     try {
       // The context's own deadline comes first, since its error names the hook.
       await within(2 * this.options.timeoutMs, 'The check', check.run(harness));
@@ -111,5 +111,5 @@ export class Runner {
 
 function messageOf(error: unknown): string {
   const { code, message } = statusOf(error);
-  return error instanceof Finding ? message : `${code}: ${message}`;
+  return error instanceof CheckError ? message : `${code}: ${message}`;
 }

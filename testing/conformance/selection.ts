@@ -68,7 +68,7 @@ export class Selection {
     return this.#skips.find(([pattern]) => matches(pattern, id))?.[1];
   }
 
-  /** @param dtypes All that the case involves. One float32 among them makes the result that coarse. */
+  /** @param dtypes All that the case involves. If any is float32, the tolerance is that of float32. */
   toleranceFor(id: string, dtypes: readonly DType[]): number {
     const given = this.#tolerances.findLast(([pattern]) => matches(pattern, id))?.[1] ?? this.#tolerance;
     return given ?? DEFAULT_TOLERANCE[dtypes.includes('float32') ? 'float32' : 'float64'];

@@ -34,7 +34,7 @@ function programFrames(stack: string): string {
 }
 
 /** The tensors and variable handles in a block's result, which are the caller's rather than leaked. */
-function handedOver(result: unknown): Set<unknown> {
+function returnedTensors(result: unknown): Set<unknown> {
   const reached = new Set([result]);
   for (const value of reached) {
     if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value) || isTensor(value)) continue;
@@ -64,7 +64,7 @@ export class LeakFinder {
 
   end(result: unknown): Leak[] {
     this.pause();
-    const spared = handedOver(result);
+    const spared = returnedTensors(result);
     return this.#made
       .filter(({ tensor }) => !tensor.disposed && !spared.has(tensor))
       .map(({ tensor: { dtype, shape, device }, site }) => ({ dtype, shape, device, site: programFrames(site) }));

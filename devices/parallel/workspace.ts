@@ -1,4 +1,4 @@
-// A parallel device's components as one flat list of leaves, however they nest, for the length of one op.
+// The temporaries of one op on a parallel device, and its components as a flat list of leaves, however they nest.
 import type { Attrs, Collective, DeviceHost, Operand, Tensor } from '../../sdk/index.js';
 
 /** A parallel device's payload. */
@@ -6,7 +6,7 @@ export interface Parts {
   readonly parts: readonly Tensor[];
 }
 
-/** The devices at the bottom, in order. */
+/** The leaves, or replicas: the components in order, with each that is a group replaced by its own leaves. */
 export function leavesOf(host: DeviceHost, components = host.components): string[] {
   return components.flatMap((device) => {
     const below = host.componentsOf(device);
@@ -14,8 +14,8 @@ export function leavesOf(host: DeviceHost, components = host.components): string
   });
 }
 
-/** Every tensor that it makes is freed with it. */
-export class Mesh implements Disposable {
+/** Lives for one op. Every tensor that it makes is freed with it. */
+export class Workspace implements Disposable {
   readonly leaves: readonly string[];
   readonly #made: Tensor[] = [];
 
@@ -37,7 +37,7 @@ export class Mesh implements Disposable {
   }
 
   /** One result per piece, if their devices implement this collective themselves. */
-  natively(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined {
+  nativeCollective(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined {
     const results = pieces.length > 1 ? this.host.collective(pieces, collective) : undefined;
     if (results) this.#made.push(...results);
     return results;
@@ -45,17 +45,17 @@ export class Mesh implements Disposable {
 
   /** One tensor per leaf. */
   flatten({ parts }: Parts): Tensor[] {
-    const open = (part: Tensor, device: string): Tensor[] => {
+    const unpack = (part: Tensor, device: string): Tensor[] => {
       const components = this.host.componentsOf(device);
       if (components.length === 0) return [part];
       return this.run('UnpackParts', [part], { num: components.length }, device).flatMap((inner, k) =>
-        open(inner, components[k]),
+        unpack(inner, components[k]),
       );
     };
-    return parts.flatMap((part, k) => open(part, this.host.components[k]));
+    return parts.flatMap((part, k) => unpack(part, this.host.components[k]));
   }
 
-  /** A payload from one tensor per leaf, each moved to its leaf. It is still the mesh's until `handOver`. */
+  /** A payload from one tensor per leaf, each moved to its leaf. The workspace owns it until `handOver`. */
   assemble(tensors: readonly Tensor[]): Parts {
     let next = 0;
     const build = (device: string): Tensor => {
@@ -72,7 +72,7 @@ export class Mesh implements Disposable {
     return this.assemble(this.leaves.map(() => tensor));
   }
 
-  /** New handles, which outlive the mesh. */
+  /** New handles, which outlive the workspace. */
   handOver({ parts }: Parts): Parts {
     return { parts: parts.map((part) => this.host.retain(part)) };
   }
