@@ -143,7 +143,10 @@ These are defined by their decomposition, which also gives them a reference kern
 ${code(records.filter(({ composite }) => composite).map(({ name }) => name))}
 
 - A physical device takes one whole only by a kernel that names it, as in \`kernels: { Einsum }\`. Its catch-all \`execute\` gets the pieces.
-  Wrappers and parallel devices pass the op on whole. In a traced function, the pieces fuse like any other ops.
+  In a traced function, the pieces fuse like any other ops.
+- A wrapper or other custom device gets the pieces too, so one that looks for MatMul finds that of an Einsum. With \`takesComposites: true\`, as on the
+  logging and parallel devices, it gets the op whole. So does any wrapper of a group, when the shapes differ between the parts.
+- Bad data is reported by the piece that meets it. An index out of range in GatherNd, ScatterNd or DenseBincount fails as GatherV2 or UnsortedSegmentSum.
 - CPU devices take Cumprod and TensorScatterUpdate whole. Elsewhere Cumprod multiplies in a tree, so a run of factors may overflow where the product so far does not.
 - Except for the elementwise ones, the gradient runs the decomposition again. In a traced function, what it does not need is dropped.
 - A plugin may define an op of its own under one of these names. \`ctx.execute\` and loaded graphs then run the plugin's, and \`tensoryard/ops\` still runs the standard one.

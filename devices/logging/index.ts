@@ -43,6 +43,7 @@ export function loggingDevice(options?: LoggingOptions): CustomDevice<Wrapped> {
   return wrapDevice({
     name,
     over,
+    takesComposites: true,
     execute(op, next, host) {
       if (strictScope && op.requested === '') {
         throw invalid(

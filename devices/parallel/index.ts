@@ -53,6 +53,7 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
     components: [...components],
     timeoutMs,
     traceable: true,
+    takesComposites: true,
     ops: PARALLEL_OPS,
     methods: methodsOf,
     execute(op, host) {

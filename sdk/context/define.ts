@@ -46,6 +46,7 @@ const CUSTOM = {
   execute: option.required(option.function),
   over: option.device,
   traceable: option.boolean,
+  takesComposites: option.boolean,
   timeoutMs: option.duration,
   components: option.listOf(option.device),
   ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack'),

@@ -48,6 +48,8 @@ export interface Wrapper<Methods = unknown> extends Pick<
     next: RunGraph,
     host: DeviceHost,
   ): (inputs: readonly Tensor[]) => Eventually<readonly Tensor[]>;
+  /** Whether the standard composite ops come whole, not in pieces. Default: only without `execute` and `compile`. */
+  readonly takesComposites?: boolean;
   /** Told of each tensor, unwrapped and borrowed, that is copied onto or off the wrapper. */
   onCopy?(direction: 'in' | 'out', tensor: Tensor, host: DeviceHost): void;
 }
@@ -62,6 +64,7 @@ const MEMBERS = {
   over: option.device,
   execute: option.function,
   compile: option.function,
+  takesComposites: option.boolean,
   onCopy: option.function,
   pin: option.function,
   open: option.function,
@@ -76,6 +79,7 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
     kind: 'custom',
     name: wrapper.name,
     over: wrapper.over ?? 'CPU:0',
+    takesComposites: wrapper.takesComposites ?? !(wrapper.execute || wrapper.compile),
     pin: wrapper.pin?.bind(wrapper),
     open: wrapper.open?.bind(wrapper),
     methods: wrapper.methods?.bind(wrapper),

@@ -264,6 +264,8 @@ export interface CustomDevice<Payload = unknown, Methods = unknown>
   describe?(payload: NoInfer<Payload>): TensorSpec;
   /** Asked when the device holds an input: true runs the op here whatever the scope, false follows the scope. */
   pin?(op: Pick<CustomOp, 'name' | 'attrs' | 'requested'>): boolean;
+  /** `execute` gets the standard composite ops, such as Einsum, whole. By default it gets their pieces. */
+  readonly takesComposites?: boolean;
   /** Makes the device a wrapper of another, with `unwrap`. */
   readonly over?: string | { readonly name: string };
   /** The tensor inside a payload. Borrowed. */

@@ -10,6 +10,7 @@ import { getUnderLimit } from '../core/memory.js';
 import type { Request } from '../core/registry.js';
 import type { Runtime } from '../core/runtime.js';
 import { labelError, prepareCall } from './check.js';
+import { getsPieces, runPieces } from './composite.js';
 import { explainCopy, explainPlacement } from './explain.js';
 import { runPhysical } from './physical.js';
 import { place, type Placement } from './placement.js';
@@ -88,9 +89,10 @@ function runObserved(
 }
 
 function runOn(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
-  return device.isCustom
-    ? call.runtime.executor.custom(call, device, request, policy)
-    : runPhysical(call, device, policy);
+  if (!device.isCustom) return runPhysical(call, device, policy);
+  return getsPieces(device, call)
+    ? runPieces(call, device, request, policy)
+    : call.runtime.executor.custom(call, device, request, policy);
 }
 
 /** `tensor.to(device)`. */

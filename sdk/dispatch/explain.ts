@@ -10,9 +10,10 @@ import type { Request } from '../core/registry.js';
 import type { Runtime } from '../core/runtime.js';
 import { Storage } from '../core/storage.js';
 import { describeCall, labelError, prepareCall, variesByPart } from './check.js';
+import { getsPieces } from './composite.js';
 import { checkCopies, placedInputs } from './physical.js';
 import { place, type Placement } from './placement.js';
-import { chooseStrategy, type DecomposedOp, type Strategy } from './strategy.js';
+import { chooseStrategy, dryRun, type DecomposedOp, type Strategy } from './strategy.js';
 import { needsCopy } from './transfer.js';
 
 /** What would happen to an op, down to the physical devices. It throws what the op would throw. */
@@ -43,6 +44,11 @@ function explainDeeply(call: Call, request: Request | undefined): Explanation {
   if (!device.isCustom) checkCopies(call, device, scopes.current().copyPolicy, () => undefined);
   else if (!variesByPart(call)) describeCall(call);
   const step = explainPlacement(call, placement, request, true);
+  if (device.isCustom && getsPieces(device, call)) {
+    const [children, here] = [[] as Explanation[], request ?? devices.requestFor(device.name)];
+    dryRun(call, describeCall(call), device, (piece) => children.push(explainDeeply(piece, here)));
+    return { ...step, children };
+  }
   const below = (target: Driver, open: (input: TensorHandle) => TensorHandle | undefined): Explanation => {
     const inputs = call.inputs.map((input) =>
       input.storage.device === device ? lookInside(input, target, open) : input,
@@ -69,7 +75,7 @@ export function explainPlacement(
     copies: [],
     children: [],
   };
-  if (device.isCustom) return { ...step, by: 'custom' };
+  if (device.isCustom) return { ...step, by: getsPieces(device, call) ? 'decomposition' : 'custom' };
   if (variesByPart(call)) return { ...step, by: 'kernel', copies: copiesTo(call, device) };
   const op = describeCall(call);
   const strategy = chooseStrategy(call, op, device);

@@ -89,12 +89,12 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
     return {
       how: 'decomposition',
       get steps() {
-        return dryRun(call, op, device, depth)!;
+        return stepsOf(call, op, device, depth)!;
       },
     };
   }
   const steps =
-    depth < MAX_DECOMPOSITION_DEPTH && op.attrs._kernel === undefined ? dryRun(call, op, device, depth) : undefined;
+    depth < MAX_DECOMPOSITION_DEPTH && op.attrs._kernel === undefined ? stepsOf(call, op, device, depth) : undefined;
   if (!steps) return { how: 'fallback', why };
   const missing = steps.find(({ strategy }) => strategy.how === 'fallback');
   return missing
@@ -102,19 +102,23 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
     : { how: 'decomposition', steps };
 }
 
-/** The ops that the decomposition of `call` would run, found by running it on tensors without values. */
-function dryRun(call: Call, op: OpSpec, device: Driver, depth: number): DecomposedOp[] | undefined {
-  const { runtime, signature, inputs, attrs } = call;
-  if (!signature.record.decompose) return undefined;
+/** How each op of the decomposition of `call` would run, up to the first that cannot. */
+function stepsOf(call: Call, op: OpSpec, device: Driver, depth: number): DecomposedOp[] | undefined {
   const steps: DecomposedOp[] = [];
-  let hopeless = false;
+  const decomposes = dryRun(call, op, device, (inner, spec) => {
+    if (steps.at(-1)?.strategy.how !== 'fallback')
+      steps.push({ op: spec.name, strategy: strategyOn(inner, spec, device, depth + 1) });
+  });
+  return decomposes ? steps : undefined;
+}
+
+/** Shows `visit` each op of the decomposition of `call`, by running it on tensors without values. False if it has none. */
+export function dryRun(call: Call, op: OpSpec, device: Driver, visit: (inner: Call, spec: OpSpec) => void): boolean {
+  const { runtime, signature, inputs, attrs } = call;
+  if (!signature.record.decompose) return false;
   const take = (inner: Call): TensorHandle[] => {
     const spec = describeCall(inner);
-    if (!hopeless) {
-      const strategy = strategyOn(inner, spec, device, depth + 1);
-      steps.push({ op: spec.name, strategy });
-      hopeless = strategy.how === 'fallback';
-    }
+    visit(inner, spec);
     if (isShapeArithmetic(inner, spec) || (inner.signature.role === 'static' && inner.inputs.length > 0))
       return fold(inner, spec, device);
     return spec.outputs.map(({ dtype, shape }) => {
@@ -123,13 +127,12 @@ function dryRun(call: Call, op: OpSpec, device: Driver, depth: number): Decompos
       return new TensorHandle(dtype, freezeShape(shape), storage);
     });
   };
-  const decomposes = tidy(runtime, { ...bareScope('silent'), dryRun: take }, () => {
+  return tidy(runtime, { ...bareScope('silent'), dryRun: take }, () => {
     const results = signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs });
     if (!isThenable(results)) return Boolean(results);
     onRejection(results, () => undefined);
     throw new StatusError('INTERNAL', 'its decomposition returned a promise. Answer at once.');
   });
-  return decomposes ? steps : undefined;
 }
 
 const NO_VALUES = new StatusError(

@@ -15,6 +15,7 @@ import {
   type OpRecord,
   type Tensor,
   type TensorData,
+  type Wrapper,
 } from 'tensoryard';
 import { workerDevice } from 'tensoryard/devices/worker';
 import * as ops from 'tensoryard/ops';
@@ -93,6 +94,69 @@ describe('a device', () => {
     const ctx = await open();
     expect(ctx.fn((x: Tensor) => ops.asinh(x)).graph(matrix(ctx)).nodes).toHaveLength(1);
   });
+});
+
+describe('a wrapper', () => {
+  async function watching(options: { takesComposites?: boolean } = {}) {
+    const [ctx, seen] = [await open(), [] as string[]];
+    const execute: Wrapper['execute'] = (op, next) => (seen.push(op.name), next(op));
+    const device = await ctx.register(wrapDevice({ name: 'WRAP:0', execute, ...options }));
+    return { ctx, device, products: () => seen.splice(0).filter((name) => /MatMul|Einsum/.test(name)) };
+  }
+
+  test.each([
+    [{}, 'MatMul', 'decomposition'],
+    [{ takesComposites: true }, 'Einsum', 'custom'],
+  ])('with %o sees %s', async (options, name, by) => {
+    const { ctx, device, products } = await watching(options);
+    const x = matrix(ctx, device.name);
+    const before = ctx.memory().tensors;
+    using traced = ctx.fn(squared);
+    for (const each of [squared, traced]) {
+      using y = each(x);
+      expect([[...y.dataSync()], y.device, products()]).toEqual([[7, 10, 15, 22], device.name, [name]]);
+    }
+    traced.dispose();
+    expect(ctx.memory().tensors).toBe(before);
+    const explained = ctx.explain('Einsum', [x, x], { equation: 'ij,jk->ik' });
+    expect([explained.by, explained.children.some(({ op }) => op === name), products()]).toEqual([by, true, []]);
+  });
+
+  test('gets the pieces from a wrapper above it that took the op whole', async () => {
+    const { ctx, device, products } = await watching();
+    const outer = await ctx.register(wrapDevice({ name: 'OUTER:0', over: device }));
+    expect([[...squared(matrix(ctx, outer.name)).dataSync()], products()]).toEqual([[7, 10, 15, 22], ['MatMul']]);
+  });
+
+  test('holds the result of an op that comes to no pieces', async () => {
+    const { ctx, device } = await watching();
+    const x = matrix(ctx);
+    expect(ctx.device(device, () => ops.einsum('ij->ij', x)).device).toBe(device.name);
+  });
+
+  test.each(STANDARD_OPS.filter(({ composite }) => composite))(
+    'never sees $name, nor does explain say so',
+    async (op) => {
+      const [ctx, seen] = [await open(), new Set<string>()];
+      const device = await ctx.register(
+        wrapDevice({ name: 'WRAP:0', execute: (op, next) => (seen.add(op.name), next(op)) }),
+      );
+      for (const { inputs, attrs } of op.samples!('float32')) {
+        const run = (device: string) => {
+          const operands = inputs.map(({ data, ...spec }) => ctx.tensor(data, { ...spec, device }));
+          const [x, tape] = [operands.find(({ dtype }) => dtype === 'float32')!, ctx.tape()];
+          tape.watch(x);
+          const [y] = ctx.copyPolicy('explicit', () => tape.record(() => ctx.execute(op.name, operands, attrs)));
+          const values = [y, tape.gradient(y, x)!].map((each) => [...(each.dataSync() as Float32Array)]);
+          return { values, pieces: ctx.explain(op.name, operands, attrs).children.map(({ op }) => op) };
+        };
+        const [wrapped, plain] = [run(device.name), run('CPU:0')];
+        expect(wrapped.values).toEqual(plain.values.map((list) => list.map((value) => expect.closeTo(value, 4))));
+        expect(wrapped.pieces.filter((name) => !seen.has(name))).toEqual([]);
+      }
+      expect(STANDARD_OPS.filter(({ name, composite }) => composite && seen.has(name))).toEqual([]);
+    },
+  );
 });
 
 describe("a plugin's op with only a decomposition", () => {
@@ -259,19 +323,8 @@ describe('values', () => {
   test('one on a shape is worked out without a device', async () => {
     const ctx = await open();
     const device = await ctx.register(fakeDevice({ name: 'FAKE:0' }));
-    const last = ctx.device(device, () =>
-      ops.gatherNd(
-        ops.cumprod(
-          ops.shape(
-            ctx.tensor([
-              [1, 2, 3],
-              [4, 5, 6],
-            ]),
-          ),
-        ),
-        [1],
-      ),
-    );
+    const x = ctx.tensor(new Float32Array(6), { shape: [2, 3], device });
+    const last = ctx.device(device, () => ops.gatherNd(ops.cumprod(ops.shape(x)), [1]));
     expect([last.dataSync()[0], device.executed()]).toEqual([6, []]);
   });
 });
