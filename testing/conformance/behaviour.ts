@@ -81,9 +81,11 @@ const liveTensors: Behaviour = async (harness, { kernels }) => {
   const probes = range(8).map((shift) => probeFor(harness, shift));
   const stored = probes.map((probe) => harness.put(probe));
   const results = kernels.map(({ call }) => harness.run(call));
-  // Each op again on other values, to overwrite any buffer that it keeps for its results.
+  // Each op again on other values, to overwrite any buffer that it keeps for its results. Reversed coordinates may be
+  // out of range, so the op is free to refuse them.
   for (const { call } of kernels) {
-    harness.run({ ...call, inputs: call.inputs.map((x) => (x.host ? x : { ...x, pattern: x.pattern.toReversed() })) });
+    const inputs = call.inputs.map((x) => (x.host ? x : { ...x, pattern: x.pattern.toReversed() }));
+    await failureOf(harness, () => harness.run({ ...call, inputs }));
   }
   await Promise.all([
     ...stored.map((tensor, i) => expectHolds(harness, `among other live tensors, tensor ${i}`, tensor, probes[i])),
