@@ -166,6 +166,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     sync: () => link.ask(device, ['sync', device]),
     load: () => link.load(device),
     memory: () => Object.fromEntries(FIGURES.map((figure, i) => [figure, link.figures[device][i]])),
+    mayEvict: (values) => proxy.sendCleanup(['mayEvict', values.map(idOf)]),
     release: (id) => proxy.release(id),
     dispose: (host) => (host && link.hosts.get(device) === host ? link.leave(device) : undefined),
   });

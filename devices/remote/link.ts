@@ -95,11 +95,15 @@ export class Link {
     this.proxy.send(request, options);
   }
 
-  upload(device: number, { dtype, shape, data }: HostTensor): number {
+  upload(device: number, { dtype, shape, data, mirror }: HostTensor & { readonly mirror?: true }): number {
     const id = this.proxy.newIds(1);
     const transfer = buffersToMove(data);
     const bytes = Array.isArray(data) ? 0 : data.byteLength;
-    this.sendWork(device, ['upload', device, id, { dtype, shape, data }], transfer && { transfer, bytes });
+    this.sendWork(
+      device,
+      ['upload', device, id, { dtype, shape, data }, mirror === true],
+      transfer && { transfer, bytes },
+    );
     return id;
   }
 

@@ -38,6 +38,7 @@ export const FIGURES = [
   'totalBytesReceived',
   'totalPeerCopies',
   'totalCollectives',
+  'totalEvictions',
 ] as const;
 
 export const Figure = Object.fromEntries(FIGURES.map((name, i) => [name, i])) as Record<
@@ -67,13 +68,14 @@ export type Call = readonly [device: number, form: PackedForm];
 /** Tensors go by their ids, and an op's outputs count up from `first`. An input that is read from host memory has the id 0. */
 export type Request =
   | RunRequest<Call>
-  | readonly ['upload', device: number, id: number, tensor: HostTensor]
+  | readonly ['upload', device: number, id: number, tensor: HostTensor, isMirror: boolean]
   | readonly ['copy', device: number, id: number, source: number]
   | readonly ['alias', id: number, source: number]
   | readonly ['collective', devices: number[], pieces: number[], first: number, shape: Shape, Collective]
   | readonly ['define', device: number, definition: wire.FunctionDef, form: PackedForm, weight: number]
   | readonly ['call', device: number, name: string, inputs: number[], first: number]
   | readonly ['forget', device: number, name: string]
+  | readonly ['mayEvict', ids: number[]]
   | readonly ['timeout', device: number, ms: number]
   | readonly ['ask', question: number, Question]
   | readonly ['release' | 'ping' | 'close'];

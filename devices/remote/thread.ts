@@ -2,6 +2,7 @@
 import { statusOf } from '../../sdk/index.js';
 import { dataOf, isTiming, serve, type Server, type ThreadTask } from '../worker/index.js';
 import { queueCollective } from './client/collective.js';
+import { restore } from './client/eviction.js';
 import {
   barrier,
   defineFunction,
@@ -36,13 +37,22 @@ class Client {
 
   readonly #handle = ([released, request]: Command): unknown => {
     for (const id of released) {
-      this.#values.get(id)!.release();
+      const value = this.#values.get(id)!;
+      value.mayEvict = false;
+      value.release();
       this.#values.delete(id);
     }
     return this.#carryOut(request);
   };
 
-  readonly #valueOf = (id: number): Value => this.#values.get(id)!;
+  /** For an input of work on a server, so an evicted value is sent back first. A host input has no value. */
+  readonly #valueOf = (id: number): Value => {
+    const value = this.#values.get(id);
+    if (!value?.evicted || value.outcome.isPending) return value!;
+    const restored = restore(value);
+    this.#values.set(id, restored);
+    return restored;
+  };
 
   readonly #prepare = (item: QueueItem): void => void (item.isTimed = isTiming(this.task));
 
@@ -63,7 +73,9 @@ class Client {
         return this.#keep(first, run(queue, form, inputs.map(this.#valueOf), this.#prepare).outputs);
       }
       case 'upload':
-        return this.#keep(request[2], [upload(queues[request[1]], request[3])]);
+        return this.#keep(request[2], [
+          Object.assign(upload(queues[request[1]], request[3]), { mayEvict: request[4] }),
+        ]);
       case 'copy':
         return this.#keep(request[2], [copy(queues[request[1]], this.#valueOf(request[3]))]);
       case 'alias':
@@ -98,6 +110,8 @@ class Client {
       case 'forget':
         this.#functions.delete(request[2]);
         return forgetFunction(queues[request[1]], request[2]);
+      case 'mayEvict':
+        return request[1].forEach((id) => (this.#values.get(id)!.mayEvict = true));
       case 'timeout':
         return void (queues[request[1]].task.timeoutMs = request[2]);
       case 'ask':
@@ -126,7 +140,7 @@ class Client {
     const { session } = this;
     switch (question[0]) {
       case 'download':
-        return download(this.#valueOf(question[1]), question[2]);
+        return download(this.#values.get(question[1])!, question[2]);
       case 'sync':
         return barrier(session.queues[question[1]]);
       case 'hasKernel':

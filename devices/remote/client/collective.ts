@@ -18,6 +18,8 @@ const BATCH = { items: 64, weight: 64 << 20 };
  * collective itself, and the server's timeout, later by this many probes, is the last resort.
  */
 const GRACE_PROBES = 3;
+/** A server crashes if it has no room for a ring's temporaries, which are as large as the result. Fragmentation takes more. */
+const ROOM_IN_RESULTS = 4;
 const MAX_KEYS = 2 ** 30;
 
 const groupKeys = new Map<string, number>();
@@ -99,9 +101,16 @@ function canStart(group: readonly QueueItem[]): boolean {
   );
 }
 
+/** Whether any member has started evictions. */
+function makeRoom(group: readonly QueueItem[]): boolean {
+  return group.map((item) => item.queue.evictor.makeRoomFor(item, ROOM_IN_RESULTS * item.weight)).includes(true);
+}
+
 /** Starts the collective of `item`, and the next ones of the same members, if it is first in every member's queue. */
 function startIfAllReady(item: QueueItem): boolean {
   const queues = item.group!.map(({ queue }) => queue);
+  const isTight = queues.some(({ evictor }) => evictor.room < Infinity);
+  if (isTight && canStart(item.group!) && makeRoom(item.group!)) return false;
   const groups: (readonly QueueItem[])[] = [];
   const hasSameMembers = (group: readonly QueueItem[]): boolean =>
     group.length === queues.length && group.every(({ queue }, k) => queue === queues[k]);
@@ -109,7 +118,7 @@ function startIfAllReady(item: QueueItem): boolean {
     groups.push(group);
     for (const queue of queues) queue.shift();
     weight += group[0].weight;
-    if (weight > BATCH.weight || groups.length === BATCH.items || item.isTimed) break;
+    if (weight > BATCH.weight || groups.length === BATCH.items || item.isTimed || isTight) break;
   }
   if (groups.length === 0) return false;
   queues.forEach((queue, k) => (queue.batch = groups.map((group) => group[k])));
@@ -150,6 +159,7 @@ async function run(queues: readonly DeviceQueue[], groups: readonly (readonly Qu
   const loss = tasks.find((task) => task.loss)?.loss;
   for (const queue of queues) if (queue.task.loss) abandoned.set(queue, queues);
   if (!loss) tasks[0].shared.renewLater();
+  if (!loss && error?.code === 'RESOURCE_EXHAUSTED' && retryWithRoom(queues)) return;
   const isInterrupted = error instanceof Interrupted;
   if (!loss && (isInterrupted ? ++groups[0][0].interruptions < MAX_TRIES : isEarly && !retried.has(groups[0]))) {
     if (!isInterrupted) for (const group of groups) retried.add(group);
@@ -158,6 +168,16 @@ async function run(queues: readonly DeviceQueue[], groups: readonly (readonly Qu
   }
   const failure = loss ?? queues[0].report(groups[0][0], error!);
   for (const queue of queues) for (const item of queue.batch) queue.end(item, failure);
+}
+
+/** The error does not say which member was full, so each will make room. False if none can. */
+function retryWithRoom(queues: readonly DeviceQueue[]): boolean {
+  const mayFit = queues.map((queue) => queue.noteFull(queue.batch[0])).includes(true);
+  for (const queue of queues) {
+    if (mayFit) queue.putBack(queue.batch);
+    else queue.evictor.forgetLimit();
+  }
+  return mayFit;
 }
 
 /** A task that was only frozen starts its collective when it wakes. Evicted with that under way, it crashes at the timeout. */

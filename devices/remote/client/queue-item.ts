@@ -1,6 +1,6 @@
 // Tensors on the servers, and the queued items of work that make and use them.
 import { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from '../../../kit/index.js';
-import type { DType, Shape } from '../../../sdk/index.js';
+import type { DType, Shape, TensorData } from '../../../sdk/index.js';
 import type { Failure } from '../messages.js';
 import type { QueueResponse } from '../schema.js';
 import type { DeviceQueue } from './queue.js';
@@ -53,6 +53,10 @@ export class Value implements Tracked<Failure> {
   isThere = false;
   /** That of the item that makes it, until its task is lost. */
   outcome: Outcome<Failure> = SUCCEEDED;
+  /** It may be moved off the server when that is full. Set only while an id of the dispatching thread refers to it. */
+  mayEvict = false;
+  /** Its elements, from when it leaves the server until it is known to be back. */
+  evicted: TensorData | undefined = undefined;
 
   constructor(
     readonly queue: DeviceQueue,

@@ -5,6 +5,7 @@ import { clock, Queue, statusOf, type StatusError } from '../../../sdk/index.js'
 import { Figure, type Failure } from '../messages.js';
 import { codecOf, type QueueResponse } from '../schema.js';
 import { Interrupted, Overdue } from '../transport.js';
+import { bytesOfAll, Evictor } from './eviction.js';
 import { MAX_TRIES, RETRY_MS } from './interruptions.js';
 import { encodePlace, FETCH, RequestWriter } from './request.js';
 import { failedWith, failureOf, nameOutputs, type QueueItem, type Value } from './queue-item.js';
@@ -21,6 +22,7 @@ export class DeviceQueue {
   readonly values = new Set<Value>();
   /** The functions that the server should have, by name. */
   readonly functions = new Map<string, object>();
+  readonly evictor: Evictor = new Evictor(this);
   /** The items of the call that is under way. */
   batch: readonly QueueItem[] = [];
   /** Settles when that call, and the handling of its failure, has ended. */
@@ -30,6 +32,8 @@ export class DeviceQueue {
   readonly #front: QueueItem[] = [];
   #garbage: Value[] = [];
   #isDue = false;
+  /** During `addFirst`, the items that it has added. */
+  #urgent: QueueItem[] | undefined;
 
   constructor(
     readonly task: Task,
@@ -54,7 +58,7 @@ export class DeviceQueue {
     this.figures[Figure.queuedOps]++;
     this.figures[Figure.queuedBytes] += item.bytes;
     if (this.task.loss) return this.end(item, this.task.loss);
-    this.#items.push(item);
+    (this.#urgent ?? this.#items).push(item);
     this.wake();
   }
 
@@ -81,7 +85,22 @@ export class DeviceQueue {
 
   /** Puts items that the server has not carried out back at the head. */
   putBack(items: readonly QueueItem[]): void {
-    this.#front.push(...items.toReversed());
+    for (const item of items.toReversed()) this.#front.push(item);
+  }
+
+  /** Calls `work`, and puts the items that it adds at the head, as optional ones. */
+  addFirst<T>(work: () => T): T {
+    const items: QueueItem[] = (this.#urgent = []);
+    const result = work();
+    this.#urgent = undefined;
+    for (const item of items) item.isOptional = true;
+    this.putBack(items);
+    return result;
+  }
+
+  /** The device had no room for `item`. Says whether it will have more when that is sent again. */
+  noteFull(item: QueueItem): boolean {
+    return this.evictor.lowerLimit([...this.values, ...this.#garbage, ...item.outputs]) || this.#garbage.length > 0;
   }
 
   /** Fails all its tensors and items. */
@@ -211,9 +230,9 @@ export class DeviceQueue {
   }
 
   /** Whether `item` could go now. Until then it holds up those behind it. */
-  isReady({ inputs }: QueueItem): boolean {
-    for (const input of inputs) if (input.queue !== this && !input.isThere) return false;
-    return true;
+  isReady(item: QueueItem): boolean {
+    for (const input of item.inputs) if (input.queue !== this && !input.isThere) return false;
+    return item !== this.evictor.waiting;
   }
 
   #start(): void {
@@ -228,6 +247,7 @@ export class DeviceQueue {
   #take(): QueueItem[] {
     const batch: QueueItem[] = [];
     let weight = 0;
+    let room = this.evictor.room;
     for (let item; (item = this.next) && batch.length < BATCH.items;) {
       const failure = failureOf(item);
       // The batch so far ends first, so that items end in order.
@@ -238,8 +258,13 @@ export class DeviceQueue {
       }
       const last = batch.at(-1);
       weight += item.weight;
-      if (failure || item.group || !this.isReady(item) || (last && (weight > BATCH.weight || !canFollow(item, last))))
-        break;
+      if (failure || item.group || !this.isReady(item)) break;
+      if (room < Infinity && item.outputs.length > 0 && (room -= bytesOfAll(item.outputs)) < 0) {
+        // The end of a batch may release tensors, and leave others idle.
+        if (last) break;
+        if (this.evictor.makeRoomFor(item)) return this.#take();
+      }
+      if (last && (weight > BATCH.weight || !canFollow(item, last))) break;
       batch.push(this.shift());
     }
     return batch;
@@ -296,7 +321,12 @@ export class DeviceQueue {
     if (mayMeanLoss(error)) freeOrphans(this, [], outputsOf(undone));
     else for (const { id } of undone) if (id !== FETCH) task.shared.ids.recycle(id);
     if (isInterrupted) return this.#tryAgain(undone, error);
-    if (batch.length === 1) return this.#fail(batch, error);
+    const suspect = producers[made] ?? undone[0];
+    const mayFit = error.code === 'RESOURCE_EXHAUSTED' && this.noteFull(suspect);
+    if (batch.length === 1 && (!mayFit || suspect.hasEffects || suspect.outputs.length === 0)) {
+      if (error.code === 'RESOURCE_EXHAUSTED') this.evictor.forgetLimit();
+      return this.#fail(batch, error);
+    }
     for (const item of undone) {
       item.isAlone = true;
       if (item === producers[made]) break;

@@ -4,6 +4,7 @@ import {
   allocate,
   bytesOf,
   bytesPerElement,
+  copyOf,
   sizeOf,
   StatusError,
   type DType,
@@ -123,6 +124,7 @@ export function copy(queue: DeviceQueue, source: Value): Value {
 /** The values, in memory of their own. With a `size` of 0 it only waits for them. */
 export async function download(value: Value, size: number): Promise<TensorData> {
   const { queue, dtype } = value;
+  if (value.evicted) return size === 0 ? allocate(dtype, 0) : copyOf(dtype, value.evicted);
   if (size === 0) return barrier(queue, value).then(() => allocate(dtype, 0));
   value.refs++;
   try {
