@@ -135,14 +135,14 @@ function preludeOf(scope: Scope, scopes: readonly Scope[]): string[] {
 }
 
 /** For each name that the scope exports, code that compiles only if today's is a fit replacement. */
-function checksOf(scope: Scope, scopes: readonly Scope[]): [name: string, code: string][] {
+function checksOf(scope: Scope, scopes: readonly Scope[], typeOnly: readonly string[]): [name: string, code: string][] {
   const aliases = aliasesOf(scope);
   const fits = (from: string, to: string, parameters = '') => `${parameters}(value: ${from}): ${to} => value;`;
   const checks: [string, string][] = [];
 
   function check(from: Scope, local: string, name: string): boolean {
     const value = valuesOf(from).get(local);
-    if (value) checks.push([name, fits(`typeof ${today(scope, name)}`, value)]);
+    if (value && !typeOnly.includes(name)) checks.push([name, fits(`typeof ${today(scope, name)}`, value)]);
     const node = from.statements.filter(isType).find((each) => each.name!.text === local);
     if (!node) return value !== undefined;
     const parameters = angled(listOf(node.typeParameters));
@@ -177,13 +177,14 @@ export interface Comparison {
   readonly broken: Readonly<Record<string, string>>;
 }
 
-export function compareTypes(report: string): Comparison {
+/** @param typeOnly Classes that the release exported only as types, so that no program could reach their constructors. */
+export function compareTypes(report: string, typeOnly: readonly string[] = []): Comparison {
   const scopes = scopesOf(report);
   const exported = scopes.filter(({ subpath }) => subpath);
   const files = new Map(
     exported.map((scope, i) => {
       const prelude = preludeOf(scope, scopes).map((code) => ['', code]);
-      const parts = [...prelude, ...checksOf(scope, scopes)];
+      const parts = [...prelude, ...checksOf(scope, scopes, typeOnly)];
       // One line for each part, so that a complaint's line tells whose it is.
       const text = parts.map(([, code]) => code.replaceAll('\n', ' ')).join('\n');
       const names = parts.map(([name]) => name && [scope.subpath, scope.namespace, name].filter(Boolean).join(' '));

@@ -43,7 +43,9 @@ const BREAKS = {
 
 describe('in the types', () => {
   test('nothing in the API report has gone or narrowed', () => {
-    const { compared, broken }: Comparison = compareTypes(REPORT);
+    const typeOnly = ['PrintableGraph', 'Tape'];
+    expect(JSON.stringify(RELEASED.facts)).not.toMatch(new RegExp(`"(${typeOnly.join('|')}):`));
+    const { compared, broken }: Comparison = compareTypes(REPORT, typeOnly);
     expect(broken).toEqual({});
     // The comparison has met every value that the release exported.
     for (const subpath of RELEASED.facts.subpaths) {
