@@ -3,10 +3,13 @@ import {
   bytesOf,
   bytesPerElement,
   sizeOf,
+  type Collective,
   type DeviceInput,
   type Eventually,
   type Reduction,
+  type TensorSpec,
 } from '../../sdk/index.js';
+import type { CollectiveOffer } from '../../sdk/plugin.js';
 import { REDUCE_BLOCK_BYTES, reductionKernel } from './peers.js';
 import { releaseAll, type CpuBuffer, type CpuStorage } from './storage.js';
 
@@ -32,12 +35,21 @@ export function copyFrom(storage: CpuStorage, input: DeviceInput<CpuBuffer>): Ev
   return copy;
 }
 
+/** Offers large all-reduces. The offer is immediate, since it queues commands on every device. */
+export function collective(
+  request: Collective,
+  piece: TensorSpec,
+  devices: readonly string[],
+): CollectiveOffer<CpuBuffer> | undefined {
+  if (request.kind !== 'allReduce' || devices.length < 2 || bytesOf(piece) < MIN_SLICED_BYTES) return undefined;
+  if (!reductionKernel(request.reduction, piece.dtype, devices.length)) return undefined;
+  return { immediate: true, run: (pieces) => allReduce(pieces, request.reduction) };
+}
+
 /** Each device reduces its own slice of all the pieces, and then fetches the others' slices. */
-export function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: Reduction): CpuBuffer[] | undefined {
+function allReduce(pieces: readonly DeviceInput<CpuBuffer>[], reduction: Reduction): CpuBuffer[] {
   const [{ dtype, shape }] = pieces;
   const bytes = bytesOf(pieces[0]);
-  if (pieces.length < 2 || bytes < MIN_SLICED_BYTES || !reductionKernel(reduction, dtype, pieces.length))
-    return undefined;
   const sources = pieces.map(({ payload }) => payload);
   const width = bytesPerElement(dtype);
   const edge = (k: number): number =>

@@ -3,7 +3,7 @@ import { availableParallelism } from 'node:os';
 import { checkOptions, defineDevice, option, StatusError, type Kernel, type PhysicalDevice } from '../../sdk/index.js';
 import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
-import { allReduce, copyFrom } from './exchange.js';
+import { collective, copyFrom } from './exchange.js';
 import { SHARED_RECORDS } from './kernel.js';
 import { CpuStorage, type CpuBuffer } from './storage.js';
 
@@ -69,7 +69,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     copyIn: (tensor) => storage.copyIn(tensor),
     copyOut: (buffer, spec) => storage.queue.when(buffer.ticket, () => storage.read(buffer, spec)),
     copyFrom: (source) => copyFrom(storage, source),
-    allReduce,
+    collective,
     kernels: { Cumprod: whole, TensorScatterUpdate: whole },
     supports: (op, host) =>
       SHARED_RECORDS.has(op.name) ||

@@ -69,6 +69,11 @@ export interface CollectiveOffer<Payload = unknown> {
    * It keeps its place among the calls of the device that made the offer, but not among those of the others.
    */
   run(pieces: readonly DeviceInput<Payload>[]): readonly Payload[];
+  /**
+   * The offer holds only if the pieces have arrived and no call on their devices is waiting. `run` is then called at
+   * once, and so in order on all of them.
+   */
+  readonly immediate?: boolean;
 }
 
 /** A plugin's kernel, for a device's threads to load. The same object comes with every call. */
@@ -190,7 +195,7 @@ export interface DevicePeers<Payload = unknown> {
     devices: readonly string[],
     host: DeviceHost,
   ): CollectiveOffer<Payload> | undefined;
-  /** @deprecated Use `collective`. This is asked only while all the devices are idle, and undefined declines. */
+  /** @deprecated Use `collective`. This is like the `run` of an `immediate` offer, but may return undefined to decline. */
   allReduce?(
     pieces: readonly DeviceInput<Payload>[],
     reduction: Reduction,

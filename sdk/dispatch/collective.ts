@@ -26,13 +26,18 @@ export function runCollective(pieces: readonly TensorHandle[], collective: Colle
 
   const asked = askForOffer(senders[0], collective, devices);
   try {
-    const offer = asked ?? adaptAllReduce(pieces, collective);
-    return offer && runOffer(offer, collective, senders, devices);
+    const offer = asked ?? adaptAllReduce(pieces, collective, devices);
+    if (!offer || (offer.immediate && !canRunNow(senders, devices))) return undefined;
+    return runOffer(offer, collective, senders, devices);
   } catch (error) {
     // The group falls back to copies and arithmetic, which free memory and try again.
     if (error instanceof StatusError && error.code === 'RESOURCE_EXHAUSTED') return undefined;
     throw error;
   }
+}
+
+function canRunNow(senders: readonly TensorHandle[], devices: readonly Driver[]): boolean {
+  return senders.every(({ storage }) => !storage.pending) && devices.every(({ lane }) => lane.idle);
 }
 
 function askForOffer(
@@ -77,14 +82,14 @@ function runOffer(
   return outputs;
 }
 
-/**
- * Makes an offer of the deprecated `allReduce` member. That one sees the payloads before it decides, and one call
- * serves all the devices, so it is called here and now, and only if all of them are idle.
- */
-function adaptAllReduce(pieces: readonly TensorHandle[], collective: Collective): CollectiveOffer | undefined {
-  const { device } = pieces[0].storage;
-  if (!device.physical.allReduce || collective.kind !== 'allReduce') return undefined;
-  if (!pieces.every(({ storage }) => !storage.pending && storage.device.lane.idle)) return undefined;
+/** Makes an offer of the deprecated `allReduce` member. That sees the payloads before it decides, so it runs here. */
+function adaptAllReduce(
+  pieces: readonly TensorHandle[],
+  collective: Collective,
+  devices: readonly Driver[],
+): CollectiveOffer | undefined {
+  const [device] = devices;
+  if (!device.physical.allReduce || collective.kind !== 'allReduce' || !canRunNow(pieces, devices)) return undefined;
   const reduce = (): unknown => device.physical.allReduce!(pieces.map(inputOf), collective.reduction, device.host);
   const payloads = device.hooks.ask('allReduce', reduce, OPS.allReduce);
   if (payloads === undefined) return undefined;

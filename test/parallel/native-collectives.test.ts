@@ -36,10 +36,15 @@ async function peers(members: Members, second: Members = {}) {
   return { ctx, mesh, live, start, read };
 }
 
-describe.each<[string, (reduce: Reduce) => Members]>([
-  ['collective', (run) => ({ collective: ({ kind }) => (kind === 'allReduce' ? { run } : undefined) })],
-  ['allReduce', (allReduce) => ({ allReduce })],
-])('by %s', (hook, offering) => {
+const offer =
+  (immediate: boolean) =>
+  (run: Reduce): Members => ({ collective: ({ kind }) => (kind === 'allReduce' ? { run, immediate } : undefined) });
+
+describe.each<[string, boolean, (reduce: Reduce) => Members]>([
+  ['collective', false, offer(false)],
+  ['collective', true, offer(true)],
+  ['allReduce', true, (allReduce) => ({ allReduce })],
+])('by %s, immediate: %s', (hook, immediate, offering) => {
   test("the results are the devices' own, on each device, and are released", async () => {
     const { ctx, mesh, live, start, read } = await peers(
       offering((pieces) => swap(pieces).map((payload) => (live.add(payload), payload))),
@@ -81,13 +86,13 @@ describe.each<[string, (reduce: Reduce) => Members]>([
     expectThrow(short.start, 'INTERNAL', `${hook} of ACME:0 returned`, 'one payload for each of the 2 pieces');
   });
 
-  test('only `collective` waits for pieces that are still on their way', async () => {
+  test('it waits for pieces that are still on their way, unless it is immediate', async () => {
     const upload = gate();
     const copyIn: Members['copyIn'] = ({ data }) => upload.passed.then(() => data as Float32Array);
     const { start, read } = await peers(offering(swap), { copyIn });
     const result = start();
     upload.open();
-    expect(await read(result)).toEqual(hook === 'collective' ? SWAPPED : SUMMED);
+    expect(await read(result)).toEqual(immediate ? SUMMED : SWAPPED);
   });
 });
 

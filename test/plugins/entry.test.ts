@@ -14,6 +14,16 @@ test('it has at most 25 values, and the manual explains exactly those', () => {
   expect(explained.length).toBeLessThanOrEqual(25);
 });
 
+test('the manual names each of its types', () => {
+  const manual = read('docs/plugin-api.md');
+  const lists = [...read('sdk/plugin.ts').matchAll(/^export (?:type )?{([^}]*)}/gm)].flatMap(([, list]) =>
+    list.split(','),
+  );
+  const names = lists.flatMap((item) => /(\w+)\s*$/.exec(item)?.[1] ?? []).filter((name) => !(name in plugin));
+  expect(names).toContain('PluginHost');
+  expect(names.filter((name) => !manual.includes(`\`${name}\``))).toEqual([]);
+});
+
 test('what it shares with tensoryard/sdk is the same at run time', () => {
   for (const [name, value] of Object.entries(plugin))
     if (name in sdk) expect(value, name).toBe(sdk[name as keyof typeof sdk]);
