@@ -89,7 +89,7 @@ const shutdown: Scenario = async ({ options }, { calls }) => {
 export function compositionChecks(known: KnownCases): Check[] {
   return Object.entries({ wrapped, parallel, instances, refusal, replacement, shutdown }).map(([name, scenario]) => ({
     id: `behaviour/${name}`,
-    spoilsRig: true,
+    spoilsHarness: true,
     run: (harness) => scenario(harness, known),
   }));
 }

@@ -17,7 +17,7 @@ export interface Check {
   /** After one check of a group has hung or lost the device, the others are skipped. */
   readonly group?: string;
   /** It registers devices or closes the context, so no later check can use that context. */
-  readonly spoilsRig?: boolean;
+  readonly spoilsHarness?: boolean;
   run(harness: Harness): Promise<void>;
   code?(): string;
 }
@@ -81,7 +81,7 @@ export class Runner {
       else await this.fail(id, group, error, check.code?.());
       return false;
     } finally {
-      if (check.spoilsRig) await this.close();
+      if (check.spoilsHarness) await this.close();
     }
   }
 
