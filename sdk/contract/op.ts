@@ -121,7 +121,7 @@ export type AttrsByOp<Op extends OpRecord> = {
 export function defineOp<const Defs extends AttrDefs, Name extends string = string>(
   record: OpRecord<Defs> & { readonly name: Name },
 ): DefinedOp<Name, Defs> {
-  return record as unknown as DefinedOp<Name, Defs>;
+  return record;
 }
 
 /** The values of a host input, as numbers. */
