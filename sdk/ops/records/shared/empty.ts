@@ -10,7 +10,7 @@ const isEmpty = ({ shape }: TensorSpec): boolean => sizeOf(shape) === 0;
 const isLongAndEmpty = (spec: TensorSpec): boolean => isEmpty(spec) && spec.shape.some((length) => length > LONG_AXIS);
 /** Indices are checked even if nothing comes of them. */
 const mayHoldIndices = (input: InputSpec): boolean => !input.value && isInteger(input.dtype) && !isEmpty(input);
-const isIdle = (inputs: readonly InputSpec[], outputs: readonly TensorSpec[]): boolean =>
+const computesNothing = (inputs: readonly InputSpec[], outputs: readonly TensorSpec[]): boolean =>
   outputs.length > 0 && outputs.every(isEmpty) && !inputs.some(mayHoldIndices);
 
 /** `record`, without the loops and tables that its kernel and decomposition would spend on empty tensors. */
@@ -18,11 +18,13 @@ export function sparingEmptyTensors(record: OpRecord): OpRecord {
   const spared = { ...record };
   if (record.reference) {
     spared.reference = (op) =>
-      isIdle(op.inputs, op.outputs) ? op.outputs.map(({ dtype }) => allocate(dtype, 0)) : record.reference!(op);
+      computesNothing(op.inputs, op.outputs)
+        ? op.outputs.map(({ dtype }) => allocate(dtype, 0))
+        : record.reference!(op);
   }
   if (record.composite) {
     spared.decompose = (op) =>
-      isIdle(op.specs, op.outputs)
+      computesNothing(op.specs, op.outputs)
         ? op.outputs.map(({ dtype, shape }) => zeros(op.inputs[0].context, shape, dtype))
         : record.decompose!(op);
   } else if (record.decompose && !record.scalar) {
