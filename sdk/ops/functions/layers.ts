@@ -17,11 +17,20 @@ export function matMul(a: Operand, b: Operand, options?: MatMulOptions): Tensor 
     : call('MatMul', [a, b], { transpose_a: transposeA, transpose_b: transposeB });
 }
 
+/** The result of an equation that names none: any ellipsis, then the labels that occur once, sorted. */
+function impliedResult(equation: string): string {
+  const labels = equation.replace(/[., ]/g, '');
+  const single = [...new Set(labels)].filter((label) => labels.indexOf(label) === labels.lastIndexOf(label));
+  return (equation.includes('...') ? '...' : '') + single.sort().join('');
+}
+
 /**
  * Sums of products in Einstein's notation, such as `'bij,kj->bki'`. `...` stands for axes that broadcast. More than two
- * operands are multiplied from left to right.
+ * operands are multiplied from left to right. Without `->`, the result has the labels that occur once, in alphabetical
+ * order with capitals first.
  */
 export function einsum(equation: string, ...operands: Operand[]): Tensor {
+  if (typeof equation === 'string' && !equation.includes('->')) equation += `->${impliedResult(equation)}`;
   const [left, result, extra] = typeof equation === 'string' ? equation.replaceAll(' ', '').split('->') : [''];
   const [a, b, ...others] = left.split(',');
   if (operands.length < 3 || others.length !== operands.length - 2 || result === undefined || extra !== undefined)

@@ -1,7 +1,7 @@
 // Einsum of one or two operands, as transposes, sums and one batched matrix product.
 import { NUMBER_TYPES } from '../../base/dtype.js';
 import { LIMITS } from '../../base/limits.js';
-import { broadcastShapes, formatShape, sizeOf, type Shape, type TensorSpec } from '../../base/shape.js';
+import { broadcastShapes, formatShape, sizeOf, stridesOf, type Shape, type TensorSpec } from '../../base/shape.js';
 import { invalid, show } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
 import { defineOp } from '../../contract/op.js';
@@ -56,8 +56,7 @@ function parse(equation: string, inputs: readonly TensorSpec[]): { given: Label[
   });
   const result = labelsOf(right, batch.length);
   if (batch.length > 0 && !result.includes(-1)) refuse("Put '...' in the result too");
-  if (result.some((label, axis) => !lengths.has(label) || result.indexOf(label) < axis))
-    refuse("Label the result with the operands' labels, each at most once");
+  if (result.some((label) => !lengths.has(label))) refuse("Label the result with the operands' labels");
   return {
     given,
     result,
@@ -89,6 +88,20 @@ function withoutRepeats(term: Term): Term {
     indexTable(length, (i) => i * (length + 1)),
   );
   return withoutRepeats({ x: diagonal, labels: [first, ...others].map((axis) => labels[axis]) });
+}
+
+/** Like `arrange`, but a label that `order` repeats becomes a diagonal among zeros. */
+function withRepeats(term: Term, order: readonly Label[]): Tensor {
+  const distinct = [...new Set(order)];
+  const x = arrange(term, distinct);
+  if (distinct.length === order.length) return x;
+  const shape = lengthsOf(term, order);
+  const [from, to] = [stridesOf(x.shape), stridesOf(shape)];
+  const axes = order.map((label) => distinct.indexOf(label));
+  const places = indexTable(sizeOf(x.shape), (i) =>
+    axes.reduce((place, axis, k) => place + (Math.floor(i / from[axis]) % x.shape[axis]) * to[k], 0),
+  );
+  return ops.reshape(ops.unsortedSegmentSum(ops.reshape(x, [sizeOf(x.shape)]), places, sizeOf(shape)), shape);
 }
 
 function sumAllBut({ x, labels }: Term, needed: readonly Label[]): Term {
@@ -123,11 +136,12 @@ export const EINSUM_OP = defineOp({
     const [a, b] = inputs.map((x, i) =>
       sumAllBut(withoutRepeats({ x, labels: given[i] }), [...result, ...(given[1 - i] ?? [])]),
     );
-    return [arrange(b ? contract(a, b, result) : a, result)];
+    return [withRepeats(b ? contract(a, b, result) : a, result)];
   },
   samples: (dtype) => [
     sample([values(dtype, [2, 3, 4]), values(dtype, [5, 4], 1)], { equation: 'bij,kj->bki' }),
     sample([values(dtype, [2, 1, 3]), values(dtype, [4, 3], 1)], { equation: '...i,...i->...' }),
     sample([values(dtype, [3, 2, 3])], { equation: 'iji->i' }),
+    sample([values(dtype, [3, 2])], { equation: 'ij->iji' }),
   ],
 });
