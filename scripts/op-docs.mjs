@@ -124,7 +124,7 @@ await ctx.close();
 \`\`\`
 
 An operand is a tensor, a variable, or a JavaScript value, which takes the dtype that the op expects. Dtypes are never promoted; \`cast\` converts.
-Functions that need no tensor, such as \`zeros\`, \`ones\`, \`range\` and \`randomNormal\`, take the context first.
+Each function's TypeScript declaration gives its arguments and options. Functions that need no tensor, such as \`zeros\`, \`ones\`, \`range\` and \`randomNormal\`, take the context first.
 
 A mistake in shapes, dtypes or attributes throws at the call. A fault in the data (an index out of range, an integer divided by zero) fails the reads of the result.
 
@@ -147,7 +147,8 @@ ${code(records.filter(({ composite }) => composite).map(({ name }) => name))}
 - A wrapper or other custom device gets the pieces too, so one that looks for MatMul finds that of an Einsum. With \`takesComposites: true\`, as on the
   logging and parallel devices, it gets the op whole. So does any wrapper of a group, when the shapes differ between the parts.
 - Bad data is reported by the piece that meets it. An index out of range in GatherNd, ScatterNd or DenseBincount fails as GatherV2 or UnsortedSegmentSum.
-- CPU devices take Cumprod and TensorScatterUpdate whole. Elsewhere Cumprod multiplies in a tree, so a run of factors may overflow where the product so far does not.
+  The message gives the bad index's position, but its value and range may be those of the flattened tensor.
+- CPU devices take Cumprod and TensorScatterUpdate whole. Elsewhere, under a wrapper that gets the pieces, and in its gradient, Cumprod multiplies in a tree, so a run of factors may overflow where the product so far does not.
 - Except for the elementwise ones, the gradient runs the decomposition again. In a traced function, what it does not need is dropped.
 - A plugin may define an op of its own under one of these names. \`ctx.execute\` and loaded graphs then run the plugin's, and \`tensoryard/ops\` still runs the standard one.
 
@@ -198,9 +199,10 @@ ${unimplementedRows().join('\n')}
 \`test/oracle\` holds results recorded from TensorFlow 2.19.1, and the rule by which every device is compared with them.
 
 - Integers wrap. Integer RealDiv, Reciprocal and Mean truncate towards zero.
-- At a tie, ArgMax, ArgMin, TopKV2 and the gradient of MaxPool take the first element; the gradients of Max and Min are shared equally.
+- At a tie, ArgMax, ArgMin, TopKV2 and the gradients of MaxPool and MaxPool3D take the first element; the gradients of Max and Min are shared equally.
 - As in TensorFlow, no gradient reaches PadV2's constant or FusedBatchNormV3's running statistics, and the gradient of SoftmaxCrossEntropyWithLogits assumes that each row of labels sums to 1.
 - The gradients of Cumprod at a zero, and of an update that TensorScatterUpdate overwrites, are the true derivatives, unlike TensorFlow's.
+- TensorFlow's CPU kernels differ in two more cases. Its MaxPool3D gives the whole gradient to each element of a tie. With \`SAME\` padding and a stride longer than the window, its Conv3D, MaxPool3D and AvgPool3D may skip an axis's first elements; here the first window starts at or before the first element, as in two dimensions.
 - A float cast to an integer that cannot hold it, and a NaN in ArgMax, ArgMin, TopKV2 or pooling, give results that may differ between devices.
 `;
   return format(page, { ...(await resolveConfig(OP_DOCS)), filepath: OP_DOCS });
