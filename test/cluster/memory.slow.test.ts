@@ -1,7 +1,7 @@
 // Servers that run out of memory. They are given the allocator of TensorFlow's GPUs, which has a limit and waits ten
 // seconds before each refusal.
 import { sgd, type Context, type DeviceHandle, type Tensor } from 'tensoryard';
-import { parallelDevice } from 'tensoryard/devices/parallel';
+import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
 import { startLocalCluster, type LocalCluster } from 'tensoryard/devices/remote';
 import * as ops from 'tensoryard/ops';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
@@ -20,21 +20,32 @@ function train(ctx: Context, device: DeviceHandle, mib: number, isTraced: boolea
     ctx.variable(new Float32Array(2 * FLOATS_PER_MIB).fill(1), { device }),
   );
   const optimizer = sgd(weights, { learningRate: 0.125 });
-  const loss = (label: Tensor): Tensor => {
-    const total = weights.map((weight) => ops.sum(weight)).reduce((a, b) => ops.add(a, b));
-    return ops.sum(ops.gather(ops.reshape(total, [1]), label));
-  };
+  const loss = (label: Tensor): Tensor => ops.sum(ops.gather(totalOf(weights), label));
   const eager = (label: Tensor): Tensor => ctx.device(device, () => optimizer.minimize(() => loss(label)));
   const run = isTraced ? ctx.fn(eager) : eager;
   return {
     optimizer,
     step: (label: number): void => ctx.tidy(() => void run(ctx.tensor(Int32Array.of(label), { device }))),
-    values: async () => [...new Set((await Promise.all(weights.map(extremesOf))).flat())],
+    values: () => valuesOf(weights),
   };
 }
 
-async function extremesOf(tensor: Parameters<typeof ops.min>[0]) {
-  return [await ops.min(tensor).array(), await ops.max(tensor).array()];
+type Operand = Parameters<typeof ops.min>[0];
+
+function totalOf(weights: readonly Operand[]): Tensor {
+  return ops.reshape(
+    weights.map((weight) => ops.sum(weight)).reduce((a, b) => ops.add(a, b)),
+    [1],
+  );
+}
+
+function extremesOf(tensor: Operand) {
+  return Promise.all([ops.min(tensor).array(), ops.max(tensor).array()]);
+}
+
+/** The distinct minima and maxima. */
+async function valuesOf(tensors: readonly Operand[]) {
+  return [...new Set((await Promise.all(tensors.map(extremesOf))).flat())];
 }
 
 describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 180_000 }, () => {
@@ -59,6 +70,21 @@ describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 180_0
     expect(figuresOf(ctx, devices[0]).totalEvictions).toBeGreaterThan(0);
   });
 
+  // Whether smaller batches are enough here, or evictions are needed too, depends on timing.
+  test('data-parallel training goes on, and is undone on every replica', async () => {
+    const { ctx, devices } = await connected(servers.spec);
+    const mesh = await ctx.register(parallelDevice({ components: devices }));
+    const variables = Array.from({ length: 18 }, () =>
+      ctx.tidy(() => ctx.variable(mesh.replicate(ctx.tensor(new Float32Array(FLOATS_PER_MIB).fill(1))))),
+    );
+    const optimizer = sgd(variables, { learningRate: 0.125 });
+    const loss = (labels: Tensor): Tensor => ops.gather(totalOf(variables), labels);
+    const step = dataParallelStep(mesh, { loss, variables, optimizer });
+    for (const label of [0, 0, 0, 0, 9]) ctx.tidy(() => void step(ctx.tensor(Int32Array.of(0, label))));
+    expect((await optimizer.recover())?.code).toBe('INVALID_ARGUMENT');
+    expect(await valuesOf(variables.flatMap((variable) => mesh.unpack(variable.read())))).toEqual([0.5]);
+  });
+
   test('mirrors give way and come back, and an op that cannot fit fails alone', async () => {
     const { ctx, devices } = await connected(servers.spec);
     const [device] = devices;
@@ -77,11 +103,14 @@ describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 180_0
     await until(() => figuresOf(ctx, device).tensors <= tensors - 3);
   });
 
-  test('a collective gets room on the member that lacks it', async () => {
+  test.each([
+    ['its result', 13],
+    ['its temporaries', 11],
+  ])('an all-reduce gets room on a member that has none for %s', async (_, mirrors) => {
     const { ctx, devices } = await connected(servers.spec);
     const mesh = await ctx.register(parallelDevice({ components: devices }));
     const pieces = mesh.pack(devices.map((device, k) => filled(ctx, device, 8, k + 1)));
-    const locals = Array.from({ length: 13 }, () => ctx.tensor(new Float32Array(4 * FLOATS_PER_MIB)));
+    const locals = Array.from({ length: mirrors }, () => ctx.tensor(new Float32Array(4 * FLOATS_PER_MIB)));
     for (const local of locals) await ctx.device(devices[1], () => extremesOf(local));
     expect(figuresOf(ctx, devices[1]).totalEvictions).toBe(0);
     const sums = mesh.unpack(mesh.allReduce(pieces));

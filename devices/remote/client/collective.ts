@@ -19,7 +19,7 @@ const BATCH = { items: 64, weight: 64 << 20 };
  */
 const GRACE_PROBES = 3;
 /** A server crashes if it has no room for a ring's temporaries, which are as large as the result. Fragmentation takes more. */
-const ROOM_IN_RESULTS = 4;
+const roomFor = (resultBytes: number): number => 3 * resultBytes + (16 << 10);
 const MAX_KEYS = 2 ** 30;
 
 const groupKeys = new Map<string, number>();
@@ -80,8 +80,11 @@ export function queueCollective(
     const piece = pieces.find((each) => each.queue === queue);
     const op = opOf(collective, piece !== undefined);
     const operands = piece ? [piece, ...keys] : [...keys, lengths(shape)];
-    const write = (writer: RequestWriter, { id }: QueueItem): void =>
-      writer.operation(id, headOf(queue.name, dtype, op, limitOf(group) + GRACE_PROBES * queue.task.probeMs), operands);
+    const write = (writer: RequestWriter, item: QueueItem): void => {
+      if (item.testsRoom) writeRoomTest(writer, item);
+      const timeoutMs = limitOf(group) + GRACE_PROBES * queue.task.probeMs;
+      writer.operation(item.id, headOf(queue.name, dtype, op, timeoutMs), operands);
+    };
     // Each has all the pieces as inputs, so that none starts unless all can.
     return new QueueItem(queue, OPS[collective.kind], pieces, [new Value(queue, dtype, result.shape)], write);
   });
@@ -89,6 +92,14 @@ export function queueCollective(
   const settings = { kind: 'collective', group: group, dependsOn: group, start: startIfAllReady, isTimed };
   for (const item of group) item.queue.add(Object.assign(item, settings, { weight: bytesOf(result) }));
   return group.map(({ outputs }) => outputs[0]);
+}
+
+/** Allocates the room that the item needs, without touching it, and frees it. A full server then refuses, and does not crash. */
+function writeRoomTest(writer: RequestWriter, { id, queue, weight, outputs }: QueueItem): void {
+  const head = encodeHead('Empty', { dtype: { type: wire.encodeType('float32') }, init: { b: false } }, queue.name);
+  const length = Math.ceil(roomFor(weight) / 4);
+  writer.operation(id, head, [encodeInline({ dtype: 'int32', shape: [1], data: Int32Array.of(length) })]);
+  writer.release(outputs[0]);
 }
 
 function limitOf(group: readonly QueueItem[]): number {
@@ -103,7 +114,7 @@ function canStart(group: readonly QueueItem[]): boolean {
 
 /** Whether any member has started evictions. */
 function makeRoom(group: readonly QueueItem[]): boolean {
-  return group.map((item) => item.queue.evictor.makeRoomFor(item, ROOM_IN_RESULTS * item.weight)).includes(true);
+  return group.map((item) => item.queue.evictor.makeRoomFor(item, roomFor(item.weight))).includes(true);
 }
 
 /** Starts the collective of `item`, and the next ones of the same members, if it is first in every member's queue. */
@@ -121,7 +132,12 @@ function startIfAllReady(item: QueueItem): boolean {
     if (weight > BATCH.weight || groups.length === BATCH.items || item.isTimed || isTight) break;
   }
   if (groups.length === 0) return false;
-  queues.forEach((queue, k) => (queue.batch = groups.map((group) => group[k])));
+  queues.forEach((queue, k) => {
+    queue.batch = groups.map((group) => group[k]);
+    // The test asks for more than may be needed, so it is made only where a refusal can be mended.
+    const testsRoom = queue.evictor.canEvict;
+    for (const member of queue.batch) member.testsRoom = testsRoom && member.op === OPS.allReduce;
+  });
   const work = run(queues, groups);
   for (const queue of queues) queue.occupy(work);
   return true;
@@ -172,7 +188,9 @@ async function run(queues: readonly DeviceQueue[], groups: readonly (readonly Qu
 
 /** The error does not say which member was full, so each will make room. False if none can. */
 function retryWithRoom(queues: readonly DeviceQueue[]): boolean {
-  const mayFit = queues.map((queue) => queue.noteFull(queue.batch[0])).includes(true);
+  const mayFit = queues
+    .map((queue) => queue.noteFull(queue.batch[0]) || queue.batch.some(({ testsRoom }) => testsRoom))
+    .includes(true);
   for (const queue of queues) {
     if (mayFit) queue.putBack(queue.batch);
     else queue.evictor.forgetLimit();

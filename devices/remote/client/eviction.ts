@@ -14,6 +14,8 @@ export const bytesOfAll = (values: readonly Value[]): number => values.reduce((s
 /** Nothing but its id refers to it, so no item on any queue will look for it on the server. */
 const isIdle = ({ mayEvict, isThere, refs }: Value): boolean => mayEvict && isThere && refs === 1;
 
+const isEvictable = (value: Value): boolean => isIdle(value) && value.dtype !== 'string' && bytesOf(value) > 0;
+
 /** TensorFlow's allocator waits ten seconds before it refuses. So after one refusal, values are evicted ahead of need. */
 export class Evictor {
   /** While evictions are under way, the item that waits for them. */
@@ -27,10 +29,14 @@ export class Evictor {
     return this.#limit === Infinity ? Infinity : this.#limit - bytesOfAll([...this.queue.values]);
   }
 
-  /** The device could not hold all of `values`. Says whether anything can be evicted. */
-  lowerLimit(values: readonly Value[]): boolean {
+  get canEvict(): boolean {
+    if (!this.waiting) for (const value of this.queue.values) if (isEvictable(value)) return true;
+    return false;
+  }
+
+  /** The device could not hold all of `values`. */
+  lowerLimit(values: readonly Value[]): void {
     this.#limit = Math.min(this.#limit, bytesOfAll(values) * SAFE_SHARE);
-    return this.#candidates().length > 0;
   }
 
   /** For an op that evictions could not help, which says nothing of the room that other ops have. */
@@ -43,8 +49,10 @@ export class Evictor {
     const { queue } = this;
     let excess = bytes - this.room;
     const values: Value[] = [];
-    for (const value of this.#candidates()) {
-      if (excess <= 0) break;
+    // Oldest first, since those are the least likely to be used again.
+    for (const value of queue.values) {
+      if (excess <= 0 || this.waiting) break;
+      if (!isEvictable(value)) continue;
       values.push(value);
       excess -= bytesOf(value);
     }
@@ -55,12 +63,6 @@ export class Evictor {
       queue.wake();
     });
     return true;
-  }
-
-  /** Oldest first, since those are the least likely to be used again. */
-  #candidates(): Value[] {
-    if (this.waiting) return [];
-    return [...this.queue.values].filter((value) => isIdle(value) && value.dtype !== 'string' && bytesOf(value) > 0);
   }
 }
 

@@ -101,6 +101,8 @@ export class QueueItem implements Tracked<Failure> {
   group: readonly QueueItem[] | undefined = undefined;
   /** Of a collective: starts it on all its members' queues if they are ready, and says whether it has. */
   start: ((item: QueueItem) => boolean) | undefined = undefined;
+  /** Of a collective: the server is first asked whether it has the room. */
+  testsRoom = false;
   /** Rewords the server's error. */
   explain: ((message: string) => string) | undefined = undefined;
   onReply: ((reply: QueueResponse) => void) | undefined = undefined;

@@ -16,7 +16,7 @@ import { checkAll, diagnose, mayMeanLoss, newFailure, type Task } from './task.j
 const BATCH = { items: 1024, weight: 64 << 20 };
 
 export class DeviceQueue {
-  /** For handles. */
+  /** The device's name, encoded for tensor handles. */
   readonly place: Uint8Array;
   /** The tensors that the server holds and that are still wanted. */
   readonly values = new Set<Value>();
@@ -100,7 +100,8 @@ export class DeviceQueue {
 
   /** The device had no room for `item`. Says whether it will have more when that is sent again. */
   noteFull(item: QueueItem): boolean {
-    return this.evictor.lowerLimit([...this.values, ...this.#garbage, ...item.outputs]) || this.#garbage.length > 0;
+    this.evictor.lowerLimit([...this.values, ...this.#garbage, ...item.outputs]);
+    return this.evictor.canEvict || this.#garbage.length > 0;
   }
 
   /** Fails all its tensors and items. */
