@@ -4,7 +4,7 @@ import { bytesOfType, calledFunctions, SHARED_FUNCTIONS, type Dispatch } from '.
 import { FUNCTIONS, PRELUDE } from './library.js';
 
 export interface KernelSource {
-  /** Equal for equal text. */
+  /** The same for kernels with the same source. */
   readonly name: string;
   readonly text: string;
 }

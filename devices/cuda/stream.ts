@@ -15,7 +15,7 @@ export interface Mark {
 /** A launch blocks inside the driver, where nothing can end the wait, once about a thousand are queued. */
 const BATCH = { launches: 128, work: 2 ** 38 };
 const MAX_BATCHES = 4;
-/** A shorter wait spins. A longer one naps for this share of the time so far, which bounds the delay that it adds. */
+/** A shorter wait spins. A longer one sleeps for this share of the time so far, which bounds the delay that it adds. */
 const SPIN_MS = 2;
 const NAP_SHARE = 1 / 64;
 const MAX_NAP_MS = 1;

@@ -7,7 +7,7 @@ import { argumentOf, printKernel, type KernelSource } from './print.js';
 export interface Task {
   /** To be loaded before `issue`. */
   readonly sources: readonly KernelSource[];
-  /** The bytes of each. */
+  /** The size of each temporary buffer, in bytes. */
   readonly temporaries: readonly number[];
   /** Set if it checks its data. */
   readonly check?: Plan;

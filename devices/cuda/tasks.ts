@@ -16,10 +16,10 @@ export interface TaskNode extends PlannedNode {
 }
 
 export class Tasks {
-  /** Each takes tenths of a second to load, so that waits for the first op that it serves. */
+  /** A library takes tenths of a second to load, so each is loaded by the first op that needs it. */
   #cublas: Cublas | null | undefined;
   #cudnn: Cudnn | null | undefined;
-  /** A call that repeats the last of its op has the same `outputs`. */
+  /** Keyed by `outputs`, which is the same array for a call that repeats the last one of its op. */
   readonly #known = new WeakMap<object, Task>();
 
   constructor(

@@ -1,11 +1,11 @@
 // Dawn polls for its answers from `setImmediate`, and so would burn a core for as long as the GPU works.
 
 const MAX_NAP_MS = 1;
-/** A nap is this share of the time waited so far, which bounds the delay that it adds. */
+/** Each sleep is this share of the time waited so far, which bounds the delay that it adds. */
 const NAP_SHARE = 1 / 16;
 const MIN_NAP_MS = 0.02;
 
-/** Has the thread nap between polls while `isWaiting`. */
+/** Makes the thread sleep between polls while `isWaiting`. */
 export class Pace {
   readonly #never = new Int32Array(new SharedArrayBuffer(4));
   readonly #isWaiting: () => boolean;
@@ -16,7 +16,7 @@ export class Pace {
     this.#isWaiting = isWaiting;
   }
 
-  /** The thread has just had something to do, and may soon have more. */
+  /** Starts again from the shortest sleep, since more work may follow soon. */
   wake(): void {
     this.#since = performance.now();
     if (!this.#isPacing) setImmediate(this.#nap);

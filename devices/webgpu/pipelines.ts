@@ -11,12 +11,12 @@ const MAX_BIND_GROUPS = 4096;
 const MAX_RECENT_GROUPS = 4;
 const COMPUTE_STAGE = 4;
 
-/** A buffer, or part of one, under a name that no other has. */
+/** A buffer, or part of one, with a unique name. */
 export interface Binding extends GPUBufferBinding {
   readonly id: number;
 }
 
-/** A pass with its pipeline, and the bind groups that it has had of late. That spares both look-ups by text. */
+/** A pass with its pipeline, and its recent bind groups. That saves looking either up by a string key. */
 export interface Prepared {
   readonly pipeline: GPUComputePipeline;
   readonly recent: LruCache<GPUBindGroup, { readonly ids: readonly number[]; readonly group: GPUBindGroup }>;
@@ -25,7 +25,7 @@ export interface Prepared {
 export class Pipelines {
   readonly pipelines = new LruCache<string, GPUComputePipeline>(MAX_PIPELINES);
   readonly #bindGroups = new LruCache<string, GPUBindGroup>(MAX_BIND_GROUPS);
-  /** A pass is here for as long as its job lives. */
+  /** An entry lives as long as its pass's job. */
   prepared = new WeakMap<Pass, Prepared>();
   compiled = 0;
   bound = 0;

@@ -8,7 +8,7 @@ import { jobOfGraph, jobOfOp, type Job } from './job.js';
 import { DTYPES, TYPES, type WebgpuOptions, type WebgpuStatus } from './options.js';
 import { print, type Pass } from './wgsl/print.js';
 
-/** More would not fit the uniforms. */
+/** The uniforms have no room for the strides of more buffers. */
 const MAX_BUFFERS = 24;
 
 /** Stopping a thread while a promise of Dawn's is pending aborts the process, so every call that may make one is counted. */
@@ -61,7 +61,7 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
         inputs.map(({ payload }) => payload),
       ),
     );
-  /** A call that repeats the last of its op has the same `outputs`. */
+  /** Keyed by `outputs`, which is the same array for a call that repeats the last one of its op. */
   const jobs = new WeakMap<object, Job>();
 
   return defineDevice<GpuTensor>({
