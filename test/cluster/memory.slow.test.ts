@@ -48,7 +48,7 @@ async function valuesOf(tensors: readonly Operand[]) {
   return [...new Set((await Promise.all(tensors.map(extremesOf))).flat())];
 }
 
-describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 180_000 }, () => {
+describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 300_000 }, () => {
   let servers: LocalCluster;
   beforeAll(async () => {
     vi.stubEnv('TF_CPU_ALLOCATOR_USE_BFC', 'true');
@@ -83,6 +83,20 @@ describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 180_0
     for (const label of [0, 0, 0, 0, 9]) ctx.tidy(() => void step(ctx.tensor(Int32Array.of(0, label))));
     expect((await optimizer.recover())?.code).toBe('INVALID_ARGUMENT');
     expect(await valuesOf(variables.flatMap((variable) => mesh.unpack(variable.read())))).toEqual([0.5]);
+  });
+
+  test('a server that is full to the last byte is not taken for lost', async () => {
+    const { ctx, devices } = await connected(servers.spec);
+    const [device] = devices;
+    // The allocator does not split off a remainder that is smaller than the request.
+    const one = ctx.tensor(1, { device });
+    const whole = ctx.device(device, () => ops.fill(ctx, [(LIMIT_MIB - 1) * FLOATS_PER_MIB], one));
+    await whole.ready();
+    // Both ops go in one call. The search for the one that failed needs a few bytes too.
+    const negated = ctx.tidy(() => ops.neg(ops.reshape(whole, [2, -1])));
+    expect((await failureOf(negated.ready())).code).toBe('RESOURCE_EXHAUSTED');
+    whole.dispose();
+    expect(await ctx.device(device, () => ops.add(ctx.tensor(1), 2)).array()).toBe(3);
   });
 
   test('mirrors give way and come back, and an op that cannot fit fails alone', async () => {

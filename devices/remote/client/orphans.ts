@@ -15,6 +15,8 @@ async function attempt(queue: DeviceQueue, writer: RequestWriter): Promise<boole
     return true;
   } catch (error) {
     if ((error as StatusError).message.includes('Unable to find the relevant tensor')) return false;
+    // The op has found its input, and only had no room for its result.
+    if ((error as StatusError).code === 'RESOURCE_EXHAUSTED') return true;
     throw error;
   }
 }
