@@ -5,7 +5,8 @@ import { BaseSequencer } from 'vitest/node';
 const SLOW = 'test/**/*.slow.test.ts';
 
 /** These take minutes, so one that started late would end alone. Vitest's own guess, with no earlier run, is by size. */
-const isLongest = ({ moduleId }) => /\/test\/package\/|(conformance|built-in-devices|recorded)\.slow\./.test(moduleId);
+const isLongest = ({ moduleId }) =>
+  /\/test\/package\/|(conformance|built-in-devices|recorded|cluster\/memory)\.slow\./.test(moduleId);
 
 class LongestFirst extends BaseSequencer {
   async sort(files) {
