@@ -8,8 +8,24 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from op_cases import BOOL, F32, F64, I32, I64, INF, NAN, RELATIVE_ONLY, STRING, U8
-from op_cases import Case, Draw, array, case, i32, refused
+from op_cases import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    I64,
+    INF,
+    NAN,
+    RELATIVE_ONLY,
+    STRING,
+    U8,
+    Case,
+    Draw,
+    array,
+    case,
+    i32,
+    refused,
+)
 from record_ops import Call, differentiate, encode_all
 from tensor_json import Json, compact
 
