@@ -4,12 +4,18 @@ import { sgd, type Context, type DeviceHandle, type Tensor } from 'tensoryard';
 import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
 import { startLocalCluster, type LocalCluster } from 'tensoryard/devices/remote';
 import * as ops from 'tensoryard/ops';
-import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { HAS_TENSORFLOW } from '../support/tensorflow.js';
 import { connected, failureOf, figuresOf, START_MS, until } from './support.js';
 
 const LIMIT_MIB = 64;
 const FLOATS_PER_MIB = 1 << 18;
+
+function startServers(tasks: number): Promise<LocalCluster> {
+  vi.stubEnv('TF_CPU_ALLOCATOR_USE_BFC', 'true');
+  vi.stubEnv('TF_CPU_BFC_MEM_LIMIT_IN_MB', String(LIMIT_MIB));
+  return startLocalCluster({ tasks }).finally(() => vi.unstubAllEnvs());
+}
 
 const filled = (ctx: Context, device: DeviceHandle, mib: number, value: number): Tensor =>
   ctx.device(device, () => ops.fill(ctx, [mib * FLOATS_PER_MIB], value));
@@ -50,11 +56,7 @@ async function valuesOf(tensors: readonly Operand[]) {
 
 describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 300_000 }, () => {
   let servers: LocalCluster;
-  beforeAll(async () => {
-    vi.stubEnv('TF_CPU_ALLOCATOR_USE_BFC', 'true');
-    vi.stubEnv('TF_CPU_BFC_MEM_LIMIT_IN_MB', String(LIMIT_MIB));
-    servers = await startLocalCluster({ tasks: 2 }).finally(() => vi.unstubAllEnvs());
-  }, START_MS);
+  beforeAll(async () => void (servers = await startServers(2)), START_MS);
   afterAll(() => servers.stop());
 
   // A step has room for the variables and their gradients or new values, but not for a third copy.
@@ -86,16 +88,19 @@ describe.runIf(HAS_TENSORFLOW)('on servers with little memory', { timeout: 300_0
   });
 
   test('a server that is full to the last byte is not taken for lost', async () => {
-    const { ctx, devices } = await connected(servers.spec);
+    // Only a new server has all its memory in one piece.
+    const server = await startServers(1);
+    onTestFinished(() => server.stop());
+    const { ctx, devices } = await connected(server.spec);
     const [device] = devices;
-    // The allocator does not split off a remainder that is smaller than the request.
+    // The allocator takes 2 MiB and then the rest, and splits off no remainder that is smaller than the request.
     const one = ctx.tensor(1, { device });
-    const whole = ctx.device(device, () => ops.fill(ctx, [(LIMIT_MIB - 1) * FLOATS_PER_MIB], one));
-    await whole.ready();
-    // Both ops go in one call. The search for the one that failed needs a few bytes too.
-    const negated = ctx.tidy(() => ops.neg(ops.reshape(whole, [2, -1])));
-    expect((await failureOf(negated.ready())).code).toBe('RESOURCE_EXHAUSTED');
-    whole.dispose();
+    const fillers = [LIMIT_MIB - 3, 1.5].map((mib) => ops.fill(ctx, [mib * FLOATS_PER_MIB], one));
+    await ctx.sync();
+    // These go in one call, and the first take the last gaps. The search for the one that failed needs a few bytes too.
+    const last = Array.from({ length: 8 }).reduce<Tensor>((x) => ops.neg(x), one);
+    expect((await failureOf(last.ready())).code).toBe('RESOURCE_EXHAUSTED');
+    for (const filler of fillers) filler.dispose();
     expect(await ctx.device(device, () => ops.add(ctx.tensor(1), 2)).array()).toBe(3);
   });
 
