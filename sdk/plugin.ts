@@ -12,6 +12,8 @@ export { wrapDevice, type Next, type RunGraph, type WrappedOp, type Wrapper } fr
 
 export {
   allocate,
+  decodeData,
+  encodeData,
   FLOAT_TYPES,
   NUMBER_TYPES,
   viewOf,
@@ -48,6 +50,7 @@ export type {
   DeviceKernels,
   DeviceOp,
   DevicePeers,
+  DeviceProperties,
   DeviceQueue,
   DeviceStorage,
   Eventually,
@@ -60,7 +63,7 @@ export type {
 } from './contract/device.js';
 export { expr, type Expr } from './contract/expr.js';
 export type { FileSystem, ReadableFile, WritableFile } from './contract/files.js';
-export type { Graph, GraphNode } from './contract/graph.js';
+export type { CompilerGraph, Graph, GraphNode } from './contract/graph.js';
 export type { KernelCode, KernelDefinition } from './contract/kernels.js';
 export type { ModuleRef } from './contract/modules.js';
 export { isOp, type Kernels, type OpAttrs, type OpName } from './contract/op-types.js';

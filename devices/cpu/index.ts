@@ -1,6 +1,14 @@
 // tensoryard/devices/cpu: a shared WebAssembly memory, and threads that run generated SIMD kernels in it.
 import { availableParallelism } from 'node:os';
-import { checkOptions, defineDevice, option, StatusError, type Kernel, type PhysicalDevice } from '../../sdk/index.js';
+import {
+  ALL_TYPES,
+  checkOptions,
+  defineDevice,
+  option,
+  StatusError,
+  type Kernel,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
 import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { collective, copyFrom } from './exchange.js';
@@ -54,7 +62,9 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   };
   return defineDevice<CpuBuffer>({
     name,
+    dtypes: ALL_TYPES,
     hostMemory: true,
+    ignoresConstants: true,
     timesItself: true,
     family: FAMILY,
     open(host) {

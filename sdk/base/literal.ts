@@ -1,6 +1,16 @@
 // Between JavaScript values and host tensors.
 import { TENSOR_BRAND, VARIABLE_BRAND, type Branded } from './brands.js';
-import { allocate, copyOf, isDataOf, isFloat, type DType, type TensorData, type ValueType } from './dtype.js';
+import {
+  allocate,
+  arrayNameOf,
+  copyOf,
+  DTYPES,
+  encodeData,
+  isDataOf,
+  isFloat,
+  type TensorData,
+  type ValueType,
+} from './dtype.js';
 import { LIMITS } from './limits.js';
 import {
   checkLiteralSize,
@@ -39,13 +49,6 @@ const DTYPE_OF_SCALAR: Readonly<Record<string, ValueType>> = {
   boolean: 'bool',
   string: 'string',
 };
-const RANGES: Partial<Record<DType, readonly [number | bigint, number | bigint]>> = {
-  int32: [-(2 ** 31), 2 ** 31 - 1],
-  int64: [-(2n ** 63n), 2n ** 63n - 1n],
-  uint8: [0, 255],
-  bool: [0, 1],
-};
-
 function arrayDTypeOf(value: unknown): ValueType | undefined {
   return ArrayBuffer.isView(value) ? DTYPE_OF_ARRAY[(value as Uint8Array)[Symbol.toStringTag]] : undefined;
 }
@@ -68,6 +71,26 @@ export function evidentDType(values: unknown): ValueType | undefined {
 export function toHostTensor(values: unknown, dtype?: ValueType, shape?: Shape, borrow = false): HostTensor {
   dtype ??= evidentDType(values) ?? 'float32';
   const ownShape = shapeOfValues(values);
+  shape = shapeFor(dtype, ownShape, shape);
+  if (DTYPES[dtype].encode && isDataOf('float32', values))
+    return { dtype, shape, data: encodeData(dtype, values as Float32Array) };
+  // Bytes given for bools still need checking, and a Uint16Array holds numbers unless the caller says otherwise.
+  if (dtype !== 'bool' && dtype !== 'string' && !DTYPES[dtype].encode && isDataOf(dtype, values)) {
+    return { dtype, shape, data: borrow ? values : copyOf(dtype, values) };
+  }
+  return { dtype, shape, data: flatten(values, ownShape, dtype) };
+}
+
+/** A tensor of elements as a device holds them. The result's `data` is `bits` itself. */
+export function fromBits(bits: unknown, dtype: ValueType | undefined, shape?: Shape): HostTensor {
+  if (dtype === undefined || !DTYPES[dtype].encode)
+    throw invalid(`bits is set, but the dtype is ${dtype ?? 'missing'}. Give float16 or bfloat16, or leave bits out.`);
+  if (!isDataOf(dtype, bits)) throw invalid(`the bits are ${show(bits)}. Give a ${arrayNameOf(dtype)}.`);
+  return { dtype, shape: shapeFor(dtype, [bits.length], shape), data: bits };
+}
+
+/** The shape of a tensor whose values are nested as `ownShape`. */
+function shapeFor(dtype: ValueType, ownShape: Shape, shape: Shape | undefined): Shape {
   if (shape && sizeOf(shape) !== sizeOf(ownShape)) {
     throw invalid(
       `shape ${formatShape(shape)} needs ${sizeOf(shape)} values, but ${sizeOf(ownShape)} were given. Change one of them.`,
@@ -75,11 +98,7 @@ export function toHostTensor(values: unknown, dtype?: ValueType, shape?: Shape, 
   }
   checkLiteralSize({ dtype, shape: shape ?? ownShape }, 'the tensor');
   if (shape) checkSize({ dtype, shape: ownShape }, 'the tensor');
-  // Bytes given for bools still need checking.
-  if (dtype !== 'bool' && dtype !== 'string' && isDataOf(dtype, values)) {
-    return { dtype, shape: shape ?? ownShape, data: borrow ? values : copyOf(dtype, values) };
-  }
-  return { dtype, shape: shape ?? ownShape, data: flatten(values, ownShape, dtype) };
+  return shape ?? ownShape;
 }
 
 function shapeOfValues(values: unknown): Shape {
@@ -128,8 +147,8 @@ function toElement(value: unknown, dtype: ValueType): Scalar | undefined {
   if (dtype === 'string') return typeof value === 'string' ? value : undefined;
   if (typeof value === 'boolean') return dtype === 'bool' ? Number(value) : undefined;
   if (typeof value !== 'number' && typeof value !== 'bigint') return undefined;
-  if (isFloat(dtype)) return Number(value);
-  const [min, max] = RANGES[dtype]!;
+  if (isFloat(dtype)) return DTYPES[dtype].encode?.(Number(value)) ?? Number(value);
+  const [min, max] = DTYPES[dtype].range!;
   if ((typeof value === 'number' && !Number.isInteger(value)) || value < min || value > max) return undefined;
   return dtype === 'int64' ? BigInt(value) : Number(value);
 }
@@ -141,7 +160,7 @@ function remedy(value: unknown, dtype: ValueType): string {
     return `Give ${dtype === 'bool' ? 'booleans' : dtype === 'string' ? 'strings' : 'numbers'}; an argument or an element is missing.`;
   if (dtype === 'bool') return 'Give true or false.';
   if (dtype === 'string') return 'Give strings only.';
-  const range = RANGES[dtype];
+  const range = DTYPES[dtype].range;
   if (range && typeof value !== 'number' && typeof value !== 'bigint') return 'Give whole numbers.';
   return range
     ? `Give whole numbers from ${range[0]} to ${range[1]}, or use a float dtype.`

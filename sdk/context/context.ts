@@ -1,7 +1,7 @@
 // The implementation of `Context`: it checks what the program passes, and hands each request to its layer.
 import { isThenable, onRejection } from '../base/async/future.js';
-import { isDataOf, VALUE_TYPES, type NumericData } from '../base/dtype.js';
-import { toHostTensor, type Literal } from '../base/literal.js';
+import { ALL_TYPES, DTYPES, isDataOf, type NumericData } from '../base/dtype.js';
+import { fromBits, toHostTensor, type Literal } from '../base/literal.js';
 import { checkOptions, checkValue, option } from '../base/options.js';
 import { checkShape } from '../base/shape.js';
 import { invalid, show, statusOf } from '../base/status.js';
@@ -67,7 +67,8 @@ import {
 } from './lifecycle.js';
 import { VariableHandle } from './variable.js';
 
-const TENSOR_OPTIONS = { shape: option.any, dtype: option.oneOf(...VALUE_TYPES), device: option.device };
+const TENSOR_OPTIONS = { shape: option.any, dtype: option.oneOf(...ALL_TYPES), device: option.device };
+const LITERAL_OPTIONS = { ...TENSOR_OPTIONS, bits: option.boolean };
 const CLOSE_OPTIONS = { timeoutMs: option.duration };
 
 export class Context implements ContextInterface {
@@ -127,11 +128,15 @@ export class Context implements ContextInterface {
 
   tensor(values: Literal, options?: TensorOptions): Tensor {
     const runtime = this.#runtime;
-    if (options !== undefined) checkOptions('tensor', options, TENSOR_OPTIONS);
+    if (options !== undefined) checkOptions('tensor', options, LITERAL_OPTIONS);
     beforeWork(runtime);
     try {
       const shape = options?.shape === undefined ? undefined : checkShape(options.shape);
-      const tensor = createLiteral(runtime, values, options?.dtype, shape, this.#request(options?.device));
+      const request = this.#request(options?.device);
+      const given = options?.bits
+        ? fromBits(values, options.dtype, shape)
+        : toHostTensor(values, options?.dtype, shape, true);
+      const tensor = createLiteral(runtime, given, given.data === values, request);
       return runtime.lifetimes.track(tensor, runtime.scopes.current().tidy);
     } catch (error) {
       throw labelError(runtime, error, 'Const', 'tensor');
@@ -156,7 +161,10 @@ export class Context implements ContextInterface {
       checkOptions('adopt', options, { ...TENSOR_OPTIONS, deallocator: option.function });
       beforeWork(runtime);
       const shape = options?.shape === undefined ? undefined : checkShape(options.shape);
-      const memory = ArrayBuffer.isView(data) ? toHostTensor(data, options?.dtype, shape, true) : undefined;
+      const isBits = options?.dtype !== undefined && DTYPES[options.dtype].encode !== undefined;
+      const memory = ArrayBuffer.isView(data)
+        ? (isBits ? fromBits : toHostTensor)(data, options?.dtype, shape, true)
+        : undefined;
       if (!memory || !isDataOf(memory.dtype, data)) {
         throw invalid(
           `adopt: the memory is ${show(data)}. Give the typed array of its dtype, or let ctx.tensor convert it.`,
@@ -172,10 +180,10 @@ export class Context implements ContextInterface {
 
   variable(initial: Operand, options?: VariableOptions): Variable {
     const runtime = this.#open();
-    checkOptions('variable', options, { ...TENSOR_OPTIONS, trainable: option.boolean });
+    checkOptions('variable', options, { ...LITERAL_OPTIONS, trainable: option.boolean });
     const { trainable = true, device, ...literal } = options ?? {};
     const isLiteral = !isTensor(initial) && !isVariable(initial);
-    if (!isLiteral && (literal.dtype ?? literal.shape) !== undefined) {
+    if (!isLiteral && (literal.dtype ?? literal.shape ?? literal.bits) !== undefined) {
       throw invalid('variable: dtype and shape describe JavaScript values. Cast or reshape a tensor first.');
     }
     const request = this.#request(device);

@@ -1,5 +1,5 @@
 // Checks a device's definition.
-import { VALUE_TYPES, type ValueType } from '../base/dtype.js';
+import { ALL_TYPES, isFloat, type ValueType } from '../base/dtype.js';
 import { completeName } from '../base/names.js';
 import { checkMembers, checkOptions, isObject, option, type OptionRule } from '../base/options.js';
 import { invalid, show } from '../base/status.js';
@@ -10,17 +10,22 @@ import type { AttrsByOp, OpRecord } from '../contract/op.js';
 const hooks = (...names: string[]): Record<string, OptionRule> =>
   Object.fromEntries(names.map((name) => [name, option.function]));
 
-const DTYPES = option.listOf(option.oneOf(...VALUE_TYPES));
+const DTYPES = option.listOf(option.oneOf(...ALL_TYPES));
 const COMMON = {
   name: option.required(option.string),
   kind: option.oneOf('physical', 'custom'),
   ops: option.array,
+  dtypes: DTYPES,
+  properties: option.object,
   copyIn: option.required(option.function),
   copyOut: option.required(option.function),
   ...hooks('open', 'methods', 'release', 'sync', 'summary', 'memory', 'compile', 'dispose'),
 };
 const PHYSICAL = {
-  dtypes: DTYPES,
+  precision: option.object,
+  independentCopies: option.boolean,
+  compilesWithoutKernels: option.boolean,
+  ignoresConstants: option.boolean,
   kernels: option.object,
   hostMemory: option.boolean,
   separateMemory: option.boolean,
@@ -52,6 +57,8 @@ const CUSTOM = {
   ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack'),
 };
 const KERNEL = { run: option.required(option.function), dtypes: DTYPES, supports: option.function };
+const FLOATS = ALL_TYPES.filter(isFloat);
+const PRECISION = Object.fromEntries(FLOATS.map((dtype) => [dtype, option.oneOf(...FLOATS)]));
 const LOANS = Object.fromEntries(['lend', 'borrow', 'reclaim'].map((name) => [name, option.required(option.function)]));
 
 /** Members that are of no use without another. */
@@ -62,6 +69,7 @@ const NEEDS = [
   ['allReduce', 'family'],
   ['collective', 'family'],
   ['compiles', 'compile'],
+  ['compilesWithoutKernels', 'compiles'],
   ['traceable', 'components'],
   ['over', 'unwrap'],
   ['components', 'pack'],
@@ -88,6 +96,7 @@ export function checkDevice(device: unknown): asserts device is Device {
       throw invalid(`${where}: it has ${member} but no ${needed}. Add that too.`);
     }
   }
+  checkOptions(`${where}, precision`, device.precision, PRECISION);
   if (device.loans) checkMembers(`${where}, loans`, device.loans, LOANS);
   for (const [op, kernel] of Object.entries(device.kernels ?? {}))
     checkOptions(`${where}, kernel ${op}`, kernel, KERNEL);

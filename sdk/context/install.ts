@@ -1,6 +1,6 @@
 // Runs a plugin's `setup`, and takes back all that it did if it fails.
 import { isThenable } from '../base/async/future.js';
-import { VALUE_TYPES } from '../base/dtype.js';
+import { ALL_TYPES } from '../base/dtype.js';
 import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
 import { StatusError, statusOf } from '../base/status.js';
 import type { Device, DeviceHandle, Eventually } from '../contract/device.js';
@@ -18,7 +18,7 @@ const TARGET = {
   deviceType: option.required(
     option.rule("a device type such as 'CPU', with no index", (v) => typeof v === 'string' && /^[A-Za-z]\w*$/.test(v)),
   ),
-  dtypes: option.listOf(option.oneOf(...VALUE_TYPES)),
+  dtypes: option.listOf(option.oneOf(...ALL_TYPES)),
   priority: option.rule('a finite number', Number.isFinite),
   label: option.string,
   hostInputs: option.listOf(option.string),

@@ -128,11 +128,11 @@ export const attr = {
     },
   }),
 
-  tensor: (): AttrDef<HostTensor> => ({
+  tensor: (allowed: readonly DType[] = VALUE_TYPES): AttrDef<HostTensor> => ({
     kind: 'tensor',
     check(value, name) {
       const { dtype, shape, data } = (value ?? {}) as Partial<HostTensor>;
-      if (dtype === undefined || !VALUE_TYPES.includes(dtype as ValueType) || !isDataOf(dtype, data)) {
+      if (dtype === undefined || !allowed.includes(dtype) || !isDataOf(dtype, data)) {
         refuse(name, value, '{ dtype, shape, data }, where data is the typed array of that dtype');
       }
       const checked = checkShape(shape, `the shape of attribute ${name}`);

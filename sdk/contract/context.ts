@@ -45,6 +45,8 @@ export interface TensorOptions {
   readonly shape?: Shape;
   /** Default: that of a typed array; else float32 for numbers, int64 for bigints, bool or string. */
   readonly dtype?: ValueType;
+  /** The values are a Uint16Array of the bits of float16 or bfloat16 elements, not numbers to round. */
+  readonly bits?: boolean;
   /** As if inside `ctx.device(device, ...)`. */
   readonly device?: DeviceRef;
 }
@@ -54,7 +56,8 @@ export interface VariableOptions extends TensorOptions {
   readonly trainable?: boolean;
 }
 
-export interface AdoptOptions extends TensorOptions {
+/** The memory of a 16-bit float is a Uint16Array of its bits. */
+export interface AdoptOptions extends Omit<TensorOptions, 'bits'> {
   /** Called exactly once, when nothing uses the memory any more; also if `adopt` throws. */
   readonly deallocator?: () => void;
 }

@@ -7,7 +7,7 @@ import type { StatusError } from '../base/status.js';
 import type { Attrs } from './attrs.js';
 import type { Context } from './context.js';
 import type { Explanation } from './explanation.js';
-import type { Fusion, Graph, GraphNode, TracedFunction } from './graph.js';
+import type { CompilerGraph, Fusion, Graph, GraphNode, TracedFunction } from './graph.js';
 import type { KernelCode } from './kernels.js';
 import type { ResolvedModule } from './modules.js';
 import type { InputSpec, OpRecord, OpSpec } from './op.js';
@@ -22,6 +22,8 @@ export type Support = boolean | string | undefined;
 export interface DeviceInput<Payload> extends InputSpec {
   /** Borrowed. Elements are in row-major order, so one payload may arrive under several shapes. A host input has none. */
   readonly payload: Payload;
+  /** Nothing else can see the payload again, so the device may write over it and return it as an output of the same size. */
+  readonly donated?: boolean;
 }
 
 /** An op as a physical device gets it: checked, with every input on the device. */
@@ -104,10 +106,24 @@ export interface Program<Payload = unknown> {
   dispose?(): void;
 }
 
+export interface DeviceProperties {
+  readonly model?: string;
+  readonly driver?: string;
+  /** Its own memory. Unless it has `hostMemory`, its tensors count against this and not against the context's `memoryLimit`. */
+  readonly memoryBytes?: number;
+  readonly [name: string]: string | number | boolean | undefined;
+}
+
+export type Precision = { readonly [Stated in ValueType]?: ValueType };
+
 /** What every device has. */
 export interface DeviceBase<Payload, Methods> {
   /** A local name such as `ACME:0`, or a full one. */
   readonly name: string;
+  /** The dtypes that it stores. Default: all but float16, bfloat16 and int8; for a wrapper or a group, all. */
+  readonly dtypes?: readonly ValueType[];
+  /** What `ctx.listDevices` and traces show of it. It is read once, after `open`. */
+  readonly properties?: DeviceProperties;
   /** Ops that the device adds to the context. */
   readonly ops?: readonly OpRecord[];
   /** Called once, before any other member. */
@@ -130,8 +146,10 @@ export interface DeviceStorage<Payload = unknown> {
   copyIn(tensor: HostTensor & { readonly mirror?: true }, host: DeviceHost): Eventually<Payload>;
   /** The payload's values. The SDK copies them before it makes another call. */
   copyOut(payload: NoInfer<Payload>, spec: TensorSpec, host: DeviceHost): Eventually<TensorData>;
-  /** The dtypes that it stores. Default: all. */
-  readonly dtypes?: readonly ValueType[];
+  /** What it really keeps of a float dtype, such as `{ float32: 'bfloat16' }`. The conformance kit judges it by that. */
+  readonly precision?: Precision;
+  /** A promise from `copyIn` or `copyOut` holds back no other call, so copies overlap with ops and with each other. */
+  readonly independentCopies?: boolean;
   /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and what `copyOut` gives stays valid until `release`. */
   readonly hostMemory?: boolean;
   /** Saves a copy each way: `copyIn` reads `data` before it returns and keeps none of it, and `copyOut` gives a new array, which the SDK keeps. */
@@ -205,10 +223,17 @@ export interface DevicePeers<Payload = unknown> {
 
 /** For a device that runs whole graphs. */
 export interface DeviceCompiler<Payload = unknown> {
-  /** Takes each stretch of a traced function that runs on this device whole. Without it, the ops come one by one. */
-  compile?(graph: Graph, host: DeviceHost): Program<Payload>;
-  /** Whether `compile` takes this node. Default: all that the device's own kernels run. */
+  /**
+   * Takes each stretch of a traced function that runs on this device whole. On a device without kernels, it also gets
+   * each eager op as a graph of one node. It declines by giving undefined or a reason, or by throwing UNIMPLEMENTED.
+   */
+  compile?(graph: CompilerGraph, host: DeviceHost): Eventually<Program<Payload> | string | undefined>;
+  /** Whether `compile` takes this node. Default: all that its own kernels run; without kernels, all but composite ops. */
   compiles?(node: GraphNode): boolean;
+  /** Although it has kernels, `compiles` is also asked about the ops that they decline. */
+  readonly compilesWithoutKernels?: boolean;
+  /** `compile` has no use for the `constant` values of inputs, so they are not read back from the device. */
+  readonly ignoresConstants?: boolean;
   /** Its graphs may hold fused nodes, as far as `compiles` takes them. */
   readonly fuses?: boolean;
 }

@@ -1,5 +1,6 @@
 // Traced functions, and their graphs as plain data.
 import type { inspect } from 'node:util';
+import type { TensorData } from '../base/dtype.js';
 import type { Scalar } from '../base/literal.js';
 import type { TensorSpec } from '../base/shape.js';
 import type { ModuleKernel } from './device.js';
@@ -60,6 +61,22 @@ export interface Graph {
   readonly inputs: readonly GraphValue[];
   readonly nodes: readonly GraphNode[];
   readonly outputs: readonly GraphInput[];
+}
+
+export interface CompilerInput extends GraphValue {
+  /** Its payload is the same on every run. */
+  readonly isConstant?: boolean;
+  /** The values of such an input, unless the device `ignoresConstants`. The compiler's to keep. */
+  readonly constant?: TensorData;
+  /** Its payload may arrive `donated`. Each run says whether it has. */
+  readonly donatable?: boolean;
+}
+
+/** A graph as a physical device's `compile` gets it. */
+export interface CompilerGraph extends Graph {
+  readonly inputs: readonly CompilerInput[];
+  /** Equal, in any process, for graphs of equal ops, attributes, dtypes and shapes. Constants' values are not in it. */
+  readonly fingerprint: string;
 }
 
 /** A node that runs by itself, or a stretch as a graph of its own. */

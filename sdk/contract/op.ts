@@ -80,6 +80,8 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
    * device takes it whole only by a kernel that names it: a catch-all `execute` gets its pieces.
    */
   readonly composite?: boolean;
+  /** For a standard op such as Cast: its own functions deal with the narrow dtypes, so those are not widened for it. @internal */
+  readonly handlesNarrow?: boolean;
   /** Checks shapes and host inputs, and gives the outputs' specs. Dtypes and attributes are already checked. */
   infer(op: OpInputs<AttrsOf<Defs>>): readonly TensorSpec[];
   /** The plain kernel, against which all others are checked. It throws a StatusError on bad data. Default: `decompose`. */

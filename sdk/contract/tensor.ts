@@ -15,6 +15,11 @@ export interface WaitOptions {
   readonly signal?: AbortSignal;
 }
 
+export interface ReadOptions {
+  /** Gives a 16-bit float's elements as a Uint16Array of their bits, not as a Float32Array. Other dtypes are unaffected. */
+  readonly bits?: boolean;
+}
+
 /** An immutable handle to values on a device. Free it with `dispose`, `using` or `ctx.tidy`. */
 export interface Tensor extends TensorSpec, Disposable {
   readonly context: Context;
@@ -32,9 +37,9 @@ export interface Tensor extends TensorSpec, Disposable {
   /** Resolves once the values are computed, and rejects if that failed. */
   ready(options?: WaitOptions): Promise<void>;
   /** The values in row-major order, as the caller's own copy. */
-  data(options?: WaitOptions): Promise<TensorData>;
+  data(options?: WaitOptions & ReadOptions): Promise<TensorData>;
   /** Like `data`, but blocks the thread. FAILED_PRECONDITION if the values wait on a promise. */
-  dataSync(): TensorData;
+  dataSync(options?: ReadOptions): TensorData;
   /** The values as nested arrays; a scalar gives its value. */
   array(options?: WaitOptions): Promise<NestedArray>;
   dispose(): void;

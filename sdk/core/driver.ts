@@ -1,10 +1,11 @@
 // A registered device: its place among the others, and whether it is still working.
 import { Lane } from '../base/async/lane.js';
-import type { DType } from '../base/dtype.js';
+import { isNarrow, VALUE_TYPES, type DType } from '../base/dtype.js';
 import { shortName, type DeviceName } from '../base/names.js';
-import { StatusError, statusOf } from '../base/status.js';
+import { invalid, StatusError, statusOf } from '../base/status.js';
 import type { DeviceState } from '../contract/context.js';
 import type { CustomDevice, Device, DeviceHost, PhysicalDevice } from '../contract/device.js';
+import type { OpSpec } from '../contract/op.js';
 import { DeviceCalls } from './device-calls.js';
 import { Hooks, unchanged } from './hooks.js';
 import { Runners } from './runners.js';
@@ -94,9 +95,24 @@ export class Driver {
     return this === other || (this.over?.covers(other) ?? false);
   }
 
+  /** A wrapper or a group stores nothing itself, so it takes every dtype unless it says otherwise. */
   stores(dtype: DType): boolean {
-    const { dtypes } = this.physical;
-    return dtypes === undefined || dtype === 'resource' || dtypes.includes(dtype);
+    const { dtypes } = this.definition;
+    if (dtypes) return dtype === 'resource' || dtypes.includes(dtype);
+    return !isNarrow(dtype) || this.over !== undefined || this.components.length > 0;
+  }
+
+  /** A dtype of the op that it does not store. Host inputs do not count. */
+  unstoredTypeOf({ inputs, outputs }: Pick<OpSpec, 'inputs' | 'outputs'>): DType | undefined {
+    for (const { dtype, value } of inputs) if (value === undefined && !this.stores(dtype)) return dtype;
+    for (const { dtype } of outputs) if (!this.stores(dtype)) return dtype;
+    return undefined;
+  }
+
+  /** The error for a tensor of a dtype that it does not store. */
+  cannotStore(dtype: DType): StatusError {
+    const stored = (this.definition.dtypes ?? VALUE_TYPES).join(' or ');
+    return invalid(`${this.label} does not store ${dtype}. Cast the tensor to ${stored}, or keep it on the host.`);
   }
 
   /** Gives up the copies that it keeps of tensors elsewhere. */

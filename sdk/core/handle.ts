@@ -1,15 +1,15 @@
 // The implementation of `Tensor`.
 import { inspect, type InspectOptions } from 'node:util';
-import type { Eventual } from '../base/async/future.js';
+import { chain, type Eventual } from '../base/async/future.js';
 import { TENSOR_BRAND } from '../base/brands.js';
-import type { DType, TensorData } from '../base/dtype.js';
+import { decodeData, isNarrow, type DType, type TensorData } from '../base/dtype.js';
 import { checkNestable, nest, type NestedArray } from '../base/literal.js';
 import { shortName } from '../base/names.js';
-import { checkOptions, option } from '../base/options.js';
+import { checkOptions, option, type OptionRule } from '../base/options.js';
 import { formatSpec, type Shape } from '../base/shape.js';
 import { invalid, show, StatusError } from '../base/status.js';
 import type { Context } from '../contract/context.js';
-import { isTensor, type DeviceRef, type Tensor, type WaitOptions } from '../contract/tensor.js';
+import { isTensor, type DeviceRef, type ReadOptions, type Tensor, type WaitOptions } from '../contract/tensor.js';
 import type { Driver } from './driver.js';
 import type { Owner } from './lifetimes.js';
 import { describeTensor, primitiveOf } from './print.js';
@@ -17,6 +17,10 @@ import { readValues, whenReady } from './read.js';
 import type { Runtime } from './runtime.js';
 import type { Storage } from './storage.js';
 import type { TapeNode } from './tape-node.js';
+
+const WAIT_OPTIONS = { signal: option.signal };
+const READ_OPTIONS = { bits: option.boolean };
+const DATA_OPTIONS = { ...WAIT_OPTIONS, ...READ_OPTIONS };
 
 export class TensorHandle implements Tensor {
   disposed = false;
@@ -110,23 +114,28 @@ export class TensorHandle implements Tensor {
   }
 
   ready(options?: WaitOptions): Promise<void> {
-    return this.#wait('ready', options, () => whenReady(this));
+    return this.#wait('ready', options, WAIT_OPTIONS, () => whenReady(this));
   }
 
-  data(options?: WaitOptions): Promise<TensorData> {
-    return this.#wait('data', options, () => readValues(this, 'own'));
+  data(options?: WaitOptions & ReadOptions): Promise<TensorData> {
+    return this.#wait('data', options, DATA_OPTIONS, () => this.#read(options));
   }
 
   async array(options?: WaitOptions): Promise<NestedArray> {
     checkNestable(this);
-    return nest({ dtype: this.dtype, shape: this.shape, data: await this.data(options) });
+    return nest({
+      dtype: this.dtype,
+      shape: this.shape,
+      data: await this.#wait('array', options, WAIT_OPTIONS, () => this.#read(undefined)),
+    });
   }
 
-  dataSync(): TensorData {
+  dataSync(options?: ReadOptions): TensorData {
     const { runtime } = this;
     try {
+      if (options !== undefined) checkOptions('dataSync', options, READ_OPTIONS);
       runtime.checkOpen();
-      return runtime.scheduler.block(readValues(checkTensor(runtime, this, 'dataSync'), 'own'), 'dataSync');
+      return runtime.scheduler.block(checkTensor(runtime, this, 'dataSync').#read(options), 'dataSync');
     } catch (error) {
       runtime.failures.observe(error);
       throw error;
@@ -162,10 +171,20 @@ export class TensorHandle implements Tensor {
     return describeTensor(this, this.toString(), options);
   }
 
-  async #wait<T>(what: string, options: WaitOptions | undefined, start: () => Eventual<T>): Promise<T> {
+  #read(options: ReadOptions | undefined): Eventual<TensorData> {
+    const data = readValues(this, 'own');
+    return options?.bits || !isNarrow(this.dtype) ? data : chain(data, (bits) => decodeData(this.dtype, bits));
+  }
+
+  async #wait<T>(
+    what: string,
+    options: WaitOptions | undefined,
+    rules: Readonly<Record<string, OptionRule>>,
+    start: () => Eventual<T>,
+  ): Promise<T> {
     const { runtime } = this;
     try {
-      if (options !== undefined) checkOptions(what, options, { signal: option.signal });
+      if (options !== undefined) checkOptions(what, options, rules);
       runtime.checkOpen();
       checkTensor(runtime, this, what);
       return await runtime.scheduler.wait(start(), options?.signal);

@@ -1,6 +1,7 @@
 // Tensors as text.
 import type { InspectOptions } from 'node:util';
 import { Future } from '../base/async/future.js';
+import { infoOf, widen, type DType } from '../base/dtype.js';
 import type { Scalar } from '../base/literal.js';
 import { sizeOf, stridesOf, type HostTensor } from '../base/shape.js';
 import { invalid, printable, printableLines, statusOf } from '../base/status.js';
@@ -82,12 +83,14 @@ function formatValues({ dtype, shape, data }: HostTensor): string {
   return format(0, 0);
 }
 
-function formatElement(value: Scalar, dtype: string): string {
+function formatElement(element: Scalar, dtype: DType): string {
+  const decode = infoOf(dtype)?.decode;
+  const value = decode ? decode(element as number) : element;
   if (typeof value === 'string')
     return printable(JSON.stringify(value.length > MAX_STRING ? `${value.slice(0, MAX_STRING)}...` : value));
   if (dtype === 'bool') return String(value !== 0);
   if (Object.is(value, -0)) return '-0';
-  return String(dtype === 'float32' ? Number((value as number).toPrecision(7)) : value);
+  return String(widen(dtype) === 'float32' ? Number((value as number).toPrecision(decode ? 5 : 7)) : value);
 }
 
 /** A tensor or variable joins text as its `label`. As a number it would be NaN, and `loss < 0.1` silently false. */

@@ -1,7 +1,7 @@
 // Picks what runs an op on a physical device: a plugin's kernel, the device's own kernel, or its `execute`.
 import { chain, Future, isThenable, onRejection, recover, settleAll, type Eventual } from '../base/async/future.js';
 import { clock } from '../base/clock.js';
-import { copyOf, type DType, type TensorData } from '../base/dtype.js';
+import { copyOf, isNarrow, type DType, type TensorData } from '../base/dtype.js';
 import { StatusError } from '../base/status.js';
 import type { DeviceOp, Eventually, Kernel, ModuleKernel, Program, Support } from '../contract/device.js';
 import type { OpSpec } from '../contract/op.js';
@@ -61,7 +61,7 @@ export class Runners {
   /** What will run `op`, or else why nothing will. `byNameOnly` leaves out the device's `execute`. */
   select(op: OpSpec, mainType: DType | undefined, byNameOnly?: boolean): Runner | string {
     const driver = this.#driver;
-    const unstored = driver.physical.dtypes && this.#unstoredDtypeOf(op);
+    const unstored = driver.unstoredTypeOf(op);
     if (unstored) return `it does not store ${unstored}`;
     const own =
       (this.#kernels.size > 0 ? this.#kernels.get(op.name) : undefined) ?? (byNameOnly ? undefined : this.#execute);
@@ -69,12 +69,6 @@ export class Runners {
     if (registered || op.attrs._kernel !== undefined) return this.#selectAmong(registered ?? [], own, op, mainType);
 
     return own ? (this.#objection(own, op, mainType) ?? own) : `it has no ${op.name} kernel`;
-  }
-
-  #unstoredDtypeOf({ inputs, outputs }: OpSpec): DType | undefined {
-    for (const { dtype, value } of inputs) if (value === undefined && !this.#driver.stores(dtype)) return dtype;
-    for (const { dtype } of outputs) if (!this.#driver.stores(dtype)) return dtype;
-    return undefined;
   }
 
   #selectAmong(
@@ -116,9 +110,13 @@ export class Runners {
     }
   }
 
-  #objection({ dtypes, supports }: Candidate, op: OpSpec, mainType: DType | undefined): string | undefined {
+  #objection({ dtypes, supports, kernel }: Candidate, op: OpSpec, mainType: DType | undefined): string | undefined {
     if (dtypes && mainType && !dtypes.includes(mainType))
       return `its ${op.name} kernel takes ${dtypes.join(', ')}, not ${mainType}`;
+    // A plugin's kernel cannot know what the device stores, so it gets a narrow dtype only by listing it.
+    const unasked =
+      kernel && [...op.inputs, ...op.outputs].find(({ dtype }) => isNarrow(dtype) && !dtypes?.includes(dtype));
+    if (unasked) return `its ${op.name} kernel does not list ${unasked.dtype}`;
     if (!supports) return undefined;
     let support: unknown;
     this.#driver.runtime.reentry.enter();

@@ -1,6 +1,6 @@
 // Turns what a caller passed into a checked call on tensors, and infers its outputs.
 import { onRejection } from '../base/async/future.js';
-import { VALUE_TYPES, type DType, type TensorData, type ValueType } from '../base/dtype.js';
+import { ALL_TYPES, type DType, type TensorData, type ValueType } from '../base/dtype.js';
 import { checkListLength, LIMITS } from '../base/limits.js';
 import { evidentDType, toHostTensor } from '../base/literal.js';
 import { bytesOf, checkSize, type HostTensor, type TensorSpec } from '../base/shape.js';
@@ -144,7 +144,7 @@ function hostValueOf(tensor: TensorHandle, index: number): TensorData {
 /** Returns a copy, since a plugin may well give the same array for different calls. */
 function checkInferred(outputs: readonly TensorSpec[]): TensorSpec[] {
   const isSpec = (spec: Partial<TensorSpec> | undefined): boolean =>
-    (spec?.dtype === 'resource' || VALUE_TYPES.includes(spec?.dtype as ValueType)) &&
+    (spec?.dtype === 'resource' || ALL_TYPES.includes(spec?.dtype as ValueType)) &&
     Array.isArray(spec!.shape) &&
     spec!.shape.every((length) => Number.isSafeInteger(length) && length >= -1);
   const list: unknown = outputs;

@@ -26,7 +26,7 @@ export function runPieces(
   let outputs: TensorHandle[] = [];
   // A tape records the op, not its pieces.
   tidy(runtime, { request, copyPolicy, recorder: undefined, interceptor: undefined }, () => {
-    const results = signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs });
+    const results = signature.decompose({ inputs, specs: op.inputs, attrs, outputs: op.outputs });
     outputs = (results as TensorHandle[]).map((result) =>
       inputs.includes(result) ? copyTo(result, device) : result.share(),
     );

@@ -29,6 +29,8 @@ export function runCustom(
   let specs = call.signature.recall(call.inputs, call.attrs);
   const described = specs || (device.custom.describe && variesByPart(call)) ? undefined : describeCall(call);
   if (described && !(device.custom.describe && described.outputs.some(isRagged))) specs = described.outputs;
+  const unstored = device.unstoredTypeOf({ inputs: described?.inputs ?? call.inputs, outputs: specs ?? [] });
+  if (unstored) throw device.cannotStore(unstored);
   // Outputs of unknown shape cannot stand pending.
   if (!specs && !device.lane.idle) waitUntilIdle(device);
   const poison =

@@ -1,7 +1,6 @@
 // Making tensors from JavaScript values and from outside memory.
-import { copyOf, type ValueType } from '../base/dtype.js';
-import { toHostTensor } from '../base/literal.js';
-import { bytesOf, type HostTensor, type Shape } from '../base/shape.js';
+import { copyOf } from '../base/dtype.js';
+import { bytesOf, type HostTensor } from '../base/shape.js';
 import type { Driver } from '../core/driver.js';
 import { TensorHandle } from '../core/handle.js';
 import type { Request } from '../core/registry.js';
@@ -12,19 +11,20 @@ import { isSmallInteger } from './fold.js';
 import { placeByRequest } from './placement.js';
 import { copyTo, homeFor } from './transfer.js';
 
-/** A new tensor on the requested device. The caller's array is neither kept nor changed. */
+/**
+ * A new tensor on the requested device.
+ * @param isBorrowed The array is the program's, so it is neither kept nor changed.
+ */
 export function createLiteral(
   runtime: Runtime,
-  values: unknown,
-  dtype: ValueType | undefined,
-  shape: Shape | undefined,
+  given: HostTensor,
+  isBorrowed: boolean,
   request: Request | undefined,
 ): TensorHandle {
-  const given = toHostTensor(values, dtype, shape, true);
   const placement = placeByRequest(runtime, request);
   const device = homeFor(given.dtype, placement.device);
   // An idle physical device has taken its copy by the time that this returns.
-  const borrows = given.data !== values || (!device.isCustom && device.lane.idle && !isSmallInteger(given));
+  const borrows = !isBorrowed || (!device.isCustom && device.lane.idle && !isSmallInteger(given));
   using literal = unplacedTensor(runtime, borrows ? given : { ...given, data: copyOf(given.dtype, given.data) });
   const create = (): TensorHandle => copyTo(literal, device, true);
   if (!runtime.placements.watched) return create();
@@ -54,13 +54,13 @@ export function adoptMemory(
   request: Request | undefined,
   onFree: () => void,
 ): TensorHandle {
-  const { dtype, shape, data } = memory;
+  const { dtype, shape } = memory;
   const inPlace = adoptInPlace(memory, homeFor(dtype, placeByRequest(runtime, request).device));
   if (inPlace) {
     inPlace.onFree = onFree;
     return new TensorHandle(dtype, Object.freeze(shape), inPlace);
   }
-  const copy = createLiteral(runtime, data, dtype as ValueType, shape, request);
+  const copy = createLiteral(runtime, memory, true, request);
   onFree();
   return copy;
 }

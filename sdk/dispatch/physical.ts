@@ -112,7 +112,7 @@ function runDecomposition(call: Call, op: DescribedOp, device: Driver): TensorHa
   const { runtime, signature, inputs, attrs } = call;
   let outputs: TensorHandle[] = [];
   tidy(runtime, { ...bareScope('silent'), request: runtime.devices.requestFor(device.name) }, () => {
-    const results = signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs })!;
+    const results = signature.decompose({ inputs, specs: op.inputs, attrs, outputs: op.outputs })!;
     outputs = collect(op, (spec, i) => {
       const result = checkTensor(runtime, results[i], `output ${i} of its decomposition`);
       if (result.dtype === spec.dtype && sameShape(result.shape, spec.shape)) return copyTo(result, device);

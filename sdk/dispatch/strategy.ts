@@ -10,6 +10,7 @@ import type { Runner } from '../core/runners.js';
 import { bareScope, tidy } from '../core/scope.js';
 import { Storage } from '../core/storage.js';
 import { MAX_DECOMPOSITION_DEPTH } from '../ops/derive.js';
+import { narrowTypeOf } from '../ops/narrow.js';
 import { describeCall } from './check.js';
 import { fold, isShapeArithmetic } from './fold.js';
 
@@ -94,7 +95,11 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
     };
   }
   const steps =
-    depth < MAX_DECOMPOSITION_DEPTH && op.attrs._kernel === undefined ? stepsOf(call, op, device, depth) : undefined;
+    depth < MAX_DECOMPOSITION_DEPTH &&
+    !(narrowTypeOf(op) && device.unstoredTypeOf(op)) &&
+    op.attrs._kernel === undefined
+      ? stepsOf(call, op, device, depth)
+      : undefined;
   if (!steps) return { how: 'fallback', why };
   const missing = steps.find(({ strategy }) => strategy.how === 'fallback');
   return missing
@@ -115,7 +120,7 @@ function stepsOf(call: Call, op: OpSpec, device: Driver, depth: number): Decompo
 /** Shows `visit` each op of the decomposition of `call`, by running it on tensors without values. False if it has none. */
 export function dryRun(call: Call, op: OpSpec, device: Driver, visit: (inner: Call, spec: OpSpec) => void): boolean {
   const { runtime, signature, inputs, attrs } = call;
-  if (!signature.record.decompose) return false;
+  if (!signature.record.decompose && !narrowTypeOf(op)) return false;
   const take = (inner: Call): TensorHandle[] => {
     const spec = describeCall(inner);
     visit(inner, spec);
@@ -128,7 +133,7 @@ export function dryRun(call: Call, op: OpSpec, device: Driver, visit: (inner: Ca
     });
   };
   return tidy(runtime, { ...bareScope('silent'), dryRun: take }, () => {
-    const results = signature.record.decompose!({ inputs, specs: op.inputs, attrs, outputs: op.outputs });
+    const results = signature.decompose({ inputs, specs: op.inputs, attrs, outputs: op.outputs });
     if (!isThenable(results)) return Boolean(results);
     onRejection(results, () => undefined);
     throw new StatusError('INTERNAL', 'its decomposition returned a promise. Answer at once.');

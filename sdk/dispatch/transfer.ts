@@ -1,6 +1,5 @@
 // Gets a tensor's values to a device: by a mirror that is there already, or by one copy after another.
 import type { DType } from '../base/dtype.js';
-import { invalid } from '../base/status.js';
 import type { Driver } from '../core/driver.js';
 import { TensorHandle } from '../core/handle.js';
 import type { Storage } from '../core/storage.js';
@@ -40,8 +39,10 @@ export function copyTo(tensor: TensorHandle, device: Driver, literal = false): T
   // A variable never moves.
   if (dtype === 'resource') return tensor.share();
   const leavesWrapper = storage.device !== device && storage.device.covers(device);
-  if (device.isCustom && !leavesWrapper)
+  if (device.isCustom && !leavesWrapper) {
+    if (!device.stores(dtype)) throw device.cannotStore(dtype);
     return device.runtime.executor.copyOntoCustom(tensor, device, literal || storage.origin === 'operand');
+  }
   if (storage.device.isCustom) {
     using below = tensor.runtime.executor.copyOffCustom(tensor);
     return below.storage.device === device ? below.share() : copyTo(below, device);
@@ -60,7 +61,5 @@ export function toPhysical(tensor: TensorHandle): TensorHandle {
 
 function copyStorage(tensor: TensorHandle, device: Driver, mirror = false): Storage {
   if (device.stores(tensor.dtype)) return device.runtime.executor.copy(tensor, device, mirror);
-  throw invalid(
-    `${device.label} does not store ${tensor.dtype}. Cast the tensor to ${device.physical.dtypes!.join(' or ')}, or keep it on the host.`,
-  );
+  throw device.cannotStore(tensor.dtype);
 }

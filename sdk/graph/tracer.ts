@@ -1,5 +1,5 @@
 // Records what the dispatcher would have asked of devices. Placement, decomposition and fallback happen as always.
-import type { DType } from '../base/dtype.js';
+import { decodeData, type DType } from '../base/dtype.js';
 import { StatusError } from '../base/status.js';
 import type { CopyPolicy } from '../contract/context.js';
 import { HOST_VALUE, type GraphInput } from '../contract/graph.js';
@@ -69,7 +69,9 @@ export class Tracer implements Executor {
       if (value) return { id: HOST_VALUE, dtype, shape, value };
       const { isVirtual, known } = call.inputs[i].storage;
       using local = new TensorHandle(dtype, shape, residentOn(call.inputs[i], device));
-      return isVirtual && known?.length === 1 ? builder.useScalar(local, known[0]) : builder.use(local);
+      return isVirtual && known?.length === 1
+        ? builder.useScalar(local, decodeData(dtype, known)[0])
+        : builder.use(local);
     });
     // Nothing is known of a plugin's op, which may count its calls or draw random numbers.
     const hasEffects = op.outputs.length === 0 || !call.signature.isBuiltIn;

@@ -1,5 +1,5 @@
 // Checks an op record that comes from outside the SDK.
-import { VALUE_TYPES } from '../base/dtype.js';
+import { ALL_TYPES } from '../base/dtype.js';
 import { checkNameLength } from '../base/limits.js';
 import { checkMembers, checkOptions, checkValue, isObject, option } from '../base/options.js';
 import { invalid, printable } from '../base/status.js';
@@ -40,7 +40,7 @@ export function checkRecord(record: OpRecord): void {
     attrs.filter(([, { kind }]) => kinds.includes(kind)).map(([name]) => name);
   const input = {
     name: option.required(option.string),
-    type: option.required(option.oneOf(...named('type', 'types'), ...VALUE_TYPES, 'resource')),
+    type: option.required(option.oneOf(...named('type', 'types'), ...ALL_TYPES, 'resource')),
     count: option.rule('the name of one of its int attributes', (name) => named('int').includes(name as string)),
     host: option.boolean,
   };

@@ -1,4 +1,5 @@
 // Records of the ops that make and open the tensors of a group, such as a parallel device.
+import { ALL_TYPES } from '../base/dtype.js';
 import { formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
 import { invalid } from '../base/status.js';
 import { attr } from '../contract/attrs.js';
@@ -27,7 +28,7 @@ export const GROUP_OPS: readonly OpRecord[] = [
     name: 'PackParts',
     role: 'group',
     inputs: [{ name: 'parts', type: 'T', count: 'N' }],
-    attrs: { T: attr.type(), N: attr.int(undefined, 1) },
+    attrs: { T: attr.type(ALL_TYPES), N: attr.int(undefined, 1) },
     infer: ({ inputs }) => [specOfParts(inputs)],
     gradient({ inputs }, upstream) {
       let parts: Tensor[] | undefined;
@@ -38,7 +39,7 @@ export const GROUP_OPS: readonly OpRecord[] = [
     name: 'UnpackParts',
     role: 'group',
     inputs: [{ name: 'value', type: 'T' }],
-    attrs: { T: attr.type(), num: attr.count(1) },
+    attrs: { T: attr.type(ALL_TYPES), num: attr.count(1) },
     infer: ({ inputs: [{ dtype, shape }], attrs }) => Array.from({ length: attrs.num }, () => ({ dtype, shape })),
     gradient: (_op, upstream) => [() => call('PackParts', upstream)],
   }),

@@ -6,7 +6,9 @@ import { isObject } from '../base/options.js';
 import { sameShape, type Shape, type TensorSpec } from '../base/shape.js';
 import { invalid, show } from '../base/status.js';
 import { attr, type Attrs, type AttrValue } from '../contract/attrs.js';
-import type { InputDef, OpRecord } from '../contract/op.js';
+import type { InputDef, OpRecord, TensorOp } from '../contract/op.js';
+import type { Tensor } from '../contract/tensor.js';
+import { decomposeWidened } from './narrow.js';
 
 /** Any op may ask for a labelled kernel. */
 const KERNEL_LABEL = attr.string();
@@ -41,6 +43,12 @@ export class Signature {
     // In `All`, the only type attribute is that of the axes, and the input's fixed dtype counts instead.
     this.#mainType = inputs.every(({ host }) => host) || !isOfHostInput(types[0]) ? types[0] : undefined;
     this.#list = inputs.findIndex(({ type, count }) => count !== undefined || attrs[type]?.kind === 'types');
+  }
+
+  /** The record's decomposition. A standard op that has none can still be widened, for a device that only stores a narrow dtype. */
+  decompose(op: TensorOp): Tensor[] | undefined {
+    const { record } = this;
+    return record.decompose ? record.decompose(op) : this.isBuiltIn ? decomposeWidened(record, op) : undefined;
   }
 
   /** The definition of input `index` in a call with `count` inputs. */

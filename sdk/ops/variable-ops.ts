@@ -1,5 +1,5 @@
 // Records of the variable ops. A handle has its variable's shape, so that none of them waits for a device.
-import { NUMBER_TYPES, VALUE_TYPES } from '../base/dtype.js';
+import { ALL_TYPES, NUMBER_TYPES, withNarrow } from '../base/dtype.js';
 import { checkShape, formatShape, type Shape } from '../base/shape.js';
 import { invalid } from '../base/status.js';
 import { attr } from '../contract/attrs.js';
@@ -27,7 +27,7 @@ const update = (name: string): OpRecord =>
     name,
     role: 'variable',
     inputs: [HANDLE, VALUE],
-    attrs: { dtype: attr.type(NUMBER_TYPES) },
+    attrs: { dtype: attr.type(withNarrow(NUMBER_TYPES)) },
     infer: inferWrite,
   });
 
@@ -37,7 +37,7 @@ export const VARIABLE_OPS: readonly OpRecord[] = [
     role: 'variable',
     inputs: [],
     attrs: {
-      dtype: attr.type(),
+      dtype: attr.type(ALL_TYPES),
       shape: attr.ints(),
       debug_name: attr.string(''),
     },
@@ -50,7 +50,7 @@ export const VARIABLE_OPS: readonly OpRecord[] = [
     name: 'ReadVariableOp',
     role: 'variable',
     inputs: [HANDLE],
-    attrs: { dtype: attr.type() },
+    attrs: { dtype: attr.type(ALL_TYPES) },
     infer: ({ inputs: [handle], attrs: { dtype } }) => [{ dtype, shape: handle.shape }],
     gradient: (_op, [upstream]) => [() => upstream],
   }),
@@ -59,7 +59,7 @@ export const VARIABLE_OPS: readonly OpRecord[] = [
     role: 'variable',
     inputs: [HANDLE, VALUE],
     // The shape is checked whatever `validate_shape` says.
-    attrs: { dtype: attr.type(VALUE_TYPES), validate_shape: attr.bool(false) },
+    attrs: { dtype: attr.type(ALL_TYPES), validate_shape: attr.bool(false) },
     infer: inferWrite,
   }),
   update('AssignAddVariableOp'),

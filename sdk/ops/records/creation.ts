@@ -1,5 +1,5 @@
 // Ops that make tensors from a shape and a few values.
-import { copyOf, isFloat, VALUE_TYPES, type DType } from '../../base/dtype.js';
+import { ALL_TYPES, copyOf, isFloat, VALUE_TYPES, type DType } from '../../base/dtype.js';
 import { invalid } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
 import { expr } from '../../contract/expr.js';
@@ -88,7 +88,7 @@ const constant = defineOp({
   name: 'Const',
   role: 'static',
   inputs: [],
-  attrs: { dtype: attr.type(), value: attr.tensor() },
+  attrs: { dtype: attr.type(), value: attr.tensor(ALL_TYPES) },
   infer({ attrs: { dtype, value } }) {
     if (dtype !== value.dtype)
       throw invalid(`attribute dtype is ${dtype}, but the value is ${value.dtype}. Make them equal.`);

@@ -3,6 +3,7 @@ import { show, StatusError } from '../../base/status.js';
 import type { AttrsByOp, OpRecord } from '../../contract/op.js';
 import { completed } from '../derive.js';
 import { STANDARD_PREFIX } from '../functions/call.js';
+import { withNarrowTypes } from '../narrow.js';
 import { Signature } from '../signature.js';
 import { ACTIVATION_OPS } from './activations.js';
 import { ARITHMETIC_OPS } from './arithmetic.js';
@@ -62,7 +63,7 @@ const RECORDS = [
 ];
 
 export const STANDARD_OPS: readonly OpRecord[] = RECORDS.map((record) =>
-  completed(sparingEmptyTensors(record), findStandard),
+  completed(withNarrowTypes(sparingEmptyTensors(record)), findStandard),
 );
 
 /** For a decomposition that runs outside any context. */

@@ -1,5 +1,5 @@
 // Reductions over any set of axes.
-import { isFloat, NUMBER_TYPES, type DType } from '../../base/dtype.js';
+import { infoOf, isFloat, NUMBER_TYPES, type DType } from '../../base/dtype.js';
 import { sizeOf, type Shape } from '../../base/shape.js';
 import { attr } from '../../contract/attrs.js';
 import { defineOp, intsOf, type InputSpec } from '../../contract/op.js';
@@ -96,14 +96,8 @@ function reductionOp<Name extends string, Logical extends boolean = false>(
   });
 }
 
-const INTEGER_LIMITS: Partial<Record<DType, readonly (number | bigint)[]>> = {
-  uint8: [0, 255],
-  int32: [-(2 ** 31), 2 ** 31 - 1],
-  int64: [-(2n ** 63n), 2n ** 63n - 1n],
-};
-
 /** The lowest and highest element of a dtype. */
-const limitsOf = (dtype: DType) => (INTEGER_LIMITS[dtype] ?? [-Infinity, Infinity]) as readonly number[];
+const limitsOf = (dtype: DType) => (infoOf(dtype)!.range ?? [-Infinity, Infinity]) as readonly number[];
 
 /** Reverses the order of a dtype's values, without overflow. It is its own inverse. */
 const mirror = (x: Tensor) => (isFloat(x.dtype) ? ops.neg(x) : ops.sub(x.dtype === 'uint8' ? 255 : -1, x));

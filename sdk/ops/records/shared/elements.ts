@@ -1,5 +1,5 @@
 // How reference kernels address elements and add them up, whatever their dtype.
-import { allocate, type DType, type TensorData } from '../../../base/dtype.js';
+import { allocate, isInteger, type DType, type TensorData } from '../../../base/dtype.js';
 import { LIMITS } from '../../../base/limits.js';
 import { sizeOf, stridesOf, type HostTensor, type Shape, type TensorSpec } from '../../../base/shape.js';
 import { StatusError } from '../../../base/status.js';
@@ -84,7 +84,7 @@ const BIG_INTEGERS = {
 } as unknown as Arithmetic;
 
 export function arithmeticOf(dtype: DType): Arithmetic {
-  return dtype === 'int64' ? BIG_INTEGERS : dtype === 'int32' || dtype === 'uint8' ? SMALL_INTEGERS : FLOATS;
+  return dtype === 'int64' ? BIG_INTEGERS : isInteger(dtype) ? SMALL_INTEGERS : FLOATS;
 }
 
 /** Lets `work` add into zeros that are wide enough to round only once, at the end. */

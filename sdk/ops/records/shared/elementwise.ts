@@ -1,5 +1,5 @@
 // Builds the record of an elementwise op from its rule for one element.
-import type { DType, TensorData } from '../../../base/dtype.js';
+import { widen, type DType, type TensorData } from '../../../base/dtype.js';
 import { broadcastShapes, sameShape, type HostTensor, type Shape, type TensorSpec } from '../../../base/shape.js';
 import { attr } from '../../../contract/attrs.js';
 import type { Expr } from '../../../contract/expr.js';
@@ -89,7 +89,7 @@ function elementwiseOp<Name extends string, Types>(
     ...(compute
       ? {
           reference: ({ inputs, outputs }: ReferenceOp) =>
-            mapElements(inputs, outputs[0], (op.computeAs?.[inputs[0].dtype] as Rule | undefined) ?? compute),
+            mapElements(inputs, outputs[0], (op.computeAs?.[widen(inputs[0].dtype)] as Rule | undefined) ?? compute),
         }
       : { composite: true }),
     gradient:

@@ -1,5 +1,5 @@
 // Small, fixed tensors for the records' samples.
-import { allocate, isFloat, type DType } from '../../../base/dtype.js';
+import { allocate, infoOf, isFloat, type DType } from '../../../base/dtype.js';
 import { sizeOf, type HostTensor, type Shape } from '../../../base/shape.js';
 import type { Attrs } from '../../../contract/attrs.js';
 import type { OpSample } from '../../../contract/op.js';
@@ -8,7 +8,7 @@ export const sample = (inputs: readonly HostTensor[], attrs?: Attrs): OpSample =
 
 /** A tensor of these numbers, as `dtype` holds them. */
 export function tensorOf(dtype: DType, shape: Shape, numbers: readonly number[]): HostTensor {
-  const convert = dtype === 'int64' ? BigInt : dtype === 'string' ? String : Number;
+  const convert = dtype === 'int64' ? BigInt : dtype === 'string' ? String : (infoOf(dtype)?.encode ?? Number);
   const data = allocate(dtype, numbers.length);
   numbers.forEach((number, i) => (data[i] = convert(number)));
   return { dtype, shape, data };

@@ -1,0 +1,105 @@
+// Gives a standard op the narrow dtypes, so that no record has to mention them: it computes on widened inputs, and rounds once.
+import {
+  decodeData,
+  encodeData,
+  infoOf,
+  isNarrow,
+  widen,
+  withNarrow,
+  type DType,
+  type TensorData,
+  type ValueType,
+} from '../base/dtype.js';
+import type { HostTensor, TensorSpec } from '../base/shape.js';
+import { attr, type AttrDef, type Attrs } from '../contract/attrs.js';
+import { expr, type Expr } from '../contract/expr.js';
+import type { OpRecord, ReferenceOp, TensorOp } from '../contract/op.js';
+import type { Tensor } from '../contract/tensor.js';
+import { call, callAll, STANDARD_PREFIX } from './functions/call.js';
+
+const holdsBits = (dtype: DType): boolean => infoOf(dtype)?.decode !== undefined;
+
+/** The first narrow dtype among a call's inputs and outputs. */
+export function narrowTypeOf({
+  inputs,
+  outputs,
+}: Record<'inputs' | 'outputs', readonly TensorSpec[]>): DType | undefined {
+  for (const { dtype } of inputs) if (isNarrow(dtype)) return dtype;
+  for (const { dtype } of outputs) if (isNarrow(dtype)) return dtype;
+  return undefined;
+}
+
+/** `record`, taking the narrow dtypes wherever it takes float32. Indices and host inputs stay as they are. */
+export function withNarrowTypes(record: OpRecord): OpRecord {
+  const isOfHostInput = (name: string): boolean => record.inputs.some(({ type, host }) => host && type === name);
+  const extend = (name: string, def: AttrDef): AttrDef => {
+    if (!def.allowed?.includes('float32') || isOfHostInput(name)) return def;
+    return def.kind === 'types'
+      ? attr.types(withNarrow(def.allowed))
+      : attr.type(withNarrow(def.allowed), def.default as ValueType);
+  };
+  const attrs = Object.fromEntries(Object.entries(record.attrs).map(([name, def]) => [name, extend(name, def)]));
+  if (record.role || record.handlesNarrow) return { ...record, attrs };
+
+  // An op that takes bools only moves or picks elements, so its pieces lose nothing by staying narrow.
+  const computes = !Object.values(attrs)
+    .find(({ allowed }) => allowed)
+    ?.allowed!.includes('bool');
+  const { reference, scalar, decompose } = record;
+  return {
+    ...record,
+    attrs,
+    ...(reference && { reference: (op) => referenceWidened(record, op) }),
+    ...(scalar && { scalar: (inputs, attrs) => scalarWidened(record, inputs, attrs) }),
+    ...(decompose && { decompose: (op) => (computes && decomposeWidened(record, op)) || decompose(op) }),
+  };
+}
+
+/** @param widens Which narrow dtypes to replace. */
+function widenAttrs(record: OpRecord, attrs: Attrs, widens: (dtype: DType) => boolean): Attrs {
+  const wide = (dtype: DType): DType => (widens(dtype) ? widen(dtype) : dtype);
+  const result = { ...attrs };
+  for (const [name, { kind }] of Object.entries(record.attrs)) {
+    if (kind === 'type') result[name] = wide(attrs[name] as DType);
+    if (kind === 'types') result[name] = (attrs[name] as DType[]).map(wide);
+  }
+  return result;
+}
+
+/** A kernel reads an Int8Array as it does any other, so only bits need converting. */
+function referenceWidened(record: OpRecord, op: ReferenceOp): TensorData[] {
+  const { inputs, outputs } = op;
+  const hasBits = ({ dtype }: TensorSpec): boolean => holdsBits(dtype);
+  if (!inputs.some(hasBits) && !outputs.some(hasBits)) return record.reference!(op);
+  const decode = <T extends HostTensor>(x: T): T => ({
+    ...x,
+    dtype: widen(x.dtype),
+    data: decodeData(x.dtype, x.data),
+  });
+  return record.reference!({
+    inputs: inputs.map((x) => (hasBits(x) ? decode(x) : x)),
+    attrs: widenAttrs(record, op.attrs, holdsBits),
+    outputs: outputs.map((spec) => (hasBits(spec) ? { ...spec, dtype: widen(spec.dtype) } : spec)),
+  }).map((data, i) => (hasBits(outputs[i]) ? encodeData(outputs[i].dtype, data as Float32Array) : data));
+}
+
+/** So the only nodes of a narrow dtype that an expression has are inputs and casts. */
+function scalarWidened(record: OpRecord, inputs: readonly Expr[], attrs: Attrs): Expr | undefined {
+  const narrow = inputs.find(({ dtype }) => isNarrow(dtype))?.dtype;
+  if (!narrow) return record.scalar!(inputs, attrs);
+  const result = record.scalar!(
+    inputs.map((x) => expr.cast(x, widen(x.dtype))),
+    widenAttrs(record, attrs, isNarrow),
+  );
+  return result?.dtype === widen(narrow) ? expr.cast(result, narrow) : result;
+}
+
+/** A call with narrow dtypes as casts around the same op on wide ones. Undefined for any other call. */
+export function decomposeWidened(record: OpRecord, op: TensorOp): Tensor[] | undefined {
+  if (record.handlesNarrow || !narrowTypeOf(op)) return undefined;
+  const convert = (x: Tensor, DstT: DType): Tensor => (x.dtype === DstT ? x : call('Cast', [x], { DstT }));
+  const name =
+    record.composite && !record.name.startsWith(STANDARD_PREFIX) ? STANDARD_PREFIX + record.name : record.name;
+  const inputs = op.inputs.map((x) => convert(x, widen(x.dtype)));
+  return callAll(name, inputs, widenAttrs(record, op.attrs, isNarrow)).map((y, i) => convert(y, op.outputs[i].dtype));
+}
