@@ -36,7 +36,7 @@ function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCo
   const across = kind === 'strided' && last.strides[0] === size && outer.find(({ strides }) => strides[1] === size);
   const lanes = size === 4 ? F32 : F64;
   const side = lanes.count;
-  if (!across || size === 1 || last.length < side || across.length < side) return [walk([last, ...outer])];
+  if (!across || size < 4 || last.length < side || across.length < side) return [walk([last, ...outer])];
 
   const others = outer.filter((axis) => axis !== across);
   const tile = Math.min(TRANSPOSE_TILE, last.length - (last.length % side));

@@ -68,7 +68,7 @@ function smallBatchKernel(product: Product, transposeA: boolean, transposeB: boo
 
 function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transposeB: boolean): CpuKernel | undefined {
   const { dtype, shape } = outputs[0];
-  if (!isFloat(dtype) && dtype !== 'int32') return undefined;
+  if (!(dtype in LANES) || (!isFloat(dtype) && dtype !== 'int32')) return undefined;
   const lanes = LANES[dtype];
   const [aShape, bShape] = [inputs[0].shape, inputs[1].shape];
   const depth = aShape[aShape.length - (transposeA ? 2 : 1)];

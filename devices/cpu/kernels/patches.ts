@@ -27,7 +27,7 @@ export function convolutionOf(
   const window = resolveWindow(images, filter, attrs);
   const { batch, rows, columns } = window;
   const pixels = batch * rows.output * columns.output;
-  if (pixels * sizeOf(images) * sizeOf(filter) === 0) return undefined;
+  if (!(dtype in LANES) || pixels * sizeOf(images) * sizeOf(filter) === 0) return undefined;
   const pointwise = [rows, columns].every((axis) => axis.size === 1 && axis.stride === 1 && axis.output === axis.input);
   return { lanes: LANES[dtype], window, pixels, patch: sizeOf(filter) / filter[3], filters: filter[3], pointwise };
 }
