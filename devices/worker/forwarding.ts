@@ -76,6 +76,7 @@ export function forwardingDevice(
     // A plugin's kernel is code, which cannot go with the graph.
     compiles: compile && ((node) => !node.kernel && compiles(node)),
     fuses: compile?.fuses,
+    fusesCasts: compile?.fusesCasts,
     summary: description.hasSummary ? (id) => client.askNow(['summary', id]) : undefined,
     copyIn: (tensor) => client.copyIn(tensor),
     copyOut: (id, { dtype, shape }) => client.ask(['copyOut', id, dtype, shape]),

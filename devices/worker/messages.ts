@@ -31,7 +31,7 @@ export interface Description {
   }[];
   readonly execute: { readonly asks: boolean } | undefined;
   readonly ops: readonly string[];
-  readonly compile: { readonly asks: boolean; readonly fuses: boolean } | undefined;
+  readonly compile: { readonly asks: boolean; readonly fuses: boolean; readonly fusesCasts: boolean } | undefined;
   readonly hasMemory: boolean;
   readonly hasSummary: boolean;
   readonly timesItself: boolean;

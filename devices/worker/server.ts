@@ -46,7 +46,11 @@ export function describeDevice(device: PhysicalDevice): Description {
     })),
     execute: device.execute && { asks: device.supports !== undefined },
     ops: (device.ops ?? []).map(({ name }) => name),
-    compile: device.compile && { asks: device.compiles !== undefined, fuses: device.fuses === true },
+    compile: device.compile && {
+      asks: device.compiles !== undefined,
+      fuses: device.fuses === true,
+      fusesCasts: device.fusesCasts === true,
+    },
     hasMemory: device.memory !== undefined,
     hasSummary: device.summary !== undefined,
     timesItself: device.timesItself === true,

@@ -32,6 +32,7 @@ const PHYSICAL = {
   loans: option.object,
   ownKernelsOnly: option.boolean,
   fuses: option.boolean,
+  fusesCasts: option.boolean,
   ...hooks(
     'supports',
     'execute',

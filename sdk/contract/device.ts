@@ -236,6 +236,8 @@ export interface DeviceCompiler<Payload = unknown> {
   readonly ignoresConstants?: boolean;
   /** Its graphs may hold fused nodes, as far as `compiles` takes them. */
   readonly fuses?: boolean;
+  /** With `fuses`: a fused matrix product may have operands of a narrower dtype than its `core` has, to convert as it reads them. */
+  readonly fusesCasts?: boolean;
 }
 
 /** A device that owns storage. The dispatcher copies inputs onto it. Every part but the storage is optional. */

@@ -28,6 +28,9 @@ export const HOST_VALUE = -1;
  * - `map`: the expression is the whole node.
  * - `tail`: `core` runs on the first inputs, and the expression has its result as one more input, after all others.
  * - `head`: the expression is the first input of `core`, a reduction.
+ *
+ * On a device that `fusesCasts`, the core of a `tail` may be a MatMul or BatchMatMulV2 whose inputs have a wider dtype
+ * than the node's first two, which are then float16, bfloat16, int8 or uint8. Its expression may be just the result.
  */
 export interface Fusion {
   readonly kind: 'map' | 'tail' | 'head';

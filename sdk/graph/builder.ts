@@ -196,8 +196,12 @@ export class GraphBuilder {
     this.nodes.push(node);
   }
 
+  newId(): number {
+    return this.#nextId++;
+  }
+
   #newValue({ dtype, shape, device }: TensorHandle): GraphValue {
-    return { id: this.#nextId++, dtype, shape, device };
+    return { id: this.newId(), dtype, shape, device };
   }
 
   /** A traceable group's tensor is real, with stand-ins for parts, so that the group can work on it as always. */

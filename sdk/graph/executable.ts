@@ -5,6 +5,7 @@ import { disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import type { Cell } from '../core/storage.js';
 import type { GraphBuilder } from './builder.js';
+import { fuseCasts } from './passes/cast-fusion.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
 import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';
@@ -96,7 +97,7 @@ export class Executable {
     this.#constants.clear();
   }
 
-  #optimise(traced: Graph, { scalars }: GraphBuilder, fuses: boolean): Graph {
+  #optimise(traced: Graph, builder: GraphBuilder, fuses: boolean): Graph {
     const runtime = this.#runtime;
     const constants = this.#constants;
     const evaluate = (node: GraphNode): void => {
@@ -104,12 +105,19 @@ export class Executable {
         constants.set(node.outputs[i].id, output),
       );
     };
-    const lean = mergeCommonSubexpressions(removeDeadCode(traced));
+    const lean = fuseCasts(mergeCommonSubexpressions(removeDeadCode(traced)), {
+      mayFuse: ({ device }) => {
+        const { physical } = runtime.devices.get(device);
+        return fuses && physical.fuses === true && physical.fusesCasts === true;
+      },
+      accepts: (node) => compiles(runtime, node),
+      newId: () => builder.newId(),
+    });
     return fuse(
       foldConstants(lean, (id) => constants.has(id), evaluate),
       {
         recordOf: (op) => runtime.ops.find(op)?.record,
-        scalarOf: (id) => scalars.get(id),
+        scalarOf: (id) => builder.scalars.get(id),
         mayFuse: ({ device }) => fuses && runtime.devices.get(device).physical.fuses === true,
         accepts: (node) => compiles(runtime, node),
       },

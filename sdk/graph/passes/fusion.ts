@@ -160,8 +160,11 @@ class Fuser {
     const fusion = {
       kind,
       expr: terms.get(keyOf(chain.at(-1)!.outputs[0]))!,
-      core: core && { name: core.name, attrs: core.attrs, inputs: core.inputs, outputs: core.outputs },
-      ops: !core ? names : product ? [core.name, ...names] : [...names, core.name],
+      // A product whose casts have been fused has its core already.
+      core:
+        core &&
+        (core.fusion?.core ?? { name: core.name, attrs: core.attrs, inputs: core.inputs, outputs: core.outputs }),
+      ops: !core ? names : product ? [...(core.fusion?.ops ?? [core.name]), ...names] : [...names, core.name],
     };
     return { ...root, name: core?.name ?? 'Map', attrs: core?.attrs ?? {}, kernel: core?.kernel, inputs, fusion };
   }
