@@ -1,31 +1,42 @@
 // Devices that stand in for hardware in tests: they run the reference kernels, and misbehave on request.
 import {
+  ALL_TYPES,
   bytesOf,
   checkOptions,
   checkValue,
+  decodeData,
   defineDevice,
+  encodeData,
   option,
   runReference,
   STANDARD_OPS,
   StatusError,
-  VALUE_TYPES,
   type Context,
   type DeviceHandle,
   type DeviceHost,
   type DeviceOp,
+  type DeviceProperties,
+  type DType,
   type Eventually,
   type OpRecord,
   type OpSpec,
   type PhysicalDevice,
+  type Precision,
   type Support,
   type TensorData,
+  type TensorSpec,
   type ValueType,
 } from '../sdk/index.js';
 import { CONTEXT } from './rules.js';
 
 export interface FakeBehaviour {
-  /** The dtypes that it stores. Default: all. */
+  /** The dtypes that it stores. Default: all but float16, bfloat16 and int8; without `values`, all. */
   readonly dtypes?: readonly ValueType[];
+  /** False stores and computes nothing, so that only placement and sizes are left. Reads then fail. */
+  readonly values?: boolean;
+  /** Rounds what it stores, as in `{ float32: 'bfloat16' }`. */
+  readonly precision?: Precision;
+  readonly properties?: DeviceProperties;
   /** The ops that it has kernels for, or a function like a device's `supports`. Default: all. */
   readonly supports?: readonly string[] | ((op: OpSpec) => Support);
   /** How long each op takes. With a delay the device is asynchronous, so reads have to be awaited. */
@@ -72,7 +83,10 @@ const DELAY = option.rule(
   (ms) => typeof ms === 'number' && ms >= 0 && ms <= MAX_DELAY_MS,
 );
 const BEHAVIOUR = {
-  dtypes: option.listOf(option.oneOf(...VALUE_TYPES)),
+  dtypes: option.listOf(option.oneOf(...ALL_TYPES)),
+  values: option.boolean,
+  precision: option.object,
+  properties: option.object,
   supports: option.rule(
     'an array of op names, or a function of the op',
     (value) => typeof value === 'function' || (Array.isArray(value) && value.every((op) => typeof op === 'string')),
@@ -86,12 +100,28 @@ const BEHAVIOUR = {
   ops: option.array,
 };
 
+/** Devices without values are peers, since nothing could pass between them through the host. */
+const WITHOUT_VALUES = 'fake devices without values';
+const NO_DATA = new Uint8Array(0);
+
 const injected = (): StatusError => new StatusError('INTERNAL', 'a failure was injected.');
+
+function rounded(dtype: DType, data: TensorData, precision: Precision | undefined): TensorData {
+  const kept = precision?.[dtype as ValueType];
+  if (!kept) return data;
+  const narrowed = encodeData(kept, decodeData(dtype, data) as Float32Array);
+  return encodeData(dtype, decodeData(kept, narrowed) as Float32Array);
+}
+
+function refuseRead(): never {
+  throw new StatusError('FAILED_PRECONDITION', 'it has no values to read. Leave out values: false to compute them.');
+}
 
 /** A physical device of any name that computes with the reference kernels. */
 export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuffer, FakeMethods> {
   checkOptions('fakeDevice', options, { name: option.string, ...BEHAVIOUR });
-  const { name = 'GPU:0', dtypes, supports, delayMs = 0, fail, memoryLimit = Infinity, ops } = options ?? {};
+  const { name = 'GPU:0', supports, delayMs = 0, fail, memoryLimit = Infinity, ops } = options ?? {};
+  const { values = true, dtypes = values ? undefined : ALL_TYPES, precision, properties } = options ?? {};
   const executed: string[] = [];
   const failures: Error[] = [];
   let usedBytes = 0;
@@ -102,9 +132,15 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     throw new StatusError('RESOURCE_EXHAUSTED', `${bytes} more bytes would pass its limit of ${memoryLimit}.`);
   }
 
-  function store(data: TensorData, bytes: number): FakeBuffer {
+  function store(spec: TensorSpec, data: TensorData): FakeBuffer {
+    const bytes = bytesOf(spec);
     usedBytes += bytes;
-    return { data, bytes };
+    return { data: values ? rounded(spec.dtype, data, precision) : NO_DATA, bytes };
+  }
+
+  function accept(spec: TensorSpec, data: TensorData): FakeBuffer {
+    checkRoom(bytesOf(spec));
+    return store(spec, data);
   }
 
   function after<T>(op: OpSpec, compute: () => T): Eventually<T> {
@@ -114,7 +150,7 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
   }
 
   function accepts(op: OpSpec, host: DeviceHost): Support {
-    if (!host.record(op.name)?.reference) return `${op.name} has no reference kernel`;
+    if (values && !host.record(op.name)?.reference) return `${op.name} has no reference kernel`;
     if (typeof supports === 'function') return supports(op);
     return (supports?.includes(op.name) ?? true) || `it has no ${op.name} kernel`;
   }
@@ -125,14 +161,15 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     const failure = failures.shift() ?? fail?.(op, index);
     return after(op, () => {
       if (failure) throw failure === true ? injected() : failure;
-      const values = op.inputs.map(({ value, payload }) => value ?? payload.data);
-      return runReference(host.record(op.name)!, op, values).map((data, i) => store(data, bytesOf(op.outputs[i])));
+      if (!values) return op.outputs.map((spec) => store(spec, NO_DATA));
+      const inputs = op.inputs.map(({ value, payload }) => value ?? payload.data);
+      return runReference(host.record(op.name)!, op, inputs).map((data, i) => store(op.outputs[i], data));
     });
   }
 
-  // It takes a composite op whole only if `supports` lists it.
+  // It takes a composite op whole if `supports` lists it, or if there is nothing to compute.
   const composites = [...STANDARD_OPS, ...(ops ?? [])].filter(
-    ({ name, composite }) => composite && Array.isArray(supports) && supports.includes(name),
+    ({ name, composite }) => composite && (Array.isArray(supports) ? supports.includes(name) : !values && !supports),
   );
 
   return defineDevice<FakeBuffer, FakeMethods>({
@@ -140,11 +177,12 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     dtypes,
     ops,
     supports: accepts,
-    copyIn(tensor) {
-      checkRoom(bytesOf(tensor));
-      return store(tensor.data, bytesOf(tensor));
-    },
-    copyOut: ({ data }) => data,
+    precision,
+    // Its tensors take none of the host's memory, so they must not count against the context's limit.
+    properties: values ? properties : { memoryBytes: Math.min(memoryLimit, Number.MAX_SAFE_INTEGER), ...properties },
+    copyIn: (tensor) => accept(tensor, tensor.data),
+    copyOut: values ? ({ data }) => data : refuseRead,
+    ...(!values && { family: WITHOUT_VALUES, copyFrom: (source: TensorSpec) => accept(source, NO_DATA) }),
     execute,
     kernels: Object.fromEntries(composites.map(({ name }) => [name, { run: execute }])),
     release: ({ bytes }) => void (usedBytes -= bytes),

@@ -1,5 +1,8 @@
 // Checks on what a device does between ops: ownership, order, memory and failures.
 import {
+  decodeData,
+  encodeData,
+  isNarrow,
   sameShape,
   sizeOf,
   StatusError,
@@ -67,12 +70,13 @@ const aliasing: Behaviour = async (harness) => {
 const adoption: Behaviour = async (harness, { calls }) => {
   const inputs = [probeFor(harness), ...calls.flatMap(({ call }) => call.inputs)];
   for (const input of inputs.filter(({ dtype }) => dtype !== 'string')) {
-    const values = valuesOf(input);
-    const options = { dtype: values.dtype as ValueType, shape: values.shape, device: harness.name };
-    const tensor = harness.ctx.adopt(values.data as NumericData, options);
+    const { dtype, shape, data } = valuesOf(input);
+    const memory = (isNarrow(dtype) ? encodeData(dtype, data as Float32Array) : data) as NumericData;
+    const tensor = harness.ctx.adopt(memory, { dtype: dtype as ValueType, shape, device: harness.name });
     await expectHolds(harness, 'an adopted tensor', tensor, input);
     tensor.dispose();
     await harness.ctx.sync();
+    const values = { dtype, shape, data: decodeData(dtype, memory) };
     expectSame("after its tensor was disposed, the caller's adopted array", values, valuesOf(input));
   }
 };

@@ -1,21 +1,26 @@
 // The calls that an op is tried on: its record's samples, and edge cases derived from them.
 import {
   allocate,
+  decodeData,
   isFloat,
   isInteger,
+  isNarrow,
   sizeOf,
+  widen,
   type Attrs,
   type DType,
   type HostTensor,
   type OpRecord,
   type OpSample,
+  type Precision,
   type Scalar,
   type Shape,
   type TensorSpec,
 } from '../../sdk/index.js';
+import { roundTo, storedAs } from './precision.js';
 
 export interface CaseInput extends TensorSpec {
-  /** Repeated until the shape is full, so that a large case still prints as one line. */
+  /** Values, never bits. They repeat until the shape is full, so that a large case still prints as one line. */
   readonly pattern: readonly Scalar[];
   readonly host?: boolean;
 }
@@ -52,10 +57,14 @@ export const SPECIAL_VALUES: Partial<Record<DType, readonly Scalar[]>> = {
   int32: [2 ** 31 - 1, -(2 ** 31), 1, -1, 7],
   int64: [2n ** 63n - 1n, -(2n ** 63n), 2n ** 53n + 1n, 1n, -1n],
   uint8: [255, 128, 1],
+  float16: SPECIAL_FLOATS,
+  bfloat16: SPECIAL_FLOATS,
+  int8: [127, -128, 1, -1, 7],
 };
 
+/** As a read gives them: a Float32Array for a 16-bit float. */
 export function valuesOf({ dtype, shape, pattern }: CaseInput): HostTensor {
-  const data = allocate(dtype, sizeOf(shape));
+  const data = allocate(isFloat(dtype) ? widen(dtype) : dtype, sizeOf(shape));
   const start = Math.min(pattern.length, data.length);
   for (let i = 0; i < start; i++) (data as Scalar[])[i] = pattern[i];
   for (let filled = start; filled > 0 && filled < data.length; filled *= 2) data.copyWithin(filled, 0, filled);
@@ -70,16 +79,36 @@ export function mainTypesOf({ attrs, inputs }: OpRecord): readonly DType[] {
   return [first === undefined || first in attrs ? 'float32' : (first as DType)];
 }
 
+/** `input` with values that the device can hold exactly, so that it and the reference start from the same ones. */
+export function rounded(input: CaseInput, precision: Precision): CaseInput {
+  const stored = input.host ? input.dtype : storedAs(input.dtype, precision);
+  return { ...input, pattern: input.pattern.map((value) => roundTo(stored, value)) };
+}
+
 /** The smallest come first, so that the first failure is the easiest to read. */
-export function casesOf(record: OpRecord, dtype: DType): Case[] {
+export function casesOf(record: OpRecord, dtype: DType, precision: Precision): Case[] {
   const samples = (record.samples?.(dtype) ?? []).map((sample, i) => fromSample(record, sample, i));
+  if (samples.length === 0) return [];
+  const cases = isNarrow(dtype) ? narrowCases(samples) : wideCases(record, dtype, samples);
+  cases.push(...longCases(samples[0], storedAs(dtype, precision)));
+  return cases.map((call) => ({ ...call, inputs: call.inputs.map((input) => rounded(input, precision)) }));
+}
+
+/** A narrow dtype shares its loops with a wide one, so a few cases do. Each of Cast's samples is another conversion. */
+function narrowCases(samples: readonly Case[]): Case[] {
   const [first] = samples;
-  if (!first) return [];
+  const chosen = first.op === 'Cast' ? samples : samples.slice(0, 2);
+  const special = first.elementwise ? specialCases(first) : [];
+  return [...chosen, ...badCases(first).slice(0, 2), ...special];
+}
+
+function wideCases(record: OpRecord, dtype: DType, samples: readonly Case[]): Case[] {
+  const [first] = samples;
   const edges = first.elementwise ? [...specialCases(first), ...reshapedCases(first, dtype)] : [];
   // A pooling gradient takes the forward op's output, which other lengths would put out of step with its input.
   const resizable = !record.inputs.some(({ name }) => name === 'orig_output');
   const resized = resizable && !first.elementwise ? samples.slice(0, 2).flatMap(resizedCases) : [];
-  return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall), ...longCases(first)];
+  return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall)];
 }
 
 /** A length that occurs on several axes can make a case too large for the slow reference kernels. */
@@ -97,7 +126,7 @@ function fromSample(record: OpRecord, { inputs, attrs }: OpSample, index: number
     inputs: inputs.map(({ dtype, shape, data }, i) => ({
       dtype,
       shape,
-      pattern: Array.from<Scalar>(data),
+      pattern: Array.from<Scalar>(decodeData(dtype, data)),
       host: definitionOf(i).host,
     })),
     elementwise: record.scalar !== undefined && !record.inputs.some(({ host }) => host),
@@ -129,10 +158,13 @@ function resizedCases(sample: Case): Case[] {
   );
 }
 
-/** Catches a sum with one float32 accumulator, which is 0.25% off here. Blocked and pairwise sums pass. */
-function longCases(sample: Case): Case[] {
-  if (!['Sum', 'Mean'].includes(sample.op) || sample.inputs[0].dtype !== 'float32') return [];
-  const terms = { shape: [2 ** 18], pattern: [Math.fround(1.6)] };
+/**
+ * Catches a sum with one float32 accumulator, which is 0.25% off here; blocked and pairwise sums pass. Of 16-bit
+ * floats, it catches a 16-bit accumulator, which stops growing.
+ */
+function longCases(sample: Case, stored: DType): Case[] {
+  if (!['Sum', 'Mean'].includes(sample.op) || widen(stored) !== 'float32') return [];
+  const terms = { shape: [stored === 'float32' ? 2 ** 18 : 2 ** 13], pattern: [1.6] };
   return [{ ...vary(sample, 'shape', 'many-terms', () => terms), tolerance: 1e-3 }];
 }
 

@@ -1,9 +1,11 @@
 // The conformance kit: runs a device's storage, ops and behaviour through their checks.
 import { createContext, type ContextOptions } from '../../index.js';
 import {
+  ALL_TYPES,
   checkOptions,
   checkValue,
   invalid,
+  isFloat,
   option,
   show,
   STANDARD_OPS,
@@ -13,6 +15,7 @@ import {
   type OpRecord,
   type PhysicalDevice,
   type Plugin,
+  type Precision,
 } from '../../sdk/index.js';
 import { behaviourChecks, type KnownCases } from './behaviour.js';
 import { compositionChecks } from './composition.js';
@@ -31,6 +34,8 @@ export interface CheckDeviceOptions extends SelectionOptions {
   readonly setup?: (ctx: Context) => unknown;
   /** Names of further ops to try. The standard ones, the device's and the plugins' are always tried. */
   readonly ops?: readonly string[];
+  /** What the device really keeps of a float dtype, for a wrapper or a group. Default: its own `precision`. */
+  readonly precision?: Precision;
   /** How long one call on the device may take. Default: ten seconds. */
   readonly timeoutMs?: number;
   /** Ends the run, between two checks, with CANCELLED. */
@@ -44,7 +49,10 @@ const OPTIONS = {
   ops: option.listOf(option.string),
   timeoutMs: option.integer(1, 2 ** 29),
   signal: option.signal,
+  precision: option.object,
 };
+const FLOATS = ALL_TYPES.filter(isFloat);
+const PRECISION = Object.fromEntries(FLOATS.map((dtype) => [dtype, option.oneOf(...FLOATS)]));
 const FACTORY = option.rule('a function that makes a new device each time, such as () => myDevice()', (value) =>
   option.function.accepts(value),
 );
@@ -61,7 +69,8 @@ export async function checkDevice(
 ): Promise<ConformanceReport> {
   checkValue('checkDevice', 'the factory', factory, FACTORY);
   checkOptions('checkDevice', options, OPTIONS);
-  const { setup, timeoutMs = 10_000, signal } = options;
+  checkOptions('checkDevice, precision', options.precision, PRECISION);
+  const { setup, precision, timeoutMs = 10_000, signal } = options;
   // The checks place and copy tensors themselves, whatever a program's own settings are.
   const context = { ...options.context, fallback: true, defaultDevice: undefined, copyPolicy: 'silent' } as const;
   await (await createContext({ ...context, timeoutMs })).close();
@@ -69,7 +78,7 @@ export async function checkDevice(
   const plugins = context.plugins?.map((plugin) => collectingOpNames(plugin, pluginOps));
 
   const runner = new Runner(
-    { factory, context: { ...context, plugins }, setup, timeoutMs },
+    { factory, context: { ...context, plugins }, setup, timeoutMs, precision },
     new Selection(options),
     signal,
   );
@@ -123,7 +132,7 @@ async function runChecks(runner: Runner, harness: Harness, records: readonly OpR
   const needsCases = laterChecks({ calls: [], kernels: [], failing: undefined }).some(({ id }) =>
     runner.selection.includes(id),
   );
-  const ops = new OpChecks(runner, reference, needsCases);
+  const ops = new OpChecks(runner, reference, harness, needsCases);
   try {
     for (const record of records) await ops.check(record);
   } finally {

@@ -1,5 +1,14 @@
 // Compares a device's values with the expected ones.
-import { formatShape, formatSpec, isFloat, sameShape, stridesOf, type HostTensor } from '../../sdk/index.js';
+import {
+  formatShape,
+  formatSpec,
+  isFloat,
+  sameShape,
+  stridesOf,
+  type DType,
+  type HostTensor,
+} from '../../sdk/index.js';
+import { roundTo } from './precision.js';
 import { literalOf } from './reproduction.js';
 
 export interface Closeness {
@@ -7,6 +16,8 @@ export interface Closeness {
   readonly tolerance: number;
   /** The error is relative to the largest element, since a sum whose terms cancel keeps their rounding error. */
   readonly byLargest?: boolean;
+  /** The least precise dtype on the way. A value that is too large for it may have become infinite. */
+  readonly stored?: DType;
 }
 
 /** Says how `actual` differs, if it does. Without `closeness` even the sign of a zero counts. */
@@ -25,7 +36,8 @@ function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Clos
     const isClose =
       inexact &&
       Number.isFinite(wanted[i]) &&
-      Math.abs(got[i] - wanted[i]) <= closeness.tolerance * Math.max(floor, Math.abs(wanted[i]));
+      (Math.abs(got[i] - wanted[i]) <= closeness.tolerance * Math.max(floor, Math.abs(wanted[i])) ||
+        got[i] === roundTo(closeness.stored ?? 'float64', wanted[i]));
     if (!isClose && count++ === 0) first = i;
   }
   if (count === 0) return undefined;

@@ -3,6 +3,7 @@ import {
   createContext,
   defineDevice,
   DeviceName,
+  isNarrow,
   shortName,
   type Context,
   type ContextOptions,
@@ -13,6 +14,7 @@ import {
   type Explanation,
   type HostTensor,
   type PhysicalDevice,
+  type Precision,
   type Tensor,
   type ValueType,
 } from '../../index.js';
@@ -28,6 +30,7 @@ export interface HarnessOptions {
   readonly context: ContextOptions | undefined;
   readonly setup: ((ctx: Context) => unknown) | undefined;
   readonly timeoutMs: number;
+  readonly precision: Precision | undefined;
 }
 
 /** Somewhere to run a case: the device under test, something built on it, or the reference. */
@@ -136,8 +139,15 @@ export class Harness extends Target {
     return !this.watchdog.fired && this.ctx.listDevices().every(({ state }) => state === 'ready');
   }
 
+  get precision(): Precision {
+    return this.options.precision ?? (this.audit.device as PhysicalDevice).precision ?? {};
+  }
+
+  /** A wrapper or a group that lists no dtypes leaves the narrow ones to the devices below it. */
   stores(dtype: DType): boolean {
-    return (this.audit.device as PhysicalDevice).dtypes?.includes(dtype as ValueType) ?? true;
+    const { dtypes } = this.audit.device;
+    const { over, components } = this.deviceHost;
+    return dtypes?.includes(dtype as ValueType) ?? (!isNarrow(dtype) || over !== undefined || components.length > 0);
   }
 
   /** Another device from the factory, not yet registered. */

@@ -1,8 +1,17 @@
 // Finds out which ops the device runs, and checks each against the reference.
-import { isFloat, StatusError, type DType, type HostTensor, type OpRecord, type Tensor } from '../../sdk/index.js';
+import {
+  isFloat,
+  isNarrow,
+  StatusError,
+  type DType,
+  type HostTensor,
+  type OpRecord,
+  type Tensor,
+} from '../../sdk/index.js';
 import { checkGradients } from '../../sdk/testing/index.js';
 import { casesOf, mainTypesOf, valuesOf, type Case } from './cases.js';
 import { expectSame, CheckError, type Closeness } from './compare.js';
+import { coarsestOf, defaultTolerance } from './precision.js';
 import { differentiate, isStandard, type Gradients, type Outcome, type Reference } from './reference.js';
 import type { Coverage } from './report.js';
 import { codeFor } from './reproduction.js';
@@ -40,6 +49,8 @@ export class OpChecks {
   constructor(
     readonly runner: Runner,
     readonly reference: Reference,
+    /** What the device stores, and how precisely. */
+    readonly traits: Pick<Harness, 'stores' | 'precision'>,
     /** Behaviour checks are to run, and need cases even of the ops that `only` leaves out. */
     readonly needsCases: boolean,
   ) {}
@@ -53,11 +64,14 @@ export class OpChecks {
       return;
     }
     for (const dtype of mainTypesOf(record)) {
+      if (this.#isUnasked(dtype)) continue;
       let hasNoKernel = false;
-      for (const call of casesOf(record, dtype)) {
+      for (const call of casesOf(record, dtype, this.traits.precision)) {
+        if (Object.values(call.attrs ?? {}).some((value) => this.#isUnasked(value))) continue;
         if (hasNoKernel && call.kind !== 'sample') break;
         const path = `${record.name}/${dtype}/${call.label}`;
-        const differentiable = call.kind === 'sample' && record.gradient !== undefined && isFloat(dtype);
+        const isSample = isNarrow(dtype) ? call.label === 'sample-0' : call.kind === 'sample';
+        const differentiable = isSample && record.gradient !== undefined && isFloat(dtype);
         const ids = differentiable ? [`op/${path}`, `gradient/${path}`] : [`op/${path}`];
         const isNeeded = this.needsCases && (call.label === 'sample-0' || call.kind === 'bad');
         if (!isNeeded && !ids.some((id) => runner.selection.includes(id))) continue;
@@ -100,6 +114,11 @@ export class OpChecks {
     return isAbsent ? 'absent' : runBy;
   }
 
+  /** A narrow dtype that the device has not asked for is no gap in its coverage. */
+  #isUnasked(value: unknown): boolean {
+    return typeof value === 'string' && isNarrow(value as DType) && !this.traits.stores(value as DType);
+  }
+
   #isValid(call: Case): boolean {
     try {
       this.reference.explain(call);
@@ -109,9 +128,13 @@ export class OpChecks {
     }
   }
 
-  #closeness(id: string, call: Case, expected: readonly HostTensor[], byLargest: boolean): Closeness {
-    const dtypes = [...call.inputs, ...expected].map(({ dtype }) => dtype);
-    return { tolerance: Math.max(this.runner.selection.toleranceFor(id, dtypes), call.tolerance ?? 0), byLargest };
+  #closeness(id: string, call: Case, expected: readonly HostTensor[], kernels: 'one' | 'several'): Closeness {
+    const stored = coarsestOf(
+      [...call.inputs, ...expected].map(({ dtype }) => dtype),
+      this.traits.precision,
+    );
+    const tolerance = this.runner.selection.toleranceFor(id) ?? defaultTolerance(stored, kernels);
+    return { tolerance: Math.max(tolerance, call.tolerance ?? 0), byLargest: !call.elementwise, stored };
   }
 
   async #checkValues(id: string, call: Case, runBy: RunBy): Promise<void> {
@@ -124,7 +147,7 @@ export class OpChecks {
       : {
           call,
           expected,
-          closeness: this.#closeness(id, call, expected, !call.elementwise),
+          closeness: this.#closeness(id, call, expected, runBy === 'native' ? 'one' : 'several'),
           native: runBy === 'native',
         };
     let lastHarness!: Harness;
@@ -156,9 +179,9 @@ export class OpChecks {
       run: async (harness) => {
         lastHarness = harness;
         // The reference shares a new op's gradient rule with the device, so only finite differences can check that rule.
-        if (!standard) await this.#expectSoundRule(call);
+        if (!standard && !call.inputs.some(({ dtype }) => isNarrow(dtype))) await this.#expectSoundRule(call);
         if (!expected || expected instanceof StatusError) throw expected ?? new CheckError('its gradient rule throws.');
-        const wanted = { expected, closeness: this.#closeness(id, call, expected, true) };
+        const wanted = { expected, closeness: { ...this.#closeness(id, call, expected, 'several'), byLargest: true } };
         const describe = (i: number): string => `the gradient for input ${gradient.sources[i]}`;
         await harness.tidy(() =>
           expectResults(

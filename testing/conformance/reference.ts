@@ -1,5 +1,6 @@
 // What a case should give, from a context that has nothing but the reference kernels.
 import {
+  ALL_TYPES,
   Context,
   isFloat,
   STANDARD_OPS,
@@ -49,7 +50,10 @@ export class Reference extends Target {
   static async open(records: readonly OpRecord[]): Promise<Reference> {
     const ops = records.filter((record) => !isStandard(record));
     let host!: DeviceHost;
-    const ctx = await Context.create({ ...fakeDevice({ name: HOST_CPU, ops }), open: (given) => void (host = given) });
+    const ctx = await Context.create({
+      ...fakeDevice({ name: HOST_CPU, dtypes: ALL_TYPES, ops }),
+      open: (given) => void (host = given),
+    });
     return new Reference(ctx, HOST_CPU, host);
   }
 

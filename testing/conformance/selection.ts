@@ -1,6 +1,6 @@
 // Which checks run, and how exact each has to be: patterns over their ids.
 import { types } from 'node:util';
-import { option, type DType } from '../../sdk/index.js';
+import { option } from '../../sdk/index.js';
 
 /** A regular expression, or segments that an id must have in order: `Erf`, `float64`, `gradient/Erf/float64`. */
 export type Pattern = string | RegExp;
@@ -13,8 +13,6 @@ export interface SelectionOptions {
   /** The error allowed in floats, for all checks or by pattern; the pattern with the most segments wins. */
   readonly tolerance?: number | Readonly<Record<string, number>>;
 }
-
-const DEFAULT_TOLERANCE = { float32: 1e-5, float64: 1e-11 };
 
 const isPattern = (value: unknown): boolean => types.isRegExp(value) || (typeof value === 'string' && value !== '');
 const isPatterns = (value: unknown): boolean => Array.isArray(value) && value.every(isPattern);
@@ -68,9 +66,8 @@ export class Selection {
     return this.#skips.find(([pattern]) => matches(pattern, id))?.[1];
   }
 
-  /** @param dtypes All that the case involves. If any is float32, the tolerance is that of float32. */
-  toleranceFor(id: string, dtypes: readonly DType[]): number {
-    const given = this.#tolerances.findLast(([pattern]) => matches(pattern, id))?.[1] ?? this.#tolerance;
-    return given ?? DEFAULT_TOLERANCE[dtypes.includes('float32') ? 'float32' : 'float64'];
+  /** The tolerance that the options give this check, if any. */
+  toleranceFor(id: string): number | undefined {
+    return this.#tolerances.findLast(([pattern]) => matches(pattern, id))?.[1] ?? this.#tolerance;
   }
 }

@@ -1,26 +1,30 @@
 // Checks that values of each dtype survive the way onto the device and back.
-import { VALUE_TYPES, type Scalar, type Shape, type Tensor, type ValueType } from '../../sdk/index.js';
+import { ALL_TYPES, DTYPES, type Scalar, type Shape, type Tensor, type ValueType } from '../../sdk/index.js';
 import { LARGE_LENGTH, SPECIAL_VALUES, valuesOf, type CaseInput } from './cases.js';
 import { expectSame } from './compare.js';
 import type { Harness, Target } from './harness.js';
+import { roundTo, storedAs } from './precision.js';
 import type { Check } from './runner.js';
 
 const SHAPES: readonly Shape[] = [[], [0], [3, 0, 2], [1], [2, 3, 5], [LARGE_LENGTH]];
 
-// Floats start with values that the next narrower type cannot hold.
+// Floats start with values that no other dtype of their size, or of a smaller one, can hold.
 const PATTERNS: Record<ValueType, readonly Scalar[]> = {
   float32: [Math.fround(0.1), 2 ** -149, 2 ** 127, ...SPECIAL_VALUES.float32!],
   float64: [0.1, Number.MIN_VALUE, Number.MAX_VALUE, ...SPECIAL_VALUES.float64!],
   int32: [...SPECIAL_VALUES.int32!, 0],
   int64: [...SPECIAL_VALUES.int64!, 0n],
   uint8: [...SPECIAL_VALUES.uint8!, 0],
+  float16: [1 + 2 ** -10, 2 ** -24, 65504, ...SPECIAL_VALUES.float16!],
+  bfloat16: [1 + 2 ** -7, 2 ** -133, 2 ** 127, ...SPECIAL_VALUES.bfloat16!],
+  int8: [...SPECIAL_VALUES.int8!, 0],
   bool: [1, 0, 0, 1, 1],
   string: ['text', '', 'ünï 日本 🙂', 'a\0b'],
 };
 
-/** Values to store. Each `shift` gives different ones. */
-function probeOf(dtype: ValueType, shape: Shape, shift = 0): CaseInput {
-  const pattern = PATTERNS[dtype];
+/** Values that the device must keep exactly. Each `shift` gives different ones. */
+export function probeOf({ precision }: Harness, dtype: ValueType, shape: Shape, shift = 0): CaseInput {
+  const pattern = PATTERNS[storedAs(dtype, precision) as ValueType];
   return { dtype, shape, pattern: pattern.map((_, i) => pattern[(i + shift) % pattern.length]) };
 }
 
@@ -29,24 +33,46 @@ function probeOf(dtype: ValueType, shape: Shape, shift = 0): CaseInput {
  * answer reads of those itself.
  */
 export function probeFor(harness: Harness, shift = 0): CaseInput {
-  const dtype = VALUE_TYPES.find((each) => harness.stores(each))!;
-  return probeOf(dtype, [5, 14], shift);
+  return probeOf(harness, storedTypes(harness)[0], [5, 14], shift);
 }
+
+export const storedTypes = (harness: Harness): ValueType[] => ALL_TYPES.filter((dtype) => harness.stores(dtype));
 
 export async function expectHolds(target: Target, what: string, tensor: Tensor, probe: CaseInput): Promise<void> {
   for (const part of await target.read(tensor)) expectSame(what, part, valuesOf(probe));
 }
 
+const STORED = 'after copyIn and copyOut, the tensor';
+
+function keepsExactly(harness: Harness, dtype: ValueType, shape: Shape): Promise<void> {
+  const probe = probeOf(harness, dtype, shape);
+  return expectHolds(harness, STORED, harness.put(probe), probe);
+}
+
+/** Values that the declared precision cannot hold have to come back as a neighbour that it can, or better. */
+async function rounds(harness: Harness, dtype: ValueType): Promise<void> {
+  const stored = storedAs(dtype, harness.precision);
+  const pattern = Array.from({ length: 101 }, (_, i) => roundTo(dtype, (-1.07) ** (i + 1)));
+  const probe = { dtype, shape: [pattern.length], pattern };
+  for (const part of await harness.read(harness.put(probe))) {
+    expectSame(`with ${dtype} kept as ${stored}, ${STORED}`, part, valuesOf(probe), {
+      tolerance: DTYPES[stored as ValueType].epsilon!,
+    });
+  }
+}
+
 export function storageChecks(harness: Harness): Check[] {
-  return VALUE_TYPES.filter((dtype) => harness.stores(dtype)).flatMap((dtype) =>
-    SHAPES.map((shape) => ({
-      id: `storage/${dtype}/shape-${shape.join('x') || 'scalar'}`,
-      group: 'storage',
-      run: (harness) =>
-        harness.tidy(() => {
-          const probe = probeOf(dtype, shape);
-          return expectHolds(harness, 'after copyIn and copyOut, the tensor', harness.put(probe), probe);
-        }),
-    })),
-  );
+  const check = (id: string, run: Check['run']): Check => ({
+    id: `storage/${id}`,
+    group: 'storage',
+    run: (harness) => harness.tidy(() => run(harness)),
+  });
+  return storedTypes(harness).flatMap((dtype) => [
+    ...SHAPES.map((shape) =>
+      check(`${dtype}/shape-${shape.join('x') || 'scalar'}`, (harness) => keepsExactly(harness, dtype, shape)),
+    ),
+    ...(storedAs(dtype, harness.precision) === dtype
+      ? []
+      : [check(`${dtype}/rounding`, (harness) => rounds(harness, dtype))]),
+  ]);
 }
