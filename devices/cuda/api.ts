@@ -59,6 +59,7 @@ export const NVRTC = {
 export const CUBLAS = {
   cublasCreate_v2: 'void*',
   cublasDestroy_v2: 'uint64',
+  cublasSetMathMode: 'uint64, int',
   cublasSetStream_v2: 'uint64, uint64',
   cublasSetWorkspace_v2: 'uint64, uint64, size_t',
   cublasGemmEx:
@@ -105,6 +106,8 @@ export const C = {
 
   CUDA_R_32F: 0,
   CUDA_R_64F: 1,
+  CUDA_R_16F: 2,
+  CUDA_R_16BF: 14,
   CUBLAS_STATUS_ALLOC_FAILED: 3,
   CUBLAS_OP_N: 0,
   CUBLAS_OP_T: 1,
@@ -112,6 +115,7 @@ export const C = {
   CUBLAS_COMPUTE_64F: 70,
   CUBLAS_COMPUTE_32F_FAST_TF32: 77,
   CUBLAS_GEMM_DEFAULT: -1,
+  CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION: 16,
 
   CUDNN_DATA_FLOAT: 0,
   CUDNN_TENSOR_NHWC: 1,

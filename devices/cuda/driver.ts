@@ -40,6 +40,12 @@ export function loadDriver(): Driver {
   return cu;
 }
 
+/** The newest CUDA that the driver can run, such as `13.0`. */
+export function versionOf(cu: Driver): string {
+  const version = resultOf(cu.cuDriverGetVersion);
+  return `${Math.floor(version / 1000)}.${Math.floor((version % 1000) / 10)}`;
+}
+
 /** The major versions of CUDA whose libraries the driver can run, the newest first. */
 export function majorsOf(cu: Driver): number[] {
   const newest = Math.floor(resultOf(cu.cuDriverGetVersion) / 1000);

@@ -11,21 +11,32 @@ import {
   type TensorData,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { FailureTracker, knownFailure, type Outcome, type Plan, type Tracked } from '../../kit/index.js';
+import {
+  donatedInputs,
+  failedOutcome,
+  FailureTracker,
+  knownFailure,
+  type Outcome,
+  type Plan,
+  type Tracked,
+} from '../../kit/index.js';
 import { Checks } from './checks.js';
 import type { Compiler } from './compiler.js';
+import { copyMany } from './copy-many.js';
 import type { Driver } from './driver.js';
 import { Kernels } from './kernels.js';
 import { Memory, type Block } from './memory.js';
-import type { CudaOptions } from './options.js';
+import type { CudaCard, CudaOptions } from './options.js';
 import { Staging } from './staging.js';
 import { Stream, type Mark } from './stream.js';
 import { Tasks } from './tasks.js';
 
+/** Its mark and outcome change when it is written over. */
 export interface CudaTensor extends Tracked {
   readonly block: Block;
   /** Where in the stream it has been computed. */
-  readonly mark: Mark;
+  mark: Mark;
+  outcome: Outcome;
 }
 
 /** Queues work that fills the outputs. An input that is read from host memory has the address 0. */
@@ -44,18 +55,24 @@ export class Engine {
   readonly staging: Staging;
   readonly checks: Checks;
   readonly captureStreams: number[] = [];
+  /** Tensors that another device may be reading, and that are therefore not written over. */
+  readonly onLoan = new Set<CudaTensor>();
   readonly #failures: FailureTracker;
 
   constructor(
     readonly cu: Driver,
     compiler: Compiler,
     readonly host: DeviceHost,
+    card: CudaCard,
     { math, memoryLimit = Infinity }: CudaOptions,
   ) {
     this.stream = new Stream(cu);
     this.memory = new Memory(cu, this.stream, memoryLimit);
     this.kernels = new Kernels(cu, compiler);
-    this.tasks = new Tasks(cu, this.kernels, host, math === 'tf32');
+    this.tasks = new Tasks(cu, this.kernels, host, {
+      allowsTf32: math === 'tf32',
+      capability: Number(card.computeCapability),
+    });
     this.staging = new Staging(cu, this.stream);
     this.#failures = new FailureTracker(host);
     this.checks = new Checks(cu, this.stream, this.#failures);
@@ -80,9 +97,9 @@ export class Engine {
 
   execute(op: DeviceOp<CudaTensor>): CudaTensor[] {
     const { memory, stream } = this;
-    const task = this.tasks.ofOp(op);
+    const task = this.tasks.ofOp(op, this.#writable(op));
     this.kernels.load(task.sources);
-    return this.produce(op, task.check ? [task.check] : NONE, (addresses, outputs, faults) => {
+    const issue: Issue = (addresses, outputs, faults) => {
       const temporaries: Block[] = [];
       try {
         addresses.push(...outputs);
@@ -94,28 +111,54 @@ export class Engine {
       } finally {
         for (const block of temporaries) memory.free(block);
       }
-    });
+    };
+    return this.produce(op, task.check ? [task.check] : NONE, issue, task.overwrites);
   }
 
-  /** New tensors, which `issue` fills. They fail if an input does, or one of the `checked` plans. */
-  produce(op: Pick<DeviceOp<CudaTensor>, 'inputs' | 'outputs'>, checked: readonly Plan[], issue: Issue): CudaTensor[] {
+  /**
+   * The tensors that `issue` fills. They fail if an input does, or one of the `checked` plans.
+   * @param overwrites For each output, the input that `issue` writes it over. If that is not donated, `issue` gets a
+   *   copy of it, for which `COPY_MANY` must be loaded.
+   */
+  produce(
+    op: Pick<DeviceOp<CudaTensor>, 'inputs' | 'outputs'>,
+    checked: readonly Plan[],
+    issue: Issue,
+    overwrites: Plan['overwrites'] = NONE,
+  ): CudaTensor[] {
+    const { memory, stream } = this;
     const sources = op.inputs.map(({ payload }): CudaTensor | undefined => payload);
     const failure = knownFailure(sources);
     if (failure) throw failure;
+    const writable = overwrites.length > 0 ? new Set(this.#writable(op)) : undefined;
+    const reused = overwrites.map((input) => (writable!.has(input!) ? sources[input!] : undefined));
+    const { launches } = stream;
     let outcome: Outcome | undefined;
     const blocks: Block[] = [];
     try {
-      for (const output of op.outputs) blocks.push(this.memory.allocate(bytesOf(output)));
+      op.outputs.forEach((output, i) => blocks.push(reused[i]?.block ?? memory.allocate(bytesOf(output))));
       const inputs = sources.map((source) => source?.block.address ?? 0);
       const outputs = blocks.map(({ address }) => address);
+      const copies = overwrites.flatMap((input, i) => {
+        if (input === undefined || reused[i]) return [];
+        const from = inputs[input];
+        return { from, to: (inputs[input] = outputs[i]), bytes: bytesOf(op.outputs[i]) };
+      });
+      if (copies.length > 0) copyMany(this.kernels, copies, stream.handle);
       if (checked.length === 0) issue(inputs, outputs, NONE);
       else outcome = this.checks.around(checked, sources, (faults) => issue(inputs, outputs, faults));
     } catch (error) {
-      for (const block of blocks) this.memory.free(block);
+      blocks.forEach((block, i) => reused[i] || memory.free(block));
+      // A call that ran out of memory is tried again, and must not then read what it has half updated.
+      if (stream.launches > launches)
+        for (const input of reused) if (input) input.outcome = failedOutcome(this.host.label(error, 'execute', 'Call'));
       throw error;
     }
     outcome ??= this.#failures.combine(sources);
-    return blocks.map((block) => ({ block, mark: this.stream.next, outcome }));
+    const mark = stream.next;
+    return blocks.map((block, i) =>
+      reused[i] ? Object.assign(reused[i], { mark, outcome }) : { block, mark, outcome },
+    );
   }
 
   /** Under a profiler each op has the card to itself, and is timed until it is done. */
@@ -132,5 +175,10 @@ export class Engine {
   close(): void {
     for (const part of [this.tasks, this.kernels, this.staging, this.checks, this.memory, this.stream]) part.close();
     for (const stream of this.captureStreams) this.cu.raw.cuStreamDestroy_v2(stream);
+  }
+
+  #writable(op: Pick<DeviceOp<CudaTensor>, 'inputs'>): readonly number[] {
+    const donated = donatedInputs(op);
+    return this.onLoan.size === 0 ? donated : donated.filter((i) => !this.onLoan.has(op.inputs[i].payload));
   }
 }

@@ -1,12 +1,12 @@
 // Where the values of a graph lie while it runs, and which of its nodes must therefore wait for which.
 import { bytesOf, reuseBuffers, type Graph, type GraphNode } from '../../sdk/index.js';
 import { FAULT_BYTES } from './checks.js';
-import type { TaskNode } from './tasks.js';
+import type { TaskGraph, TaskNode } from './tasks.js';
 
 /** cuBLAS needs this of a workspace. No kernel needs more. */
 const ALIGNMENT = 256;
 
-/** Values go by id: the graph's own, and negative ones for temporaries and faults. */
+/** Values go by id: the graph's own, and negative ones for temporaries and faults. What is written over an input has its id. */
 export class Values {
   readonly bytes = new Map<number, number>();
   /** For each node, in the order of its task's addresses. An input that is read from host memory has no size. */
@@ -14,11 +14,10 @@ export class Values {
   readonly inputIds: readonly number[];
   /** The graph's outputs, and then the faults. */
   readonly resultIds: readonly number[];
+  readonly nodes: readonly TaskNode[];
 
-  constructor(
-    graph: Graph,
-    readonly nodes: readonly TaskNode[],
-  ) {
+  constructor(graph: Graph, { nodes, outputs: results }: TaskGraph) {
+    this.nodes = nodes;
     for (const value of [...graph.inputs, ...nodes.flatMap(({ outputs }) => outputs)])
       this.bytes.set(value.id, bytesOf(value));
     const add = (bytes: number): number => {
@@ -32,7 +31,7 @@ export class Values {
       return task.check ? [...ids, faults[faults.push(add(FAULT_BYTES)) - 1]] : ids;
     });
     this.inputIds = graph.inputs.map(({ id }) => id);
-    this.resultIds = [...graph.outputs.map(({ id }) => id), ...faults];
+    this.resultIds = [...results.map(({ id }) => id), ...faults];
   }
 }
 
@@ -57,28 +56,32 @@ export function layOut(
       .map((id) => ({ id, dtype: 'uint8', shape: [Math.max(1, Math.ceil(bytes.get(id)! / ALIGNMENT)) * ALIGNMENT] }));
   const accessOf = (inputs: readonly number[], outputs: readonly number[]) =>
     ({ inputs: specsOf(inputs), outputs: specsOf(outputs) }) as unknown as GraphNode;
+  const isInput = new Set(inputIds);
   const accesses = nodes.map(({ inputs }, i) =>
     accessOf(
       [...slots[i].slice(0, inputs.length), ...(overlap > 0 ? (slots[i - overlap] ?? []) : [])],
-      slots[i].slice(inputs.length),
+      slots[i].slice(inputs.length).filter((id) => !isInput.has(id)),
     ),
   );
   const last = [...resultIds, ...(overlap > 0 ? slots.slice(-overlap).flat() : [])];
   return reuseBuffers({ inputs: [], nodes: [accessOf([], inputIds), ...accesses, accessOf(last, [])], outputs: [] });
 }
 
-/** For each node, the earlier ones that write what it uses, or read what it writes. All it writes must be in the block. */
+/** For each node, the earlier ones that write what it uses, or read what it writes. */
 export function dependenciesOf({ bytes, slots, nodes }: Values, { offsets }: Layout): Set<number>[] {
   const endOf = (id: number): number => offsets.get(id)! + bytes.get(id)!;
   const bounds = [...new Set([...offsets].flatMap(([id, start]) => [start, endOf(id)]))].sort((a, b) => a - b);
   const indices = new Map(bounds.map((bound, index) => [bound, index]));
   // The block is cut at every bound, so each piece is wholly inside a value or outside it.
-  const pieces = bounds.map(() => ({ writer: undefined as number | undefined, readers: [] as number[] }));
+  const newPiece = () => ({ writer: undefined as number | undefined, readers: [] as number[] });
+  const pieces = bounds.map(newPiece);
+  const outside = new Map([...bytes.keys()].flatMap((id) => (offsets.has(id) ? [] : [[id, [newPiece()]] as const])));
+  const piecesOf = (id: number) =>
+    offsets.has(id) ? pieces.slice(indices.get(offsets.get(id)!), indices.get(endOf(id))) : (outside.get(id) ?? []);
   return slots.map((ids, node) => {
     const earlier = new Set<number>();
     ids.forEach((id, slot) => {
-      if (!offsets.has(id)) return;
-      for (const piece of pieces.slice(indices.get(offsets.get(id)!), indices.get(endOf(id)))) {
+      for (const piece of piecesOf(id)) {
         if (piece.writer !== undefined) earlier.add(piece.writer);
         if (slot < nodes[node].inputs.length) piece.readers.push(node);
         else {
@@ -87,6 +90,7 @@ export function dependenciesOf({ bytes, slots, nodes }: Values, { offsets }: Lay
         }
       }
     });
+    earlier.delete(node);
     return earlier;
   });
 }

@@ -11,6 +11,7 @@ typedef double f64;
 typedef int i32;
 typedef long long i64;
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
 template <class T> struct alignas(2 * sizeof(T)) vec2 {
@@ -100,6 +101,14 @@ const DEFINITIONS: Readonly<Record<string, (name: string) => string>> = {
     let size = is_finite(x) ? u64(f_remainder(f_abs(x), T(0x1p64))) : u64(0);
     return i64(x < 0 ? 0 - size : size);`,
   ),
+
+  // Rounds to odd, so that rounding again, to 16 bits, is like rounding x itself. An i64 first loses what f64 may lack.
+  odd_single: (name) => `FN f32 ${name}(f64 x) {
+      let near = f32(x);
+      return f64(near) == x || x != x ? near : bitcast<f32>((bitcast<u32>(near) - u32(f_abs(f64(near)) > f_abs(x))) | 1u);
+    }
+    FN f32 ${name}(i64 x) { return ${name}(f64(f_abs(f64(x)) < 0x1p53 || (x & 2047) == 0 ? x : (x | 2048) & ~2047ll)); }
+    FN f32 ${name}(i32 x) { return ${name}(f64(x)); }`,
 
   i_add: binary('T(u64(x) + u64(y))'),
   i_sub: binary('T(u64(x) - u64(y))'),

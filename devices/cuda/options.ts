@@ -1,8 +1,17 @@
 // What programs say to a CUDA device and hear from it.
+import { NARROW_ELEMENTS } from '../../kit/index.js';
 import { option, type ValueType } from '../../sdk/index.js';
 import { THREAD_OPTIONS } from '../worker/index.js';
 
-export const TYPES = { float32: 'f32', float64: 'f64', int32: 'i32', int64: 'i64', uint8: 'u8', bool: 'u8' };
+export const TYPES = {
+  float32: 'f32',
+  float64: 'f64',
+  int32: 'i32',
+  int64: 'i64',
+  uint8: 'u8',
+  bool: 'u8',
+  ...NARROW_ELEMENTS,
+};
 export const DTYPES = Object.keys(TYPES) as readonly ValueType[];
 
 export interface CudaCard {

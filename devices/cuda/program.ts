@@ -1,11 +1,12 @@
 // A compiled graph. Its first runs launch its nodes one by one, and later ones replay them as one CUDA graph.
 // A graph has its addresses fixed, so it works in the device's scratch memory. Inputs that have been seen to move are
-// copied there first, and outputs are copied out; constants and unchanged weights are read where they are.
+// copied there first, and outputs are copied out; constants and unchanged weights are read where they are, and a
+// donated input that keeps its address is updated where it is.
 import type { Plan } from '../../kit/index.js';
-import type { DeviceOp, Graph } from '../../sdk/index.js';
+import type { CompilerGraph, DeviceOp } from '../../sdk/index.js';
 import { capture } from './capture.js';
 import { COPY_MANY, copyMany } from './copy-many.js';
-import type { CudaTensor, Engine } from './engine.js';
+import type { CudaTensor, Engine, Issue } from './engine.js';
 import { dependenciesOf, layOut, Values, type Layout } from './layout.js';
 import { isOutOfMemory } from './memory.js';
 import { NativeError } from './native.js';
@@ -39,39 +40,47 @@ export class CudaProgram {
   readonly #nodes: readonly TaskNode[];
   readonly #sources: readonly KernelSource[];
   readonly #checked: readonly Plan[];
+  readonly #overwrites: Plan['overwrites'];
   readonly #values: Values;
   readonly #layout: Layout;
   readonly #launches: number;
   readonly #work: number;
-  /** The inputs that have had the same address in every run, with that address. */
+  /** The inputs that keep their address from run to run, with that address. */
   #fixed: Map<number, number> | undefined;
+  /** For each input that is written over: its last address, and for how many runs it has had that. */
+  readonly #stays = new Map<number, { address: number; runs: number }>();
   #replay: Replay | undefined;
   #runs = 0;
   #failures = 0;
 
-  constructor(engine: Engine, graph: Graph, counts: ReplayCounts) {
+  constructor(engine: Engine, graph: CompilerGraph, counts: ReplayCounts) {
     this.#engine = engine;
     this.#counts = counts;
-    this.#nodes = engine.tasks.ofGraph(graph);
+    const planned = engine.tasks.ofGraph(graph);
+    this.#nodes = planned.nodes;
+    this.#overwrites = planned.overwrites;
+    for (const input of planned.overwrites) if (input !== undefined) this.#stays.set(input, { address: 0, runs: 0 });
     const tasks = this.#nodes.map(({ task }) => task);
-    const values = (this.#values = new Values(graph, this.#nodes));
+    const values = (this.#values = new Values(graph, planned));
     this.#layout = layOut(values, new Set([...values.inputIds, ...values.resultIds]), 0);
     this.#checked = tasks.flatMap(({ check }) => check ?? []);
     this.#launches = tasks.reduce((total, { launches }) => total + launches, 0);
     this.#work = tasks.reduce((total, { work }) => total + work, 0);
-    const sources = [...tasks.flatMap((task) => task.sources), ...(this.#launches < MIN_LAUNCHES ? [] : [COPY_MANY])];
+    const copies = this.#launches >= MIN_LAUNCHES || this.#stays.size > 0;
+    const sources = [...tasks.flatMap((task) => task.sources), ...(copies ? [COPY_MANY] : [])];
     this.#sources = [...new Map(sources.map((source) => [source.name, source])).values()];
   }
 
   run(op: DeviceOp<CudaTensor>): CudaTensor[] {
     this.#engine.kernels.load(this.#sources);
-    return this.#engine.produce(op, this.#checked, (inputs, outputs, faults) => {
+    const issue: Issue = (inputs, outputs, faults) => {
       const results = [...outputs, ...faults];
       this.#noteAddresses(inputs);
       const replay = this.#runs++ < RUNS_BEFORE_CAPTURE || this.#engine.host.timing ? undefined : this.#prepareReplay();
       if (replay) this.#launchGraph(replay, inputs, results);
       else this.#launchNodes(inputs, results);
-    });
+    };
+    return this.#engine.produce(op, this.#checked, issue, this.#overwrites);
   }
 
   /** The driver keeps a graph that is under way until it is done. */
@@ -84,6 +93,14 @@ export class CudaProgram {
     const { inputIds } = this.#values;
     const fixed = (this.#fixed ??= new Map(inputIds.map((id, i) => [id, inputs[i]])));
     inputIds.forEach((id, i) => fixed.get(id) !== inputs[i] && fixed.delete(id) && this.forgetReplay());
+    // A cache moves when it is made anew, and then stays. It must not be copied in and out from then on.
+    for (const [i, stay] of this.#stays) {
+      stay.runs = stay.address === inputs[i] ? stay.runs + 1 : 1;
+      stay.address = inputs[i];
+      if (stay.runs <= RUNS_BEFORE_CAPTURE || fixed.has(inputIds[i])) continue;
+      fixed.set(inputIds[i], inputs[i]);
+      this.forgetReplay();
+    }
   }
 
   #addressesOf(node: number, { offsets }: Layout, scratch: number, outside: ReadonlyMap<number, number>): number[] {
@@ -113,13 +130,12 @@ export class CudaProgram {
     );
     copyMany(kernels, moved, stream.handle);
     cu.cuGraphLaunch(graph, stream.handle);
-    copyMany(
-      kernels,
-      resultIds.map((id, i) => ({ from: inside(id), to: outputs[i], bytes: bytes.get(id)! })),
-      stream.handle,
-    );
     this.#counts.totalReplays++;
     stream.pace(this.#launches, this.#work);
+    const results = resultIds.flatMap((id, i) =>
+      this.#fixed!.has(id) ? [] : { from: inside(id), to: outputs[i], bytes: bytes.get(id)! },
+    );
+    copyMany(kernels, results, stream.handle);
   }
 
   /** Undefined if a replay would be no faster, or cannot be captured just now. */
@@ -127,7 +143,7 @@ export class CudaProgram {
     const [{ cu, memory, captureStreams }, values, fixed] = [this.#engine, this.#values, this.#fixed!];
     if (this.#launches < MIN_LAUNCHES || this.#failures >= MAX_FAILURES) return undefined;
     if (!this.#replay) {
-      const copied = [...values.inputIds.filter((id) => !fixed.has(id)), ...values.resultIds];
+      const copied = [...values.inputIds, ...values.resultIds].filter((id) => !fixed.has(id));
       const bytes = copied.reduce((total, id) => total + values.bytes.get(id)!, 0);
       if (bytes > this.#launches * BYTES_PER_LAUNCH) return undefined;
     }

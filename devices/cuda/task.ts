@@ -11,6 +11,8 @@ export interface Task {
   readonly temporaries: readonly number[];
   /** Set if it checks its data. */
   readonly check?: Plan;
+  /** For each output, the input that it is written over, if any. */
+  readonly overwrites?: Plan['overwrites'];
   readonly launches: number;
   /** Roughly the operations in it. */
   readonly work: number;
@@ -30,6 +32,7 @@ export function generatedTask(kernels: Kernels, plan: Plan): Task {
     sources: launches.map(({ source }) => source),
     temporaries: plan.temporaries,
     check: plan.refuse && plan,
+    overwrites: plan.overwrites,
     launches: launches.length,
     work: plan.dispatches.reduce((total, { work }) => total + work, 0),
     issue(addresses, stream) {

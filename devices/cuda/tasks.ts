@@ -1,7 +1,15 @@
 // Chooses, for each op, between NVIDIA's libraries and a generated kernel.
-import { planGraph, planOp, type Plan, type PlannedNode, type Target } from '../../kit/index.js';
-import type { DeviceHost, Graph, OpSpec } from '../../sdk/index.js';
-import { Cublas, PRODUCTS } from './cublas.js';
+import {
+  OpCache,
+  planGraph,
+  planOp,
+  type Plan,
+  type PlannedGraph,
+  type PlannedNode,
+  type Target,
+} from '../../kit/index.js';
+import type { CompilerGraph, DeviceHost, OpSpec } from '../../sdk/index.js';
+import { Cublas, PRODUCTS, type ProductOptions } from './cublas.js';
 import { CONVOLUTIONS, Cudnn, type MoveTask } from './cudnn.js';
 import type { Driver } from './driver.js';
 import type { Kernels } from './kernels.js';
@@ -15,38 +23,40 @@ export interface TaskNode extends PlannedNode {
   readonly task: Task;
 }
 
+export interface TaskGraph extends PlannedGraph {
+  readonly nodes: readonly TaskNode[];
+}
+
 export class Tasks {
   /** A library takes tenths of a second to load, so each is loaded by the first op that needs it. */
   #cublas: Cublas | null | undefined;
   #cudnn: Cudnn | null | undefined;
-  /** Keyed by `outputs`, which is the same array for a call that repeats the last one of its op. */
-  readonly #known = new WeakMap<object, Task>();
+  readonly #known = new OpCache<Task>();
 
   constructor(
     readonly cu: Driver,
     readonly kernels: Kernels,
     readonly host: DeviceHost,
-    readonly allowsTf32: boolean,
+    readonly options: ProductOptions,
   ) {}
 
   get cublas(): Cublas | null {
-    return this.#cublas === undefined ? (this.#cublas = Cublas.find(this.cu, this.allowsTf32)) : this.#cublas;
+    return this.#cublas === undefined ? (this.#cublas = Cublas.find(this.cu, this.options)) : this.#cublas;
   }
 
   get cudnn(): Cudnn | null {
-    return this.#cudnn === undefined ? (this.#cudnn = Cudnn.find(this.allowsTf32)) : this.#cudnn;
+    return this.#cudnn === undefined ? (this.#cudnn = Cudnn.find(this.options.allowsTf32)) : this.#cudnn;
   }
 
-  ofOp(op: OpSpec): Task {
-    let task = this.#known.get(op.outputs);
-    if (!task)
-      this.#known.set(op.outputs, (task = this.#choose(op, () => planOp(TARGET, this.host.record(op.name), op))));
-    return task;
+  /** @param donated The inputs that it may write over. */
+  ofOp(op: OpSpec, donated: readonly number[]): Task {
+    const plan = (): Plan => planOp(TARGET, this.host.record(op.name), op, donated);
+    return this.#known.get(op, donated, () => this.#choose(op, plan));
   }
 
-  ofGraph(graph: Graph): TaskNode[] {
-    const nodes = planGraph(TARGET, (op) => this.host.record(op), graph);
-    return nodes.map((node) => ({ ...node, task: this.#choose(node, () => node.plan) }));
+  ofGraph(graph: CompilerGraph): TaskGraph {
+    const planned = planGraph(TARGET, (op) => this.host.record(op), graph);
+    return { ...planned, nodes: planned.nodes.map((node) => ({ ...node, task: this.#choose(node, () => node.plan) })) };
   }
 
   close(): void {

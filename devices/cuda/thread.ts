@@ -2,7 +2,7 @@
 import { defineDevice, StatusError, statusOf, type DeviceHost, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { Compiler } from './compiler.js';
-import { listCards, loadDriver } from './driver.js';
+import { listCards, loadDriver, versionOf } from './driver.js';
 import { Engine, type CudaTensor } from './engine.js';
 import { isOutOfMemory } from './memory.js';
 import { NativeError, resultOf } from './native.js';
@@ -36,7 +36,7 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     const release = (): unknown => cu.raw.cuDevicePrimaryCtxRelease_v2(device);
     close = release;
     cu.cuCtxSetCurrent(context);
-    engine = new Engine(cu, compiler, host, options);
+    engine = new Engine(cu, compiler, host, card, options);
     peers = new Peers(engine, context);
     // What a card or another device may still be using is left to the end of the process.
     close = () => {
@@ -66,7 +66,14 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
   return defineDevice<CudaTensor>({
     name: 'GPU:0',
     dtypes: DTYPES,
+    properties: {
+      model: card.name,
+      driver: `CUDA ${versionOf(cu)}`,
+      memoryBytes: card.memoryBytes,
+      computeCapability: card.computeCapability,
+    },
     fuses: true,
+    ignoresConstants: true,
     timesItself: true,
     separateMemory: true,
     family: 'tensoryard.cuda',
@@ -98,7 +105,7 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     },
     ready: guarded((tensor) => engine.ready(tensor)),
     sync: guarded(() => engine.stream.finish()),
-    release: guarded(({ block }) => engine.memory.free(block)),
+    release: guarded((tensor) => (engine.onLoan.delete(tensor), engine.memory.free(tensor.block))),
     clearCaches: guarded(() => {
       engine.stream.finish();
       for (const program of programs) program.forgetReplay();

@@ -1,11 +1,22 @@
 // An open GPU: its tensors, and the ops on them.
-import { FailureTracker, knownFailure, type Tracked } from '../../kit/index.js';
 import {
+  donatedInputs,
+  failedOutcome,
+  FailureTracker,
+  knownFailure,
+  type Outcome,
+  type Tracked,
+} from '../../kit/index.js';
+import {
+  bytesOf,
   clock,
+  sizeOf,
   StatusError,
   viewOf,
   type DeviceHost,
+  type DeviceOp,
   type HostTensor,
+  type NumericData,
   type TensorData,
   type TensorSpec,
 } from '../../sdk/index.js';
@@ -25,6 +36,8 @@ const MAX_EARLIER_BLOCKS = 4;
 
 export interface GpuTensor extends Tracked {
   readonly block: Block;
+  /** It gets another when it is written over. */
+  outcome: Outcome;
 }
 
 export class Engine {
@@ -74,8 +87,7 @@ export class Engine {
     let block = pool.reuse(bytes, ({ batch }) => batch < queue.submissions);
     if (!block && bytes > SMALL_UPLOAD_BYTES && (block = pool.reuse(bytes))) queue.submit();
     block ??= await pool.make(bytes);
-    const data = tensor.dtype === 'bool' ? new Uint32Array(tensor.data as Uint8Array) : (tensor.data as Float32Array);
-    return { block, outcome: queue.write(block, data).outcome };
+    return { block, outcome: queue.write(block, wordsOf(tensor)).outcome };
   }
 
   async copyOut(tensor: GpuTensor, spec: TensorSpec): Promise<TensorData> {
@@ -83,14 +95,14 @@ export class Engine {
     const reader = this.#readers.reuse(bytes) ?? (await this.#readers.make(bytes));
     const { buffer } = reader;
     try {
-      const copied = this.#queue.copy(tensor.block, reader, bytes);
+      const copied = this.#queue.copy('CopyOut', tensor.block, reader, bytes);
       this.#queue.submit();
       const failure = await buffer.mapAsync(Usage.MAP_READ).then(() => undefined, lostError);
       await this.ready({ outcome: this.#failures.combine([tensor, copied]) });
       if (failure) throw failure;
       const mapped = buffer.getMappedRange();
       if (spec.dtype === 'bool') return new Uint8Array(new Uint32Array(mapped, 0, bytes / 4));
-      return viewOf(spec.dtype, mapped.slice(0, bytes), 0, bytes / 4);
+      return viewOf(spec.dtype, mapped.slice(0, bytesOf(spec)), 0, sizeOf(spec.shape));
     } finally {
       if (buffer.mapState === 'mapped') buffer.unmap();
       this.#readers.free(reader);
@@ -102,14 +114,15 @@ export class Engine {
     return this.#failures.ready(tensor);
   }
 
-  /**
-   * Queues a job, and gives its outputs.
-   * @param inputs Undefined for one that is read from host memory.
-   */
-  async run(job: Job, inputs: readonly (GpuTensor | undefined)[]): Promise<GpuTensor[]> {
+  /** Queues a job, and gives its outputs. */
+  async run(job: Job, op: DeviceOp<GpuTensor>): Promise<GpuTensor[]> {
     const [queue, pool, host, pipelines] = [this.#queue, this.#pool, this.#host, this.#pipelines];
+    const inputs = op.inputs.map(({ payload }): GpuTensor | undefined => payload);
+    const donated = new Set(job.overwrites.length > 0 ? donatedInputs(op) : []);
+    const reused = job.overwrites.map((input) => (donated.has(input!) ? inputs[input!] : undefined));
     // The buffers of earlier runs are claimed first, or the allocations below could take them.
-    const made = job.buffers.map(({ earlier }) => earlier.find((block) => pool.take(block)));
+    const made = job.buffers.map(({ earlier }, i) => reused[i]?.block ?? earlier.find((block) => pool.take(block)));
+    const { dispatches } = queue;
     let name = job.ops.length === 1 ? job.ops[0].plan.call.name : 'Call';
     try {
       for (let i = 0; i < made.length; i++) {
@@ -122,6 +135,10 @@ export class Engine {
       if (failure) throw failure;
       const dependencies: (Tracked | undefined)[] = [...inputs];
       const blocks = [...inputs.map((input) => input?.block), ...made] as Block[];
+      for (const [output, input] of job.overwrites.entries()) {
+        if (input === undefined || reused[output]) continue;
+        dependencies.push(queue.copy(name, blocks[input], made[output]!, job.buffers[output].bytes));
+      }
       for (const { plan, label, passes } of job.ops) {
         name = plan.call.name;
         let start: number | undefined;
@@ -139,12 +156,19 @@ export class Engine {
           host.recordSpan({ op: label, thread: 'GPU', start, end: await queue.finish().then(clock) });
       }
       const outcome = this.#failures.combine(dependencies);
-      return made.splice(0, job.outputs).map((block) => ({ block: block!, outcome }));
+      return Array.from({ length: job.outputs }, (_, i) => {
+        const block = made[i]!;
+        made[i] = undefined;
+        return reused[i] ? Object.assign(reused[i], { outcome }) : { block, outcome };
+      });
     } catch (thrown) {
       // The label names the node of a graph that failed.
-      throw thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);
+      const error = thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);
+      // A call that ran out of memory is tried again, and must not then read what it has half updated.
+      if (queue.dispatches > dispatches) for (const input of reused) if (input) input.outcome = failedOutcome(error);
+      throw error;
     } finally {
-      for (const block of made) if (block) pool.free(block);
+      made.forEach((block, i) => block && !reused[i] && pool.free(block));
     }
   }
 
@@ -172,4 +196,14 @@ export class Engine {
     this.#readers.trim(0);
     return this.#queue.reclaim();
   }
+}
+
+/** The values as the GPU holds them, in whole words. */
+function wordsOf({ dtype, data }: HostTensor): NumericData | Uint32Array {
+  if (dtype === 'bool') return new Uint32Array(data as Uint8Array);
+  const { buffer, byteOffset, byteLength } = data as NumericData;
+  if (byteLength % 4 === 0) return data as NumericData;
+  const padded = new Uint8Array(4 * Math.ceil(byteLength / 4));
+  padded.set(new Uint8Array(buffer, byteOffset, byteLength));
+  return padded;
 }

@@ -1,7 +1,7 @@
 // An op or a compiled graph, ready to queue. Its intermediate values share a few buffers in a way that is fixed once,
 // and it asks for the buffers that it had before, so that its bind groups can be reused.
-import { FAULT, type Plan, type PlannedNode } from '../../kit/index.js';
-import { sizeOf, type Graph, type TensorSpec } from '../../sdk/index.js';
+import { FAULT, type Plan, type PlannedGraph } from '../../kit/index.js';
+import { bytesOf, sizeOf, type Graph, type TensorSpec } from '../../sdk/index.js';
 import type { Block } from './pool.js';
 import type { Pass } from './wgsl/print.js';
 
@@ -16,11 +16,15 @@ export interface JobOp {
 export interface Job {
   readonly ops: readonly JobOp[];
   readonly outputs: number;
+  /** For each output, the input that the passes write it over. If that is not donated, they get a copy of it. */
+  readonly overwrites: Plan['overwrites'];
   /** The outputs, and then the intermediate buffers. `earlier` has the blocks of recent runs, the latest first. */
   readonly buffers: readonly { readonly bytes: number; readonly earlier: Block[] }[];
 }
 
-export const bytesOn = ({ shape }: TensorSpec): number => 4 * sizeOf(shape);
+/** WebGPU copies whole words. */
+export const bytesOn = (spec: TensorSpec): number =>
+  4 * (spec.dtype === 'bool' ? sizeOf(spec.shape) : Math.ceil(bytesOf(spec) / 4));
 
 type Print = (plan: Plan) => Pass[];
 
@@ -29,11 +33,12 @@ export function jobOfOp(plan: Plan, print: Print): Job {
   return {
     ops: [{ plan, label: name, passes: print(plan) }],
     outputs: outputs.length,
+    overwrites: plan.overwrites,
     buffers: [...outputs.map(bytesOn), ...plan.temporaries].map((bytes) => ({ bytes, earlier: [] })),
   };
 }
 
-export function jobOfGraph({ inputs, outputs }: Graph, nodes: readonly PlannedNode[], print: Print): Job {
+export function jobOfGraph({ inputs }: Graph, { nodes, outputs, overwrites }: PlannedGraph, print: Print): Job {
   const lastUse = new Map(
     nodes.flatMap((node, i) => [...node.outputs, ...node.inputs].map(({ id }) => [id, i] as const)),
   );
@@ -65,6 +70,7 @@ export function jobOfGraph({ inputs, outputs }: Graph, nodes: readonly PlannedNo
   return {
     ops,
     outputs: outputs.length,
+    overwrites,
     buffers: sizes.slice(inputs.length).map((bytes) => ({ bytes, earlier: [] })),
   };
 }

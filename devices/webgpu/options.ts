@@ -1,9 +1,10 @@
 // What programs say to a WebGPU device and hear from it. These types need no WebGPU package.
+import { NARROW_ELEMENTS } from '../../kit/index.js';
 import { option, type ValueType } from '../../sdk/index.js';
 import { THREAD_OPTIONS } from '../worker/index.js';
 
 /** A bool is 0 or 1 in four bytes. */
-export const TYPES = { float32: 'f32', int32: 'i32', bool: 'u32' };
+export const TYPES = { float32: 'f32', int32: 'i32', bool: 'u32', ...NARROW_ELEMENTS };
 export const DTYPES = Object.keys(TYPES) as readonly ValueType[];
 
 /** A number or part of a name from `webgpuStatus`, or what to prefer. */
@@ -18,7 +19,7 @@ export interface AdapterInfo {
   readonly description: string;
   /** It runs on the CPU. */
   readonly software: boolean;
-  /** Every element takes four bytes, a bool too. */
+  /** A bool takes four bytes. */
   readonly maxTensorBytes: number;
   /** Set if it cannot be chosen, because Dawn takes the adapter of this number for its name. The figures are then that one's. */
   readonly hiddenBy?: number;

@@ -1,6 +1,6 @@
 // Gathers dispatches into batches, submits them, and finds out afterwards whether each went well.
 import { FAULT, type FailureTracker, type Outcome, type Plan, type Tracked } from '../../kit/index.js';
-import { bytesOf, StatusError, statusOf } from '../../sdk/index.js';
+import { bytesOf, StatusError, statusOf, type NumericData } from '../../sdk/index.js';
 import { catchErrors, Usage } from './dawn.js';
 import { Pace } from './pace.js';
 import { Pipelines, UNIFORM_WINDOW, type Binding, type Prepared } from './pipelines.js';
@@ -104,7 +104,7 @@ export class Queue {
   }
 
   /** The write comes before the whole of the open batch, which must therefore not have used `block`. */
-  write(block: Block, data: Float32Array | Int32Array | Uint32Array): Tracked {
+  write(block: Block, data: NumericData | Uint32Array): Tracked {
     const batch = this.#batch('CopyIn', 0);
     // Dawn crashes on a view of shared memory.
     const own = data.buffer instanceof SharedArrayBuffer ? data.slice() : data;
@@ -113,8 +113,8 @@ export class Queue {
     return batch;
   }
 
-  copy(from: Block, to: Block, bytes: number): Tracked {
-    const batch = this.#batch('CopyOut', 0);
+  copy(op: string, from: Block, to: Block, bytes: number): Tracked {
+    const batch = this.#batch(op, 0);
     batch.outsidePass().copyBufferToBuffer(this.#use(from).buffer, 0, this.#use(to).buffer, 0, bytes);
     return batch;
   }

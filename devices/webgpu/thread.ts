@@ -1,5 +1,5 @@
 // The WebGPU device itself. `webgpuDevice` runs this module on a thread, through `workerDevice`.
-import { planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
+import { donatedInputs, OpCache, planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
 import { defineDevice, StatusError, statusOf, type DeviceOp, type PhysicalDevice } from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { describeAdapter, listAdapters, NO_ADAPTER, openAdapter } from './dawn.js';
@@ -45,6 +45,7 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
   const info = describeAdapter(adapter);
   const target: Target = {
     types: TYPES,
+    wordsOnly: true,
     maxGroupSize: device.limits.maxComputeInvocationsPerWorkgroup >= 256 ? 256 : 128,
     subgroupSize: 1,
     maxBuffers: Math.min(device.limits.maxStorageBuffersPerShaderStage, MAX_BUFFERS),
@@ -54,20 +55,21 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
   const maxGroups = device.limits.maxComputeWorkgroupsPerDimension;
   const passesOf = ({ dispatches }: Plan): Pass[] =>
     dispatches.flatMap((each) => print(each, maxGroups, engine!.maxPassWork));
-  const run = (job: Job, { inputs }: DeviceOp<GpuTensor>): Promise<GpuTensor[]> =>
-    calls.track(
-      engine!.run(
-        job,
-        inputs.map(({ payload }) => payload),
-      ),
-    );
-  /** Keyed by `outputs`, which is the same array for a call that repeats the last one of its op. */
-  const jobs = new WeakMap<object, Job>();
+  const run = (job: Job, op: DeviceOp<GpuTensor>): Promise<GpuTensor[]> => calls.track(engine!.run(job, op));
+  const jobs = new OpCache<Job>();
 
   return defineDevice<GpuTensor>({
     name: 'GPU:0',
     dtypes: DTYPES,
+    // WebGPU does not say how much memory an adapter has.
+    properties: {
+      model: adapter.info.device || info.description,
+      driver: info.description,
+      vendor: info.vendor,
+      software: info.software,
+    },
     fuses: true,
+    ignoresConstants: true,
     separateMemory: true,
     timesItself: true,
     open(host) {
@@ -81,8 +83,12 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     copyIn: (tensor) => calls.track(engine!.copyIn(tensor)),
     copyOut: (tensor, spec) => calls.track(engine!.copyOut(tensor, spec)),
     execute(op, host) {
-      if (!jobs.has(op.outputs)) jobs.set(op.outputs, jobOfOp(planOp(target, host.record(op.name), op), passesOf));
-      return run(jobs.get(op.outputs)!, op);
+      const donated = donatedInputs(op);
+      const plan = (): Plan => planOp(target, host.record(op.name), op, donated);
+      return run(
+        jobs.get(op, donated, () => jobOfOp(plan(), passesOf)),
+        op,
+      );
     },
     compile(graph, host) {
       const job = jobOfGraph(

@@ -1,6 +1,7 @@
 // Renders the scalar IR as statements, and finds the elements that it is applied to.
-import { coalesce, isFloat, type DType, type Expr, type Shape, type StridedAxis } from '../../sdk/index.js';
+import { coalesce, isFloat, isNarrow, type DType, type Expr, type Shape, type StridedAxis } from '../../sdk/index.js';
 import { foldExpr } from '../expr.js';
+import { decoded, encoded } from './narrow.js';
 import type { Shader } from './shader.js';
 
 const OPERATORS: Readonly<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/', and: '&', or: '|' };
@@ -16,6 +17,8 @@ export function arithmetic(op: string, dtype: DType, ...operands: readonly strin
 }
 
 function renderCast(shader: Shader, x: string, from: DType, to: DType): string {
+  // The other side of such a cast is the wide dtype.
+  if (isNarrow(from) || isNarrow(to)) return encoded(to, decoded(from, x));
   if (to === 'bool') return isFloat(from) ? `f_ne(${x}, ${shader.typeOf(from)}())` : `${x} != 0`;
   if (!isFloat(from) || isFloat(to)) return x;
   return `${to === 'int64' ? 'wrapped' : 'saturated'}(${x})`;

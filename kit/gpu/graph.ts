@@ -5,6 +5,7 @@ import {
   expr,
   isFloat,
   sizeOf,
+  type CompilerGraph,
   type Expr,
   type Graph,
   type GraphInput,
@@ -15,13 +16,15 @@ import {
 } from '../../sdk/index.js';
 import { producersOf, usersOf } from '../../sdk/graph/uses.js';
 import { broadcastStrides } from '../../sdk/ops/geometry/strides.js';
-import { substitute, termsOf } from '../expr.js';
-import { expressionOf, MAX_ELEMENTS, planOp } from './kernels/index.js';
+import { inputsOf, substitute, termsOf } from '../expr.js';
+import { chooseOverwrites, isSameSize, type Step } from './in-place.js';
+import { widened } from './kernels/formula.js';
+import { expressionOf, MAX_ELEMENTS, overwritableInputs, planOp } from './kernels/index.js';
 import { REDUCTION_NAMES } from './kernels/monoids.js';
 import { reducedAxes } from './kernels/reduce.js';
 import { holdsRows, planRows, Rows } from './kernels/rows.js';
 import { ROW_FORMS } from './kernels/softmax.js';
-import { Plan, type Target } from './plan.js';
+import { Plan, type Overwrites, type Target } from './plan.js';
 import { recompute } from './recompute.js';
 
 /** A node, or several as one. The plan's slots count its inputs and then its outputs. */
@@ -31,7 +34,16 @@ export interface PlannedNode extends GraphNode {
   readonly label: string;
 }
 
-/** A node as an expression over `domain`, and what is then done along rows of `columns`. */
+export interface PlannedGraph {
+  /** In an order that they can be run in. A value that is written over an input of the graph has that input's id. */
+  readonly nodes: readonly PlannedNode[];
+  /** The graph's outputs, by such ids. */
+  readonly outputs: readonly GraphInput[];
+  /** If one of these inputs is not donated in a run, the device must give the nodes a copy of it. */
+  readonly overwrites: Overwrites;
+}
+
+/** A node as an expression over `domain`, and what is then done along rows of `columns`, in the wide dtype. */
 interface Form {
   readonly expr: Expr;
   readonly domain: Shape;
@@ -45,17 +57,52 @@ type RecordOf = (op: string) => OpRecord | undefined;
 const MAX_DISTANCE = 64;
 const MAX_TERMS = 512;
 
-/** A graph whose nodes `canPlanNode` accepts, in an order that it can be run in. */
-export function planGraph(target: Target, recordOf: RecordOf, graph: Graph): PlannedNode[] {
+/** A graph whose nodes `canPlanNode` accepts. */
+export function planGraph(target: Target, recordOf: RecordOf, graph: CompilerGraph): PlannedGraph {
   const lean =
     target.tiling === 'register' ? graph : recompute(graph, (node) => expressionOf(recordOf(node.name), node));
   const grouping = new Grouping(target, recordOf, lean);
-  return grouping.groups().map((group) => {
-    const [first] = group.nodes;
-    const label = group.nodes.flatMap(({ name, fusion }) => fusion?.ops ?? name).join('+');
-    if (group.nodes.length === 1) return { ...first, label, plan: planOp(target, recordOf(first.name), first) };
-    return { ...first, fusion: undefined, label, ...planGroup(target, group, grouping) };
+  const kernels = grouping
+    .groups()
+    .map((group) =>
+      group.nodes.length > 1 ? kernelOfGroup(target, group, grouping) : kernelOfNode(target, recordOf, group.nodes[0]),
+    );
+  const replaced = chooseOverwrites(graph, kernels);
+  const homes = new Map<number, number>();
+  const renamed = <T extends { id: number }>(value: T): T => ({ ...value, id: homes.get(value.id) ?? value.id });
+  const nodes = kernels.map(({ node, label, inputs, outputs, plan }) => {
+    const overwrites = outputs.map(({ id }) => indexOfValue(inputs, replaced.get(id)));
+    overwrites.forEach((index, i) => index === undefined || homes.set(outputs[i].id, renamed(inputs[index]).id));
+    return { ...node, label, inputs: inputs.map(renamed), outputs: outputs.map(renamed), plan: plan(overwrites) };
   });
+  const overwrites = graph.outputs.map(({ id }) => indexOfValue(graph.inputs, homes.get(id)));
+  return { nodes, outputs: graph.outputs.map(renamed), overwrites };
+}
+
+function indexOfValue(values: readonly { id: number }[], id: number | undefined): number | undefined {
+  return id === undefined ? undefined : values.findIndex((value) => value.id === id);
+}
+
+/** A node or a group, to be planned once it is known what it may write over. */
+interface GraphKernel extends Step {
+  readonly node: GraphNode;
+  readonly label: string;
+  readonly plan: (overwrites: Overwrites) => Plan;
+}
+
+const labelOf = (nodes: readonly GraphNode[]): string =>
+  nodes.flatMap(({ name, fusion }) => fusion?.ops ?? name).join('+');
+
+function kernelOfNode(target: Target, recordOf: RecordOf, node: GraphNode): GraphKernel {
+  const record = recordOf(node.name);
+  return {
+    node,
+    label: labelOf([node]),
+    inputs: node.inputs,
+    outputs: node.outputs,
+    overwritable: () => overwritableInputs(record, node),
+    plan: ([index]) => planOp(target, record, node, index === undefined ? [] : [index]),
+  };
 }
 
 function formOf(target: Target, recordOf: RecordOf, node: GraphNode): Form | undefined {
@@ -172,9 +219,8 @@ class Grouping {
   }
 }
 
-function planGroup(target: Target, { nodes, size, columns }: Group, grouping: Grouping) {
+function kernelOfGroup(target: Target, { nodes, size, columns }: Group, grouping: Grouping): GraphKernel {
   const { inputs, outputs } = grouping.boundaryOf(nodes);
-  const plan = new Plan(target, { name: nodes[0].name, attrs: {}, inputs, outputs });
   const slots = new Map(inputs.map(({ id }, slot) => [id, slot]));
   const rows = new Rows(size, columns);
   const made = new Map<number, Expr>();
@@ -183,9 +229,27 @@ function planGroup(target: Target, { nodes, size, columns }: Group, grouping: Gr
     const read = ({ id, dtype, shape }: GraphInput): Expr =>
       made.get(id) ?? rows.load({ dtype, shape, slot: slots.get(id)! }, domain);
     const value = substitute(root, (term) => (term.op === 'input' ? read(node.inputs[term.index]) : undefined));
-    made.set(node.outputs[0].id, finish?.(rows, value) ?? value);
+    const [{ id, dtype }] = node.outputs;
+    made.set(id, finish ? expr.cast(finish(rows, widened(value)), dtype) : value);
   }
-  outputs.forEach(({ id }, i) => rows.store(plan.call.outputs[i], made.get(id)!));
-  planRows(plan, rows);
-  return { plan, inputs, outputs };
+  return {
+    node: { ...nodes[0], fusion: undefined },
+    label: labelOf(nodes),
+    inputs,
+    outputs,
+    // A value that there is one of for each row is read by several threads, and so is never written over.
+    overwritable: (output) =>
+      inputsOf(made.get(output.id)!).flatMap(({ index }) => {
+        const source = rows.sources[index];
+        return 'value' in source && sizeOf(output.shape) === size && isSameSize(source.value, output)
+          ? source.value.slot
+          : [];
+      }),
+    plan(overwrites) {
+      const plan = new Plan(target, { name: nodes[0].name, attrs: {}, inputs, outputs }, overwrites);
+      outputs.forEach(({ id }, i) => rows.store(plan.call.outputs[i], made.get(id)!));
+      planRows(plan, rows);
+      return plan;
+    },
+  };
 }

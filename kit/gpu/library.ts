@@ -1,9 +1,11 @@
 // Functions that kernels call and that read the same in every language. Each printer adds the rest: the scalar IR's
 // operations as `f_exp`, `i_add` and so on, and what these use.
+import { NARROW_FUNCTIONS } from './narrow.js';
 
 /** By name, as `Dispatch.functions` are written. */
 export const SHARED_FUNCTIONS: Readonly<Record<string, string>> = {
   magnitude: '(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }',
+  ...NARROW_FUNCTIONS,
   // Integers of 64 bits, as (lower, upper).
   wide_add: `(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
     return vec2<u32>(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x));

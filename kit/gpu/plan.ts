@@ -1,5 +1,5 @@
 // The plan for one op on a GPU, as plain data: dispatches over numbered buffers. A device prints them in its language.
-import type { DType, InputSpec, OpSpec, StatusError } from '../../sdk/index.js';
+import { isNarrow, type DType, type InputSpec, type OpSpec, type StatusError } from '../../sdk/index.js';
 import { bytesOfType, Shader } from './shader.js';
 
 /** How work is shared: among the threads of a workgroup, which suits GPUs, or in one thread's registers, which suits CPUs. */
@@ -7,8 +7,10 @@ export type Tiling = 'workgroup' | 'register';
 
 /** What plans must know of the GPU and its language. */
 export interface Target {
-  /** For each dtype that it stores, the type of an element: `f32`, `f64`, `i32`, `i64`, `u32` or `u8`. */
+  /** For each dtype that it stores, the type of an element: `f32`, `f64`, `i32`, `i64`, `u32`, `u16` or `u8`. */
   readonly types: Readonly<Partial<Record<DType, string>>>;
+  /** Its language has no type under 32 bits, so narrow elements are reached through the words that they share. */
+  readonly wordsOnly?: boolean;
   /** Buffers in one shader. */
   readonly maxBuffers: number;
   /** Threads in one workgroup. A power of two, from 128 up. */
@@ -18,7 +20,10 @@ export interface Target {
   readonly tiling: Tiling;
 }
 
-/** A tensor, or a temporary. Slots count the op's inputs, then its outputs, then the temporaries. */
+/**
+ * A tensor, or a temporary. Slots count the op's inputs, then its outputs, then the temporaries. An output that is
+ * written over an input has that input's slot, and its own goes unused.
+ */
 export interface Value extends InputSpec {
   readonly slot: number;
 }
@@ -54,6 +59,9 @@ export type Access = 'read' | 'write' | 'atomic';
 /** Where a plan that checks its data leaves the outcome, for `Plan.faultOf`. One dispatch writes it. */
 export const FAULT: Value = { slot: -1, dtype: 'int32', shape: [3] };
 
+/** For each output, the index of the input that it is written over, if any. */
+export type Overwrites = readonly (number | undefined)[];
+
 export class Plan {
   readonly call: Call;
   readonly dispatches: Dispatch[] = [];
@@ -65,13 +73,14 @@ export class Plan {
   constructor(
     readonly target: Target,
     { name, attrs, inputs, outputs }: OpSpec,
+    readonly overwrites: Overwrites = [],
   ) {
     const number = ({ dtype, shape, value }: InputSpec, slot: number): Value => ({ dtype, shape, value, slot });
     this.call = {
       name,
       attrs,
       inputs: inputs.map(number),
-      outputs: outputs.map((output, i) => number(output, inputs.length + i)),
+      outputs: outputs.map((output, i) => number(output, overwrites[i] ?? inputs.length + i)),
     };
   }
 
@@ -79,16 +88,17 @@ export class Plan {
     return new Shader(this);
   }
 
+  /** The type in which a thread holds an element. A narrow one is held as its bits. */
   typeOf(dtype: DType): string {
-    return this.target.types[dtype]!;
+    return isNarrow(dtype) ? 'u32' : this.target.types[dtype]!;
   }
 
-  /** A type of the same size, through which every bit of an element survives. */
+  /** A type to hold it in, through which every bit of an element survives. */
   bitsOf(dtype: DType): string {
     return dtype === 'float32' ? 'u32' : this.typeOf(dtype);
   }
 
-  temporary(dtype: DType, shape: Value['shape'], type = this.typeOf(dtype)): Value {
+  temporary(dtype: DType, shape: Value['shape'], type = this.target.types[dtype]!): Value {
     const { inputs, outputs } = this.call;
     const count = this.temporaries.push(shape.reduce((bytes, length) => bytes * length, bytesOfType(type)));
     return { dtype, shape, slot: inputs.length + outputs.length + count - 1 };

@@ -1,5 +1,5 @@
 // Builds one dispatch: its statements, the buffers that it binds, and its sizes as uniforms, so that shapes share code.
-import type { DType } from '../../sdk/index.js';
+import { bytesPerElement, isNarrow, type DType } from '../../sdk/index.js';
 import type { Access, Dispatch, Plan, Value } from './plan.js';
 
 /** What every adapter allows, and a multiple of every GPU's SIMD width. */
@@ -31,6 +31,8 @@ export class Shader {
   readonly #uniforms: Dispatch['uniforms'][number][] = [];
   readonly #shared: Dispatch['shared'][number][] = [];
   readonly #functions: string[] = [];
+  /** The functions that reach narrow elements, by their text. */
+  readonly #accessors = new Map<string, string>();
 
   constructor(plan: Plan) {
     this.plan = plan;
@@ -40,9 +42,10 @@ export class Shader {
     return this.plan.typeOf(dtype);
   }
 
-  /** The name of an array over `value`. */
+  /** The name of an array over `value`. Narrow elements are reached by `load` and `store` instead. */
   read(value: Value, type = this.typeOf(value.dtype)): string {
-    return this.#bind(value, type, 'read');
+    // WebGPU refuses a second binding of a buffer that is written.
+    return this.#bind(value, type, this.#isOverwritten(value) ? 'write' : 'read');
   }
 
   write(value: Value, type = this.typeOf(value.dtype)): string {
@@ -52,6 +55,52 @@ export class Shader {
   /** An array of `u32` for the atomic functions. */
   atomic(value: Value): string {
     return this.#bind(value, 'u32', 'atomic');
+  }
+
+  /** Element `index` of `value`, of any dtype. */
+  load(value: Value, index: string, type = this.typeOf(value.dtype)): string {
+    if (!isNarrow(value.dtype)) return `${this.read(value, type)}[${index}]`;
+    const { types, wordsOnly } = this.plan.target;
+    if (!wordsOnly) return `u32(${this.read(value, types[value.dtype])}[${index}])`;
+    const { word, shift, mask } = placeInWord(value.dtype);
+    const read = this.#isOverwritten(value)
+      ? `atomicLoad(&${this.atomic(value)}[${word}])`
+      : `${this.read(value)}[${word}]`;
+    return `${this.#accessor(`(at: u32) -> u32 { return (${read} >> ${shift}) & ${mask}; }`)}(${index})`;
+  }
+
+  /** A statement that sets element `index` of `value`, of any dtype. */
+  store(value: Value, index: string, x: string, type = this.typeOf(value.dtype)): string {
+    if (!isNarrow(value.dtype)) return `${this.write(value, type)}[${index}] = ${x};`;
+    const { types, wordsOnly } = this.plan.target;
+    const element = types[value.dtype]!;
+    if (!wordsOnly) return `${this.write(value, element)}[${index}] = ${element}(${x});`;
+    // Other threads are writing the rest of the word, so this one flips just the bits of its own that differ.
+    const { word, shift, mask } = placeInWord(value.dtype);
+    const shared = `&${this.atomic(value)}[${word}]`;
+    const flips = `(((atomicLoad(${shared}) >> ${shift}) ^ bits) & ${mask}) << ${shift}`;
+    return `${this.#accessor(`(at: u32, bits: u32) -> u32 { return atomicXor(${shared}, ${flips}); }`)}(${index}, ${x});`;
+  }
+
+  /** Elements `4 * index` to `4 * index + 3` of `value`, as a vector. */
+  loadFour(value: Value, index: string, type = this.typeOf(value.dtype)): string {
+    if (!isNarrow(value.dtype)) return `${this.read(value, `vec4<${type}>`)}[${index}]`;
+    const [words, elements] =
+      bytesPerElement(value.dtype) === 2
+        ? ['vec2<u32>', 'all.x & 0xffffu, all.x >> 16u, all.y & 0xffffu, all.y >> 16u']
+        : ['u32', 'all & 0xffu, (all >> 8u) & 0xffu, (all >> 16u) & 0xffu, all >> 24u'];
+    const body = `let all = ${this.read(value, words)}[at]; return vec4<u32>(${elements});`;
+    return `${this.#accessor(`(at: u32) -> vec4<u32> { ${body} }`)}(${index})`;
+  }
+
+  /** A statement that sets the elements that `loadFour` reads. Narrow ones fill whole words, and so need no atomics. */
+  storeFour(value: Value, index: string, four: string, type = this.typeOf(value.dtype)): string {
+    if (!isNarrow(value.dtype)) return `${this.write(value, `vec4<${type}>`)}[${index}] = ${four};`;
+    const [words, joined] =
+      bytesPerElement(value.dtype) === 2
+        ? ['vec2<u32>', 'four.x | (four.y << 16u), four.z | (four.w << 16u)']
+        : ['u32', 'four.x | (four.y << 8u) | (four.z << 16u) | (four.w << 24u)'];
+    return `{ let four = ${four}; ${this.write(value, words)}[${index}] = ${words}(${joined}); }`;
   }
 
   /** A uniform. Index arithmetic wraps, so a negative stride is a u32 too. */
@@ -117,6 +166,15 @@ export class Shader {
     });
   }
 
+  #isOverwritten({ slot }: Value): boolean {
+    return this.plan.overwrites.includes(slot);
+  }
+
+  #accessor(text: string): string {
+    if (!this.#accessors.has(text)) this.#accessors.set(text, this.define(text));
+    return this.#accessors.get(text)!;
+  }
+
   #bind({ slot }: Value, type: string, access: Access): string {
     const known = this.#buffers.findIndex((each) => each.slot === slot && each.type === type && each.access === access);
     return `b${known >= 0 ? known : this.#buffers.push({ slot, type, access }) - 1}`;
@@ -125,4 +183,10 @@ export class Shader {
   #uniform(type: string, value: number | bigint): string {
     return `P.p${this.#uniforms.push({ type, value }) - 1}`;
   }
+}
+
+/** Where narrow element `at` lies among words of 32 bits. */
+function placeInWord(dtype: DType): { word: string; shift: string; mask: string } {
+  const bits = 8 * bytesPerElement(dtype);
+  return { word: `at / ${32 / bits}u`, shift: `(at % ${32 / bits}u * ${bits}u)`, mask: `${2 ** bits - 1}u` };
 }

@@ -1,4 +1,5 @@
 // The CUDA kernels, cuBLAS and cuDNN against the records' reference kernels.
+import { testNarrowTypes } from '../gpu/narrow-tests.js';
 import { describe } from 'vitest';
 import { CALLS, LARGE_CALLS } from '../cpu/kernels/calls.js';
 import { testRandomCalls, testTiles, testValues } from '../gpu/kernel-tests.js';
@@ -17,6 +18,7 @@ describe.runIf(HAS_CUDA)('CUDA kernels', () => {
   describe('on many small calls that libraries take', () => testRandomCalls(fixture, LIBRARY_CALLS, false, 12 * SOAK));
   testValues(fixture);
   testTiles(fixture);
+  describe('on narrow dtypes', () => testNarrowTypes(fixture, { has64Bits: true }));
 });
 
 testWithNvrtc();

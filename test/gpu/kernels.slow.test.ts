@@ -1,4 +1,5 @@
 // The WGSL kernels against the records' reference kernels.
+import { testNarrowTypes } from './narrow-tests.js';
 import type { HostTensor } from 'tensoryard/sdk';
 import { describe } from 'vitest';
 import { LARGE_CALLS } from '../cpu/kernels/calls.js';
@@ -29,6 +30,7 @@ describe.skipIf(!HAS_GPU)('WebGPU kernels', () => {
 describe.skipIf(!HAS_GPU).each(['register', 'workgroup'] as const)('WebGPU kernels with %s tiles', (tiling) => {
   const fixture = sharedGpu({ tiling }, { fallback: false });
   testTiles(fixture);
+  describe('on narrow dtypes', () => testNarrowTypes(fixture));
 
   const TILED = ['MatMul', 'BatchMatMulV2', 'Conv2D', 'Conv2DBackpropInput', 'Conv2DBackpropFilter', 'Transpose'];
   if (SOAK > 1) describe('on small random calls', () => testRandomCalls(fixture, TILED, false, SOAK, narrowed));

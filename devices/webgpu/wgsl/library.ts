@@ -38,6 +38,10 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
   // WGSL's own conversion stops at 2 ** 31 - 128, and makes anything of NaN.
   saturated: '(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, rank_of(x) >= 0x4f000000), 0, is_nan(x)); }',
   ...Object.fromEntries(['floor', 'ceil', 'trunc'].map((op) => [`f_${op}`, `(x: f32) -> f32 { return ${op}(x); }`])),
+  // Bits that a float32 may lack become one, so that rounding again, to 16 bits, is like rounding x itself.
+  odd_single: `(x: i32) -> f32 {
+    return f32(select(x, (x | 256) & ~255, (x & 255) != 0 && (x > 0xffffff || x < -0xffffff)));
+  }`,
   f_mad: '(a: f32, b: f32, sum: f32) -> f32 { return sum + a * b; }',
   f_round: '(x: f32) -> f32 { return select(with_sign(round(x), x), x, magnitude(x) >= 0x4b000000u); }',
   f_sqrt: '(x: f32) -> f32 { return select(select(x, sqrt(x), is_finite(x)), not_a_number(), f_lt(x, 0.0)); }',

@@ -23,11 +23,13 @@ function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void 
       (n) => n % 4 === 0,
     );
   const bits = plan.bitsOf(to.tensor.dtype);
-  const [width, type] = movesVectors ? [4, `vec4<${bits}>`] : [1, bits];
+  const width = movesVectors ? 4 : 1;
   const { statements, offsets } = renderOffsets(shader, 'at', shape, strides);
   const [written, read] = sides.map(({ first }, k) => `(${shader.u32(first)} + ${offsets[k]}) / ${width}u`);
-  const element = from ? `${shader.read(from.tensor, type)}[${read}]` : `${type}()`;
-  const body = `let at = i * ${width}u;\n${statements}\n${shader.write(to.tensor, type)}[${written}] = ${element};`;
+  const statement = movesVectors
+    ? shader.storeFour(to.tensor, written, from ? shader.loadFour(from.tensor, read, bits) : `vec4<${bits}>()`, bits)
+    : shader.store(to.tensor, written, from ? shader.load(from.tensor, read, bits) : `${bits}()`, bits);
+  const body = `let at = i * ${width}u;\n${statements}\n${statement}`;
   shader.forEach(sizeOf(shape) / width, body);
 }
 
@@ -60,17 +62,17 @@ function transposeTiles(plan: Plan, shape: Shape, to: Side, from: Side): boolean
     if (x < ${width} && y < ${height}) { ${statement} }
   }`;
   const type = plan.bitsOf(to.tensor.dtype);
-  const source = `${shader.read(from.tensor, type)}[${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y]`;
-  const target = `${shader.write(to.tensor, type)}[${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x]`;
+  const source = `${shader.u32(from.first)} + ${offsets[1]} + x * ${shader.u32(written.strides[1])} + y`;
+  const target = `${shader.u32(to.first)} + ${offsets[0]} + y * ${shader.u32(read.strides[0])} + x`;
   // The odd pitch spreads a column over the banks.
   const tile = shader.share(type, TILE * (TILE + 1));
   const body = `let left = group % ${shader.u32(across)} * ${TILE}u;
   let top = group / ${shader.u32(across)} % ${shader.u32(down)} * ${TILE}u;
   let sheet = group / ${shader.u32(across * down)};
   ${statements}
-  ${eachElement('slow', 'fast', `${tile}[cell] = ${source};`)}
+  ${eachElement('slow', 'fast', `${tile}[cell] = ${shader.load(from.tensor, source, type)};`)}
   workgroupBarrier();
-  ${eachElement('fast', 'slow', `${target} = ${tile}[cell];`)}`;
+  ${eachElement('fast', 'slow', shader.store(to.tensor, target, `${tile}[cell]`, type))}`;
   shader.forGroups(across * down * sizeOf(lengths), GROUP_SIZE, body, sizeOf(shape));
   return true;
 }

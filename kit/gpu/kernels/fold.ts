@@ -1,5 +1,6 @@
 // The template for reductions. Each thread folds a short run, its lane group combines the runs, and further passes
 // fold the groups' results. That keeps long sums accurate, and gives the same bits every time.
+import { encoded } from '../narrow.js';
 import type { Plan, Value } from '../plan.js';
 import { ceilDiv, GROUP_SIZE, powerOfTwoFrom, type Shader, type LaneGroup } from '../shader.js';
 import { combiner, type Monoid } from './monoids.js';
@@ -25,11 +26,11 @@ export interface Fold {
   finish(shader: Shader): string;
 }
 
-/** A `finish` that keeps the total as it is, or what `value` makes of it. */
+/** A `finish` that keeps the total as it is, or what `value` makes of it. A narrow output rounds it. */
 export const into =
   (output: Value, value = 'total'): Fold['finish'] =>
   (shader) =>
-    `${shader.write(output)}[r] = ${value};`;
+    shader.store(output, 'r', encoded(output.dtype, value));
 
 function laneGroupFor({ target }: Plan, { results, length, alongRows }: Fold): LaneGroup {
   const groupSize = Math.min(target.maxGroupSize, 2 * GROUP_SIZE);

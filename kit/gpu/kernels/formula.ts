@@ -1,5 +1,5 @@
 // Expressions over tensors that are broadcast to one shape, and how a kernel reads those.
-import { broadcastShapes, coalesce, expr, type Expr, type Shape } from '../../../sdk/index.js';
+import { broadcastShapes, coalesce, expr, widen, type Expr, type Shape } from '../../../sdk/index.js';
 import { broadcastStrides } from '../../../sdk/ops/geometry/strides.js';
 import { inputsOf, substitute, termsOf } from '../../expr.js';
 import { renderExpression, renderOffsets } from '../expression.js';
@@ -13,6 +13,8 @@ export interface Formula {
 }
 
 export const identityOf = (x: Value): Formula => ({ expr: expr.input(0, x.dtype), inputs: [x] });
+/** `x` in the dtype that arithmetic on it is done in. */
+export const widened = (x: Expr): Expr => expr.cast(x, widen(x.dtype));
 export const buffersOf = ({ expr, inputs }: Formula): number[] =>
   inputsOf(expr).flatMap(({ index }) => (index < inputs.length ? index : []));
 
@@ -21,7 +23,7 @@ export function defineFormula(shader: Shader, formula: Formula, shape: Shape, gi
   const used = buffersOf(formula);
   const strides = used.map((i) => broadcastStrides(formula.inputs[i].shape, shape.length));
   const { statements, offsets } = renderOffsets(shader, 'at', shape, strides);
-  const elements = new Map(used.map((i, k) => [i, `${shader.read(formula.inputs[i])}[${offsets[k]}]`]));
+  const elements = new Map(used.map((i, k) => [i, shader.load(formula.inputs[i], offsets[k])]));
   const body = renderExpression(shader, formula.expr, (i) => elements.get(i) ?? 'given');
   const parameters = givenType ? `at: u32, given: ${givenType}` : 'at: u32';
   return shader.define(`(${parameters}) -> ${shader.typeOf(formula.expr.dtype)} {\n${statements}\n${body}\n}`);
@@ -35,7 +37,7 @@ export function defineVectorLoad(shader: Shader, x: Value, shape: Shape): string
   const define = (body: string): string => shader.define(`(at: u32) -> ${type} { ${body} }`);
   if (inner.length % 4 === 0 && inner.strides[0] === 1) {
     const { statements, offsets } = renderOffsets(shader, 'at', shape, [strides]);
-    return define(`${statements}\nreturn ${shader.read(x, type)}[(${offsets[0]}) / 4u];`);
+    return define(`${statements}\nreturn ${shader.loadFour(x, `(${offsets[0]}) / 4u`)};`);
   }
   const element = defineFormula(shader, identityOf(x), shape);
   if (inner.length % 4 === 0) return define(`let x = ${element}(at); return ${type}(x, x, x, x);`);
@@ -46,7 +48,7 @@ export function defineVectorLoad(shader: Shader, x: Value, shape: Shape): string
  * The same formula on at most `limit` buffers. Its largest parts that fit are computed first, into temporaries.
  * @param compute Plans a part.
  */
-export function narrowed(
+export function withinBuffers(
   plan: Plan,
   formula: Formula,
   limit: number,
@@ -62,5 +64,5 @@ export function narrowed(
   compute(plan, { ...formula, expr: part }, temporary);
   const stored = expr.input(formula.inputs.length, part.dtype);
   const rest = substitute(formula.expr, (term) => (term === part ? stored : undefined));
-  return narrowed(plan, { expr: rest, inputs: [...formula.inputs, temporary] }, limit, compute);
+  return withinBuffers(plan, { expr: rest, inputs: [...formula.inputs, temporary] }, limit, compute);
 }

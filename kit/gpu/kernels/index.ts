@@ -1,48 +1,67 @@
 // Which calls have a kernel, and the plan for each. Nothing here needs a GPU, so the dispatching thread asks it too.
 import {
   expr,
+  isNarrow,
   sizeOf,
   StatusError,
+  widen,
   type Expr,
   type GraphNode,
   type OpRecord,
   type OpSpec,
   type Support,
 } from '../../../sdk/index.js';
+import { isSameSize } from '../in-place.js';
 import { Plan, type KernelTable, type Target } from '../plan.js';
-import { termsOf } from '../../expr.js';
+import { inputsOf, termsOf } from '../../expr.js';
 import { CONVOLUTION_KERNELS } from './convolution.js';
 import { COPY_KERNELS } from './copy.js';
 import { CREATION_KERNELS } from './creation.js';
 import { INDEXING_KERNELS } from './indexing.js';
 import { buffersOf } from './formula.js';
-import { ARITHMETIC_KERNELS, map } from './map.js';
+import { ARITHMETIC_KERNELS, castOnce, map } from './map.js';
 import { MATMUL_KERNELS } from './matmul.js';
 import { POOLING_KERNELS } from './pooling.js';
-import { MAX_TOP_K_LENGTH, reduce, reducedAxes, REDUCE_KERNELS } from './reduce.js';
-import { sumsSegments } from './segments.js';
+import { MAX_TOP_K_LENGTH, reduce, REDUCE_KERNELS, reducedAxes, SCAN_KERNELS } from './reduce.js';
+import { segmentSum, sumsSegments } from './segments.js';
 import { SOFTMAX_KERNELS } from './softmax.js';
 
 const PRODUCTS = new Map(Object.entries({ ...MATMUL_KERNELS, ...CONVOLUTION_KERNELS }));
+/** Kernels that take narrow dtypes as they are. */
+const NARROW_KERNELS: KernelTable = {
+  ...REDUCE_KERNELS,
+  ...SOFTMAX_KERNELS,
+  ...COPY_KERNELS,
+  ...INDEXING_KERNELS,
+  Cast: castOnce,
+};
 const KERNELS = new Map(
   Object.entries({
+    ...NARROW_KERNELS,
     ...ARITHMETIC_KERNELS,
-    ...REDUCE_KERNELS,
-    ...SOFTMAX_KERNELS,
-    ...COPY_KERNELS,
-    ...INDEXING_KERNELS,
+    ...SCAN_KERNELS,
     ...CREATION_KERNELS,
     ...POOLING_KERNELS,
+    UnsortedSegmentSum: segmentSum,
   } satisfies KernelTable),
 );
+/** These check their indices even if there is nothing to compute. */
+const CHECKS_INDICES = new Set(['GatherV2', 'UnsortedSegmentSum']);
 /** The buffers of a product: its two operands and its output. */
 const PRODUCT_BUFFERS = 3;
 /** Kernels count elements in 32 bits, and some in signed ones. */
 export const MAX_ELEMENTS = 2 ** 31 - 1;
 
-const canRender = (types: Target['types'], root: Expr): boolean => termsOf(root).every(({ dtype }) => dtype in types);
+/** There is no arithmetic in a narrow dtype: it is only read, and cast to and from its wide one. */
+function canRender(types: Target['types'], root: Expr): boolean {
+  return termsOf(root).every((term) => {
+    const dtypes = [term, ...('args' in term ? term.args : [])].map(({ dtype }) => dtype);
+    const isConversion = term.op === 'cast' && widen(dtypes[0]) === widen(dtypes[1]);
+    return term.dtype in types && (term.op === 'input' || isConversion || !dtypes.some(isNarrow));
+  });
+}
 
-type FusedOp = OpSpec & Pick<GraphNode, 'fusion'>;
+export type FusedOp = OpSpec & Pick<GraphNode, 'fusion'>;
 
 /** The op as one expression, if it is that. */
 export function expressionOf(record: OpRecord | undefined, { inputs, attrs, fusion }: FusedOp): Expr | undefined {
@@ -65,9 +84,13 @@ export function canPlan(types: Target['types'], record: OpRecord | undefined, op
     return `its TopKV2 kernel takes rows of up to ${MAX_TOP_K_LENGTH} elements`;
   if (op.name === 'UnsortedSegmentSum' && !sumsSegments(op))
     return 'it sums so many elements into so many segments only in float32 and int32';
-  if (KERNELS.has(op.name) || PRODUCTS.has(op.name)) return true;
   const expression = expressionOf(record, op);
-  return (expression !== undefined && canRender(types, expression)) || `it has no kernel for this ${op.name}`;
+  if (expression) return canRender(types, expression) || `it has no kernel for this ${op.name}`;
+  if (!KERNELS.has(op.name) && !PRODUCTS.has(op.name)) return `it has no kernel for this ${op.name}`;
+  // The SDK then casts around the wide op.
+  const narrow = [...op.inputs, ...op.outputs].find(({ dtype }) => isNarrow(dtype));
+  const takesNarrow = Object.hasOwn(NARROW_KERNELS, op.name) || Object.hasOwn(MATMUL_KERNELS, op.name);
+  return !narrow || takesNarrow || `its ${op.name} kernel does not take ${narrow.dtype}`;
 }
 
 /** A tail with more buffers than fit beside the product's is a map of its own. */
@@ -85,18 +108,34 @@ function planTail(plan: Plan, core: OpSpec, expression: Expr): void {
   map(plan, { expr: expression, inputs: [...inputs, product] }, output);
 }
 
-/** An op that `canPlan` accepts, or a node that `canPlanNode` does. */
-export function planOp(target: Target, record: OpRecord | undefined, op: FusedOp): Plan {
+/** The inputs that the op's first output can be written over, the likeliest first. */
+export function overwritableInputs(record: OpRecord | undefined, op: FusedOp): number[] {
+  const [expression, [output]] = [expressionOf(record, op), op.outputs];
+  const read = expression ? inputsOf(expression).map(({ index }) => index) : [];
+  return read.filter((index) => isSameSize(op.inputs[index], output));
+}
+
+/**
+ * An op that `canPlan` accepts, or a node that `canPlanNode` does.
+ * @param donated The inputs that may be written over. The plan's `overwrites` says if one is.
+ */
+export function planOp(
+  target: Target,
+  record: OpRecord | undefined,
+  op: FusedOp,
+  donated: readonly number[] = [],
+): Plan {
+  const overwritten = donated.length > 0 ? overwritableInputs(record, op).filter((i) => donated.includes(i)) : [];
   const { fusion } = op;
   const expression = expressionOf(record, op);
-  const plan = new Plan(target, op);
+  const plan = new Plan(target, op, overwritten.slice(0, 1));
   const { inputs, outputs } = plan.call;
   if ([...inputs, ...outputs].some(({ shape }) => sizeOf(shape) > MAX_ELEMENTS)) {
     const message = `GPU kernels take tensors of up to ${MAX_ELEMENTS} elements. Split the tensor, or keep it on a CPU device.`;
     throw new StatusError('RESOURCE_EXHAUSTED', message);
   }
   // With nothing to compute, only the checks on indices are left.
-  if (outputs.every(({ shape }) => sizeOf(shape) === 0) && !Object.hasOwn(INDEXING_KERNELS, op.name)) return plan;
+  if (outputs.every(({ shape }) => sizeOf(shape) === 0) && !CHECKS_INDICES.has(op.name)) return plan;
   if (expression) map(plan, { expr: expression, inputs }, outputs[0]);
   else if (fusion?.kind === 'head') {
     const core = fusion.core!;

@@ -2,7 +2,6 @@
 import { aroundAxis, intsOf, invalid, resolveGather, sizeOf } from '../../../sdk/index.js';
 import type { KernelTable } from '../plan.js';
 import { checkElements, isOutside } from './check.js';
-import { segmentSum } from './segments.js';
 
 export const INDEXING_KERNELS: KernelTable = {
   GatherV2(plan, { inputs: [params, indices, axis], attrs, outputs: [output] }) {
@@ -25,20 +24,19 @@ export const INDEXING_KERNELS: KernelTable = {
     let line = pick / ${count};
     let index = u32(${shader.read(indices)}[pick + (line / ${outer} - line) * ${count}]);
     let at = select(0u, i + (line * ${length} + index - pick) * ${inner}, index < ${length});
-    ${shader.write(output, bits)}[i] = ${shader.read(params, bits)}[at];`;
+    ${shader.store(output, 'i', shader.load(params, 'at', bits), bits)}`;
     shader.forEach(sizeOf(output.shape), body, 4);
   },
-
-  UnsortedSegmentSum: segmentSum,
 
   OneHot(plan, { inputs: [indices, , on, off], attrs, outputs: [output] }) {
     const axis = aroundAxis(output.shape, attrs.axis === -1 ? indices.shape.length : (attrs.axis as number));
     const shader = plan.shader();
     const [length, inner] = [shader.u32(axis.length), shader.u32(axis.inner)];
     const bits = plan.bitsOf(output.dtype);
+    const choices = [off, on].map((value) => shader.load(value, '0u', bits));
     const body = `let index = ${shader.read(indices)}[i / (${length} * ${inner}) * ${inner} + i % ${inner}];
     let isHot = index == i32(i / ${inner} % ${length});
-    ${shader.write(output, bits)}[i] = select(${shader.read(off, bits)}[0], ${shader.read(on, bits)}[0], isHot);`;
+    ${shader.store(output, 'i', `select(${choices.join(', ')}, isHot)`, bits)}`;
     shader.forEach(sizeOf(output.shape), body, 4);
   },
 };

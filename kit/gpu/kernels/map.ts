@@ -1,14 +1,15 @@
 // Elementwise ops, alone or fused: one expression over inputs that are broadcast to the output.
 import { invalid, isFloat, sizeOf } from '../../../sdk/index.js';
+import { encoded } from '../narrow.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { checkElements } from './check.js';
-import { defineFormula, identityOf, narrowed, type Formula } from './formula.js';
+import { defineFormula, identityOf, withinBuffers, type Formula } from './formula.js';
 import { planRows, Rows } from './rows.js';
 
 export function map(plan: Plan, formula: Formula, output: Value): void {
   const rows = new Rows(sizeOf(output.shape));
   if (rows.size === 0) return;
-  rows.store(output, rows.apply(narrowed(plan, formula, plan.target.maxBuffers - 1, map), output.shape));
+  rows.store(output, rows.apply(withinBuffers(plan, formula, plan.target.maxBuffers - 1, map), output.shape));
   planRows(plan, rows);
 }
 
@@ -17,7 +18,7 @@ function mapWith(render: (...elements: string[]) => string): Kernel {
   return (plan, { inputs, outputs: [output] }) => {
     const shader = plan.shader();
     const elements = inputs.map((input) => `${defineFormula(shader, identityOf(input), output.shape)}(i)`);
-    shader.forEach(sizeOf(output.shape), `${shader.write(output)}[i] = ${render(...elements)};`, 8);
+    shader.forEach(sizeOf(output.shape), shader.store(output, 'i', encoded(output.dtype, render(...elements))), 8);
   };
 }
 
@@ -28,6 +29,9 @@ function dividing(render: (...elements: string[]) => string): Kernel {
     mapWith(render)(plan, call);
   };
 }
+
+/** A cast to a 16-bit float from what float32 cannot hold. Rounding to odd on the way keeps it from rounding twice. */
+export const castOnce: Kernel = mapWith((x) => `odd_single(${x})`);
 
 /** The cases of these ops that have no expression, which but for FloorMod are those on integers. */
 export const ARITHMETIC_KERNELS: KernelTable = {

@@ -1,5 +1,6 @@
 // MatMul and BatchMatMulV2.
-import { sizeOf, type Shape } from '../../../sdk/index.js';
+import { sizeOf, widen, type Shape } from '../../../sdk/index.js';
+import { decoded } from '../narrow.js';
 import type { Call, Plan, Value } from '../plan.js';
 import { broadcastStrides } from '../../../sdk/ops/geometry/strides.js';
 import { renderOffsets } from '../expression.js';
@@ -9,8 +10,9 @@ import { multiplyInto, type Destination, type Operand } from './product.js';
 /** A kernel whose results may go through a fused tail. */
 export type ProductKernel = (plan: Plan, call: Omit<Call, 'outputs'>, to: Destination) => void;
 
+/** A function from a position to the element there, widened. */
 export const defineAt = (shader: Shader, x: Value): string =>
-  shader.define(`(at: u32) -> ${shader.typeOf(x.dtype)} { return ${shader.read(x)}[at]; }`);
+  shader.define(`(at: u32) -> ${shader.typeOf(widen(x.dtype))} { return ${decoded(x.dtype, shader.load(x, 'at'))}; }`);
 
 /** Matrices of `[lines, depth]` if `alongSteps`, and else of `[depth, lines]`, broadcast to the `batch` shape. */
 export function matrix(x: Value, lines: number, depth: number, alongSteps: boolean, batch: Shape = []): Operand {

@@ -1,5 +1,5 @@
 // The associative operations that reductions are made of, and how a lane group combines its members' totals.
-import { isFloat, type DType } from '../../../sdk/index.js';
+import { isFloat, widen, type DType } from '../../../sdk/index.js';
 import { arithmetic } from '../expression.js';
 import type { Plan } from '../plan.js';
 import { bytesOfType, type Shader, type LaneGroup } from '../shader.js';
@@ -11,28 +11,33 @@ export interface Monoid {
   readonly combine: string;
 }
 
-/** The lowest and highest value of each type. */
+/** The lowest and highest value of each type, and of a dtype that fills only part of its type. */
 const BOUNDS: Readonly<Record<string, readonly [string, string]>> = {
   f32: ['f_neg(infinity())', 'infinity()'],
   f64: ['f64(-infinity())', 'f64(infinity())'],
   i32: ['i32(-0x7fffffff - 1)', 'i32(0x7fffffff)'],
   i64: ['i64(-0x7fffffffffffffff - 1)', 'i64(0x7fffffffffffffff)'],
   u8: ['u8(0)', 'u8(255)'],
+  int8: ['i32(-128)', 'i32(127)'],
 };
 /** Each reduction's operation, and its result for no elements. */
-const REDUCTIONS: Readonly<Record<string, readonly [op: string, start: (type: string) => string]>> = {
+const REDUCTIONS: Readonly<
+  Record<string, readonly [op: string, start: (type: string, bounds: readonly string[]) => string]>
+> = {
   Sum: ['add', (type) => `${type}()`],
   Prod: ['mul', (type) => `${type}(1)`],
-  Max: ['max', (type) => BOUNDS[type][0]],
-  Min: ['min', (type) => BOUNDS[type][1]],
+  Max: ['max', (_, [lowest]) => lowest],
+  Min: ['min', (_, [, highest]) => highest],
   All: ['and', (type) => `${type}(1)`],
   Any: ['or', (type) => `${type}()`],
 };
 export const REDUCTION_NAMES = Object.keys(REDUCTIONS);
 
+/** For a narrow dtype, it works in the wide one. */
 export function monoidOf(plan: Plan, reduction: string, dtype: DType): Monoid {
-  const [[op, start], type] = [REDUCTIONS[reduction], plan.typeOf(dtype)];
-  return { type, start: start(type), combine: `${type}(${arithmetic(op, dtype, 'a', 'b')})` };
+  const [[op, start], type] = [REDUCTIONS[reduction], plan.typeOf(widen(dtype))];
+  const combine = `${type}(${arithmetic(op, dtype, 'a', 'b')})`;
+  return { type, start: start(type, BOUNDS[dtype] ?? BOUNDS[type]), combine };
 }
 
 export const sumOf = (plan: Plan, dtype: DType): Monoid => monoidOf(plan, 'Sum', dtype);

@@ -1,6 +1,7 @@
 // The template for matrix products. Convolutions use it too, since an operand is anything that can be read by line and step.
-import { isFloat, type DType } from '../../../sdk/index.js';
+import { isFloat, widen, type DType } from '../../../sdk/index.js';
 import { arithmetic } from '../expression.js';
+import { encoded } from '../narrow.js';
 import type { Plan, Value } from '../plan.js';
 import { ceilDiv, GROUP_SIZE, lines, type Shader } from '../shader.js';
 import { fold, foldPartials, type Fold } from './fold.js';
@@ -125,13 +126,12 @@ function registerTiles({ rows, columns }: Product): Tiles {
   return { threads, each, enough: 8, accumulate };
 }
 
-/** A fold's `finish` that keeps `total` as result `r`. */
+/** A fold's `finish` that keeps `total` as result `r`. A narrow product is rounded before its tail, as it is without one. */
 export function finishInto({ output, tail }: Destination): Fold['finish'] {
   return (shader) => {
-    const value = tail
-      ? `${defineFormula(shader, tail, output.shape, shader.typeOf(output.dtype))}(r, total)`
-      : 'total';
-    return `${shader.write(output)}[r] = ${value};`;
+    const total = encoded(output.dtype, 'total');
+    const finish = tail && defineFormula(shader, tail, output.shape, shader.typeOf(output.dtype));
+    return shader.store(output, 'r', finish ? `${finish}(r, ${total})` : total);
   };
 }
 
@@ -172,10 +172,11 @@ export function multiplyInto(plan: Plan, product: Product, to: Destination): voi
   );
   const span = ceilDiv(depth, Math.min(wanted, ceilDiv(MAX_PARTIALS, results)));
   const parts = ceilDiv(depth, span);
-  const partials = parts > 1 ? plan.temporary(to.output.dtype, [parts, results]) : undefined;
+  const dtype = widen(to.output.dtype);
+  const partials = parts > 1 ? plan.temporary(dtype, [parts, results]) : undefined;
 
   const shader = plan.shader();
-  const type = shader.typeOf(to.output.dtype);
+  const type = shader.typeOf(dtype);
   const body = `let rows = ${shader.u32(rows)};
   let columns = ${shader.u32(columns)};
   let left = group % ${shader.u32(tilesAcross)} * ${width}u;
@@ -187,7 +188,7 @@ export function multiplyInto(plan: Plan, product: Product, to: Destination): voi
   let down = ${threads[0] > 1 ? `lane / ${threads[1]}u` : '0u'};
   let across = lane % ${threads[1]}u;
   ${sums(each, (y, x) => `var s${y}_${x} = ${type}();`)}
-  ${tiles.accumulate(shader, product, to.output.dtype)}
+  ${tiles.accumulate(shader, product, dtype)}
   var totals = array<${type}, ${each[0] * each[1]}>(${sums(each, (y, x) => `s${y}_${x}`).replaceAll('\n', ', ')});
   for (var n = 0u; n < ${each[0] * each[1]}u; n++) {
     let row = top + down + n / ${each[1]}u * ${threads[0]}u;

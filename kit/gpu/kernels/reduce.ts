@@ -7,6 +7,7 @@ import {
   normalizeAxis,
   sizeOf,
   stridesOf,
+  widen,
   type OpSpec,
   type Shape,
 } from '../../../sdk/index.js';
@@ -14,7 +15,7 @@ import { arithmetic, renderOffsets } from '../expression.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { ceilDiv, type Shader } from '../shader.js';
 import { fold, into, type Fold } from './fold.js';
-import { defineFormula, identityOf, narrowed, type Formula } from './formula.js';
+import { defineFormula, identityOf, widened, withinBuffers, type Formula } from './formula.js';
 import { map } from './map.js';
 import { monoidOf, REDUCTION_NAMES, scoresOf, sumOf, type Monoid } from './monoids.js';
 
@@ -34,8 +35,8 @@ export function reduce(
   operand: Formula,
   output: Value,
 ): void {
-  const formula = narrowed(plan, operand, plan.target.maxBuffers - 1, map);
-  const { dtype } = output;
+  const formula = withinBuffers(plan, { ...operand, expr: widened(operand.expr) }, plan.target.maxBuffers - 1, map);
+  const dtype = widen(output.dtype);
   const pick = (values: readonly number[], reduced: boolean) => values.filter((_, axis) => marked[axis] === reduced);
   const length = sizeOf(pick(shape, true));
   const isWide = name === 'Mean' && (dtype === 'int32' || dtype === 'uint8');
@@ -44,7 +45,7 @@ export function reduce(
       ? `${shader.typeOf(dtype)}(wide_mean(total, ${shader.u32(length || 1)}))`
       : `total / ${shader.constant(dtype, isFloat(dtype) ? length : length || 1)}`;
   fold(plan, {
-    monoid: isWide ? WIDE_SUM : monoidOf(plan, name === 'Mean' ? 'Sum' : name, dtype),
+    monoid: isWide ? WIDE_SUM : monoidOf(plan, name === 'Mean' ? 'Sum' : name, output.dtype),
     results: sizeOf(output.shape),
     length,
     alongRows: marked[shape.findLastIndex((each) => each > 1)] ?? true,
@@ -138,8 +139,11 @@ function scan(
 const reduction: Kernel = (plan, call) =>
   reduce(plan, call.name, call.inputs[0].shape, reducedAxes(call), identityOf(call.inputs[0]), call.outputs[0]);
 
-export const REDUCE_KERNELS: KernelTable = {
-  ...Object.fromEntries([...REDUCTION_NAMES, 'Mean'].map((name) => [name, reduction])),
+export const REDUCE_KERNELS: KernelTable = Object.fromEntries(
+  [...REDUCTION_NAMES, 'Mean'].map((name) => [name, reduction]),
+);
+
+export const SCAN_KERNELS: KernelTable = {
   ArgMax: argExtreme(true),
   ArgMin: argExtreme(false),
 

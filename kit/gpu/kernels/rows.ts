@@ -1,6 +1,6 @@
 // The template for elementwise work, with any number of outputs and of reductions along rows. A lane group holds a
 // row in its registers, so each input is read once. Maps, softmaxes and whole normalisations are made of it.
-import { expr, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
+import { expr, isNarrow, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
 import { substitute, termsOf } from '../../expr.js';
 import { renderCall } from '../expression.js';
 import type { Plan, Target, Value } from '../plan.js';
@@ -57,15 +57,16 @@ export class Rows {
     return expr.input(this.sources.push({ isColumn: true }) - 1, 'int32');
   }
 
-  /** `output` has an element for each of all rows, or one for each row. */
+  /** `output` has an element for each of all rows, or one for each row. If it is narrow, `value` may be wide. */
   store(output: Value, value: Expr): void {
-    this.results.push({ output, value });
+    this.results.push({ output, value: expr.cast(value, output.dtype) });
   }
 }
 
 /** Each member of a lane group holds `chunks` runs of `width` neighbours. */
-function layoutOf({ tiling, maxGroupSize }: Target, { size, columns: given }: Rows) {
-  const mayUseVectors = tiling === 'workgroup' && (given !== undefined || size >= MIN_VECTOR_MAP);
+function layoutOf({ tiling, maxGroupSize, wordsOnly }: Target, { size, columns: given, results }: Rows) {
+  const savesAtomics = wordsOnly && results.some(({ output }) => isNarrow(output.dtype));
+  const mayUseVectors = (tiling === 'workgroup' || savesAtomics) && (given !== undefined || size >= MIN_VECTOR_MAP);
   const width = mayUseVectors && (given ?? size) % 4 === 0 ? 4 : 1;
   const columns = given ?? width;
   const members = Math.max(Math.min(WARP, columns / width), columns / ELEMENTS);
@@ -125,7 +126,7 @@ export function planRows(plan: Plan, rows: Rows): void {
     return [total];
   }
   function renderLoad(value: Value, domain: Shape): string[] {
-    if (sizeOf(value.shape) === 1) return [declare(`${shader.read(value)}[0]`)];
+    if (sizeOf(value.shape) === 1) return [declare(shader.load(value, '0u'))];
     const isPerRow = sizeOf(domain) !== rows.size;
     if (isPerRow || width === 1) {
       const load = defineFormula(shader, identityOf(value), domain);
@@ -135,18 +136,19 @@ export function planRows(plan: Plan, rows: Rows): void {
     return eachChunk((chunk) => declare(`${load}(at${chunk})`)).flatMap((four) => FIELDS.map((f) => `${four}.${f}`));
   }
 
-  // All loads come before the first store, so that a compiler is free to start them together.
+  // All loads come before the first store. A compiler can then start them together, and an output can replace an input.
   for (const { value } of rows.results) render(value);
   for (const { output, value } of rows.results) {
     const type = `vec4<${shader.typeOf(output.dtype)}>`;
+    const four = (chunk: number): string => `${type}(${FIELDS.map((_, k) => nameOf(value, 4 * chunk + k)).join(', ')})`;
     const store = (chunk: number): string =>
       width === 1
-        ? `${shader.write(output)}[at${chunk}] = ${nameOf(value, chunk)};`
-        : `${shader.write(output, type)}[at${chunk} / 4u] = ${type}(${FIELDS.map((_, k) => nameOf(value, 4 * chunk + k)).join(', ')});`;
+        ? shader.store(output, `at${chunk}`, nameOf(value, chunk))
+        : shader.storeFour(output, `at${chunk} / 4u`, four(chunk));
     statements.push(
       sizeOf(output.shape) === rows.size
         ? `if (isNeeded) {\n${eachChunk((chunk) => guarded(chunk, store(chunk))).join('\n')}\n}`
-        : `if (isNeeded && member == 0u) { ${shader.write(output)}[i] = ${nameOf(value, 0)}; }`,
+        : `if (isNeeded && member == 0u) { ${shader.store(output, 'i', nameOf(value, 0))} }`,
     );
   }
   shader.forLaneGroups(rows.size / columns, lanes, statements.join('\n'), statements.length);

@@ -3,11 +3,14 @@ import { expr, invalid, sizeOf, type Expr, type Shape } from '../../../sdk/index
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { checkElements, isOutside } from './check.js';
 import { range } from './creation.js';
+import { widened } from './formula.js';
 import { map } from './map.js';
 import { reduce } from './reduce.js';
 import { holdsRows, planRows, Rows } from './rows.js';
 
-function normalised(rows: Rows, logits: Expr): { probability: Expr; log: Expr } {
+/** Both are of the wide dtype. */
+function normalised(rows: Rows, x: Expr): { probability: Expr; log: Expr } {
+  const logits = widened(x);
   const shifted = expr.sub(logits, rows.reduce('Max', logits));
   const weight = expr.exp(shifted);
   const total = rows.reduce('Sum', weight);
@@ -18,7 +21,7 @@ function normalised(rows: Rows, logits: Expr): { probability: Expr; log: Expr } 
   };
 }
 
-/** Ops of one input and one output, which can join a larger kernel over the same rows. */
+/** Ops of one input and one output, which can join a larger kernel over the same rows. Their results are wide. */
 export const ROW_FORMS: Readonly<Record<string, (rows: Rows, x: Expr) => Expr>> = {
   Softmax: (rows, x) => normalised(rows, x).probability,
   LogSoftmax: (rows, x) => normalised(rows, x).log,
@@ -63,7 +66,7 @@ export const SOFTMAX_KERNELS: KernelTable = {
   SoftmaxCrossEntropyWithLogits(plan, { inputs: [logits, labels], outputs: [loss, backprop] }) {
     overRows(plan, backprop.shape, (rows) => {
       const { probability, log } = normalised(rows, rows.load(logits, backprop.shape));
-      const label = rows.load(labels, backprop.shape);
+      const label = widened(rows.load(labels, backprop.shape));
       // A class that is masked with -Infinity adds nothing if its label is 0.
       rows.store(loss, rows.reduce('Sum', expr.select(expr.eq(label, 0), 0, expr.neg(expr.mul(label, log)))));
       rows.store(backprop, expr.sub(probability, label));
@@ -83,7 +86,7 @@ export const SOFTMAX_KERNELS: KernelTable = {
       const label = rows.load({ ...labels, shape: [count, 1] }, logits.shape);
       const isLabel = expr.eq(rows.column(), expr.cast(label, 'int32'));
       rows.store(loss, rows.reduce('Sum', expr.select(isLabel, expr.neg(log), 0)));
-      rows.store(backprop, expr.sub(probability, expr.cast(isLabel, logits.dtype)));
+      rows.store(backprop, expr.sub(probability, expr.cast(isLabel, probability.dtype)));
     });
   },
 };

@@ -14,6 +14,7 @@ struct Session {
   /** cuBLAS keeps its workspace here. */
   Address workspace = 0;
   size_t workspaceBytes = 0;
+  int mathMode = 0;
 };
 
 /** A range of device memory that a library's call reads or writes. */
