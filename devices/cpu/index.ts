@@ -41,6 +41,11 @@ export function threadsEach(devices: number): number {
   return Math.min(MAX_DEFAULT_THREADS, Math.max(1, Math.floor(availableParallelism() / devices)));
 }
 
+const TAKEN_WHOLE = [
+  ...['Cumprod', 'TensorScatterUpdate', 'StatelessRandomSlice', 'StatelessRandomUniformInt'],
+  ...['Bitcast', 'BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift'],
+];
+
 /** A CPU device for one context. `createContext({ cpus })` registers these. */
 export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   checkOptions('cpuDevice', options, {
@@ -80,7 +85,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     copyOut: (buffer, spec) => storage.queue.when(buffer.ticket, () => storage.read(buffer, spec)),
     copyFrom: (source) => copyFrom(storage, source),
     collective,
-    kernels: { Cumprod: whole, TensorScatterUpdate: whole },
+    kernels: Object.fromEntries(TAKEN_WHOLE.map((op) => [op, whole])),
     supports: (op, host) =>
       SHARED_RECORDS.has(op.name) ||
       host.record(op.name)?.reference !== undefined ||

@@ -81,6 +81,20 @@ export function toHostTensor(values: unknown, dtype?: ValueType, shape?: Shape, 
   return { dtype, shape, data: flatten(values, ownShape, dtype) };
 }
 
+/** `toHostTensor` for an op's operand. A number too large for float16 is refused, since the op would quietly get Infinity. */
+export function toOperand(values: unknown, dtype: ValueType): HostTensor {
+  const host = toHostTensor(values, dtype);
+  const { decode } = DTYPES[dtype];
+  const isInfinite = (bits: number): boolean => Math.abs(decode!(bits)) === Infinity;
+  if (!decode || !(host.data as Uint16Array).some(isInfinite)) return host;
+  const given = toHostTensor(values, 'float64').data as Float64Array;
+  const lost = given.find((value, i) => Number.isFinite(value) && isInfinite(host.data[i] as number));
+  if (lost === undefined) return host;
+  throw invalid(
+    `${lost} is too large for ${dtype}. Cast the other operands to float32, or give Infinity if that is meant.`,
+  );
+}
+
 /** A tensor of elements as a device holds them. The result's `data` is `bits` itself. */
 export function fromBits(bits: unknown, dtype: ValueType | undefined, shape?: Shape): HostTensor {
   if (dtype === undefined || !DTYPES[dtype].encode)

@@ -82,6 +82,8 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
   readonly composite?: boolean;
   /** For a standard op such as Cast: its own functions deal with the narrow dtypes, so those are not widened for it. @internal */
   readonly handlesNarrow?: boolean;
+  /** For a standard op whose decomposition is long or approximate: a device that may fall back to the host does that instead. @internal */
+  readonly prefersFallback?: boolean;
   /** Checks shapes and host inputs, and gives the outputs' specs. Dtypes and attributes are already checked. */
   infer(op: OpInputs<AttrsOf<Defs>>): readonly TensorSpec[];
   /** The plain kernel, against which all others are checked. It throws a StatusError on bad data. Default: `decompose`. */

@@ -2,7 +2,7 @@
 import { onRejection } from '../base/async/future.js';
 import { ALL_TYPES, type DType, type TensorData, type ValueType } from '../base/dtype.js';
 import { checkListLength, LIMITS } from '../base/limits.js';
-import { evidentDType, toHostTensor } from '../base/literal.js';
+import { evidentDType, toOperand } from '../base/literal.js';
 import { bytesOf, checkSize, type HostTensor, type TensorSpec } from '../base/shape.js';
 import { invalid, show, StatusError, statusOf } from '../base/status.js';
 import type { Attrs } from '../contract/attrs.js';
@@ -84,7 +84,7 @@ function withVariableType(
 function convertLiteral(values: unknown, dtype: DType, index: number): HostTensor {
   if (dtype === 'resource') throw invalid(`input ${index} is ${show(values)}. Give a variable or its handle.`);
   try {
-    return toHostTensor(values, dtype);
+    return toOperand(values, dtype);
   } catch (error) {
     const { code, message } = statusOf(error);
     throw new StatusError(code, `input ${index}: ${message}`);

@@ -97,6 +97,7 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
   const steps =
     depth < MAX_DECOMPOSITION_DEPTH &&
     !(narrowTypeOf(op) && device.unstoredTypeOf(op)) &&
+    !prefersFallback(call, op, device) &&
     op.attrs._kernel === undefined
       ? stepsOf(call, op, device, depth)
       : undefined;
@@ -105,6 +106,12 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
   return missing
     ? { how: 'fallback', why: `${why}, and its decomposition needs ${missing.op}` }
     : { how: 'decomposition', steps };
+}
+
+/** Widening a narrow dtype is still tried, since the device may have the wide op. */
+function prefersFallback({ signature, runtime }: Call, op: OpSpec, device: Driver): boolean {
+  if (!signature.record.prefersFallback || !runtime.options.fallback || device === runtime.devices.host) return false;
+  return signature.isComposite || !narrowTypeOf(op);
 }
 
 /** How each op of the decomposition of `call` would run, up to the first that cannot. */

@@ -1,6 +1,7 @@
 // tensoryard/ops: a typed function for each op.
 export * from './functions/activations.js';
 export * from './functions/arithmetic.js';
+export * from './functions/bits.js';
 export * from './functions/creation.js';
 export * from './functions/images.js';
 export * from './functions/indexing.js';

@@ -13,9 +13,15 @@ import {
 import type { HostTensor, TensorSpec } from '../base/shape.js';
 import { attr, type AttrDef, type Attrs } from '../contract/attrs.js';
 import { expr, type Expr } from '../contract/expr.js';
-import type { OpRecord, ReferenceOp, TensorOp } from '../contract/op.js';
+import type { InputGradients, OpRecord, ReferenceOp, TensorOp } from '../contract/op.js';
 import type { Tensor } from '../contract/tensor.js';
 import { call, callAll, STANDARD_PREFIX } from './functions/call.js';
+import { convert } from './records/shared/elementwise.js';
+import { stopsGradients } from './records/shared/signature.js';
+
+/** Ops whose gradients are single ops that round once already. They stay narrow, which saves casts and lets a device use narrow products. */
+const NARROW_GRADIENTS =
+  /MatMul|Conv2|Pool|^(AddV2|AddN|Sub|Neg|Mul|BiasAdd|Relu|Tanh|Sigmoid|Sum|Cumsum|UnsortedSegmentSum|Dropout|Attention|LayerNorm|RmsNorm)$/;
 
 const holdsBits = (dtype: DType): boolean => infoOf(dtype)?.decode !== undefined;
 
@@ -45,13 +51,15 @@ export function withNarrowTypes(record: OpRecord): OpRecord {
   const computes = !Object.values(attrs)
     .find(({ allowed }) => allowed)
     ?.allowed!.includes('bool');
-  const { reference, scalar, decompose } = record;
+  const { reference, scalar, decompose, gradient } = record;
+  const widensGradient = computes && gradient && gradient !== stopsGradients && !NARROW_GRADIENTS.test(record.name);
   return {
     ...record,
     attrs,
     ...(reference && { reference: (op) => referenceWidened(record, op) }),
     ...(scalar && { scalar: (inputs, attrs) => scalarWidened(record, inputs, attrs) }),
     ...(decompose && { decompose: (op) => (computes && decomposeWidened(record, op)) || decompose(op) }),
+    ...(widensGradient && { gradient: (...call) => gradientWidened(record, ...call) }),
   };
 }
 
@@ -94,12 +102,33 @@ function scalarWidened(record: OpRecord, inputs: readonly Expr[], attrs: Attrs):
   return result?.dtype === widen(narrow) ? expr.cast(result, narrow) : result;
 }
 
+const toWide = (x: Tensor): Tensor => convert(x, widen(x.dtype));
+
+/** A chain of narrow ops would round at each step, and float16 cannot even count past 65,504. */
+function gradientWidened(
+  record: OpRecord,
+  ...[op, upstream, arrived]: Parameters<NonNullable<OpRecord['gradient']>>
+): InputGradients {
+  if (!narrowTypeOf(op)) return record.gradient!(op, upstream, arrived);
+  const wide = {
+    inputs: op.inputs.map(toWide),
+    specs: op.specs.map(({ dtype, shape, value }) => ({ dtype: widen(dtype), shape, value })),
+    attrs: widenAttrs(record, op.attrs, isNarrow),
+    outputs: op.outputs.map(toWide),
+  };
+  return record.gradient!(wide, upstream.map(toWide), arrived).map(
+    (gradient, i) => gradient && (() => convert(gradient(), op.inputs[i].dtype)),
+  );
+}
+
 /** A call with narrow dtypes as casts around the same op on wide ones. Undefined for any other call. */
 export function decomposeWidened(record: OpRecord, op: TensorOp): Tensor[] | undefined {
   if (record.handlesNarrow || !narrowTypeOf(op)) return undefined;
-  const convert = (x: Tensor, DstT: DType): Tensor => (x.dtype === DstT ? x : call('Cast', [x], { DstT }));
+  // The largest of no integers is the least of their own dtype, which the wide one's does not wrap to.
+  if (/^(Max|Min)$/.test(record.name) && op.inputs[0].dtype === 'int8' && op.inputs[0].shape.includes(0))
+    return undefined;
   const name =
     record.composite && !record.name.startsWith(STANDARD_PREFIX) ? STANDARD_PREFIX + record.name : record.name;
-  const inputs = op.inputs.map((x) => convert(x, widen(x.dtype)));
+  const inputs = op.inputs.map(toWide);
   return callAll(name, inputs, widenAttrs(record, op.attrs, isNarrow)).map((y, i) => convert(y, op.outputs[i].dtype));
 }

@@ -163,7 +163,7 @@ const REFUSALS: [() => unknown, string, string][] = [
   [() => ctx.execute('Conv2D', [image, box()], { ...SLIDE, strides: [2, 1, 1, 1] }), 'UNIMPLEMENTED', 'strides'],
   [() => ctx.execute('MaxPool', [image], { ...SLIDE, ksize: [1, 1, 1, 2] }), 'UNIMPLEMENTED', 'ksize'],
   [() => ctx.execute('Cast', [x], { DstT: 'int32', Truncate: true }), 'UNIMPLEMENTED', 'Truncate'],
-  [() => ops.conv2d(ops.ones(ctx, [1, 2, 2, 4]), ops.ones(ctx, [1, 1, 2, 2])), 'UNIMPLEMENTED', 'grouped'],
+  [() => ctx.execute('Conv2D', [ops.ones(ctx, [1, 2, 2, 4]), ops.ones(ctx, [1, 1, 2, 2])], SLIDE), 'UNIMPLEMENTED', 'grouped'],
   [() => ops.cast(x, 'string'), 'UNIMPLEMENTED', 'float32 to string'],
   [() => ctx.execute('Conv2D', [image, box()], { ...SLIDE, explicit_paddings: [0, 0, 1, 1, 1, 1, 0, 0] }), 'INVALID_ARGUMENT', 'explicit_paddings'],
   [() => ops.maxPool(image, 2, { padding: [[2, 0], [0, 0]] }), 'INVALID_ARGUMENT', 'nothing to pool'],

@@ -1,5 +1,5 @@
 // First and second derivatives of every op, against finite differences.
-import { createContext, isFloat, type Context, type Tensor } from 'tensoryard';
+import { createContext, FLOAT_TYPES, isFloat, type Context, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
 import { checkGradients } from 'tensoryard/testing';
 import { afterAll, beforeAll, expect, test } from 'vitest';
@@ -12,13 +12,20 @@ afterAll(() => ctx.close());
 /** Float inputs that have no gradient in TensorFlow, although the output depends on them. */
 const CONSTANT_INPUTS: Record<string, number[]> = { PadV2: [2], FusedBatchNormV3: [3, 4] };
 /** The same for every input. */
-const STOPPING_OPS = ['StopGradient', 'OneHot', 'Range'];
+const STOPPING_OPS = ['StopGradient', 'OneHot', 'Range', 'Bitcast', 'Categorical'];
 
-const differentiable = recordsWhere((record) => record.gradient && dtypesOf(record).some(isFloat));
+const differentiable = recordsWhere(
+  (record) => record.gradient && record.name !== 'StatelessRandomSlice' && dtypesOf(record).some(isFloat),
+);
 
 test.each(differentiable.filter(([name]) => !STOPPING_OPS.includes(name)))('%s', async (name, record) => {
   let compared = 0;
-  for (const { inputs, attrs, label } of samplesOf(record, dtypesOf(record).filter(isFloat).slice(-1))) {
+  for (const { inputs, attrs, label } of samplesOf(
+    record,
+    dtypesOf(record)
+      .filter((dtype) => FLOAT_TYPES.includes(dtype as 'float32'))
+      .slice(-1),
+  )) {
     await ctx.tidy(async () => {
       const given = inputs.map((x) => upload(ctx, x));
       const f = (...tensors: Tensor[]) => {

@@ -2,9 +2,12 @@
 import {
   allocate,
   createContext,
+  decodeData,
+  encodeData,
   expr,
   sizeOf,
   stridesOf,
+  widen,
   type Attrs,
   type Context,
   type Expr,
@@ -13,7 +16,7 @@ import {
   type Shape,
 } from 'tensoryard';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { mismatch } from '../oracle/recorded.js';
+import { mismatch, valuesOf } from '../oracle/recorded.js';
 import { download, recordsWhere, referenceDevice, samplesOf, upload } from './support.js';
 
 let ctx: Context;
@@ -53,6 +56,8 @@ test.each(recordsWhere())('%s gives the same on the CPU device', (_, record) => 
   }
 });
 
+const FLOAT32_DECOMPOSITIONS = ['Erf', 'Floor', 'StatelessRandomUniform', 'StatelessRandomNormal'];
+
 test.each(recordsWhere((record) => record.decompose))('%s gives the same when decomposed', async (name, record) => {
   const partial = await ctx.register(referenceDevice('PARTIAL:0', (op) => op !== name));
   let decomposed = 0;
@@ -64,7 +69,8 @@ test.each(recordsWhere((record) => record.decompose))('%s gives the same when de
         got = run(partial.name, record, inputs, attrs);
       } catch (error) {
         // A record may have no decomposition for integers, bools or strings, but must have one for floats.
-        if (label.startsWith('float')) throw error;
+        if (/^b?float/.test(label) && !(label.startsWith('float64') && FLOAT32_DECOMPOSITIONS.includes(name)))
+          throw error;
         expect(error).toMatchObject({ code: 'INVALID_ARGUMENT', message: expect.stringContaining('fallback') });
         continue;
       }
@@ -113,13 +119,15 @@ function evaluate(node: Expr, inputs: readonly Value[]): Value {
   if (node.op === 'input') value = inputs[node.index];
   else if (node.op === 'const') value = node.value;
   else value = (OPERATIONS[node.op] ?? Math[node.op as 'exp'])(...node.args.map((arg) => evaluate(arg, inputs)));
+  if (node.dtype.endsWith('float16')) return decodeData(node.dtype, encodeData(node.dtype, [value]))[0];
   const cell = allocate(node.dtype, 1);
   if (node.dtype === 'int64') cell[0] = typeof value === 'bigint' ? value : BigInt(Math.trunc(value));
   else cell[0] = node.dtype === 'bool' ? Number(Boolean(value)) : Number(value);
   return cell[0];
 }
 
-function broadcastElement({ shape, data }: HostTensor, target: Shape, offset: number): Value {
+function broadcastElement(x: HostTensor, target: Shape, offset: number): Value {
+  const [{ shape }, data] = [x, valuesOf(x)];
   const [from, to] = [stridesOf(shape), stridesOf(target).slice(target.length - shape.length)];
   return data[shape.reduce((at, length, axis) => at + (Math.floor(offset / to[axis]) % length) * from[axis], 0)];
 }
@@ -134,7 +142,7 @@ test.each(recordsWhere((record) => record.scalar))('%s gives the same as a scala
       { ...defaults, ...attrs },
     );
     if (!expression) continue;
-    const data = allocate(expression.dtype, sizeOf(want.shape));
+    const data = allocate(widen(expression.dtype), sizeOf(want.shape));
     for (let i = 0; i < data.length; i++)
       data[i] = evaluate(
         expression,

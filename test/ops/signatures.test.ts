@@ -1,6 +1,6 @@
 // The records declare what TensorFlow's op definitions declare.
 import { readFileSync } from 'node:fs';
-import { FLOAT_TYPES, NUMBER_TYPES, STANDARD_OPS, VALUE_TYPES } from 'tensoryard';
+import { FLOAT_TYPES, isNarrow, NUMBER_TYPES, STANDARD_OPS, VALUE_TYPES } from 'tensoryard';
 import { expect, test } from 'vitest';
 import { RECORDED_CASES } from '../oracle/recorded.js';
 import { recordsWhere } from './support.js';
@@ -40,7 +40,10 @@ test.each(recordsWhere(({ name }) => name in SIGNATURES))(
       expect([name, def.kind, def.default]).toEqual([name, KINDS[type] ?? type, fallback]);
       if (type === 'type') {
         const wanted = (name === 'T' && OWN_TYPES[record.name]) || allowed;
-        expect(def.allowed!.toSorted()).toEqual(VALUE_TYPES.filter((dtype) => wanted?.includes(dtype) ?? true).sort());
+        // The narrow dtypes follow from their wide ones, whether TensorFlow has such kernels or not.
+        expect(def.allowed!.filter((dtype) => !isNarrow(dtype)).sort()).toEqual(
+          VALUE_TYPES.filter((dtype) => wanted?.includes(dtype) ?? true).sort(),
+        );
       }
       for (const choice of type === 'string' ? (allowed ?? []) : []) {
         try {

@@ -1,5 +1,6 @@
 // Devices and helpers for tests that go through every op record.
 import {
+  ALL_TYPES,
   defineDevice,
   runReference,
   STANDARD_OPS,
@@ -25,6 +26,7 @@ export function referenceDevice(name: string, accepts: (op: string) => boolean =
   const composites = STANDARD_OPS.filter(({ name, composite }) => composite && accepts(name));
   return defineDevice({
     name,
+    dtypes: ALL_TYPES,
     copyIn: ({ data }): TensorData => data,
     copyOut: (data) => data,
     kernels: Object.fromEntries(composites.map(({ name }) => [name, { run }])),
@@ -34,7 +36,7 @@ export function referenceDevice(name: string, accepts: (op: string) => boolean =
 }
 
 export function upload(ctx: Context, { dtype, shape, data }: HostTensor, device?: string): Tensor {
-  return ctx.tensor(data, { dtype, shape, device });
+  return ctx.tensor(data, { dtype, shape, device, bits: data instanceof Uint16Array });
 }
 
 export function download(tensor: Tensor): HostTensor {

@@ -1,7 +1,7 @@
 // Activation functions, and the fused ops of their gradients.
 import { normalizeAxis } from '../../base/shape.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { axesOf, call, callComposite, rankOf } from './call.js';
+import { axesOf, call, callComposite, known, rankOf } from './call.js';
 
 /** Runs an op that works along the last axis along `axis` instead. */
 function along(op: string, x: Operand, axis: number): Tensor {
@@ -24,6 +24,11 @@ export const leakyRelu = (x: Operand, alpha?: number): Tensor => call('LeakyRelu
 export const elu = (x: Operand): Tensor => call('Elu', [x]);
 /** The scaled `elu` of self-normalizing networks. */
 export const selu = (x: Operand): Tensor => callComposite('Selu', [x]);
+/** `x` times the standard normal distribution function of `x`. `approximate` chooses the form with `tanh`. */
+export const gelu = (x: Operand, options?: { approximate?: boolean }): Tensor =>
+  callComposite('Gelu', [x], known('gelu', options, 'approximate'));
+/** `x * sigmoid(x)`, also known as swish. */
+export const silu = (x: Operand): Tensor => callComposite('Silu', [x]);
 /** `log(1 + exp(x))`, without overflow. */
 export const softplus = (x: Operand): Tensor => call('Softplus', [x]);
 /** `1 / (1 + exp(-x))`. */

@@ -52,6 +52,21 @@ export function rankOf(operand: Operand): number {
   return ArrayBuffer.isView(first) ? rank + 1 : rank;
 }
 
+/** The length of one axis of an operand, if it has that axis. */
+export function lengthAt(operand: Operand, axis: number): number | undefined {
+  if (isTensor(operand) || isVariable(operand)) return operand.shape[axis];
+  let list: unknown = operand;
+  for (let depth = 0; depth < axis; depth++) list = Array.isArray(list) ? list[0] : undefined;
+  return Array.isArray(list) || ArrayBuffer.isView(list) ? (list as unknown[]).length : undefined;
+}
+
+/** A seed as an operand. The stream from int32 words is the same as from int64 ones, which not every device stores. */
+export function seedOf(seed: Operand = []): Operand {
+  const pair = typeof seed === 'number' ? [seed, 0] : seed;
+  const fits = Array.isArray(pair) && pair.every((word) => typeof word === 'number' && (word | 0) === word);
+  return fits ? Int32Array.from(pair as number[]) : pair;
+}
+
 export function axesOf(operand: Operand): number[] {
   return Array.from({ length: rankOf(operand) }, (_, axis) => axis);
 }

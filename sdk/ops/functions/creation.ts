@@ -3,7 +3,7 @@ import type { DType } from '../../base/dtype.js';
 import type { HostTensor } from '../../base/shape.js';
 import type { Context } from '../../contract/context.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { call, callIn, known } from './call.js';
+import { call, callComposite, callIn, known, seedOf, STANDARD_PREFIX } from './call.js';
 
 /** Zeros with the shape and dtype of `x`. */
 export const zerosLike = (x: Operand): Tensor => call('ZerosLike', [x]);
@@ -27,6 +27,10 @@ export function ones(ctx: Context, shape: Operand, dtype: DType = 'float32'): Te
 
 /** `start`, `start + step` and so on, short of `limit`. Whole numbers give int32, and other numbers float32. */
 export function range(ctx: Context, start: Operand, limit: Operand, step: Operand = 1, dtype?: DType): Tensor {
+  if (dtype === 'float16' || dtype === 'bfloat16') {
+    using wide = range(ctx, start, limit, step, 'float32');
+    return call('Cast', [wide], { DstT: dtype });
+  }
   const operands = [start, limit, step];
   const fractional = operands.every((x) => typeof x === 'number') && !operands.every(Number.isInteger);
   return callIn(ctx, 'Range', operands, { Tidx: dtype ?? (fractional ? 'float32' : undefined) });
@@ -40,15 +44,12 @@ export function constant(ctx: Context, value: HostTensor): Tensor {
 export interface RandomOptions {
   /** Two integers, or one number `n` for `[n, 0]`. The same seed gives the same values on every device. */
   readonly seed: Operand;
-  readonly dtype?: 'float32' | 'float64';
+  readonly dtype?: 'float32' | 'float64' | 'float16' | 'bfloat16';
 }
 
 function random(ctx: Context, op: string, shape: Operand, options: RandomOptions): Tensor {
-  const { seed = [], dtype } = known(op, options, 'seed', 'dtype');
-  const pair = typeof seed === 'number' ? [seed, 0] : seed;
-  // The stream is the same as from int64, which not every device stores.
-  const isNarrow = Array.isArray(pair) && pair.every((word) => typeof word === 'number' && (word | 0) === word);
-  return callIn(ctx, op, [shape, isNarrow ? Int32Array.from(pair as number[]) : pair], { dtype });
+  const { seed, dtype } = known(op, options, 'seed', 'dtype');
+  return callIn(ctx, op, [shape, seedOf(seed)], { dtype });
 }
 
 /** Values drawn evenly from `[0, 1)`: TensorFlow's stream for this seed. */
@@ -60,6 +61,30 @@ export function randomUniform(ctx: Context, shape: Operand, options: RandomOptio
 export function randomNormal(ctx: Context, shape: Operand, options: RandomOptions): Tensor {
   return random(ctx, 'StatelessRandomNormal', shape, options);
 }
+
+export interface RandomIntOptions extends Pick<RandomOptions, 'seed'> {
+  /** int32 by default. */
+  readonly dtype?: 'int32' | 'int64';
+}
+
+/** Integers drawn evenly from `min` up to but not including `max`: TensorFlow's stream for this seed. */
+export function randomUniformInt(
+  ctx: Context,
+  shape: Operand,
+  min: Operand,
+  max: Operand,
+  options: RandomIntOptions,
+): Tensor {
+  const { seed, dtype } = known('randomUniformInt', options, 'seed', 'dtype');
+  return callIn(ctx, `${STANDARD_PREFIX}StatelessRandomUniformInt`, [shape, seedOf(seed), min, max], { dtype });
+}
+
+/**
+ * `count` int32 class indices for each row of `[..., classes]` logits, drawn with the probabilities of their softmax.
+ * `seed` is as for `randomUniform`.
+ */
+export const categorical = (logits: Operand, count: Operand, seed: Operand): Tensor =>
+  callComposite('Categorical', [logits, count, seedOf(seed)]);
 
 /** Does nothing. Graphs use it to gather control dependencies. */
 export function noOp(ctx: Context): void {

@@ -2,7 +2,7 @@
 import { invalid, show } from '../../base/status.js';
 import type { Attrs } from '../../contract/attrs.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { call, known } from './call.js';
+import { call, callComposite, known, lengthAt } from './call.js';
 
 /** `[vertical, horizontal]`, or one number for both. */
 export type Pair = number | readonly [number, number];
@@ -60,19 +60,26 @@ function resizeAttrs(options?: ResizeOptions): Attrs {
   return { align_corners: alignCorners, half_pixel_centers: halfPixelCenters };
 }
 
-/** Slides a `[height, width, inChannels, outChannels]` filter over `x`. */
+/** Runs `op`, or its grouped form if the image has more channels than the filter takes. */
+function convolve(op: string, operands: Operand[], channels: unknown, depth: unknown, options?: ConvOptions): Tensor {
+  const isGrouped =
+    typeof channels === 'number' && typeof depth === 'number' && channels > depth && channels % depth === 0;
+  return (isGrouped ? callComposite : call)(isGrouped ? `Grouped${op}` : op, operands, convAttrs(options));
+}
+
+/** Slides a `[height, width, inChannels, outChannels]` filter over `x`. If `x` has a multiple of `inChannels`, each group of them gets its share of the filters. */
 export function conv2d(x: Operand, filter: Operand, options?: ConvOptions): Tensor {
-  return call('Conv2D', [x, filter], convAttrs(options));
+  return convolve('Conv2D', [x, filter], lengthAt(x, 3), lengthAt(filter, 2), options);
 }
 
 /** The gradient of `conv2d` for an input of `shape`, also known as a transposed convolution. */
 export function conv2dBackpropInput(shape: Operand, filter: Operand, dy: Operand, options?: ConvOptions): Tensor {
-  return call('Conv2DBackpropInput', [shape, filter, dy], convAttrs(options));
+  return convolve('Conv2DBackpropInput', [shape, filter, dy], (shape as number[])?.[3], lengthAt(filter, 2), options);
 }
 
 /** The gradient of `conv2d` for a filter of `shape`. */
 export function conv2dBackpropFilter(x: Operand, shape: Operand, dy: Operand, options?: ConvOptions): Tensor {
-  return call('Conv2DBackpropFilter', [x, shape, dy], convAttrs(options));
+  return convolve('Conv2DBackpropFilter', [x, shape, dy], lengthAt(x, 3), (shape as number[])?.[2], options);
 }
 
 /** Slides a `[height, width, channels, multiplier]` filter over each channel of `x` on its own. */

@@ -1,6 +1,6 @@
 // Ops that take or give indices.
-import type { DType } from '../../base/dtype.js';
-import type { Operand, Tensor } from '../../contract/tensor.js';
+import { isNarrow, type DType } from '../../base/dtype.js';
+import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
 import { call, callComposite, known } from './call.js';
 
 /**
@@ -71,4 +71,7 @@ export function oneHot(indices: Operand, depth: Operand, options?: OneHotOptions
 }
 
 /** The coordinates of the elements that are not zero, one int64 row each. It waits for the values of `x`. */
-export const argWhere = (x: Operand): Tensor => call('Where', [x]);
+export function argWhere(x: Operand): Tensor {
+  using marks = (isTensor(x) || isVariable(x)) && isNarrow(x.dtype) ? call('NotEqual', [x, 0]) : undefined;
+  return call('Where', [marks ?? x]);
+}

@@ -87,3 +87,29 @@ export function pad(x: Operand, paddings: Operand, value?: Operand): Tensor {
 export function mirrorPad(x: Operand, paddings: Operand, mode: 'REFLECT' | 'SYMMETRIC' = 'REFLECT'): Tensor {
   return callComposite('MirrorPad', [x, paddings], { mode });
 }
+
+/** An int32 vector, or an array of numbers and int32 scalar tensors, with one entry for each axis. */
+export type Starts = Operand | readonly Operand[];
+
+function joined(starts: Starts): Tensor | undefined {
+  return Array.isArray(starts) && starts.some((x) => isTensor(x) || isVariable(x))
+    ? stack(starts as Operand[])
+    : undefined;
+}
+
+/** The block of `sizes` at `starts`, which stay on the device. A block that would stick out is moved inside. */
+export function dynamicSlice(x: Operand, starts: Starts, sizes: Operand): Tensor {
+  using vector = joined(starts);
+  return callComposite('DynamicSlice', [x, vector ?? (starts as Operand), sizes]);
+}
+
+/** `x` with `update` in place of the block that `dynamicSlice` would take. */
+export function dynamicUpdateSlice(x: Operand, update: Operand, starts: Starts): Tensor {
+  using vector = joined(starts);
+  return callComposite('DynamicUpdateSlice', [x, update, vector ?? (starts as Operand)]);
+}
+
+/** Each matrix of `x` with zeros above a diagonal: 0 is the main one, and 1 the one above it. */
+export const tril = (x: Operand, diagonal = 0): Tensor => callComposite('Trilu', [x], { diagonal });
+/** Each matrix of `x` with zeros below a diagonal: 0 is the main one, and 1 the one above it. */
+export const triu = (x: Operand, diagonal = 0): Tensor => callComposite('Trilu', [x], { upper: true, diagonal });

@@ -1,7 +1,7 @@
 // Elementwise activation functions, and the fused ops of their gradients.
 import { FLOAT_TYPES, NUMBER_TYPES } from '../../base/dtype.js';
 import { attr } from '../../contract/attrs.js';
-import { expr } from '../../contract/expr.js';
+import { expr, type Expr } from '../../contract/expr.js';
 import { defineOp } from '../../contract/op.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { binaryOp, mapElements, unaryOp } from './shared/elementwise.js';
@@ -13,7 +13,61 @@ const [SELU_SCALE, SELU_DEPTH] = [1.0507009873554805, 1.7580993408473768];
 
 const leak = (x: Tensor, passed: Tensor, alpha: number) => ops.where(ops.greater(x, 0), passed, ops.mul(passed, alpha));
 
+/** The tanh form of GELU is `x * sigmoid(x * (LINEAR + CUBIC * x * x))`. */
+const LINEAR = Math.sqrt(8 / Math.PI);
+const CUBIC = 0.044715 * LINEAR;
+
+const GATE_OPS = { add: ops.add, mul: ops.mul, erf: ops.erf };
+
+/** What GELU multiplies `x` by, in ops or in expressions. */
+function geluGate<T>(
+  { add, mul, erf }: { add(a: T, b: number): T; mul(a: T, b: T | number): T; erf(x: T): T },
+  sigmoid: (x: T) => T,
+  x: T,
+  approximate: boolean,
+): T {
+  return approximate
+    ? sigmoid(mul(x, add(mul(mul(x, x), CUBIC), LINEAR)))
+    : add(mul(erf(mul(x, Math.SQRT1_2)), 0.5), 0.5);
+}
+
+const sigmoidExpr = (x: Expr) => expr.div(1, expr.add(1, expr.exp(expr.neg(x))));
+const sigmoidSlope = (y: Tensor) => ops.mul(y, ops.sub(1, y));
+
+const gelu = defineOp({
+  name: 'Gelu',
+  inputs: [input('features')],
+  outputs: ['activations'],
+  attrs: { T: attr.type(FLOAT_TYPES), approximate: attr.bool(false) },
+  composite: true,
+  infer: likeFirstInput,
+  scalar: ([x], { approximate }) => expr.mul(x, geluGate<Expr>(expr, sigmoidExpr, x, approximate)),
+  decompose: ({ inputs: [x], attrs }) => [ops.mul(x, geluGate<Tensor>(GATE_OPS, ops.sigmoid, x, attrs.approximate))],
+  gradient({ inputs: [x], attrs: { approximate } }, [dy]) {
+    const [gate, squared] = [geluGate<Tensor>(GATE_OPS, ops.sigmoid, x, approximate), ops.square(x)];
+    const slope = approximate
+      ? ops.mul(sigmoidSlope(gate), ops.add(ops.mul(squared, 3 * CUBIC), LINEAR))
+      : ops.mul(ops.exp(ops.mul(squared, -0.5)), 1 / Math.sqrt(2 * Math.PI));
+    return [() => ops.mul(dy, ops.add(gate, ops.mul(x, slope)))];
+  },
+  samples: (dtype) => [false, true].map((approximate) => sample([values(dtype, [3, 7])], { approximate })),
+});
+
 export const ACTIVATION_OPS = [
+  gelu,
+  unaryOp('Silu', {
+    types: FLOAT_TYPES,
+    names: ['features'],
+    output: 'activations',
+    scalar: (x) => expr.mul(x, sigmoidExpr(x)),
+    decompose: (x) => ops.mul(x, ops.sigmoid(x)),
+    gradients: [
+      (dy, x) => {
+        const gate = ops.sigmoid(x);
+        return ops.mul(dy, ops.add(gate, ops.mul(x, sigmoidSlope(gate))));
+      },
+    ],
+  }),
   unaryOp('Relu', {
     types: NUMBER_TYPES,
     names: ['features'],
@@ -84,7 +138,7 @@ export const ACTIVATION_OPS = [
   unaryOp('Sigmoid', {
     types: FLOAT_TYPES,
     compute: (x) => 1 / (1 + Math.exp(-x)),
-    scalar: (x) => expr.div(1, expr.add(1, expr.exp(expr.neg(x)))),
+    scalar: sigmoidExpr,
     decompose: (x) => ops.div(1, ops.add(1, ops.exp(ops.neg(x)))),
     gradients: [(dy, _x, y) => ops.sigmoidGrad(y, dy)],
   }),

@@ -1,11 +1,11 @@
-// Two-dimensional convolution, full and depthwise, with the backward ops of each.
+// Two-dimensional convolution, full, depthwise and grouped, with the backward ops of each.
 import { FLOAT_TYPES, type DType } from '../../base/dtype.js';
 import { formatShape, type Shape } from '../../base/shape.js';
 import { invalid, StatusError } from '../../base/status.js';
 import { attr, type AttrDefs, type Attrs } from '../../contract/attrs.js';
 import { defineOp, type InputDef, type InputSpec, type OpInputs } from '../../contract/op.js';
 import type { Operand, Tensor } from '../../contract/tensor.js';
-import { call } from '../functions/call.js';
+import { call, STANDARD_PREFIX } from '../functions/call.js';
 import { resolveWindow, type WindowGeometry } from '../geometry/index.js';
 import { accumulate, elementsOf } from './shared/elements.js';
 import {
@@ -36,8 +36,10 @@ interface Family<Name extends string = string, Defs extends AttrDefs = AttrDefs>
   readonly attrs: Defs;
   /** Whether each input channel has output channels of its own. */
   readonly depthwise: boolean;
+  /** Whether the channels come in groups, each with filters of its own. Such ops are composite. */
+  readonly grouped?: boolean;
   /** How each tensor follows from the others, with the image as patches: `[pixels, taps, channels]`. */
-  readonly contract: (target: number, known: (part: number, shape: Shape) => Tensor, sizes: Sizes) => Tensor;
+  readonly contract?: (target: number, known: (part: number, shape: Shape) => Tensor, sizes: Sizes) => Tensor;
 }
 
 interface Sizes {
@@ -61,16 +63,14 @@ function resolve(
     );
   }
   const window = resolveWindow(image, filter, attrs);
-  if (window.channels !== filter[2]) {
+  const groups = window.channels / filter[2];
+  const divides = !family.depthwise && Number.isInteger(groups) && filter[3] % groups === 0;
+  if (family.grouped ? !divides : window.channels !== filter[2]) {
     const mismatch = `the input has ${window.channels} channels and the filter takes ${filter[2]}`;
-    const groups = window.channels / filter[2];
-    const grouped = !family.depthwise && Number.isInteger(groups) && filter[3] % groups === 0;
-    throw grouped
-      ? new StatusError(
-          'UNIMPLEMENTED',
-          `${mismatch}: grouped convolution is not supported. Split the channels, or use depthwiseConv2d.`,
-        )
-      : invalid(`${mismatch}. Make them equal.`);
+    if (divides)
+      throw new StatusError('UNIMPLEMENTED', `${mismatch}. For a grouped convolution, use conv2d or GroupedConv2D.`);
+    const orGrouped = `, or give a number of groups that divides both the input's channels and the ${filter[3]} filters`;
+    throw invalid(`${mismatch}. Make them equal${family.depthwise ? '' : orGrouped}.`);
   }
   return { window, shapes: [image, filter, outputShape(window, filter[3] * (family.depthwise ? filter[2] : 1))] };
 }
@@ -81,6 +81,36 @@ const INPUTS: readonly (readonly InputDef[])[] = [
   [input('input'), input('filter')],
 ];
 
+/** The inputs of the op that computes `target`, which has `shape`, from the other two `parts`. */
+function operandsFor(target: number, parts: readonly Operand[], shape: Shape): Operand[] {
+  return target === RESULT ? parts.slice(0, RESULT) : parts.with(target, shape);
+}
+
+/** Groups lie along the last axis of all three tensors. With one channel in each, the convolution is depthwise. */
+function byGroups(target: number, inputs: readonly Tensor[], shapes: readonly Shape[], attrs: Attrs): Tensor {
+  const [height, width, depth, filters] = shapes[FILTER];
+  const groups = shapes[IMAGE][3] / depth;
+  if (depth === 1) {
+    const filter = [height, width, groups, filters / groups];
+    const parts = target === FILTER ? inputs : inputs.with(FILTER, ops.reshape(inputs[FILTER], filter));
+    const operands = operandsFor(target, parts, target === FILTER ? filter : shapes[target]);
+    return ops.reshape(call(DEPTHWISE.names[target], operands, attrs), shapes[target]);
+  }
+  const pieces = inputs.map((x, part) => (part === target ? [] : ops.split(x, groups, 3)));
+  const shape = shapes[target].with(3, shapes[target][3] / groups);
+  const ofGroup = (_: unknown, i: number) =>
+    call(
+      FULL.names[target],
+      operandsFor(
+        target,
+        pieces.map((each) => each[i]),
+        shape,
+      ),
+      attrs,
+    );
+  return ops.concat(Array.from({ length: groups }, ofGroup), 3);
+}
+
 function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Family<Name, Defs>, target: number) {
   const resolveCall = (inputs: readonly InputSpec[], attrs: Attrs) => {
     const [image, filter] = [IMAGE, FILTER].map((part) =>
@@ -90,6 +120,7 @@ function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Famil
   };
   return defineOp({
     name: family.names[target],
+    ...(family.grouped && { composite: true }),
     inputs: INPUTS[target],
     attrs: {
       T: attr.type(family.types[target]),
@@ -107,14 +138,17 @@ function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Famil
     },
     reference({ inputs, attrs, outputs }) {
       const { window, shapes } = resolveCall(inputs, attrs);
-      const [filters, resultChannels] = [shapes[FILTER][3], shapes[RESULT][3]];
+      const [depth, filters, resultChannels] = [shapes[FILTER][2], shapes[FILTER][3], shapes[RESULT][3]];
+      // How many of the result's channels each of the image's feeds.
+      const fed = family.grouped ? (filters * depth) / window.channels : filters;
       return [
         accumulate(outputs[0], (sums, { add, mul }) => {
           const [x, w, y] = [IMAGE, FILTER, RESULT].map((part) => (part === target ? sums : elementsOf(inputs[part])));
           forEachTap(tapsOf(window), (i, pixel, tap, channel) => {
-            let j = (tap * window.channels + channel) * filters;
-            let k = pixel * resultChannels + (family.depthwise ? channel * filters : 0);
-            for (const end = j + filters; j < end; j++, k++) {
+            const first = family.depthwise ? channel * fed : Math.floor(channel / depth) * fed;
+            let j = (tap * depth + (channel % depth)) * filters + (family.depthwise ? 0 : first);
+            let k = pixel * resultChannels + first;
+            for (const end = j + fed; j < end; j++, k++) {
               if (target === RESULT) y[k] = add(y[k], mul(x[i], w[j]));
               else if (target === FILTER) w[j] = add(w[j], mul(x[i], y[k]));
               else x[i] = add(x[i], mul(w[j], y[k]));
@@ -125,6 +159,7 @@ function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Famil
     },
     decompose({ inputs, specs, attrs }) {
       const { window, shapes } = resolveCall(specs, attrs);
+      if (family.grouped) return [byGroups(target, inputs, shapes, attrs)];
       const taps: Taps = tapsOf(window);
       const sizes = {
         pixels: window.batch * taps.positions,
@@ -134,20 +169,30 @@ function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Famil
       };
       const known = (part: number, shape: Shape) =>
         ops.reshape(part === IMAGE ? patchesOf(inputs[part], taps) : inputs[part], shape);
-      const computed = family.contract(target, known, sizes);
+      const computed = family.contract!(target, known, sizes);
       return [target === IMAGE ? sumPatches(computed, taps) : ops.reshape(computed, shapes[target])];
     },
     gradient({ inputs, attrs }, [upstream]) {
       const parts = [IMAGE, FILTER, RESULT].map((part) => (part === target ? upstream : inputs[part]));
-      const operandsFor = (part: number): Operand[] =>
-        part === RESULT ? parts.slice(0, RESULT) : (parts as Operand[]).with(part, parts[part].shape);
+      const prefix = family.grouped ? STANDARD_PREFIX : '';
       return inputs.map((_, part) =>
-        part === target ? null : () => call(family.names[part], operandsFor(part), attrs),
+        part === target
+          ? null
+          : () => call(prefix + family.names[part], operandsFor(part, parts, parts[part].shape), attrs),
       );
     },
     samples: (dtype) =>
-      [...SAMPLE_SLIDES, SAMPLE_EXPLICIT_SLIDE, { ...SAMPLE_SLIDES[0], dilations: [1, 2, 2, 1] }].map((attrs) => {
-        const { shapes } = resolve(family, [2, 4, 5, 2], [2, 3, 2, 3], attrs);
+      [...SAMPLE_SLIDES, SAMPLE_EXPLICIT_SLIDE, { ...SAMPLE_SLIDES[0], dilations: [1, 2, 2, 1] }].map((attrs, i) => {
+        const [image, filter] = family.grouped
+          ? [
+              [2, 4, 5, 4],
+              [2, 3, 1 + (i % 2), 4],
+            ]
+          : [
+              [2, 4, 5, 2],
+              [2, 3, 2, 3],
+            ];
+        const { shapes } = resolve(family, image, filter, attrs);
         return sample(
           INPUTS[target].map((_, part) =>
             part === target ? ints(...shapes[part]) : values(dtype, shapes[part], part),
@@ -199,7 +244,16 @@ const DEPTHWISE = {
   },
 } satisfies Family;
 
+const GROUPED = {
+  names: ['GroupedConv2DBackpropInput', 'GroupedConv2DBackpropFilter', 'GroupedConv2D'] as const,
+  types: DEPTHWISE.types,
+  attrs: {},
+  depthwise: false,
+  grouped: true,
+} satisfies Family;
+
 export const CONVOLUTION_OPS = [
   ...[RESULT, IMAGE, FILTER].map((target) => convolutionOp(FULL, target)),
   ...[RESULT, IMAGE, FILTER].map((target) => convolutionOp(DEPTHWISE, target)),
+  ...[RESULT, IMAGE, FILTER].map((target) => convolutionOp(GROUPED, target)),
 ];

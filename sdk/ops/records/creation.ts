@@ -1,5 +1,6 @@
 // Ops that make tensors from a shape and a few values.
-import { ALL_TYPES, copyOf, isFloat, VALUE_TYPES, type DType } from '../../base/dtype.js';
+import { ALL_TYPES, copyOf, isFloat, VALUE_TYPES, type DType, type TensorData } from '../../base/dtype.js';
+import type { TensorSpec } from '../../base/shape.js';
 import { invalid } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
 import { expr } from '../../contract/expr.js';
@@ -66,16 +67,22 @@ function rangeLength(inputs: readonly InputSpec[]): number {
   );
 }
 
+function rangeElements(bounds: readonly InputSpec[], output: TensorSpec): TensorData {
+  const [start, , delta] = bounds.map(({ value }) => value![0] as number);
+  const steps = (output.dtype === 'int64' ? BigInt : Number) as (i: number) => number;
+  return blank(output).map((_, i) => start + steps(i) * delta);
+}
+
 const range = defineOp({
   name: 'Range',
   inputs: ['start', 'limit', 'delta'].map((name) => hostInput(name, 'Tidx')),
   attrs: { Tidx: attr.type(SIGNED_TYPES, 'int32') },
   infer: ({ inputs, attrs }) => [{ dtype: attrs.Tidx, shape: [rangeLength(inputs)] }],
-  reference({ inputs, attrs, outputs }) {
-    const [[start], , [delta]] = inputs.map(elementsOf);
-    const steps = (attrs.Tidx === 'int64' ? BigInt : Number) as (i: number) => number;
-    return [blank(outputs[0]).map((_, i) => start + steps(i) * delta)];
-  },
+  reference: ({ inputs, outputs }) => [rangeElements(inputs, outputs[0])],
+  decompose: ({ inputs, specs, outputs: [output] }) => [
+    ops.constant(inputs[0].context, { ...output, data: rangeElements(specs, output) }),
+  ],
+  prefersFallback: true,
   gradient: stopsGradients,
   samples: (dtype) =>
     [

@@ -7,17 +7,21 @@ import { withNarrowTypes } from '../narrow.js';
 import { Signature } from '../signature.js';
 import { ACTIVATION_OPS } from './activations.js';
 import { ARITHMETIC_OPS } from './arithmetic.js';
+import { ATTENTION_OPS } from './attention.js';
 import { BATCH_NORM_OP } from './batch-norm.js';
+import { BIT_OPS } from './bits.js';
 import { BLOCK_OPS } from './blocks.js';
 import { CAST_OP } from './cast.js';
 import { CONVOLUTION_OPS } from './convolution.js';
 import { CREATION_OPS } from './creation.js';
+import { DYNAMIC_SLICING_OPS } from './dynamic-slicing.js';
 import { EINSUM_OP } from './einsum.js';
 import { INDEXING_OPS } from './indexing.js';
 import { JOINING_OPS } from './joining.js';
 import { LOCAL_RESPONSE_OP } from './local-response.js';
 import { LOGIC_OPS } from './logic.js';
 import { MATMUL_OPS } from './matmul.js';
+import { NORMALIZATION_OPS } from './normalization.js';
 import { POOLING_OPS } from './pooling.js';
 import { RANDOM_OPS } from './random.js';
 import { REARRANGING_OPS } from './rearranging.js';
@@ -60,6 +64,10 @@ const RECORDS = [
   ...BLOCK_OPS,
   ...VOLUME_OPS,
   LOCAL_RESPONSE_OP,
+  ...NORMALIZATION_OPS,
+  ...ATTENTION_OPS,
+  ...DYNAMIC_SLICING_OPS,
+  ...BIT_OPS,
 ];
 
 export const STANDARD_OPS: readonly OpRecord[] = RECORDS.map((record) =>
@@ -82,7 +90,7 @@ declare module '../../contract/op-types.js' {
   interface OpAttrs extends AttrsByOp<(typeof RECORDS)[number]> {}
 }
 
-/** With kernels for these alone, a device trains an MLP or a CNN without fallback: the other ops decompose into them. */
+/** With kernels for these alone, a device trains an MLP, a CNN or a transformer without fallback: the other ops decompose into them. */
 export const PRIMITIVE_OPS: readonly string[] = [
   ...['AddV2', 'Mul', 'RealDiv', 'Sqrt', 'Exp', 'Log', 'Less', 'Equal', 'SelectV2', 'Cast'],
   ...['Sum', 'Max', 'MatMul'],

@@ -6,9 +6,10 @@ import { attr } from '../../contract/attrs.js';
 import { defineOp, type OpInputs } from '../../contract/op.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { accumulate, blank, elementsOf, stretched, type Elements } from './shared/elements.js';
-import { sumTo } from './shared/elementwise.js';
-import { ints, sample, tensorOf, values } from './shared/samples.js';
-import { checkHasAxes, checkRank, checkShapeIs, input, likeFirstInput } from './shared/signature.js';
+import { convert, sumTo } from './shared/elementwise.js';
+import { positionsAlong } from './shared/picks.js';
+import { int, ints, sample, tensorOf, values } from './shared/samples.js';
+import { checkHasAxes, checkRank, checkShapeIs, indexType, input, likeFirstInput } from './shared/signature.js';
 import * as ops from '../index.js';
 
 const KEEP = { keepDims: true };
@@ -84,6 +85,10 @@ function logitsGradient(
   return arrived[1] ? ops.add(throughLoss, softmaxGradient(dBackprop, ops.softmax(logits))) : throughLoss;
 }
 
+/** The log-softmax, with 0 for a class that both its logit and its label rule out. */
+const countedLogs = (logits: Tensor, labels: Tensor) =>
+  ops.where(ops.logicalAnd(ops.equal(labels, 0), ops.equal(logits, -Infinity)), 0, ops.logSoftmax(logits));
+
 /** A class whose label is 0 adds nothing, even if its logit is -Infinity. TensorFlow gives NaN for that. */
 const crossEntropy = defineOp({
   name: 'SoftmaxCrossEntropyWithLogits',
@@ -116,11 +121,11 @@ const crossEntropy = defineOp({
     const [dLoss, dBackprop] = upstream;
     return [
       () => sumTo(logitsGradient(logits, backprop, upstream, arrived), given.shape),
-      () => {
-        const absent = ops.logicalAnd(ops.equal(labels, 0), ops.equal(logits, -Infinity));
-        const logs = ops.where(absent, 0, ops.logSoftmax(logits));
-        return sumTo(ops.neg(ops.add(ops.mul(ops.expandDims(dLoss, 1), logs), dBackprop)), labels.shape);
-      },
+      () =>
+        sumTo(
+          ops.neg(ops.add(ops.mul(ops.expandDims(dLoss, 1), countedLogs(logits, labels)), dBackprop)),
+          labels.shape,
+        ),
     ];
   },
   samples: (dtype) => [
@@ -168,4 +173,66 @@ const sparseCrossEntropy = defineOp({
   samples: (dtype) => [sample([values(dtype, [3, 7]), ints(6, 0, 2)])],
 });
 
-export const SOFTMAX_OPS = [softmax, logSoftmax, crossEntropy, sparseCrossEntropy];
+// TensorFlow's losses take matrices alone. These two take any leading axes, and keep them apart.
+const anyCrossEntropy = defineOp({
+  name: 'CrossEntropy',
+  inputs: [input('logits'), input('labels')],
+  outputs: ['loss'],
+  attrs: { T },
+  composite: true,
+  infer({ inputs: [logits, labels] }) {
+    checkHasAxes(logits, 1, 'logits');
+    return [{ dtype: logits.dtype, shape: broadcastShapes(logits.shape, labels.shape).slice(0, -1) }];
+  },
+  decompose({ inputs: [given, labels] }) {
+    const logits =
+      given.shape.at(-1) === 1 ? ops.broadcastTo(given, broadcastShapes(given.shape, labels.shape)) : given;
+    return [ops.neg(ops.sum(ops.mul(labels, countedLogs(logits, labels)), -1))];
+  },
+  samples: (dtype) => [sample([values(dtype, [2, 2, 3]), tensorOf(dtype, [2, 3], [0, 1, 0, 0.25, 0.25, 0.5])])],
+});
+
+const isIgnored = (labels: Tensor, ignored: readonly number[]): Tensor | undefined =>
+  ignored.length > 0
+    ? ignored.map((label) => ops.equal(labels, label)).reduce((a, b) => ops.logicalOr(a, b))
+    : undefined;
+const zeroWhere = (condition: Tensor | undefined, x: Tensor) => (condition ? ops.where(condition, 0, x) : x);
+
+const anySparseCrossEntropy = defineOp({
+  name: 'SparseCrossEntropy',
+  inputs: [input('logits'), input('labels', 'Tlabels')],
+  outputs: ['loss'],
+  attrs: { T, Tlabels: indexType, ignored_labels: attr.ints([]) },
+  composite: true,
+  infer({ inputs: [logits, labels] }) {
+    if (!logits.shape.at(-1))
+      throw invalid(`the logits have shape ${formatShape(logits.shape)}. Give a last axis of at least one class.`);
+    checkShapeIs(labels, logits.shape.slice(0, -1), 'labels');
+    return [{ dtype: logits.dtype, shape: labels.shape }];
+  },
+  decompose({ inputs: [logits, labels], attrs }) {
+    const [ignored, batchDims] = [isIgnored(labels, attrs.ignored_labels), labels.shape.length];
+    const logs = ops.gather(ops.logSoftmax(logits), zeroWhere(ignored, labels), batchDims, { batchDims });
+    return [zeroWhere(ignored, ops.neg(logs))];
+  },
+  gradient({ inputs: [logits, labels], attrs }, [dy]) {
+    const [column, probabilities] = [ops.expandDims(labels, -1), ops.softmax(logits)];
+    const classes = positionsAlong(logits.context, logits.shape, labels.shape.length);
+    const isLabel = ops.equal(column, convert(classes, labels.dtype));
+    const dx = ops.mul(ops.where(isLabel, ops.sub(probabilities, 1), probabilities), ops.expandDims(dy, -1));
+    return [() => zeroWhere(isIgnored(column, attrs.ignored_labels), dx)];
+  },
+  samples: (dtype) => [
+    sample([values(dtype, [2, 2, 7]), tensorOf('int32', [2, 2], [6, -100, 2, 0])], { ignored_labels: [-100] }),
+    sample([values(dtype, [5]), int(3)]),
+  ],
+});
+
+export const SOFTMAX_OPS = [
+  softmax,
+  logSoftmax,
+  crossEntropy,
+  sparseCrossEntropy,
+  anyCrossEntropy,
+  anySparseCrossEntropy,
+];

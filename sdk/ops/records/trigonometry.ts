@@ -2,7 +2,7 @@
 import { FLOAT_TYPES } from '../../base/dtype.js';
 import type { Tensor } from '../../contract/tensor.js';
 import * as ops from '../index.js';
-import { binaryOp, unaryOp } from './shared/elementwise.js';
+import { binaryOp, hasMinus, unaryOp } from './shared/elementwise.js';
 import { between } from './shared/samples.js';
 
 /** Beyond this, 1 is nothing beside a square, and the square may overflow. */
@@ -11,8 +11,6 @@ const types = FLOAT_TYPES;
 const fractions = between(-0.9, 0.9);
 
 const negateWhere = (condition: Tensor, x: Tensor) => ops.where(condition, ops.neg(x), x);
-/** True of -0 too. */
-const hasMinus = (x: Tensor) => ops.less(ops.where(ops.equal(x, 0), ops.reciprocal(x), x), 0);
 /** `x / (1 + sqrt(1 + x * x))`, the tangent of half the angle whose tangent is `x`. */
 const halfTangent = (x: Tensor) => ops.div(x, ops.add(ops.sqrt(ops.add(ops.square(x), 1)), 1));
 const oneMinusSquare = (x: Tensor) => ops.mul(ops.sub(1, x), ops.add(x, 1));

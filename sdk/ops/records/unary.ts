@@ -1,11 +1,29 @@
 // Mathematical functions of one input.
 import { FLOAT_TYPES, isFloat, NUMBER_TYPES } from '../../base/dtype.js';
 import { expr } from '../../contract/expr.js';
-import { unaryOp } from './shared/elementwise.js';
+import type { Tensor } from '../../contract/tensor.js';
+import { polynomial, unaryOp } from './shared/elementwise.js';
 import { divisor, erf, roundHalfToEven } from './shared/numerics.js';
 import { positives } from './shared/samples.js';
 import { SIGNED_TYPES } from './shared/signature.js';
 import * as ops from '../index.js';
+
+/** Within 3e-7: Taylor's series near zero, and formula 7.1.26 of Abramowitz and Stegun elsewhere. */
+function approximateErf(x: Tensor): Tensor {
+  const squared = ops.square(x);
+  const terms = [1, -1 / 3, 1 / 10, -1 / 42, 1 / 216, -1 / 1320].map((term) => (2 * term) / Math.sqrt(Math.PI));
+  const t = ops.div(1, ops.add(ops.mul(ops.abs(x), 0.3275911), 1));
+  const tail = polynomial(t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]);
+  const far = ops.mul(ops.sign(x), ops.sub(1, ops.mul(tail, ops.exp(ops.neg(squared)))));
+  return ops.where(ops.less(squared, 0.25), ops.mul(x, polynomial(squared, terms)), far);
+}
+
+/** From 2 ** 23 on, a float32 is whole already. */
+function floorByCasts(x: Tensor): Tensor {
+  const whole = ops.cast(ops.cast(x, 'int32'), x.dtype);
+  const hasFraction = ops.logicalAnd(ops.less(ops.abs(x), 2 ** 23), ops.notEqual(whole, x));
+  return ops.where(hasFraction, ops.where(ops.less(x, 0), ops.sub(whole, 1), whole), x);
+}
 
 export const UNARY_OPS = [
   unaryOp('Neg', {
@@ -122,9 +140,17 @@ export const UNARY_OPS = [
     types: FLOAT_TYPES,
     compute: erf,
     scalar: expr.erf,
+    decompose: (x) => (x.dtype === 'float32' ? approximateErf(x) : undefined),
+    prefersFallback: true,
     gradients: [(dy, x) => ops.mul(ops.mul(dy, 2 / Math.sqrt(Math.PI)), ops.exp(ops.neg(ops.square(x))))],
   }),
-  unaryOp('Floor', { types: FLOAT_TYPES, compute: Math.floor, scalar: expr.floor }),
+  unaryOp('Floor', {
+    types: FLOAT_TYPES,
+    compute: Math.floor,
+    scalar: expr.floor,
+    decompose: (x) => (x.dtype === 'float32' ? floorByCasts(x) : undefined),
+    prefersFallback: true,
+  }),
   unaryOp('Ceil', {
     types: FLOAT_TYPES,
     compute: Math.ceil,

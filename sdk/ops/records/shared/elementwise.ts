@@ -34,6 +34,7 @@ interface Elementwise<Args extends readonly unknown[]> {
   };
   readonly scalar?: (...inputs: Each<Args, Expr>) => Expr | undefined;
   readonly decompose?: (...inputs: Each<Args, Tensor>) => Tensor | undefined;
+  readonly prefersFallback?: boolean;
   /** One for each input, before it is summed back to that input's shape. Left out, the op stops gradients. */
   readonly gradients?: Each<Args, (dy: Tensor, ...inputsAndOutput: [...Each<Args, Tensor>, Tensor]) => Tensor>;
   /** Where each input of a sample comes from, if any values will not do. */
@@ -60,6 +61,18 @@ export function sumTo(dy: Tensor, shape: Shape): Tensor {
   const summed = axes.length > 0 ? ops.sum(dy, axes) : dy;
   return sameShape(summed.shape, shape) ? summed : ops.reshape(summed, shape);
 }
+
+/** `cast`, unless `x` has that dtype. */
+export const convert = (x: Tensor, dtype: DType): Tensor => (x.dtype === dtype ? x : ops.cast(x, dtype));
+
+/** By Horner's rule. There are two or more `coefficients`, and the constant comes first. */
+export function polynomial(x: Tensor, coefficients: readonly number[]): Tensor {
+  const [highest, ...others] = coefficients.toReversed();
+  return others.reduce<Tensor | number>((sum, term) => ops.add(ops.mul(x, sum), term), highest) as Tensor;
+}
+
+/** Whether a float's sign is minus, which is true of -0 too. */
+export const hasMinus = (x: Tensor): Tensor => ops.less(ops.where(ops.equal(x, 0), ops.reciprocal(x), x), 0);
 
 /** An op's `scalar` for the dtypes that expressions cover, which is all but string. */
 export function unlessString(expression: Expr): Expr | undefined {
@@ -103,6 +116,7 @@ function elementwiseOp<Name extends string, Types>(
         const output = decompose(...inputs);
         return output && [output];
       }),
+    prefersFallback: op.prefersFallback,
     scalar: scalar && ((inputs) => (inputs[0].dtype === 'string' ? undefined : scalar(...inputs))),
     samples: (dtype) =>
       sampleShapes.map((shapes) => sample(shapes.map((shape, i) => (domains?.[i] ?? values)(dtype, shape, i)))),

@@ -2,6 +2,7 @@
 import type { TensorData } from '../../../base/dtype.js';
 import { stridesOf, type HostTensor, type Shape } from '../../../base/shape.js';
 import type { AttrDefs, Attrs } from '../../../contract/attrs.js';
+import type { Context } from '../../../contract/context.js';
 import type { InputSpec, OpRecord } from '../../../contract/op.js';
 import type { Tensor } from '../../../contract/tensor.js';
 import { indexTable, offsetsOf, takeElements } from './elements.js';
@@ -52,4 +53,17 @@ export function pickingRules(
       ops.reshape(gatherPicks(inputs[0], picksOf(specs, attrs)), outputs[0].shape),
     ],
   };
+}
+
+/** The int32 numbers from `first` on, laid along one axis of `shape` so that they broadcast to it. */
+export function positionsAlong(context: Context, shape: Shape, axis: number, first = 0): Tensor {
+  const data = indexTable(shape[axis], (i) => first + i);
+  return ops.constant(context, { dtype: 'int32', shape: shape.slice(axis).fill(1, 1), data });
+}
+
+/** Where, in the last two axes of `shape`, the column less the row is at most `diagonal`. */
+export function lowerTriangle(context: Context, shape: Shape, diagonal: number): Tensor {
+  const sides = shape.slice(-2);
+  const limits = positionsAlong(context, sides, 0, Math.min(Math.max(diagonal, -sides[0]), sides[1]) + 1);
+  return ops.less(positionsAlong(context, sides, 1), limits);
 }
