@@ -84,7 +84,9 @@ async function deliver(ctx: Context, name: string, tensor: Tensor, file: string 
   if (file !== undefined) return (await saveNpy(ctx, file, tensor), { name, dtype, shape, file });
   const data = await tensor.data();
   const show = (x: unknown): string =>
-    typeof x === 'string' ? inspect(x) : String(dtype === 'float32' ? Number((x as number).toPrecision(7)) : x);
+    typeof x === 'string'
+      ? inspect(x)
+      : String(data instanceof Float32Array ? Number((x as number).toPrecision(7)) : x);
   const first = Array.from(data.slice(0, PREVIEW_LENGTH) as ArrayLike<unknown>, show);
   return { name, dtype, shape, preview: [...first, ...(data.length > PREVIEW_LENGTH ? ['...'] : [])].join(' ') };
 }

@@ -14,6 +14,7 @@ export { bilinearPositions, nearestPositions, type Interpolation } from '../sdk/
 export { resolveStridedSlice, type ResolvedSlice } from '../sdk/ops/geometry/slices.js';
 export { broadcastStrides, byteStrides, coalesce, type StridedAxis } from '../sdk/ops/geometry/strides.js';
 export { resolvePoolWindow, resolveWindow, type WindowAxis, type WindowGeometry } from '../sdk/ops/geometry/window.js';
+export { narrowTypeOf, widenAttrs } from '../sdk/ops/narrow.js';
 export { ReplicaCheck } from '../sdk/training/replica-check.js';
 export { watchLengths, type LengthWatcher } from '../sdk/training/uneven-lengths.js';
 export { BufferPool, type PoolRules } from './buffer-pool.js';

@@ -19,6 +19,7 @@ export {
   DTYPES,
   encodeData,
   FLOAT_TYPES,
+  holdsBits,
   INDEX_TYPES,
   INTEGER_TYPES,
   isDataOf,

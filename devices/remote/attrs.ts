@@ -1,11 +1,11 @@
 // Attributes of the ops that are not standard ones, as TensorFlow takes them.
 import * as wire from '../../formats/tensorflow/index.js';
 import {
+  ALL_TYPES,
   attr,
   invalid,
   option,
   show,
-  VALUE_TYPES,
   type AttrDef,
   type DType,
   type HostTensor,
@@ -53,18 +53,18 @@ const RULES: Readonly<Record<keyof Kinds, Rule>> = {
   int: [attr.int(), (i: number) => ({ i })],
   float: [attr.float(), (f: number) => ({ f })],
   string: [attr.string(), (text: string) => ({ s: Buffer.from(text) })],
-  type: [attr.type(), (dtype: DType) => ({ type: wire.encodeType(dtype) })],
+  type: [attr.type(ALL_TYPES), (dtype: DType) => ({ type: wire.encodeType(dtype) })],
   shape: [listOf(attr.int(undefined, -1)), (shape: number[]) => ({ shape: wire.encodeShape(shape) })],
   tensor: [attr.tensor(), (tensor: HostTensor) => ({ tensor: wire.encodeTensor(tensor) })],
   ints: [attr.ints(), (i: number[]) => ({ list: { i } })],
   floats: [listOf(attr.float()), (f: number[]) => ({ list: { f } })],
   strings: [listOf(attr.string()), (texts: string[]) => ({ list: { s: texts.map((text) => Buffer.from(text)) } })],
-  types: [listOf(attr.type()), (dtypes: DType[]) => ({ list: { type: dtypes.map(wire.encodeType) } })],
+  types: [listOf(attr.type(ALL_TYPES)), (dtypes: DType[]) => ({ list: { type: dtypes.map(wire.encodeType) } })],
 };
 
 function kindOf(values: readonly unknown[]): 'int' | 'float' | 'type' | 'string' {
   if (values.every((value) => typeof value === 'number')) return values.every(Number.isInteger) ? 'int' : 'float';
-  return values.every((value) => VALUE_TYPES.includes(value as ValueType)) ? 'type' : 'string';
+  return values.every((value) => ALL_TYPES.includes(value as ValueType)) ? 'type' : 'string';
 }
 
 function encodeAttr(name: string, given: unknown): wire.AttrValue {

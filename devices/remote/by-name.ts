@@ -1,6 +1,7 @@
 // Ops that only the server knows. Each is dispatched as two ops, since its outputs' shapes are unknown until it has run.
 import type * as wire from '../../formats/tensorflow/index.js';
 import {
+  ALL_TYPES,
   attr,
   checkOptions,
   checkValue,
@@ -8,9 +9,8 @@ import {
   invalid,
   option,
   sameShape,
-  statusOf,
   StatusError,
-  VALUE_TYPES,
+  statusOf,
   type AttrDef,
   type Context,
   type DeviceRef,
@@ -37,7 +37,7 @@ interface Request {
   readonly shapes: PromiseLike<Shape[]>[];
 }
 
-const anyTypes: AttrDef<readonly DType[]> = { kind: 'types', allowed: VALUE_TYPES, check: (value) => value as DType[] };
+const anyTypes: AttrDef<readonly DType[]> = { kind: 'types', allowed: ALL_TYPES, check: (value) => value as DType[] };
 
 /** Runs the op. The first output is a token that is ready when it has. The rest are placeholders for its outputs. */
 export const REMOTE_OP = defineOp({
@@ -51,7 +51,7 @@ export const REMOTE_OP = defineOp({
 export const REMOTE_RESULT = defineOp({
   name: 'RemoteResult',
   inputs: [{ name: 'output', type: 'T' }],
-  attrs: { T: attr.type(), shape: attr.ints() },
+  attrs: { T: attr.type(ALL_TYPES), shape: attr.ints() },
   infer: ({ attrs }) => [{ dtype: attrs.T, shape: attrs.shape }],
 });
 
@@ -62,9 +62,8 @@ const NAME = option.rule(
 const OPTIONS = {
   outputs: option.required(
     option.rule(
-      `an array with the dtype of each output: ${VALUE_TYPES.join(', ')}`,
-      (dtypes) =>
-        Array.isArray(dtypes) && Array.from(dtypes).every((dtype) => VALUE_TYPES.includes(dtype as ValueType)),
+      `an array with the dtype of each output: ${ALL_TYPES.join(', ')}`,
+      (dtypes) => Array.isArray(dtypes) && Array.from(dtypes).every((dtype) => ALL_TYPES.includes(dtype as ValueType)),
     ),
   ),
   attrs: option.object,

@@ -2,11 +2,10 @@
 import * as wire from '../../formats/tensorflow/index.js';
 import { CallMemo, idOf, idRange, packSpec, type LruCache } from '../../kit/index.js';
 import {
+  ALL_TYPES,
   bytesOf,
   defineDevice,
-  isFloat,
   keyOfAttrs,
-  NUMBER_TYPES,
   sizeOf,
   type Collective,
   type DeviceHost,
@@ -23,7 +22,7 @@ import { encodeByRecord } from './attrs.js';
 import { REMOTE_OP, REMOTE_RESULT, type CallsByName } from './by-name.js';
 import type { Link } from './link.js';
 import { FIGURES, type Call, type DeviceDescription, type PackedForm } from './messages.js';
-import { missingOnCpu, whyUnsupported, STANDARD, suitsXla } from './support.js';
+import { hasCollective, missingOnCpu, STANDARD, suitsXla, whyUnsupported } from './support.js';
 
 /** What the devices of one connection share. */
 export interface Connection {
@@ -54,7 +53,7 @@ function attrsOf(op: OpSpec, host: DeviceHost): wire.AttrMap {
 
 export function remoteDevice(connection: Connection, device: number): PhysicalDevice<number> {
   const { link, byName, family, kernels } = connection;
-  const { name, type } = link.devices[device];
+  const { name, type, model } = link.devices[device];
   const { proxy } = link;
   const calls = (connection.calls[device] ??= new CallMemo<Call>(proxy, {
     describe: (op, _, hasSameAttrs) => [
@@ -108,8 +107,8 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
 
   function canRunOnServers(collective: Collective, spec: TensorSpec, members: readonly DeviceDescription[]): boolean {
     const { dtype, shape } = spec;
-    const isMean = collective.kind === 'allReduce' && collective.reduction === 'mean';
-    const hasKernel = isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && !isMean && type === 'CPU');
+    const hasKernel = hasCollective(collective, dtype, type);
+
     // Two members on one task would each hold one of its threads, and a server may have no more than two.
     const isGroup =
       new Set(members.map(({ task }) => task)).size === members.length &&
@@ -127,7 +126,9 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
   return defineDevice<number>({
     name,
     family,
-    dtypes: type === 'CPU' ? undefined : [...NUMBER_TYPES, 'bool'],
+    dtypes: ALL_TYPES.filter((dtype) => type === 'CPU' || dtype !== 'string'),
+    // No `memoryBytes`: a CPU task reports a nominal figure, and the client evicts from a device that is full.
+    properties: { model, driver: 'TensorFlow over gRPC' },
     ops: [REMOTE_OP, REMOTE_RESULT],
     ownKernelsOnly: true,
     timesItself: true,

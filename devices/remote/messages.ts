@@ -16,6 +16,7 @@ export interface Settings {
 export interface DeviceDescription {
   readonly name: string;
   readonly type: string;
+  readonly model: string;
   /** Its position among the tasks. */
   readonly task: number;
 }

@@ -9,6 +9,7 @@ message DeviceAttributes {
   int64 memory_limit = 4;
   bytes locality = 5;
   fixed64 incarnation = 6;
+  string physical_device_desc = 7;
 }
 message GetStatusResponse { repeated DeviceAttributes device_attributes = 1; }
 message RegisterGraphRequest { GraphDef graph_def = 2; }
@@ -126,6 +127,8 @@ export interface DeviceAttributes {
   readonly device_type: string;
   /** It changes when the server restarts. */
   readonly incarnation: wire.Int64;
+  /** Empty for a CPU. */
+  readonly physical_device_desc: string;
 }
 
 export interface KeyValue {

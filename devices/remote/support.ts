@@ -1,11 +1,16 @@
 // Which calls of the standard ops TensorFlow 2.19 runs as their records say.
+import { needsWidening } from '../../formats/tensorflow/index.js';
+import { narrowTypeOf } from '../../kit/index.js';
 import {
   bytesOf,
+  holdsBits,
   INTEGER_TYPES,
-  sameShape,
   isFloat,
+  isNarrow,
+  sameShape,
   sizeOf,
   STANDARD_OPS,
+  type Collective,
   type DType,
   type GraphNode,
   type OpSpec,
@@ -53,6 +58,8 @@ export function whyUnsupported(op: OpSpec): string | undefined {
 
 function flawOf(op: OpSpec): string | undefined {
   const { name, attrs, inputs, outputs } = op;
+  if (needsWidening(op)) return `is not relied on to round ${narrowTypeOf(op)} only once`;
+  if (name === 'Cast' && roundsTwice(inputs[0].dtype, outputs[0].dtype)) return 'rounds twice, by way of float32';
   const rank = Math.max(inputs[0]?.shape.length ?? 0, outputs[0]?.shape.length ?? 0);
   if (rank > MAX_BROADCAST_RANK) {
     if (rank > (MAX_RANKS.get(name) ?? rank)) return `takes at most ${MAX_RANKS.get(name)} axes`;
@@ -71,12 +78,20 @@ function flawOf(op: OpSpec): string | undefined {
   return rank === 4 && ON_IMAGES.test(name) ? flawOnImages(op) : undefined;
 }
 
+/** The int32 values that float32 rounds are all beyond float16's range. */
+function roundsTwice(from: DType, to: DType): boolean {
+  return holdsBits(to) && (from === 'float64' || (to === 'bfloat16' && (from === 'int32' || from === 'int64')));
+}
+
 function flawOnImages({ name, attrs, inputs, outputs }: OpSpec): string | undefined {
   const { strides, dilations } = attrs as Partial<Record<string, readonly number[]>>;
   if ([...inputs, ...outputs].some(({ shape }) => sizeOf(shape) === 0)) return 'is not reliable on empty tensors';
   if (name !== 'Conv2D' && dilations?.some((step) => step !== 1)) return 'has no dilation';
   if (name.startsWith('Depthwise') && strides![1] !== strides![2]) return 'needs equal strides';
-  return name === 'MaxPoolGradGrad' && attrs.padding === 'EXPLICIT' ? 'has no explicit padding' : undefined;
+  if (name !== 'MaxPoolGradGrad') return undefined;
+  if (sizeOf(inputs[2].shape) === sizeOf(outputs[0].shape))
+    return 'may write zeros over an input of the size of its result';
+  return attrs.padding === 'EXPLICIT' ? 'has no explicit padding' : undefined;
 }
 
 /** Neighbouring axes count as one if the same inputs are stretched along them. */
@@ -85,6 +100,13 @@ function broadcastRank({ inputs, outputs: [{ shape }] }: OpSpec): number {
     length === 1 ? [] : inputs.map((input) => !input.value && input.shape.at(axis - shape.length) !== length).join(),
   );
   return stretched.filter((pattern, i) => pattern !== stretched[i - 1]).length;
+}
+
+/** A ring would round a narrow sum at each task, and TensorFlow gathers and broadcasts no bfloat16 or int8. */
+export function hasCollective(collective: Collective, dtype: DType, deviceType: string): boolean {
+  if (isNarrow(dtype)) return dtype === 'float16' && collective.kind !== 'allReduce';
+  const isMean = collective.kind === 'allReduce' && collective.reduction === 'mean';
+  return isFloat(dtype) || ((dtype === 'int32' || dtype === 'int64') && !isMean && deviceType === 'CPU');
 }
 
 /** XLA checks no data, draws other random numbers, and lacks some kernels. These stay out of its functions. */
@@ -96,6 +118,8 @@ const INTEGERS_OUTSIDE_XLA = /^(FloorDiv|FloorMod|Pow)$|Pool|Conv2D/;
 
 export function suitsXla({ name, attrs, inputs, outputs }: GraphNode): boolean {
   if (OUTSIDE_XLA.has(name) || (INTEGERS_OUTSIDE_XLA.test(name) && !isFloat(attrs.T as DType))) return false;
+  // XLA keeps more precision than a narrow dtype has, and drops casts through one.
+  if (narrowTypeOf({ inputs, outputs })) return false;
   if (attrs.incompatible_shape_error === false || (name.includes('Pool') && attrs.padding === 'EXPLICIT')) return false;
   return name === 'Cast' || [...inputs, ...outputs].every(({ dtype }) => dtype !== 'string' && dtype !== 'uint8');
 }

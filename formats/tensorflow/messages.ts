@@ -18,6 +18,8 @@ export interface TensorProto {
   readonly string_val?: readonly Uint8Array[];
   readonly int64_val?: readonly Int64[];
   readonly bool_val?: readonly boolean[];
+  /** The bits of float16 or bfloat16 values. */
+  readonly half_val?: readonly number[];
 }
 
 export interface NameAttrList {

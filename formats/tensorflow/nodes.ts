@@ -1,17 +1,23 @@
 // A traced graph as TensorFlow's nodes.
+import { widenAttrs } from '../../kit/index.js';
 import {
   HOST_VALUE,
+  isInteger,
+  isNarrow,
   sameShape,
   StatusError,
+  widen,
   type Attrs,
+  type DType,
   type Graph,
   type GraphInput,
   type GraphNode,
   type HostTensor,
   type Shape,
 } from '../../sdk/index.js';
-import { encodeAttrs } from './attrs.js';
+import { encodeAttrs, RECORDS } from './attrs.js';
 import type { NodeDef } from './messages.js';
+import { needsWidening } from './narrow.js';
 import { outputNamesOf } from './output-names.js';
 
 export interface EncodeGraphOptions {
@@ -33,6 +39,19 @@ export interface EncodedGraph {
   readonly outputs: string[];
   /** The last node with effects, if any. It has the others among its control inputs, so running it runs them all. */
   readonly lastEffect: string | undefined;
+}
+
+const ENCODABLE_KINDS: readonly string[] = ['kernel', 'variable', 'custom', 'copy'];
+
+/** Refuses a node that is neither one op nor a copy. */
+export function checkEncodable({ kind, name, fusion }: GraphNode): void {
+  if (fusion || kind === 'pack' || kind === 'unpack') {
+    const what = fusion ? 'fused node' : 'tensors with parts';
+    throw new StatusError('UNIMPLEMENTED', `TensorFlow has no ${what}. Trace the function on one device.`);
+  }
+  if (ENCODABLE_KINDS.includes(kind)) return;
+  const message = `${name} is a ${kind} node, which cannot be written for TensorFlow. Use ops alone: where for a branch, and an unrolled loop.`;
+  throw new StatusError('UNIMPLEMENTED', message, { op: name });
 }
 
 /** The graph must hold standard ops, variable ops and copies, unfused. */
@@ -67,20 +86,25 @@ export function encodeGraph(graph: Graph, options: EncodeGraphOptions): EncodedG
 
   let lastEffect: string | undefined;
   for (const node of graph.nodes) {
-    if (node.fusion || node.kind === 'pack' || node.kind === 'unpack') {
-      const what = node.fusion ? 'fused node' : 'tensors with parts';
-      throw new StatusError('UNIMPLEMENTED', `TensorFlow has no ${what}. Trace the function on one device.`);
-    }
+    checkEncodable(node);
     const device = deviceOf?.(node);
-    const input = node.inputs.map((each) => use(each, device));
+    const widens = needsWidening(node);
+    const held = (dtype: DType): DType => (widens ? widen(dtype) : dtype);
+    const cast = (ref: string, SrcT: DType, DstT: DType): string =>
+      SrcT === DstT ? ref : refer(add('Cast', [ref], { SrcT, DstT }, device));
+    const input = node.inputs.map((each) => cast(use(each, device), each.dtype, held(each.dtype)));
+    const attrs = widens ? widenAttrs(RECORDS.get(node.name)!, node.attrs, isNarrow) : node.attrs;
     const isOrdered = node.hasEffects || node.kind === 'variable';
     if (isOrdered && lastEffect) input.push(`^${lastEffect}`);
-    const added =
-      node.kind === 'copy'
-        ? add('Identity', input, { T: node.inputs[0].dtype }, device)
-        : add(node.name, input, node.attrs, device);
+    // TensorFlow's Round gives zeros for integers.
+    const isCopy = node.kind === 'copy' || (node.name === 'Round' && isInteger(attrs.T as DType));
+    const added = isCopy
+      ? add('Identity', input, { T: held(node.inputs[0].dtype) }, device)
+      : add(node.name, input, attrs, device);
     if (isOrdered) lastEffect = added.name;
-    node.outputs.forEach(({ id, shape }, i) => values.set(id, { ref: refer(added, i), shape }));
+    node.outputs.forEach(({ id, dtype, shape }, i) =>
+      values.set(id, { ref: cast(refer(added, i), held(dtype), dtype), shape }),
+    );
   }
   return { outputs: graph.outputs.map((output) => use(output)), nodes, lastEffect };
 }

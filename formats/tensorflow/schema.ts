@@ -20,6 +20,7 @@ message TensorProto {
   repeated bytes string_val = 8;
   repeated int64 int64_val = 10;
   repeated bool bool_val = 11;
+  repeated int32 half_val = 13;
 }
 message AttrValue {
   message ListValue {

@@ -37,6 +37,9 @@ const VALUE_FIELDS = {
   int64: 'int64_val',
   bool: 'bool_val',
   string: 'string_val',
+  float16: 'half_val',
+  bfloat16: 'half_val',
+  int8: 'int_val',
 } as const satisfies Record<ValueType, keyof TensorProto>;
 
 /** No protocol buffer is larger. */
@@ -69,7 +72,7 @@ export function decodeShape(shape: TensorShapeProto | null | undefined): Shape |
   return shape?.unknown_rank ? undefined : (shape?.dim ?? []).map(({ size }) => Number(fromInt64(size)));
 }
 
-/** The message borrows numeric data. */
+/** The message borrows numeric data. 16-bit floats are given as bits, as `decodeTensor` gives them. */
 export function encodeTensor({ dtype, shape, data }: HostTensor): TensorProto {
   const head = { dtype: encodeType(dtype), tensor_shape: encodeShape(shape) };
   return Array.isArray(data)

@@ -4,12 +4,15 @@ import { invalid, StatusError, viewOf, type DType, type NumericData, type ValueT
 
 export type ByteOrder = 'little' | 'big';
 
+/** NumPy has no code for bfloat16, but knows this name once ml_dtypes is imported. It takes no byte order. */
+export const NPY_BFLOAT16 = 'bfloat16';
+
 export interface Element {
-  /** Its name in each format. NumPy has no bfloat16. */
+  /** Its name in each format. */
   readonly safetensors: string;
-  readonly npy?: string;
+  readonly npy: string;
   readonly width: number;
-  /** What it loads as, without loss. */
+  /** The narrowest dtype that holds it without loss. */
   readonly dtype: ValueType;
   /** From aligned bytes in this machine's order. Absent where they are the dtype's own. */
   readonly widen?: (bytes: Uint8Array) => NumericData;
@@ -20,26 +23,6 @@ function view<T>(
   bytes: Uint8Array,
 ): T {
   return new Class(bytes.buffer, bytes.byteOffset, bytes.length / Class.BYTES_PER_ELEMENT);
-}
-
-function fromHalves(bytes: Uint8Array): Float32Array {
-  const halves = view(Uint16Array, bytes);
-  const floats = new Float32Array(halves.length);
-  const bits = new Uint32Array(floats.buffer);
-  for (let i = 0; i < halves.length; i++) {
-    const exponent = (halves[i] >> 10) & 31;
-    const fraction = halves[i] & 1023;
-    if (exponent === 0) floats[i] = fraction * 2 ** -24;
-    else bits[i] = ((exponent === 31 ? 255 : exponent + 127 - 15) << 23) | (fraction << 13);
-    bits[i] |= (halves[i] >> 15) << 31;
-  }
-  return floats;
-}
-
-function fromBrainFloats(bytes: Uint8Array): Float32Array {
-  const bits = new Uint32Array(view(Uint16Array, bytes));
-  for (let i = 0; i < bits.length; i++) bits[i] <<= 16;
-  return new Float32Array(bits.buffer);
 }
 
 // `BigInt64Array.from` would first put every element on the JavaScript heap.
@@ -64,9 +47,9 @@ export const ELEMENTS: readonly Element[] = [
   { safetensors: 'I32', npy: 'i4', width: 4, dtype: 'int32' },
   { safetensors: 'U8', npy: 'u1', width: 1, dtype: 'uint8' },
   { safetensors: 'BOOL', npy: 'b1', width: 1, dtype: 'bool' },
-  { safetensors: 'F16', npy: 'f2', width: 2, dtype: 'float32', widen: fromHalves },
-  { safetensors: 'BF16', width: 2, dtype: 'float32', widen: fromBrainFloats },
-  { safetensors: 'I8', npy: 'i1', width: 1, dtype: 'int32', widen: (bytes) => new Int32Array(view(Int8Array, bytes)) },
+  { safetensors: 'F16', npy: 'f2', width: 2, dtype: 'float16' },
+  { safetensors: 'BF16', npy: NPY_BFLOAT16, width: 2, dtype: 'bfloat16' },
+  { safetensors: 'I8', npy: 'i1', width: 1, dtype: 'int8' },
   {
     safetensors: 'I16',
     npy: 'i2',

@@ -1,6 +1,7 @@
 // Splits a tensor on any device into one ordinary tensor for each of that device's replicas, and joins them again.
 import {
   checkValue,
+  holdsBits,
   invalid,
   isTensor,
   isVariable,
@@ -75,7 +76,7 @@ export function assemble(ctx: Context, layout: Layout, values: readonly HostTens
   const build = ({ device, components }: Layout): Tensor => {
     if (components.length > 0 && values.length > 1) return ctx.pack(device, components.map(build));
     const { dtype, shape, data } = values[next++];
-    return ctx.tensor(data, { dtype: dtype as ValueType, shape, device });
+    return ctx.tensor(data, { dtype: dtype as ValueType, shape, device, bits: holdsBits(dtype) });
   };
   // In a wrapper's scope, the groups below it would hand their tensors to the wrapper.
   return ctx.tidy(() => ctx.device(null, () => build(layout)), { spareDevices: true });

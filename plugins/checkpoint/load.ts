@@ -20,13 +20,14 @@ import {
   type WaitOptions,
 } from '../../sdk/index.js';
 import type { Contents, Stored } from './contents.js';
+import { canConvert, convert, loadsAs, type DtypeOptions } from './convert.js';
 import type { Element } from './elements.js';
 import { checkTarget, type Path } from './files.js';
 import { readingCheckpoint } from './formats.js';
 import { assemble, layoutOf, shapesOf, type Layout } from './layout.js';
 import { namedValues, type Named } from './names.js';
 
-export interface LoadOptions extends WaitOptions {
+export interface LoadOptions extends WaitOptions, DtypeOptions {
   /** Default: that of the scope. */
   readonly device?: DeviceRef;
   /** Reads only these. Default: all. */
@@ -48,15 +49,16 @@ const NAMES = option.rule(
 export async function describeCheckpoint(
   ctx: Context,
   path: Path,
-  options?: WaitOptions,
+  options?: WaitOptions & DtypeOptions,
 ): Promise<CheckpointDescription> {
   const where = 'describeCheckpoint';
   checkTarget(where, ctx, path);
-  checkOptions(where, options, { signal: option.signal });
+  checkOptions(where, options, { keepDtypes: option.boolean, signal: option.signal });
   return readingCheckpoint(where, ctx, path, { signal: options?.signal }, ({ metadata, tensors: saved }) => {
     const tensors = [...saved].map(([name, parts]) => {
       const [{ element, dtype }] = parts;
-      return [name, { dtype: element?.dtype, storedAs: dtype, shapes: parts.map(({ shape }) => shape) }] as const;
+      const shapes = parts.map(({ shape }) => shape);
+      return [name, { dtype: element && loadsAs(element, options), storedAs: dtype, shapes }] as const;
     });
     return { metadata: { ...metadata }, tensors: Object.fromEntries(tensors) };
   });
@@ -70,14 +72,21 @@ export async function describeCheckpoint(
 export async function loadTensors(ctx: Context, path: Path, options?: LoadOptions): Promise<Record<string, Tensor>> {
   const where = 'loadTensors';
   checkTarget(where, ctx, path);
-  checkOptions(where, options, { device: option.device, names: NAMES, signal: option.signal });
+  checkOptions(where, options, {
+    device: option.device,
+    names: NAMES,
+    keepDtypes: option.boolean,
+    signal: option.signal,
+  });
   const layout = layoutOf(ctx, options?.device);
   const load = async (saved: Contents): Promise<[string, Tensor][]> => {
     const chosen = [...saved.tensors.values()];
     const groups = layout.replicas > 1 ? chosen : chosen.flat().map((part) => [part]);
-    for (const parts of groups) checkFits(parts, layout);
+    const dtypeOf = ([first]: readonly Stored[]): ValueType => loadsAs(elementIn(first), options);
+    for (const parts of groups) checkFits(parts, dtypeOf(parts), layout);
     const tensors: [string, Tensor][] = [];
-    for (const parts of groups) tensors.push([parts[0].name, assemble(ctx, layout, await readParts(parts))]);
+    for (const parts of groups)
+      tensors.push([parts[0].name, assemble(ctx, layout, await readParts(parts, dtypeOf(parts)))]);
     return tensors;
   };
   return Object.fromEntries(
@@ -86,8 +95,8 @@ export async function loadTensors(ctx: Context, path: Path, options?: LoadOption
 }
 
 /**
- * Assigns each variable the saved value of its name; the file may hold more. If anything is missing or does not fit,
- * none is changed. A plain variable gets part 0 of a parallel value.
+ * Assigns each variable the saved value of its name, converted to the variable's float or integer dtype; the file may
+ * hold more. If anything is missing or does not fit, none is changed. A plain variable gets part 0 of a parallel value.
  */
 export async function restore(
   ctx: Context,
@@ -106,12 +115,13 @@ export async function restore(
   const load = async (saved: Contents): Promise<void> => {
     const groups = targets.map(({ name, variable, layout }) => {
       const parts = saved.tensors.get(name)!.slice(0, layout.replicas > 1 ? undefined : 1);
-      checkFits(parts, layout);
+      checkFits(parts, variable.dtype as ValueType, layout);
       checkAssignable(parts, variable);
       return parts;
     });
     const values: Tensor[] = [];
-    for (const [i, parts] of groups.entries()) values.push(assemble(ctx, targets[i].layout, await readParts(parts)));
+    for (const [i, { variable, layout }] of targets.entries())
+      values.push(assemble(ctx, layout, await readParts(groups[i], variable.dtype as ValueType)));
     for (const value of values) await value.ready(options);
     // Nothing is awaited from here on, so no code sees the variables half restored.
     const gone = targets.find(({ variable }) => variable.handle.disposed);
@@ -131,8 +141,7 @@ function elementIn({ name, dtype, element }: Stored): Element {
   );
 }
 
-function checkFits(parts: readonly Stored[], { device, replicas }: Layout): void {
-  const { dtype } = elementIn(parts[0]);
+function checkFits(parts: readonly Stored[], dtype: ValueType, { device, replicas }: Layout): void {
   for (const { name, shape } of parts) checkLiteralSize({ dtype, shape }, `tensor ${show(name)}`);
   if (parts.length === 1 || parts.length === replicas) return;
   throw invalid(
@@ -148,8 +157,8 @@ function checkAssignable(parts: readonly Stored[], variable: Variable): void {
   for (let k = 0; k < replicas; k++) {
     const part = parts[k % parts.length];
     const saved = { dtype: elementIn(part).dtype, shape: part.shape };
-    const held = { dtype: variable.dtype, shape: shapes[k % shapes.length] };
-    if (saved.dtype === held.dtype && sameShape(saved.shape, held.shape)) continue;
+    const held = { dtype: variable.dtype as ValueType, shape: shapes[k % shapes.length] };
+    if (canConvert(saved.dtype, held.dtype) && sameShape(saved.shape, held.shape)) continue;
     throw invalid(
       `${show(part.name)} is ${formatSpec(saved)} in the file, but its variable is ${formatSpec(held)}` +
         `${replicas > 1 ? ` on replica ${k}` : ''}. Make the variable match, or convert the result of loadTensors.`,
@@ -157,8 +166,11 @@ function checkAssignable(parts: readonly Stored[], variable: Variable): void {
   }
 }
 
-async function readParts(parts: readonly Stored[]): Promise<HostTensor[]> {
+async function readParts(parts: readonly Stored[], dtype: ValueType): Promise<HostTensor[]> {
   const values: HostTensor[] = [];
-  for (const part of parts) values.push({ dtype: elementIn(part).dtype, shape: part.shape, data: await part.read() });
+  for (const part of parts) {
+    const data = convert(await part.read(), elementIn(part).dtype, dtype, `tensor ${show(part.name)}`);
+    values.push({ dtype, shape: part.shape, data });
+  }
   return values;
 }

@@ -1,6 +1,6 @@
 // The .npy header: a magic string, a version, a length, then a Python dict with the dtype, order and shape.
 import { LIMITS, show, sizeOf, StatusError, type Shape } from '../../sdk/index.js';
-import { ELEMENTS, type ByteOrder, type Element } from './elements.js';
+import { ELEMENTS, NPY_BFLOAT16, type ByteOrder, type Element } from './elements.js';
 import { damaged, isCount } from './file-errors.js';
 import type { OpenFile } from './files.js';
 import { CHECKPOINT_LIMITS } from './limits.js';
@@ -23,7 +23,8 @@ function prefixBytes(version: number): number {
 }
 
 export function encodeNpyHeader({ element, byteOrder, fortranOrder, shape }: NpyHeader, version: number): Uint8Array {
-  const descr = (element.width === 1 ? '|' : byteOrder === 'big' ? '>' : '<') + element.npy;
+  const order = element.width === 1 ? '|' : byteOrder === 'big' ? '>' : '<';
+  const descr = element.npy === NPY_BFLOAT16 ? element.npy : order + element.npy;
   const tuple = shape.length === 1 ? `${shape[0]},` : shape.join(', ');
   const dict = `{'descr': '${descr}', 'fortran_order': ${fortranOrder ? 'True' : 'False'}, 'shape': (${tuple}), }`;
   const start = prefixBytes(version);
@@ -75,6 +76,7 @@ export async function readNpyHeader(file: OpenFile): Promise<NpyArray> {
 
 /** The bytes of one element, even of a dtype that cannot be loaded. Objects and structures do not say. */
 export function widthOf(descr: string): number | undefined {
+  if (descr === NPY_BFLOAT16) return 2;
   const [, kind, count] = /^[<>|=]?([biufcmMSUV])(\d+)/.exec(descr) ?? [];
   return kind === undefined ? undefined : Number(count) * (kind === 'U' ? 4 : 1);
 }
@@ -105,8 +107,10 @@ function parseDict(given: string): Dict {
 function parseDescr(quoted: string): Pick<Dict, 'descr' | 'element' | 'byteOrder'> {
   const descr = quoted.slice(1, -1);
   const [, order, code] = /^['"]([<>|=]?)([a-zA-Z]\d*(?:\[\w+\])?)['"]$/.exec(quoted) ?? [];
-  if (code === undefined && descr !== STRUCTURED) throw damaged(`its descr is ${show(quoted)}, not a dtype`);
-  const element = ELEMENTS.find(({ npy }) => npy !== undefined && npy === code);
+  // `np.save` writes the bfloat16 of ml_dtypes as `<V2`. Plain pairs of bytes have no order, and are `|V2`.
+  const name = descr === NPY_BFLOAT16 || descr === '<V2' ? NPY_BFLOAT16 : code;
+  if (name === undefined && descr !== STRUCTURED) throw damaged(`its descr is ${show(quoted)}, not a dtype`);
+  const element = ELEMENTS.find(({ npy }) => npy === name);
   return { descr, element, byteOrder: order === '>' ? 'big' : 'little' };
 }
 

@@ -14,7 +14,8 @@ import {
   type Variable,
   type WaitOptions,
 } from '../../sdk/index.js';
-import { elementOf, encode, type ByteOrder, type Element } from './elements.js';
+import { convert, loadsAs, type DtypeOptions } from './convert.js';
+import { elementOf, encode, NPY_BFLOAT16, type ByteOrder, type Element } from './elements.js';
 import { damaged } from './file-errors.js';
 import { checkTarget, reading, writing, type OpenFile, type Path } from './files.js';
 import { assemble, checkOwnValue, layoutOf, snapshot } from './layout.js';
@@ -31,7 +32,7 @@ export interface SaveNpyOptions extends WaitOptions {
   readonly version?: 1 | 2 | 3;
 }
 
-export interface LoadNpyOptions extends WaitOptions {
+export interface LoadNpyOptions extends WaitOptions, DtypeOptions {
   /** Default: that of the scope. */
   readonly device?: DeviceRef;
   /** Which array, in a file that `np.save` wrote several to. Default: 0, the first. */
@@ -58,6 +59,8 @@ export async function saveNpy(
   checkOptions(where, options, SAVE_OPTIONS);
   const { byteOrder = 'little', fortranOrder = false, version = 1, signal } = options ?? {};
   const element = elementOf(value.dtype, `${where}: the value`);
+  if (element.npy === NPY_BFLOAT16 && byteOrder === 'big')
+    throw invalid(`${where}: NumPy reads no big-endian bfloat16. Leave out byteOrder, or cast the value to float32.`);
   const { replicas } = layoutOf(ctx, value.device);
   if (replicas > 1) {
     throw invalid(
@@ -67,7 +70,7 @@ export async function saveNpy(
   using tensor = snapshot(value)[0];
   const { dtype, shape } = tensor;
   await writing(where, ctx, path, signal, async (write) => {
-    const data = (await tensor.data({ signal })) as NumericData;
+    const data = (await tensor.data({ signal, bits: true })) as NumericData;
     await write(encodeNpyHeader({ element, byteOrder, fortranOrder, shape }, version));
     await write(encode(fortranOrder ? reverseAxes(dtype, shape, data) : data, byteOrder));
   });
@@ -80,6 +83,7 @@ export async function loadNpy(ctx: Context, path: Path, options?: LoadNpyOptions
   checkOptions(where, options, {
     device: option.device,
     index: option.integer(0, Number.MAX_SAFE_INTEGER),
+    keepDtypes: option.boolean,
     signal: option.signal,
   });
   const layout = layoutOf(ctx, options?.device);
@@ -89,9 +93,10 @@ export async function loadNpy(ctx: Context, path: Path, options?: LoadNpyOptions
       throw invalid(`it is a .npz archive of the arrays ${show(names)}. Read it with loadTensors.`);
     }
     const array = await findArray(file, options?.index ?? 0);
-    const spec = { dtype: array.element.dtype, shape: array.shape };
+    const spec = { dtype: loadsAs(array.element, options), shape: array.shape };
     checkLiteralSize(spec, 'its array');
-    return assemble(ctx, layout, [{ ...spec, data: await readNpyData(file, array) }]);
+    const data = convert(await readNpyData(file, array), array.element.dtype, spec.dtype, 'its array');
+    return assemble(ctx, layout, [{ ...spec, data }]);
   });
 }
 

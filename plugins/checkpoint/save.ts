@@ -87,7 +87,7 @@ async function writeAll(
   signal: AbortSignal | undefined,
 ): Promise<void> {
   const bytesOf = async (part: Tensor): Promise<Uint8Array> =>
-    encode((await part.data({ signal })) as NumericData, 'little');
+    encode((await part.data({ signal, bits: true })) as NumericData, 'little');
   const areEqual = async ([first, ...others]: readonly Tensor[]): Promise<boolean> => {
     if (!others.every(({ shape }) => sameShape(shape, first.shape))) return false;
     let bytes: Uint8Array | undefined;

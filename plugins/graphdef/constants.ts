@@ -1,13 +1,17 @@
 // A graph's Const nodes, each uploaded to a device when an op there first needs it.
 import type { NodeDef } from '../../formats/tensorflow/index.js';
 import {
+  decodeData,
+  holdsBits,
   invalid,
   isInteger,
+  isNarrow,
   sizeOf,
   type Context,
   type CurrentDevice,
   type Literal,
   type Tensor,
+  type TensorData,
   type TensorSpec,
   type ValueType,
 } from '../../sdk/index.js';
@@ -36,15 +40,20 @@ export class Constant {
   /** A scalar or a shape as JavaScript values. A trace can compute with those, and fuse a scalar into a kernel. */
   asLiteral(): Literal | undefined {
     const { dtype, shape } = this.spec;
-    if (shape.length > 1 || (shape.length === 1 && (!isInteger(dtype) || sizeOf(shape) > MAX_LITERAL_LENGTH)))
-      return undefined;
-    const { data } = this.#stored.read();
+    // An Int8Array would be taken for int32.
+    const isShape = shape.length === 1 && isInteger(dtype) && !isNarrow(dtype) && sizeOf(shape) <= MAX_LITERAL_LENGTH;
+    if (shape.length > 0 && !isShape) return undefined;
+    const data = this.#values();
     return shape.length === 1 ? data : dtype === 'bool' ? data[0] === 1 : data[0];
   }
 
   toNumbers(): number[] {
     checkArray('the values of an input', sizeOf(this.spec.shape));
-    return Array.from(this.#stored.read().data as ArrayLike<unknown>, Number);
+    return Array.from(this.#values() as ArrayLike<unknown>, Number);
+  }
+
+  #values(): TensorData {
+    return decodeData(this.spec.dtype, this.#stored.read().data);
   }
 
   /** Borrowed. It belongs to no `tidy`, tape or trace. */
@@ -52,7 +61,9 @@ export class Constant {
     const earlier = this.#uploads.get(device);
     if (earlier?.registration === registration) return earlier.tensor;
     const { dtype, shape, data } = this.#stored.read();
-    const tensor = ctx.detached(() => ctx.tensor(data, { dtype: dtype as ValueType, shape, device }));
+    const tensor = ctx.detached(() =>
+      ctx.tensor(data, { dtype: dtype as ValueType, shape, device, bits: holdsBits(dtype) }),
+    );
     earlier?.tensor.dispose();
     this.#uploads.set(device, { tensor, registration });
     return tensor;

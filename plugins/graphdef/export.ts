@@ -1,5 +1,6 @@
 // A function of tensors as a frozen GraphDef.
 import {
+  checkEncodable,
   encodeAttrs,
   encodeGraph,
   encodeShape,
@@ -35,6 +36,7 @@ import { CHECK } from './checks.js';
 import { prefixed } from './errors.js';
 import { CONTEXT } from './load.js';
 import { checkFileSize, GRAPH_VERSION } from './parse.js';
+import { withPieces } from './pieces.js';
 import { isPluginOp } from './plan.js';
 
 export interface ExportGraphOptions extends WaitOptions {
@@ -87,7 +89,8 @@ export async function exportGraph(ctx: Context, f: Exportable, options: ExportGr
         );
         const whole = ctx.device('CPU:0', () => traced.graph(...args));
         checkNames([...inputNames, ...outputNames]);
-        return freeze(ctx, whole, signal);
+        for (const node of whole.nodes) checkExportable(ctx, node);
+        return withPieces(ctx, whole, args, (pieces) => freeze(ctx, pieces, signal));
       }),
     );
     const constants = new Map(await reads);
@@ -141,6 +144,21 @@ function checkNames(names: readonly string[]): void {
   });
 }
 
+function checkExportable(ctx: Context, node: GraphNode): void {
+  const { name } = node;
+  checkEncodable(node);
+  if (usesVariable(node) && name !== 'ReadVariableOp')
+    throw new StatusError(
+      'UNIMPLEMENTED',
+      `the function changes a variable (${name}), but a frozen graph has none. Return the new value instead.`,
+    );
+  if (RECORDS.has(name) && isPluginOp(ctx, name))
+    throw new StatusError(
+      'UNIMPLEMENTED',
+      `this ${name} is a plugin's op, not TensorFlow's. Write it in standard ops.`,
+    );
+}
+
 /** The graph without its reads of variables, and the values of those and of its constants, by id. */
 function freeze(
   ctx: Context,
@@ -148,34 +166,26 @@ function freeze(
   signal: AbortSignal | undefined,
 ): { graph: Graph; reads: Promise<[number, HostTensor][]> } {
   const tensors = new Map(constants.map(({ id, tensor }) => [id, tensor]));
-  const usesVariable = (node: GraphNode): boolean => [...node.inputs, ...node.outputs].some(isHandle);
-  for (const node of nodes.filter(usesVariable)) {
-    if (node.name !== 'ReadVariableOp')
-      throw new StatusError(
-        'UNIMPLEMENTED',
-        `the function changes a variable (${node.name}), but a frozen graph has none. Return the new value instead.`,
-      );
+  for (const node of nodes.filter(usesVariable))
     tensors.set(node.outputs[0].id, ctx.execute('ReadVariableOp', [tensors.get(node.inputs[0].id)!])[0]);
-  }
   // A loaded graph's assertion becomes TensorFlow's own again, which the outputs wait for.
   const kept = nodes
     .filter((node) => !usesVariable(node))
     .map((node) => {
-      if (RECORDS.has(node.name) && isPluginOp(ctx, node.name))
-        throw new StatusError(
-          'UNIMPLEMENTED',
-          `this ${node.name} is a plugin's op, not TensorFlow's. Write it in standard ops.`,
-        );
       if (node.name !== CHECK) return node;
       tensors.set(node.outputs[0].id, ctx.tensor(true));
       return { ...node, name: 'Assert', outputs: [] };
     });
   const read = async ([id, tensor]: [number, Tensor]): Promise<[number, HostTensor]> => [
     id,
-    { dtype: tensor.dtype, shape: tensor.shape, data: await tensor.data({ signal }) },
+    { dtype: tensor.dtype, shape: tensor.shape, data: await tensor.data({ signal, bits: true }) },
   ];
   const reads = Promise.all([...tensors].filter(([, tensor]) => !isHandle(tensor)).map(read));
   return { graph: { inputs, nodes: kept, outputs }, reads };
+}
+
+function usesVariable({ inputs, outputs }: GraphNode): boolean {
+  return [...inputs, ...outputs].some(isHandle);
 }
 
 function isHandle({ dtype }: TensorSpec): boolean {

@@ -28,11 +28,15 @@ const [VARINT, FIXED64, DELIMITED, FIXED32] = [0, 1, 2, 5];
 const [DTYPE, SHAPE, CONTENT] = [(1 << 3) | VARINT, (2 << 3) | DELIMITED, (4 << 3) | DELIMITED];
 
 const INTS: List = { field: 7, wireType: VARINT, read: (reader) => reader.int32() };
+const HALVES: List = { ...INTS, field: 13 };
 const LISTS: Readonly<Record<ValueType, List>> = {
   float32: { field: 5, wireType: FIXED32, width: 4, read: (reader) => reader.float() },
   float64: { field: 6, wireType: FIXED64, width: 8, read: (reader) => reader.double() },
   int32: INTS,
   uint8: INTS,
+  int8: INTS,
+  float16: HALVES,
+  bfloat16: HALVES,
   string: { field: 8, wireType: DELIMITED, read: (reader) => decodeText(reader.bytes()) },
   int64: { field: 10, wireType: VARINT, read: (reader) => fromInt64(reader.int64()) },
   bool: { field: 11, wireType: VARINT, read: (reader) => Number(reader.bool()) },

@@ -94,6 +94,11 @@ export function isNarrow(dtype: DType): boolean {
   return infoOf(dtype)?.wide !== undefined;
 }
 
+/** Whether its array holds bits, and not the values themselves. */
+export function holdsBits(dtype: DType): boolean {
+  return infoOf(dtype)?.decode !== undefined;
+}
+
 /** The dtype that arithmetic on `dtype` is done in. */
 export function widen<D extends DType>(dtype: D): D | ValueType {
   return infoOf(dtype)?.wide ?? dtype;

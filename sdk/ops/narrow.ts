@@ -2,7 +2,7 @@
 import {
   decodeData,
   encodeData,
-  infoOf,
+  holdsBits,
   isNarrow,
   widen,
   withNarrow,
@@ -22,8 +22,6 @@ import { stopsGradients } from './records/shared/signature.js';
 /** Ops whose gradients are single ops that round once already. They stay narrow, which saves casts and lets a device use narrow products. */
 const NARROW_GRADIENTS =
   /MatMul|Conv2|Pool|^(AddV2|AddN|Sub|Neg|Mul|BiasAdd|Relu|Tanh|Sigmoid|Sum|Cumsum|UnsortedSegmentSum|Dropout|Attention|LayerNorm|RmsNorm)$/;
-
-const holdsBits = (dtype: DType): boolean => infoOf(dtype)?.decode !== undefined;
 
 /** The first narrow dtype among a call's inputs and outputs. */
 export function narrowTypeOf({
@@ -64,7 +62,7 @@ export function withNarrowTypes(record: OpRecord): OpRecord {
 }
 
 /** @param widens Which narrow dtypes to replace. */
-function widenAttrs(record: OpRecord, attrs: Attrs, widens: (dtype: DType) => boolean): Attrs {
+export function widenAttrs(record: OpRecord, attrs: Attrs, widens: (dtype: DType) => boolean): Attrs {
   const wide = (dtype: DType): DType => (widens(dtype) ? widen(dtype) : dtype);
   const result = { ...attrs };
   for (const [name, { kind }] of Object.entries(record.attrs)) {

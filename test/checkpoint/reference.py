@@ -86,6 +86,25 @@ def write_others(folder):
     return expected
 
 
+def narrow(folder):
+    """Checks the files of every bit pattern that were saved there, and writes its own."""
+    every = np.arange(2**16, dtype="uint16").reshape(128, 512)
+    arrays = {
+        "float16": every.view(np.float16),
+        "bfloat16": every.view(ml_dtypes.bfloat16),
+        "int8": every.astype("int8"),
+    }
+    found = {}
+    with safe_open(folder / "ours.safetensors", "numpy") as file:
+        for name, array in arrays.items():
+            loaded = [file.get_tensor(name), *(np.load(path) for path in folder.glob(f"{name}-*.npy"))]
+            found[name] = [[x.dtype.name, x.astype(array.dtype).tobytes() == array.tobytes()] for x in loaded]
+            np.save(folder / f"{name}.npy", np.asfortranarray(array))
+    save_file(arrays, folder / "theirs.safetensors")
+    np.savez_compressed(folder / "theirs.npz", **arrays)
+    return found
+
+
 def read(folder):
     files = {}
     for path in folder.glob("*.npy"):
@@ -100,4 +119,5 @@ def read(folder):
     return files
 
 
-print(json.dumps({"read": read, "write": write, "write_others": write_others}[sys.argv[1]](Path(sys.argv[2]))))
+COMMANDS = {"read": read, "write": write, "write_others": write_others, "narrow": narrow}
+print(json.dumps(COMMANDS[sys.argv[1]](Path(sys.argv[2]))))

@@ -17,7 +17,7 @@ if (skipped) {
   );
 }
 
-function reference(command: 'read' | 'write' | 'write_others', folder: string): Record<string, any> {
+function reference(command: 'read' | 'write' | 'write_others' | 'narrow', folder: string): Record<string, any> {
   const script = fileURLToPath(new URL('./reference.py', import.meta.url));
   return JSON.parse(
     execFileSync(python, [script, command, folder], { encoding: 'utf8', maxBuffer: 2 ** 26, timeout: 50_000 }),
@@ -27,7 +27,7 @@ function reference(command: 'read' | 'write' | 'write_others', folder: string): 
 const described = (tensor: Tensor) => ({
   dtype: tensor.dtype,
   shape: tensor.shape,
-  hex: Buffer.from((tensor.dataSync() as NumericData).buffer).toString('hex'),
+  hex: Buffer.from((tensor.dataSync({ bits: true }) as NumericData).buffer).toString('hex'),
 });
 const allDescribed = (tensors: Record<string, Tensor>) =>
   Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [name, described(tensor)]));
@@ -64,6 +64,30 @@ describe.skipIf(skipped)('NumPy and safetensors', () => {
     });
     await expectFailure(() => loadTensors(ctx, mixed), 'UNIMPLEMENTED', 'names option');
     expect(await (await loadTensors(ctx, mixed, { names: ['arr_0'] })).arr_0.array()).toEqual([0, 1, 2]);
+  });
+
+  test('every float16, bfloat16 and int8 goes both ways as itself', async () => {
+    const ctx = await openContext();
+    const folder = temporaryFolder();
+    const [every, shape] = [Uint16Array.from({ length: 2 ** 16 }, (_, i) => i), [128, 512]];
+    const tensors = {
+      float16: ctx.tensor(every, { dtype: 'float16', shape, bits: true }),
+      bfloat16: ctx.tensor(every, { dtype: 'bfloat16', shape, bits: true }),
+      int8: ctx.tensor(new Int8Array(every), { dtype: 'int8', shape }),
+    };
+    await saveTensors(ctx, join(folder, 'ours.safetensors'), tensors);
+    for (const [name, x] of Object.entries(tensors)) {
+      await saveNpy(ctx, join(folder, `${name}-plain.npy`), x);
+      const byteOrder = name === 'bfloat16' ? 'little' : 'big';
+      await saveNpy(ctx, join(folder, `${name}-turned.npy`), x, { fortranOrder: true, byteOrder });
+    }
+    const intact = Object.keys(tensors).map((name) => [name, Array(3).fill([name, true])]);
+    expect(reference('narrow', folder)).toEqual(Object.fromEntries(intact));
+    const options = { keepDtypes: true };
+    for (const name of ['theirs.safetensors', 'theirs.npz'])
+      expect(allDescribed(await loadTensors(ctx, join(folder, name), options)), name).toEqual(allDescribed(tensors));
+    for (const [name, x] of Object.entries(tensors))
+      expect(described(await loadNpy(ctx, join(folder, `${name}.npy`), options)), name).toEqual(described(x));
   });
 
   test('they read what is saved, bit for bit', async () => {

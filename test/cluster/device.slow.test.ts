@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import {
   attr,
   createContext,
+  holdsBits,
   defineOp,
   definePlugin,
   sgd,
@@ -19,6 +20,7 @@ import { checkDevice } from 'tensoryard/testing';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { faultsOfOp, plain, RECORDED_OPS } from '../oracle/faults.js';
 import { mismatch } from '../oracle/recorded.js';
+import { mismatchIn, NARROW, samplesIn, tensorOf } from '../support/narrow.js';
 import { EDGES, maker } from './edges.js';
 import { HAS_TENSORFLOW } from '../support/tensorflow.js';
 import { connected, failureOf, figuresOf, START_MS } from './support.js';
@@ -64,6 +66,56 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
         found?.forEach((fault, i) => fault && faults.push(`${name}, result ${i}: ${fault}`));
       }
       expect(faults).toEqual([]);
+    });
+
+    test.each(NARROW)('every op in %s gives what the host does', async (dtype) => {
+      const faults: string[] = [];
+      for (const { record, inputs, attrs } of samplesIn(dtype)) {
+        const call = () =>
+          ctx.execute(
+            record.name,
+            inputs.map((x) => tensorOf(ctx, x)),
+            attrs,
+          );
+        const run = (where: string) => ctx.tidy(() => Promise.all(ctx.device(where, call).map(hostOf)));
+        const want = await run('CPU:0');
+        const got = await run(NAME).catch((error) => void faults.push(`${record.name}: ${error.message}`));
+        const found = got?.map((each, i) => mismatchIn(each, want[i]));
+        found?.forEach((fault, i) => fault && faults.push(`${record.name}, result ${i}: ${fault}`));
+      }
+      expect(faults).toEqual([]);
+    });
+
+    scoped('narrow arithmetic rounds once, on the task, eager or traced', async () => {
+      const every = Uint16Array.from({ length: 2 ** 16 }, (_, i) => i);
+      const steps = (x: Tensor, y: Tensor) => [
+        ...[ops.add, ops.sub, ops.mul, ops.less, ops.equal, ops.maximum].map((op) => op(x, y)),
+        ops.sub(ops.add(ops.add(x, y), x), y),
+        ops.cast(ops.cast(ops.mul(ops.cast(x, 'float32'), 0.7), x.dtype), 'float32'),
+        ops.sum(ops.onesLike(x)),
+        ops.mean(ops.add(ops.zerosLike(x), 3)),
+      ];
+      using traced = ctx.fn(steps);
+      for (const dtype of NARROW) {
+        // TensorFlow flushes float32's subnormals to zero, and with them bfloat16's.
+        const bits = dtype === 'bfloat16' ? every.filter((x) => (x & 0x7fff) > 0x2100) : every;
+        const make = (data: Uint16Array) =>
+          ctx.tensor(holdsBits(dtype) ? data : new Int8Array(data), { dtype, bits: holdsBits(dtype) });
+        const [x, y] = [make(bits), make(bits.map((_, i) => bits[(i * 7919) % bits.length]))];
+        expect(await x.to(device).data({ bits: true })).toEqual(await x.data({ bits: true }));
+        const want = await Promise.all(steps(x, y).map(hostOf));
+        for (const f of [steps, traced]) {
+          const got = await Promise.all(ctx.device(device, () => f(x, y)).map(hostOf));
+          expect(got.map((each, i) => mismatch(each, want[i], { rtol: 0, atol: 0 }))).toEqual(
+            want.map(() => undefined),
+          );
+        }
+        expect(['Neg', 'Relu'].map((op) => ctx.explain(op, [x.to(device)]).by)).toEqual(['kernel', 'decomposition']);
+      }
+      const nearTie = ctx.tensor([1 + 2 ** -11 + 2 ** -40], { dtype: 'float64', device });
+      const half = ops.cast(nearTie, 'float16');
+      const [distinct] = await cluster.execute('Unique', [half], { outputs: ['float16', 'int32'] });
+      expect(await distinct.array()).toEqual([1 + 2 ** -10]);
     });
 
     scoped('a masked class with label 0 adds nothing to a cross-entropy, eager or traced', async () => {
@@ -245,6 +297,8 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
     expect(await run(devices[0], 1)).toBeCloseTo((await run('CPU:0', 1)) as number, 4);
     expect(figuresOf(ctx, devices[0]).functions).toBe(2);
     expect(await failureOf(run(devices[0], 9))).toMatchObject({ code: 'INVALID_ARGUMENT', op: 'GatherV2' });
+    const rounded = ctx.fn((x: Tensor) => ops.cast(ops.cast(ops.neg(x), 'bfloat16'), 'float32'));
+    expect(await rounded(ctx.tensor([257], { device: devices[0] })).array()).toEqual([-256]);
     const awkward = ctx.fn((x: Tensor) => [ops.max(x), ops.cumsum(ops.cast(ops.greater(x, 0), 'uint8'))]);
     const results = awkward(ctx.tensor([1, NaN, 2], { device: devices[0] }));
     expect(await Promise.all(results.map((result) => result.array()))).toEqual([NaN, [1, 1, 2]]);

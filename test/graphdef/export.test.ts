@@ -1,12 +1,20 @@
 // Exported graphs give the same values through `loadGraph`, and in TensorFlow.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { createContext, STANDARD_OPS, type Context, type HostTensor, type Tensor, type ValueType } from 'tensoryard';
+import {
+  createContext,
+  defineDevice,
+  STANDARD_OPS,
+  type Context,
+  type HostTensor,
+  type Tensor,
+  type ValueType,
+} from 'tensoryard';
 import { add, assert, greater, matMul, relu, reshape, sum } from 'tensoryard/ops';
 import { exportGraph, loadGraph, saveGraph, wire } from 'tensoryard/plugins/graphdef';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { mismatch, parseRecorded } from '../oracle/recorded.js';
-import { expectNoLeaks, expectReject, full, open } from '../support/core.js';
+import { expectNoLeaks, expectReject, expectThrow, full, open } from '../support/core.js';
 import { outputOf, project, ROOT, run } from '../support/processes.js';
 import { PYTHON } from '../support/tensorflow.js';
 import { expectOutputs, graphDef, hostTensor, recordedGraph } from './graphs.js';
@@ -83,6 +91,31 @@ test('what cannot be exported is named, and leaks nothing', async () => {
   expect(await counter.read().array()).toEqual([[0, 0]]);
   counter.dispose();
   expect(ctx.memory().tensors).toBe(1);
+});
+
+test('a composite op that its device takes whole is written as its pieces', async () => {
+  const ctx = await open();
+  const copyIn = ({ data }: HostTensor) => data;
+  const kernels = { Einsum: { run: () => expect.fail('an export runs nothing') } };
+  await ctx.register(defineDevice({ name: 'WHOLE:0', copyIn, copyOut: (data) => data, kernels }));
+  const weights = ctx.variable([[1, 2, 3]]);
+  const f = (x: Tensor) =>
+    ctx.device('WHOLE:0', () =>
+      sum(ctx.execute('Einsum', [reshape(x, [2, 1]), weights], { equation: 'ij,jk->ki' })[0], 1),
+    );
+  using traced = ctx.fn(f);
+  expect(traced.graph(ctx.tensor([[1, 2]])).nodes.map(({ name }) => name)).toContain('Einsum');
+  const before = ctx.memory().tensors;
+  const bytes = await exportGraph(ctx, f, { inputs });
+  expect(ctx.memory().tensors).toBe(before);
+  expect(graphDef.decode(bytes).node.map(({ op }) => op)).not.toContain('Einsum');
+  expect(await (await loadGraph(ctx, bytes)).run({ x: [[1, 2]] })[0].array()).toEqual([3, 6, 9]);
+});
+
+test('a node of a kind that is not an op is refused by name', () => {
+  const node = { kind: 'other', name: 'Neg', attrs: {}, device: '', inputs: [], outputs: [], hasEffects: false };
+  const graph = { inputs: [], nodes: [node as never], outputs: [] };
+  expectThrow(() => wire.encodeGraph(graph, { inputs: [] }), 'UNIMPLEMENTED', 'Neg', 'other');
 });
 
 interface Exported {

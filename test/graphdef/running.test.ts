@@ -83,11 +83,11 @@ const MIXED = encode([
   node('fft2', 'FFT', ['fft']),
   node('v', 'VarHandleOp'),
   node('read', 'ReadVariableOp', ['v']),
-  constant('half', { dtype: 19 }),
+  constant('short', { dtype: 5 }),
   node('merge', 'Merge', ['x', 'next']),
   node('next', 'NextIteration', ['merge']),
   node('odd', 'Neg', ['x'], { fast: { b: true } }),
-  node('all', 'AddN', ['fft2', 'read', 'half', 'merge', '^odd']),
+  node('all', 'AddN', ['fft2', 'read', 'short', 'merge', '^odd']),
 ]);
 
 test('one error lists all that is unsupported, if the fetches need it', async () => {
@@ -97,7 +97,7 @@ test('one error lists all that is unsupported, if the fetches need it', async ()
     "Scale ('twice'), FFT ('fft' and 1 more)",
     "VarHandleOp ('v'), ReadVariableOp ('read'): Variables must be frozen",
   ];
-  listed.push("Const ('half'): dtype float16", "NextIteration ('next'): Control flow", "Neg ('odd'): attribute 'fast'");
+  listed.push("Const ('short'): dtype int16", "NextIteration ('next'): Control flow", "Neg ('odd'): attribute 'fast'");
   expectThrow(() => graph.run({ x: 1 }), 'UNIMPLEMENTED', ...listed);
 });
 

@@ -19,6 +19,9 @@ test.each<[HostTensor['dtype'], HostTensor['data'], wire.TensorProto]>([
     BigInt64Array.of(-(2n ** 63n), 2n ** 53n + 1n, 2n ** 53n + 1n),
     { int64_val: [-(2n ** 63n), 2n ** 53n + 1n].map(wire.toInt64) },
   ],
+  ['int8', Int8Array.of(-128, 127, 127), { int_val: [-128, 127] }],
+  ['float16', Uint16Array.of(0x3c00, 0xfe01, 0xfe01), { half_val: [0x3c00, 0xfe01] }],
+  ['bfloat16', Uint16Array.of(0xbf80, 0xbf80, 0xbf80), { half_val: [0xbf80] }],
   ['bool', Uint8Array.of(0, 1, 1), { bool_val: [false, true] }],
   ['string', ['', 'é', 'é'], { string_val: ['', 'é'].map((text) => Buffer.from(text)) }],
   [

@@ -112,3 +112,16 @@ test('mistakes are named', async () => {
   expect(() => tfjsDevice(tf, { backend: bridge.name })).toThrow(/is a context already/);
   await expect(loadTfjsDevice({ backend: 'abacus' })).rejects.toThrow(/one of 'cpu', 'wasm'/);
 });
+
+test('narrow dtypes stay on the host, and never reach TF.js', async () => {
+  await using ctx = await createContext();
+  const device = await ctx.register(tfjsDevice(tf));
+  using bridge = await registerTfjsBackend(tf, ctx, { name: 'narrow' });
+  for (const dtype of ['float16', 'bfloat16', 'int8'] as const) {
+    const x = ctx.tensor([3, -5], { dtype });
+    const [sum, back] = ctx.device(device, () => [ops.add(x, x), ops.cast(ops.neg(ops.cast(x, 'float32')), dtype)]);
+    expect([sum.dtype, await sum.array(), await back.array()]).toEqual([dtype, [6, -10], [-3, 5]]);
+    expect(() => x.to(device)).toThrow(`does not store ${dtype}`);
+    expect(() => bridge.toTfjs(x)).toThrow('by a cast');
+  }
+});

@@ -61,7 +61,12 @@ export class Session implements Shared {
     this.#attributes = found.flat();
     this.tasks = settings.tasks.map((spec, k) => new Task(this, k, spec, transports[k], settings.timeoutMs));
     this.devices = found.flatMap((devices, task) =>
-      devices.map(({ name, device_type }) => ({ name, type: device_type, task })),
+      devices.map(({ name, device_type: type, physical_device_desc: model }) => ({
+        name,
+        type,
+        model: model || type,
+        task,
+      })),
     );
     this.figures = new SharedArrayBuffer(this.devices.length * FIGURES.length * 8);
     this.queues = this.devices.map(

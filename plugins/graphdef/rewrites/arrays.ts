@@ -1,7 +1,7 @@
 // Ops that pick, pad and rearrange elements.
 import { broadcastShapes, invalid, StatusError, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { count, UNEVEN, type Rewrite, type Rewrites } from './rewrite.js';
+import { count, UNEVEN, widened, type Rewrite, type Rewrites } from './rewrite.js';
 
 function vector({ context, dtype }: Tensor, values: readonly number[], type: unknown = dtype): Tensor {
   return context.tensor(values, { dtype: type as 'int32' });
@@ -92,8 +92,8 @@ export const ARRAYS: Rewrites = {
       x,
       y,
     ),
-  TensorScatterAdd: scatterInto(ops.add),
-  TensorScatterSub: scatterInto(ops.sub),
+  TensorScatterAdd: widened(scatterInto(ops.add)),
+  TensorScatterSub: widened(scatterInto(ops.sub)),
   ReverseSequence: reverseSequence,
   MatrixBandPart: bandPart,
   MatrixDiag: diagonalMatrix,

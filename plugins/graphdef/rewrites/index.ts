@@ -5,7 +5,7 @@ import { erfc } from './erfc.js';
 import { LAYERS, OTHER_LAYOUTS } from './layers.js';
 import { MATH, RANDOM } from './math.js';
 import { QUANTIZATION } from './quantization.js';
-import type { Rewrite, RewriteTools } from './rewrite.js';
+import { widened, type Rewrite, type RewriteTools } from './rewrite.js';
 import { SEGMENTS } from './segments.js';
 
 export type { Rewrite, RewriteTools };
@@ -18,7 +18,7 @@ const REWRITES = new Map(
     ...ARRAYS,
     ...SEGMENTS,
     ...LAYERS,
-    Erfc: erfc,
+    Erfc: widened(erfc),
   }),
 );
 

@@ -3,6 +3,7 @@ import {
   resolveWindow,
   show,
   StatusError,
+  widen,
   type Attrs,
   type Operand,
   type Tensor,
@@ -10,11 +11,12 @@ import {
 } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { resizeBicubic } from './bicubic.js';
-import { alias, count, merged, pick, type Rewrite, type Rewrites, type RewriteTools } from './rewrite.js';
+import { alias, count, merged, pick, widened, type Rewrite, type Rewrites, type RewriteTools } from './rewrite.js';
 
 const WINDOW = ['strides', 'padding', 'explicit_paddings', 'dilations'];
 const NORM = ['epsilon', 'is_training', 'exponential_avg_factor'];
 
+const wide = (x: Tensor): Tensor => ops.cast(x, widen(x.dtype));
 const first = (results: Tensor | Tensor[]): Tensor => [results].flat()[0];
 
 /** Makes a rewrite for channels last take channels first too. Input `image` and the first output are the images. */
@@ -115,7 +117,7 @@ const conv3dBackprop: Rewrite = ([sizes, filter, y], attrs, { ctx, valuesOf }) =
   const [length, ...image] = valuesOf(ops.slice(sizes, [1], [4]));
   const { rows } = resolveWindow([1, length, 1, 1], [filter.shape[0], 1], depth);
   const spread = (kernel: Tensor, tap: number): Tensor => {
-    const x = byPlane(y, (planes) => {
+    const x = byPlane(wide(y), (planes) => {
       const shape = ops.concat([ops.slice(ops.shape(planes), [0], [1]), image], 0);
       return ctx.execute('Conv2DBackpropInput', [shape, kernel, planes], plane)[0];
     });
@@ -125,7 +127,7 @@ const conv3dBackprop: Rewrite = ([sizes, filter, y], attrs, { ctx, valuesOf }) =
     );
     return ops.gather(withZeroAtEnd(x, 1), sources, 1);
   };
-  return ops.addN(ops.unstack(filter).map(spread));
+  return ops.cast(ops.addN(ops.unstack(wide(filter)).map(spread)), y.dtype);
 };
 
 const batchNorm = anyLayout(([x, ...vectors], attrs, { ctx }) => {
@@ -167,7 +169,7 @@ const EPILOGUES = new Map<string, (x: Tensor, args: Tensor[], attrs: Attrs) => T
 
 /** Tracing fuses the pieces again, for devices that can. */
 function fused(core: Rewrite): Rewrite {
-  return ([x, weights, ...args], attrs, tools) =>
+  return widened(([x, weights, ...args], attrs, tools) =>
     ((attrs.fused_ops ?? []) as string[]).reduce(
       (y, name) => {
         const epilogue = EPILOGUES.get(name);
@@ -178,7 +180,8 @@ function fused(core: Rewrite): Rewrite {
         );
       },
       first(core([x, weights], attrs, tools)),
-    );
+    ),
+  );
 }
 
 const conv2d = grouped('Conv2D');
@@ -206,10 +209,10 @@ export const LAYERS: Rewrites = {
     OTHER_LAYOUTS.MaxPool([x], { ...attrs, ksize: tools.ints(1), strides: tools.ints(2) }, tools),
   FusedBatchNorm: batchNorm,
   FusedBatchNormV2: batchNorm,
-  BatchNormWithGlobalNormalization([x, mean, variance, offset, scale], attrs) {
+  BatchNormWithGlobalNormalization: widened(([x, mean, variance, offset, scale], attrs) => {
     const gain = ops.rsqrt(ops.add(variance, attrs.variance_epsilon as number));
     return ops.add(ops.mul(ops.sub(x, mean), attrs.scale_after_normalization ? ops.mul(gain, scale) : gain), offset);
-  },
+  }),
   ResizeBicubic: resizeBicubic,
   ExtractImagePatches: extractPatches,
   _FusedMatMul: fused(alias('MatMul', 'transpose_a', 'transpose_b')),

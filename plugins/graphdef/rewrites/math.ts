@@ -1,13 +1,13 @@
 // Old names, elementwise ops and random numbers.
 import { formatShape, invalid, isFloat, type DType, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { alias, fits, type Rewrite, type Rewrites } from './rewrite.js';
+import { alias, fits, widened, type Rewrite, type Rewrites } from './rewrite.js';
 
 const same: Rewrite = ([x]) => x;
 const truncate = (x: Tensor): Tensor => (isFloat(x.dtype) ? ops.where(ops.less(x, 0), ops.ceil(x), ops.floor(x)) : x);
 const zeroWhereZero = (guard: Tensor, value: Tensor): Tensor => ops.where(ops.equal(guard, 0), 0, value);
 /** The remainder with the sign of the dividend. */
-const remainder: Rewrite = ([x, y]) => ops.mul(ops.sign(x), ops.mod(ops.abs(x), ops.abs(y)));
+const remainder = widened(([x, y]) => ops.mul(ops.sign(x), ops.mod(ops.abs(x), ops.abs(y))));
 
 export const MATH: Rewrites = {
   Snapshot: same,
@@ -41,15 +41,15 @@ export const MATH: Rewrites = {
       tools,
     ),
 
-  TruncateDiv: ([x, y]) => truncate(ops.div(x, y)),
+  TruncateDiv: widened(([x, y]) => truncate(ops.div(x, y))),
   Mod: remainder,
   TruncateMod: remainder,
   MulNoNan: ([x, y]) => zeroWhereZero(y, ops.mul(x, y)),
   Xdivy: ([x, y]) => zeroWhereZero(x, ops.div(x, y)),
-  Xlogy: ([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log(y))),
-  Xlog1py: ([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log1p(y))),
-  Softsign: ([x]) => ops.div(x, ops.add(ops.abs(x), 1)),
-  L2Loss: ([x]) => ops.mul(ops.sum(ops.square(x)), 0.5),
+  Xlogy: widened(([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log(y)))),
+  Xlog1py: widened(([x, y]) => zeroWhereZero(x, ops.mul(x, ops.log1p(y)))),
+  Softsign: widened(([x]) => ops.div(x, ops.add(ops.abs(x), 1))),
+  L2Loss: widened(([x]) => ops.mul(ops.sum(ops.square(x)), 0.5)),
 };
 
 function random(op: string): Rewrite {

@@ -1,6 +1,15 @@
 // How one of TensorFlow's ops is written in ours.
-import { sizeOf, type Attrs, type Context, type Operand, type Shape, type Tensor } from '../../../sdk/index.js';
-import { fill } from '../../../sdk/ops/index.js';
+import {
+  isNarrow,
+  sizeOf,
+  widen,
+  type Attrs,
+  type Context,
+  type Operand,
+  type Shape,
+  type Tensor,
+} from '../../../sdk/index.js';
+import { cast, fill } from '../../../sdk/ops/index.js';
 import { checkArray } from '../heap.js';
 
 export interface RewriteTools {
@@ -26,6 +35,15 @@ export const UNEVEN = 'it indexes a batch that is sharded unevenly. Give every r
 /** The same op under another name, with those of its attributes that still apply. */
 export function alias(op: string, ...kept: string[]): Rewrite {
   return (inputs, attrs, { ctx }) => ctx.execute(op, inputs, pick(attrs, ...kept));
+}
+
+/** For a rewrite of several steps and one result: as an op does, it widens narrow inputs and rounds only once. */
+export function widened(rewrite: Rewrite): Rewrite {
+  return (inputs, attrs, tools) => {
+    if (!isNarrow(inputs[0].dtype)) return rewrite(inputs, attrs, tools);
+    const wide = inputs.map((x) => (isNarrow(x.dtype) ? cast(x, widen(x.dtype)) : x));
+    return cast([rewrite(wide, attrs, tools)].flat()[0], inputs[0].dtype);
+  };
 }
 
 export function pick(attrs: Attrs, ...names: string[]): Attrs {

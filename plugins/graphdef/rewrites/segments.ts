@@ -1,20 +1,24 @@
 // Reductions over the rows that share an id.
-import { invalid, type DType, type Tensor } from '../../../sdk/index.js';
+import { DTYPES, invalid, type DType, type Tensor, type ValueType } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { merged, scalarLike, UNEVEN, type Rewrite, type Rewrites } from './rewrite.js';
+import { merged, scalarLike, UNEVEN, widened, type Rewrite, type Rewrites } from './rewrite.js';
 
 type Combine = (earlier: Tensor, later: Tensor) => Tensor;
 /** Reduces the rows of `x` into `segments` rows. */
 type Reduce = (x: Tensor, ids: Tensor, segments: number) => Tensor;
 
-/** The lowest and the highest finite value. */
-const RANGES: Partial<Record<DType, readonly (number | bigint)[]>> = {
-  float32: [-3.4028234663852886e38, 3.4028234663852886e38],
-  float64: [-Number.MAX_VALUE, Number.MAX_VALUE],
-  int32: [-(2 ** 31), 2 ** 31 - 1],
-  int64: [-(2n ** 63n), 2n ** 63n - 1n],
-  uint8: [0, 255],
+const GREATEST_FLOATS: Partial<Record<DType, number>> = {
+  float16: 65504,
+  bfloat16: 3.3895313892515355e38,
+  float32: 3.4028234663852886e38,
+  float64: Number.MAX_VALUE,
 };
+
+/** The lowest and the highest finite value. */
+function rangeOf(dtype: DType): readonly (number | bigint)[] {
+  const greatest = GREATEST_FLOATS[dtype];
+  return greatest ? [-greatest, greatest] : DTYPES[dtype as ValueType].range!;
+}
 
 /** One value for each row of `x`, shaped to broadcast against it. */
 const byRow = (values: Tensor, x: Tensor): Tensor =>
@@ -86,14 +90,14 @@ function sparse(reduce: Reduce): Rewrite {
 
 export const SEGMENTS: Rewrites = {
   SegmentSum: sorted(sum),
-  SegmentMean: sorted(mean),
-  SegmentProd: sorted(product),
+  SegmentMean: widened(sorted(mean)),
+  SegmentProd: widened(sorted(product)),
   SegmentMax: sorted(reduceBy(ops.maximum, () => 0)),
   SegmentMin: sorted(reduceBy(ops.minimum, () => 0)),
-  UnsortedSegmentProd: unsorted(product),
-  UnsortedSegmentMax: unsorted(reduceBy(ops.maximum, (dtype) => RANGES[dtype]![0])),
-  UnsortedSegmentMin: unsorted(reduceBy(ops.minimum, (dtype) => RANGES[dtype]![1])),
+  UnsortedSegmentProd: widened(unsorted(product)),
+  UnsortedSegmentMax: unsorted(reduceBy(ops.maximum, (dtype) => rangeOf(dtype)[0])),
+  UnsortedSegmentMin: unsorted(reduceBy(ops.minimum, (dtype) => rangeOf(dtype)[1])),
   SparseSegmentSum: sparse(sum),
-  SparseSegmentMean: sparse(mean),
-  SparseSegmentSqrtN: sparse(average(ops.sqrt)),
+  SparseSegmentMean: widened(sparse(mean)),
+  SparseSegmentSqrtN: widened(sparse(average(ops.sqrt))),
 };

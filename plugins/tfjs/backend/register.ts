@@ -126,7 +126,9 @@ function toTfjs(storage: Storage, tensor: Tensor): Info {
   if (!isTensor(tensor)) throw invalid(`toTfjs: ${show(tensor)} is not a tensor. Give one of the context's.`);
   if (tensor.context !== ctx) throw invalid('toTfjs: the tensor belongs to another context than the backend.');
   if (!isPlaceable(tensor.dtype) || tensor.shape.includes(-1)) {
-    throw invalid(`toTfjs: the tensor is ${formatSpec(tensor)}. Give float32, int32 or bool, with parts of one shape.`);
+    throw invalid(
+      `toTfjs: the tensor is ${formatSpec(tensor)}. Give float32, int32 or bool, by a cast if need be, with parts of one shape.`,
+    );
   }
   const info = storage.adopt(ctx.detached(() => tensor.to(tensor.device)));
   return tf.engine().makeTensorFromTensorInfo(info, storage);

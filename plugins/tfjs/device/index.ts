@@ -36,6 +36,7 @@ export function tfjsDevice(tf: Tfjs, options?: TfjsDeviceOptions): PhysicalDevic
   return defineDevice<Payload>({
     name,
     dtypes: ['float32', 'int32', 'bool'],
+    properties: { model: `TF.js ${backend} backend`, driver: `tfjs-core ${library.version_core}` },
     open: (host) => instance.open(host),
     copyIn: (tensor) => instance.write(tensor),
     copyOut: (payload, spec) => instance.read(payload, spec),

@@ -1,5 +1,5 @@
 // Max and average pooling, with their backward ops.
-import { FLOAT_TYPES, NUMBER_TYPES, type DType } from '../../base/dtype.js';
+import { decodeData, FLOAT_TYPES, NUMBER_TYPES, type DType } from '../../base/dtype.js';
 import { sizeOf, type HostTensor, type Shape, type TensorSpec } from '../../base/shape.js';
 import { attr, type Attrs } from '../../contract/attrs.js';
 import { defineOp, type InputGradients, type OpInputs, type OpSample } from '../../contract/op.js';
@@ -125,7 +125,7 @@ function maxPoolBackward(takesPooled: boolean, transpose: string) {
         const x = values(dtype, image);
         return [
           x,
-          { dtype, shape: pooled, data: takeElements(x, winnersOf(x, attrs)) },
+          { dtype, shape: pooled, data: takeElements(x, winnersOf({ ...x, data: decodeData(dtype, x.data) }, attrs)) },
           values(dtype, takesPooled ? pooled : image, 1),
         ];
       }),
