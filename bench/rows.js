@@ -5,6 +5,7 @@ export const ROWS = {
   wrapped: ['The same through a wrapper that passes ops on', 'overhead', 'wrapped'],
   'fan-out': ['The same on a parallel device of two', 'overhead', 'fanOut'],
   worker: ['A chain of 10,000 tiny ops on a plugin in a worker', 'transport', 'worker'],
+  process: ['The same in a child process', 'transport', 'childProcess'],
   'matmul-1': ['1024 cubed, on one thread', 'matmul', 'matmul1'],
   matmul: ['1024 cubed', 'matmul', 'matmul'],
   'matmul-shapes': ['2048 cubed, and the products of row gpt', 'cpu', 'matmulShapes'],

@@ -8,6 +8,7 @@ export { HOST_VALUE, type Fusion } from '../sdk/contract/graph.js';
 export { KernelStates, keyOfAttrs } from '../sdk/core/kernel-states.js';
 export { reuseBuffers, type BufferPlan } from '../sdk/graph/passes/reuse-buffers.js';
 export { producersOf, usersOf } from '../sdk/graph/uses.js';
+export { STANDARD_PREFIX } from '../sdk/ops/functions/call.js';
 export { aroundAxis, markAxes, resolveGather, type GatherGeometry } from '../sdk/ops/geometry/axes.js';
 export { blocksOf, MOVE_OPS, type MovedBlock, type TensorBlock } from '../sdk/ops/geometry/moves.js';
 export { bilinearPositions, nearestPositions, type Interpolation } from '../sdk/ops/geometry/resize.js';

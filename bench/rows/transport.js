@@ -1,7 +1,7 @@
 // Getting work to another thread, and data between devices.
 import { Piscina } from 'piscina';
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { workerDevice } from 'tensoryard/devices/worker';
+import { processDevice, workerDevice } from 'tensoryard/devices/worker';
 import { add } from 'tensoryard/ops';
 import { assertClose, atMost, each, eachIn, measure, sample } from '../measure.js';
 import { programPath } from '../outside.js';
@@ -40,6 +40,20 @@ export async function worker() {
   };
   const figures = await measure(sides, { rounds: 9 });
   return { figures, targets: [atMost(figures, 'tensoryard', 1 / 10, 'piscina tasks')] };
+}
+
+export async function childProcess() {
+  const module = programPath('adder.js');
+  const step = new Float32Array([1, 2, 3, 4]);
+  const expected = step.map((value) => value * (CHAIN + 1));
+  const ctx = await portableContext();
+  const side = async (device) => chainSide(ctx.tensor(step, { device: await ctx.register(device) }), CHAIN, expected);
+  const sides = {
+    tensoryard: await side(processDevice({ module, name: 'ADDER:1' })),
+    worker: await side(workerDevice({ module })),
+  };
+  const figures = await measure(sides, { rounds: 9 });
+  return { figures, targets: [atMost(figures, 'tensoryard', 3, 'worker')] };
 }
 
 export async function allReduce() {

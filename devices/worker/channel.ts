@@ -7,6 +7,7 @@ import { encode } from './codec.js';
 import { Ring } from './ring.js';
 import { createSignals, Slot, State, waitForTicket } from './signals.js';
 import { Thread, type ThreadSettings } from './thread.js';
+import type { Notices, Place } from './transport.js';
 
 export interface SendOptions {
   /** The op that it carries out, for profiles and errors. */
@@ -21,15 +22,6 @@ export interface SendOptions {
   readonly after?: readonly (readonly [channel: Channel, ticket: number])[];
   /** Memory that the command holds until it is done. */
   readonly bytes?: number;
-}
-
-/** For a thread whose work outlasts its commands: takes the messages that it sends with `notify`, at any time. */
-export interface Notices {
-  take(notice: never): void;
-  /** Whether one is still to come. After `listen`, blocking waits go on for as long. */
-  areAwaited(): boolean;
-  /** A command that does nothing, by which a silent thread shows that it lives. */
-  readonly ping: unknown;
 }
 
 /** What a channel needs of its device's host. */
@@ -48,6 +40,8 @@ export interface ChannelOptions extends ThreadSettings {
   /** The channel fails after this long without progress. It can only shorten `host.timeoutMs`. */
   readonly timeoutMs?: number;
   readonly notices?: Notices;
+  /** What errors call the other end. It is `process` if the thread only passes commands on to one. */
+  readonly place?: Place;
 }
 
 const CAPACITY = { commands: 1024, bytes: 256 << 20 };
@@ -62,8 +56,9 @@ export class Channel {
   /** Tickets count from 1, so 0 is always done. */
   sent = 0;
   done = 0;
+  readonly place: Place;
   #host!: ChannelHost;
-  readonly #notices: Notices | undefined;
+  #notices: Notices | undefined;
   readonly #timeoutMs: number;
   readonly #ring = new Ring(this.signals);
   readonly #settings: ThreadSettings;
@@ -85,10 +80,11 @@ export class Channel {
   #failure: StatusError | undefined;
 
   /** Starts the thread. Commands can be sent as soon as `attach` has been called. */
-  constructor({ module, name, data, timeoutMs, notices, ...settings }: ChannelOptions) {
+  constructor({ module, name, data, timeoutMs, notices, place = 'thread', ...settings }: ChannelOptions) {
     const { port1, port2 } = new MessageChannel();
     this.#timeoutMs = timeoutMs ?? Infinity;
     this.#settings = settings;
+    this.place = place;
     this.#port = port1;
     this.#notices = notices;
     const task = { module, name, data: { ring: this.#ring.buffer, data }, signals: this.signals, port: port2 };
@@ -112,6 +108,11 @@ export class Channel {
   /** Why it takes no more commands. */
   get failure(): StatusError | undefined {
     return this.#failure;
+  }
+
+  /** How long the other end may go without progress. */
+  get timeoutMs(): number {
+    return Math.min(this.#timeoutMs, this.#host.timeoutMs);
   }
 
   /** How full the queue is. See `PhysicalDevice.load`. */
@@ -180,7 +181,8 @@ export class Channel {
   }
 
   /** Takes notices, also during blocking waits, until none is awaited. */
-  listen(): void {
+  listen(notices = this.#notices): void {
+    this.#notices = notices;
     this.#host.watch(this.#pollNotices);
   }
 
@@ -206,6 +208,11 @@ export class Channel {
     const end = awakeClock() + ms;
     for (this.collect(); this.done < ticket && awakeClock() < end; this.collect()) await sleep(1);
     return reply;
+  }
+
+  /** Reports the device lost, and stops the threads. */
+  fail(reason: StatusError): void {
+    this.#fail(reason);
   }
 
   /** Ends the threads, wherever they are. */
@@ -267,16 +274,21 @@ export class Channel {
     if (awaited) awaited.#checkHealth();
     if (awaited || this.#progress.done !== this.done || this.#progress.state !== state)
       this.#progress = { done: this.done, state, since: now };
-    const limit = state === State.STARTING ? START_TIMEOUT_MS : Math.min(this.#timeoutMs, this.#host.timeoutMs);
+    const limit = state === State.STARTING ? START_TIMEOUT_MS : this.timeoutMs;
     if (state === State.DEAD) this.#fail('its thread ended.');
     else if (now - this.#progress.since > limit) {
       const what =
         state === State.STARTING
           ? `did not start in ${limit} ms.`
-          : `did not finish ${this.#inFlight.first?.op ?? 'a command'} in ${limit} ms. If its ops take that long, raise timeoutMs.`;
-      this.#fail(new StatusError('DEADLINE_EXCEEDED', `its thread ${what}`));
+          : `did not finish ${this.#runningOp() ?? 'a command'} in ${limit} ms${this.place === 'process' ? ', so it was killed by SIGKILL' : ''}. If its ops take that long, raise timeoutMs.`;
+      this.#fail(new StatusError('DEADLINE_EXCEEDED', `its ${this.place} ${what}`));
     }
     return !this.#failure;
+  }
+
+  #runningOp(): string | undefined {
+    const ahead = this.place === 'process' ? (Atomics.load(this.signals, Slot.RUNNING) - this.done - 1) | 0 : 0;
+    return this.#inFlight.at(Math.max(ahead, 0))?.op;
   }
 
   #readPort(): void {
@@ -309,7 +321,7 @@ export class Channel {
     this.collect();
     this.#readPort();
     const why = this.#deathReason ?? reason;
-    const during = this.#inFlight.first?.op;
+    const during = this.#runningOp();
     const blamed = typeof why === 'string' && during ? `${why} (It was running ${during}.)` : why;
     // A device that is being closed is not reported lost: `host.lost` would return the reason for closing instead.
     const lost = this.#finishing ? undefined : this.#host?.lost(blamed);

@@ -14,30 +14,33 @@ import {
   keyOfAttrs,
   StatusError,
   statusOf,
+  type CompilerGraph,
   type DeviceHost,
   type DeviceInput,
   type DeviceOp,
   type Eventually,
-  type Graph,
   type GraphNode,
   type HostTensor,
   type ModuleKernel,
   type OpSpec,
   type Program,
   type Support,
+  type TensorData,
+  type TensorSpec,
 } from '../../sdk/index.js';
 import {
   packOp,
-  plainGraph,
   plainNode,
   type Answer,
   type Call,
   type Description,
+  type Extras,
   type Failure,
+  type Opened,
   type Request,
   type Runner,
-  type Extras,
 } from './messages.js';
+import { Reads } from './reads.js';
 import type { ClientTransport } from './transport.js';
 import { MIN_RETURNED_BYTES, UploadBuffers } from './upload-buffers.js';
 
@@ -45,6 +48,8 @@ const MAX_SUPPORT_ANSWERS = 4096;
 const DISPOSE_MS = 5000;
 /** How long a device that is being closed waits for others to take what it has lent. */
 const LOANS_MS = 2000;
+/** Named in errors, but without a span. */
+const COPY_OUT = { op: 'CopyOut', timesItself: true };
 
 export class DeviceClient {
   readonly #transport: ClientTransport;
@@ -53,31 +58,36 @@ export class DeviceClient {
   readonly #uploads: UploadBuffers | undefined;
   readonly #kernels = new Map<ModuleKernel, Runner>();
   readonly #support = new LruCache<string, Support>(MAX_SUPPORT_ANSWERS);
+  readonly #hasIndependentCopies: boolean;
+  #reads: Reads | undefined;
   #host: DeviceHost | undefined;
   #nextProgram = 0;
   /** How many payloads are on loan to other devices. */
   #loans = 0;
 
-  constructor(transport: ClientTransport, { timesItself, separateMemory }: Description) {
+  constructor(transport: ClientTransport, { timesItself, separateMemory, independentCopies }: Description) {
     const onDone = this.#noteFailure;
     this.#transport = transport;
     this.#proxy = new DeviceProxy(transport, { onDone });
     this.#calls = new CallMemo<Call, Runner>(this.#proxy, {
       describe: (op, runner) => [packOp(op), runner, op.fusion],
       optionsFor: (op) => ({ op, timesItself, onDone }),
+      donates: true,
     });
     this.#uploads = separateMemory ? new UploadBuffers() : undefined;
+    this.#hasIndependentCopies = independentCopies;
   }
 
-  /** Gives the names of the device's methods. */
-  open(host: DeviceHost): Eventually<string[]> {
+  open(host: DeviceHost): Eventually<Opened> {
     if (this.#host)
       throw new StatusError(
         'FAILED_PRECONDITION',
-        'it was registered before. Call workerDevice again for each registration.',
+        `it was registered before. Call ${this.#transport.place === 'process' ? 'processDevice' : 'workerDevice'} again for each registration.`,
       );
     this.#host = host;
     this.#transport.attach(host);
+    if (this.#hasIndependentCopies)
+      this.#reads = new Reads(this.#transport, host, (value) => this.#read({ ticket: 0, value }));
     return this.ask(['open', host.name, host.timeoutMs]);
   }
 
@@ -110,14 +120,19 @@ export class DeviceClient {
     return question ? this.#support.set(key, support) : support;
   }
 
-  compile(graph: Graph): Program<number> {
+  compile(graph: CompilerGraph): Program<number> | string | undefined {
     const runner: Runner = ['program', this.#nextProgram++];
-    const options = { transfer: [], onDone: this.#noteFailure };
-    if (!this.#transport.failure) this.#proxy.send(['compile', runner[1], plainGraph(graph)], options);
-    return {
+    const program: Program<number> = {
       run: (op) => this.run(op, runner),
-      dispose: () => this.#proxy.sendCleanup(['forget', runner[1]], options),
+      dispose: () => this.#proxy.sendCleanup(['forget', runner[1]], { onDone: this.#noteFailure }),
     };
+    const outcome = this.askNow<true | string | undefined>(['compile', runner[1], graph], []);
+    return outcome === true ? program : outcome;
+  }
+
+  /** Tells the other end that a plugin's op has taken the name of a standard one. */
+  forgetRecord(op: string): void {
+    this.#proxy.sendCleanup(['forgetRecord', op]);
   }
 
   run(op: DeviceOp<number>, runner?: Runner): number[] {
@@ -138,6 +153,12 @@ export class DeviceClient {
       onDone: this.#noteUpload,
     });
     return id;
+  }
+
+  copyOut(id: number, { dtype, shape }: TensorSpec): Eventually<TensorData> {
+    if (!this.#reads) return this.ask(['copyOut', id, dtype, shape], COPY_OUT);
+    const options = { ...COPY_OUT, onDone: this.#noteFailure };
+    return this.#reads.start((read) => this.#proxy.send(['copyOut', id, dtype, shape, read], options));
   }
 
   /** Has `source` lend a payload, this device borrow it, and `source` reclaim it. Neither thread waits for the other. */
@@ -183,18 +204,18 @@ export class DeviceClient {
   askNow<T>(request: Request, transfer?: CommandOptions['transfer']): T {
     let reply: Reply | undefined;
     this.#transport.blockUntilDone(this.#proxy.send(request, { transfer, onDone: (given) => (reply = given) }));
-    this.#takeExtras(reply);
-    return this.#valueOf(reply);
+    return this.#read(reply);
   }
 
   async callMethod(name: string, args: unknown[]): Promise<unknown> {
     try {
-      return await this.ask(['method', name, args], { transfer: [] });
+      this.#transport.checkSendable?.(args);
+      return await this.ask(['method', name, args], { op: name, timesItself: true, transfer: [] });
     } catch (cause) {
       if (cause instanceof StatusError) throw cause;
       throw new StatusError(
         'INVALID_ARGUMENT',
-        `${name}: its arguments cannot be sent to a thread: ${statusOf(cause).message}`,
+        `${name}: its arguments cannot be sent to a ${this.#transport.place}: ${statusOf(cause).message}`,
         { cause },
       );
     }
@@ -207,7 +228,7 @@ export class DeviceClient {
     try {
       if (transport.failure) return;
       // Calls that are still outstanding have already outlasted the deadline of `close`.
-      const isStuck = this.#proxy.hasWorkLeft();
+      const isStuck = this.#proxy.hasWorkLeft() || this.#reads?.areAwaited() === true;
       // A device cannot free memory that another may still be reading.
       for (const end = awakeClock() + LOANS_MS; !isStuck && this.#loans > 0 && awakeClock() < end;) await sleep(1);
       if (transport.failure) return;
@@ -218,7 +239,7 @@ export class DeviceClient {
       if (transport.done < ticket)
         throw new StatusError(
           'DEADLINE_EXCEEDED',
-          `it did not end within ${DISPOSE_MS} ms, so its thread was stopped.`,
+          `it did not end within ${DISPOSE_MS} ms, so its ${transport.place} was stopped.`,
         );
       this.#valueOf(reply);
     } finally {
@@ -259,6 +280,11 @@ export class DeviceClient {
 
   #report(failure: Failure): void {
     this.#host!.fail(failure.op ?? failure.hook, this.#errorFor(failure));
+  }
+
+  #read<T>(reply: Reply | undefined): T {
+    this.#takeExtras(reply);
+    return this.#valueOf(reply);
   }
 
   #valueOf<T>(reply: Reply | undefined): T {

@@ -11,6 +11,7 @@ import {
   statusOf,
   type ModuleRef,
   type PhysicalDevice,
+  type ResolvedModule,
 } from '../../sdk/index.js';
 import { Channel } from './channel.js';
 import { forwardingDevice, type WorkerMethods } from './forwarding.js';
@@ -21,7 +22,7 @@ import { threadModule } from './thread.js';
 export interface WorkerOptions extends ModuleRef, Pick<PhysicalDevice, 'supports' | 'compiles'> {
   /** Replaces the device's own name. */
   readonly name?: string;
-  /** Node options for the thread. Default: none. */
+  /** Node options for the thread or process. Default: none. */
   readonly execArgv?: readonly string[];
   /** The device is lost if one call takes longer. Default: the context's `timeoutMs`. */
   readonly timeoutMs?: number;
@@ -42,14 +43,18 @@ export const THREAD_OPTIONS = {
   ),
   timeoutMs: option.duration,
 };
-const OPTIONS = {
+/** Those that `processDevice` takes too. */
+export const PROXY_OPTIONS = {
   ...MODULE_REF,
   ...THREAD_OPTIONS,
-  lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
-  guard: option.boolean,
   caller: option.string,
   supports: option.function,
   compiles: option.function,
+};
+const OPTIONS = {
+  ...PROXY_OPTIONS,
+  lock: option.rule('what processLock returns', (lock) => types.isSharedArrayBuffer(lock) && lock.byteLength === 8),
+  guard: option.boolean,
 };
 /** For starting a thread and loading modules, on top of the time that the factory may take. */
 const LOAD_MS = 10_000;
@@ -58,7 +63,7 @@ const DEFAULT_FACTORY_MS = 50_000;
 /** Runs a device module, unchanged, on a thread of its own. Its tensors stay there, and ops are pipelined. */
 export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<number, WorkerMethods>> {
   checkOptions('workerDevice', options, OPTIONS);
-  const { name, execArgv, timeoutMs, lock, guard, caller } = options;
+  const { execArgv, timeoutMs, lock, guard } = options;
   const source = resolveModule(options);
   let channel: Channel;
   try {
@@ -76,21 +81,39 @@ export function workerDevice(options: WorkerOptions): Promise<PhysicalDevice<num
       ? error
       : invalid(`workerDevice: the thread cannot start: ${statusOf(error).message}. Check execArgv.`);
   }
-  return describe(channel, source.module, caller, LOAD_MS + (timeoutMs ?? DEFAULT_FACTORY_MS))
-    .then((description) => forwardingDevice(channel, { ...description, name: name ?? description.name }, options))
-    .catch(async (error: unknown) => {
-      await channel.close();
-      throw error;
-    });
+  return connect('workerDevice', channel, source, options);
+}
+
+/** The device that forwards to the one at the other end of `channel`. If none is made there, the channel is closed. */
+export async function connect(
+  factory: string,
+  channel: Channel,
+  { module }: ResolvedModule,
+  options: WorkerOptions,
+): Promise<PhysicalDevice<number, WorkerMethods>> {
+  const { name, timeoutMs = DEFAULT_FACTORY_MS, caller } = options;
+  try {
+    const description = await describe(
+      channel,
+      caller ? `${caller}:` : `${factory}: ${module}`,
+      caller,
+      LOAD_MS + timeoutMs,
+    );
+    // A loan is an address or a handle, which means nothing in another process.
+    const family = channel.place === 'thread' ? description.family : undefined;
+    return forwardingDevice(channel, { ...description, name: name ?? description.name, family }, options);
+  } catch (error) {
+    await channel.close();
+    throw error;
+  }
 }
 
 async function describe(
   channel: Channel,
-  module: string,
+  where: string,
   caller: string | undefined,
   limitMs: number,
 ): Promise<Description> {
-  const where = caller ? `${caller}:` : `workerDevice: ${module}`;
   let cancel!: () => void;
   const late = new Promise<never>((_, reject) => {
     cancel = setDeadline(limitMs, () =>

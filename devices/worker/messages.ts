@@ -2,14 +2,17 @@
 import { packSpec, type PackedSpec, type ProxyCommand, type RunRequest } from '../../kit/index.js';
 import type {
   Attrs,
+  CompilerGraph,
+  DeviceProperties,
   DType,
   Fusion,
-  Graph,
   GraphInput,
   GraphNode,
   GraphValue,
   HostTensor,
   OpSpec,
+  PhysicalDevice,
+  Precision,
   ResolvedModule,
   Shape,
   Span,
@@ -23,6 +26,7 @@ import { packAttrs, unpackAttrs } from './codec.js';
 export interface Description {
   readonly name: string;
   readonly dtypes: readonly ValueType[] | undefined;
+  readonly precision: Precision | undefined;
   /** `asks` is set where only the device's own `supports` can tell. */
   readonly kernels: readonly {
     readonly op: string;
@@ -31,13 +35,25 @@ export interface Description {
   }[];
   readonly execute: { readonly asks: boolean } | undefined;
   readonly ops: readonly string[];
-  readonly compile: { readonly asks: boolean; readonly fuses: boolean; readonly fusesCasts: boolean } | undefined;
+  readonly compile:
+    | ({ readonly asks: boolean } & Pick<
+        PhysicalDevice,
+        'fuses' | 'fusesCasts' | 'ignoresConstants' | 'compilesWithoutKernels'
+      >)
+    | undefined;
   readonly hasMemory: boolean;
   readonly hasSummary: boolean;
   readonly timesItself: boolean;
   readonly separateMemory: boolean;
+  readonly independentCopies: boolean;
   /** Set if it has `loans`. */
   readonly family: string | undefined;
+}
+
+/** What is known of a device only once it is open. */
+export interface Opened {
+  readonly methods: readonly string[];
+  readonly properties: DeviceProperties | undefined;
 }
 
 /** A failure on the thread. It keeps its `id` wherever it spreads, so that it is reported once. */
@@ -62,6 +78,9 @@ export interface Extras {
   readonly isFull?: boolean;
 }
 
+/** The answer to a `copyOut` that has a `read` number. It comes whenever the copy ends, apart from the replies. */
+export type ReadNotice = readonly [read: number, answer: Answer | Extras];
+
 /** What runs an op in place of the device's own kernels: a plugin's kernel, or a compiled graph. */
 export type Runner = readonly ['kernel' | 'program', id: number];
 
@@ -73,19 +92,22 @@ export type Call = readonly [op: PackedOp, runner?: Runner, fusion?: Fusion];
 export type Request =
   | RunRequest<Call>
   | readonly ['copyIn', id: number, tensor: HostTensor & { readonly mirror?: true }]
-  | readonly ['copyOut', id: number, dtype: DType, shape: Shape]
+  | readonly ['copyOut', id: number, dtype: DType, shape: Shape, read?: number]
   | readonly ['ready' | 'summary' | 'lend', id: number]
   | readonly ['borrow', id: number, loan: unknown, spec: TensorSpec]
   | readonly ['reclaim', id: number, receipt: unknown]
   | readonly ['supports', op: PackedOp]
   | readonly ['compiles', node: GraphNode]
-  | readonly ['compile', program: number, graph: Graph]
+  | readonly ['compile', program: number, graph: CompilerGraph]
+  | readonly ['forgetRecord', op: string]
   | readonly ['mayEvict', values: readonly (readonly [id: number, dtype: DType, shape: Shape])[]]
   | readonly ['forget', program: number]
   | readonly ['load', kernel: number, source: ResolvedModule, hook: string]
   | readonly ['method', name: string, args: unknown[]]
   | readonly ['open', name: string, timeoutMs: number]
-  | readonly ['release' | 'sync' | 'memory' | 'clearCaches' | 'dispose'];
+  | readonly ['release' | 'ping' | 'sync' | 'memory' | 'clearCaches' | 'dispose'];
+
+export type RequestOf<Kind extends string> = Extract<Request, readonly [Kind, ...unknown[]]>;
 
 export type Command = ProxyCommand<Request>;
 
@@ -112,6 +134,19 @@ export function plainNode({ kind, name, attrs, device, inputs, outputs, hasEffec
   return { kind, name, attrs, device, hasEffects, ...values, fusion: fusion && { ...fusion, core } };
 }
 
-export function plainGraph({ inputs, nodes, outputs }: Graph): Graph {
-  return { inputs: inputs.map(plainValue), nodes: nodes.map(plainNode), outputs: outputs.map(plainInput) };
+export function plainGraph(
+  { inputs, nodes, outputs, fingerprint }: CompilerGraph,
+  mapNode: (node: GraphNode) => GraphNode,
+): CompilerGraph {
+  return {
+    inputs: inputs.map((input) => ({
+      ...plainValue(input),
+      isConstant: input.isConstant,
+      constant: input.constant,
+      donatable: input.donatable,
+    })),
+    nodes: nodes.map((node) => plainNode(mapNode(node))),
+    outputs: outputs.map(plainInput),
+    fingerprint,
+  };
 }

@@ -35,6 +35,11 @@ export class Mirrors {
     if (!this.#evicted.has(entry)) this.#resident.set(entry, { dtype, shape });
   }
 
+  /** It is no longer to be moved off the device. */
+  forget(entry: CountedPayload): void {
+    this.#resident.delete(entry);
+  }
+
   /** Frees a payload that nothing refers to any more, or its copy in host memory if it was evicted. */
   free(entry: CountedPayload): void {
     this.#resident.delete(entry);
@@ -46,13 +51,21 @@ export class Mirrors {
     return this.#evicted.get(entry);
   }
 
-  /** Calls `make` with `inputs` on the device. If that is full, moves the other mirrors off it and tries once more. */
-  withRoom<T>(inputs: readonly (object | undefined)[], make: () => Eventually<T>): Eventually<T> {
+  /**
+   * Calls `make` with `inputs` on the device. If that is full, moves the other mirrors off it and tries once more,
+   * unless the first try may have written over an input.
+   */
+  withRoom<T>(
+    inputs: readonly (object | undefined)[],
+    make: () => Eventually<T>,
+    donation?: { readonly isTaken: boolean },
+  ): Eventually<T> {
     if (this.#resident.size === 0 && this.#evicted.size === 0) return make();
     const attempt = (): Eventually<T> =>
       inputs.some((input) => this.#evicted.has(input)) ? this.#restore(inputs).then(make) : make();
     const retry = async (thrown: unknown): Promise<T> => {
-      if (statusOf(thrown).code !== 'RESOURCE_EXHAUSTED' || !(await this.#evictAllBut(inputs))) throw thrown;
+      if (statusOf(thrown).code !== 'RESOURCE_EXHAUSTED' || !(await this.#evictAllBut(inputs)) || donation?.isTaken)
+        throw thrown;
       return attempt();
     };
     try {

@@ -1,12 +1,6 @@
 // The `DeviceHost` that a `DeviceServer` gives its device, where there is no context.
-import {
-  STANDARD_OPS,
-  StatusError,
-  statusOf,
-  type Deferred,
-  type DeviceHost,
-  type PhysicalDevice,
-} from '../../sdk/index.js';
+import { StatusError, statusOf, type Deferred, type DeviceHost, type OpRecord } from '../../sdk/index.js';
+import type { ReadNotice } from './messages.js';
 
 /** What a server needs of the thread or process that it runs in. */
 export interface Environment {
@@ -14,32 +8,30 @@ export interface Environment {
   isTiming(): boolean;
   /** Tells the dispatching thread that the device is lost, and stops serving. */
   stop(why: string): void;
+  /** Sends an answer apart from the replies, and moves the listed buffers if it can. */
+  notify(notice: ReadNotice, moved?: readonly ArrayBuffer[]): void;
 }
 
 interface HostParts extends Pick<DeviceHost, 'name' | 'timeoutMs' | 'fail' | 'recordSpan' | 'dropMirrors'> {
-  readonly device: Pick<PhysicalDevice, 'ops' | 'kernels'>;
+  readonly records: ReadonlyMap<string, OpRecord>;
   readonly environment: Environment;
 }
 
 export function serverHost({
   name,
   timeoutMs,
-  device,
+  records,
   fail,
   recordSpan,
   dropMirrors,
   environment,
 }: HostParts): DeviceHost {
-  const { ops = [], kernels = {} } = device;
-  // A composite op comes only to a kernel that names it. Any other call under its name is of a plugin's op.
-  const standard = STANDARD_OPS.filter((record) => !record.composite || record.name in kernels);
-  const records = new Map([...standard, ...ops].map((record) => [record.name, record]));
   const doorbell = new Int32Array(new SharedArrayBuffer(4));
   const polls = new Set<() => boolean>();
   const absent = (member: string) => (): never => {
     throw new StatusError(
       'FAILED_PRECONDITION',
-      `host.${member} needs the context, which is on another thread. Register this device in place.`,
+      `host.${member} needs the context, which is on another thread or in another process. Register this device in place.`,
     );
   };
   const listen = async (poll: () => boolean): Promise<void> => {

@@ -1,65 +1,46 @@
 // The other end of a `DeviceClient`: holds the real device, and calls it for each command. It knows of no transport.
-import { onRejection } from '../../kit/index.js';
 import {
   checkResults,
   copyOf,
   KernelStates,
   loadModule,
   show,
+  STANDARD_OPS,
   StatusError,
   statusOf,
+  type CompilerGraph,
   type DeviceHost,
   type DeviceInput,
   type DeviceOp,
   type Eventually,
   type Fusion,
-  type Graph,
   type KernelCode,
   type ModuleKernel,
+  type OpRecord,
   type OpSpec,
   type PhysicalDevice,
   type Program,
 } from '../../sdk/index.js';
+import { Donation } from './donation.js';
 import { attempt, Failures, isLabelled, andThen } from './failures.js';
 import {
   unpackOp,
   type Answer,
   type Command,
-  type Description,
-  type Request,
-  type Runner,
   type Extras,
+  type Opened,
+  type Request,
+  type RequestOf,
+  type Runner,
 } from './messages.js';
-import { Mirrors, type CountedPayload } from './mirrors.js';
+import { Mirrors } from './mirrors.js';
+import { Copies } from './server-copies.js';
 import { serverHost, type Environment } from './server-host.js';
 import { TensorTable } from './tensors.js';
-import { MIN_RETURNED_BYTES } from './upload-buffers.js';
-
-export function describeDevice(device: PhysicalDevice): Description {
-  return {
-    name: device.name,
-    dtypes: device.dtypes,
-    kernels: Object.entries(device.kernels ?? {}).map(([op, kernel]) => ({
-      op,
-      dtypes: kernel.dtypes,
-      asks: 'supports' in kernel,
-    })),
-    execute: device.execute && { asks: device.supports !== undefined },
-    ops: (device.ops ?? []).map(({ name }) => name),
-    compile: device.compile && {
-      asks: device.compiles !== undefined,
-      fuses: device.fuses === true,
-      fusesCasts: device.fusesCasts === true,
-    },
-    hasMemory: device.memory !== undefined,
-    hasSummary: device.summary !== undefined,
-    timesItself: device.timesItself === true,
-    separateMemory: device.separateMemory === true,
-    family: device.loans && String(device.family),
-  };
-}
 
 const noAnswer = (): undefined => undefined;
+/** Requests whose answers nobody reads. */
+const UNREAD = new Set<Request[0]>(['load', 'mayEvict', 'forgetRecord', 'ping']);
 
 export class DeviceServer {
   /** The last call in each slot. */
@@ -68,14 +49,14 @@ export class DeviceServer {
     { readonly op: OpSpec; readonly fusion: Fusion | undefined; readonly runner: Runner | undefined }
   >();
   readonly #programs = new Map<number, Program>();
-  /** By id, an entry for each loan of it that is out. The id itself may be released meanwhile. */
-  readonly #lent = new Map<number, CountedPayload[]>();
+  readonly #records = new Map<string, OpRecord>();
   readonly #spans: NonNullable<Extras['spans']>[number][] = [];
   readonly #kernels = new Map<number, ModuleKernel | { readonly hook: string; readonly thrown: unknown }>();
   #host: DeviceHost | undefined;
   readonly #failures = new Failures();
   /** Set on opening. Until then there are no ids. */
   #tensors: TensorTable | undefined;
+  #copies: Copies | undefined;
   #states = new KernelStates('');
   #methods: Record<string, (...args: unknown[]) => unknown> = {};
 
@@ -84,11 +65,24 @@ export class DeviceServer {
     readonly environment: Environment,
   ) {}
 
+  /** Whether the device has work in hand that needs the event loop between commands. */
+  get isBusy(): boolean {
+    return this.#copies?.areUnderWay === true;
+  }
+
   handle([released, request]: Command): Eventually<Answer | Extras> {
-    for (const id of released) this.#tensors!.release(id);
+    for (const id of released) this.#copies!.release(id);
+    return this.#copies?.hasUploads ? this.#answerAfterUploads(request) : this.#answer(request);
+  }
+
+  async #answerAfterUploads(request: Request): Promise<Answer | Extras> {
+    await this.#copies!.storeUploads(request);
+    return this.#answer(request);
+  }
+
+  #answer(request: Request): Eventually<Answer | Extras> {
     const answer = this.#carryOut(request);
-    // Nobody reads the answers to these two.
-    return request[0] === 'load' || request[0] === 'mayEvict' ? answer : andThen(answer, this.#withExtras);
+    return UNREAD.has(request[0]) ? answer : andThen(answer, this.#withExtras);
   }
 
   readonly #withExtras = (answer: Answer): Answer | Extras => {
@@ -106,15 +100,15 @@ export class DeviceServer {
       case 'run':
         return andThen(this.#run(request), noAnswer);
       case 'copyIn':
-        return this.#copyIn(request);
+        return this.#copies!.copyIn(request);
       case 'copyOut':
-        return this.#copyOut(request);
+        return this.#copies!.copyOut(request);
       case 'lend':
-        return this.#lend(request[1]);
+        return this.#copies!.lend(request[1]);
       case 'borrow':
-        return this.#borrow(request);
+        return this.#copies!.borrow(request);
       case 'reclaim':
-        return this.#reclaim(request[1], request[2] ?? undefined);
+        return this.#copies!.reclaim(request[1], request[2] ?? undefined);
       case 'ready':
         return this.#tensors!.withPayload(
           'ready',
@@ -136,7 +130,9 @@ export class DeviceServer {
           andThen(device.compiles!(request[1]), (takes) => takes === true),
         );
       case 'compile':
-        return void this.#programs.set(request[1], this.#compile(request[2]));
+        return this.#failures.answer('compile', undefined, () => this.#compile(request[1], request[2]));
+      case 'forgetRecord':
+        return void (this.device.ops?.some(({ name }) => name === request[1]) || this.#records.delete(request[1]));
       case 'forget': {
         const program = this.#programs.get(request[1])!;
         this.#programs.delete(request[1]);
@@ -186,11 +182,12 @@ export class DeviceServer {
         }
         return undefined;
       case 'release':
+      case 'ping':
         return undefined;
     }
   }
 
-  async #open(name: string, timeoutMs: number): Promise<string[]> {
+  async #open(name: string, timeoutMs: number): Promise<Opened> {
     const { device } = this;
     const fail = (op: string, thrown: unknown, hook = 'execute'): StatusError => {
       const { code, message } = statusOf(thrown);
@@ -201,10 +198,11 @@ export class DeviceServer {
     const recordSpan: DeviceHost['recordSpan'] = ({ op, thread, start, end, helps }) =>
       void this.#spans.push({ op, thread: thread === 'main' ? 'thread 0' : thread, start, end, helps });
     const dropMirrors = (): void => void (this.#tensors!.mirrors.isFull = true);
+    for (const record of [...STANDARD_OPS, ...(device.ops ?? [])]) this.#records.set(record.name, record);
     this.#host = serverHost({
       name,
       timeoutMs,
-      device,
+      records: this.#records,
       fail,
       recordSpan,
       dropMirrors,
@@ -212,13 +210,18 @@ export class DeviceServer {
     });
     const mirrors = new Mirrors(device, this.#host, (payload) => this.#releasePayload(payload));
     this.#tensors = new TensorTable(mirrors, this.#failures);
+    this.#copies = new Copies(device, this.#host, this.#tensors, (read, answer) =>
+      this.environment.notify([read, this.#withExtras(answer)], answer?.failure ? undefined : answer?.moved),
+    );
     this.#states = new KernelStates(name, (thrown) => void this.#failures.fail('', thrown, 'delete'));
     await device.open?.(this.#host);
     this.#methods = (device.methods?.(this.#host) ?? {}) as Record<string, () => unknown>;
-    return Object.keys(this.#methods).filter((method) => typeof this.#methods[method] === 'function');
+    const methods = Object.keys(this.#methods).filter((method) => typeof this.#methods[method] === 'function');
+    return { methods, properties: device.properties && { ...device.properties } };
   }
 
   async #dispose(): Promise<void> {
+    await this.#copies?.finish();
     try {
       this.#states.clear();
     } finally {
@@ -226,16 +229,26 @@ export class DeviceServer {
     }
   }
 
-  /** Nobody waits for compiling, so if it fails, each run of the program fails. */
-  #compile(graph: Graph): Program {
-    try {
-      const program = this.device.compile!(graph, this.#host!);
-      if (typeof program?.run === 'function') return program;
-      onRejection(program, () => undefined);
-      throw new StatusError('INTERNAL', `it returned ${show(program)}, but it must return { run }, at once.`);
-    } catch (thrown) {
-      return { run: () => Promise.reject(this.#host!.label(thrown, 'compile', 'Call')) };
-    }
+  /** True if the device has made a program. Otherwise it has declined, perhaps with a reason. */
+  #compile(id: number, graph: CompilerGraph): Eventually<true | string | undefined> {
+    const compiled = attempt(
+      () => this.#tensors!.mirrors.withRoom([], () => this.device.compile!(graph, this.#host!)),
+      (program) => program,
+      (thrown) => {
+        if (statusOf(thrown).code !== 'UNIMPLEMENTED') throw thrown;
+        return statusOf(thrown).message;
+      },
+    );
+    return andThen(compiled, (program) => {
+      if (program === undefined || typeof program === 'string') return program;
+      if (typeof program?.run !== 'function')
+        throw new StatusError(
+          'INTERNAL',
+          `it returned ${show(program)}, but it must return { run }, or undefined to decline.`,
+        );
+      this.#programs.set(id, program);
+      return true;
+    });
   }
 
   #supports(op: OpSpec): unknown {
@@ -244,80 +257,29 @@ export class DeviceServer {
     return kernel ? kernel.supports?.(op) : device.supports?.(op, this.#host!);
   }
 
-  #copyIn([, id, tensor]: Extract<Request, readonly ['copyIn', ...unknown[]]>): Eventually<Answer> {
-    const copy = (): Eventually<unknown[]> => andThen(this.device.copyIn(tensor, this.#host!), (payload) => [payload]);
-    return andThen(this.#tensors!.produce('copyIn', '', id, 1, [], copy), (isMade) => {
-      if (tensor.mirror && isMade) this.#tensors!.mirrors.add(this.#tensors!.get(id)!, tensor);
-      const { buffer, byteLength } = tensor.data as Uint8Array<ArrayBuffer>;
-      const goesBack = isMade && this.device.separateMemory && byteLength >= MIN_RETURNED_BYTES;
-      return goesBack ? { value: buffer, moved: [buffer] } : undefined;
-    });
-  }
-
-  #copyOut([, id, dtype, shape]: Extract<Request, readonly ['copyOut', ...unknown[]]>): Eventually<Answer> {
-    const { device } = this;
-    // A view is copied, since otherwise the whole buffer that it points into would be sent.
-    const read = (payload: unknown): unknown =>
-      andThen(device.copyOut(payload, { dtype, shape }, this.#host!), compact);
-    return andThen(
-      this.#tensors!.withPayload('copyOut', id, read, ({ data }) => copyOf(dtype, data)),
-      (answer) => {
-        const data = answer?.failure ? undefined : (answer?.value as Uint8Array<ArrayBuffer> | undefined);
-        const moves = device.separateMemory && data && data.byteLength >= MIN_RETURNED_BYTES;
-        return moves ? { value: data, moved: [data.buffer] } : answer;
-      },
-    );
-  }
-
-  #lend(id: number): Eventually<Answer> {
-    const entry = this.#tensors!.get(id)!;
-    const { failure } = entry.outcome;
-    if (failure) return { failure };
-    const lend = (): unknown => this.#tensors!.mirrors.withRoom([entry], () => this.device.loans!.lend(entry.payload));
-    return andThen(this.#failures.answer('lend', undefined, lend), (answer) => {
-      if (answer?.failure) return answer;
-      entry.refs++;
-      this.#lent.set(id, [...(this.#lent.get(id) ?? []), entry]);
-      return answer;
-    });
-  }
-
-  #borrow([, id, loan, spec]: Extract<Request, readonly ['borrow', ...unknown[]]>): Eventually<Answer> {
-    let receipt: unknown;
-    const borrow = (): Eventually<unknown[]> =>
-      andThen(this.device.loans!.borrow(loan, spec), (made) => ((receipt = made.receipt), [made.payload]));
-    return andThen(this.#tensors!.produce('borrow', '', id, 1, [], borrow), () => ({ value: receipt }));
-  }
-
-  #reclaim(id: number, receipt: unknown): Eventually<Answer> {
-    const loans = this.#lent.get(id)!;
-    const entry = loans.pop()!;
-    if (loans.length === 0) this.#lent.delete(id);
-    return andThen(
-      this.#failures.answer('reclaim', undefined, () => this.device.loans!.reclaim(receipt)),
-      (answer) => (this.#tensors!.drop(entry), answer),
-    );
-  }
-
-  #run([, slot, ids, firstOutput, call]: Extract<Request, readonly ['run', ...unknown[]]>): Eventually<boolean> {
+  #run([, slot, ids, firstOutput, call, donated]: RequestOf<'run'>): Eventually<boolean> {
     if (call)
       this.#calls.set(slot, { op: unpackOp(call[0]), runner: call[1] ?? undefined, fusion: call[2] ?? undefined });
     const { op: spec, fusion, runner } = this.#calls.get(slot)!;
     const { name, attrs, outputs } = spec;
     const inputs = ids.map((id) => this.#tensors!.get(id));
+    const donation = donated ? new Donation(inputs, donated) : undefined;
     // A mirror that is put back on the device gets a new payload.
-    const describeOp = (): DeviceOp => ({
-      name,
-      attrs,
-      inputs: spec.inputs.map(({ dtype, shape, value }, i) => ({ dtype, shape, payload: inputs[i]?.payload, value })),
-      outputs,
-      fusion,
-    });
+    const describeOp = (): DeviceOp => {
+      const given = spec.inputs.map(({ dtype, shape, value }, i) => ({
+        dtype,
+        shape,
+        payload: inputs[i]?.payload,
+        value,
+      }));
+      donation?.mark(given);
+      return { name, attrs, inputs: given, outputs, fusion };
+    };
     const { device } = this;
-    if (runner?.[0] === 'program')
-      return this.#tensors!.produce('run', name, firstOutput, outputs.length, inputs, () =>
-        this.#programs.get(runner[1])!.run(describeOp()),
-      );
+    if (runner?.[0] === 'program') {
+      const run = (): Eventually<readonly unknown[]> => this.#programs.get(runner[1])!.run(describeOp());
+      return this.#tensors!.produce('run', name, firstOutput, outputs.length, inputs, run, donation);
+    }
     const plugin = runner && this.#kernels.get(runner[1])!;
     const own = device.kernels && Object.hasOwn(device.kernels, name) ? device.kernels[name] : undefined;
     return this.#tensors!.produce(
@@ -333,6 +295,7 @@ export class DeviceServer {
         if (!device.runModuleKernel) return this.#states.run(plugin.code, op);
         return device.runModuleKernel(op, plugin, this.#host!) ?? this.#runOnValues(plugin.code, op);
       },
+      donation,
     );
   }
 
@@ -364,12 +327,4 @@ export class DeviceServer {
       this.#failures.fail('', thrown, 'release');
     }
   }
-}
-
-/** What the dispatching thread can check: an array that owns its memory, or else a description. */
-function compact(data: unknown): unknown {
-  if (Array.isArray(data) && data.every((item) => typeof item === 'string')) return data;
-  if (!ArrayBuffer.isView(data) || data instanceof DataView) return show(data);
-  const isWhole = data.buffer instanceof ArrayBuffer && data.byteLength === data.buffer.byteLength;
-  return isWhole ? data : (Uint8Array.prototype.slice as (this: unknown) => unknown).call(data);
 }

@@ -19,6 +19,8 @@ export const Slot = {
   REPLIES: 18,
   /** The serving thread is waiting on `SENT`, and must be notified. */
   SLEEPING: 19,
+  /** If commands are reported done in batches: the ticket of one that has lately been started. */
+  RUNNING: 20,
   STATE: 32,
   /** How many other threads sleep on `DONE`. */
   WAITING_THREADS: 33,

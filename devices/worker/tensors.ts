@@ -1,6 +1,7 @@
 // The real device's payloads, by the ids that the dispatching thread has given them.
 import { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from '../../kit/index.js';
 import { show, StatusError, type Eventually, type HostTensor } from '../../sdk/index.js';
+import type { Donation } from './donation.js';
 import { attempt, andThen, type Failures } from './failures.js';
 import type { Answer, Failure } from './messages.js';
 import type { CountedPayload, Mirrors } from './mirrors.js';
@@ -31,9 +32,12 @@ export class TensorTable {
     count: number,
     inputs: readonly (Entry | undefined)[],
     make: () => Eventually<readonly unknown[]>,
+    donation?: Donation,
   ): Eventually<boolean> {
     if (knownFailure(inputs)) return this.#poison(first, count, this.#tracker.combine(inputs));
     const store = (payloads: readonly unknown[]): void => {
+      // It may hold other values now, of another dtype, so it is no longer the mirror that it was.
+      if (donation) for (const entry of donation.entries) this.mirrors.forget(entry);
       const known = [...inputs];
       const entries = (Array.isArray(payloads) ? payloads : []).map((payload: unknown) => {
         const shared = known.find((entry) => entry && Object.is(entry.payload, payload));
@@ -51,7 +55,7 @@ export class TensorTable {
       );
     };
     return attempt(
-      () => andThen(this.mirrors.withRoom(inputs, make), store),
+      () => andThen(this.mirrors.withRoom(inputs, make, donation), store),
       () => true,
       (thrown) => {
         const outcome = this.#tracker.start();

@@ -12,8 +12,18 @@ import {
 import { DeviceProxy } from './proxy.js';
 import type { CommandOptions } from './transport.js';
 
-/** The outputs' ids count up from `first`. Without `call`, it repeats the last call that had the same `slot`. */
-export type RunRequest<Call> = readonly ['run', slot: number, inputs: number[], first: number, call?: Call];
+/**
+ * The outputs' ids count up from `first`. Without `call`, it repeats the last call that had the same `slot`.
+ * `donated` lists positions among the inputs, if there are any and the format `donates`.
+ */
+export type RunRequest<Call> = readonly [
+  'run',
+  slot: number,
+  inputs: number[],
+  first: number,
+  call?: Call,
+  donated?: number[],
+];
 
 /** With its value, for an input that the op reads from host memory. */
 export type PackedSpec = readonly [DType, Shape, TensorData?];
@@ -32,12 +42,20 @@ export function idRange(first: number, count: number): number[] {
   return ids;
 }
 
+function donatedOf({ inputs }: DeviceOp<number>): number[] | undefined {
+  let positions: number[] | undefined;
+  for (let i = 0; i < inputs.length; i++) if (inputs[i].donated) (positions ??= []).push(i);
+  return positions;
+}
+
 /** How one kind of device writes its calls. A `Variant` tells apart calls of one op that run different code. */
 export interface CallFormat<Call, Variant> {
   /** All of a call but its tensors' ids. With `hasSameAttrs`, the other end has its attributes in the slot already. */
   describe(op: DeviceOp<number>, variant: Variant | undefined, hasSameAttrs: boolean): Call;
   /** Asked once for each op name. */
   optionsFor?(op: string): CommandOptions;
+  /** Requests say which inputs are `donated`. */
+  readonly donates?: boolean;
 }
 
 interface LastCall<Variant> {
@@ -79,13 +97,20 @@ export class CallMemo<Call, Variant = never> {
     const last = this.#lastCalls.get(op.name) ?? this.#add(op.name);
     const inputs = op.inputs.map(idOf);
     const first = this.#proxy.newIds(op.outputs.length);
+    const donated = this.#format.donates ? donatedOf(op) : undefined;
     if (last.outputs === op.outputs && last.variant === variant) {
-      this.#proxy.send(['run', last.slot, inputs, first], last.options);
+      this.#proxy.send(
+        donated ? ['run', last.slot, inputs, first, undefined, donated] : ['run', last.slot, inputs, first],
+        last.options,
+      );
     } else {
       const call = this.#format.describe(op, variant, last.attrs === op.attrs);
       // Only structured clone keeps the shared terms of a fused expression shared.
       const options = op.fusion ? { ...last.options, transfer: [] } : last.options;
-      this.#proxy.send(['run', last.slot, inputs, first, call], options);
+      this.#proxy.send(
+        donated ? ['run', last.slot, inputs, first, call, donated] : ['run', last.slot, inputs, first, call],
+        options,
+      );
       last.attrs = op.attrs;
       last.outputs = op.outputs;
       last.variant = variant;

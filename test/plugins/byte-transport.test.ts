@@ -5,7 +5,8 @@ import { abs, floor, neg } from 'tensoryard/ops';
 import { describe, expect, it, vi } from 'vitest';
 /* eslint-disable tensoryard/layering -- The package does not export the client and server of a worker device. */
 import { forwardingDevice } from '../../devices/worker/forwarding.js';
-import { describeDevice, DeviceServer } from '../../devices/worker/server.js';
+import { describeDevice } from '../../devices/worker/load.js';
+import { DeviceServer } from '../../devices/worker/server.js';
 import type { ClientTransport } from '../../devices/worker/transport.js';
 /* eslint-enable tensoryard/layering */
 import acme from './fixtures/acme.mjs';
@@ -18,6 +19,8 @@ vi.mock('../../kit/index.js', () => import('tensoryard/kit'));
 /** V8's serializer refuses shared memory and ports, and moves nothing. Commands run only when somebody waits. */
 class ByteTransport implements ClientTransport {
   failure = undefined;
+  place = 'process' as const;
+  timeoutMs = Infinity;
   load = 0;
   done = 0;
   isClosed = false;
@@ -33,6 +36,10 @@ class ByteTransport implements ClientTransport {
   attach() {}
 
   collect() {}
+
+  listen() {}
+
+  fail() {}
 
   send(command, options?: CommandOptions) {
     this.#options.push(options);
@@ -69,7 +76,7 @@ class ByteTransport implements ClientTransport {
 async function overBytes(options?, members?) {
   const ctx = await open();
   const real = { ...acme(options), ...members };
-  const transport = new ByteTransport(new DeviceServer(real, { isTiming: () => false, stop: () => undefined }));
+  const transport = new ByteTransport(new DeviceServer(real, { isTiming: () => false, stop() {}, notify() {} }));
   const device = await ctx.register(forwardingDevice(transport, deserialize(serialize(describeDevice(real)))));
   const sent = () => transport.commands.map((bytes) => deserialize(bytes));
   return { ctx, device, transport, sent, x: ctx.tensor([1, 2], { device }) };

@@ -245,14 +245,10 @@ describe('a worker device with more of the contract', () => {
     expect(await device.seen()).toMatchObject({ graphs: [['Neg', 'Abs', 'Floor', 'Neg']], asked: 0 });
   });
 
-  it('fails the runs of a graph that it could not compile', async () => {
-    const { ctx, x } = await compiling({ refuses: true });
-    const error = await failure(() => ctx.fn(traced)(x).data());
-    expect([error.code, error.hook, error.message]).toEqual([
-      'UNIMPLEMENTED',
-      'compile',
-      expect.stringContaining('no compiler'),
-    ]);
+  it('runs the ops of a graph that it declines by its kernels', async () => {
+    const { ctx, device, x } = await compiling({ refuses: true });
+    const y = ctx.fn(traced)(x);
+    expect([y.device, ...y.dataSync()]).toEqual([device.name, -1, -2]);
   });
 
   it.each(['close', 'hang', 'unplug', 'crash'])('drains once before its thread is stopped, on %s', async (cause) => {

@@ -11,6 +11,11 @@ export class Queue<T> {
     return this.#items[this.#head];
   }
 
+  /** Counting from the first. */
+  at(index: number): T | undefined {
+    return this.#items[this.#head + index];
+  }
+
   push(item: T): void {
     this.#items.push(item);
   }
