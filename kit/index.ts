@@ -30,7 +30,7 @@ export {
 } from './failure-tracker.js';
 export { planGraph, type PlannedGraph, type PlannedNode } from './gpu/graph.js';
 export { donatedInputs, OpCache } from './gpu/in-place.js';
-export { canPlan, canPlanNode, planOp } from './gpu/kernels/index.js';
+export { canPlan, canPlanNode, compositeKernels, convertsOperands, planOp } from './gpu/kernels/index.js';
 export { calledFunctions, SHARED_FUNCTIONS } from './gpu/library.js';
 export { NARROW_ELEMENTS } from './gpu/narrow.js';
 export { FAULT, type Dispatch, type Plan, type Target, type Tiling } from './gpu/plan.js';

@@ -1,5 +1,5 @@
 // tensoryard/devices/cuda: an NVIDIA card through CUDA, on a thread of its own.
-import { canPlan, canPlanNode, probeInProcess } from '../../kit/index.js';
+import { canPlan, canPlanNode, convertsOperands, probeInProcess } from '../../kit/index.js';
 import { checkOptions, type PhysicalDevice } from '../../sdk/index.js';
 import { threadModule, workerDevice } from '../worker/index.js';
 import { OPTIONS, TYPES, type CudaMethods, type CudaOptions, type CudaStatus } from './options.js';
@@ -19,8 +19,8 @@ export function cudaDevice(options: CudaOptions = {}): Promise<PhysicalDevice<nu
     execArgv,
     guard: true,
     supports: (op, host) => canPlan(TYPES, host.record(op.name), op),
-    // Products go to libraries, so what follows one is better fused with what comes next.
-    compiles: (node) => node.fusion?.kind !== 'tail' && canPlanNode(TYPES, node),
+    // Products go to libraries, so what follows one is better fused with what comes next. No library converts operands.
+    compiles: (node) => (node.fusion?.kind !== 'tail' || convertsOperands(node)) && canPlanNode(TYPES, node),
   }) as Promise<PhysicalDevice<number, never>>;
 }
 

@@ -115,6 +115,7 @@ const DEFINITIONS: Readonly<Record<string, (name: string) => string>> = {
   i_mul: binary('T(u64(x) * u64(y))'),
   i_mad: generic('T', 'T a, T b, T sum', 'return i_add(sum, i_mul(a, b));'),
   i_neg: unary('T(0 - u64(x))'),
+  i_shift_left: generic('T', 'T x, u32 by', 'return T(u64(x) << by);'),
   i_abs: unary('x < 0 ? i_neg(x) : x'),
   // A divisor of 0 fails its op, whose values then do not matter.
   i_div: generic('T', 'decltype(T()) x, T y', 'return y == 0 ? T() : i64(y) == -1 ? i_neg(x) : T(x / y);'),

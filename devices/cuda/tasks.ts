@@ -56,7 +56,13 @@ export class Tasks {
 
   ofGraph(graph: CompilerGraph): TaskGraph {
     const planned = planGraph(TARGET, (op) => this.host.record(op), graph);
-    return { ...planned, nodes: planned.nodes.map((node) => ({ ...node, task: this.#choose(node, () => node.plan) })) };
+    return {
+      ...planned,
+      nodes: planned.nodes.map((node) => ({
+        ...node,
+        task: node.fusion ? generatedTask(this.kernels, node.plan) : this.#choose(node, () => node.plan),
+      })),
+    };
   }
 
   close(): void {

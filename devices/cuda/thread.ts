@@ -1,5 +1,13 @@
 // The CUDA device itself. `cudaDevice` runs this module on a thread, through `workerDevice`.
-import { defineDevice, StatusError, statusOf, type DeviceHost, type PhysicalDevice } from '../../sdk/index.js';
+import { compositeKernels } from '../../kit/index.js';
+import {
+  defineDevice,
+  StatusError,
+  statusOf,
+  type DeviceHost,
+  type DeviceOp,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { Compiler } from './compiler.js';
 import { listCards, loadDriver, versionOf } from './driver.js';
@@ -63,6 +71,7 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     };
   }
 
+  const execute = guarded((op: DeviceOp<CudaTensor>) => engine.execute(op));
   return defineDevice<CudaTensor>({
     name: 'GPU:0',
     dtypes: DTYPES,
@@ -73,6 +82,7 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
       computeCapability: card.computeCapability,
     },
     fuses: true,
+    fusesCasts: true,
     ignoresConstants: true,
     timesItself: true,
     separateMemory: true,
@@ -89,7 +99,8 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     methods: () => ({ card: () => ({ ...card, cublas: !!engine.tasks.cublas, cudnn: !!engine.tasks.cudnn }) }),
     copyIn: guarded((tensor) => engine.copyIn(tensor)),
     copyOut: guarded((tensor, spec) => engine.copyOut(tensor, spec)),
-    execute: guarded((op) => engine.execute(op)),
+    execute,
+    kernels: compositeKernels(execute),
     compile: guarded((graph) => {
       const program = new CudaProgram(engine, graph, counts);
       programs.add(program);

@@ -1,6 +1,21 @@
 // The WebGPU device itself. `webgpuDevice` runs this module on a thread, through `workerDevice`.
-import { donatedInputs, OpCache, planGraph, planOp, type Plan, type Target } from '../../kit/index.js';
-import { defineDevice, StatusError, statusOf, type DeviceOp, type PhysicalDevice } from '../../sdk/index.js';
+import {
+  compositeKernels,
+  donatedInputs,
+  OpCache,
+  planGraph,
+  planOp,
+  type Plan,
+  type Target,
+} from '../../kit/index.js';
+import {
+  defineDevice,
+  StatusError,
+  statusOf,
+  type DeviceHost,
+  type DeviceOp,
+  type PhysicalDevice,
+} from '../../sdk/index.js';
 import { beforeStop } from '../worker/index.js';
 import { describeAdapter, listAdapters, NO_ADAPTER, openAdapter } from './dawn.js';
 import { Engine, type GpuTensor } from './engine.js';
@@ -57,6 +72,11 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     dispatches.flatMap((each) => print(each, maxGroups, engine!.maxPassWork));
   const run = (job: Job, op: DeviceOp<GpuTensor>): Promise<GpuTensor[]> => calls.track(engine!.run(job, op));
   const jobs = new OpCache<Job>();
+  function execute(op: DeviceOp<GpuTensor>, host: DeviceHost): Promise<GpuTensor[]> {
+    const donated = donatedInputs(op);
+    const job = jobs.get(op, donated, () => jobOfOp(planOp(target, host.record(op.name), op, donated), passesOf));
+    return run(job, op);
+  }
 
   return defineDevice<GpuTensor>({
     name: 'GPU:0',
@@ -69,6 +89,7 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
       software: info.software,
     },
     fuses: true,
+    fusesCasts: true,
     ignoresConstants: true,
     separateMemory: true,
     timesItself: true,
@@ -82,14 +103,8 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     methods: () => ({ adapter: () => info }),
     copyIn: (tensor) => calls.track(engine!.copyIn(tensor)),
     copyOut: (tensor, spec) => calls.track(engine!.copyOut(tensor, spec)),
-    execute(op, host) {
-      const donated = donatedInputs(op);
-      const plan = (): Plan => planOp(target, host.record(op.name), op, donated);
-      return run(
-        jobs.get(op, donated, () => jobOfOp(plan(), passesOf)),
-        op,
-      );
-    },
+    execute,
+    kernels: compositeKernels(execute),
     compile(graph, host) {
       const job = jobOfGraph(
         graph,

@@ -10,7 +10,17 @@ test.skipIf(!HAS_GPU)('the WebGPU device conforms', { timeout: 300_000 }, async 
   assertConforms(report);
   expect(report.skips).toEqual([]);
   const { native, decomposed } = report.coverage;
-  expect(STANDARD_OPS.filter(({ name, composite }) => composite && !(name in decomposed))).toEqual([]);
+  const whole = STANDARD_OPS.filter(({ name, composite }) => composite && !(name in decomposed)).map(
+    ({ name }) => name,
+  );
+  expect(whole.sort()).toEqual([
+    'Bitcast',
+    'DynamicSlice',
+    'DynamicUpdateSlice',
+    'StatelessRandomSlice',
+    'StatelessRandomUniformInt',
+  ]);
+  expect(whole.filter((name) => !(name in native))).toEqual([]);
   const others = STANDARD_OPS.filter(({ name, role, composite }) => !role && !composite && !(name in native)).map(
     ({ name }) => name,
   );

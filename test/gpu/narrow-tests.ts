@@ -115,6 +115,32 @@ export function testNarrowTypes(fixture: GpuFixture, { has64Bits = false } = {})
     });
   });
 
+  test.each([
+    ['bfloat16', 1],
+    ['float16', 19],
+    ['int8', 19],
+  ] as const)('a product reads %s weights where they are, for %i rows', async (dtype, rows) => {
+    const f = (x: Tensor, w: Tensor, scale: Tensor) => ops.relu(ops.matMul(x, ops.mul(ops.cast(w, 'float32'), scale)));
+    const make = () => [whole('float32', rows, 70), whole(dtype, 70, 37), ops.abs(whole('float32', 37))];
+    await expectSame((x, w, scale) => ops.add(f(x, w, scale), 0), make, true);
+    fixture.ctx.tidy(() => {
+      using traced = fixture.ctx.fn(f);
+      const { nodes } = traced.graph(...(make().map((x) => x.to(fixture.gpu)) as Parameters<typeof f>));
+      expect(nodes.map(({ inputs, outputs }) => [inputs[1].dtype, outputs[0].shape])).toEqual([[dtype, [rows, 37]]]);
+    });
+  });
+
+  test('blocks are read and written at places that only the GPU knows', () => {
+    const f = (x: Tensor, starts: Tensor) => {
+      const blocks = [
+        [2, 131, 68],
+        [3, 100, 63],
+      ].map((sizes) => ops.dynamicSlice(x, starts, sizes));
+      return [...blocks, ...blocks.map((block) => ops.dynamicUpdateSlice(x, ops.neg(block), starts))];
+    };
+    return expectSame(f, () => [whole('bfloat16', 4, 140, 68), int32([1, 2 ** 31 - 1, 3])]);
+  });
+
   test('int8 wraps, and is moved in pieces of any length', () => {
     const f = (x: Tensor, y: Tensor) => [
       ops.mul(ops.mul(x, x), x),

@@ -146,6 +146,7 @@ const FUNCTIONS: Readonly<Record<string, string>> = {
     ]),
   ),
   i_neg: '(x: i32) -> i32 { return -x; }',
+  i_shift_left: '(x: i32, by: u32) -> i32 { return x << by; }',
   i_abs: '(x: i32) -> i32 { return abs(x); }',
   i_mad: '(a: i32, b: i32, sum: i32) -> i32 { return sum + a * b; }',
   i_floor_div: '(x: i32, y: i32) -> i32 { let q = x / y; return q - i32(q * y != x && (x < 0) != (y < 0)); }',

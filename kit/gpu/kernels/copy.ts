@@ -1,31 +1,46 @@
 // Ops that only move elements. They move them as bits, so that NaN payloads and subnormals survive.
-import { coalesce, sizeOf, type Shape } from '../../../sdk/index.js';
+import { bytesOf, coalesce, sizeOf, type Shape } from '../../../sdk/index.js';
 import { blocksOf, MOVE_OPS, type TensorBlock } from '../../../sdk/ops/geometry/moves.js';
+import { broadcastStrides } from '../../../sdk/ops/geometry/strides.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { renderOffsets } from '../expression.js';
-import { ceilDiv, GROUP_SIZE } from '../shader.js';
+import { ceilDiv, GROUP_SIZE, type Shader } from '../shader.js';
 import { MIN_VECTOR_MAP } from './rows.js';
 
 const TILE = 32;
 
-type Side = TensorBlock<Value>;
+interface Side extends TensorBlock<Value> {
+  /** A tensor of coordinates by which the block is shifted, each kept between 0 and its `room`. */
+  readonly starts?: { readonly tensor: Value; readonly room: readonly number[] };
+}
+
+/** The axes along which a block's place is known only on the GPU, with their strides. */
+const looseAxes = ({ starts, strides }: Side) =>
+  strides.flatMap((stride, axis) => (starts?.room[axis] ? { axis, stride, room: starts.room[axis] } : []));
+
+function renderFirst(shader: Shader, side: Side): string {
+  const shifts = looseAxes(side).map(({ axis, stride, room }) => {
+    const start = `${shader.read(side.starts!.tensor)}[${shader.u32(axis)}]`;
+    return `u32(min(max(${start}, 0), ${shader.i32(room)})) * ${shader.u32(stride)}`;
+  });
+  return [shader.u32(side.first), ...shifts].join(' + ');
+}
 
 function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void {
   const shader = plan.shader();
   const sides = from ? [to, from] : [to];
   const strides = sides.map((side) => side.strides);
   const [inner, ...outer] = coalesce(shape, strides);
+  const firsts = sides.flatMap((side) => [side.first, ...looseAxes(side).map(({ stride }) => stride)]);
   const movesVectors =
     plan.target.tiling === 'workgroup' &&
     sizeOf(shape) >= MIN_VECTOR_MAP &&
     inner.strides.every((stride) => stride === 1) &&
-    [inner.length, ...sides.map(({ first }) => first), ...outer.flatMap((axis) => axis.strides)].every(
-      (n) => n % 4 === 0,
-    );
+    [inner.length, ...firsts, ...outer.flatMap((axis) => axis.strides)].every((n) => n % 4 === 0);
   const bits = plan.bitsOf(to.tensor.dtype);
   const width = movesVectors ? 4 : 1;
   const { statements, offsets } = renderOffsets(shader, 'at', shape, strides);
-  const [written, read] = sides.map(({ first }, k) => `(${shader.u32(first)} + ${offsets[k]}) / ${width}u`);
+  const [written, read] = sides.map((side, k) => `(${renderFirst(shader, side)} + ${offsets[k]}) / ${width}u`);
   const statement = movesVectors
     ? shader.storeFour(to.tensor, written, from ? shader.loadFour(from.tensor, read, bits) : `vec4<${bits}>()`, bits)
     : shader.store(to.tensor, written, from ? shader.load(from.tensor, read, bits) : `${bits}()`, bits);
@@ -33,8 +48,10 @@ function copy(plan: Plan, shape: Shape, to: Side, from: Side | undefined): void 
   shader.forEach(sizeOf(shape) / width, body);
 }
 
+const whole = (tensor: Value): Side => ({ tensor, first: 0, strides: broadcastStrides(tensor.shape) });
+
 export function fillWithZeros(plan: Plan, value: Value): void {
-  copy(plan, [sizeOf(value.shape)], { tensor: value, first: 0, strides: [1] }, undefined);
+  copy(plan, value.shape, whole(value), undefined);
 }
 
 /** If the sides are contiguous along different axes, transposes tiles in workgroup memory, to keep both in order. */
@@ -86,4 +103,25 @@ const move: Kernel = (plan, call) => {
   }
 };
 
-export const COPY_KERNELS: KernelTable = Object.fromEntries(MOVE_OPS.map((name) => [name, move]));
+function blockAt(tensor: Value, starts: Value, sizes: Shape): Side {
+  return { ...whole(tensor), starts: { tensor: starts, room: sizes.map((size, axis) => tensor.shape[axis] - size) } };
+}
+
+export const COPY_KERNELS: KernelTable = {
+  ...Object.fromEntries(MOVE_OPS.map((name) => [name, move])),
+
+  DynamicSlice: (plan, { inputs: [x, starts], outputs: [y] }) =>
+    copy(plan, y.shape, whole(y), blockAt(x, starts, y.shape)),
+
+  DynamicUpdateSlice(plan, { inputs: [x, update, starts], outputs: [y] }) {
+    if (y.slot !== x.slot) copy(plan, x.shape, whole(y), whole(x));
+    if (sizeOf(update.shape) > 0) copy(plan, update.shape, blockAt(y, starts, update.shape), whole(update));
+  },
+
+  // Every buffer has room for whole words.
+  Bitcast(plan, { inputs: [x], outputs: [y] }) {
+    const shape = [ceilDiv(bytesOf(x), 4)];
+    const [to, from] = [y, x].map(({ slot }) => whole({ slot, dtype: 'int32', shape }));
+    copy(plan, shape, to, from);
+  },
+};

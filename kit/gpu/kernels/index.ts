@@ -7,8 +7,10 @@ import {
   widen,
   type Expr,
   type GraphNode,
+  type Kernel,
   type OpRecord,
   type OpSpec,
+  type Shape,
   type Support,
 } from '../../../sdk/index.js';
 import { isSameSize } from '../in-place.js';
@@ -19,9 +21,10 @@ import { COPY_KERNELS } from './copy.js';
 import { CREATION_KERNELS } from './creation.js';
 import { INDEXING_KERNELS } from './indexing.js';
 import { buffersOf } from './formula.js';
-import { ARITHMETIC_KERNELS, castOnce, map } from './map.js';
+import { ARITHMETIC_KERNELS, BITWISE_KERNELS, castOnce, map } from './map.js';
 import { MATMUL_KERNELS } from './matmul.js';
 import { POOLING_KERNELS } from './pooling.js';
+import { RANDOM_KERNELS } from './random.js';
 import { MAX_TOP_K_LENGTH, reduce, REDUCE_KERNELS, reducedAxes, SCAN_KERNELS } from './reduce.js';
 import { segmentSum, sumsSegments } from './segments.js';
 import { SOFTMAX_KERNELS } from './softmax.js';
@@ -33,6 +36,8 @@ const NARROW_KERNELS: KernelTable = {
   ...SOFTMAX_KERNELS,
   ...COPY_KERNELS,
   ...INDEXING_KERNELS,
+  ...BITWISE_KERNELS,
+  ...RANDOM_KERNELS,
   Cast: castOnce,
 };
 const KERNELS = new Map(
@@ -70,6 +75,11 @@ export function expressionOf(record: OpRecord | undefined, { inputs, attrs, fusi
   return record?.scalar?.(terms, attrs);
 }
 
+/** Whether a node is a product that converts its operands as it reads them. */
+export function convertsOperands({ fusion, inputs }: FusedOp): boolean {
+  return fusion?.kind === 'tail' && fusion.core!.inputs.some(({ dtype }, i) => dtype !== inputs[i].dtype);
+}
+
 /** For a device's `compiles`. */
 export function canPlanNode(types: Target['types'], { fusion }: GraphNode): boolean {
   if (!fusion) return true;
@@ -84,6 +94,7 @@ export function canPlan(types: Target['types'], record: OpRecord | undefined, op
     return `its TopKV2 kernel takes rows of up to ${MAX_TOP_K_LENGTH} elements`;
   if (op.name === 'UnsortedSegmentSum' && !sumsSegments(op))
     return 'it sums so many elements into so many segments only in float32 and int32';
+
   const expression = expressionOf(record, op);
   if (expression) return canRender(types, expression) || `it has no kernel for this ${op.name}`;
   if (!KERNELS.has(op.name) && !PRODUCTS.has(op.name)) return `it has no kernel for this ${op.name}`;
@@ -91,6 +102,20 @@ export function canPlan(types: Target['types'], record: OpRecord | undefined, op
   const narrow = [...op.inputs, ...op.outputs].find(({ dtype }) => isNarrow(dtype));
   const takesNarrow = Object.hasOwn(NARROW_KERNELS, op.name) || Object.hasOwn(MATMUL_KERNELS, op.name);
   return !narrow || takesNarrow || `its ${op.name} kernel does not take ${narrow.dtype}`;
+}
+
+/** For a device's `kernels`: a composite op reaches it whole only if it is named there. */
+export function compositeKernels<Payload>(run: Kernel<Payload>['run']): Record<string, Kernel<Payload>> {
+  return {
+    DynamicSlice: { run },
+    DynamicUpdateSlice: { run },
+    Bitcast: { run },
+    StatelessRandomUniformInt: { run },
+    StatelessRandomSlice: {
+      supports: ({ attrs }) => sizeOf(attrs.shape as Shape) <= 2 ** 32 || 'it draws from up to 2^32 values',
+      run,
+    },
+  };
 }
 
 /** A tail with more buffers than fit beside the product's is a map of its own. */
@@ -111,7 +136,8 @@ function planTail(plan: Plan, core: OpSpec, expression: Expr): void {
 /** The inputs that the op's first output can be written over, the likeliest first. */
 export function overwritableInputs(record: OpRecord | undefined, op: FusedOp): number[] {
   const [expression, [output]] = [expressionOf(record, op), op.outputs];
-  const read = expression ? inputsOf(expression).map(({ index }) => index) : [];
+  const isUpdate = op.name === 'DynamicUpdateSlice';
+  const read = expression ? inputsOf(expression).map(({ index }) => index) : isUpdate ? [0] : [];
   return read.filter((index) => isSameSize(op.inputs[index], output));
 }
 

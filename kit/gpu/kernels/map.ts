@@ -1,6 +1,6 @@
 // Elementwise ops, alone or fused: one expression over inputs that are broadcast to the output.
-import { invalid, isFloat, sizeOf } from '../../../sdk/index.js';
-import { encoded } from '../narrow.js';
+import { bytesPerElement, invalid, isFloat, sizeOf, widen } from '../../../sdk/index.js';
+import { decoded, encoded } from '../narrow.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { checkElements } from './check.js';
 import { defineFormula, identityOf, withinBuffers, type Formula } from './formula.js';
@@ -13,11 +13,13 @@ export function map(plan: Plan, formula: Formula, output: Value): void {
   planRows(plan, rows);
 }
 
-/** For ops that have no expression. `render` gets an element of each input. */
+/** For ops that have no expression. `render` gets an element of each input, widened. */
 function mapWith(render: (...elements: string[]) => string): Kernel {
   return (plan, { inputs, outputs: [output] }) => {
     const shader = plan.shader();
-    const elements = inputs.map((input) => `${defineFormula(shader, identityOf(input), output.shape)}(i)`);
+    const elements = inputs.map((input) =>
+      decoded(input.dtype, `${defineFormula(shader, identityOf(input), output.shape)}(i)`),
+    );
     shader.forEach(sizeOf(output.shape), shader.store(output, 'i', encoded(output.dtype, render(...elements))), 8);
   };
 }
@@ -48,4 +50,22 @@ export const ARITHMETIC_KERNELS: KernelTable = {
     if (sizeOf(call.outputs[0].shape) > 0) checkElements(plan, call.inputs[1], () => 'x < 0', refuse);
     mapWith((x, y) => `i_pow(${x}, ${y})`)(plan, call);
   },
+};
+
+/** As in TensorFlow, a shift is by no less than 0 and no more than the width less 1. */
+function shifting(render: (x: string, by: string) => string): Kernel {
+  return (plan, call) => {
+    const [{ dtype }] = call.outputs;
+    const [type, most] = [plan.typeOf(widen(dtype)), 8 * bytesPerElement(dtype) - 1];
+    mapWith((x, y) => render(x, `u32(min(max(${y}, ${type}(0)), ${type}(${most})))`))(plan, call);
+  };
+}
+
+export const BITWISE_KERNELS: KernelTable = {
+  BitwiseAnd: mapWith((x, y) => `${x} & ${y}`),
+  BitwiseOr: mapWith((x, y) => `${x} | ${y}`),
+  BitwiseXor: mapWith((x, y) => `${x} ^ ${y}`),
+  Invert: mapWith((x) => `~${x}`),
+  LeftShift: shifting((x, by) => `i_shift_left(${x}, ${by})`),
+  RightShift: shifting((x, by) => `${x} >> ${by}`),
 };

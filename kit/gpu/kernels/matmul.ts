@@ -10,22 +10,24 @@ import { multiplyInto, type Destination, type Operand } from './product.js';
 /** A kernel whose results may go through a fused tail. */
 export type ProductKernel = (plan: Plan, call: Omit<Call, 'outputs'>, to: Destination) => void;
 
-/** A function from a position to the element there, widened. */
-export const defineAt = (shader: Shader, x: Value): string =>
-  shader.define(`(at: u32) -> ${shader.typeOf(widen(x.dtype))} { return ${decoded(x.dtype, shader.load(x, 'at'))}; }`);
+/** A function from a position to the element there, converted to `dtype`, which is a wide one. */
+export function defineAt(shader: Shader, x: Value, dtype = widen(x.dtype)): string {
+  const type = shader.typeOf(dtype);
+  return shader.define(`(at: u32) -> ${type} { return ${type}(${decoded(x.dtype, shader.load(x, 'at'))}); }`);
+}
 
 /** Matrices of `[lines, depth]` if `alongSteps`, and else of `[depth, lines]`, broadcast to the `batch` shape. */
 export function matrix(x: Value, lines: number, depth: number, alongSteps: boolean, batch: Shape = []): Operand {
   const own = batch.length > 0 ? x.shape.slice(0, -2) : [];
   return {
     alongSteps,
-    reader(shader) {
+    reader(shader, dtype) {
       const { statements, offsets } = renderOffsets(shader, 'batch', batch, [broadcastStrides(own, batch.length)]);
       const start = `(${offsets[0]}) * ${shader.u32(lines * depth)} + index * ${shader.u32(alongSteps ? depth : 1)}`;
       return {
         line: shader.define(`(batch: u32, index: u32) -> u32 { ${statements} return ${start}; }`),
         step: shader.define(`(k: u32) -> u32 { return k * ${shader.u32(alongSteps ? 1 : lines)}; }`),
-        at: defineAt(shader, x),
+        at: defineAt(shader, x, dtype),
       };
     },
   };

@@ -18,7 +18,8 @@ export interface Reader {
 export interface Operand {
   /** Whether steps are neighbours in memory, rather than lines. */
   readonly alongSteps: boolean;
-  reader(shader: Shader): Reader;
+  /** @param dtype That of the sums. After a fused cast, the operand has another. */
+  reader(shader: Shader, dtype: DType): Reader;
 }
 
 /** The lines of `a` are the result's rows, and those of `b` its columns. */
@@ -63,11 +64,12 @@ const multiply = (each: Tiles['each'], dtype: DType): string =>
 function workgroupTiles({ columns }: Product): Tiles {
   const threads = columns > 16 ? ([8, 16] as const) : ([32, 4] as const);
   const each = columns > 16 ? ([8, 4] as const) : ([4, 4] as const);
-  const slab = (shader: Shader, operand: Operand, side: number, type: string) => {
+  const slab = (shader: Shader, operand: Operand, side: number, dtype: DType) => {
+    const type = shader.typeOf(dtype);
     const [name, origin, limit] = side === 0 ? ['a', 'top', 'rows'] : ['b', 'left', 'columns'];
     const size = threads[side] * each[side];
     const loads = (size * TILE_DEPTH) / GROUP_SIZE;
-    const { line, step, at } = operand.reader(shader);
+    const { line, step, at } = operand.reader(shader, dtype);
     // A thread keeps to one step or to one line, so that neighbouring threads read neighbouring elements.
     const place = (n: number) =>
       operand.alongSteps
@@ -92,7 +94,7 @@ function workgroupTiles({ columns }: Product): Tiles {
     };
   };
   const accumulate: Tiles['accumulate'] = (shader, product, dtype) => {
-    const [a, b] = [product.a, product.b].map((operand, side) => slab(shader, operand, side, shader.typeOf(dtype)));
+    const [a, b] = [product.a, product.b].map((operand, side) => slab(shader, operand, side, dtype));
     return `${a.prepare}\n${b.prepare}
     for (var base = begin; base < end; base += ${TILE_DEPTH}u) {
       ${a.load}\n${b.load}
@@ -112,7 +114,7 @@ function registerTiles({ rows, columns }: Product): Tiles {
   const threads = [1, 8] as const;
   const each = [rows > 8 ? 16 : 8, columns > 16 ? 4 : ceilDiv(columns, 8)] as const;
   const accumulate: Tiles['accumulate'] = (shader, product, dtype) => {
-    const [a, b] = [product.a.reader(shader), product.b.reader(shader)];
+    const [a, b] = [product.a, product.b].map((operand) => operand.reader(shader, dtype));
     return `${lines(each[0], (y) => `let line_a${y} = ${a.line}(batch, min(top + ${y}u, rows - 1u));`)}
     ${lines(each[1], (x) => `let line_b${x} = ${b.line}(batch, min(left + across + ${x * threads[1]}u, columns - 1u));`)}
     for (var k = begin; k < end; k++) {
@@ -138,19 +140,20 @@ export function finishInto({ output, tail }: Destination): Fold['finish'] {
 /** With a vector on one side, or tiny matrices, tiles would be mostly empty. */
 function foldProduct(plan: Plan, product: Product, to: Destination): void {
   const { batches, rows, columns, depth } = product;
+  const dtype = widen(to.output.dtype);
   fold(plan, {
-    monoid: sumOf(plan, to.output.dtype),
+    monoid: sumOf(plan, dtype),
     results: batches * rows * columns,
     length: depth,
     alongRows: (rows > columns ? product.a : product.b).alongSteps,
     element(shader) {
-      const [a, b] = [product.a.reader(shader), product.b.reader(shader)];
+      const [a, b] = [product.a, product.b].map((operand) => operand.reader(shader, dtype));
       const [height, width] = [shader.u32(rows), shader.u32(columns)];
       return {
         prepare: `let batch = r / (${height} * ${width});
         let line_a = ${a.line}(batch, r / ${width} % ${height});
         let line_b = ${b.line}(batch, r % ${width});`,
-        value: arithmetic('mul', to.output.dtype, `${a.at}(line_a + ${a.step}(j))`, `${b.at}(line_b + ${b.step}(j))`),
+        value: arithmetic('mul', dtype, `${a.at}(line_a + ${a.step}(j))`, `${b.at}(line_b + ${b.step}(j))`),
       };
     },
     finish: finishInto(to),

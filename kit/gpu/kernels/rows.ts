@@ -126,7 +126,8 @@ export function planRows(plan: Plan, rows: Rows): void {
     return [total];
   }
   function renderLoad(value: Value, domain: Shape): string[] {
-    if (sizeOf(value.shape) === 1) return [declare(shader.load(value, '0u'))];
+    // Single numbers share the kernel of tensors that have one shape.
+    if (sizeOf(value.shape) === 1 && rows.size > 1) return [declare(shader.load(value, '0u'))];
     const isPerRow = sizeOf(domain) !== rows.size;
     if (isPerRow || width === 1) {
       const load = defineFormula(shader, identityOf(value), domain);
