@@ -11,6 +11,7 @@ import {
   type DeviceHost,
   type DeviceOp,
   type Graph,
+  type Kernel,
   type OpSpec,
   type PhysicalDevice,
   type Program,
@@ -123,6 +124,11 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     return hasKernel && isGroup && (isInOrder || !isGather) && fits && link.losses.size === 0;
   }
 
+  const whole: Kernel<number> = {
+    supports: (op) => whyUnsupported(op) ?? askServer(op, link.hosts.get(device)!),
+    run: execute,
+  };
+
   return defineDevice<number>({
     name,
     family,
@@ -143,6 +149,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     kernels: {
       [REMOTE_OP.name]: { supports: ({ attrs }) => byName.find(attrs.request) !== undefined, run: runByName },
       [REMOTE_RESULT.name]: { run: alias },
+      ...Object.fromEntries(wire.WHOLE_COMPOSITES.map((op) => [op, whole])),
     },
     supports(op, host) {
       if (!STANDARD.has(op.name)) return askServer(op, host);

@@ -1,5 +1,5 @@
 // Which calls of the standard ops TensorFlow 2.19 runs as their records say.
-import { needsWidening } from '../../formats/tensorflow/index.js';
+import { needsWidening, WHOLE_COMPOSITES } from '../../formats/tensorflow/index.js';
 import { narrowTypeOf } from '../../kit/index.js';
 import {
   bytesOf,
@@ -16,7 +16,7 @@ import {
   type OpSpec,
 } from '../../sdk/index.js';
 
-/** A composite op arrives in pieces, so a call under such a name is of a plugin's op. */
+/** Most composite ops arrive in pieces, so a call under such a name may be of a plugin's op. */
 export const STANDARD = new Set(STANDARD_OPS.filter(({ composite }) => !composite).map(({ name }) => name));
 
 function byOp<T>(entries: readonly (readonly [T, string])[]): ReadonlyMap<string, T> {
@@ -38,7 +38,9 @@ const MAX_RANKS = byOp([
 const MAX_BROADCAST_RANK = 5;
 const BROADCASTING = new Set(
   `AddV2 Sub Mul RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum SquaredDifference Equal NotEqual Less LessEqual
-  Greater GreaterEqual LogicalAnd LogicalOr BroadcastTo`.split(/\s+/),
+  Greater GreaterEqual LogicalAnd LogicalOr BroadcastTo BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift`.split(
+    /\s+/,
+  ),
 );
 /** An input that is read from host memory travels inside its op's message. */
 const MAX_INLINE_BYTES = 8 << 20;
@@ -117,6 +119,7 @@ const OUTSIDE_XLA = new Set(
 const INTEGERS_OUTSIDE_XLA = /^(FloorDiv|FloorMod|Pow)$|Pool|Conv2D/;
 
 export function suitsXla({ name, attrs, inputs, outputs }: GraphNode): boolean {
+  if (WHOLE_COMPOSITES.includes(name)) return false;
   if (OUTSIDE_XLA.has(name) || (INTEGERS_OUTSIDE_XLA.test(name) && !isFloat(attrs.T as DType))) return false;
   // XLA keeps more precision than a narrow dtype has, and drops casts through one.
   if (narrowTypeOf({ inputs, outputs })) return false;

@@ -5,6 +5,12 @@ import { encodeShape, encodeTensor, encodeType } from './tensors.js';
 
 export const RECORDS = new Map(STANDARD_OPS.map((record) => [record.name, record]));
 
+/** Composite ops that TensorFlow is given whole. It has them too, and their pieces are many and lose the bits of a NaN. */
+export const WHOLE_COMPOSITES: readonly string[] = [
+  ...['Bitcast', 'BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift'],
+  'StatelessRandomUniformInt',
+];
+
 type Kind = AttrDef['kind'] | 'shape';
 
 const VARIABLE_OP = /^(VarHandleOp|DestroyResourceOp|(Read|Assign|AssignAdd|AssignSub)VariableOp)$/;

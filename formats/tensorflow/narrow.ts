@@ -16,5 +16,7 @@ const EXACT = new Set(
 /** Whether TensorFlow must get this call of a standard op as casts around the same op on float32 or int32. */
 export function needsWidening(op: OpSpec): boolean {
   const record = RECORDS.get(op.name);
+  // The largest of no int8 values is -128, which the least int32 does not wrap to.
+  if (/^(Max|Min)$/.test(op.name) && op.attrs.T === 'int8') return false;
   return record !== undefined && !record.role && !record.handlesNarrow && !EXACT.has(op.name) && !!narrowTypeOf(op);
 }

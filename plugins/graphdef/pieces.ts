@@ -1,5 +1,5 @@
 // Replaces the composite ops that a device took whole by their decompositions, since TensorFlow lacks most of them.
-import { RECORDS } from '../../formats/tensorflow/index.js';
+import { RECORDS, WHOLE_COMPOSITES } from '../../formats/tensorflow/index.js';
 import {
   holdsBits,
   sameShape,
@@ -12,11 +12,13 @@ import {
 } from '../../sdk/index.js';
 import { reshape } from '../../sdk/ops/index.js';
 
-/** TensorFlow's MaxPoolGradGrad may write zeros over its input before it reads that. */
-const needsPieces = ({ name }: GraphNode): boolean =>
-  RECORDS.get(name)?.composite === true || name === 'MaxPoolGradGrad';
+function needsPieces({ name }: GraphNode): boolean {
+  // TensorFlow's kernel may write zeros over its input before it reads that.
+  if (name === 'MaxPoolGradGrad') return true;
+  return RECORDS.get(name)?.composite === true && !WHOLE_COMPOSITES.includes(name);
+}
 
-/** Calls `use` with a graph that computes what `graph` does, and has no composite op. That graph lasts until it returns. */
+/** Calls `use` with a graph that computes what `graph` does, in ops that TensorFlow has. That graph lasts until it returns. */
 export function withPieces<T>(
   ctx: Context,
   graph: PrintableGraph,

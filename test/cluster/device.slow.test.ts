@@ -4,6 +4,7 @@ import {
   attr,
   createContext,
   holdsBits,
+  isNarrow,
   defineOp,
   definePlugin,
   sgd,
@@ -68,22 +69,36 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
       expect(faults).toEqual([]);
     });
 
-    test.each(NARROW)('every op in %s gives what the host does', async (dtype) => {
-      const faults: string[] = [];
-      for (const { record, inputs, attrs } of samplesIn(dtype)) {
-        const call = () =>
-          ctx.execute(
-            record.name,
-            inputs.map((x) => tensorOf(ctx, x)),
-            attrs,
-          );
-        const run = (where: string) => ctx.tidy(() => Promise.all(ctx.device(where, call).map(hostOf)));
-        const want = await run('CPU:0');
-        const got = await run(NAME).catch((error) => void faults.push(`${record.name}: ${error.message}`));
-        const found = got?.map((each, i) => mismatchIn(each, want[i]));
-        found?.forEach((fault, i) => fault && faults.push(`${record.name}, result ${i}: ${fault}`));
-      }
-      expect(faults).toEqual([]);
+    test.each([...NARROW, 'float32', 'int32', 'int64'] as const)(
+      'every op in %s gives what the host does',
+      async (dtype) => {
+        const faults: string[] = [];
+        // The recorded cases cover the other ops in the wide dtypes.
+        for (const { record, inputs, attrs } of samplesIn(dtype).filter(
+          ({ record }) => isNarrow(dtype) || record.composite,
+        )) {
+          const call = () =>
+            ctx.execute(
+              record.name,
+              inputs.map((x) => tensorOf(ctx, x)),
+              attrs,
+            );
+          const run = (where: string) => ctx.tidy(() => Promise.all(ctx.device(where, call).map(hostOf)));
+          const want = await run('CPU:0');
+          const got = await run(NAME).catch((error) => void faults.push(`${record.name}: ${error.message}`));
+          const found = got?.map((each, i) => mismatchIn(each, want[i]));
+          found?.forEach((fault, i) => fault && faults.push(`${record.name}, result ${i}: ${fault}`));
+        }
+        expect(faults).toEqual([]);
+      },
+    );
+
+    scoped("bit ops are TensorFlow's own, eager or traced, and so keep subnormals and NaNs", async () => {
+      const words = there(Int32Array.of(1, 0x7fc00123, -1));
+      const flipped = (x: Tensor) => ops.bitwiseXor(ops.bitcast(ops.bitcast(x, 'float32'), 'int32'), 2);
+      using traced = ctx.fn(flipped);
+      for (const f of [flipped, traced]) expect(await f(words).array()).toEqual([3, 0x7fc00121, -3]);
+      expect(ctx.explain('BitwiseAnd', [words, words])).toMatchObject({ device: NAME, by: 'kernel' });
     });
 
     scoped('narrow arithmetic rounds once, on the task, eager or traced', async () => {
@@ -126,7 +141,7 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
     });
 
     scoped('scopes, explain, to, the tape, variables and wrappers work as on a local device', async () => {
-      expect(ctx.listDevices()[1]).toEqual({ name: NAME, type: 'CPU', kind: 'physical', state: 'ready' });
+      expect(ctx.listDevices()[1]).toMatchObject({ name: NAME, type: 'CPU', kind: 'physical', state: 'ready' });
       const x = ctx.tensor([1, 2]);
       expect(ctx.device('/job:worker', () => ctx.explain('Neg', [x]))).toMatchObject({
         device: NAME,

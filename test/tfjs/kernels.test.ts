@@ -49,6 +49,7 @@ const bools = () =>
 const computed = (values: unknown) => ints(values).add(ints(0));
 
 const CASES: Record<string, () => any> = {
+  bitwiseAnd: () => tf.bitwiseAnd(ints([12, -1, -(2 ** 31), 2 ** 31 - 1]), ints([10, 77, -2, -256])),
   'reductions of bools': () => [
     bools().sum(1),
     bools().max(0),

@@ -1,5 +1,6 @@
 // Convolutions, pooling and normalization in other layouts and versions, and the ops that Grappler fuses.
 import {
+  isFloat,
   resolveWindow,
   show,
   StatusError,
@@ -48,12 +49,7 @@ function grouped(op: string): Rewrite {
     const [channels, filters] = filter.shape.slice(-2);
     const groups = x.shape.at(-1)! / channels;
     if (!(groups > 1 && Number.isInteger(groups) && filters % groups === 0)) return once(op, x, filter);
-    if (channels === 1 && op === 'Conv2D')
-      return once(
-        'DepthwiseConv2dNative',
-        x,
-        ops.reshape(filter, [...filter.shape.slice(0, 2), groups, filters / groups]),
-      );
+    if (op === 'Conv2D' && isFloat(x.dtype)) return once('standard:GroupedConv2D', x, filter);
     const kernels = ops.split(filter, groups, -1);
     return ops.concat(
       ops.split(x, groups, -1).map((part, i) => once(op, part, kernels[i])),
@@ -154,14 +150,8 @@ const EPILOGUES = new Map<string, (x: Tensor, args: Tensor[], attrs: Attrs) => T
       x.context.execute('FusedBatchNormV3', [x, ...args.splice(0, 4)], { epsilon, is_training: false })[0],
   ],
   ['LeakyRelu', (x, _, { leakyrelu_alpha }) => x.context.execute('LeakyRelu', [x], { alpha: leakyrelu_alpha })[0]],
-  ['GeluExact', (x) => ops.mul(ops.mul(x, 0.5), ops.add(ops.erf(ops.mul(x, Math.SQRT1_2)), 1))],
-  [
-    'GeluApproximate',
-    (x) => {
-      const inner = ops.mul(ops.add(x, ops.mul(ops.mul(ops.square(x), x), 0.044715)), Math.sqrt(2 / Math.PI));
-      return ops.mul(ops.mul(x, 0.5), ops.add(ops.tanh(inner), 1));
-    },
-  ],
+  ['GeluExact', (x) => ops.gelu(x)],
+  ['GeluApproximate', (x) => ops.gelu(x, { approximate: true })],
   ...['Relu', 'Relu6', 'Elu', 'Tanh', 'Sigmoid'].map(
     (op) => [op, (x: Tensor) => x.context.execute(op, [x])[0]] as const,
   ),

@@ -52,6 +52,7 @@ const BINARY: Record<string, Binary> = {
   Add: ops.add, Sub: ops.sub, Multiply: ops.mul, RealDiv: dividing(ops.div), Mod: dividing(ops.mod),
   Maximum: ops.maximum, Minimum: ops.minimum, SquaredDifference: ops.squaredDifference,
   Equal: ops.equal, NotEqual: ops.notEqual, LogicalAnd: ops.logicalAnd, LogicalOr: ops.logicalOr,
+  BitwiseAnd: ops.bitwiseAnd,
   FloorDiv: (a, b) => castTo(dividing(ops.floorDiv)(a, b), 'int32'),
 };
 
