@@ -40,3 +40,8 @@ export function decodeFloat16(bits: number): number {
   const value = size < 0x7c00 ? single[0] * 2 ** 112 : size === 0x7c00 ? Infinity : NaN;
   return bits & 0x8000 ? -value : value;
 }
+
+/** Folds the bits of an int64 that a double would drop into one, so that rounding again, to a smaller float, is still right. */
+export function withStickyBit(x: bigint): bigint {
+  return BigInt.asIntN(54, x) === x || (x & 2047n) === 0n ? x : (x | 2048n) & ~2047n;
+}

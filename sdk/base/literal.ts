@@ -11,6 +11,7 @@ import {
   type TensorData,
   type ValueType,
 } from './dtype.js';
+import { withStickyBit } from './half.js';
 import { LIMITS } from './limits.js';
 import {
   checkLiteralSize,
@@ -161,7 +162,9 @@ function toElement(value: unknown, dtype: ValueType): Scalar | undefined {
   if (dtype === 'string') return typeof value === 'string' ? value : undefined;
   if (typeof value === 'boolean') return dtype === 'bool' ? Number(value) : undefined;
   if (typeof value !== 'number' && typeof value !== 'bigint') return undefined;
-  if (isFloat(dtype)) return DTYPES[dtype].encode?.(Number(value)) ?? Number(value);
+  const { encode } = DTYPES[dtype];
+  if (encode) return encode(Number(typeof value === 'bigint' ? withStickyBit(value) : value));
+  if (isFloat(dtype)) return Number(value);
   const [min, max] = DTYPES[dtype].range!;
   if ((typeof value === 'number' && !Number.isInteger(value)) || value < min || value > max) return undefined;
   return dtype === 'int64' ? BigInt(value) : Number(value);

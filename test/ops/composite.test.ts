@@ -23,6 +23,7 @@ import { exportGraph, loadGraph } from 'tensoryard/plugins/graphdef';
 import { checkGradients, fakeDevice } from 'tensoryard/testing';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { encode, node, placeholder } from '../graphdef/graphs.js';
+import { dtypesOf } from './support.js';
 
 async function open(...records: OpRecord[]): Promise<Context> {
   const ctx = await createContext({ threads: 1, blas: false });
@@ -141,14 +142,14 @@ describe('a wrapper', () => {
       const device = await ctx.register(
         wrapDevice({ name: 'WRAP:0', execute: (op, next) => (seen.add(op.name), next(op)) }),
       );
-      for (const { inputs, attrs } of op.samples!('float32')) {
+      for (const { inputs, attrs } of op.samples!(dtypesOf(op)[0])) {
         const run = (device: string) => {
           const operands = inputs.map(({ data, ...spec }) => ctx.tensor(data, { ...spec, device }));
-          const [x, tape] = [operands.find(({ dtype }) => dtype === 'float32')!, ctx.tape()];
-          tape.watch(x);
+          const tape = ctx.tape();
+          tape.watch(operands);
           const [y] = ctx.copyPolicy('explicit', () => tape.record(() => ctx.execute(op.name, operands, attrs)));
-          const values = [y, tape.gradient(y, x)!].map((each) => [...(each.dataSync() as Float32Array)]);
-          return { values, pieces: ctx.explain(op.name, operands, attrs).children.map(({ op }) => op) };
+          const values = [y, ...tape.gradient(y, operands)].map((each) => [...((each?.dataSync() ?? []) as Float32Array)]);
+return { values, pieces: ctx.explain(op.name, operands, attrs).children.map(({ op }) => op) };
         };
         const [wrapped, plain] = [run(device.name), run('CPU:0')];
         expect(wrapped.values).toEqual(plain.values.map((list) => list.map((value) => expect.closeTo(value, 4))));

@@ -10,27 +10,27 @@ import {
   type DType,
   type HostTensor,
   type OpRecord,
-  type OpSample,
-  type Tensor,
+  type OpSample, type OpSpec, type Tensor,
   type TensorData,
 } from 'tensoryard';
 
 /** A device that runs reference kernels: those of the ops that `accepts` names, or all, composite ones included. */
-export function referenceDevice(name: string, accepts: (op: string) => boolean = () => true) {
+export function referenceDevice(name: string, accepts: (name: string, op: OpSpec) => boolean = () => true) {
   const run = (op: DeviceOp<TensorData>, host: DeviceHost) =>
     runReference(
       host.record(op.name)!,
       op,
       op.inputs.map(({ payload }) => payload),
     );
-  const composites = STANDARD_OPS.filter(({ name, composite }) => composite && accepts(name));
+  const supports = (op: OpSpec) => accepts(op.name, op);
+const composites = STANDARD_OPS.filter(({ composite }) => composite);
   return defineDevice({
     name,
     dtypes: ALL_TYPES,
     copyIn: ({ data }): TensorData => data,
     copyOut: (data) => data,
-    kernels: Object.fromEntries(composites.map(({ name }) => [name, { run }])),
-    supports: (op) => accepts(op.name),
+    kernels: Object.fromEntries(composites.map(({ name }) => [name, { supports, run }])),
+    supports,
     execute: run,
   });
 }

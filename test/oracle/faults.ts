@@ -1,5 +1,5 @@
 // Runs the recorded op cases on a device.
-import { StatusError, type Context, type HostTensor, type Tensor } from 'tensoryard';
+import { isNarrow, StatusError, type Context, type HostTensor, type Tensor } from 'tensoryard';
 import { upload } from '../ops/support.js';
 import { mismatch, RECORDED_CASES, type RecordedCase } from './recorded.js';
 
@@ -7,7 +7,7 @@ export const RECORDED_OPS = [...new Set(RECORDED_CASES.map(({ op }) => op))];
 
 export interface Target {
   name: string;
-  /** The dtypes that it stores, if not all. The others stay on the host. */
+  /** The dtypes that it stores, if not all. The others stay on the host, as does a narrow one that `put` leaves there. */
   dtypes?: readonly string[];
   put(value: HostTensor): Tensor;
   /** Each must hold the recorded values. */
@@ -23,7 +23,9 @@ async function faultsOf(ctx: Context, target: Target, recorded: RecordedCase): P
   const faults: string[] = [];
   const compare = async (what: string, got: Tensor | null, want: HostTensor | null, signedZeros = false) => {
     if (!got || !want) return void (got === want || faults.push(`${what} is ${got ? 'not ' : ''}null`));
-    const mayBeOnHost = target.dtypes?.includes(got.dtype) === false;
+    const mayBeOnHost = isNarrow(got.dtype)
+      ? target.put(want).device !== target.name
+      : target.dtypes?.includes(got.dtype) === false;
     if (got.device !== target.name && !(mayBeOnHost && got.device === ctx.listDevices()[0].name))
       faults.push(`${what} is on ${got.device}`);
     for (const part of target.partsOf(got)) {
@@ -68,9 +70,9 @@ async function faultsOf(ctx: Context, target: Target, recorded: RecordedCase): P
 }
 
 /** What is wrong with the cases of one op, leaks included. */
-export async function faultsOfOp(ctx: Context, target: Target, op: string): Promise<string[]> {
+export async function faultsOfOp(ctx: Context, target: Target, op: string, cases = RECORDED_CASES): Promise<string[]> {
   const faults: string[] = [];
-  for (const recorded of RECORDED_CASES.filter((each) => each.op === op)) {
+  for (const recorded of cases.filter((each) => each.op === op)) {
     const before = ctx.memory().tensors;
     const found = await ctx.tidy(() => faultsOf(ctx, target, recorded)).catch((error) => [`threw ${error}`]);
     if (ctx.memory().tensors !== before) found.push(`leaked ${ctx.memory().tensors - before} tensors`);

@@ -1,5 +1,6 @@
 // Conversion between dtypes.
 import { bytesPerElement, infoOf, isFloat, widen, withNarrow, type DType } from '../../base/dtype.js';
+import { withStickyBit } from '../../base/half.js';
 import { StatusError } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
 import { expr, type Expr } from '../../contract/expr.js';
@@ -8,11 +9,6 @@ import { mapElements, unlessString } from './shared/elementwise.js';
 import { positives, sample, values } from './shared/samples.js';
 import { input, NUMBER_AND_BOOL_TYPES } from './shared/signature.js';
 import * as ops from '../index.js';
-
-/** Folds the bits that a double would drop into one, so that rounding again, to float32, is still right. */
-function withStickyBit(x: bigint): bigint {
-  return BigInt.asIntN(54, x) === x || (x & 2047n) === 0n ? x : (x | 2048n) & ~2047n;
-}
 
 /** What to store for each element. The array that stores it does the truncating, wrapping and rounding. */
 function converter(from: DType, to: DType): (x: never) => unknown {
