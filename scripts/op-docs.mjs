@@ -2,9 +2,9 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { format, resolveConfig } from 'prettier';
-import { createContext, defineDevice, PRIMITIVE_OPS, STANDARD_OPS } from 'tensoryard';
+import { ALL_TYPES, createContext, defineDevice, PRIMITIVE_OPS, STANDARD_OPS } from 'tensoryard';
 import { hasFastKernel } from 'tensoryard/devices/cpu';
-import { dtypesOf, listDtypes, signatureRow } from './op-signatures.mjs';
+import { dtypesOf, listDtypes, signatureRow, unlessRefused } from './op-signatures.mjs';
 
 const OP_DOCS = fileURLToPath(new URL('../docs/ops.md', import.meta.url));
 const FUNCTIONS = new URL('../sdk/ops/functions/', import.meta.url);
@@ -18,18 +18,20 @@ function functionsByOp() {
     const declarations = readFileSync(new URL(file, FUNCTIONS), 'utf8').split(/^(?=export |function )/m);
     for (const declaration of declarations) {
       const name = /^export (?:const|function) (\w+)/.exec(declaration)?.[1];
-      for (const [, op] of name ? declaration.matchAll(/'([A-Z]\w+)'/g) : [])
+      for (const [, op] of name ? declaration.matchAll(/['}]([A-Z]\w+)['`]/g) : [])
         found.set(op, new Set(found.get(op)).add(name));
     }
   }
-  return (op) => {
+  return (name) => {
+    const op = name.replace(/^Grouped/, '');
     const names = [...(found.get(op) ?? [])];
     const own = names.filter((name) => name.toLowerCase() === op.toLowerCase());
     return own.length > 0 ? own : names;
   };
 }
 
-const upload = (ctx, inputs) => inputs.map(({ data, dtype, shape }) => ctx.tensor(data, { dtype, shape }));
+const upload = (ctx, inputs) =>
+  inputs.map(({ data, dtype, shape }) => ctx.tensor(data, { dtype, shape, bits: data instanceof Uint16Array }));
 
 function hasGradient(ctx, record) {
   if (!record.gradient || !dtypesOf(record).includes('float32')) return false;
@@ -42,12 +44,13 @@ function hasGradient(ctx, record) {
 
 /** Asks where the record's samples would run, on a device that lacks only this op and on one with only the primitives. */
 async function probe(record) {
-  const ctx = await createContext();
+  const ctx = await createContext({ fallback: false });
   let fast;
-  const device = (name, supports) =>
-    ctx.register(
-      defineDevice({ name, copyIn: ({ data }) => data, copyOut: (data) => data, supports, execute: () => [] }),
-    );
+  const device = (name, supports) => {
+    const kernels = { [record.name]: { supports, run: () => [] } };
+    const copies = { copyIn: ({ data }) => data, copyOut: (data) => data };
+    return ctx.register(defineDevice({ name, dtypes: ALL_TYPES, ...copies, kernels, supports, execute: () => [] }));
+  };
   const lacking = await device('LACKING:0', (op) => {
     if (op.name === record.name) fast ||= hasFastKernel(record, op);
     return op.name !== record.name;
@@ -60,10 +63,10 @@ async function probe(record) {
     let runs = true;
     for (const { inputs, attrs } of record.samples(dtype)) {
       const tensors = upload(ctx, inputs);
-      const explain = (where) => ctx.device(where, () => ctx.explain(record.name, tensors, attrs));
-      for (const { op, by } of explain(lacking).children)
+      const explain = (where) => unlessRefused(() => ctx.device(where, () => ctx.explain(record.name, tensors, attrs)));
+      for (const { op, by } of explain(lacking)?.children ?? [])
         if (by !== 'sdk' && dtype === dtypesOf(record)[0]) result.steps.add(op);
-      runs &&= explain(primitive).reason !== 'fallback';
+      runs &&= explain(primitive) !== undefined;
     }
     if (fast) result.fast.push(dtype);
     if (runs) result.onPrimitives.push(dtype);
@@ -109,7 +112,7 @@ async function renderOpDocs() {
 
 # Ops
 
-There are ${STANDARD_OPS.length} ops, under TensorFlow's names, inputs and attributes. Call one by its function in \`tensoryard/ops\`, or by name:
+There are ${STANDARD_OPS.length} ops. Those that TensorFlow has go by its names, inputs and attributes. Call one by its function in \`tensoryard/ops\`, or by name:
 
 \`\`\`js
 import { createContext } from 'tensoryard';
@@ -130,11 +133,15 @@ A mistake in shapes, dtypes or attributes throws at the call. A fault in the dat
 
 ## Primitives
 
-With kernels for these ${PRIMITIVE_OPS.length} ops (\`PRIMITIVE_OPS\`), a device trains an MLP or a CNN with \`fallback: false\`:
+With kernels for these ${PRIMITIVE_OPS.length} ops (\`PRIMITIVE_OPS\`), a device trains an MLP, a CNN or a transformer with \`fallback: false\`:
 
 ${code(PRIMITIVE_OPS)}
 
 It must store float32, int32 and bool. Other ops decompose into these, so each further kernel is a speed-up.
+
+A few decompositions are long or approximate, so a device uses them only under \`fallback: false\`, and otherwise falls back to the host:
+${code(records.filter(({ prefersFallback }) => prefersFallback).map(({ name }) => name))}.
+Random values take about a thousand int32 ops, which must wrap and divide exactly. Erf is within 3e-7.
 
 ## Composite ops
 
@@ -148,15 +155,18 @@ ${code(records.filter(({ composite }) => composite).map(({ name }) => name))}
   logging and parallel devices, it gets the op whole. So does any wrapper of a group, when the shapes differ between the parts.
 - Bad data is reported by the piece that meets it. An index out of range in GatherNd, ScatterNd or DenseBincount fails as GatherV2 or UnsortedSegmentSum.
   The message gives the bad index's position, but its value and range may be those of the flattened tensor.
-- CPU devices take Cumprod and TensorScatterUpdate whole. Elsewhere, under a wrapper that gets the pieces, and in its gradient, Cumprod multiplies in a tree, so a run of factors may overflow where the product so far does not.
-- Except for the elementwise ones, the gradient runs the decomposition again. In a traced function, what it does not need is dropped.
+- CPU devices take Cumprod whole. Elsewhere, under a wrapper that gets the pieces, and in its gradient, it multiplies in a tree, so a run of factors may overflow where the product so far does not.
+- CPU devices take Bitcast whole too. Its pieces are arithmetic, so they turn every NaN into the usual one, and on a device that flushes subnormal floats to zero they do the same.
+- StatelessRandomSlice gives one block of a random tensor. Taken whole, as by CPU devices, it costs only that block; its pieces draw all the rows up to the block's last.
+- The gradients of Attention, LayerNorm and RmsNorm are the ops AttentionGrad, LayerNormGrad and RmsNormGrad, so a device can take the backward pass whole too.
+- Where a record states no gradient, as in Einsum, the gradient runs the decomposition again. In a traced function, what it does not need is dropped.
 - A plugin may define an op of its own under one of these names. \`ctx.execute\` and loaded graphs then run the plugin's, and \`tensoryard/ops\` still runs the standard one.
 
 ## All ops
 
 | Column | Meaning |
 |---|---|
-| Dtypes | Those of the op's main type attribute: f32, f64, i32, i64, u8, bool and string. |
+| Dtypes | Those of the op's main type attribute: f32, f64, i32, i64, u8, bool, string, and the [narrow](tensors.md#dtypes) f16, bf16 and i8. |
 | Gradient | Whether gradients flow through it. They are written in ops, and [differentiate again](training.md). |
 | CPU SIMD | CPU devices run every op but the composite ones natively: these dtypes with a [generated kernel](cpu-kernels.md), the rest with the reference kernel. The logging and parallel devices pass every op to the devices under them. |
 | Primitives | The dtypes that run without fallback on a device that has only the primitives. |
@@ -191,19 +201,21 @@ These are refused as UNIMPLEMENTED, by name.
 |---|---|
 ${unimplementedRows().join('\n')}
 | \`strides\`, \`dilations\` or \`ksize\` other than 1 on the batch or channel axis | Convolution and pooling |
-| A filter with fewer input channels than the image (grouped convolution) | Conv2D and its backward ops |
+| A filter with fewer input channels than the image | Conv2D and its backward ops. \`conv2d\` runs GroupedConv2D for it. |
 | \`Truncate: true\`, or to or from string | Cast |
 
 ## Results
 
-\`test/oracle\` holds results recorded from TensorFlow 2.19.1, and the rule by which every device is compared with them.
+\`test/oracle\` holds results recorded from TensorFlow 2.19.1 and PyTorch 2.10, and the rule by which every device is compared with them.
 
 - Integers wrap. Integer RealDiv, Reciprocal and Mean truncate towards zero.
 - At a tie, ArgMax, ArgMin, TopKV2 and the gradients of MaxPool and MaxPool3D take the first element; the gradients of Max and Min are shared equally.
 - As in TensorFlow, no gradient reaches PadV2's constant or FusedBatchNormV3's running statistics, and the gradient of SoftmaxCrossEntropyWithLogits assumes that each row of labels sums to 1.
 - The gradients of Cumprod at a zero, and of an update that TensorScatterUpdate overwrites, are the true derivatives, unlike TensorFlow's.
 - TensorFlow's CPU kernels differ in two more cases. Its MaxPool3D gives the whole gradient to each element of a tie. With \`SAME\` padding and a stride longer than the window, its Conv3D, MaxPool3D and AvgPool3D may skip an axis's first elements; here the first window starts at or before the first element, as in two dimensions.
-- A float cast to an integer that cannot hold it, and a NaN in ArgMax, ArgMin, TopKV2 or pooling, give results that may differ between devices.
+- [Attention](tensors.md#attention) with \`causal\` lines up the last query with the last key, and gives zeros for a query that sees no key.
+- Categorical takes the largest logit after Gumbel noise, so it holds one value for each class of each draw. Its stream is not that of TensorFlow's StatelessMultinomial.
+- A float cast to an integer that cannot hold it, a row of Categorical's logits whose largest is not finite, and a NaN in ArgMax, ArgMin, TopKV2 or pooling, give results that may differ between devices.
 `;
   return format(page, { ...(await resolveConfig(OP_DOCS)), filepath: OP_DOCS });
 }

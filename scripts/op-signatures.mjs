@@ -1,10 +1,19 @@
 // The table of each op's inputs, attributes and outputs, for op-docs.mjs.
-import { StatusError, VALUE_TYPES } from 'tensoryard';
+import { ALL_TYPES, StatusError } from 'tensoryard';
 
-const SHORT_NAMES = { float32: 'f32', float64: 'f64', int32: 'i32', int64: 'i64', uint8: 'u8' };
+const SHORT_NAMES = {
+  float32: 'f32',
+  float64: 'f64',
+  int32: 'i32',
+  int64: 'i64',
+  uint8: 'u8',
+  float16: 'f16',
+  bfloat16: 'bf16',
+  int8: 'i8',
+};
 
 export const listDtypes = (dtypes) =>
-  dtypes.length === VALUE_TYPES.length ? 'all' : dtypes.map((dtype) => SHORT_NAMES[dtype] ?? dtype).join(' ');
+  dtypes.length === ALL_TYPES.length ? 'all' : dtypes.map((dtype) => SHORT_NAMES[dtype] ?? dtype).join(' ');
 
 /** The values of an op's main type. */
 export function dtypesOf({ inputs, attrs }) {
@@ -29,7 +38,7 @@ function infer(record, sample, types = {}) {
   return record.infer({ inputs, attrs });
 }
 
-function unlessRefused(work) {
+export function unlessRefused(work) {
   try {
     return work();
   } catch (error) {

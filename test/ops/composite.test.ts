@@ -12,6 +12,7 @@ import {
   type Context,
   type DeviceHost,
   type DeviceOp,
+  type Explanation,
   type OpRecord,
   type Tensor,
   type TensorData,
@@ -135,6 +136,9 @@ describe('a wrapper', () => {
     expect(ctx.device(device, () => ops.einsum('ij->ij', x)).device).toBe(device.name);
   });
 
+  const piecesOf = ({ op, by, children }: Explanation): string[] =>
+    by === 'decomposition' ? children.flatMap(piecesOf) : [op];
+
   test.each(STANDARD_OPS.filter(({ composite }) => composite))(
     'never sees $name, nor does explain say so',
     async (op) => {
@@ -148,8 +152,10 @@ describe('a wrapper', () => {
           const tape = ctx.tape();
           tape.watch(operands);
           const [y] = ctx.copyPolicy('explicit', () => tape.record(() => ctx.execute(op.name, operands, attrs)));
-          const values = [y, ...tape.gradient(y, operands)].map((each) => [...((each?.dataSync() ?? []) as Float32Array)]);
-return { values, pieces: ctx.explain(op.name, operands, attrs).children.map(({ op }) => op) };
+          const values = [y, ...tape.gradient(y, operands)].map((each) => [
+            ...((each?.dataSync() ?? []) as Float32Array),
+          ]);
+          return { values, pieces: piecesOf(ctx.explain(op.name, operands, attrs)) };
         };
         const [wrapped, plain] = [run(device.name), run('CPU:0')];
         expect(wrapped.values).toEqual(plain.values.map((list) => list.map((value) => expect.closeTo(value, 4))));

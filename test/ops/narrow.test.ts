@@ -43,7 +43,9 @@ describe('values', () => {
     const given = Uint16Array.of(0x3c00, 3);
     expect(await ctx.tensor(given, { dtype: 'float16' }).data()).toEqual(Float32Array.of(15360, 3));
     expect(await ctx.tensor(given, { dtype: 'float16', bits: true }).array()).toEqual([1, 3 * 2 ** -24]);
-    expect(await ctx.tensor([1, -2], { dtype: 'bfloat16' }).data({ bits: true })).toEqual(Uint16Array.of(0x3f80, 0xc000));
+    expect(await ctx.tensor([1, -2], { dtype: 'bfloat16' }).data({ bits: true })).toEqual(
+      Uint16Array.of(0x3f80, 0xc000),
+    );
     expect(await bytes([-128, 127]).data()).toEqual(Int8Array.of(-128, 127));
   });
 
@@ -78,7 +80,9 @@ describe('values', () => {
     ['float16 is not allowed', () => ctx.execute('Where', [half([1])])],
   ];
   test.each(REFUSALS)('a mistake says "%s"', (words, call) => {
-    expect(call).toThrow(expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringContaining(words) }));
+    expect(call).toThrow(
+      expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringContaining(words) }),
+    );
   });
 });
 
@@ -106,7 +110,7 @@ describe.each(['CPU:0', 'REFERENCE:0', 'STORING:0'])('on %s', (device) => {
     ['-0 and NaN in comparisons', () => ops.equal(half([-0, NaN]), half([0, NaN])), ['bool', 1, 0]],
     ['-0 in argWhere', () => ops.argWhere(half([-0, 2, 0])), ['int64', 1n]],
     ['a range', () => ops.range(ctx, 0, 1, 0.25, 'bfloat16'), ['bfloat16', 0, 0.25, 0.5, 0.75]],
-    ['one-hot', () => ops.oneHot([1], 2, { dtype: 'float16', off: -1 }), ['float16', -1, 1]],
+    ['one-hot', () => ops.oneHot(ctx.tensor(Int32Array.of(1)), 2, { dtype: 'float16', off: -1 }), ['float16', -1, 1]],
     ['a resize', () => ops.resizeBilinear(ops.reshape(bytes([-128, 127]), [1, 1, 2, 1]), [1, 4]), ['float32', -128, -0.5, 127, 127]],
     ['int8 wrapping', () => ops.add(bytes([127, -128]), [1, -1]), ['int8', -128, 127]],
     ['an int8 mean, which does not wrap', () => ops.mean(bytes([127, 127, 126])), ['int8', 126]],
@@ -120,20 +124,27 @@ describe.each(['CPU:0', 'REFERENCE:0', 'STORING:0'])('on %s', (device) => {
 
   test.each(HALVES)('uniform %s values stay below 1', (dtype) => {
     const drawn = ctx.device(device, () => ops.randomUniform(ctx, [20000], { seed: 1, dtype }));
-    expect([ops.min(drawn), ops.max(drawn)].map((x) => x.dataSync()[0])).toEqual([0, 1 - 2 ** (dtype === 'float16' ? -10 : -7)]);
+    expect([ops.min(drawn), ops.max(drawn)].map((x) => x.dataSync()[0])).toEqual([
+      0,
+      1 - 2 ** (dtype === 'float16' ? -10 : -7),
+    ]);
   });
 
   test('batch norm takes 16-bit images with float32 statistics', () => {
     const normalize = (x: Tensor) => ops.batchNorm(x, { scale: [2], offset: [1], training: true, epsilon: 0 }).y;
     const x = ctx.tensor([-1000, 1000], { shape: [1, 1, 2, 1], dtype: 'float16', device });
-    expect([read(normalize(x)), read(gradientOf(normalize, x))]).toEqual([['float16', -1, 3], ['float16', 0, 0]]);
+    expect([read(normalize(x)), read(gradientOf(normalize, x))]).toEqual([
+      ['float16', -1, 3],
+      ['float16', 0, 0],
+    ]);
   });
 });
 
 describe.each(NARROW)('a plugin that does not ask for %s', (dtype) => {
   const seen = new Set<string>();
   const note = (...specs: readonly TensorSpec[]) => specs.forEach((spec) => seen.add(spec.dtype));
-  const noteOp = ({ inputs, outputs }: Record<'inputs' | 'outputs', readonly TensorSpec[]>) => note(...inputs, ...outputs);
+  const noteOp = ({ inputs, outputs }: Record<'inputs' | 'outputs', readonly TensorSpec[]>) =>
+    note(...inputs, ...outputs);
   beforeEach(() => seen.clear());
 
   /** Casts to the dtype, computes in it, and casts back, eagerly and traced. */
@@ -142,44 +153,55 @@ describe.each(NARROW)('a plugin that does not ask for %s', (dtype) => {
       const narrow = ops.cast(ops.neg(x), dtype);
       return ops.cast(ops.reshape(ops.neg(ops.add(narrow, ctx.tensor([1, 1], { dtype }))), [2]), 'float32');
     };
-    for (const each of [f, ctx.fn(f)]) expect(read(ctx.device(device, () => each(ctx.tensor([3, 5]))))).toEqual(['float32', 2, 4]);
+    for (const each of [f, ctx.fn(f)])
+      expect(read(ctx.device(device, () => each(ctx.tensor([3, 5]))))).toEqual(['float32', 2, 4]);
     expect([...seen]).toContain('float32');
     expect([...seen]).not.toContain(dtype);
   }
 
-  test('as a device', async () => {
+  test.each([false, true])('as a device (under a wrapper: %s)', async (isWrapped) => {
     const device = defineDevice({
       name: 'OLD:0',
       copyIn: (host): TensorData => (note(host), host.data),
       copyOut: (data) => data,
       supports: (op) => (noteOp(op), true),
-      execute: (op: DeviceOp<TensorData>, host) => runReference(host.record(op.name)!, op, op.inputs.map(({ payload }) => payload)),
+      execute: (op: DeviceOp<TensorData>, host) =>
+        runReference(
+          host.record(op.name)!,
+          op,
+          op.inputs.map(({ payload }) => payload),
+        ),
     });
-    expectWorks((await ctx.register(device)).name);
+    const over = await ctx.register(device);
+    expectWorks((isWrapped ? await ctx.register(wrapDevice({ name: 'WRAP:0', over })) : over).name);
   });
 
   test('as a kernel', async () => {
     const run = (op: DeviceOp<TensorData>) => (noteOp(op), [(op.inputs[0].payload as Float32Array).map((x) => -x)]);
-    await ctx.use(definePlugin({ name: 'old', apiVersion: API_VERSION, kernels: [{ op: 'Neg', deviceType: 'CPU', run }] }));
+    await ctx.use(
+      definePlugin({
+        name: 'old',
+        apiVersion: API_VERSION,
+        setup: (host) => host.registerKernel({ op: 'Neg', deviceType: 'CPU', run }),
+      }),
+    );
     expectWorks('CPU:0');
   });
 
-  test('as a wrapper', async () => {
-    expectWorks((await ctx.register(wrapDevice({ name: 'OLD:0', execute: (op, next) => (noteOp(op), next(op)) }))).name);
-  });
-
   test('as a custom device', async () => {
-    const device = defineDevice<Tensor>({
-      name: 'OLD:0',
-      kind: 'custom',
-      copyIn: (tensor) => (note(tensor), ctx.keep(ops.identity(tensor))),
-      copyOut: (inner) => ctx.keep(ops.identity(inner)),
-      execute(op, host) {
-        noteOp(op);
-        return host.execute('CPU:0', op.name, op.inputs.map(({ payload, tensor }) => payload ?? tensor), op.attrs);
-      },
-    });
-    expectWorks((await ctx.register(device)).name);
+    const device = await ctx.register(
+      defineDevice<Tensor>({
+        name: 'OLD:0',
+        kind: 'custom',
+        copyIn: ({ tensor }, host) => (note(tensor), host.retain(tensor)),
+        copyOut: (inner, _, host) => host.retain(inner),
+        execute: (op) => (op.outputs?.forEach((spec) => note(spec)), []),
+      }),
+    );
+    const x = ctx.tensor([1], { device });
+    for (const call of [() => ops.cast(x, dtype), () => ctx.tensor([1], { dtype, device })])
+      expect(call).toThrow(dtype);
+    expect([...seen]).toEqual(['float32']);
   });
 
   test.each([attr.type(), attr.type(FLOAT_TYPES)])('as an op (%#)', async (T) => {
@@ -190,7 +212,7 @@ describe.each(NARROW)('a plugin that does not ask for %s', (dtype) => {
       infer: ({ inputs }) => (note(...inputs), inputs),
       reference: ({ inputs }) => [inputs[0].data],
     });
-    await ctx.use(definePlugin({ name: 'old', apiVersion: API_VERSION, ops: [record] }));
+    await ctx.use(definePlugin({ name: 'old', apiVersion: API_VERSION, setup: (host) => host.registerOp(record) }));
     expect(() => ctx.execute('Old', [ctx.tensor([1], { dtype })])).toThrow(`dtype ${dtype} is not allowed`);
     expect([...seen]).toEqual([]);
   });

@@ -73,7 +73,9 @@ def randoms(rng: np.random.Generator) -> Iterator[Json]:
             op = f"StatelessRandom{distribution.title()}"
             exact = EXACT if distribution == "uniform" else {}
             half = dtypes[1]
-            yield line(op, [shape, seed], getattr(raw, op)(shape=shape, seed=seed, dtype=half), {"dtype": half}, **exact)
+            yield line(
+                op, [shape, seed], getattr(raw, op)(shape=shape, seed=seed, dtype=half), {"dtype": half}, **exact
+            )
             for dtype in dtypes:
                 block = tf.slice(getattr(raw, op)(shape=whole, seed=seed, dtype=dtype), begin, size)
                 attrs = {"dtype": dtype, "distribution": distribution, "shape": whole, "begin": begin, "size": size}
@@ -108,7 +110,11 @@ def dynamic_slices(rng: np.random.Generator) -> Iterator[Json]:
         ("int8", [2, 2, 2], [3, 4, 5]),
         ("int64", [1, 1, 1], [2, 0, 2]),
     ):
-        x, update, at = array(rng.normal(size=(3, 4, 5)) * 9, dtype), array(rng.normal(size=sizes) * 9, dtype), array(starts)
+        x, update, at = (
+            array(rng.normal(size=(3, 4, 5)) * 9, dtype),
+            array(rng.normal(size=sizes) * 9, dtype),
+            array(starts),
+        )
         block, updated = take(x, at, sizes), put(x, update, at)
         taken = line("DynamicSlice", [x, at, array(sizes)], block, **EXACT)
         replaced = line("DynamicUpdateSlice", [x, update, at], updated, **EXACT)

@@ -232,7 +232,9 @@ def bytes_() -> Iterator[Case]:
 
 
 def evaluate(case: Case, widens: bool) -> tuple[list[Tensor], tuple[Tensor, ...]]:
-    inputs = [(x.double() if widens else x).clone().requires_grad_() if x.is_floating_point() else x for x in case.inputs]
+    inputs = [
+        (x.double() if widens else x).clone().requires_grad_() if x.is_floating_point() else x for x in case.inputs
+    ]
     outputs = case.run(*inputs)
     return inputs, outputs if isinstance(outputs, tuple) else (outputs,)
 
