@@ -46,7 +46,7 @@ function coreChunkOf(id, { getModuleInfo }) {
 }
 
 /** A program that starts no thread may never need these, so each waits until something in it is used. */
-const LAZY_BUILTINS = ['node:timers/promises', 'node:v8', 'node:worker_threads'];
+const LAZY_BUILTINS = ['node:crypto', 'node:timers/promises', 'node:v8', 'node:worker_threads'];
 
 /**
  * Importing one of Node's modules reads all its exports, and so loads everything that it would have loaded lazily.

@@ -167,6 +167,9 @@ export { checkResults, runReference } from './ops/reference.js';
 export { KernelStates, keyOfAttrs } from './core/kernel-states.js';
 export { DISPATCH_OPTIONS } from './core/runtime.js';
 
+export type { LoopOptions } from './graph/control.js';
+export { cond, whileLoop, type Predicate } from './graph/control-flow.js';
+export { remat } from './graph/remat.js';
 export { reuseBuffers, type BufferPlan } from './graph/passes/reuse-buffers.js';
 
 export { definePlugin } from './context/define-plugin.js';
@@ -175,5 +178,6 @@ export { wrapDevice, type Next, type RunGraph, type Wrapped, type WrappedOp, typ
 
 export { customGradient, grad, valueAndGrad, type Following, type Loss } from './training/grad.js';
 export { Optimizer, type UpdateRule } from './training/optimizer.js';
-export { adam, sgd, type AdamOptions, type SgdOptions } from './training/rules.js';
+export { clipByGlobalNorm, globalNorm } from './training/clip.js';
+export { adam, adamW, sgd, type AdamOptions, type AdamWOptions, type SgdOptions } from './training/rules.js';
 export type { Mirror, Tree } from './training/tree.js';

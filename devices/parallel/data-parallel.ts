@@ -22,7 +22,7 @@ import { isSharded } from './sharded-variables.js';
 import { gatherPasses, onShards, type BatchFunction, type Pass } from './shards.js';
 import { valuesIn, withValues, type Nested, type Tensors } from './structure.js';
 
-export interface DataParallelOptions<Variables extends Nested<Variable>, Batch extends Tensor[]> {
+export interface DataParallelOptions<Variables extends Nested<Variable>, Batch extends unknown[]> {
   /** From a shard of each tensor of the batch, the mean loss of its examples, or the loss of each. */
   readonly loss: (...shards: Batch) => Tensor;
   /** On the parallel device, with equal replicas. */
@@ -50,7 +50,7 @@ const OPTIONS = {
  * A training step that shards its batch, differentiates, all-reduces and updates, with the result that one device
  * would get from the whole batch. It returns that batch's mean loss, on CPU:0, and frees all other tensors.
  */
-export function dataParallelStep<Variables extends Nested<Variable>, Batch extends Tensor[]>(
+export function dataParallelStep<Variables extends Nested<Variable>, Batch extends unknown[] = Tensor[]>(
   mesh: ParallelHandle,
   options: DataParallelOptions<Variables, Batch>,
 ): BatchFunction<Batch, Tensor> {
@@ -106,7 +106,7 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
 }
 
 /** A function that shards its batch, runs `model` on every replica, and gathers each tensor of the result on CPU:0. */
-export function shardedInference<Batch extends Tensor[], Result extends Nested<Tensor>>(
+export function shardedInference<Batch extends unknown[] = Tensor[], Result extends Nested<Tensor> = Nested<Tensor>>(
   mesh: ParallelHandle,
   model: (...shards: Batch) => Result,
 ): BatchFunction<Batch, Result> {

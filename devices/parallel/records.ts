@@ -1,11 +1,13 @@
 // Records of the ops that work across a parallel device's components. Their gradients are their transposes.
 import {
+  ALL_TYPES,
   attr,
   defineOp,
   normalizeAxis,
   NUMBER_TYPES,
-  type Attrs,
+  withNarrow,
   type AttrDef,
+  type Attrs,
   type OpRecord,
   type Reduction,
   type Tensor,
@@ -62,7 +64,7 @@ function transposes(
   axes: Readonly<Record<string, AttrDef<number>>>,
   others: Readonly<Record<string, AttrDef>> = {},
 ): OpRecord[] {
-  const attrs = { T: attr.type(), ...axes, ...others };
+  const attrs = { T: attr.type(ALL_TYPES), ...axes, ...others };
   const axesOf = (given: Attrs): Record<string, number> =>
     Object.fromEntries(Object.keys(axes).map((key) => [key, given[key] as number]));
   return [
@@ -94,7 +96,7 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'Replicate',
     role: 'group',
     inputs: [VALUE],
-    attrs: { T: attr.type() },
+    attrs: { T: attr.type(ALL_TYPES) },
     infer: ({ inputs: [{ dtype, shape }] }) => [{ dtype, shape }],
     // The tape itself sums the parts, when it moves a gradient from a group to an ordinary device.
     gradient: (_op, [upstream]) => [() => upstream],
@@ -103,7 +105,7 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'Shard',
     role: 'group',
     inputs: [VALUE],
-    attrs: { T: attr.type(), axis: AXIS },
+    attrs: { T: attr.type(ALL_TYPES), axis: AXIS },
     infer: ({ inputs, attrs: { axis } }) => resizedAlong(inputs[0], { axis }),
     gradient: ({ attrs: { axis } }, upstream) => [() => run('GatherParts', upstream, { axis })],
   }),
@@ -118,7 +120,7 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'AllReduce',
     role: 'group',
     inputs: [{ name: 'values', type: 'T' }],
-    attrs: { T: attr.types(NUMBER_TYPES), reduction: REDUCTION },
+    attrs: { T: attr.types(withNarrow(NUMBER_TYPES)), reduction: REDUCTION },
     infer: ({ inputs }) => inputs.map(({ dtype, shape }) => ({ dtype, shape })),
     gradient({ inputs, outputs, attrs: { reduction } }, upstream, arrived) {
       const used = [...inputs.keys()].filter((i) => arrived[i]);
@@ -136,7 +138,7 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'ReduceScatter',
     role: 'group',
     inputs: [VALUE],
-    attrs: { T: attr.type(NUMBER_TYPES), reduction: REDUCTION, axis: AXIS },
+    attrs: { T: attr.type(withNarrow(NUMBER_TYPES)), reduction: REDUCTION, axis: AXIS },
     infer: ({ inputs, attrs: { axis } }) => resizedAlong(inputs[0], { axis }),
     gradient({ inputs: [x], outputs: [y], attrs: { reduction, axis } }, [upstream]) {
       const whole = (slices: Tensor): Tensor => run('AllGather', [slices], { axis });

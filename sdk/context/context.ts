@@ -113,11 +113,12 @@ export class Context implements ContextInterface {
   }
 
   listDevices(): DeviceInfo[] {
-    return this.#runtime.devices.all.map(({ name, parsedName, isCustom, state }) => ({
+    return this.#runtime.devices.all.map(({ name, parsedName, isCustom, state, properties }) => ({
       name,
       type: parsedName.type!,
       kind: isCustom ? 'custom' : 'physical',
       state,
+      ...(properties && { properties: { ...properties } }),
     }));
   }
 

@@ -32,7 +32,7 @@ export function createHost(driver: Driver): LiveHost {
     explain: (op, inputs, attrs, device) => explain(runtime, op, inputs, attrs, devices.requestFor(device)),
     copy: (tensor, device, options) =>
       copyObserved(checkTensor(runtime, tensor, 'copy'), devices.get(device), options?.literal),
-    compile: (graph, device) => compileOn(graph, devices.get(device)),
+    compile: (graph, device, runNode) => compileOn(graph, devices.get(device), runNode),
     retain: (tensor) => checkTensor(runtime, tensor, 'retain').share(),
     dispatch: (op, inputs, attrs) => dispatch(runtime, op, inputs, attrs, driver),
     componentsOf: (device) => devices.get(device).backing.host.components,

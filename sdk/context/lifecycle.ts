@@ -33,6 +33,7 @@ export async function register(runtime: Runtime, device: Device): Promise<Device
     opening.add(driver);
     const { host } = driver;
     if (device.open) await scheduler.wait(driver.hooks.call('open', () => device.open!(host)));
+    driver.readMembers();
     const methods = driver.hooks.ask('methods', () => device.methods?.(host));
     if (isThenable(methods)) {
       throw invalid(
@@ -152,9 +153,18 @@ export function clearCaches(runtime: Runtime): Eventual<void> {
   const clear = (driver: Driver): Eventual<void> =>
     driver.lane.run([], () => {
       driver.runners.clear();
+      driver.constants.clear();
+      driver.compiler?.clear();
       return driver.failure ? undefined : driver.hooks.call('clearCaches', () => driver.physical.clearCaches?.());
     });
-  return chain(drain(runtime, runtime.devices.all), () => settleAll(drivers.map(clear)));
+  return chain(drain(runtime, runtime.devices.all), () =>
+    chain(settleAll(drivers.map(clear)), () =>
+      drain(
+        runtime,
+        drivers.filter(({ compiler }) => compiler),
+      ),
+    ),
+  );
 }
 
 /** @param gone Devices that will have been unregistered by then. */

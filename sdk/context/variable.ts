@@ -62,15 +62,15 @@ export class VariableHandle implements Variable {
   }
 
   assign(value: Operand): void {
-    dispatch(this.handle.runtime, 'AssignVariableOp', [this.handle, value], undefined);
+    this.#write('AssignVariableOp', value);
   }
 
   assignAdd(value: Operand): void {
-    dispatch(this.handle.runtime, 'AssignAddVariableOp', [this.handle, value], undefined);
+    this.#write('AssignAddVariableOp', value);
   }
 
   assignSub(value: Operand): void {
-    dispatch(this.handle.runtime, 'AssignSubVariableOp', [this.handle, value], undefined);
+    this.#write('AssignSubVariableOp', value);
   }
 
   dispose(): void {
@@ -101,5 +101,11 @@ export class VariableHandle implements Variable {
 
   [inspect.custom](_depth: number, options: InspectOptions): string {
     return describeTensor(this.handle, this.toString(), options);
+  }
+
+  #write(op: string, value: Operand): void {
+    const { runtime, storage } = this.handle;
+    dispatch(runtime, op, [this.handle, value], undefined);
+    storage.cell!.assignedAt = ++runtime.assignments;
   }
 }

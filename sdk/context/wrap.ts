@@ -5,7 +5,7 @@ import { checkOptions, option } from '../base/options.js';
 import type { TensorSpec } from '../base/shape.js';
 import { show, StatusError } from '../base/status.js';
 import type { Attrs } from '../contract/attrs.js';
-import type { CustomDevice, CustomOp, DeviceHost, Eventually } from '../contract/device.js';
+import type { CustomDevice, CustomOp, DeviceHost, Eventually, RunNode } from '../contract/device.js';
 import type { Graph } from '../contract/graph.js';
 import { isTensor, type Operand, type Tensor } from '../contract/tensor.js';
 import { defineDevice } from './define.js';
@@ -21,7 +21,7 @@ export interface WrappedOp {
   readonly requested: string;
 }
 
-/** Runs an op on the wrapped device. Outputs that the wrapper does not return are disposed for it. */
+/** Runs an op on the wrapped device. Its type attributes follow its inputs, if their dtypes were changed. Outputs that the wrapper does not return are disposed for it. */
 export type Next = (op: {
   readonly name: string;
   readonly inputs: readonly Operand[];
@@ -48,6 +48,11 @@ export interface Wrapper<Methods = unknown> extends Pick<
     next: RunGraph,
     host: DeviceHost,
   ): (inputs: readonly Tensor[]) => Eventually<readonly Tensor[]>;
+  /**
+   * `execute` does nothing but issue ops, and keeps no tensor. All that it makes is then freed after each op, and under
+   * `ctx.fn` it is called only while tracing, so that the wrapped device compiles and fuses what it issued.
+   */
+  readonly traceable?: boolean;
   /** Whether the standard composite ops come whole, not in pieces. Default: only without `execute` and `compile`. */
   readonly takesComposites?: boolean;
   /** Told of each tensor, unwrapped and borrowed, that is copied onto or off the wrapper. */
@@ -65,6 +70,7 @@ const MEMBERS = {
   execute: option.function,
   compile: option.function,
   takesComposites: option.boolean,
+  traceable: option.boolean,
   onCopy: option.function,
   pin: option.function,
   open: option.function,
@@ -75,6 +81,7 @@ const MEMBERS = {
 /** A device that sees every op on its way to another. The SDK unwraps the inputs and wraps the outputs. */
 export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): CustomDevice<Wrapped, Methods> {
   checkOptions('wrapDevice', wrapper, MEMBERS);
+  const handler = wrapper.traceable && wrapper.execute ? { execute: tidied(wrapper) } : wrapper;
   return defineDevice<Wrapped, Methods>({
     kind: 'custom',
     name: wrapper.name,
@@ -92,12 +99,28 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
       tellOfCopy(wrapper, 'out', inner, host);
       return host.retain(inner);
     },
-    execute: (op, host) => executeWrapped(wrapper, op, host),
-    compile: wrapper.compile && ((graph, host) => compileWrapped(wrapper, graph, host)),
+    execute: (op, host) => executeWrapped(handler, op, host),
+    compile: wrapper.compile || wrapper.traceable ? (graph, host) => compileWrapped(wrapper, graph, host) : undefined,
     describe: ({ inner }) => inner,
     unwrap: ({ inner }) => inner,
     release: ({ inner }) => inner.dispose(),
   });
+}
+
+/** The wrapper's `execute`, with the typed op functions on the wrapped device, and freeing what they make. */
+function tidied(wrapper: Wrapper): NonNullable<Wrapper['execute']> {
+  return (op, next, host) =>
+    host.context.tidy(() => host.context.device(host.over!, () => wrapper.execute!(op, next, host)));
+}
+
+/** `attrs`, without those that only repeat the dtype which an input had before the wrapper changed it. */
+function retyped(host: DeviceHost, op: WrappedOp, { name, inputs, attrs }: Parameters<Next>[0]): Attrs | undefined {
+  if (!attrs || inputs === op.inputs || name !== op.name || !Array.isArray(inputs)) return attrs;
+  if (!inputs.some((input, i) => isTensor(input) && input.dtype !== op.inputs[i]?.dtype)) return attrs;
+  const implied = host.record(name)!.inputs.map(({ type }) => type);
+  return Object.fromEntries(
+    Object.entries(attrs).filter(([key, value]) => !implied.includes(key) || value !== op.attrs[key]),
+  );
 }
 
 function tellOfCopy(wrapper: Wrapper, direction: 'in' | 'out', tensor: Tensor, host: DeviceHost): void {
@@ -114,7 +137,8 @@ class Passage {
   ) {}
 
   readonly next: Next = (inner) => {
-    const outputs = this.host.execute(inner?.name, inner?.inputs, inner?.attrs, this.host.over!);
+    const { host, op } = this;
+    const outputs = host.execute(inner?.name, inner?.inputs, inner && retyped(host, op, inner), host.over!);
     this.#made = this.#made.length === 0 && outputs.length === 1 ? [outputs[0]] : this.#made.concat(outputs);
     return outputs;
   };
@@ -163,8 +187,17 @@ function compileWrapped(
   graph: Graph,
   host: DeviceHost,
 ): ReturnType<NonNullable<CustomDevice<Wrapped>['compile']>> {
-  const below = host.compile(graph, host.over!);
-  const run = wrapper.compile!(graph, below, host);
+  const runNode: RunNode = ({ name, attrs, outputs }, inputs) => {
+    const passage = new Passage(host, { name, attrs, inputs, outputs, requested: host.name });
+    try {
+      const results = passage.wrapAll(tidied(wrapper)(passage.op, passage.next, host) as Tensor[]);
+      return results.map((result) => (isTensor(result) ? result : result.inner));
+    } finally {
+      passage.end();
+    }
+  };
+  const below = host.compile(graph, host.over!, wrapper.traceable && wrapper.execute ? runNode : undefined);
+  const run = wrapper.compile ? wrapper.compile(graph, below, host) : below;
   if (typeof run !== 'function') {
     onRejection(run, () => undefined);
     const message = `it returned ${show(run)}. Return a function of the inputs, such as next, at once.`;

@@ -3,7 +3,7 @@ import type { NumericData, ValueType } from '../base/dtype.js';
 import type { Literal } from '../base/literal.js';
 import type { Shape } from '../base/shape.js';
 import type { Attrs } from './attrs.js';
-import type { Device, DeviceHandle, Eventually } from './device.js';
+import type { Device, DeviceHandle, DeviceProperties, Eventually } from './device.js';
 import type { Explanation, Observer } from './explanation.js';
 import type { FileSystem } from './files.js';
 import type { FunctionOptions, TracedFunction } from './graph.js';
@@ -29,7 +29,7 @@ export interface DispatchOptions {
   readonly copyPolicy?: CopyPolicy;
   /** A device that makes no progress for this long is lost, with DEADLINE_EXCEEDED. Default: five minutes. */
   readonly timeoutMs?: number;
-  /** Bytes of tensors on this machine's devices, past which no op starts. Default: three quarters of its memory. */
+  /** Bytes of tensors in this machine's own memory, past which no op starts. Default: three quarters of its memory. */
   readonly memoryLimit?: number;
   /** Default: `console.warn`. */
   readonly onWarning?: (message: string) => void;
@@ -69,6 +69,8 @@ export interface DeviceInfo {
   readonly type: string;
   readonly kind: 'physical' | 'custom';
   readonly state: DeviceState;
+  /** What the device says of itself, if anything. */
+  readonly properties?: DeviceProperties;
 }
 
 export interface CurrentDevice {
@@ -93,6 +95,10 @@ export interface DeviceMemory {
   readonly bytes: number;
   /** The part of `bytes` that mirrors tensors on other devices. */
   readonly mirrorBytes: number;
+  /** With `detail`: the most that its payloads have taken at once. What a compiled stretch needs inside is not counted. */
+  readonly peakBytes?: number;
+  /** With `detail`: constants that are kept for decompositions, and are not in `bytes`. */
+  readonly cachedBytes?: number;
   /** The device's own figures. A lost device may have none. */
   readonly detail?: Readonly<Record<string, number>>;
 }
@@ -121,7 +127,7 @@ export interface Context extends AsyncDisposable {
   unregister(device: DeviceRef | readonly DeviceRef[], options?: CloseOptions): Promise<void>;
   /** Runs a plugin's `setup`. If that fails, nothing of the plugin stays. */
   use(plugin: Plugin): Promise<void>;
-  /** Lets queued work end, then deletes the states that plugins' kernels have created. */
+  /** Lets queued work end, then deletes the states of plugins' kernels, cached constants and the programs of eager ops. */
   clearCaches(): Promise<void>;
   listDevices(): DeviceInfo[];
   /** The file system that a plugin has registered for a URL scheme, such as `s3`. */

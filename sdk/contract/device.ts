@@ -328,6 +328,9 @@ export type Device<Payload = unknown, Methods = unknown> =
 /** What `ctx.register` gives. It is accepted wherever a device name is. */
 export type DeviceHandle<Methods = unknown> = { readonly name: string } & Methods;
 
+/** Issues the ops that stand for one node, by `host.execute`, while a stretch is traced. It hands over the outputs. */
+export type RunNode = (node: GraphNode, inputs: readonly Tensor[]) => readonly Tensor[];
+
 /** A device's way to the context that it is registered in. Tensors that it returns are the device's to dispose. */
 export interface DeviceHost {
   /** The device's full name. */
@@ -346,7 +349,7 @@ export interface DeviceHost {
   /** The values of `tensor` on another device. A `literal` goes to CPU:0 if that device does not store its dtype. */
   copy(tensor: Tensor, device: string, options?: { readonly literal?: boolean }): Tensor;
   /** For `compile`: a function that runs the graph's ops on another device, compiled in their turn. */
-  compile(graph: Graph, device: string): TracedFunction<[inputs: readonly Tensor[]], Tensor[]>;
+  compile(graph: Graph, device: string, runNode?: RunNode): TracedFunction<[inputs: readonly Tensor[]], Tensor[]>;
   /** Another handle to the same values. */
   retain(tensor: Tensor): Tensor;
   /** For `methods`: runs an op on this device as the program would, through its tapes, `tidy` and wrappers. */

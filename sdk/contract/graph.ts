@@ -47,8 +47,9 @@ export interface GraphNode extends OpSpec {
    * - `custom`: an op that a custom device gets on every call.
    * - `copy`: moves a value to `device`.
    * - `pack`, `unpack`: go between a group's tensor and its parts.
+   * - `control`: `Cond` or `While`, which the SDK runs by choosing among its `regions`.
    */
-  readonly kind: 'kernel' | 'variable' | 'custom' | 'copy' | 'pack' | 'unpack';
+  readonly kind: 'kernel' | 'variable' | 'custom' | 'copy' | 'pack' | 'unpack' | 'control';
   readonly device: string;
   readonly inputs: readonly GraphInput[];
   readonly outputs: readonly GraphValue[];
@@ -57,10 +58,16 @@ export interface GraphNode extends OpSpec {
   /** Set if a plugin's kernel runs it rather than the device's own: the kernel, if that came by module. */
   readonly kernel?: ModuleKernel | 'function';
   readonly fusion?: Fusion;
+  /** The branches of `Cond`, or the condition and the body of `While`. Each takes the node's inputs, but for a `Cond`'s predicate. */
+  readonly regions?: readonly Graph[];
+  /** Nodes of a gradient that recomputes values share a number here. They are not merged with others, nor run early. */
+  readonly recomputation?: number;
 }
 
 /** Each value is made once, by an input or by a node, and before it is used. */
 export interface Graph {
+  /** It is a stretch of a function that may write over its variables. */
+  readonly donates?: boolean;
   readonly inputs: readonly GraphValue[];
   readonly nodes: readonly GraphNode[];
   readonly outputs: readonly GraphInput[];
@@ -83,7 +90,14 @@ export interface CompilerGraph extends Graph {
 }
 
 /** A node that runs by itself, or a stretch as a graph of its own. */
-export type Piece = { readonly node: GraphNode } | { readonly device: string; readonly graph: Graph };
+export type Piece =
+  | { readonly node: GraphNode }
+  | {
+      readonly device: string;
+      readonly graph: Graph;
+      /** Set once the device has declined the stretch, whose nodes then run one by one: why. */
+      readonly declined?: string;
+    };
 
 export interface GraphConstant extends GraphValue {
   /** Its value, if it was a single JavaScript value. */
@@ -109,6 +123,11 @@ export interface FunctionOptions {
   readonly maxGraphs?: number;
   /** False keeps every op a node of its own. Default: true. */
   readonly fuse?: boolean;
+  /**
+   * Lets a call write over the variables that it updates. A list adds arguments, by position or by their key in an
+   * object argument, and the call disposes of their tensors. `optimizer.recover` cannot undo such a call.
+   */
+  readonly donate?: boolean | readonly (number | string)[];
 }
 
 export interface TracedFunction<Args extends unknown[], Result> extends Disposable {

@@ -16,11 +16,13 @@ export interface Call {
   readonly attrs: Attrs;
   /** Inputs that were made for this call, and end with it. */
   readonly temporaries: readonly TensorHandle[];
+  /** Positions of inputs that the caller will let go of at once. One that nothing else holds is donated. */
+  readonly donations?: ReadonlySet<number>;
   /** What a custom device has compiled, to be run in place of its `execute`. */
   readonly program?: Program;
 }
 
 /** A call as a physical device gets it. The payloads are filled in once the inputs are there. */
 export interface DescribedOp extends OpSpec {
-  readonly inputs: readonly (TensorSpec & { payload: unknown; value: TensorData | undefined })[];
+  readonly inputs: readonly (TensorSpec & { payload: unknown; value: TensorData | undefined; donated?: boolean })[];
 }

@@ -2,10 +2,13 @@
 import { Lane } from '../base/async/lane.js';
 import { isNarrow, VALUE_TYPES, type DType } from '../base/dtype.js';
 import { shortName, type DeviceName } from '../base/names.js';
+import { checkValue, option } from '../base/options.js';
 import { invalid, StatusError, statusOf } from '../base/status.js';
 import type { DeviceState } from '../contract/context.js';
-import type { CustomDevice, Device, DeviceHost, PhysicalDevice } from '../contract/device.js';
+import type { CustomDevice, Device, DeviceHost, DeviceProperties, PhysicalDevice } from '../contract/device.js';
 import type { OpSpec } from '../contract/op.js';
+import { EagerCompiler } from './compiler.js';
+import { ConstantCache } from './constant-cache.js';
 import { DeviceCalls } from './device-calls.js';
 import { Hooks, unchanged } from './hooks.js';
 import { Runners } from './runners.js';
@@ -29,6 +32,12 @@ export class Driver {
   readonly hooks: Hooks;
   readonly calls: DeviceCalls;
   readonly runners: Runners;
+  compiler: EagerCompiler | undefined;
+  readonly constants = new ConstantCache();
+  /** What the device says of itself once it is open. */
+  properties: DeviceProperties | undefined;
+  /** Bytes that its tensors may take, if it has memory of its own. */
+  capacity = Infinity;
   /** Why it takes no more calls. */
   failure: StatusError | undefined;
   isRegistered = false;
@@ -56,6 +65,22 @@ export class Driver {
     this.calls = new DeviceCalls(this, this.hooks);
     this.host = createHost(this);
     this.runners = new Runners(this);
+  }
+
+  /** Follows `open`, before which a device may not know its hardware, nor one on another thread its members. */
+  readMembers(): void {
+    this.compiler = EagerCompiler.for(this);
+    this.properties = this.hooks.ask('properties', () => this.definition.properties);
+    const { memoryBytes } = this.properties ?? {};
+    if (memoryBytes === undefined || this.isCustom || this.physical.hostMemory) return;
+    checkValue(
+      `Device ${this.label}`,
+      'properties.memoryBytes',
+      memoryBytes,
+      option.rule('a number of bytes', (bytes) => typeof bytes === 'number' && bytes >= 0),
+    );
+    this.capacity = memoryBytes;
+    this.store.total = { bytes: 0 };
   }
 
   get label(): string {
@@ -115,9 +140,10 @@ export class Driver {
     return invalid(`${this.label} does not store ${dtype}. Cast the tensor to ${stored}, or keep it on the host.`);
   }
 
-  /** Gives up the copies that it keeps of tensors elsewhere. */
+  /** Gives up the copies that it keeps of tensors elsewhere, and of constants. */
   dropMirrors(): void {
     for (const source of this.store.mirrored) source.dropMirror(this);
+    this.constants.clear();
   }
 
   /** Fails its pending and later calls. */
@@ -134,6 +160,7 @@ export class Driver {
     if (!this.isRegistered) return;
     this.failure = undefined;
     this.dropMirrors();
+    this.compiler?.clear();
     for (const device of this.runtime.devices.all) if (device.#restsOn(this)) device.registration = Symbol();
     this.runtime.epoch++;
   }
@@ -144,6 +171,7 @@ export class Driver {
 
   /** Releases every payload and disposes of the device. Tensors that were on it then fail with `error`. */
   async close(error: StatusError, timeoutMs: number): Promise<void> {
+    this.compiler?.clear();
     this.#stop(error);
     this.runtime.scheduler.advance();
     this.dropMirrors();

@@ -28,6 +28,8 @@ export interface Executor {
   cellOf(handle: TensorHandle): Cell;
   /** What to use for `state` here: itself, or its stand-in in this trace. */
   resolve<T>(state: Traceable<T>): T;
+  /** Runs ops that may repeat earlier ones on purpose, to save memory. A graph keeps the two apart. */
+  recompute<T>(ops: () => T): T;
   /** For what no graph can hold: while tracing, throws FAILED_PRECONDITION with `message`. */
   requireEager(message: string): void;
 }
@@ -39,6 +41,6 @@ export type Traceable<T> = T & { standIn(): T & CallHook };
 export interface CallHook {
   /** False once a value that the trace has read from JavaScript has changed. */
   holds?(): boolean;
-  /** Makes the call by `run`. `written` are handles of the variables that the graph assigns on physical devices. */
-  around(run: () => TensorHandle[], written: readonly TensorHandle[]): TensorHandle[];
+  /** Makes the call by `run`. `written` are handles of the variables that the graph assigns on physical devices, and if it `donates` it may write over them. */
+  around(run: () => TensorHandle[], written: readonly TensorHandle[], donates: boolean): TensorHandle[];
 }

@@ -158,7 +158,9 @@ export class Hooks {
       result.whenSettled(() => settle(() => result.get() as T));
       return future;
     }
-    this.#driver.lane.hold(future);
+    if (this.#driver.physical.independentCopies && (hook === 'copyIn' || hook === 'copyOut'))
+      this.#driver.lane.include(future.after(() => undefined));
+    else this.#driver.lane.hold(future);
     const what = op === undefined ? hook : `${op} (${hook})`;
     const expire = (): void => {
       const late = new StatusError(

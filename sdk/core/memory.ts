@@ -10,10 +10,14 @@ export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolea
   const entries = devices.all
     .filter(({ isCustom }) => !isCustom)
     .map((driver): [string, DeviceMemory] => {
-      const { count: buffers, bytes, mirrored } = driver.store;
+      const { count, bytes, peakBytes, mirrored } = driver.store;
       const mirrorBytes = [...mirrored].reduce((sum, source) => sum + source.bytes, 0);
-      const own = detail && detailOf(driver);
-      return [driver.name, { buffers, bytes, mirrorBytes, ...(own && { detail: own }) }];
+      const { idle } = driver.constants;
+      const cachedBytes = idle.reduce((sum, constant) => sum + constant.bytes, 0);
+      const held = { buffers: count - idle.length, bytes: bytes - cachedBytes, mirrorBytes };
+      if (!detail) return [driver.name, held];
+      const own = detailOf(driver);
+      return [driver.name, { ...held, peakBytes, cachedBytes, ...(own && { detail: own }) }];
     });
   const bytes = entries.reduce((sum, [, device]) => sum + device.bytes, 0);
   return { tensors: closed ? 0 : lifetimes.count, bytes, devices: Object.fromEntries(entries) };

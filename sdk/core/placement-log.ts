@@ -29,6 +29,15 @@ export class PlacementLog {
     return result;
   }
 
+  /** For work that observers have heard of already, before a compiler declined it: tells them only of what falls back. */
+  tellingFallbacks<T>(work: () => T): T {
+    if (!this.observers.any) return work();
+    const placements: Explanation[] = [];
+    const result = this.#with(true, placements, work);
+    for (const placement of placements) if (placement.declined) this.observers.tell(placement);
+    return result;
+  }
+
   /** Runs `work` as if nothing else were running. */
   apart<T>(work: () => T): T {
     return this.#with(undefined, undefined, work);

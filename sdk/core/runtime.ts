@@ -46,6 +46,7 @@ export interface Dispatcher {
     attrs: Attrs | undefined,
     request: Request,
     policy?: CopyPolicy,
+    donations?: ReadonlySet<number>,
   ): TensorHandle[];
   moveTensor(tensor: TensorHandle, device: Driver): TensorHandle;
 }
@@ -92,6 +93,8 @@ export class Runtime {
   functionDepth = 0;
   /** Changes whenever devices or kernels do, and with them the graphs that functions should have. */
   epoch = 0;
+  /** Counts the program's assignments to variables. */
+  assignments = 0;
   /** Set once `close` is called. Queued work goes on, but the program can start no more. */
   closed = false;
 
@@ -124,6 +127,10 @@ export class Runtime {
       const isOneDevice = /^[^/]+:\d+$/.test(name);
       this.defaultRequest = isOneDevice ? this.devices.requestFor(name) : this.devices.enter(undefined, name);
     }
+  }
+
+  get isTracing(): boolean {
+    return this.executor !== this.eager;
   }
 
   /** Runs `work` for real, even in the middle of a trace. */

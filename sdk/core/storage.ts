@@ -20,6 +20,8 @@ export interface Cell {
   trainable: boolean;
   /** Set by `Variable.dispose`, for graphs, which have handles of their own. */
   disposed?: boolean;
+  /** The runtime's count of `assignments` at the last one to this variable. */
+  assignedAt?: number;
   /** Those that keep earlier values of the variable. */
   watchers?: Set<VariableWatcher>;
   /** On a physical device, the current value; a custom device keeps its own. */
@@ -83,6 +85,11 @@ export class Storage {
     return this.origin === 'operand' || this.origin === 'shape';
   }
 
+  /** Nothing but its one holder can see its payload. Adopted memory is the program's too. */
+  get isExclusive(): boolean {
+    return this.refs === 1 && !this.onFree && (this.base?.isExclusive ?? true);
+  }
+
   retain(): this {
     this.refs++;
     return this;
@@ -129,6 +136,10 @@ export class Storage {
     mirror.release();
   }
 
+  dropMirrors(): void {
+    if (this.mirrors) for (const device of this.mirrors.keys()) this.dropMirror(device);
+  }
+
   /** Lets go of all that it holds. Harmless to repeat. */
   free(): void {
     const { payload, base, cell, onFree } = this;
@@ -138,7 +149,7 @@ export class Storage {
       this.device.calls.release(payload);
     }
     base?.release();
-    if (this.mirrors) for (const device of this.mirrors.keys()) this.dropMirror(device);
+    this.dropMirrors();
     if (cell?.value) {
       cell.value.storage.release();
       cell.value = undefined;
@@ -150,12 +161,14 @@ export class Storage {
 /** The payloads that are alive on one device. */
 export class Store {
   bytes = 0;
+  /** The most that `bytes` has been. */
+  peakBytes = 0;
   /** Storage elsewhere that has a mirror here. */
   readonly mirrored = new Set<Storage>();
   readonly #live: Storage[] = [];
 
   /** @param total Counts the bytes of several stores. */
-  constructor(readonly total = { bytes: 0 }) {}
+  constructor(public total = { bytes: 0 }) {}
 
   get count(): number {
     return this.#live.length;
@@ -163,7 +176,7 @@ export class Store {
 
   add(storage: Storage): void {
     storage.slot = this.#live.push(storage) - 1;
-    this.bytes += storage.bytes;
+    if ((this.bytes += storage.bytes) > this.peakBytes) this.peakBytes = this.bytes;
     this.total.bytes += storage.bytes;
   }
 

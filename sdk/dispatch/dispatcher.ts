@@ -57,13 +57,14 @@ export function executeOn(
   attrs: Attrs | undefined,
   request: Request,
   policy: CopyPolicy = runtime.scopes.current().copyPolicy,
+  donations?: ReadonlySet<number>,
 ): TensorHandle[] {
   runtime.reentry.check();
   const signature = runtime.ops.get(name);
   let call: Call | undefined;
   try {
     call = prepareCall(runtime, signature, operands, attrs, readBelowScopes);
-    return run(call, place(call, request), request, policy);
+    return run(donations ? { ...call, donations } : call, place(call, request), request, policy);
   } catch (error) {
     throw labelError(runtime, error, signature.name);
   } finally {

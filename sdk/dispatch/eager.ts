@@ -16,5 +16,6 @@ export const EAGER: Executor = {
   createCell: newCell,
   cellOf: (handle) => handle.storage.cell!,
   resolve: (state) => state,
+  recompute: (ops) => ops(),
   requireEager() {},
 };

@@ -106,6 +106,7 @@ export function explainCopy(tensor: TensorHandle, device: Driver): Explanation {
 }
 
 function runBy({ how }: Strategy): Explanation['by'] {
+  if (how === 'compiling') return 'kernel';
   return how === 'kernel' || how === 'decomposition' ? how : 'sdk';
 }
 
@@ -126,7 +127,8 @@ function copiesTo(call: Call, device: Driver): InputCopy[] {
   return placedInputs(call).flatMap((input) => {
     const tensor = call.inputs[input];
     const source = innermost(tensor);
-    if (!needsCopy(source, device) || copied.has(source.storage)) return [];
+    const isNewConstant = device.constants.takes(source) && !device.constants.has(source);
+    if (!(isNewConstant || needsCopy(source, device)) || copied.has(source.storage)) return [];
     copied.add(source.storage);
     return [{ input, from: tensor.device, to: device.name, bytes: tensor.storage.bytes }];
   });

@@ -2,12 +2,17 @@
 import { formatSpec, sameShape } from '../base/shape.js';
 import { invalid, StatusError } from '../base/status.js';
 import type { CopyPolicy } from '../contract/context.js';
+import type { Tensor } from '../contract/tensor.js';
 import type { Call, DescribedOp } from '../core/call.js';
+import type { Compiling } from '../core/compiler.js';
 import type { Driver } from '../core/driver.js';
 import { checkTensor, disposeAll, TensorHandle } from '../core/handle.js';
+import type { Runner } from '../core/runners.js';
 import { bareScope, tidy } from '../core/scope.js';
 import { describeCall, readHostInputs, unplacedTensor } from './check.js';
-import { computeOnHost, fold } from './fold.js';
+import { computeOnHost, fold, rememberResults } from './fold.js';
+import { runKernel } from './kernel-call.js';
+import { runLater } from './later.js';
 import { chooseStrategy } from './strategy.js';
 import { copyTo, residentOn, toPhysical } from './transfer.js';
 import { runVariableOp } from './variables.js';
@@ -65,6 +70,8 @@ function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle
     case 'kernel':
       if (strategy.hostInputs) readHostInputs(call, op, strategy.hostInputs);
       return call.runtime.executor.kernel(call, op, device, strategy);
+    case 'compiling':
+      return runCompiling(call, op, device, strategy);
     case 'view':
       return runView(call, op, device);
     case 'fold':
@@ -76,6 +83,28 @@ function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle
     case 'fallback':
       return runOnHost(call, op, device);
   }
+}
+
+function runCompiling(call: Call, op: DescribedOp, device: Driver, compiling: Compiling): TensorHandle[] {
+  const { runtime } = call;
+  // A graph needs no runner.
+  if (runtime.isTracing) return runtime.executor.kernel(call, op, device, {} as Runner);
+  const outputs = runLater(op.name, device, compiling.pending!, call.inputs, op.outputs, (inputs) => {
+    const runner = compiling.runner();
+    if (runner) return runKernel({ ...call, inputs }, op, device, runner);
+    return runtime.placements.tellingFallbacks(() =>
+      runtime.dispatcher.executeOn(
+        runtime,
+        op.name,
+        inputs,
+        op.attrs,
+        runtime.devices.requestFor(device.name),
+        'silent',
+      ),
+    );
+  });
+  rememberResults(call, op, outputs);
+  return outputs;
 }
 
 /** One tensor per output, or none if making one fails. */
@@ -112,7 +141,15 @@ function runDecomposition(call: Call, op: DescribedOp, device: Driver): TensorHa
   const { runtime, signature, inputs, attrs } = call;
   let outputs: TensorHandle[] = [];
   tidy(runtime, { ...bareScope('silent'), request: runtime.devices.requestFor(device.name) }, () => {
-    const results = signature.decompose({ inputs, specs: op.inputs, attrs, outputs: op.outputs })!;
+    // An upload to the host's own memory costs no more than looking for it, and a graph keeps its constants itself.
+    const user = device.physical.hostMemory || runtime.isTracing ? 0 : 1;
+    let results: Tensor[];
+    device.constants.users += user;
+    try {
+      results = signature.decompose({ inputs, specs: op.inputs, attrs, outputs: op.outputs })!;
+    } finally {
+      device.constants.users -= user;
+    }
     outputs = collect(op, (spec, i) => {
       const result = checkTensor(runtime, results[i], `output ${i} of its decomposition`);
       if (result.dtype === spec.dtype && sameShape(result.shape, spec.shape)) return copyTo(result, device);

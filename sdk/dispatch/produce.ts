@@ -15,6 +15,8 @@ export interface Work {
   sources: readonly Stored[];
   outputs: readonly Stored[];
   readonly upload?: Upload;
+  /** Comes before each `call`. Donates what it can, and gives the bytes of that. */
+  donate?(): number;
   call(): Eventual<readonly unknown[]>;
 }
 
@@ -25,12 +27,14 @@ export interface Work {
 export function produce(work: Work): void {
   const { device, outputs } = work;
   try {
-    const filling = !work.upload?.future && isDue(device, work.sources) ? attempt(work, true) : attemptLater(work);
+    const isNow = !work.upload?.future && isDue(device, work.sources);
+    const filling = isNow ? attempt(work, true) : attemptLater(work);
     if (filling instanceof Future) {
       // Both lists may be the program's, which is free to change them.
       work.sources = work.sources.slice();
       work.outputs = outputs.slice();
-      keepUntil(filling, work.sources);
+      // A queued call has one reference to each source already. Donation counts on there being no second.
+      if (isNow) keepUntil(filling, work.sources);
       pendOn(device, work.outputs, filling);
     }
     device.noteLoad();
@@ -49,11 +53,21 @@ function attempt(work: Work, canWait = false): Eventual<void> {
   throwIfPoisoned(work.sources);
   let payloads: Eventual<readonly unknown[]>;
   try {
+    const reused = work.donate?.() ?? 0;
+    if (work.device.capacity < Infinity) checkCapacity(work, reused);
     payloads = work.call();
   } catch (error) {
     return retry(work, error, canWait);
   }
   return payloads instanceof Future ? fillLater(work, payloads) : fill(work, payloads);
+}
+
+function checkCapacity({ device, outputs }: Work, reused: number): void {
+  const needed = outputs.reduce((sum, { storage }) => sum + storage.bytes, -reused);
+  if (needed <= 0 || device.store.bytes + needed <= device.capacity) return;
+  const op = outputs[0].storage.producer;
+  const message = `${op ?? 'A copy'} needs ${needed} bytes on ${device.label}, whose memory is ${device.capacity} bytes.`;
+  throw new StatusError('RESOURCE_EXHAUSTED', message, { op, device: device.name });
 }
 
 function fillLater(work: Work, payloads: Future<readonly unknown[]>): Eventual<void> {
@@ -107,7 +121,7 @@ function retry(work: Work, error: unknown, canWait = false): Eventual<void> {
   const { device } = work;
   if (!isOutOfMemory(device, error)) throw error;
   const { mirrored, count, bytes } = device.store;
-  if (mirrored.size > 0) {
+  if (mirrored.size > 0 || !device.constants.isEmpty) {
     device.dropMirrors();
     return attempt(work, canWait);
   }

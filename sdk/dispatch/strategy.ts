@@ -1,8 +1,9 @@
-// How a physical device gets an op done. Nothing here runs a kernel.
+// How a physical device gets an op done. Nothing here runs a kernel, though a compiler may be asked for one.
 import { isThenable, onRejection } from '../base/async/future.js';
 import { invalid, StatusError } from '../base/status.js';
 import type { OpSpec } from '../contract/op.js';
 import type { Call } from '../core/call.js';
+import type { Compiling } from '../core/compiler.js';
 import type { Driver } from '../core/driver.js';
 import { freezeShape, TensorHandle } from '../core/handle.js';
 import { describeKernel } from '../core/kernel-table.js';
@@ -21,6 +22,7 @@ export interface DecomposedOp {
 
 export type Strategy =
   | Runner
+  | Compiling
   | { readonly how: 'view' | 'fold' | 'variable' }
   | { readonly how: 'decomposition'; readonly steps: readonly DecomposedOp[] }
   /** `why` completes "The device cannot run the op: ...". */
@@ -58,7 +60,13 @@ function checkFallback(
 function strategyOn(call: Call, op: OpSpec, device: Driver, depth: number): Strategy {
   const { signature } = call;
   if (signature.role !== undefined || isShapeArithmetic(call, op)) return strategyOfSdk(call, op, device);
-  const runner = device.runners.select(op, signature.mainTypeOf(op.attrs, op.inputs), signature.isComposite);
+  let runner: Runner | Compiling | string = device.runners.select(
+    op,
+    signature.mainTypeOf(op.attrs, op.inputs),
+    signature.isComposite,
+  );
+  if (typeof runner === 'string' && device.compiler && op.attrs._kernel === undefined && !device.unstoredTypeOf(op))
+    runner = device.compiler.select(op, signature);
   return typeof runner === 'string' ? strategyWithoutKernel(call, op, device, depth, runner) : runner;
 }
 

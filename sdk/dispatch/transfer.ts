@@ -60,6 +60,8 @@ export function toPhysical(tensor: TensorHandle): TensorHandle {
 }
 
 function copyStorage(tensor: TensorHandle, device: Driver, mirror = false): Storage {
-  if (device.stores(tensor.dtype)) return device.runtime.executor.copy(tensor, device, mirror);
-  throw device.cannotStore(tensor.dtype);
+  const { constants, runtime } = device;
+  if (!device.stores(tensor.dtype)) throw device.cannotStore(tensor.dtype);
+  if (!constants.takes(tensor)) return runtime.executor.copy(tensor, device, mirror);
+  return constants.get(tensor, () => runtime.executor.copy(tensor, device, true));
 }

@@ -9,6 +9,9 @@ import { forgetVariable, setValue, Storage } from '../core/storage.js';
 import { checkAssignable } from '../ops/variable-ops.js';
 import { homeFor, residentOn } from './transfer.js';
 
+/** An update replaces the variable's value, so the device may write over that if nothing else holds it. */
+const THE_VARIABLE = new Set([0]);
+
 export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHandle[] {
   const { runtime, attrs } = call;
   if (op.name === 'VarHandleOp') {
@@ -43,7 +46,15 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
       const inputs = [new TensorHandle(cell.dtype, current.shape, current.storage), value];
       const arithmetic = op.name === 'AssignAddVariableOp' ? 'AddV2' : 'Sub';
       const request = runtime.devices.requestFor(device.name);
-      using updated = runtime.dispatcher.executeOn(runtime, arithmetic, inputs, undefined, request, 'silent')[0];
+      using updated = runtime.dispatcher.executeOn(
+        runtime,
+        arithmetic,
+        inputs,
+        undefined,
+        request,
+        'silent',
+        THE_VARIABLE,
+      )[0];
       setValue(cell, { storage: residentOn(updated, homeFor(cell.dtype, device)), shape: current.shape });
       return [];
     }

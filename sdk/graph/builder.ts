@@ -4,7 +4,7 @@ import type { Scalar } from '../base/literal.js';
 import { bytesOf, type TensorSpec } from '../base/shape.js';
 import { StatusError } from '../base/status.js';
 import type { CopyPolicy } from '../contract/context.js';
-import type { GraphInput, GraphNode, GraphValue } from '../contract/graph.js';
+import type { Graph, GraphInput, GraphNode, GraphValue } from '../contract/graph.js';
 import type { Driver } from '../core/driver.js';
 import { disposeAll, isTraced, TensorHandle } from '../core/handle.js';
 import type { Request } from '../core/registry.js';
@@ -19,6 +19,7 @@ export interface TracedNode extends GraphNode {
   readonly request?: Request | undefined;
   readonly policy?: CopyPolicy;
   readonly literal?: boolean;
+  readonly loop?: { readonly signal?: AbortSignal; readonly timeoutMs?: number };
 }
 
 type NewNode = Omit<TracedNode, 'device' | 'outputs'> & { readonly device: Driver };
@@ -43,12 +44,19 @@ export class GraphBuilder {
   readonly variables = new Set<Cell>();
   /** Nodes are dropped rather than added. */
   isRehearsing = false;
+  /** Marks the nodes that are added now. */
+  recomputation: number | undefined;
+  #nextId = 0;
+  /** By id. */
+  readonly values: GraphValue[] = [];
+  /** The tensors of a group that `use` has packed, in order. */
+  readonly #packed: Storage[] = [];
   readonly #ids = new Map<Storage, number>();
   readonly #scalarIds = new Map<string, number>();
   /** For a stand-in on a wrapper, one for what is inside. Owned. */
   readonly #inner = new Map<Storage, TensorHandle>();
   readonly #originals = new Map<Storage, Storage>();
-  #nextId = 0;
+
   /** Every stand-in is poisoned with this, so reading one, or using it outside the trace, throws it. */
   readonly #noValues = new StatusError(
     'FAILED_PRECONDITION',
@@ -134,6 +142,7 @@ export class GraphBuilder {
       const value = this.#newValue(tensor);
       if (isTraced(tensor)) {
         const inputs = tensor.parts!.map((part) => this.use(part));
+        this.#packed.push(storage);
         this.#append({
           kind: 'pack',
           name: 'PackParts',
@@ -170,6 +179,19 @@ export class GraphBuilder {
     return original?.device === device ? new TensorHandle(dtype, shape, original.retain()) : undefined;
   }
 
+  /** Takes the inputs and nodes that `trace` adds out of the graph, as a graph of their own with the outputs that it gives. */
+  region(trace: () => readonly GraphInput[]): Graph {
+    const [inputs, nodes, packed] = [this.inputs.length, this.nodes.length, this.#packed.length];
+    try {
+      const outputs = trace();
+      return { inputs: this.inputs.slice(inputs), nodes: this.nodes.slice(nodes), outputs };
+    } finally {
+      this.inputs.length = inputs;
+      this.nodes.length = nodes;
+      for (const storage of this.#packed.splice(packed)) this.#ids.delete(storage);
+    }
+  }
+
   rehearse<T>(ops: () => T): T {
     const was = this.isRehearsing;
     this.isRehearsing = true;
@@ -193,7 +215,8 @@ export class GraphBuilder {
         `the traced graph would have over ${LIMITS.graphNodes} nodes. Tracing unrolls loops: trace one step, and loop outside ctx.fn.`,
       );
     }
-    this.nodes.push(node);
+    const { recomputation } = this;
+    this.nodes.push(recomputation ? { ...node, recomputation } : node);
   }
 
   newId(): number {
@@ -201,7 +224,8 @@ export class GraphBuilder {
   }
 
   #newValue({ dtype, shape, device }: TensorHandle): GraphValue {
-    return { id: this.newId(), dtype, shape, device };
+    const id = this.newId();
+    return (this.values[id] = { id, dtype, shape, device });
   }
 
   /** A traceable group's tensor is real, with stand-ins for parts, so that the group can work on it as always. */

@@ -1,50 +1,78 @@
 // A traced graph, optimised, cut into pieces and ready to run.
 import { StatusError } from '../base/status.js';
-import { HOST_VALUE, type Graph, type GraphNode, type Piece, type PrintableGraph } from '../contract/graph.js';
+import { type Graph, type GraphNode, type PrintableGraph } from '../contract/graph.js';
+import { compilesNode } from '../core/compiler.js';
 import { disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import type { Cell } from '../core/storage.js';
 import type { GraphBuilder } from './builder.js';
+import { prepareControl, regionOf, type ControlNode } from './control.js';
 import { fuseCasts } from './passes/cast-fusion.js';
 import { mergeCommonSubexpressions } from './passes/common-subexpressions.js';
 import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';
 import { fuse } from './passes/fusion.js';
 import { partition } from './passes/partition.js';
+import { unfuse } from './passes/unfuse.js';
 import { OptimizedGraph } from './print.js';
-import { prepareNode, runPiece, compileStretch, viewOf, type RunnablePiece } from './pieces.js';
+import { prepareNode, runPiece, type RunnablePiece } from './pieces.js';
+import { Schedule, type Donation } from './schedule.js';
+import { compileCustom, compilePhysical } from './stretch.js';
 import { idsUsedBy } from './uses.js';
+
+export interface ExecutableOptions {
+  readonly fuses: boolean;
+  readonly donation?: Donation;
+}
 
 export class Executable {
   readonly graph: PrintableGraph;
   readonly #runtime: Runtime;
-  readonly #constants: Map<number, TensorHandle>;
+  readonly #constants = new Map<number, TensorHandle>();
   /** Those that outlived the trace. A gradient's graph has none, if it takes their values as inputs. */
   readonly #variables: readonly Cell[];
-  readonly #pieces: RunnablePiece[] = [];
+  readonly #schedule: Schedule | undefined;
+  /** Those of its control nodes. */
+  readonly #regions: Executable[] = [];
   #holders = 1;
-  /** For each piece, the values that no later one needs. */
-  readonly #lastUses: number[][];
 
   /** @param traced Made of the builder's values. */
-  constructor(builder: GraphBuilder, traced: Graph, fuses: boolean) {
+  constructor(builder: GraphBuilder, traced: Graph, options: ExecutableOptions) {
     const runtime = (this.#runtime = builder.runtime);
-    const constants = (this.#constants = new Map<number, TensorHandle>());
+    const constants = this.#constants;
     for (const id of idsUsedBy(traced))
       if (builder.constants.has(id)) constants.set(id, builder.constants.get(id)!.share());
     const usesVariables = traced.nodes.some(({ inputs }) => inputs.some(({ dtype }) => dtype === 'resource'));
     this.#variables = usesVariables ? [...builder.variables].filter(({ disposed }) => !disposed) : [];
     try {
-      const graph = this.#optimise(traced, builder, fuses);
+      const unfused = mergeCommonSubexpressions(removeDeadCode(traced));
+      const optimised = this.#optimise(unfused, builder, options.fuses);
+      const used = new Set(idsUsedBy(optimised));
+      for (const [id, tensor] of constants) if (!used.has(id) && constants.delete(id)) tensor.dispose();
+      const regions = new Map<GraphNode, Executable[]>();
+      const nodes = optimised.nodes.map((node) => {
+        if (!node.regions) return node;
+        const executables = node.regions.map(
+          (_, k) => this.#regions[this.#regions.push(new Executable(builder, ...regionOf(node, k, options))) - 1],
+        );
+        const shown = { ...node, traced: node.regions, regions: executables.map(({ graph }) => graph) };
+        regions.set(shown, executables);
+        return shown;
+      });
+      const graph = { ...optimised, nodes };
       const pieces = partition(graph, (node) => compiles(runtime, node));
-      for (const piece of pieces) this.#pieces.push(prepare(runtime, piece));
-      const lastUse = new Map<number, number>();
-      this.#pieces.forEach((piece, i) => [...piece.outputs, ...piece.inputs].forEach(({ id }) => lastUse.set(id, i)));
-      for (const { id } of graph.outputs) lastUse.set(id, -1);
-      for (const [id, tensor] of constants) if (!lastUse.has(id) && constants.delete(id)) tensor.dispose();
-      const borrowed = new Set([HOST_VALUE, ...constants.keys(), ...graph.inputs.map(({ id }) => id)]);
-      this.#lastUses = this.#pieces.map(() => []);
-      for (const [id, i] of lastUse) if (i >= 0 && !borrowed.has(id)) this.#lastUses[i].push(id);
+      this.#schedule = new Schedule(runtime, graph, constants, options.donation);
+      this.#schedule.plan(pieces, (piece, donations) => {
+        if (!('node' in piece)) return this.#compile(piece.device, piece.graph, unfused, donations);
+        return regions.has(piece.node)
+          ? prepareControl(runtime, piece.node as ControlNode, regions.get(piece.node)!)
+          : prepareNode(runtime, piece.node, donations);
+      });
+      const runnable = this.#schedule.pieces;
+      // A compiler may decline long after this.
+      const shown = pieces.map((piece, i) =>
+        'node' in piece ? piece : Object.defineProperty({ ...piece }, 'declined', { get: () => runnable[i].declined }),
+      );
       const described = [...constants].map(([id, tensor]) => ({
         id,
         dtype: tensor.dtype,
@@ -53,35 +81,20 @@ export class Executable {
         tensor,
         scalar: builder.scalars.get(id),
       }));
-      this.graph = new OptimizedGraph(graph, described, pieces);
+      this.graph = new OptimizedGraph(graph, described, shown);
     } catch (error) {
       this.dispose();
       throw error;
     }
   }
 
-  /** Borrows the inputs, and hands over the outputs. */
+  /** Borrows the inputs, or disposes of those that are donated, and hands over the outputs. */
   run(inputs: readonly TensorHandle[]): TensorHandle[] {
     if (this.#variables.some(({ disposed }) => disposed)) {
       const message = 'ctx.fn: a variable that the function uses was disposed. Make a new one, and call ctx.fn again.';
       throw new StatusError('FAILED_PRECONDITION', message);
     }
-    const { graph } = this;
-    const given = new Map(graph.inputs.map(({ id }, i) => [id, inputs[i]]));
-    const made = new Map<number, TensorHandle>();
-    const valueOf = (id: number): TensorHandle => made.get(id) ?? given.get(id) ?? this.#constants.get(id)!;
-    try {
-      this.#pieces.forEach((piece, i) => {
-        runPiece(this.#runtime, piece, valueOf).forEach((output, k) => made.set(piece.outputs[k].id, output));
-        for (const id of this.#lastUses[i]) {
-          made.get(id)!.dispose();
-          made.delete(id);
-        }
-      });
-      return graph.outputs.map((output) => viewOf(valueOf(output.id), output));
-    } finally {
-      for (const tensor of made.values()) tensor.dispose();
-    }
+    return this.#schedule!.run(inputs);
   }
 
   /** It then takes one more `dispose`. */
@@ -92,12 +105,34 @@ export class Executable {
 
   dispose(): void {
     if (--this.#holders > 0) return;
-    for (const piece of this.#pieces.splice(0)) piece.dispose?.();
+    this.#schedule?.dispose();
+    for (const region of this.#regions.splice(0)) region.dispose();
     disposeAll([...this.#constants.values()]);
     this.#constants.clear();
   }
 
-  #optimise(traced: Graph, builder: GraphBuilder, fuses: boolean): Graph {
+  #compile(name: string, graph: Graph, unfused: Graph, donations: ReadonlySet<number> | undefined): RunnablePiece {
+    const runtime = this.#runtime;
+    const device = runtime.devices.get(name);
+    let uncompiled: Schedule | undefined;
+    const runUncompiled = (inputs: readonly TensorHandle[]): TensorHandle[] => {
+      uncompiled ??= new Schedule(runtime, graph, new Map(), undefined).plan(
+        unfuse(graph, unfused).map((node) => ({ node })),
+        (piece) => prepareNode(runtime, (piece as { node: GraphNode }).node),
+      );
+      return uncompiled.run(inputs);
+    };
+    const stretch = {
+      device,
+      graph: donations ? { ...graph, donates: true } : graph,
+      donations,
+      constants: this.#constants,
+      runUncompiled,
+    };
+    return device.isCustom ? compileCustom(stretch) : compilePhysical(stretch);
+  }
+
+  #optimise(unfused: Graph, builder: GraphBuilder, fuses: boolean): Graph {
     const runtime = this.#runtime;
     const constants = this.#constants;
     const evaluate = (node: GraphNode): void => {
@@ -105,7 +140,7 @@ export class Executable {
         constants.set(node.outputs[i].id, output),
       );
     };
-    const lean = fuseCasts(mergeCommonSubexpressions(removeDeadCode(traced)), {
+    const lean = fuseCasts(unfused, {
       mayFuse: ({ device }) => {
         const { physical } = runtime.devices.get(device);
         return fuses && physical.fuses === true && physical.fusesCasts === true;
@@ -128,14 +163,5 @@ export class Executable {
 function compiles({ devices }: Runtime, node: GraphNode): boolean {
   const device = devices.get(node.device);
   if (!device.definition.compile || node.kind !== (device.isCustom ? 'custom' : 'kernel')) return false;
-  const { physical } = device;
-  return physical.compiles
-    ? device.hooks.ask('compiles', () => physical.compiles!(node), node.name) === true
-    : !node.kernel;
-}
-
-function prepare(runtime: Runtime, piece: Piece): RunnablePiece {
-  return 'node' in piece
-    ? prepareNode(runtime, piece.node)
-    : compileStretch(runtime.devices.get(piece.device), piece.graph);
+  return compilesNode(device, node);
 }

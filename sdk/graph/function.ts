@@ -1,7 +1,7 @@
 // `ctx.fn`: a function that is traced once for each kind of call, and from then on runs as a graph.
 import { LruCache } from '../base/lru-cache.js';
-import { checkOptions, checkValue, option } from '../base/options.js';
-import { printable } from '../base/status.js';
+import { checkOptions, checkValue, isObject, option } from '../base/options.js';
+import { invalid, printable, show } from '../base/status.js';
 import type { FunctionOptions, PrintableGraph, TracedFunction } from '../contract/graph.js';
 import { isTensor } from '../contract/tensor.js';
 import { checkTensor, type TensorHandle } from '../core/handle.js';
@@ -18,6 +18,13 @@ import { Tracer } from './tracer.js';
 /** Traces in a row, with no call in between that found its graph, before the program is warned. */
 const SUSPICIOUS_TRACES = 16;
 
+const DONATE = option.rule(
+  "true, or a list of arguments' positions and keys, such as [0, 'cache']",
+  (value) =>
+    typeof value === 'boolean' ||
+    (Array.isArray(value) && value.every((name) => typeof name === 'string' || (Number.isInteger(name) && name >= 0))),
+);
+
 const finalizer = new FinalizationRegistry<LruCache<string, Trace>>((cache) => cache.clear());
 
 /** Not a closure of `createFunction`: the finalizer holds the cache, which must not keep the function alive. */
@@ -29,8 +36,8 @@ export function createFunction<Args extends unknown[], Result>(
   options?: FunctionOptions,
 ): TracedFunction<Args, Result> {
   checkValue('fn', 'the function', f, option.function);
-  checkOptions('fn', options, { maxGraphs: option.integer(1, 65536), fuse: option.boolean });
-  const { maxGraphs = 32, fuse = true } = options ?? {};
+  checkOptions('fn', options, { maxGraphs: option.integer(1, 65536), fuse: option.boolean, donate: DONATE });
+  const { maxGraphs = 32, fuse = true, donate = false } = options ?? {};
   const signatures = new Signatures(runtime);
   const cache = new LruCache<string, Trace>(maxGraphs, disposeTrace);
   let { epoch } = runtime;
@@ -53,7 +60,13 @@ export function createFunction<Args extends unknown[], Result>(
     else {
       traces++;
       if (++tracesInARow === SUSPICIOUS_TRACES) runtime.options.onWarning(retraceWarning(f.name));
-      trace = new Trace(runtime, f, args, tensors, tape && new TapedCall(runtime, tape, tensors), fuse);
+      // A tape keeps the inputs and the variables' old values.
+      const donation =
+        donate && !tape ? { inputs: donatedInputs(donate === true ? [] : donate, args, tensors) } : undefined;
+      trace = new Trace(runtime, f, args, tensors, tape && new TapedCall(runtime, tape, tensors), {
+        fuses: fuse,
+        donation,
+      });
       cache.set(key, trace);
     }
     return { key, trace, tensors };
@@ -94,6 +107,27 @@ export function createFunction<Args extends unknown[], Result>(
   }) as TracedFunction<Args, Result>;
 }
 
+/** The positions among `tensors` of those inside the arguments that `names` pick. */
+function donatedInputs(
+  names: readonly (number | string)[],
+  args: readonly unknown[],
+  tensors: readonly TensorHandle[],
+): Set<number> {
+  const picked = names.flatMap((name) => {
+    const holders = (typeof name === 'number' ? [args] : args.filter(isObject)).filter((holder) =>
+      Object.hasOwn(holder, name),
+    );
+    if (holders.length === 0)
+      throw invalid(
+        `ctx.fn: donate names ${show(name)}, but the call has no such argument. Give a position, or a key of an object argument.`,
+      );
+    return holders.map((holder) => (holder as Record<string, unknown>)[name]);
+  });
+  const donated = new Set<unknown>();
+  mapLeaves(picked, (leaf) => donated.add(leaf));
+  return new Set([...tensors.keys()].filter((i) => donated.has(tensors[i])));
+}
+
 function retraceWarning(name: string): string {
   return (
     `ctx.fn has traced ${printable(String(name)) || 'a function'} ${SUSPICIOUS_TRACES} times in a row, which is slow. ` +
@@ -103,16 +137,17 @@ function retraceWarning(name: string): string {
 }
 
 /** Op by op, for an outer trace or for nested tapes, which may differentiate twice. As from a graph, each result is a new handle and all else is freed. */
-function callInPlace<Args extends unknown[], Result>(
+export function callInPlace<Args extends unknown[], Result>(
   runtime: Runtime,
   f: (...args: Args) => Result,
   args: Args,
+  where = 'ctx.fn',
 ): Result {
   return tidy(runtime, {}, () => {
     const result = callNested(runtime, f, args);
-    checkNotAsync(result);
+    checkNotAsync(result, where);
     const renew = (leaf: unknown): TensorHandle =>
-      runtime.lifetimes.track(alias(checkTensor(runtime, leaf, 'ctx.fn: a result')), runtime.scopes.current().tidy);
+      runtime.lifetimes.track(alias(checkTensor(runtime, leaf, `${where}: a result`)), runtime.scopes.current().tidy);
     return mapLeaves(result, (leaf) => (isTensor(leaf) ? renew(leaf) : leaf)) as Result;
   });
 }

@@ -1,24 +1,24 @@
 // Runs the pieces of a graph.
-import { formatSpec, sameShape, type TensorSpec } from '../base/shape.js';
+import { formatSpec, sameShape } from '../base/shape.js';
 import { StatusError } from '../base/status.js';
-import type { Program } from '../contract/device.js';
-import { HOST_VALUE, type Graph, type GraphInput } from '../contract/graph.js';
+import { HOST_VALUE, type GraphInput } from '../contract/graph.js';
 import type { Call } from '../core/call.js';
 import type { Driver } from '../core/driver.js';
 import { disposeAll, TensorHandle } from '../core/handle.js';
-import type { Runner } from '../core/runners.js';
 import type { Runtime } from '../core/runtime.js';
 import { labelError, unplacedTensor } from '../dispatch/check.js';
 import { runCustom } from '../dispatch/custom.js';
 import { executeOn } from '../dispatch/dispatcher.js';
-import { runKernel } from '../dispatch/kernel-call.js';
-import { copyTo, toPhysical } from '../dispatch/transfer.js';
-import { Signature } from '../ops/signature.js';
+import { copyTo } from '../dispatch/transfer.js';
 import { packParts, type TracedNode } from './builder.js';
 
 export interface RunnablePiece {
   readonly inputs: readonly GraphInput[];
   readonly outputs: readonly { readonly id: number }[];
+  /** Positions of the inputs that the graph lets go of after this piece, if it donates. */
+  readonly donations?: ReadonlySet<number>;
+  /** Why a device has declined to compile it. */
+  readonly declined?: string;
   /** Borrows its inputs, and hands over its outputs. */
   run(inputs: readonly TensorHandle[]): readonly TensorHandle[];
   dispose?(): void;
@@ -30,15 +30,20 @@ export function runPiece(
   piece: RunnablePiece,
   valueOf: (id: number) => TensorHandle,
 ): readonly TensorHandle[] {
-  const inputs = piece.inputs.map((input) =>
-    input.id === HOST_VALUE
-      ? unplacedTensor(runtime, { ...input, data: input.value! })
-      : viewOf(valueOf(input.id), input),
-  );
+  const owned: TensorHandle[] = [];
+  const own = (tensor: TensorHandle): TensorHandle => (owned.push(tensor), tensor);
+  const inputs = piece.inputs.map((input, i) => {
+    if (input.id === HOST_VALUE) return own(unplacedTensor(runtime, { ...input, data: input.value! }));
+    const tensor = valueOf(input.id);
+
+    // A donated input must have no holder but the graph.
+    const isBorrowed = piece.donations?.has(i) && !tensor.storage.device.isCustom;
+    return isBorrowed ? new TensorHandle(input.dtype, input.shape, tensor.storage) : own(viewOf(tensor, input));
+  });
   try {
     return piece.run(inputs);
   } finally {
-    disposeAll(inputs);
+    disposeAll(owned);
   }
 }
 
@@ -47,16 +52,12 @@ export function viewOf(tensor: TensorHandle, { dtype, shape }: GraphInput): Tens
   return tensor.storage.device.isCustom ? tensor.share() : new TensorHandle(dtype, shape, tensor.storage.retain());
 }
 
-export function prepareNode(runtime: Runtime, node: TracedNode): RunnablePiece {
+export function prepareNode(runtime: Runtime, node: TracedNode, donations?: ReadonlySet<number>): RunnablePiece {
   const { kind, name, attrs } = node;
   const device = runtime.devices.get(node.device);
   const request = runtime.devices.requestFor(node.device);
   const run = (inputs: readonly TensorHandle[]): readonly TensorHandle[] => {
     switch (kind) {
-      case 'kernel':
-        return executeOn(runtime, name, inputs, attrs, request, 'silent');
-      case 'variable':
-        return checkRead(node, executeOn(runtime, name, inputs, attrs, request, 'silent'));
       case 'custom':
         return runOnCustom({ runtime, signature: runtime.ops.get(name), inputs, attrs, temporaries: [] }, device, node);
       case 'copy':
@@ -65,12 +66,16 @@ export function prepareNode(runtime: Runtime, node: TracedNode): RunnablePiece {
         return [packParts(device, inputs)];
       case 'unpack':
         return executeOn(runtime, name, inputs, { num: node.outputs.length }, request);
+      case 'variable':
+        return checkRead(node, executeOn(runtime, name, inputs, attrs, request, 'silent'));
+      default:
+        return executeOn(runtime, name, inputs, attrs, request, 'silent', donations);
     }
   };
-  return { inputs: node.inputs, outputs: node.outputs, run };
+  return { inputs: node.inputs, outputs: node.outputs, donations, run };
 }
 
-function runOnCustom(call: Call, device: Driver, { request, policy = 'silent' }: TracedNode): TensorHandle[] {
+export function runOnCustom(call: Call, device: Driver, { request, policy = 'silent' }: TracedNode): TensorHandle[] {
   try {
     return runCustom(call, device, request, policy);
   } catch (error) {
@@ -84,37 +89,4 @@ function checkRead({ name, outputs: [expected] }: TracedNode, outputs: TensorHan
   disposeAll(outputs);
   const message = `A variable held ${formatSpec(expected)} when the function was traced, and now holds ${formatSpec(outputs[0])}. Call ctx.fn again.`;
   throw new StatusError('FAILED_PRECONDITION', message, { op: name });
-}
-
-/** A stretch, compiled by its device and run as one op. */
-export function compileStretch(device: Driver, graph: Graph): RunnablePiece {
-  const { runtime, definition, host } = device;
-  const program = device.hooks.ask('compile', () => definition.compile!(graph, host)) as Program;
-  if (typeof program?.run !== 'function')
-    throw device.hooks.fault('compile', undefined, program, 'it must return { run }, at once.');
-  const outputs = graph.outputs.map(({ dtype, shape }) => ({ dtype, shape }));
-  const inputs = graph.inputs.map(({ id, dtype }) => ({ name: `%${id}`, type: dtype }));
-  const signature = new Signature({ name: 'Call', inputs, attrs: {}, infer: () => outputs }, true);
-  const attrs = Object.freeze({});
-  const runner = device.runners.forProgram(program);
-  return {
-    inputs: graph.inputs,
-    outputs: graph.outputs,
-    run(tensors) {
-      const call = { runtime, signature, inputs: tensors, attrs, temporaries: [], program };
-      return device.isCustom ? runOnCustom(call, device, graph.nodes[0]) : runProgram(call, outputs, device, runner);
-    },
-    dispose: () => device.hooks.afterCalls('compile', () => program.dispose?.()),
-  };
-}
-
-function runProgram(call: Call, outputs: readonly TensorSpec[], device: Driver, runner: Runner): TensorHandle[] {
-  // A custom device may have left its output elsewhere than it was traced to be.
-  const inputs = call.inputs.map(toPhysical);
-  try {
-    const specs = inputs.map(({ dtype, shape }) => ({ dtype, shape, payload: undefined, value: undefined }));
-    return runKernel({ ...call, inputs }, { name: 'Call', attrs: call.attrs, inputs: specs, outputs }, device, runner);
-  } finally {
-    disposeAll(inputs);
-  }
 }

@@ -1,8 +1,9 @@
 // A graph as text, and in Graphviz's DOT.
 import { inspect } from 'node:util';
+import { widen } from '../base/dtype.js';
 import { shortName } from '../base/names.js';
 import { formatShape, formatSpec, sameShape } from '../base/shape.js';
-import { show } from '../base/status.js';
+import { printable, show } from '../base/status.js';
 import {
   HOST_VALUE,
   type Graph,
@@ -36,9 +37,11 @@ export class OptimizedGraph implements PrintableGraph {
   toString(): string {
     const lines = this.pieces.flatMap((piece) =>
       'node' in piece
-        ? [`${this.#line(piece.node)} on ${shortName(piece.node.device)}`]
+        ? [`${this.#line(piece.node)} on ${shortName(piece.node.device)}`, ...regionLines(piece.node)]
         : [
-            `compiled for ${shortName(piece.device)} {`,
+            piece.declined
+              ? `op by op on ${shortName(piece.device)} (${printable(piece.declined)}) {`
+              : `compiled for ${shortName(piece.device)} {`,
             ...piece.graph.nodes.map((node) => `  ${this.#line(node)}`),
             '}',
           ],
@@ -103,9 +106,13 @@ export class OptimizedGraph implements PrintableGraph {
     if (value) return show(Array.from(value as ArrayLike<unknown>)).replace(/^\[ | \]$/g, (bracket) => bracket.trim());
     const made = id === HOST_VALUE ? undefined : this.#values.get(id);
     if (made?.scalar !== undefined)
-      return show(made.dtype === 'float32' ? Number((made.scalar as number).toPrecision(7)) : made.scalar);
+      return show(widen(made.dtype) === 'float32' ? Number((made.scalar as number).toPrecision(7)) : made.scalar);
     return made && !sameShape(made.shape, shape) ? `%${id} as ${formatShape(shape)}` : `%${id}`;
   }
+}
+
+function regionLines({ regions = [] }: GraphNode): string[] {
+  return regions.flatMap((region) => (region as PrintableGraph).toString().split('\n')).map((line) => `  ${line}`);
 }
 
 function declare(value: GraphValue): string {

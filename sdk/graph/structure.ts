@@ -11,11 +11,15 @@ function isPlain(value: object): boolean {
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
+export function isContainer(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && (Array.isArray(value) || isPlain(value));
+}
+
 /** A copy of the arrays and plain objects in `value`, with `map` applied to everything else, in order. */
 export function mapLeaves(root: unknown, map: (leaf: unknown) => unknown): unknown {
   const budget = new StructureBudget('ctx.fn');
   const copy = (value: unknown, depth: number): unknown => {
-    if (typeof value !== 'object' || value === null || !(Array.isArray(value) || isPlain(value))) return map(value);
+    if (!isContainer(value)) return map(value);
     if (Array.isArray(value)) {
       budget.open(depth, value.length);
       return Array.from(value, (item) => copy(item, depth + 1));
@@ -25,6 +29,17 @@ export function mapLeaves(root: unknown, map: (leaf: unknown) => unknown): unkno
     return Object.fromEntries(entries.map(([key, item]) => [key, copy(item, depth + 1)]));
   };
   return copy(root, 0);
+}
+
+export function tensorsOf(structure: unknown): TensorHandle[] {
+  const tensors: TensorHandle[] = [];
+  mapLeaves(structure, (leaf) => isTensor(leaf) && tensors.push(leaf as TensorHandle));
+  return tensors;
+}
+
+export function withTensors<T>(structure: T, tensors: readonly TensorHandle[]): T {
+  let next = 0;
+  return mapLeaves(structure, (leaf) => (isTensor(leaf) ? tensors[next++] : leaf)) as T;
 }
 
 /** A variable's handle and a JavaScript operand are part of the function rather than fed to it. */

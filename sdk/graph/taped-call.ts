@@ -10,7 +10,7 @@ import { alias, nodeOf, type Backward } from '../tape/entry.js';
 import { isRecording, isWatched, record, Recording, recordingIn, type TapeLog } from '../tape/recording.js';
 import { segmentsOf, type Segment } from '../tape/segments.js';
 import type { GraphBuilder } from './builder.js';
-import { Executable } from './executable.js';
+import { Executable, type ExecutableOptions } from './executable.js';
 import { removeDeadCode } from './passes/dead-code.js';
 import { Tracer } from './tracer.js';
 import { idsUsedBy } from './uses.js';
@@ -127,9 +127,9 @@ export class TapedCall {
     }
   }
 
-  compileBackward(builder: GraphBuilder, fuses: boolean): void {
+  compileBackward(builder: GraphBuilder, options: ExecutableOptions): void {
     for (const gradient of this.#gradients)
-      gradient.executable = gradient.graph && new Executable(builder, gradient.graph, fuses);
+      gradient.executable = gradient.graph && new Executable(builder, gradient.graph, options);
   }
 
   /** Puts a run on the tape. Takes over the residuals among `outputs`, and returns the rest. */

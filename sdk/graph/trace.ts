@@ -9,10 +9,11 @@ import type { CallHook } from '../core/executor.js';
 import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
-import { Executable } from './executable.js';
+import { Executable, type ExecutableOptions } from './executable.js';
 import { checkResult, isFed, mapLeaves } from './structure.js';
 import type { TapedCall } from './taped-call.js';
 import { Tracer } from './tracer.js';
+import { allNodesOf } from './uses.js';
 
 /** Stands in a result for one of the graph's outputs. */
 class Output {
@@ -37,7 +38,7 @@ export class Trace {
     args: readonly unknown[],
     tensors: readonly TensorHandle[],
     readonly taped: TapedCall | undefined,
-    fuses: boolean,
+    readonly options: ExecutableOptions,
   ) {
     const tracer = new Tracer(runtime);
     const { builder } = tracer;
@@ -77,12 +78,12 @@ export class Trace {
     this.placements = placements;
     this.once = tracer.madeVariables;
     this.#hooks = [...tracer.hooks.values()];
-    this.#written = (this.#hooks.length > 0 ? graph.nodes : [])
+    this.#written = (this.#hooks.length > 0 ? allNodesOf(graph) : [])
       .filter(({ kind, name }) => kind === 'variable' && name === 'AssignVariableOp')
       .map(({ inputs }) => builder.constants.get(inputs[0].id)!.unowned());
     try {
-      this.executable = runtime.placements.replay([], () => new Executable(builder, graph, fuses));
-      runtime.placements.replay([], () => taped?.compileBackward(builder, fuses));
+      this.executable = runtime.placements.replay([], () => new Executable(builder, graph, options));
+      runtime.placements.replay([], () => taped?.compileBackward(builder, options));
     } catch (error) {
       this.dispose();
       throw error;
@@ -99,7 +100,11 @@ export class Trace {
   /** Borrows the inputs, and hands over the outputs. */
   run(inputs: readonly TensorHandle[], hooked = 0): TensorHandle[] {
     if (hooked === this.#hooks.length) return this.executable.run(inputs);
-    return this.#hooks[hooked].around(() => this.run(inputs, hooked + 1), this.#written);
+    return this.#hooks[hooked].around(
+      () => this.run(inputs, hooked + 1),
+      this.#written,
+      this.options.donation !== undefined,
+    );
   }
 
   /** The function's result, with `outputs` in it. */
@@ -133,9 +138,9 @@ export function callNested<Args extends unknown[], Result>(
   }
 }
 
-export function checkNotAsync(result: unknown): void {
+export function checkNotAsync(result: unknown, where = 'ctx.fn'): void {
   if (!isThenable(result)) return;
   // The error below says more than whatever the rest of the function fails with.
   onRejection(result, () => undefined);
-  throw invalid('ctx.fn: the function returned a promise. Tracing cannot wait, so await outside it.');
+  throw invalid(`${where}: the function returned a promise. Tracing cannot wait, so await outside it.`);
 }

@@ -26,6 +26,7 @@ export class Tracer implements Executor {
   /** A variable was made, so the graph holds its first assignment and is good for one call only. */
   madeVariables = false;
   #variables: TracedVariables;
+  #recomputations = 0;
 
   constructor(readonly runtime: Runtime) {
     this.builder = new GraphBuilder(runtime);
@@ -48,6 +49,17 @@ export class Tracer implements Executor {
     return this.hooks.get(state) as T;
   }
 
+  recompute<T>(ops: () => T): T {
+    const { builder } = this;
+    const outer = builder.recomputation;
+    builder.recomputation = ++this.#recomputations;
+    try {
+      return ops();
+    } finally {
+      builder.recomputation = outer;
+    }
+  }
+
   requireEager(message: string): never {
     throw new StatusError('FAILED_PRECONDITION', message);
   }
@@ -61,7 +73,7 @@ export class Tracer implements Executor {
     return this.#variables.cellOf(handle);
   }
 
-  kernel(call: Call, op: DescribedOp, device: Driver, { kernel }: Runner): TensorHandle[] {
+  kernel(call: Call, op: DescribedOp, device: Driver, { kernel }: Pick<Runner, 'kernel'>): TensorHandle[] {
     // These may go on to decide a shape.
     if (isIntegerArithmetic(call, op)) return fold(call, op, device);
     const { builder } = this;
@@ -73,8 +85,7 @@ export class Tracer implements Executor {
         ? builder.useScalar(local, decodeData(dtype, known)[0])
         : builder.use(local);
     });
-    // Nothing is known of a plugin's op, which may count its calls or draw random numbers.
-    const hasEffects = op.outputs.length === 0 || !call.signature.isBuiltIn;
+    const hasEffects = call.signature.hasEffects(op);
     const outputs = op.outputs.map((spec) => builder.standIn(spec, device));
     return builder.add({ kind: 'kernel', name: op.name, attrs: op.attrs, device, inputs, hasEffects, kernel }, outputs);
   }

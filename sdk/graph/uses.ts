@@ -26,3 +26,8 @@ export function idsUsedBy({ nodes, outputs }: Graph): number[] {
   const uses = [...nodes.flatMap(({ inputs }) => inputs), ...outputs];
   return [...new Set(uses.map(({ id }) => id))].sort((a, b) => a - b);
 }
+
+/** Its nodes, and those of their regions. */
+export function allNodesOf({ nodes }: Graph): GraphNode[] {
+  return nodes.flatMap((node) => [node, ...(node.regions?.flatMap(allNodesOf) ?? [])]);
+}

@@ -6,7 +6,7 @@ import { isObject } from '../base/options.js';
 import { sameShape, type Shape, type TensorSpec } from '../base/shape.js';
 import { invalid, show } from '../base/status.js';
 import { attr, type Attrs, type AttrValue } from '../contract/attrs.js';
-import type { InputDef, OpRecord, TensorOp } from '../contract/op.js';
+import type { InputDef, OpRecord, OpSpec, TensorOp } from '../contract/op.js';
 import type { Tensor } from '../contract/tensor.js';
 import { decomposeWidened } from './narrow.js';
 
@@ -49,6 +49,11 @@ export class Signature {
   decompose(op: TensorOp): Tensor[] | undefined {
     const { record } = this;
     return record.decompose ? record.decompose(op) : this.isBuiltIn ? decomposeWidened(record, op) : undefined;
+  }
+
+  /** Nothing is known of a plugin's op, which may count its calls or draw random numbers. */
+  hasEffects({ outputs }: OpSpec): boolean {
+    return outputs.length === 0 || !this.isBuiltIn;
   }
 
   /** The definition of input `index` in a call with `count` inputs. */

@@ -84,9 +84,11 @@ function propagate(entry: Entry, sums: Sums, dependent: ReadonlySet<TapeNode>): 
   try {
     onDevice(device, () => {
       const arrived = entry.outputNodes.map((node) => sums.get(node));
-      const upstream = outputs.map(
-        (output, i) => arrived[i] ?? dispatch(runtime, 'ZerosLike', [output], undefined, output.storage.device)[0],
-      );
+      const upstream = op.skipsZeros
+        ? (arrived as TensorHandle[])
+        : outputs.map(
+            (output, i) => arrived[i] ?? dispatch(runtime, 'ZerosLike', [output], undefined, output.storage.device)[0],
+          );
       const thunks = op.backward(inputs, outputs, upstream, arrived.map(Boolean));
       const returned: unknown = thunks;
       if (!Array.isArray(returned)) {

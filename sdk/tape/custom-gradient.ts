@@ -50,7 +50,7 @@ export function customGradient<Value extends Tensor | readonly Tensor[]>(
       const saved = kept.slice(count + captured.length).map((tensor, i) => outputs[asOutput[i]] ?? tensor);
       interceptor?.expose([...kept, ...outputs, ...(upstream as TensorHandle[])]);
       const gradients: unknown = runtime.scopes.within({ interceptor }, () =>
-        result.gradient(upstream, { inputs: kept.slice(0, count), outputs, saved }),
+        runtime.executor.recompute(() => result.gradient(upstream, { inputs: kept.slice(0, count), outputs, saved })),
       );
       if (Array.isArray(gradients) && gradients.length === count) {
         const refusals = captured.map((_, i) => () => dispatch(runtime, 'ZerosLike', [kept[count + i]], undefined)[0]);

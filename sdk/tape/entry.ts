@@ -39,6 +39,8 @@ export interface TapedOp {
    * - `selects`: what an input gets depends on which outputs have a gradient, and not only on its values.
    */
   readonly flow?: 'stops' | 'refuses' | 'selects';
+  /** `backward` gets nothing, rather than zeros, for an output that has no gradient. */
+  readonly skipsZeros?: boolean;
 }
 
 /** Entries that wait to be freed. Freeing one can end the use of another, down a chain too long for the stack. */

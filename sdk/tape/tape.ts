@@ -145,7 +145,7 @@ function listOf<T>(where: string, given: T | readonly T[]): T[] {
   return Array.from(given as readonly T[]);
 }
 
-function zerosFor(source: TensorHandle): TensorHandle {
+export function zerosFor(source: TensorHandle): TensorHandle {
   const { runtime, storage } = source;
   const [value] =
     source.dtype === 'resource' ? dispatch(runtime, 'ReadVariableOp', [source], undefined, storage.device) : [source];

@@ -1,6 +1,6 @@
 // Gradients as transformations of functions, on top of the tape.
 import { isThenable } from '../base/async/future.js';
-import { checkValue, option } from '../base/options.js';
+import { checkValue, isObject, option } from '../base/options.js';
 import { invalid, show } from '../base/status.js';
 import type { CustomGradient } from '../contract/tape.js';
 import { isTensor, type Tensor, type Variable } from '../contract/tensor.js';
@@ -10,6 +10,8 @@ import { floatBranches, withLeaves, type Mirror, type Tree } from './tree.js';
 
 type Source = Tensor | Variable;
 export type Loss = Tensor | Promise<Tensor>;
+type WithAux = { value: Tensor; aux: unknown } | Promise<{ value: Tensor; aux: unknown }>;
+
 /** `T`, or a promise of it if the function that was differentiated returns one. */
 export type Following<Result, T> = Result extends Promise<unknown> ? Promise<T> : T;
 
@@ -40,17 +42,24 @@ export function differentiate<T>(
 
 function transform(
   where: string,
-  f: (...args: never) => Loss,
-  pick: (value: Tensor, grad: unknown) => unknown,
+  f: (...args: never) => unknown,
+  pick: (value: Tensor, grad: unknown, rest: { aux?: unknown }) => unknown,
+  takesAux = false,
 ): unknown {
   checkValue(where, 'f', f, option.function);
   return (...args: unknown[]) => {
     const sources = floatBranches(where, args[0]).map(({ leaf }) => leaf);
     const zerosFor = (source: Source) => source.context.device(source.device, () => zerosLike(source));
+    const rest: { aux?: unknown } = {};
+    const split = (result: unknown): unknown => {
+      if (!takesAux || !isObject(result) || isTensor(result) || !('aux' in result)) return result;
+      rest.aux = result.aux;
+      return result.value;
+    };
     return differentiate(
       where,
       sources,
-      () => f(...(args as never)),
+      () => after(f(...(args as never)), split) as Loss,
       (value, gradients) =>
         pick(
           value,
@@ -58,6 +67,7 @@ function transform(
             args[0],
             gradients.map((gradient, i) => gradient ?? zerosFor(sources[i])),
           ),
+          rest,
         ),
     );
   };
@@ -77,15 +87,21 @@ export function grad(f: (...args: never) => Loss): unknown {
   return transform('grad', f, (_, grad) => grad);
 }
 
-/** Like `grad`, but the new function gives the result of `f` too. */
+/** Like `grad`, but the new function gives the result of `f` too. If that is `{ value, aux }`, `aux` is passed on as it is. */
 export function valueAndGrad<Rest extends unknown[], Result extends Loss>(
   f: (x: Source, ...rest: Rest) => Result,
 ): (x: Source, ...rest: Rest) => Following<Result, { value: Tensor; grad: Tensor }>;
 export function valueAndGrad<X extends Tree<Source>, Rest extends unknown[], Result extends Loss>(
   f: (x: X, ...rest: Rest) => Result,
 ): (x: X, ...rest: Rest) => Following<Result, { value: Tensor; grad: Mirror<X, Tensor> }>;
-export function valueAndGrad(f: (...args: never) => Loss): unknown {
-  return transform('valueAndGrad', f, (value, grad) => ({ value, grad }));
+export function valueAndGrad<Rest extends unknown[], Result extends WithAux>(
+  f: (x: Source, ...rest: Rest) => Result,
+): (x: Source, ...rest: Rest) => Following<Result, { value: Tensor; grad: Tensor; aux: Awaited<Result>['aux'] }>;
+export function valueAndGrad<X extends Tree<Source>, Rest extends unknown[], Result extends WithAux>(
+  f: (x: X, ...rest: Rest) => Result,
+): (x: X, ...rest: Rest) => Following<Result, { value: Tensor; grad: Mirror<X, Tensor>; aux: Awaited<Result>['aux'] }>;
+export function valueAndGrad(f: (...args: never) => unknown): unknown {
+  return transform('valueAndGrad', f, (value, grad, rest) => ({ value, grad, ...rest }), true);
 }
 
 /** A function that runs `forward`, and whose gradient is the one that `forward` returns beside its value. */

@@ -54,6 +54,8 @@ export class History implements StepLog, Evictable, VariableWatcher {
   #latest: Entry | undefined;
   #ahead = AHEAD.min;
   #steps = 0;
+  /** The last step was free to write over the variables. */
+  #wasDonated = false;
 
   /** @param label Names it in the errors of backpressure. */
   constructor(
@@ -84,6 +86,7 @@ export class History implements StepLog, Evictable, VariableWatcher {
   begin(others: readonly TensorHandle[] = []): void {
     if (this.closed) return;
     this.#others = others;
+    this.#wasDonated = false;
     this.#steps++;
     this.#record();
   }
@@ -114,7 +117,9 @@ export class History implements StepLog, Evictable, VariableWatcher {
       open() {},
       begin: () => void (isStep = true),
       finish: (update) => update(),
-      around: (run, written) => {
+      around: (run, written, donates) => {
+        // Old values that are kept could not be written over.
+        if (donates && isStep) return (this.#clear(), this.#steps++, (this.#wasDonated = true), run());
         if (!isStep || this.closed) return run();
         this.begin((others ??= this.#notOwn(written)));
         return this.finish(run);
@@ -144,7 +149,7 @@ export class History implements StepLog, Evictable, VariableWatcher {
       if (!failure) return undefined;
       if (lastGood !== this.#entries.at(0)) continue;
       if (loss) {
-        const message = `recover: no sound values are left to go back to. Restore a checkpoint, or assign the variables and the optimizer's state. The cause: ${loss.message.replace(` ${REMEDY}`, '')}`;
+        const message = `recover: no sound values are left to go back to${this.#wasDonated ? ', since the step was traced with donate' : ''}. Restore a checkpoint, or assign the variables and the optimizer's state. The cause: ${loss.message.replace(` ${REMEDY}`, '')}`;
         throw new StatusError('FAILED_PRECONDITION', message, { cause: loss });
       }
       lastGood!.snapshot.restore();

@@ -1,5 +1,5 @@
 // An optimizer's learning rate: a JavaScript number, which traced functions must follow all the same.
-import type { ValueType } from '../base/dtype.js';
+import { widen, type ValueType } from '../base/dtype.js';
 import type { Variable } from '../contract/tensor.js';
 import type { CallHook } from '../core/executor.js';
 import type { Runtime } from '../core/runtime.js';
@@ -61,7 +61,8 @@ export class LearningRate implements Rate {
     for (const variable of this.#variables.values()) variable.dispose();
   }
 
-  #variableBeside({ device, dtype }: Variable): Variable {
+  #variableBeside(variable: Variable): Variable {
+    const [device, dtype] = [variable.device, widen(variable.dtype)];
     const { epoch, context } = this.runtime;
     // A device that has recovered since has lost them, and no checkpoint holds them.
     if (this.#epoch !== epoch) this.set(this.#value);

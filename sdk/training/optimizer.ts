@@ -1,12 +1,12 @@
 // What all optimizers share: their variables, the state kept beside each, and where updates run.
-import { isFloat } from '../base/dtype.js';
+import { isFloat, widen, type DType } from '../base/dtype.js';
 import { checkOptions, checkValue, option } from '../base/options.js';
 import { formatSpec } from '../base/shape.js';
 import { invalid, show, StatusError } from '../base/status.js';
 import { isTensor, isVariable, type Tensor, type Variable, type WaitOptions } from '../contract/tensor.js';
 import type { TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
-import { zeros, zerosLike } from '../ops/index.js';
+import { cast, sub, zeros, zerosLike } from '../ops/index.js';
 import { differentiate, type Following, type Loss } from './grad.js';
 import { History, type StepLog } from './history.js';
 import { LearningRate, type Rate } from './learning-rate.js';
@@ -17,8 +17,13 @@ export interface UpdateRule<Slot extends string> {
   readonly name: string;
   /** The state that each variable needs. It starts at zero, as a scalar or with the variable's shape. */
   readonly slots: Readonly<Record<Slot, 'scalar' | 'full'>>;
-  /** Updates the slots, and gives what to subtract from the variable. */
-  step(gradient: Tensor, slots: Readonly<Record<Slot, Variable>>, learningRate: number | Variable): Tensor;
+  /** Updates the slots, and gives what to subtract from the variable. For a 16-bit variable, all but that is float32. */
+  step(
+    gradient: Tensor,
+    slots: Readonly<Record<Slot, Variable>>,
+    learningRate: number | Variable,
+    variable: Variable,
+  ): Tensor;
 }
 
 interface Trained {
@@ -48,10 +53,18 @@ function memberOf(node: unknown, key: string): unknown {
     : undefined;
 }
 
+export function castTo(x: Tensor, dtype: DType): Tensor {
+  return x.dtype === dtype ? x : cast(x, dtype);
+}
+
 function createSlot(variable: Variable, form: 'scalar' | 'full'): Variable {
-  const { context, device, dtype } = variable;
+  const { context, device } = variable;
+  const dtype = widen(variable.dtype);
   return beside(variable, () =>
-    context.variable(form === 'full' ? zerosLike(variable) : zeros(context, [], dtype), { device, trainable: false }),
+    context.variable(form === 'full' ? castTo(zerosLike(variable), dtype) : zeros(context, [], dtype), {
+      device,
+      trainable: false,
+    }),
   );
 }
 
@@ -181,6 +194,13 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     return this.#runtime.executor.resolve<StepLog>(this.#history);
   }
 
+  #step(variable: Variable, slots: Trained['slots'], gradient: Tensor): void {
+    const wide = widen(variable.dtype);
+    const change = this.#rule.step(castTo(gradient, wide), slots, this.#currentRate.operandFor(variable), variable);
+    if (wide === variable.dtype) variable.assignSub(change);
+    else variable.assign(cast(sub(cast(variable, wide), change), variable.dtype));
+  }
+
   #update(gradients: readonly unknown[]): void {
     const { name } = this.#rule;
     // All are checked first, so that a mistake leaves no step half taken.
@@ -195,10 +215,7 @@ export class Optimizer<Gradients = Tree<Tensor | null>> implements Disposable {
     const update = (): (TensorHandle | null)[] =>
       this.#trained.map(({ variable, slots }, i) => {
         const gradient = gradients[i] as TensorHandle | null;
-        if (gradient)
-          beside(variable, () =>
-            variable.assignSub(this.#rule.step(gradient, slots, this.#currentRate.operandFor(variable))),
-          );
+        if (gradient) beside(variable, () => this.#step(variable, slots, gradient));
         return gradient;
       });
     this.#steps.finish(update);

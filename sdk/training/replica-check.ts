@@ -1,5 +1,6 @@
 // Refuses a data-parallel step whose variables differ between the replicas.
 import { chain, ensure, Future, recover, settleAll, type Eventual } from '../base/async/future.js';
+import { decodeData, infoOf } from '../base/dtype.js';
 import { shortName } from '../base/names.js';
 import { formatSpec, sameShape } from '../base/shape.js';
 import { invalid, type StatusError } from '../base/status.js';
@@ -104,10 +105,12 @@ function oddReplica(replicas: readonly TensorHandle[]): Eventual<TensorHandle | 
   const misshapen = replicas.find(({ shape }) => !sameShape(shape, replicas[0].shape));
   if (misshapen || replicas.length < 2) return misshapen;
   const kinds = new Set(replicas.map(({ device }) => device.replace(/:\d+$/, '')));
-  const tolerance = kinds.size === 1 ? TOLERANCE.alike : TOLERANCE.unlike;
+  const tolerance =
+    kinds.size === 1 ? TOLERANCE.alike : Math.max(TOLERANCE.unlike, infoOf(replicas[0].dtype)!.epsilon!);
   const reads = replicas.map((replica) => readValues(replica, 'own'));
   return chain(settleAll(reads), () => {
-    const values = reads.map((read) => (read instanceof Future ? read.get() : read) as Floats);
+    const { dtype } = replicas[0];
+    const values = reads.map((read) => decodeData(dtype, read instanceof Future ? read.get() : read) as Floats);
     return replicas.find((_, k) => k > 0 && !areClose(values[0], values[k], tolerance));
   });
 }

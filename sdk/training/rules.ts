@@ -1,10 +1,10 @@
-// The update rules: stochastic gradient descent with momentum, and Adam.
-import { checkOptions, option } from '../base/options.js';
+// The update rules: stochastic gradient descent with momentum, Adam and AdamW.
+import { checkOptions, checkValue, option } from '../base/options.js';
 import { invalid } from '../base/status.js';
 import type { Operand, Tensor, Variable } from '../contract/tensor.js';
 import { add, div, mul, sqrt, square, sub } from '../ops/index.js';
-import { LEARNING_RATE, Optimizer } from './optimizer.js';
-import type { Mirror, Tree } from './tree.js';
+import { castTo, LEARNING_RATE, Optimizer } from './optimizer.js';
+import { floatBranches, type Mirror, type Tree } from './tree.js';
 
 type OptimizerFor<Variables> = Optimizer<Mirror<Variables, Tensor | null>>;
 
@@ -54,6 +54,8 @@ export interface AdamOptions {
   readonly epsilon?: number;
 }
 
+const ADAM_OPTIONS = { learningRate: LEARNING_RATE, beta1: DECAY, beta2: DECAY, epsilon: DECAY };
+
 /** Moves a running mean towards `value`. */
 function track(mean: Variable, value: Operand, decay: number): void {
   mean.assignAdd(mul(sub(value, mean), 1 - decay));
@@ -64,19 +66,50 @@ export function adam<Variables extends Tree<Variable>>(
   variables: Variables,
   options: AdamOptions = {},
 ): OptimizerFor<Variables> {
-  checkOptions('adam', options, { learningRate: LEARNING_RATE, beta1: DECAY, beta2: DECAY, epsilon: DECAY });
+  checkOptions('adam', options, ADAM_OPTIONS);
+  return adamWith('adam', variables, options, () => 0);
+}
+
+export interface AdamWOptions extends AdamOptions {
+  /** Each step shrinks a variable by `learningRate * weightDecay` of itself; 0.01 by default. A function gives each variable its own. */
+  readonly weightDecay?: number | ((variable: Variable) => number);
+}
+
+/** Adam with weight decay that is applied to the variables directly, and so is not scaled by their gradients' history. */
+export function adamW<Variables extends Tree<Variable>>(
+  variables: Variables,
+  options: AdamWOptions = {},
+): OptimizerFor<Variables> {
+  checkOptions('adamW', options, { ...ADAM_OPTIONS, weightDecay: option.any });
+  const { weightDecay = 0.01 } = options;
+  const decays = new Map<unknown, number>();
+  for (const { leaf } of floatBranches('adamW', variables)) {
+    decays.set(leaf, typeof weightDecay === 'function' ? weightDecay(leaf as Variable) : weightDecay);
+    checkValue('adamW', 'weightDecay', decays.get(leaf), LEARNING_RATE);
+  }
+  return adamWith('adamW', variables, options, (variable) => decays.get(variable)!);
+}
+
+function adamWith<Variables extends Tree<Variable>>(
+  name: string,
+  variables: Variables,
+  options: AdamOptions,
+  decayOf: (variable: Variable) => number,
+): OptimizerFor<Variables> {
   const { learningRate = 0.001, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8 } = options;
   return new Optimizer(variables, learningRate, {
-    name: 'adam',
+    name,
     slots: { m: 'full', v: 'full', mWeight: 'scalar', vWeight: 'scalar' },
-    step(gradient, { m, v, mWeight, vWeight }, rate) {
+    step(gradient, { m, v, mWeight, vWeight }, rate, variable) {
       track(m, gradient, beta1);
       track(v, square(gradient), beta2);
       // The running mean of 1 is 1 - beta ** steps, which corrects the bias with no step count and no Pow kernel.
       track(mWeight, 1, beta1);
       track(vWeight, 1, beta2);
       const root = sqrt(vWeight);
-      return mul(div(m, add(sqrt(v), mul(root, epsilon))), div(mul(root, rate), mWeight));
+      const change = mul(div(m, add(sqrt(v), mul(root, epsilon))), div(mul(root, rate), mWeight));
+      const decay = decayOf(variable);
+      return decay === 0 ? change : add(change, mul(mul(castTo(variable.read(), change.dtype), decay), rate));
     },
   });
 }

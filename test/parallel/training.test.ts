@@ -1,7 +1,7 @@
 // The data-parallel step and sharded inference, against the same model on one device.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { adam, sgd, type Context, type Tensor, type Variable } from 'tensoryard';
+import { adam, createContext, sgd, type Context, type Tensor, type Variable } from 'tensoryard';
 import { allReduce, dataParallelStep, parallelDevice, shardedInference } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { describe, expect, test } from 'vitest';
@@ -163,4 +163,18 @@ test('an empty shard keeps the gradient that reaches it through a collective', a
   const optimizer = sgd(variable, { learningRate: 1 });
   dataParallelStep(mesh, { loss: (x) => ops.mul(x, allReduce(variable, 'mean')), variables: variable, optimizer })([2]);
   expect(await mesh.unpack(variable)[0].array()).toBeCloseTo(-1);
+});
+
+test.each([4, 5])('dataParallelStep takes a nested batch of %i, with scalars', async (examples) => {
+  await using ctx = await createContext({ cpus: 2 });
+  const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
+  const w = ctx.variable(mesh.replicate(1));
+  const loss = ({ x, rest: [y] }, scale, shift) => ops.mul(ops.add(ops.mul(ops.mul(x, y), w), shift), scale);
+  const step = ctx.fn(dataParallelStep(mesh, { loss, variables: w, optimizer: sgd(w, { learningRate: 1 }) }));
+  const x = ctx.tensor(Array.from({ length: examples }, (_, i) => i));
+  const mean = (examples - 1) / 2;
+  expect(
+    await step({ x, rest: [ctx.tensor(new Float32Array(examples).fill(2))] }, ctx.tensor(3), 10).array(),
+  ).toBeCloseTo(3 * (2 * mean + 10));
+  expect(await mesh.unpack(w)[1].array()).toBeCloseTo(1 - 6 * mean);
 });

@@ -21,6 +21,7 @@ export class Scheduler {
   /** For each outstanding promise, what to do once its time is up. */
   readonly #deadlines = new Set<{ at: number; expire: () => void }>();
   readonly #conditions = new Map<() => boolean, Future<void>>();
+  readonly #turns = new Set<Future<void>>();
   #pollAgain = false;
   #pumpScheduled = false;
   #listening = false;
@@ -75,12 +76,24 @@ export class Scheduler {
     return future;
   }
 
+  /** Settles in the next turn of the event loop, or of a blocking wait. Long work gives way by waiting for it. */
+  nextTurn(): Future<void> {
+    const turn = new Future<void>(this);
+    this.#turns.add(turn);
+    setImmediate(() => this.#turns.delete(turn) && turn.resolve());
+    return turn;
+  }
+
   /** Blocks until `done`. Returns false, rather than hang, if only the event loop could bring that about. */
   blockUntil(done: () => boolean): boolean {
     for (;;) {
       const rings = Atomics.load(this.doorbell, 0);
       this.advance();
       if (done()) return true;
+      if (this.#turns.size > 0) {
+        for (const turn of this.#turns) if (this.#turns.delete(turn)) turn.resolve();
+        continue;
+      }
       if (this.#polls.size === 0) return false;
       const spinEnd = clock() + SPIN_MS;
       while (Atomics.load(this.doorbell, 0) === rings && clock() < spinEnd);
@@ -183,13 +196,13 @@ export class Scheduler {
   }
 }
 
-function throwIfAborted(signal: AbortSignal | undefined): void {
+export function throwIfAborted(signal: AbortSignal | undefined, what = 'The wait'): void {
   if (!signal?.aborted) return;
   const cause: unknown = signal.reason;
   const { name, message } = (cause ?? {}) as Partial<Error>;
   const timedOut = name === 'TimeoutError';
   const why = typeof message === 'string' ? message : show(cause);
-  throw new StatusError(timedOut ? 'DEADLINE_EXCEEDED' : 'CANCELLED', `The wait was ended by its signal: ${why}`, {
+  throw new StatusError(timedOut ? 'DEADLINE_EXCEEDED' : 'CANCELLED', `${what} was ended by its signal: ${why}`, {
     cause,
   });
 }

@@ -10,7 +10,7 @@ export function mergeCommonSubexpressions(graph: Graph): Graph {
   const nodes = graph.nodes.flatMap((original) => {
     const node = { ...original, inputs: original.inputs.map(replace) };
     // A variable may have been written between two reads.
-    if (node.hasEffects || node.kind === 'variable') return [node];
+    if (node.hasEffects || node.kind === 'variable' || node.regions) return [node];
     const key = keyOf(node);
     const twin = earlier.get(key);
     if (!twin) return (earlier.set(key, node), [node]);
@@ -20,11 +20,12 @@ export function mergeCommonSubexpressions(graph: Graph): Graph {
   return { ...graph, nodes, outputs: graph.outputs.map(replace) };
 }
 
-function keyOf({ kind, name, device, attrs, inputs }: GraphNode): string {
+function keyOf({ kind, name, device, attrs, inputs, recomputation }: GraphNode): string {
   const valueOf = ({ value = [] }: GraphInput): string[] =>
     Array.from(value as ArrayLike<number>, (each) => (Object.is(each, -0) ? '-0' : String(each)));
   return JSON.stringify([
     kind,
+    recomputation,
     name,
     device,
     keyOfAttrs(attrs),

@@ -15,6 +15,7 @@ export function foldConstants(
   const nodes = graph.nodes.filter((node) => {
     const folds =
       !node.hasEffects &&
+      !node.regions &&
       !node.fusion &&
       node.kind !== 'variable' &&
       node.inputs.every(({ id }) => id === HOST_VALUE || isConstant(id)) &&

@@ -17,6 +17,7 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
   const stages: { singles: GraphNode[]; stretches: Map<string, GraphNode[]> }[] = [];
   const places = new Map<GraphNode, { stage: number; stretch: string | undefined }>();
   const producers = producersOf(graph);
+  let lastStage = 0;
   let lastEffect: GraphNode | undefined;
   let lastVariable: GraphNode | undefined;
   for (const node of graph.nodes) {
@@ -34,6 +35,9 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
       if (place)
         stage = Math.max(stage, place.stage + (place.stretch === undefined || place.stretch === stretch ? 0 : 1));
     }
+    // Run early, a recomputation would hold the memory that it is there to save.
+    if (node.recomputation) stage = Math.max(stage, lastStage);
+    lastStage = stage;
     places.set(node, { stage, stretch });
     if (isEffect) lastEffect = node;
     if (usesVariable) lastVariable = node;
