@@ -47,11 +47,6 @@ export const SUCCEEDED: Outcome<never> = Object.freeze({
   whenSettled: (callback: (failure: undefined) => void) => callback(undefined),
 });
 
-/** The outcome of a payload that a failure has spoiled, where that failure is reported in another way. */
-export function failedOutcome<Failure>(failure: Failure): Outcome<Failure> {
-  return { ...SUCCEEDED, failure, whenSettled: (callback) => callback(failure) };
-}
-
 /** The failure of the first of `inputs` that is already known to have failed. Work on it need not be queued. */
 export function knownFailure<Failure>(inputs: Inputs<Failure>): Failure | undefined {
   for (let i = 0; i < inputs.length; i++) {

@@ -20,16 +20,9 @@ export { ReplicaCheck } from '../sdk/training/replica-check.js';
 export { watchLengths, type LengthWatcher } from '../sdk/training/uneven-lengths.js';
 export { BufferPool, type PoolRules } from './buffer-pool.js';
 export { foldExpr, inputsOf, substitute, termsOf } from './expr.js';
-export {
-  failedOutcome,
-  FailureTracker,
-  knownFailure,
-  SUCCEEDED,
-  type Outcome,
-  type Tracked,
-} from './failure-tracker.js';
+export { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from './failure-tracker.js';
 export { planGraph, type PlannedGraph, type PlannedNode } from './gpu/graph.js';
-export { donatedInputs, OpCache } from './gpu/in-place.js';
+export { donatedInputs, OpCache, reusedPayloads } from './gpu/in-place.js';
 export { canPlan, canPlanNode, compositeKernels, convertsOperands, planOp } from './gpu/kernels/index.js';
 export { calledFunctions, SHARED_FUNCTIONS } from './gpu/library.js';
 export { NARROW_ELEMENTS } from './gpu/narrow.js';

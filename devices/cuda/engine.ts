@@ -13,9 +13,9 @@ import {
 } from '../../sdk/index.js';
 import {
   donatedInputs,
-  failedOutcome,
   FailureTracker,
   knownFailure,
+  reusedPayloads,
   type Outcome,
   type Plan,
   type Tracked,
@@ -55,8 +55,6 @@ export class Engine {
   readonly staging: Staging;
   readonly checks: Checks;
   readonly captureStreams: number[] = [];
-  /** Tensors that another device may be reading, and that are therefore not written over. */
-  readonly onLoan = new Set<CudaTensor>();
   readonly #failures: FailureTracker;
 
   constructor(
@@ -97,7 +95,7 @@ export class Engine {
 
   execute(op: DeviceOp<CudaTensor>): CudaTensor[] {
     const { memory, stream } = this;
-    const task = this.tasks.ofOp(op, this.#writable(op));
+    const task = this.tasks.ofOp(op, donatedInputs(op));
     this.kernels.load(task.sources);
     const issue: Issue = (addresses, outputs, faults) => {
       const temporaries: Block[] = [];
@@ -130,9 +128,7 @@ export class Engine {
     const sources = op.inputs.map(({ payload }): CudaTensor | undefined => payload);
     const failure = knownFailure(sources);
     if (failure) throw failure;
-    const writable = overwrites.length > 0 ? new Set(this.#writable(op)) : undefined;
-    const reused = overwrites.map((input) => (writable!.has(input!) ? sources[input!] : undefined));
-    const { launches } = stream;
+    const reused = reusedPayloads(op, overwrites);
     let outcome: Outcome | undefined;
     const blocks: Block[] = [];
     try {
@@ -149,9 +145,6 @@ export class Engine {
       else outcome = this.checks.around(checked, sources, (faults) => issue(inputs, outputs, faults));
     } catch (error) {
       blocks.forEach((block, i) => reused[i] || memory.free(block));
-      // A call that ran out of memory is tried again, and must not then read what it has half updated.
-      if (stream.launches > launches)
-        for (const input of reused) if (input) input.outcome = failedOutcome(this.host.label(error, 'execute', 'Call'));
       throw error;
     }
     outcome ??= this.#failures.combine(sources);
@@ -175,10 +168,5 @@ export class Engine {
   close(): void {
     for (const part of [this.tasks, this.kernels, this.staging, this.checks, this.memory, this.stream]) part.close();
     for (const stream of this.captureStreams) this.cu.raw.cuStreamDestroy_v2(stream);
-  }
-
-  #writable(op: Pick<DeviceOp<CudaTensor>, 'inputs'>): readonly number[] {
-    const donated = donatedInputs(op);
-    return this.onLoan.size === 0 ? donated : donated.filter((i) => !this.onLoan.has(op.inputs[i].payload));
   }
 }

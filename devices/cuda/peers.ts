@@ -32,7 +32,7 @@ export class Peers {
     this.engine.checks.waitFor(tensor);
     const event = this.#record();
     this.lent++;
-    this.engine.onLoan.add(tensor);
+
     return { address: tensor.block.address, context: this.context, event };
   }
 
@@ -53,8 +53,7 @@ export class Peers {
   }
 
   reclaim(receipt: number | undefined): void {
-    // A receipt does not say which loan it ends.
-    if (--this.lent === 0) this.engine.onLoan.clear();
+    this.lent--;
     if (receipt !== undefined) this.engine.cu.cuStreamWaitEvent(this.engine.stream.handle, receipt, 0);
   }
 

@@ -116,7 +116,7 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     },
     ready: guarded((tensor) => engine.ready(tensor)),
     sync: guarded(() => engine.stream.finish()),
-    release: guarded((tensor) => (engine.onLoan.delete(tensor), engine.memory.free(tensor.block))),
+    release: guarded(({ block }) => engine.memory.free(block)),
     clearCaches: guarded(() => {
       engine.stream.finish();
       for (const program of programs) program.forgetReplay();

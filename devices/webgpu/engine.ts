@@ -1,12 +1,5 @@
 // An open GPU: its tensors, and the ops on them.
-import {
-  donatedInputs,
-  failedOutcome,
-  FailureTracker,
-  knownFailure,
-  type Outcome,
-  type Tracked,
-} from '../../kit/index.js';
+import { FailureTracker, knownFailure, reusedPayloads, type Outcome, type Tracked } from '../../kit/index.js';
 import {
   bytesOf,
   clock,
@@ -118,11 +111,10 @@ export class Engine {
   async run(job: Job, op: DeviceOp<GpuTensor>): Promise<GpuTensor[]> {
     const [queue, pool, host, pipelines] = [this.#queue, this.#pool, this.#host, this.#pipelines];
     const inputs = op.inputs.map(({ payload }): GpuTensor | undefined => payload);
-    const donated = new Set(job.overwrites.length > 0 ? donatedInputs(op) : []);
-    const reused = job.overwrites.map((input) => (donated.has(input!) ? inputs[input!] : undefined));
+    const reused = reusedPayloads(op, job.overwrites);
     // The buffers of earlier runs are claimed first, or the allocations below could take them.
     const made = job.buffers.map(({ earlier }, i) => reused[i]?.block ?? earlier.find((block) => pool.take(block)));
-    const { dispatches } = queue;
+
     let name = job.ops.length === 1 ? job.ops[0].plan.call.name : 'Call';
     try {
       for (let i = 0; i < made.length; i++) {
@@ -163,10 +155,7 @@ export class Engine {
       });
     } catch (thrown) {
       // The label names the node of a graph that failed.
-      const error = thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);
-      // A call that ran out of memory is tried again, and must not then read what it has half updated.
-      if (queue.dispatches > dispatches) for (const input of reused) if (input) input.outcome = failedOutcome(error);
-      throw error;
+      throw thrown instanceof StatusError && thrown.hook ? thrown : host.label(thrown, 'execute', name);
     } finally {
       made.forEach((block, i) => block && !reused[i] && pool.free(block));
     }

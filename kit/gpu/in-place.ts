@@ -7,6 +7,7 @@ import {
   type GraphValue,
   type TensorSpec,
 } from '../../sdk/index.js';
+import type { Overwrites } from './plan.js';
 
 const NONE: readonly never[] = [];
 
@@ -19,6 +20,16 @@ export function donatedInputs({ inputs }: Pick<DeviceOp, 'inputs'>): readonly nu
   const counts = new Map<unknown, number>();
   for (const { payload } of inputs) counts.set(payload, (counts.get(payload) ?? 0) + 1);
   return inputs.flatMap(({ donated, payload }, i) => (donated && counts.get(payload) === 1 ? i : []));
+}
+
+/** For each output, the donated payload that becomes it in this call, if any. */
+export function reusedPayloads<Payload>(
+  op: Pick<DeviceOp<Payload>, 'inputs'>,
+  overwrites: Overwrites,
+): readonly (Payload | undefined)[] {
+  if (overwrites.every((input) => input === undefined)) return NONE;
+  const donated = new Set<number | undefined>(donatedInputs(op));
+  return overwrites.map((input) => (donated.has(input) ? op.inputs[input!].payload : undefined));
 }
 
 /** What a device has made of the plans for recent calls, so that a call which repeats the last one of its op needs none. */

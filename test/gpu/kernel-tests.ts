@@ -155,6 +155,12 @@ export function testTiles(fixture: GpuFixture): void {
     await check(fixture, { name: 'Conv2DBackpropFilter', inputs: [x, ints(w.shape), dy], attrs });
   });
 
+  test.each([5, 44, 724])('each way to broadcast, in maps with %i columns', async (columns) => {
+    const whole = [4, 6, columns];
+    for (const shape of [whole, [], [columns], [6, 1], [4, 1, 1], [4, 1, columns]])
+      await check(fixture, { name: 'Sub', inputs: [noise(...whole), tensorOf('float32', shape, (i) => i)] });
+  });
+
   test('transpositions', async () => {
     await check(fixture, { name: 'Transpose', inputs: [noise(70, 45), ints([1, 0])], exact: true });
     await check(fixture, { name: 'Transpose', inputs: [noise(2, 33, 3, 17), ints([2, 3, 0, 1])], exact: true });

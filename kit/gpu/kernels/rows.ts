@@ -1,6 +1,7 @@
 // The template for elementwise work, with any number of outputs and of reductions along rows. A lane group holds a
 // row in its registers, so each input is read once. Maps, softmaxes and whole normalisations are made of it.
-import { expr, isNarrow, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
+import { coalesce, expr, isNarrow, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
+import { broadcastStrides } from '../../../sdk/ops/geometry/strides.js';
 import { substitute, termsOf } from '../../expr.js';
 import { renderCall } from '../expression.js';
 import type { Plan, Target, Value } from '../plan.js';
@@ -19,6 +20,8 @@ const ELEMENTS = 16;
 const WARP = 32;
 /** A smaller map does not wait on memory, and does without the second kernel that vectors would be. */
 export const MIN_VECTOR_MAP = 1 << 14;
+/** Up to this size, dividing to find each element costs less than a launch, and far less than compiling one more kernel. */
+const MAX_TINY_MAP = 1 << 10;
 const FIELDS = ['x', 'y', 'z', 'w'];
 
 /** Whether a lane group can hold a row. */
@@ -75,6 +78,13 @@ function layoutOf({ tiling, maxGroupSize, wordsOnly }: Target, { size, columns: 
   return { columns, width, lanes, chunks: ceilDiv(columns, width * laneCount) };
 }
 
+/** A broadcast that repeats each element and then the whole, as most do. Undefined for any other. */
+function cycleOf(shape: Shape, domain: Shape): { repeats: number; length: number } | undefined {
+  const axes = coalesce(domain, [broadcastStrides(shape, domain.length)]);
+  if (axes.filter(({ strides }) => strides[0] !== 0).length > 1) return undefined;
+  return { repeats: axes[0]?.strides[0] === 0 ? axes[0].length : 1, length: sizeOf(shape) };
+}
+
 /** One dispatch. If anything is reduced, `holdsRows` must be true. */
 export function planRows(plan: Plan, rows: Rows): void {
   const shader = plan.shader();
@@ -126,8 +136,9 @@ export function planRows(plan: Plan, rows: Rows): void {
     return [total];
   }
   function renderLoad(value: Value, domain: Shape): string[] {
-    // Single numbers share the kernel of tensors that have one shape.
-    if (sizeOf(value.shape) === 1 && rows.size > 1) return [declare(shader.load(value, '0u'))];
+    const cycle = rows.columns === undefined && rows.size <= MAX_TINY_MAP && cycleOf(value.shape, domain);
+    if (cycle) return [declare(shader.load(value, `at0 / ${shader.u32(cycle.repeats)} % ${shader.u32(cycle.length)}`))];
+    if (sizeOf(value.shape) === 1) return [declare(shader.load(value, '0u'))];
     const isPerRow = sizeOf(domain) !== rows.size;
     if (isPerRow || width === 1) {
       const load = defineFormula(shader, identityOf(value), domain);
