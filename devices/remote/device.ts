@@ -157,6 +157,7 @@ export function remoteDevice(connection: Connection, device: number): PhysicalDe
     },
     execute,
     compile,
+    ignoresConstants: true,
     compiles: (node) => !node.kernel && !node.hasEffects && (!connection.xla || suitsXla(node)),
     collective(collective, spec, names) {
       const devices = names.map((member) => link.devices.findIndex((each) => each.name === member));

@@ -8,6 +8,8 @@ import {
   option,
   StatusError,
   statusOf,
+  type Context,
+  type DeviceProperties,
   type Plugin,
   type Span,
 } from '../../sdk/index.js';
@@ -49,7 +51,11 @@ export function profiler(options?: ProfilerOptions): Profiler {
   let dropped = 0;
   let totals = new Totals();
   let written = Promise.resolve();
-  const take = (span: Span): void => {
+  /** Read at a device's first span, since it may be gone when the trace is made. */
+  const properties = new Map<string, DeviceProperties>();
+  const take = (ctx: Context, span: Span): void => {
+    if (!properties.has(span.device))
+      properties.set(span.device, ctx.listDevices().find(({ name }) => name === span.device)?.properties ?? {});
     totals.add(span);
     if (spans.length < maxSpans) spans.push(span);
     else dropped++;
@@ -57,15 +63,15 @@ export function profiler(options?: ProfilerOptions): Profiler {
   return definePlugin<Profiler>({
     name: 'profiler',
     apiVersion: API_VERSION,
-    setup: (host) => stops.push(host.observeSpans(take)),
+    setup: (host) => stops.push(host.observeSpans((span) => take(host.context, span))),
     rows: () => totals.rows(),
     table: () => formatTable(totals.rows()),
-    trace: () => chromeTrace(spans, dropped),
+    trace: () => chromeTrace(spans, dropped, properties),
     async writeTrace(path) {
       checkValue('writeTrace', 'the path', path, PATH);
       try {
         const file = typeof path === 'string' ? path : fileURLToPath(path);
-        const bytes = Buffer.from(JSON.stringify(chromeTrace(spans, dropped)));
+        const bytes = Buffer.from(JSON.stringify(chromeTrace(spans, dropped, properties)));
         const writing = written.then(() => replaceFile(file, bytes));
         written = writing.catch(() => undefined);
         await writing;
@@ -78,6 +84,7 @@ export function profiler(options?: ProfilerOptions): Profiler {
     },
     clear() {
       [spans, dropped, totals] = [[], 0, new Totals()];
+      properties.clear();
     },
     stop: () => stops.splice(0).forEach((stop) => stop()),
   });

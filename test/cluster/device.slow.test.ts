@@ -8,6 +8,7 @@ import {
   defineOp,
   definePlugin,
   sgd,
+  whileLoop,
   wrapDevice,
   type Context,
   type DeviceHandle,
@@ -101,6 +102,18 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
       expect(ctx.explain('BitwiseAnd', [words, words])).toMatchObject({ device: NAME, by: 'kernel' });
     });
 
+    scoped('a traced loop keeps its state on the task', async () => {
+      using f = ctx.fn((x: Tensor) =>
+        whileLoop(
+          (y) => ops.less(ops.sum(y), 20),
+          (y) => ops.add(y, y),
+          x,
+        ),
+      );
+      const y = f(there([1, 2]));
+      expect([y.device, await y.array()]).toEqual([NAME, [8, 16]]);
+    });
+
     scoped('narrow arithmetic rounds once, on the task, eager or traced', async () => {
       const every = Uint16Array.from({ length: 2 ** 16 }, (_, i) => i);
       const steps = (x: Tensor, y: Tensor) => [
@@ -141,7 +154,8 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
     });
 
     scoped('scopes, explain, to, the tape, variables and wrappers work as on a local device', async () => {
-      expect(ctx.listDevices()[1]).toMatchObject({ name: NAME, type: 'CPU', kind: 'physical', state: 'ready' });
+      const properties = { model: 'CPU', driver: 'TensorFlow over gRPC' };
+      expect(ctx.listDevices()[1]).toEqual({ name: NAME, type: 'CPU', kind: 'physical', state: 'ready', properties });
       const x = ctx.tensor([1, 2]);
       expect(ctx.device('/job:worker', () => ctx.explain('Neg', [x]))).toMatchObject({
         device: NAME,

@@ -108,17 +108,21 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     const results = [];
     for (const [type, components] of Object.entries(groups)) {
       const mesh = await ctx.register(parallelDevice({ name: `${type}:0`, components }));
-      const made = (['float32', 'float64', 'int32', 'int64', 'uint8'] as const).flatMap((dtype) => {
-        const x = mesh.pack(
-          [
-            [1, 8, 3, 4],
-            [5, 2, 7, 9],
-          ].map((values) => ctx.tensor(values, { dtype, shape: [2, 2] })),
-        );
-        const reduced = (['sum', 'mean', 'product', 'min', 'max'] as Reduction[]).map((how) => mesh.allReduce(x, how));
-        const moved = [0, 1].flatMap((k) => [mesh.allGather(x, -k), mesh.broadcast(x, k)]);
-        return [...reduced, ...moved, mesh.reduceScatter(x), mesh.allToAll(x, 0, 1)];
-      });
+      const made = (['float32', 'float64', 'int32', 'int64', 'uint8', 'float16', 'bfloat16', 'int8'] as const).flatMap(
+        (dtype) => {
+          const x = mesh.pack(
+            [
+              [1, 8, 3, 4],
+              [5, 2, 7, 9],
+            ].map((values) => ctx.tensor(values, { dtype, shape: [2, 2] })),
+          );
+          const reduced = (['sum', 'mean', 'product', 'min', 'max'] as Reduction[]).map((how) =>
+            mesh.allReduce(x, how),
+          );
+          const moved = [0, 1].flatMap((k) => [mesh.allGather(x, -k), mesh.broadcast(x, k)]);
+          return [...reduced, ...moved, mesh.reduceScatter(x), mesh.allToAll(x, 0, 1)];
+        },
+      );
       made.push(
         mesh.allReduce(mesh.pack([[], []])),
         mesh.allGather(mesh.pack([[1], [2, 3]])),
@@ -133,8 +137,8 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
       results.push(await Promise.all(made.map((tensor) => partsOf(mesh, tensor))));
     }
     for (const result of results) expect(result).toEqual(results[0]);
-    // In either order, 19 reductions (no uint8, no mean of integers, one with NaNs) and 8 broadcasts. In one, 8 gathers.
-    expect(devices.map((device) => figuresOf(ctx, device).totalCollectives)).toEqual([62, 62]);
+    // In either order, 19 reductions (none under 32 bits, no mean of integers, one with NaNs) and 10 broadcasts. In one, 10 gathers.
+    expect(devices.map((device) => figuresOf(ctx, device).totalCollectives)).toEqual([68, 68]);
   });
 
   test('an all-reduce waits for pieces that local threads are still computing, and poison stops it', async () => {

@@ -2,9 +2,13 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import {
+  cond,
   createContext,
   defineDevice,
+  grad,
+  remat,
   STANDARD_OPS,
+  whileLoop,
   type Context,
   type HostTensor,
   type Tensor,
@@ -14,7 +18,7 @@ import { add, assert, greater, matMul, relu, reshape, sum } from 'tensoryard/ops
 import { exportGraph, loadGraph, saveGraph, wire } from 'tensoryard/plugins/graphdef';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { mismatch, parseRecorded } from '../oracle/recorded.js';
-import { expectNoLeaks, expectReject, expectThrow, full, open } from '../support/core.js';
+import { expectNoLeaks, expectReject, full, open } from '../support/core.js';
 import { outputOf, project, ROOT, run } from '../support/processes.js';
 import { PYTHON } from '../support/tensorflow.js';
 import { expectOutputs, graphDef, hostTensor, recordedGraph } from './graphs.js';
@@ -112,10 +116,26 @@ test('a composite op that its device takes whole is written as its pieces', asyn
   expect(await (await loadGraph(ctx, bytes)).run({ x: [[1, 2]] })[0].array()).toEqual([3, 6, 9]);
 });
 
-test('a node of a kind that is not an op is refused by name', () => {
-  const node = { kind: 'other', name: 'Neg', attrs: {}, device: '', inputs: [], outputs: [], hasEffects: false };
-  const graph = { inputs: [], nodes: [node as never], outputs: [] };
-  expectThrow(() => wire.encodeGraph(graph, { inputs: [] }), 'UNIMPLEMENTED', 'Neg', 'other');
+test('traced control flow is refused by name, and remat is only its ops', async () => {
+  const ctx = await open();
+  const weights = ctx.variable([[1, 2]]);
+  const branching = (x: Tensor) =>
+    cond(
+      greater(sum(x), 0),
+      () => add(x, weights),
+      () => relu(x),
+    );
+  const looping = (x: Tensor) =>
+    whileLoop(
+      (y) => greater(9, sum(y)),
+      (y) => add(y, 1),
+      x,
+    );
+  await expectReject(exportGraph(ctx, branching, { inputs }), 'UNIMPLEMENTED', 'Cond is a control node');
+  await expectReject(exportGraph(ctx, looping, { inputs }), 'UNIMPLEMENTED', 'While is a control node');
+  const gradient = (x: Tensor) => grad(remat((y: Tensor) => sum(relu(add(y, weights)))))(x);
+  const graph = await loadGraph(ctx, await exportGraph(ctx, gradient, { inputs }));
+  expect(await graph.run({ x: [[1, -3]] })[0].array()).toEqual([[1, 0]]);
 });
 
 interface Exported {

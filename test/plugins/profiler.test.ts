@@ -67,3 +67,18 @@ it('writes a trace file, bounds its spans, and can be cleared and stopped', asyn
   neg(x);
   expect(profile.rows()).toEqual([]);
 });
+
+it("shows a device's properties in the trace, even after the context has closed", async () => {
+  const profile = profiler();
+  const ctx = await open({ plugins: [profile] });
+  const properties = { model: 'Acme One', cores: 4 };
+  const device = await ctx.register({ ...acme(), properties });
+  await neg(ctx.tensor([1], { device })).ready();
+  await ctx.close();
+  const { traceEvents, otherData } = profile.trace();
+  expect(otherData.devices).toEqual({ [device.name]: properties });
+  const [{ pid }] = traceEvents.filter(({ name }) => name === 'Neg');
+  expect(traceEvents.filter(({ name }) => name === 'process_labels')).toMatchObject([
+    { pid, args: { labels: 'model: Acme One, cores: 4' } },
+  ]);
+});

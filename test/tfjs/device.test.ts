@@ -113,9 +113,13 @@ test('mistakes are named', async () => {
   await expect(loadTfjsDevice({ backend: 'abacus' })).rejects.toThrow(/one of 'cpu', 'wasm'/);
 });
 
-test('narrow dtypes stay on the host, and never reach TF.js', async () => {
+test('it names its backend, and narrow dtypes never reach that', async () => {
   await using ctx = await createContext();
   const device = await ctx.register(tfjsDevice(tf));
+  expect(ctx.listDevices().at(-1)!.properties).toEqual({
+    model: 'TF.js cpu backend',
+    driver: `tfjs-core ${tf.version_core}`,
+  });
   using bridge = await registerTfjsBackend(tf, ctx, { name: 'narrow' });
   for (const dtype of ['float16', 'bfloat16', 'int8'] as const) {
     const x = ctx.tensor([3, -5], { dtype });
