@@ -15,6 +15,7 @@ import {
   StatusError,
   statusOf,
   type CompilerGraph,
+  type Deferred,
   type DeviceHost,
   type DeviceInput,
   type DeviceOp,
@@ -120,14 +121,30 @@ export class DeviceClient {
     return question ? this.#support.set(key, support) : support;
   }
 
-  compile(graph: CompilerGraph): Program<number> | string | undefined {
+  /** The result is still pending when this returns, so the caller meets a failure in one way however soon it comes. */
+  compile(graph: CompilerGraph): Deferred<Program<number> | string | undefined> {
     const runner: Runner = ['program', this.#nextProgram++];
     const program: Program<number> = {
       run: (op) => this.run(op, runner),
       dispose: () => this.#proxy.sendCleanup(['forget', runner[1]], { onDone: this.#noteFailure }),
     };
-    const outcome = this.askNow<true | string | undefined>(['compile', runner[1], graph], []);
-    return outcome === true ? program : outcome;
+    const compiled = this.#host!.defer<Program<number> | string | undefined>();
+    const onDone = (reply: Reply | undefined): void => {
+      try {
+        const outcome = this.#read<true | string | undefined>(reply);
+        compiled.resolve(outcome === true ? program : outcome);
+      } catch (error) {
+        compiled.reject(error);
+      }
+    };
+    const ticket = this.#proxy.send(['compile', runner[1], graph], {
+      op: 'compile',
+      timesItself: true,
+      transfer: [],
+      onDone,
+    });
+    this.#host!.watch(() => (void this.#transport.whenDone(ticket, () => undefined), false));
+    return compiled;
   }
 
   /** Tells the other end that a plugin's op has taken the name of a standard one. */

@@ -112,7 +112,9 @@ export function carriesTheContract(make: typeof workerDevice): void {
     const alias = ctx.tidy(() => floor(variable));
     await ctx.sync();
     ctx.tidy(() => void variable.assignAdd(one));
-    expect([await lastDonated(), ...alias.dataSync(), ...variable.dataSync()]).toEqual([0, 3, 13, 4, 14]);
+    expect([await lastDonated(), ...alias.dataSync(), ...ctx.tidy(() => variable.read().dataSync())]).toEqual([
+      0, 3, 13, 4, 14,
+    ]);
 
     const step = ctx.fn((x) => add(neg(x), one), { donate: [0] });
     const y = step(on([5, 6]));
@@ -126,7 +128,7 @@ export function carriesTheContract(make: typeof workerDevice): void {
   it('does not repeat a call that may have written over an input before the device was full', async () => {
     const { ctx, on } = await start({ room: 2 });
     const mirrored = ctx.tensor([7]);
-    ctx.withDevice('NPU:0', () => floor(mirrored)).dispose();
+    ctx.device('NPU:0', () => floor(mirrored)).dispose();
     const [sum] = ctx.fn((x) => [add(x, x), neg(x)], { donate: [0] })(on([1]));
     expect((await failure(() => sum.data())).code).toBe('RESOURCE_EXHAUSTED');
   });
