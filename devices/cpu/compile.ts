@@ -1,47 +1,102 @@
 // Compiles a graph for a CPU device: a run is one command, or runs on the calling thread if it is tiny.
-import { clock, type Graph, type GraphNode, type Program } from '../../sdk/index.js';
+import {
+  clock,
+  type CompilerGraph,
+  type DeviceHost,
+  type Graph,
+  type GraphNode,
+  type Program,
+} from '../../sdk/index.js';
+import { reuseDonated } from './donation.js';
 import { hasStrings, MAX_INLINE_NS, type Engine } from './engine.js';
-import { isWorthSharing, SHARED_RECORDS, type CpuKernel } from './kernel.js';
+import { isWorthSharing, sharedRecordOf, type CpuKernel } from './kernel.js';
 import { aligned, CACHE_LINE_BYTES } from './kernels/steps.js';
 import { callOf, layOut, type ProgramNode } from './program.js';
-import { kernelOf } from './select.js';
+import { convertsInputs, kernelOf } from './select.js';
 import type { CpuBuffer, CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Undefined for what only the dispatching thread can run. */
-export function kernelOfNode(node: GraphNode): CpuKernel | undefined {
+export function kernelOfNode(host: DeviceHost, node: GraphNode): CpuKernel | undefined {
   const { kernel, fusion } = node;
   const threaded = typeof kernel === 'object' ? threadedPartOf(kernel.code) : undefined;
-  if ((kernel && !threaded) || hasStrings(node) || !(fusion ?? SHARED_RECORDS.has(node.name))) return undefined;
+  if ((kernel && !threaded) || hasStrings(node) || !(fusion ?? sharedRecordOf(host, node.name))) return undefined;
+  // Fusing a cast may have transposed an operand, since the plugin's kernel accepted the call.
+  if (
+    typeof kernel === 'object' &&
+    fusion &&
+    convertsInputs(node, fusion) &&
+    (kernel.code.supports?.(fusion.core!) ?? true) !== true
+  )
+    return undefined;
   return kernelOf(node, fusion, threaded);
 }
 
-export function compile(engine: Engine, graph: Graph): Program<CpuBuffer> {
+/** A layout is kept for this many patterns of donated inputs. A program has one or two, unless it takes snapshots. */
+const MAX_LAYOUTS = 4;
+
+export function compile(engine: Engine, graph: CompilerGraph): Program<CpuBuffer> {
+  const kernels = graph.nodes.map((node) => kernelOfNode(engine.host, node)!);
+  const donatable = graph.inputs.flatMap(({ donatable }, i) => (donatable ? [i] : []));
+  if (donatable.length === 0) return compileFor(engine, graph, kernels, []);
+  const programs = new Map<string, Required<Program<CpuBuffer>>>();
+  return {
+    run(op) {
+      const donated = donatable.filter((i) => op.inputs[i].donated);
+      const key = donated.join();
+      if (!programs.has(key)) {
+        if (programs.size === MAX_LAYOUTS) {
+          const [[oldest, program]] = programs;
+          programs.delete(oldest);
+          program.dispose();
+        }
+        programs.set(key, compileFor(engine, graph, kernels, donated));
+      }
+      return programs.get(key)!.run(op);
+    },
+    dispose: () => programs.forEach((program) => program.dispose()),
+  };
+}
+
+/** @param donated The positions of the inputs that every run is donated. */
+function compileFor(
+  engine: Engine,
+  given: Graph,
+  kernels: readonly CpuKernel[],
+  donated: readonly number[],
+): Required<Program<CpuBuffer>> {
   const { queue, storage } = engine;
-  const kernels = graph.nodes.map((node) => kernelOfNode(node)!);
+  const reuse = reuseDonated(given, kernels, donated);
+  const graph = { inputs: given.inputs, nodes: reuse.nodes, outputs: given.outputs };
   const costs = graph.nodes.map((node, i) => kernels[i].cost(node));
   const isTiny = costs.reduce((sum, cost) => sum + cost, 0) <= MAX_INLINE_NS;
   const isShared = queue.threads > 1 && isWorthSharing(costs);
-  const { nodes, arenaBytes } = layOut(graph, kernels, costs, isShared);
+  const { nodes, arenaBytes } = layOut(graph, kernels, costs, isShared, reuse);
   let id: number | undefined;
   return {
     run: (op) =>
-      engine.withBuffers(op, arenaBytes + CACHE_LINE_BYTES, (buffers) => {
-        const reads = op.inputs.map(({ payload }) => payload);
-        const addresses = [buffers.at(-1)!, ...reads, ...buffers.slice(0, -1)].map(({ block }) => block!.address);
-        // Wide vectors that straddle two cache lines are slow.
-        addresses[0] = aligned(addresses[0]);
-        queue.collect();
-        if (isTiny && queue.isIdle) return nodes.forEach((node, i) => runInline(storage, node, kernels[i], addresses));
-        if (id === undefined) queue.notify(['define', (id = queue.nextId()), nodes]);
-        queue.submit(['program', storage.heap.top, id, addresses], {
-          op: op.name,
-          reads,
-          writes: [...buffers],
-          timesItself: true,
-        });
-        if (isShared) queue.startHelpers();
-      }),
+      engine.withBuffers(
+        op,
+        arenaBytes + CACHE_LINE_BYTES,
+        donated.length > 0 ? reuse.donors : undefined,
+        (buffers) => {
+          const reads = op.inputs.map(({ payload }) => payload);
+          const addresses = [buffers.at(-1)!, ...reads, ...buffers.slice(0, -1)].map(({ block }) => block!.address);
+          // Wide vectors that straddle two cache lines are slow.
+          addresses[0] = aligned(addresses[0]);
+          queue.collect();
+          if (isTiny && queue.isIdle)
+            return nodes.forEach((node, i) => runInline(storage, node, kernels[i], addresses));
+          if (id === undefined) queue.notify(['define', (id = queue.nextId()), nodes]);
+          queue.submit(['program', storage.heap.top, id, addresses], {
+            op: op.name,
+            reads,
+            writes: [...buffers],
+            timesItself: true,
+          });
+          if (isShared) queue.startHelpers();
+        },
+      ),
     dispose() {
       if (id !== undefined) queue.notify(['forget', id]);
     },

@@ -4,11 +4,11 @@ import type { Placed, ProgramNode } from './program.js';
 
 type Range = readonly [begin: number, end: number];
 
-/** Tensors with different bases never overlap, so each base gets a stretch of its own on one line of numbers. */
+/** Each base gets a stretch of its own on one line of numbers. Only an output and its donor can overlap. */
 const BASE_BYTES = 2 ** 32;
 
 function rangeOf(tensor: Placed): Range {
-  const begin = tensor.base * BASE_BYTES + tensor.offset;
+  const begin = (tensor.donor ?? tensor.base) * BASE_BYTES + tensor.offset;
   return [begin, begin + bytesOf(tensor)];
 }
 

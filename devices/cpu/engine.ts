@@ -13,13 +13,16 @@ import {
 } from '../../sdk/index.js';
 import type { CommandQueue } from './command-queue.js';
 import { packCall, type Command } from './commands.js';
-import { MIN_SPLIT_NS, SHARED_RECORDS, type CpuKernel, type KernelCall, type Shortcut } from './kernel.js';
+import { MIN_SPLIT_NS, sharedRecordOf, type CpuKernel, type KernelCall, type Shortcut } from './kernel.js';
 import { kernelFor } from './select.js';
 import { releaseAll, type CpuBuffer, type CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
 export const MAX_INLINE_NS = 60_000;
+
+/** For each output, the position of the donated input that it may be written over. */
+type Donors = readonly (number | undefined)[];
 
 /** The kernel chosen for a call. Without one, the call runs its reference kernel on the dispatching thread. */
 interface Choice {
@@ -58,7 +61,8 @@ export class Engine {
     const { source, hook } = kernel;
     const record = this.host.record(op.name)!;
     const threaded = threadedPartOf(kernel.code);
-    if (!threaded) return this.#submit(record, op, 0, hook, (call) => ['kernel', this.queue.loadCode(source), call]);
+    if (!threaded)
+      return this.#submit(record, op, 0, undefined, hook, (call) => ['kernel', this.queue.loadCode(source), call]);
     const choice = {
       outputs: op.outputs,
       record,
@@ -69,7 +73,11 @@ export class Engine {
     };
     this.queue.collect();
     if (choice.cost <= MAX_INLINE_NS && this.queue.isIdle) return this.#runInline(choice, op);
-    const outputs = this.#submit(record, op, choice.workspaceBytes, hook, (call) => ['threaded', source, call]);
+    const outputs = this.#submit(record, op, choice.workspaceBytes, undefined, hook, (call) => [
+      'threaded',
+      source,
+      call,
+    ]);
     if (choice.cost >= MIN_SPLIT_NS) this.queue.startHelpers();
     return outputs;
   }
@@ -81,13 +89,14 @@ export class Engine {
   withBuffers(
     op: DeviceOp<CpuBuffer>,
     workspaceBytes: number,
+    donors: Donors | undefined,
     use: (buffers: readonly CpuBuffer[]) => void,
   ): CpuBuffer[] {
-    const buffers = this.#allocateFor(op, workspaceBytes);
+    const buffers = this.#allocateFor(op, workspaceBytes, donors);
     try {
       use(buffers);
     } catch (error) {
-      releaseAll(buffers);
+      releaseNew(op, buffers);
       throw error;
     }
     return this.#withoutWorkspace(op, buffers);
@@ -107,7 +116,7 @@ export class Engine {
         last.shortcut = (last.cost <= MAX_INLINE_NS && last.kernel?.shortcut?.(op, this.storage.machine)) || null;
       return last;
     }
-    const shared = SHARED_RECORDS.get(op.name);
+    const shared = sharedRecordOf(this.host, op.name);
     const record = shared ?? this.host.record(op.name)!;
     const kernel = (shared ?? record.source) && !hasStrings(op) ? kernelFor(record, op) : undefined;
     const choice = {
@@ -125,7 +134,7 @@ export class Engine {
   #runInline({ record, kernel, workspaceBytes, shortcut }: Choice, op: DeviceOp<CpuBuffer>): CpuBuffer[] {
     const { inputs } = op;
     const start = this.host.timing ? clock() : 0;
-    const buffers = this.#allocateFor(op, workspaceBytes);
+    const buffers = this.#allocateFor(op, workspaceBytes, donorsFor(kernel!, op));
     try {
       if (shortcut)
         shortcut(
@@ -135,16 +144,16 @@ export class Engine {
         );
       else for (const step of kernel!.plan(locate(record, op, buffers), this.storage.machine)) step.run(0, step.units);
     } catch (error) {
-      releaseAll(buffers);
+      releaseNew(op, buffers);
       throw error;
     }
     if (start !== 0) this.host.recordSpan({ op: op.name, thread: 'main', start, end: clock() });
     return this.#withoutWorkspace(op, buffers);
   }
 
-  #runQueued({ record, workspaceBytes, cost }: Choice, op: DeviceOp<CpuBuffer>): CpuBuffer[] {
+  #runQueued({ record, kernel, workspaceBytes, cost }: Choice, op: DeviceOp<CpuBuffer>): CpuBuffer[] {
     const { source } = record;
-    const outputs = this.#submit(record, op, workspaceBytes, undefined, (call) =>
+    const outputs = this.#submit(record, op, workspaceBytes, donorsFor(kernel!, op), undefined, (call) =>
       source ? ['op', this.queue.loadCode(source), call] : call,
     );
     if (!source && cost >= MIN_SPLIT_NS) this.queue.startHelpers();
@@ -155,10 +164,11 @@ export class Engine {
     record: OpRecord,
     op: DeviceOp<CpuBuffer>,
     workspaceBytes: number,
+    donors: Donors | undefined,
     hook: string | undefined,
     wrap: (call: ReturnType<typeof packCall>) => Command,
   ): CpuBuffer[] {
-    return this.withBuffers(op, workspaceBytes, (buffers) => {
+    return this.withBuffers(op, workspaceBytes, donors, (buffers) => {
       const reads = op.inputs.flatMap(({ payload }) => payload ?? []);
       this.queue.submit(wrap(packCall(locate(record, op, buffers), this.storage.heap.top)), {
         op: op.name,
@@ -170,15 +180,21 @@ export class Engine {
   }
 
   /** The outputs, and then the workspace if there is one. Throws the poison of an input that is known to have failed. */
-  #allocateFor({ inputs, outputs }: DeviceOp<CpuBuffer>, workspaceBytes: number): CpuBuffer[] {
+  #allocateFor(op: DeviceOp<CpuBuffer>, workspaceBytes: number, donors: Donors | undefined): CpuBuffer[] {
+    const { inputs, outputs } = op;
     for (let i = 0; i < inputs.length; i++) inputs[i].payload?.throwIfFailed();
     const buffers = new Array<CpuBuffer>(outputs.length);
     try {
-      for (let i = 0; i < outputs.length; i++) buffers[i] = this.storage.allocate(bytesOf(outputs[i]));
+      // This device's own commands run in order, but another's may read a donated input at any time.
+      if (donors) this.queue.collectReaders();
+      for (let i = 0; i < outputs.length; i++) {
+        const donor = donors?.[i] === undefined ? undefined : inputs[donors[i]!].payload;
+        buffers[i] = donor && !donor.hasReaders ? donor : this.storage.allocate(bytesOf(outputs[i]));
+      }
       if (workspaceBytes > 0) buffers.push(this.storage.allocate(workspaceBytes));
       return buffers;
     } catch (error) {
-      releaseAll(buffers);
+      releaseNew(op, buffers);
       throw error;
     }
   }
@@ -209,6 +225,17 @@ export class Engine {
       }
     });
   }
+}
+
+function donorsFor(kernel: CpuKernel, op: DeviceOp<CpuBuffer>): Donors | undefined {
+  for (let i = 0; i < op.inputs.length; i++) if (op.inputs[i].donated && kernel.overwrites?.(op, i)) return [i];
+  return undefined;
+}
+
+/** After a failure, a donated input is still the SDK's to release. */
+function releaseNew({ inputs }: DeviceOp<CpuBuffer>, buffers: readonly CpuBuffer[]): void {
+  const given = new Set(inputs.map(({ payload }) => payload));
+  releaseAll(buffers.filter((buffer) => !given.has(buffer)));
 }
 
 export function hasStrings({ inputs, outputs }: OpSpec): boolean {

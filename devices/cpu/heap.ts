@@ -30,6 +30,8 @@ function binOf(size: number): number {
 export class Heap {
   /** The end of what has been handed out. */
   top: number;
+  /** The most that `usedBytes` has been. */
+  peakBytes = 0;
   readonly #bins = Array.from({ length: BINS }, (): Block[] => []);
   #memory: WebAssembly.Memory | undefined;
   #capacity: number;
@@ -56,6 +58,12 @@ export class Heap {
    * @param isWrittenNow The block is to be written at once, rather than by a command queued after all others.
    */
   allocate(bytes: number, done: number, isWrittenNow: boolean): Block {
+    const block = this.#find(bytes, done, isWrittenNow);
+    this.peakBytes = Math.max(this.peakBytes, this.usedBytes);
+    return block;
+  }
+
+  #find(bytes: number, done: number, isWrittenNow: boolean): Block {
     const size = Math.max(ALIGNMENT, Math.ceil(bytes / ALIGNMENT) * ALIGNMENT);
     const usableUpTo = isWrittenNow ? done : Infinity;
     const end = Math.min(this.start + this.limit, MAX_PAGES * PAGE_BYTES - SLACK);

@@ -1,5 +1,5 @@
 // tensoryard/devices/cpu: a shared WebAssembly memory, and threads that run generated SIMD kernels in it.
-import { availableParallelism } from 'node:os';
+import { availableParallelism, cpus } from 'node:os';
 import {
   ALL_TYPES,
   checkOptions,
@@ -12,11 +12,15 @@ import {
 import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { collective, copyFrom } from './exchange.js';
-import { SHARED_RECORDS } from './kernel.js';
+import { SHARED_RECORDS, TAKEN_WHOLE } from './kernel.js';
+import { MAX_PAGES, PAGE_BYTES, scratchOf } from './machine.js';
+import { isFasterWidened } from './select.js';
 import { CpuStorage, type CpuBuffer } from './storage.js';
 
 export { hasFastKernel } from './select.js';
-export { broadcastBatch } from './kernels/matmul.js';
+export { blockConverter } from './kernels/convert.js';
+export { broadcastBatch, matmulShapeOf, type MatmulShape } from './kernels/matmul-shape.js';
+export { thinProductKernel } from './kernels/thin-matmul.js';
 export { convolutionOf, patchMover, pixelsTouching, type Convolution, type PatchMover } from './kernels/patches.js';
 
 export type { CpuKernel, KernelCall, KernelStep, Located, Step } from './kernel.js';
@@ -41,11 +45,6 @@ export function threadsEach(devices: number): number {
   return Math.min(MAX_DEFAULT_THREADS, Math.max(1, Math.floor(availableParallelism() / devices)));
 }
 
-const TAKEN_WHOLE = [
-  ...['Cumprod', 'TensorScatterUpdate', 'StatelessRandomSlice', 'StatelessRandomUniformInt'],
-  ...['Bitcast', 'BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift'],
-];
-
 /** A CPU device for one context. `createContext({ cpus })` registers these. */
 export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   checkOptions('cpuDevice', options, {
@@ -56,18 +55,27 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   const { name, threads = threadsEach(1), memoryLimit = Infinity } = options;
   let storage: CpuStorage;
   let engine: Engine;
-  // A composite op whose reference kernel is one pass, where its pieces are many.
   const whole: Kernel<CpuBuffer> = {
-    // On a worker the record is the standard one, even if the op is a plugin's of the same name.
-    supports: ({ name, attrs }) => {
+    supports({ name, attrs }) {
       const record = engine.host.record(name);
-      return record?.reference !== undefined && Object.keys(record.attrs).every((attribute) => attribute in attrs);
+      if (record !== SHARED_RECORDS.get(name)) return record?.reference !== undefined && !record.composite;
+      // On a worker the record is the standard one, even if the op is a plugin's of the same name.
+      return Object.keys(record!.attrs).every((attribute) => attribute in attrs);
     },
     run: (op) => engine.execute(op),
   };
   return defineDevice<CpuBuffer>({
     name,
     dtypes: ALL_TYPES,
+    properties: {
+      // Asking the system is slow, and few programs want to know.
+      get model() {
+        return cpus()[0]?.model.trim() ?? process.arch;
+      },
+      driver: `WebAssembly SIMD, V8 ${process.versions.v8}`,
+      threads,
+      memoryBytes: Math.min(memoryLimit, MAX_PAGES * PAGE_BYTES - scratchOf(threads + 1)),
+    },
     hostMemory: true,
     ignoresConstants: true,
     timesItself: true,
@@ -86,15 +94,18 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     copyFrom: (source) => copyFrom(storage, source),
     collective,
     kernels: Object.fromEntries(TAKEN_WHOLE.map((op) => [op, whole])),
-    supports: (op, host) =>
-      SHARED_RECORDS.has(op.name) ||
-      host.record(op.name)?.reference !== undefined ||
-      `${op.name} has no reference kernel`,
+    supports(op, host) {
+      const shared = SHARED_RECORDS.get(op.name);
+      // The SDK then puts casts around the wide op.
+      if (shared) return !isFasterWidened(shared, op) || `it computes ${op.name} in wider dtypes`;
+      return host.record(op.name)?.reference !== undefined || `${op.name} has no reference kernel`;
+    },
     execute: (op) => engine.execute(op),
     runModuleKernel: (op, kernel) => engine.runModuleKernel(op, kernel),
     compile: (graph) => compile(engine, graph),
-    compiles: (node) => kernelOfNode(node) !== undefined,
+    compiles: (node) => kernelOfNode(engine.host, node) !== undefined,
     fuses: true,
+    fusesCasts: true,
     clearCaches: () => storage.queue.clearCaches(),
     ready: (buffer) => storage.queue.when(buffer.ticket, () => buffer.throwIfFailed()),
     sync: () => storage.queue.when(storage.queue.sent, () => undefined),

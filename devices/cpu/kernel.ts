@@ -1,7 +1,10 @@
 // What a fast CPU kernel is, and what it may use on the thread that runs it.
 import {
+  bytesOf,
+  sizeOf,
   STANDARD_OPS,
   type Attrs,
+  type DeviceHost,
   type InputSpec,
   type OpRecord,
   type OpSpec,
@@ -23,7 +26,7 @@ export interface KernelCall extends OpSpec {
   readonly attrs: Attrs;
   /** An input that the op needs as plain data, such as a shape or an axis, has a `value` and no address. */
   readonly inputs: readonly (Located & InputSpec)[];
-  /** Uninitialised, and apart from every input. */
+  /** Uninitialised, and apart from every input but one that the kernel `overwrites`. */
   readonly outputs: readonly Located[];
   /** Address of the bytes that `workspace` asked for, which all threads share. */
   readonly workspace: number;
@@ -61,14 +64,44 @@ export interface CpuKernel {
   readonly appliesTail?: boolean;
   /** Its steps ask `call.head` for the first input piece by piece. Otherwise a head is first written out whole. */
   readonly appliesHead?: boolean;
+  /** For a matrix product: casts may be fused into it, so that its operands are narrower than its result. */
+  readonly convertsInputs?: boolean;
+  /** Whether its one output may have the address of this input. It must not fail once it has written anything. */
+  overwrites?(op: OpSpec, input: number): boolean;
   /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }
 
-/** The records that every thread has. A plugin's op may have the name of a composite one. */
+/** Composite ops that have a generated kernel, or whose reference kernel is one pass where their pieces are many. */
+export const TAKEN_WHOLE: readonly string[] = [
+  ...['Gelu', 'Silu', 'DynamicSlice', 'DynamicUpdateSlice', 'Cumprod', 'TensorScatterUpdate'],
+  ...['Bitcast', 'BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift'],
+  ...['StatelessRandomSlice', 'StatelessRandomUniformInt'],
+];
+
+/** The records that every thread has. */
 export const SHARED_RECORDS: ReadonlyMap<string, OpRecord> = new Map(
-  STANDARD_OPS.filter(({ composite }) => !composite).map((record) => [record.name, record]),
+  STANDARD_OPS.filter(({ name, composite }) => !composite || TAKEN_WHOLE.includes(name)).map((record) => [
+    record.name,
+    record,
+  ]),
 );
+
+/** Undefined for a plugin's op, which may have the name of a composite one. */
+export function sharedRecordOf(host: DeviceHost, name: string): OpRecord | undefined {
+  const record = SHARED_RECORDS.get(name);
+  return record?.composite && host.record(name) !== record ? undefined : record;
+}
+
+/** Whether each element of the output has the same place and size as one of this input. */
+export function linesUp({ inputs, outputs: [output] }: OpSpec, input: number): boolean {
+  return sizeOf(inputs[input].shape) === sizeOf(output.shape) && bytesOf(inputs[input]) === bytesOf(output);
+}
+
+/** For `cost` and `workspace`: whether the output may be written over this input. */
+export function isDonated(input: InputSpec & { readonly donated?: boolean }): boolean {
+  return input.donated === true;
+}
 
 /** Below this, waking a second thread takes longer than it saves. */
 export const MIN_SPLIT_NS = 150_000;

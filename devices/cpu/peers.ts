@@ -1,5 +1,5 @@
 // A thread's side of copies and all-reduce between CPU devices.
-import { bytesPerElement, expr, isFloat, StatusError, type DType, type Reduction } from '../../sdk/index.js';
+import { bytesPerElement, expr, isFloat, StatusError, widen, type DType, type Reduction } from '../../sdk/index.js';
 import { waitForTicket } from '../worker/index.js';
 import type { CopyCommand, PeerCommand, ReduceCommand, Source } from './commands.js';
 import { MapKernel } from './kernels/map.js';
@@ -11,13 +11,13 @@ export const REDUCE_BLOCK_BYTES = 64 << 10;
 
 const COMBINE = { sum: expr.add, mean: expr.add, product: expr.mul, min: expr.min, max: expr.max };
 
-/** Combines `count` inputs in order. */
+/** Combines `count` inputs in order. Narrow ones are widened, and rounded once at the end. */
 export function reductionKernel(reduction: Reduction, dtype: DType, count: number): MapKernel | undefined {
   if (reduction === 'mean' && !isFloat(dtype)) return undefined;
-  const total = Array.from({ length: count }, (_, i) => expr.input(i, dtype)).reduce((a, b) =>
+  const total = Array.from({ length: count }, (_, i) => expr.cast(expr.input(i, dtype), widen(dtype))).reduce((a, b) =>
     COMBINE[reduction](a, b),
   );
-  return MapKernel.of(reduction === 'mean' ? expr.div(total, count) : total);
+  return MapKernel.of(expr.cast(reduction === 'mean' ? expr.div(total, count) : total, dtype));
 }
 
 export class Peers {

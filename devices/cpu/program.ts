@@ -10,6 +10,7 @@ import {
   type OpSpec,
   type ResolvedModule,
 } from '../../sdk/index.js';
+import type { Reuse } from './donation.js';
 import { SHARED_RECORDS, type CpuKernel, type KernelCall } from './kernel.js';
 import { aligned } from './kernels/steps.js';
 
@@ -17,6 +18,8 @@ import { aligned } from './kernels/steps.js';
 export interface Placed extends InputSpec {
   readonly base: number;
   readonly offset: number;
+  /** The base of the donated input whose memory it may have taken. */
+  readonly donor?: number;
 }
 
 /** Plain data, from which any thread can find the kernel and call it. */
@@ -61,10 +64,13 @@ export function layOut(
   kernels: readonly CpuKernel[],
   costs: readonly number[],
   isParallel: boolean,
+  { donors, homes }: Reuse,
 ): Layout {
   const workspaces = graph.nodes.map((node, index) => kernels[index].workspace?.(node) ?? 0);
-  const small = isParallel ? smallValuesOf(graph) : [];
-  const plan = reuseBuffers({ ...graph, outputs: [...graph.outputs, ...small] }, (_, index) => workspaces[index]);
+  const housed = graph.nodes.flatMap(({ outputs }) => outputs.filter(({ id }) => homes.has(id)));
+  const outside = [...graph.outputs, ...housed];
+  const small = isParallel ? smallValuesOf({ ...graph, outputs: outside }) : [];
+  const plan = reuseBuffers({ ...graph, outputs: [...outside, ...small] }, (_, index) => workspaces[index]);
   const offsets = new Map(plan.offsets);
   let arenaBytes = plan.bytes;
   for (const value of small) {
@@ -72,13 +78,20 @@ export function layOut(
     arenaBytes += aligned(bytesOf(value));
   }
   const bases = new Map([...graph.inputs, ...graph.outputs].map(({ id }, i) => [id, i + 1]));
-  const place = ({ id, dtype, shape, value }: GraphNode['inputs'][number]): Placed => ({
-    dtype,
-    shape,
-    value,
-    base: bases.get(id) ?? 0,
-    offset: offsets.get(id) ?? 0,
-  });
+  const donorBases = new Map(
+    donors.flatMap((input, i) => (input === undefined ? [] : [[graph.outputs[i].id, input + 1]])),
+  );
+  const place = ({ id, dtype, shape, value }: GraphNode['inputs'][number]): Placed => {
+    const home = homes.get(id) ?? id;
+    return {
+      dtype,
+      shape,
+      value,
+      base: bases.get(home) ?? 0,
+      offset: offsets.get(id) ?? 0,
+      donor: donorBases.get(home),
+    };
+  };
   const nodes = graph.nodes.map(({ name, attrs, inputs, outputs, kernel, fusion }, index) => ({
     name,
     label: fusion?.ops.join('+') ?? name,

@@ -1,5 +1,15 @@
 // The kernel for a call: a generated one, or else the op's reference kernel working in the device's memory.
-import { sizeOf, type Fusion, type OpRecord, type OpSpec } from '../../sdk/index.js';
+import {
+  isNarrow,
+  sizeOf,
+  widen,
+  type Attrs,
+  type DType,
+  type Fusion,
+  type OpRecord,
+  type OpSpec,
+  type TensorSpec,
+} from '../../sdk/index.js';
 import { SHARED_RECORDS, type CpuKernel } from './kernel.js';
 import { fusedKernel } from './kernels/fused.js';
 import { fastKernelFor } from './kernels/index.js';
@@ -21,10 +31,38 @@ export function kernelOf(
   fusion: Fusion | undefined,
   threaded: CpuKernel | undefined,
 ): CpuKernel | undefined {
-  const core = fusion ? fusion.core : op;
-  const kernel = core && (threaded ?? kernelFor(SHARED_RECORDS.get(core.name)!, core));
-  return fusion ? fusedKernel(fusion, kernel) : kernel;
+  if (!fusion) return threaded ?? kernelFor(SHARED_RECORDS.get(op.name)!, op);
+  if (!fusion.core) return fusedKernel(op, fusion, undefined);
+  const converts = convertsInputs(op, fusion);
+  const core = converts ? { ...fusion.core, inputs: op.inputs.slice(0, 2) } : fusion.core;
+  const kernel = threaded ?? kernelFor(SHARED_RECORDS.get(core.name)!, core);
+  if (converts && (threaded ? !threaded.convertsInputs : kernel === REFERENCE_KERNEL)) return undefined;
+  return fusedKernel(op, { ...fusion, core }, kernel);
 }
+
+/** Whether casts have been fused into the node's product. */
+export function convertsInputs({ inputs }: OpSpec, { kind, core }: Fusion): boolean {
+  return kind === 'tail' && core!.inputs.some(({ dtype }, i) => dtype !== inputs[i].dtype);
+}
+
+/** Whether a call with narrow dtypes has no generated kernel, while the same call with wide ones has. */
+export function isFasterWidened(record: OpRecord, op: OpSpec): boolean {
+  const hasNarrow = op.inputs.some(isNarrowSpec) || op.outputs.some(isNarrowSpec);
+  if (!hasNarrow || record.handlesNarrow || hasFastKernel(record, op)) return false;
+  const wide = <T extends TensorSpec>(spec: T): T => ({ ...spec, dtype: widen(spec.dtype) });
+  const attrs = Object.entries(op.attrs).map(([name, value]): [string, unknown] => [
+    name,
+    record.attrs[name]?.kind === 'type' ? widen(value as DType) : value,
+  ]);
+  const widened = {
+    inputs: op.inputs.map(wide),
+    outputs: op.outputs.map(wide),
+    attrs: Object.fromEntries(attrs) as Attrs,
+  };
+  return hasFastKernel(record, { name: op.name, ...widened });
+}
+
+const isNarrowSpec = ({ dtype }: TensorSpec): boolean => isNarrow(dtype);
 
 /** Whether a CPU device runs this call with a generated kernel. */
 export function hasFastKernel(record: OpRecord, op: OpSpec): boolean {

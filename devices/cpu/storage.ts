@@ -36,6 +36,11 @@ export class CpuBuffer implements Operand {
     return this.storage.queue;
   }
 
+  /** Whether another device's command had still to read it at the last `collectReaders`. */
+  get hasReaders(): boolean {
+    return this.#references > 1;
+  }
+
   /** Throws its poison, if that is known yet. */
   throwIfFailed(): void {
     if (this.outcome.failure) throw this.outcome.failure;
@@ -78,7 +83,8 @@ export class CpuStorage {
   }
 
   get figures(): Record<string, number> {
-    return { usedBytes: this.heap.usedBytes, reservedBytes: this.heap.top - this.heap.start };
+    const { usedBytes, peakBytes, top, start } = this.heap;
+    return { usedBytes, peakBytes, reservedBytes: top - start };
   }
 
   /** @param isWrittenNow It is to be written at once, rather than by the next command. */

@@ -8,6 +8,7 @@ const MEMBERS = {
   workspace: option.function,
   plan: option.required(option.function),
   appliesTail: option.boolean,
+  convertsInputs: option.boolean,
 };
 
 /** What a module exports for `registerKernel({ deviceType: 'CPU', module })`. Every thread loads it, so its options must be plain data. */

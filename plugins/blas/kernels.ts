@@ -1,5 +1,5 @@
 // The module that each thread of a CPU device loads: which calls go to the library, and their kernels.
-import { threadedKernel } from '../../devices/cpu/index.js';
+import { thinProductKernel, threadedKernel, type CpuKernel } from '../../devices/cpu/index.js';
 import { sizeOf, StatusError, type OpSpec } from '../../sdk/index.js';
 import { cblasAt, tryCblas } from './cblas.js';
 import { filterGradientKernel, forwardKernel, inputGradientKernel } from './convolution.js';
@@ -41,6 +41,11 @@ function isTiny({ inputs, outputs }: OpSpec): boolean {
   return inputs.reduce((bound, { shape }) => bound * sizeOf(shape), sizeOf(outputs[0].shape)) < MIN_PRODUCTS;
 }
 
+/** Once a cast has been fused into a product of few rows, the portable kernel that reads narrow weights is faster. */
+function thinKernelFor(op: OpSpec): CpuKernel | undefined {
+  return KERNELS[op.name] === matmulKernel ? thinProductKernel(op) : undefined;
+}
+
 export default function kernel({ path, threads, everySize }: KernelOptions): ReturnType<typeof threadedKernel> {
   const kernelFor = (op: OpSpec) => KERNELS[op.name](op, threads);
   return threadedKernel({
@@ -53,8 +58,10 @@ export default function kernel({ path, threads, everySize }: KernelOptions): Ret
       return cblas instanceof StatusError ? cblas.message : true;
     },
     appliesTail: true,
-    cost: (op) => costOf(kernelFor(op)!.product),
-    workspace: (op) => kernelFor(op)!.workspace,
-    plan: (call, machine) => kernelFor(call)!.plan(call, machine, cblasAt(path)),
+    convertsInputs: true,
+    cost: (op) => thinKernelFor(op)?.cost(op) ?? costOf(kernelFor(op)!.product),
+    workspace: (op) => thinKernelFor(op)?.workspace!(op) ?? kernelFor(op)!.workspace,
+    plan: (call, machine) =>
+      thinKernelFor(call)?.plan(call, machine) ?? kernelFor(call)!.plan(call, machine, cblasAt(path)),
   });
 }

@@ -1,29 +1,34 @@
 // MatMul and BatchMatMulV2.
-import { broadcastBatch } from '../../devices/cpu/index.js';
+import { blockConverter, broadcastBatch, matmulShapeOf } from '../../devices/cpu/index.js';
 import { bytesPerElement, sizeOf, type OpSpec } from '../../sdk/index.js';
-import { productKernel, storedMatrix, type NativeKernel } from './product.js';
+import { productKernel, storedMatrix, type Matrix, type NativeKernel } from './product.js';
 import { cutsOf, type Product } from './tiles.js';
 
-/** Undefined if an operand is empty. */
-export function matmulKernel({ attrs, inputs, outputs }: OpSpec, threads: number): NativeKernel | undefined {
-  const [aShape, bShape, shape] = [inputs[0].shape, inputs[1].shape, outputs[0].shape];
-  if (sizeOf(aShape) * sizeOf(bShape) === 0) return undefined;
-  const [transposeA, transposeB] = [!!(attrs.transpose_a ?? attrs.adj_x), !!(attrs.transpose_b ?? attrs.adj_y)];
-  const dtype = outputs[0].dtype as Product['dtype'];
-  const depth = aShape[aShape.length - (transposeA ? 2 : 1)];
-  const columns = shape[shape.length - 1];
-  // Matrices that share one B are a single taller matrix.
-  const stacked = !transposeA && sizeOf(bShape) === depth * columns;
-  const rows = stacked ? sizeOf(shape) / columns : shape[shape.length - 2];
-  const product = { dtype, batches: sizeOf(shape) / (rows * columns), rows, depth, columns };
+/** A narrow operand is widened in blocks of at most this many lines and elements. Two blocks fill the scratch space. */
+const WIDENED_SIDE = 704;
+const WIDENED_STRIDE = WIDENED_SIDE + 16;
 
-  return productKernel(product, cutsOf(product, threads, 1), ({ inputs: [a, b] }) => (batch) => {
-    const lineBytes = depth * bytesPerElement(dtype);
-    const aAt = a.address + broadcastBatch(batch, shape, aShape) * rows * lineBytes;
-    const bAt = b.address + broadcastBatch(batch, shape, bShape) * columns * lineBytes;
-    return [
-      storedMatrix(product, aAt, transposeA ? rows : depth, transposeA),
-      storedMatrix(product, bAt, transposeB ? depth : columns, transposeB),
+/** Undefined if an operand is empty. */
+export function matmulKernel(op: OpSpec, threads: number): NativeKernel | undefined {
+  if (op.inputs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
+  const { batches, rows, depth, columns, transposeA, transposeB } = matmulShapeOf(op);
+  const { dtype, shape } = op.outputs[0];
+  const product = { dtype: dtype as Product['dtype'], batches, rows, depth, columns };
+
+  return productKernel(product, cutsOf(product, threads, 1), ({ inputs }, machine) => {
+    const matrixOf = (operand: number, batch: number, lineLength: number, transposed: boolean): Matrix => {
+      const input = inputs[operand];
+      const bytes = (operand === 0 ? rows : columns) * depth * bytesPerElement(input.dtype);
+      const address = input.address + broadcastBatch(batch, shape, input.shape) * bytes;
+      if (input.dtype === dtype) return storedMatrix(product, address, lineLength, transposed);
+      const pitch = WIDENED_STRIDE * 4;
+      const block = machine.scratch + operand * WIDENED_SIDE * pitch;
+      const locate = blockConverter(machine, { ...input, address }, lineLength, block, pitch);
+      return { transposed, stride: WIDENED_STRIDE, maxLines: WIDENED_SIDE, maxLength: WIDENED_SIDE, locate };
+    };
+    return (batch) => [
+      matrixOf(0, batch, transposeA ? rows : depth, transposeA),
+      matrixOf(1, batch, transposeB ? depth : columns, transposeB),
     ];
   });
 }

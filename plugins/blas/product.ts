@@ -49,7 +49,7 @@ export function forEachBlock(
   for (let start = begin; start < end; start += step) visit(start, Math.min(step, end - start));
 }
 
-/** Writes a part of A B with its first element at `c`. B is one that lies in memory. `finish` gets rows as they are done. */
+/** Writes a part of A B with its first element at `c`.  `finish` gets rows as they are done. */
 export type Multiply = (
   a: Matrix,
   b: Matrix,
@@ -69,30 +69,21 @@ export function multiplier(machine: Machine, cblas: Cblas, { dtype }: Product): 
   const blockOf = (matrix: Matrix, row: number, rows: number, column: number, columns: number) =>
     at(matrix.transposed ? matrix.locate(column, columns, row, rows) : matrix.locate(row, rows, column, columns));
 
-  return (a, b, rowRange, depthRange, [column, columnEnd], c, cStride, finish) => {
-    const [maxRows, maxDepth] = a.transposed ? [a.maxLength, a.maxLines] : [a.maxLines, a.maxLength];
-    const columns = columnEnd - column;
+  const limitsOf = ({ transposed, maxLines, maxLength }: Matrix) =>
+    transposed ? [maxLength, maxLines] : [maxLines, maxLength];
+
+  return (a, b, rowRange, depthRange, columnRange, c, cStride, finish) => {
+    const [[maxRows, aDepth], [bDepth, maxColumns]] = [limitsOf(a), limitsOf(b)];
+    const [aForm, bForm] = [formOf(a), formOf(b)];
     forEachBlock(rowRange, maxRows, (row, rows) => {
-      const to = at(c + (row - rowRange[0]) * cStride * size);
-      forEachBlock(depthRange, maxDepth, (k, depth) => {
-        const [left, right] = [blockOf(a, row, rows, k, depth), blockOf(b, k, depth, column, columns)];
+      forEachBlock(depthRange, Math.min(aDepth, bDepth), (k, depth) => {
+        const left = blockOf(a, row, rows, k, depth);
         const kept = k > depthRange[0] ? 1 : 0;
-        gemm(
-          ROW_MAJOR,
-          formOf(a),
-          formOf(b),
-          rows,
-          columns,
-          depth,
-          1,
-          left,
-          a.stride,
-          right,
-          b.stride,
-          kept,
-          to,
-          cStride,
-        );
+        forEachBlock(columnRange, maxColumns, (column, columns) => {
+          const right = blockOf(b, k, depth, column, columns);
+          const to = at(c + ((row - rowRange[0]) * cStride + column - columnRange[0]) * size);
+          gemm(ROW_MAJOR, aForm, bForm, rows, columns, depth, 1, left, a.stride, right, b.stride, kept, to, cStride);
+        });
       });
       finish?.(row, rows);
     });

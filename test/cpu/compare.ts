@@ -2,7 +2,7 @@
 import fc from 'fast-check';
 import { createContext } from 'tensoryard';
 import { afterAll, expect, test } from 'vitest';
-import { CALLS } from './kernels/calls.js';
+import { CALLS, COMPOSITE_CALLS } from './kernels/calls.js';
 import { Draw, type Call } from './kernels/draw.js';
 import { difference, referenceOf, runOn } from './kernels/reference.js';
 
@@ -31,7 +31,7 @@ export async function check(call: Call): Promise<void> {
 export function testRandomCalls(names: string[], { large, numRuns }: { large: boolean; numRuns: number }): void {
   test.each(names.map((name, index) => ({ name, index })))('$name', ({ name, index }) => {
     const property = fc.asyncProperty(fc.noBias(fc.gen()), (generate) =>
-      check({ name, ...CALLS[name](new Draw(generate, large), name) }),
+      check({ name, ...(CALLS[name] ?? COMPOSITE_CALLS[name])(new Draw(generate, large), name) }),
     );
     return fc.assert(property, { seed: SEED + index, numRuns, endOnFailure: large });
   });

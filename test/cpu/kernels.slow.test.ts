@@ -5,7 +5,11 @@ import { ints, scalar, streamFrom, tensorOf } from './kernels/draw.js';
 import { referenceOf, runOn } from './kernels/reference.js';
 import { threaded, check, testRandomCalls } from './compare.js';
 
-describe('large random calls', () => testRandomCalls(LARGE_CALLS, { large: true, numRuns: 2 }));
+describe('large random calls', () =>
+  testRandomCalls([...LARGE_CALLS, 'DynamicSlice', 'DynamicUpdateSlice', 'StatelessRandomSlice'], {
+    large: true,
+    numRuns: 2,
+  }));
 
 function noise(...shape: number[]) {
   const next = streamFrom(shape.length + shape[0]);

@@ -1,11 +1,12 @@
 // The CPU device's fast kernels against the records' reference kernels, on random calls.
 import { describe, expect, test } from 'vitest';
-import { CALLS } from './kernels/calls.js';
+import { CALLS, COMPOSITE_CALLS } from './kernels/calls.js';
 import { tensorOf } from './kernels/draw.js';
 import { referenceOf } from './kernels/reference.js';
 import { check, testRandomCalls } from './compare.js';
 
-describe('small random calls', () => testRandomCalls(Object.keys(CALLS), { large: false, numRuns: 40 }));
+describe('small random calls', () =>
+  testRandomCalls(Object.keys({ ...CALLS, ...COMPOSITE_CALLS }), { large: false, numRuns: 40 }));
 
 test.each(['float32', 'float64'] as const)(
   'a %s that int32 cannot hold is cast as the reference casts it',

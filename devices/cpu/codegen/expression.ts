@@ -1,16 +1,23 @@
 // Renders the scalar IR as vector code.
 //
 // A value has one element in each lane: four of them, or two if any part of the expression is float64. Elements of
-// uint8 are widened to 32 bits, and those of bool are 32-bit masks.
+// uint8 are widened to 32 bits, and those of bool are 32-bit masks. Narrow dtypes are only loaded, cast and stored.
 import { foldExpr } from '../../../kit/index.js';
-import { isFloat, type DType, type Expr } from '../../../sdk/index.js';
+import { bytesPerElement, isFloat, isNarrow, widen, type DType, type Expr } from '../../../sdk/index.js';
 import { bitAnd, bitOr, F32, F64, I32, LANES, load, loadSplat, select, shuffle, type Lanes } from './lanes.js';
 import { byMath, FLOAT32_FUNCTIONS, isUnitPower } from './math.js';
+import { CONVERSIONS } from './narrow.js';
 import { op, type Body, type Code } from './wat.js';
 
 type Operation = Extract<Expr, { args: unknown }>;
 
 export function canRender(node: Expr): boolean {
+  const args = 'args' in node ? node.args : [];
+  if ([node, ...args].some(({ dtype }) => isNarrow(dtype))) {
+    if (node.op === 'input') return node.dtype in CONVERSIONS;
+    const [from, to] = [args[0]?.dtype, node.dtype];
+    return node.op === 'cast' && (widen(from) === to || (to in CONVERSIONS && widen(to) === from));
+  }
   return node.dtype in LANES && !(node.op === 'erf' && node.dtype === 'float64');
 }
 
@@ -20,16 +27,20 @@ function lanesOf(dtype: DType): Lanes {
 
 /** The elements at `address`, or the one there in every lane. */
 export function loadValue(dtype: DType, address: Code, splat: boolean): Code {
-  const { size } = LANES[dtype];
+  const size = bytesPerElement(dtype);
   const stored = splat ? loadSplat(size, address) : load(address);
-  if (size > 1) return stored;
+  if (size > 2) return stored;
+  if (size === 2) return op('i32x4.extend_low_i16x8_u', stored);
+  if (dtype === 'int8') return op('i32x4.extend_low_i16x8_s', op('i16x8.extend_low_i8x16_s', stored));
   const widened = op('i32x4.extend_low_i16x8_u', op('i16x8.extend_low_i8x16_u', stored));
   return dtype === 'bool' ? I32.op('gt_s', widened, 0) : widened;
 }
 
 /** A value as it lies in memory, in the lowest bytes of a vector. */
 export function packValue(dtype: DType, value: Code): Code {
-  if (LANES[dtype].size > 1) return value;
+  const size = bytesPerElement(dtype);
+  if (size > 2) return value;
+  if (size === 2) return op('i8x16.swizzle', value, I32.constants([0x05040100, 0x0d0c0908, 0, 0]));
   const bytes = dtype === 'bool' ? bitAnd(value, I32.constant(1)) : value;
   return op('i8x16.swizzle', bytes, I32.constant(0x0c080400));
 }
@@ -46,6 +57,8 @@ function compare(body: Body, name: string, dtype: DType, a: Code, b: Code | numb
 
 function cast(body: Body, from: DType, to: DType, x: Code): Code {
   if (from === to) return x;
+  if (isNarrow(from)) return CONVERSIONS[from]!.widen(body, x);
+  if (isNarrow(to)) return CONVERSIONS[to]!.narrow(body, x);
   if (to === 'bool') return compare(body, 'ne', from, x, 0);
   if (from === 'bool') x = bitAnd(x, I32.constant(1));
   if (to === 'float32') return F32.op(from === 'float64' ? 'demote_f64x2_zero' : 'convert_i32x4_s', x);

@@ -113,7 +113,7 @@ export class Lanes {
     return this.op(this.isFloat ? name : `${name}_${this.size === 1 ? 'u' : 's'}`, a, b);
   }
 
-  /** A mask of the lanes that lie in the lowest `bytes` bytes, which may be 0 to 127. */
+  /** A mask of the lanes that lie in the lowest `bytes` bytes, which may be -128 to 127. */
   static below(bytes: Code): Code {
     return op('i8x16.lt_s', U8.constants(times(VECTOR_BYTES, (byte) => byte)), op('i8x16.splat', bytes));
   }
@@ -144,6 +144,8 @@ export function transpose(body: Body, { count, size }: Lanes, square: Code[]): C
 export const F32 = new Lanes('f32x4', 4);
 export const F64 = new Lanes('f64x2', 8);
 export const I32 = new Lanes('i32x4', 4);
+/** Only for moving elements. */
+export const U16 = new Lanes('i16x8', 2);
 export const U8 = new Lanes('i8x16', 1);
 
 /** How each dtype that has vector arithmetic lies in memory. */

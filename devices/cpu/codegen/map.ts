@@ -1,8 +1,8 @@
 // The map template: one expression at every element of an output, over broadcast inputs.
 import { inputsOf, termsOf } from '../../../kit/index.js';
-import type { Expr } from '../../../sdk/index.js';
+import { bytesPerElement, type Expr } from '../../../sdk/index.js';
 import { loadValue, packValue, writeExpression } from './expression.js';
-import { LANES, storeLow, storePart } from './lanes.js';
+import { storeLow, storePart } from './lanes.js';
 import { FLOAT32_FUNCTIONS } from './math.js';
 import { writeWalk, type WalkFunction } from './walk.js';
 import { add, lt, mul, renderModule, times } from './wat.js';
@@ -19,10 +19,10 @@ export interface MapCode {
 export function renderMap(root: Expr, rank: number, splats: number): Uint8Array {
   const inputs = inputsOf(root);
   const lanes = termsOf(root).some(({ dtype }) => dtype === 'float64') ? 2 : 4;
-  const { size } = LANES[root.dtype];
+  const size = bytesPerElement(root.dtype);
   const isUnrolled = termsOf(root).some(({ op, dtype }) => op in FLOAT32_FUNCTIONS && dtype === 'float32');
   const isSplat = (input: number) => ((splats >> input) & 1) === 1;
-  const strides = [size, ...inputs.map(({ dtype }, input) => (isSplat(input) ? 0 : LANES[dtype].size))];
+  const strides = [size, ...inputs.map(({ dtype }, input) => (isSplat(input) ? 0 : bytesPerElement(dtype)))];
 
   return renderModule({
     map: (body) =>

@@ -1,7 +1,7 @@
 // Plans strided copies of blocks of elements.
 import { coalesce, sizeOf, type BlockCopy, type StridedAxis } from '../../../sdk/index.js';
 import { renderCopy, renderSquareCopy, type CopyCode, type RowKind } from '../codegen/copy.js';
-import { F32, F64, type Lanes } from '../codegen/lanes.js';
+import { F32, F64, U16, type Lanes } from '../codegen/lanes.js';
 import type { KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { walkArguments } from './layout.js';
@@ -10,6 +10,8 @@ import { template, WalkStep } from './steps.js';
 /** A transposition moves this many elements of a row before it goes to the next, so that both sides use whole cache lines. */
 const TRANSPOSE_TILE = 16;
 const MAX_PARTS_SIDE_BY_SIDE = 8;
+/** For transposing squares. One of bytes would not fit in the registers. */
+const LANES_BY_SIZE: Partial<Record<number, Lanes>> = { 2: U16, 4: F32, 8: F64 };
 
 const copyCode = template<CopyCode, [number, number, RowKind]>(renderCopy);
 const squareCopyCode = template<CopyCode, [Lanes, number]>(renderSquareCopy);
@@ -34,9 +36,10 @@ function blockSteps(machine: Machine, size: number, { shape, to, from }: BlockCo
 
   // The axis along which the source is adjacent, when that is not the one along which the target is.
   const across = kind === 'strided' && last.strides[0] === size && outer.find(({ strides }) => strides[1] === size);
-  const lanes = size === 4 ? F32 : F64;
+  const lanes = LANES_BY_SIZE[size];
+  if (!across || !lanes || Math.min(last.length, across.length) < lanes.count) return [walk([last, ...outer])];
+
   const side = lanes.count;
-  if (!across || size < 4 || last.length < side || across.length < side) return [walk([last, ...outer])];
 
   const others = outer.filter((axis) => axis !== across);
   const tile = Math.min(TRANSPOSE_TILE, last.length - (last.length % side));
@@ -61,6 +64,11 @@ export function copyStep(machine: Machine, size: number, blocks: readonly BlockC
   if (parts.length === 1) return parts[0];
   const units = parts.reduce((sum, part) => sum + part.units, 0);
   return parts.length <= MAX_PARTS_SIDE_BY_SIDE ? sideBySide(parts, units) : oneAfterAnother(parts, units);
+}
+
+export function copyBytesStep(machine: Machine, to: number, from: number, bytes: number): KernelStep {
+  const run = (address: number) => ({ address, strides: [1] });
+  return copyStep(machine, 1, [{ shape: [bytes], to: run(to), from: run(from) }]);
 }
 
 /** A range covers the same share of every part, so that a thread that splits or joins columns keeps to its own rows. */

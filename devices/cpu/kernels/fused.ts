@@ -1,24 +1,37 @@
 // Kernels for fused nodes: an expression alone, after a product, or before a reduction.
 import { bytesOf, type Fusion, type OpSpec } from '../../../sdk/index.js';
-import type { CpuKernel, KernelCall } from '../kernel.js';
+import { isDonated, linesUp, type CpuKernel, type KernelCall } from '../kernel.js';
 import { MapKernel } from './map.js';
 import { aligned } from './steps.js';
 
 /** @param core The kernel of `fusion.core`, which may be a plugin's. */
-export function fusedKernel(fusion: Fusion, core: CpuKernel | undefined): CpuKernel | undefined {
+export function fusedKernel(op: OpSpec, fusion: Fusion, core: CpuKernel | undefined): CpuKernel | undefined {
+  // Only casts have been fused into the product.
+  if (
+    fusion.expr.op === 'input' &&
+    fusion.expr.index === op.inputs.length &&
+    op.inputs.length === fusion.core!.inputs.length
+  )
+    return core;
   const map = MapKernel.of(fusion.expr);
   if (!map || !fusion.core) return map;
   return fusion.kind === 'tail' ? withTail(core!, fusion.core, map) : withHead(core!, fusion.core, map);
 }
 
+/** If the output takes the place of one of the expression's inputs, the product goes to the workspace. */
 function withTail(core: CpuKernel, spec: OpSpec, map: MapKernel): CpuKernel {
+  const coreBytes = (): number => aligned(core.workspace?.(spec) ?? 0);
+  const overwrites = (op: OpSpec, input: number): boolean => input >= spec.inputs.length && linesUp(op, input);
   return {
     cost: (op) => core.cost(spec) + map.cost(op),
-    workspace: () => core.workspace?.(spec) ?? 0,
+    workspace: (op) => coreBytes() + (op.inputs.some(isDonated) ? bytesOf(op.outputs[0]) : 0),
+    overwrites,
     plan(call, machine) {
       const [output] = call.outputs;
-      const product: KernelCall = { ...call, inputs: call.inputs.slice(0, spec.inputs.length) };
-      const tail = map.step(machine, [...call.inputs, output], output);
+      const isInPlace = call.inputs.some(({ address }, i) => address === output.address && overwrites(call, i));
+      const result = isInPlace ? { ...output, address: call.workspace + coreBytes() } : output;
+      const product: KernelCall = { ...call, inputs: call.inputs.slice(0, spec.inputs.length), outputs: [result] };
+      const tail = map.step(machine, [...call.inputs, result], output);
       return core.appliesTail ? core.plan({ ...product, tail }, machine) : [...core.plan(product, machine), tail];
     },
   };

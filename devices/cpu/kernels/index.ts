@@ -1,10 +1,12 @@
 // Which calls have a fast kernel.
 import type { OpRecord, OpSpec } from '../../../sdk/index.js';
-import type { CpuKernel } from '../kernel.js';
+import { SHARED_RECORDS, type CpuKernel } from '../kernel.js';
 import { BATCH_NORM_KERNELS } from './batch-norm.js';
+import { BIT_KERNELS } from './bits.js';
 import { CONVOLUTION_KERNELS } from './convolution.js';
 import { COPY_KERNELS } from './copy.js';
 import { DEPTHWISE_KERNELS } from './depthwise.js';
+import { DYNAMIC_SLICE_KERNELS } from './dynamic-slices.js';
 import { GATHER_KERNELS } from './gather.js';
 import { mapChooser } from './map.js';
 import { MATMUL_KERNELS } from './matmul.js';
@@ -27,6 +29,8 @@ const KERNELS = new Map(
     ...POOLING_KERNELS,
     ...BATCH_NORM_KERNELS,
     ...RANDOM_KERNELS,
+    ...DYNAMIC_SLICE_KERNELS,
+    ...BIT_KERNELS,
   }),
 );
 const choosers = new WeakMap<OpRecord, Chooser>();
@@ -34,6 +38,10 @@ const choosers = new WeakMap<OpRecord, Chooser>();
 /** The fast kernel for this call, if it has one. Every thread gets the same answer. */
 export function fastKernelFor(record: OpRecord, op: OpSpec): CpuKernel | undefined {
   let choose = choosers.get(record);
-  if (!choose) choosers.set(record, (choose = KERNELS.get(record.name) ?? mapChooser(record)));
+  if (!choose) {
+    // A plugin's op may have the name of a composite one.
+    const own = record === SHARED_RECORDS.get(record.name) ? KERNELS.get(record.name) : undefined;
+    choosers.set(record, (choose = own ?? mapChooser(record)));
+  }
   return choose(op);
 }

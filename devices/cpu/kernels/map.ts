@@ -16,7 +16,15 @@ import { canRender } from '../codegen/expression.js';
 import { renderMap, type MapCode } from '../codegen/map.js';
 import { FLOAT32_FUNCTIONS } from '../codegen/math.js';
 import type { WalkFunction } from '../codegen/walk.js';
-import type { CpuKernel, Head, KernelCall, Located, Shortcut, KernelStep } from '../kernel.js';
+import {
+  linesUp,
+  type CpuKernel,
+  type Head,
+  type KernelCall,
+  type KernelStep,
+  type Located,
+  type Shortcut,
+} from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
@@ -72,6 +80,10 @@ export class MapKernel implements CpuKernel {
     return sizeOf(op.outputs[0].shape) * this.#nanoseconds;
   }
 
+  overwrites(op: OpSpec, input: number): boolean {
+    return linesUp(op, input);
+  }
+
   plan(call: KernelCall, machine: Machine): KernelStep[] {
     return [this.step(machine, call.inputs, call.outputs[0])];
   }
@@ -84,6 +96,11 @@ export class MapKernel implements CpuKernel {
     const splats = sizes.reduce((mask, each, i) => (each === size ? mask : mask | (1 << i)), 0);
     const { map } = this.#code(machine, 1, splats);
     return inputs.length === 2 ? (output, x, y) => map(0, size, output, x, y) : (output, x) => map(0, size, output, x);
+  }
+
+  /** The code for inputs that all run along the last of `rank` axes. */
+  walk(machine: Machine, rank: number): WalkFunction {
+    return this.#code(machine, rank, 0).map;
   }
 
   head(machine: Machine, inputs: readonly Located[], { dtype, shape }: TensorSpec): Head {

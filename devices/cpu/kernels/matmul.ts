@@ -1,29 +1,30 @@
 // MatMul and BatchMatMulV2.
-import { isFloat, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
+import { bytesPerElement, sizeOf, type OpSpec } from '../../../sdk/index.js';
 import { LANES } from '../codegen/lanes.js';
 import { renderSmallMatmul, SMALL_SIDE, type SmallMatmulCode } from '../codegen/small-matmul.js';
 import type { CpuKernel, Located } from '../kernel.js';
+import { blockConverter } from './convert.js';
 import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
-import { productCost, productSteps, productWorkspace, storedMatrix, type Product } from './product.js';
+import { broadcastBatch, matmulShapeOf } from './matmul-shape.js';
+import {
+  DEPTH_BLOCK,
+  PRODUCT_SCRATCH,
+  productCost,
+  productSteps,
+  productWorkspace,
+  storedMatrix,
+  type Matrix,
+  type Product,
+} from './product.js';
 import { ceilDiv, ELEMENTS_PER_CALL, groupedStep, template, withTail, type KernelTable } from './steps.js';
+import { thinProductKernel } from './thin-matmul.js';
 
 /** Fewer small products do not repay assembling code for their shape. */
 const MIN_SMALL_BATCHES = 16;
+/** Of a block of a narrow operand in the scratch space. The extra cache line keeps lines out of each other's cache sets. */
+const WIDENED_PITCH = DEPTH_BLOCK * 4 + 64;
 
 const smallCode = template<SmallMatmulCode, Parameters<typeof renderSmallMatmul>>(renderSmallMatmul);
-
-/** Which of an operand's matrices goes with a matrix of the result. */
-export function broadcastBatch(batch: number, result: Shape, operand: Shape): number {
-  let index = 0;
-  for (let back = 3, stride = 1; back <= operand.length; back++) {
-    const length = operand[operand.length - back];
-    const resultLength = result[result.length - back];
-    if (length > 1) index += (batch % resultLength) * stride;
-    batch = Math.floor(batch / resultLength);
-    stride *= length;
-  }
-  return index;
-}
 
 /** With a vector on one side, each element of the matrix is used once, so it is folded where it lies, unpacked. */
 function matrixVectorKernel({ lanes, rows, depth, columns }: Product, transposeA: boolean, transposeB: boolean) {
@@ -66,21 +67,20 @@ function smallBatchKernel(product: Product, transposeA: boolean, transposeB: boo
   };
 }
 
-function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transposeB: boolean): CpuKernel | undefined {
-  const { dtype, shape } = outputs[0];
-  if (!(dtype in LANES) || (!isFloat(dtype) && dtype !== 'int32')) return undefined;
+/** Its operands may be narrower than a float32 result, if casts were fused into it. */
+function matmulKernel(op: OpSpec): CpuKernel | undefined {
+  const { dtype, shape } = op.outputs[0];
+  const thin = thinProductKernel(op);
+  if (thin || (dtype !== 'float32' && dtype !== 'float64' && dtype !== 'int32')) return thin;
   const lanes = LANES[dtype];
-  const [aShape, bShape] = [inputs[0].shape, inputs[1].shape];
-  const depth = aShape[aShape.length - (transposeA ? 2 : 1)];
-  const columns = shape[shape.length - 1];
-  let rows = shape[shape.length - 2];
-  let batches = sizeOf(shape) / (rows * columns);
-  // Matrices that share one B are a single taller matrix.
-  if (!transposeA && sizeOf(bShape) === depth * columns) [rows, batches] = [rows * batches, 1];
-
+  const [aShape, bShape] = [op.inputs[0].shape, op.inputs[1].shape];
+  const { batches, rows, depth, columns, transposeA, transposeB } = matmulShapeOf(op);
   const product: Product = { lanes, batches, rows, depth, columns };
-  if (batches === 1 && (rows === 1 || columns === 1)) return matrixVectorKernel(product, transposeA, transposeB);
-  const isSmall = batches >= MIN_SMALL_BATCHES && depth > 0 && Math.max(rows, depth, columns) <= SMALL_SIDE;
+  const converts = op.inputs.some((input) => input.dtype !== dtype);
+  if (!converts && batches === 1 && (rows === 1 || columns === 1))
+    return matrixVectorKernel(product, transposeA, transposeB);
+  const isSmall =
+    !converts && batches >= MIN_SMALL_BATCHES && depth > 0 && Math.max(rows, depth, columns) <= SMALL_SIDE;
   if (isSmall && [aShape, bShape].every((operand) => [1, batches].includes(sizeOf(operand.slice(0, -2))))) {
     return smallBatchKernel(product, transposeA, transposeB);
   }
@@ -89,21 +89,23 @@ function matmulKernel({ inputs, outputs }: OpSpec, transposeA: boolean, transpos
     workspace: () => productWorkspace(product),
     appliesTail: true,
     plan(call, machine) {
-      const [a, b] = call.inputs;
-      const operandsOf = (batch: number) => {
-        const aAt = a.address + broadcastBatch(batch, shape, aShape) * rows * depth * lanes.size;
-        const bAt = b.address + broadcastBatch(batch, shape, bShape) * depth * columns * lanes.size;
-        return [
-          storedMatrix(aAt, transposeA ? rows : depth, lanes, transposeA),
-          storedMatrix(bAt, transposeB ? depth : columns, lanes, transposeB),
-        ] as const;
+      const matrixOf = (operand: number, batch: number, lineLength: number, transposed: boolean): Matrix => {
+        const input = call.inputs[operand];
+        const bytes = (operand === 0 ? rows : columns) * depth * bytesPerElement(input.dtype);
+        const address = input.address + broadcastBatch(batch, shape, input.shape) * bytes;
+        if (input.dtype === dtype) return storedMatrix(address, lineLength, lanes, transposed);
+        const block = machine.scratch + PRODUCT_SCRATCH + operand * DEPTH_BLOCK * WIDENED_PITCH;
+        const locate = blockConverter(machine, { ...input, address }, lineLength, block, WIDENED_PITCH);
+        return { transposed, pitch: WIDENED_PITCH, locate };
       };
+      const operandsOf = (batch: number) =>
+        [
+          matrixOf(0, batch, transposeA ? rows : depth, transposeA),
+          matrixOf(1, batch, transposeB ? depth : columns, transposeB),
+        ] as const;
       return productSteps(machine, product, operandsOf, call);
     },
   };
 }
 
-export const MATMUL_KERNELS: KernelTable = {
-  MatMul: (op) => matmulKernel(op, !!op.attrs.transpose_a, !!op.attrs.transpose_b),
-  BatchMatMulV2: (op) => matmulKernel(op, !!op.attrs.adj_x, !!op.attrs.adj_y),
-};
+export const MATMUL_KERNELS: KernelTable = { MatMul: matmulKernel, BatchMatMulV2: matmulKernel };

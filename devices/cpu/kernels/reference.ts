@@ -10,7 +10,7 @@ import {
   type OpSpec,
   type Shape,
 } from '../../../sdk/index.js';
-import type { CpuKernel, KernelCall, Located } from '../kernel.js';
+import { linesUp, type CpuKernel, type KernelCall, type Located } from '../kernel.js';
 import type { Machine } from '../machine.js';
 
 const NS_PER_STEP = 10;
@@ -90,6 +90,8 @@ export const REFERENCE_KERNEL: CpuKernel = {
     const products = sizes.length === 3 ? Math.sqrt(sizes[0] * sizes[1] * sizes[2]) : 0;
     return NS_PER_STEP * sizes.reduce((sum, size) => sum + size, products);
   },
+  // The updates of an int64 variable. A result is complete before it is written.
+  overwrites: (op, input) => (op.name === 'AddV2' || op.name === 'Sub') && linesUp(op, input),
   plan(call, machine) {
     const isLarge = call.inputs.some(({ shape }) => sizeOf(shape) >= MIN_SHARED_ELEMENTS);
     const batch = isLarge && call.outputs.length > 0 ? batchOf(call) : [];

@@ -331,6 +331,44 @@ export const CALLS: Family = {
   ...randoms,
 };
 
+function block(draw: Draw) {
+  const shape = draw.shape();
+  const sizes = shape.map((length) => draw.oneOf(length, Math.min(length, 1), draw.int(0, length)));
+  return { x: anyValues(draw, shape), sizes, starts: ints(shape.map((length) => draw.int(-1, length))) };
+}
+
+/** Composite ops that a CPU device takes whole. */
+export const COMPOSITE_CALLS: Family = {
+  Gelu: (draw) => ({ inputs: [draw.values(floatType(draw), draw.shape())], attrs: { approximate: draw.bool() } }),
+  Silu: (draw) => ({ inputs: [draw.values(floatType(draw), draw.shape())] }),
+  DynamicSlice(draw) {
+    const { x, sizes, starts } = block(draw);
+    return { inputs: [x, starts, ints(sizes)], exact: true };
+  },
+  DynamicUpdateSlice(draw) {
+    const { x, sizes, starts } = block(draw);
+    return { inputs: [x, anyValues(draw, sizes, x.dtype), starts], exact: true };
+  },
+  Bitcast: (draw) => ({
+    inputs: [anyValues(draw, [...draw.shape(), 4], 'uint8')],
+    attrs: { type: draw.oneOf('int32', 'float32', 'int8') },
+    exact: true,
+  }),
+  ...each('BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift', (draw, name) => {
+    const [dtype, shape] = [draw.oneOf('int32', 'int32', 'uint8', 'int8', 'int64'), draw.shape()];
+    const words = (own: Shape) => draw.indices(dtype, own, -(2 ** 31), 2 ** 31 - 1);
+    const other = draw.narrowed(shape);
+    return { inputs: [words(shape), name.endsWith('Shift') ? draw.indices(dtype, other, -2, 34) : words(other)] };
+  }),
+  StatelessRandomSlice(draw) {
+    const [shape, distribution] = [draw.shape(0, 3, 200_000), draw.oneOf('uniform', 'normal')];
+    const size = shape.map((length) => draw.oneOf(length, draw.int(length >> 1, length)));
+    const begin = shape.map((length, axis) => draw.int(0, length - size[axis]));
+    const attrs = { distribution, shape, begin, size };
+    return { inputs: [draw.indices(indexType(draw), [2], -1000, 1000)], attrs, exact: distribution === 'uniform' };
+  },
+};
+
 /** All maps are split in the same way, so a few stand for the rest. Reference kernels take most of the tests' time. */
 export const LARGE_CALLS = [
   ...['Sub', 'Less', 'Tanh', 'Sin', 'SelectV2'],
