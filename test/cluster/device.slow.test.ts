@@ -48,6 +48,8 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
     });
     afterAll(() => ctx?.close());
     afterEach(async () => {
+      // The constants of decompositions stay on the task until then.
+      await ctx.clearCaches();
       // The first sends the last releases.
       for (let i = 0; i < 2; i++) await ctx.sync();
       expect(figuresOf(ctx, device).tensors).toBe(ctx.memory().devices[NAME].buffers);
