@@ -23,6 +23,12 @@ describe.runIf(HAS_CUDA)('cards', () => {
     const last = devices.at(-1)!;
     const [gpu] = await addGpus(ctx, [last.index]);
     expect(await gpu.card()).toMatchObject({ ...last, computeCapability: expect.stringMatching(/^\d+\.\d$/) });
+    expect(ctx.listDevices().at(-1)!.properties).toEqual({
+      model: last.name,
+      driver: expect.stringMatching(/^CUDA \d+\.\d$/),
+      memoryBytes: last.memoryBytes,
+      computeCapability: last.computeCapability,
+    });
     await expectReject(cudaDevice({ index: devices.length }), 'NOT_FOUND', `no card ${devices.length}`, last.name);
     expect(await outputOf(nodeWith({}, CLI, 'devices', '--cards'))).toContain(last.name);
   });
@@ -161,8 +167,10 @@ describe.runIf(HAS_CUDA)('memory', () => {
     'that runs out (%s) fails that op alone, once idle buffers have been given up',
     async (why) => {
       const ctx = await open();
-      if (why !== 'memoryLimit') standIn.with('memoryBytes', 16 << 20);
+
       const [device] = await addGpus(ctx, [0], why === 'memoryLimit' ? { memoryLimit: 16 << 20 } : {});
+      // As when another program has taken the rest of the card.
+      if (why !== 'memoryLimit') standIn.with('memoryBytes', 16 << 20);
       const filled = (mebibytes: number, value = 1) =>
         ctx.tensor(new Float32Array(mebibytes << 18).fill(value), { device });
       const small = ctx.tensor(2, { device });
@@ -255,6 +263,33 @@ describe.runIf(HAS_CUDA)('products and convolutions', () => {
     });
     expect(seen).toEqual(calls);
   });
+
+  test.runIf(ON_STAND_IN).each([
+    { dtype: 'float16', capability: 75, products: 2 },
+    { dtype: 'bfloat16', capability: 90, products: 2 },
+    { dtype: 'bfloat16', capability: 75, products: 0 },
+  ] as const)(
+    'of $dtype make $products calls of cuBLAS at capability $capability',
+    async ({ dtype, capability, products }) => {
+      standIn.with('capability', capability);
+      const ctx = await open({ blas: false });
+      const [gpu] = await addGpus(ctx, [0], { math: 'tf32' });
+      const seen = await standIn.growthOf(['products'], async () => {
+        for (const shape of [
+          [2, 12],
+          [2, 2, 6],
+        ]) {
+          const x = ctx.tensor(
+            Array.from({ length: 24 }, (_, i) => 3 * i - 20),
+            { dtype, shape },
+          );
+          const square = (y: Tensor) => ops.matMul(y, y, { transposeB: true }).array();
+          expect(await square(x.to(gpu))).toEqual(await square(x));
+        }
+      });
+      expect(seen).toEqual({ products });
+    },
+  );
 
   test.runIf(ON_STAND_IN)('are right when cuDNN declines them', async () => {
     standIn.with('refuseConvolutions', 1);

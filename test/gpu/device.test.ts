@@ -61,6 +61,13 @@ describe.skipIf(!HAS_GPU)('adapters', () => {
     for (const [i, adapter] of [0, ADAPTERS[0].name.slice(1, 7).toUpperCase()].entries()) {
       const device = await ctx.register(webgpuDevice({ name: `GPU:${i}`, adapter }));
       expect(ADAPTERS[0]).toMatchObject(await device.adapter());
+      const { description, vendor, software } = ADAPTERS[0];
+      expect(ctx.listDevices().at(-1)!.properties).toEqual({
+        model: expect.stringMatching(/\w/),
+        driver: description,
+        vendor,
+        software,
+      });
     }
     await expectReject(webgpuDevice({ adapter: 'Voodoo' }), 'NOT_FOUND', 'Voodoo', ADAPTERS[0].name);
   });
