@@ -1,5 +1,5 @@
 // The typed functions of the transformer ops and their kin. test/oracle has their values from PyTorch and TensorFlow.
-import { createContext, formatSpec, runReference, type Context, type OpSpec, type Tensor } from 'tensoryard';
+import { createContext, formatSpec, grad, runReference, type Context, type OpSpec, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
 import { checkGradients } from 'tensoryard/testing';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
@@ -115,9 +115,9 @@ test.each(REFUSALS.map((row) => [sourceOf(row[0]), ...row] as const))('%s is ref
   expect(call).toThrow(expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringContaining(words) }));
 });
 
-test('a label that is neither a class nor ignored fails the loss', async () => {
-  const loss = ops.sparseSoftmaxCrossEntropy(x, [-1, 0], { ignoreLabel: -100 });
-  await expect(loss.data()).rejects.toThrow('-1 is not in [0, 3)');
+test('a label that is neither a class nor ignored fails the loss and its gradient', async () => {
+  const loss = (logits: Tensor) => ops.sum(ops.sparseSoftmaxCrossEntropy(logits, [-1, 0], { ignoreLabel: -100 }));
+  for (const f of [loss, grad(loss), ctx.fn(grad(loss))]) await expect(f(x).data()).rejects.toThrow(/-1 is not in \[0, 3\)/);
 });
 
 test('functions of several ops leave only their result', () => {

@@ -6,7 +6,7 @@ import { attr } from '../../contract/attrs.js';
 import { defineOp, type OpInputs } from '../../contract/op.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { accumulate, blank, elementsOf, stretched, type Elements } from './shared/elements.js';
-import { convert, sumTo } from './shared/elementwise.js';
+import { sumTo } from './shared/elementwise.js';
 import { positionsAlong } from './shared/picks.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
 import { checkHasAxes, checkRank, checkShapeIs, indexType, input, likeFirstInput } from './shared/signature.js';
@@ -217,10 +217,12 @@ const anySparseCrossEntropy = defineOp({
   },
   gradient({ inputs: [logits, labels], attrs }, [dy]) {
     const [column, probabilities] = [ops.expandDims(labels, -1), ops.softmax(logits)];
+    const ignored = isIgnored(column, attrs.ignored_labels);
     const classes = positionsAlong(logits.context, logits.shape, labels.shape.length);
-    const isLabel = ops.equal(column, convert(classes, labels.dtype));
+    // The gather makes a label out of range fail the gradient, even if nothing reads the loss.
+    const isLabel = ops.equal(ops.gather(classes, zeroWhere(ignored, column)), classes);
     const dx = ops.mul(ops.where(isLabel, ops.sub(probabilities, 1), probabilities), ops.expandDims(dy, -1));
-    return [() => zeroWhere(isIgnored(column, attrs.ignored_labels), dx)];
+    return [() => zeroWhere(ignored, dx)];
   },
   samples: (dtype) => [
     sample([values(dtype, [2, 2, 7]), tensorOf('int32', [2, 2], [6, -100, 2, 0])], { ignored_labels: [-100] }),
