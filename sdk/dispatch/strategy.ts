@@ -110,6 +110,8 @@ function strategyWithoutKernel(call: Call, op: OpSpec, device: Driver, depth: nu
       ? stepsOf(call, op, device, depth)
       : undefined;
   if (!steps) return { how: 'fallback', why };
+  // A decomposition that only hands back an input has no step to notice a dtype that the device lacks.
+  if (steps.length === 0 && device.unstoredTypeOf(op)) return { how: 'fallback', why };
   const missing = steps.find(({ strategy }) => strategy.how === 'fallback');
   return missing
     ? { how: 'fallback', why: `${why}, and its decomposition needs ${missing.op}` }

@@ -327,6 +327,13 @@ describe('values', () => {
     }
   });
 
+  test('one that comes to no pieces stays on the host if the device does not store its dtype', async () => {
+    const ctx = await open();
+    const device = await ctx.register(fakeDevice({ name: 'FAKE:0', dtypes: ['float32', 'int32'] }));
+    const x = ctx.tensor([1, 2], { dtype: 'float64' });
+    expect(await ctx.device(device, () => ops.dropout(x, 0, 1)).array()).toEqual([1, 2]);
+  });
+
   test('one on a shape is worked out without a device', async () => {
     const ctx = await open();
     const device = await ctx.register(fakeDevice({ name: 'FAKE:0' }));
