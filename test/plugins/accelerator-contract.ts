@@ -1,4 +1,5 @@
 // The members for accelerators, across a thread or a process.
+import { parallelDevice } from 'tensoryard/devices/parallel';
 import type { workerDevice } from 'tensoryard/devices/worker';
 import { abs, add, cast, einsum, exp, floor, mul, neg } from 'tensoryard/ops';
 import { expect, it } from 'vitest';
@@ -52,6 +53,15 @@ export function carriesTheContract(make: typeof workerDevice): void {
       Float32Array.of(3, 4),
     ]);
     expect([first.fingerprint === second.fingerprint, first.fingerprint === eager.fingerprint]).toEqual([true, false]);
+  });
+
+  it('is a parallel component, eagerly and in a traced function', async () => {
+    const { ctx, device, on } = await start();
+    const parallel = await ctx.register(parallelDevice({ components: [device, 'CPU:0'] }));
+    const parts = parallel.pack([on([1, 2]), ctx.tensor([10, 20])]);
+    const step = (x) => neg(parallel.allReduce(mul(x, x)));
+    for (const f of [step, ctx.fn(step)])
+      expect(parallel.unpack(f(parts)).flatMap((sum) => [...sum.dataSync()])).toEqual([-101, -404, -101, -404]);
   });
 
   it('is asked what it compiles, and gets a composite op whole with its record', async () => {
