@@ -15,7 +15,7 @@ import { attr, type AttrDef, type Attrs } from '../contract/attrs.js';
 import { expr, type Expr } from '../contract/expr.js';
 import type { InputGradients, OpRecord, ReferenceOp, TensorOp } from '../contract/op.js';
 import type { Tensor } from '../contract/tensor.js';
-import { call, callAll, STANDARD_PREFIX } from './functions/call.js';
+import { callAll, STANDARD_PREFIX } from './functions/call.js';
 import { convert } from './records/shared/elementwise.js';
 import { stopsGradients } from './records/shared/signature.js';
 
@@ -49,15 +49,14 @@ export function withNarrowTypes(record: OpRecord): OpRecord {
   const computes = !Object.values(attrs)
     .find(({ allowed }) => allowed)
     ?.allowed!.includes('bool');
-  const { reference, scalar, decompose, gradient } = record;
-  const widensGradient = computes && gradient && gradient !== stopsGradients && !NARROW_GRADIENTS.test(record.name);
+  const widensGradient = computes && record.gradient !== stopsGradients && !NARROW_GRADIENTS.test(record.name);
   return {
     ...record,
     attrs,
-    ...(reference && { reference: (op) => referenceWidened(record, op) }),
-    ...(scalar && { scalar: (inputs, attrs) => scalarWidened(record, inputs, attrs) }),
-    ...(decompose && { decompose: (op) => (computes && decomposeWidened(record, op)) || decompose(op) }),
-    ...(widensGradient && { gradient: (...call) => gradientWidened(record, ...call) }),
+    ...(record.reference && { reference: (op) => referenceWidened(record, op) }),
+    ...(record.scalar && { scalar: (inputs, attrs) => scalarWidened(record, inputs, attrs) }),
+    ...(record.decompose && { decompose: (op) => (computes && decomposeWidened(record, op)) || record.decompose!(op) }),
+    ...(record.gradient && widensGradient && { gradient: (...call) => gradientWidened(record, ...call) }),
   };
 }
 

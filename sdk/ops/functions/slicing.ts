@@ -92,9 +92,7 @@ export function mirrorPad(x: Operand, paddings: Operand, mode: 'REFLECT' | 'SYMM
 export type Starts = Operand | readonly Operand[];
 
 function joined(starts: Starts): Tensor | undefined {
-  return Array.isArray(starts) && starts.some((x) => isTensor(x) || isVariable(x))
-    ? stack(starts as Operand[])
-    : undefined;
+  return Array.isArray(starts) && starts.some((x) => isTensor(x) || isVariable(x)) ? stack(starts) : undefined;
 }
 
 /** The block of `sizes` at `starts`, which stay on the device. A block that would stick out is moved inside. */

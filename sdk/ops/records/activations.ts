@@ -17,21 +17,17 @@ const leak = (x: Tensor, passed: Tensor, alpha: number) => ops.where(ops.greater
 const LINEAR = Math.sqrt(8 / Math.PI);
 const CUBIC = 0.044715 * LINEAR;
 
-const GATE_OPS = { add: ops.add, mul: ops.mul, erf: ops.erf };
-
 /** What GELU multiplies `x` by, in ops or in expressions. */
-function geluGate<T>(
-  { add, mul, erf }: { add(a: T, b: number): T; mul(a: T, b: T | number): T; erf(x: T): T },
-  sigmoid: (x: T) => T,
-  x: T,
-  approximate: boolean,
-): T {
-  return approximate
-    ? sigmoid(mul(x, add(mul(mul(x, x), CUBIC), LINEAR)))
-    : add(mul(erf(mul(x, Math.SQRT1_2)), 0.5), 0.5);
+function geluGate<T>({ add, mul, erf, sigmoid }: GateMath<T>, x: T, approximate: boolean): T {
+  if (approximate) return sigmoid(mul(x, add(mul(mul(x, x), CUBIC), LINEAR)));
+  return add(mul(erf(mul(x, Math.SQRT1_2)), 0.5), 0.5);
 }
 
+type GateMath<T> = Record<'add' | 'mul', (a: T, b: T | number) => T> & Record<'erf' | 'sigmoid', (x: T) => T>;
+
 const sigmoidExpr = (x: Expr) => expr.div(1, expr.add(1, expr.exp(expr.neg(x))));
+const IN_OPS: GateMath<Tensor> = { add: ops.add, mul: ops.mul, erf: ops.erf, sigmoid: ops.sigmoid };
+const IN_EXPRESSIONS: GateMath<Expr> = { ...expr, sigmoid: sigmoidExpr };
 const sigmoidSlope = (y: Tensor) => ops.mul(y, ops.sub(1, y));
 
 const gelu = defineOp({
@@ -41,10 +37,10 @@ const gelu = defineOp({
   attrs: { T: attr.type(FLOAT_TYPES), approximate: attr.bool(false) },
   composite: true,
   infer: likeFirstInput,
-  scalar: ([x], { approximate }) => expr.mul(x, geluGate<Expr>(expr, sigmoidExpr, x, approximate)),
-  decompose: ({ inputs: [x], attrs }) => [ops.mul(x, geluGate<Tensor>(GATE_OPS, ops.sigmoid, x, attrs.approximate))],
+  scalar: ([x], { approximate }) => expr.mul(x, geluGate(IN_EXPRESSIONS, x, approximate)),
+  decompose: ({ inputs: [x], attrs }) => [ops.mul(x, geluGate(IN_OPS, x, attrs.approximate))],
   gradient({ inputs: [x], attrs: { approximate } }, [dy]) {
-    const [gate, squared] = [geluGate<Tensor>(GATE_OPS, ops.sigmoid, x, approximate), ops.square(x)];
+    const [gate, squared] = [geluGate(IN_OPS, x, approximate), ops.square(x)];
     const slope = approximate
       ? ops.mul(sigmoidSlope(gate), ops.add(ops.mul(squared, 3 * CUBIC), LINEAR))
       : ops.mul(ops.exp(ops.mul(squared, -0.5)), 1 / Math.sqrt(2 * Math.PI));
