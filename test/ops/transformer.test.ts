@@ -1,5 +1,5 @@
 // The typed functions of the transformer ops and their kin. test/oracle has their values from PyTorch and TensorFlow.
-import { createContext, formatSpec, grad, runReference, type Context, type OpSpec, type Tensor } from 'tensoryard';
+import { createContext, formatSpec, grad, type Context, type OpSpec, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
 import { checkGradients } from 'tensoryard/testing';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
@@ -22,7 +22,11 @@ afterAll(() => ctx.close());
 
 const q = (length: number, heads = 1) => ops.ones(ctx, [1, heads, length, 4]);
 const int = (value: number) => ctx.tensor(value, { dtype: 'int32' });
-const sourceOf = (call: () => unknown) => String(call).replace(/__vi\w+\./g, '').replace(/\s+/g, ' ').slice(6);
+const sourceOf = (call: () => unknown) =>
+  String(call)
+    .replace(/__vi\w+\./g, '')
+    .replace(/\s+/g, ' ')
+    .slice(6);
 
 // prettier-ignore
 const CALLS: [() => Tensor, string, number[]][] = [
@@ -117,20 +121,25 @@ test.each(REFUSALS.map((row) => [sourceOf(row[0]), ...row] as const))('%s is ref
 
 test('a label that is neither a class nor ignored fails the loss and its gradient', async () => {
   const loss = (logits: Tensor) => ops.sum(ops.sparseSoftmaxCrossEntropy(logits, [-1, 0], { ignoreLabel: -100 }));
-  for (const f of [loss, grad(loss), ctx.fn(grad(loss))]) await expect(f(x).data()).rejects.toThrow(/-1 is not in \[0, 3\)/);
+  for (const f of [loss, grad(loss), ctx.fn(grad(loss))])
+    await expect(f(x).data()).rejects.toThrow(/-1 is not in \[0, 3\)/);
 });
 
 test('functions of several ops leave only their result', () => {
   const at = int(1);
   const before = ctx.memory().tensors;
-  for (const y of [ops.matMul(n, n), ops.dynamicSlice(x, [at, 0], [1, 1]), ops.range(ctx, 0, 2, 1, 'float16')]) y.dispose();
+  for (const y of [ops.matMul(n, n), ops.dynamicSlice(x, [at, 0], [1, 1]), ops.range(ctx, 0, 2, 1, 'float16')])
+    y.dispose();
   expect(() => ops.dynamicSlice(x, [at], [1, 1])).toThrow('starts');
   expect(ctx.memory().tensors).toBe(before);
 });
 
 test('products with vectors differentiate', async () => {
   const inputs = [ctx.tensor([1, 2]), x, ctx.tensor([3, 1, -2])].map((each) => ops.cast(each, 'float64'));
-  expect(await checkGradients((a, b, c) => ops.matMul(a, ops.matMul(b, c)), inputs)).toEqual({ passed: 11, failures: [] });
+  expect(await checkGradients((a, b, c) => ops.matMul(a, ops.matMul(b, c)), inputs)).toEqual({
+    passed: 11,
+    failures: [],
+  });
 });
 
 test('categorical draws each class as often as its probability says', () => {
@@ -160,13 +169,28 @@ test.each(['uniform', 'normal'])('a block of a huge %s tensor costs only the blo
   const last = block([2 ** 16 - 1, 2 ** 16], [2 ** 16 - 2, 2 ** 16 - 3], [1, 3]);
   expect(last).toEqual(block([2 ** 32 - 1], [2 ** 32 - 2 ** 16 - 3], [3]));
   expect(new Set(last as Float32Array).size).toBe(3);
-
-  const name = distribution === 'uniform' ? 'StatelessRandomUniform' : 'StatelessRandomNormal';
-  const inputs = [{ dtype: 'int32', shape: [1], value: Int32Array.of(12) }, n] as OpSpec['inputs'];
-  const op: OpSpec = { name, inputs, attrs: { dtype: 'float32' }, outputs: [{ dtype: 'float32', shape: [12] }] };
-  const [whole] = runReference(ctx.findOp(name)!, op, [undefined, n.dataSync()]);
-  expect(block([3, 4], [1, 0], [2, 4])).toEqual(whole.slice(4));
 });
+
+test.each(['uniform', 'normal'])(
+  "a block of %s values is exactly that of the same device's whole",
+  async (distribution) => {
+    const reference = await ctx.register(referenceDevice('REFERENCE:0'));
+    onTestFinished(() => ctx.unregister(reference));
+    const draw = distribution === 'uniform' ? ops.randomUniform : ops.randomNormal;
+    const [shape, begin, size] = [
+      [5, 7, 9],
+      [1, 2, 3],
+      [3, 4, 5],
+    ];
+    for (const device of ['CPU:0', reference]) {
+      const [block, cut] = ctx.device(device, () => [
+        ctx.execute('StatelessRandomSlice', [n], { distribution, shape, begin, size })[0],
+        ops.slice(draw(ctx, shape, { seed: n }), begin, size),
+      ]);
+      expect(block.dataSync()).toEqual(cut.dataSync());
+    }
+  },
+);
 
 /** The ops that a device gets for `work` and its gradient. */
 async function opsOf(work: (x: Tensor) => Tensor, takes: (name: string) => boolean): Promise<OpSpec[]> {
@@ -177,7 +201,12 @@ async function opsOf(work: (x: Tensor) => Tensor, takes: (name: string) => boole
     ctx.device(device, () => {
       const [x, tape] = [ctx.tensor(new Float32Array(64), { shape: [2, 2, 4, 4] }), ctx.tape()];
       tape.watch(x);
-      tape.gradient(tape.record(() => work(x)), x)!.dataSync();
+      tape
+        .gradient(
+          tape.record(() => work(x)),
+          x,
+        )!
+        .dataSync();
     }),
   );
   return seen;
@@ -185,13 +214,19 @@ async function opsOf(work: (x: Tensor) => Tensor, takes: (name: string) => boole
 
 test('a device can take each backward pass whole', async () => {
   const ones = [1, 1, 1, 1];
-  const seen = await opsOf((x) => ops.rmsNorm(ops.layerNorm(ops.attention(x, x, x), ones, ones), ones), () => true);
+  const seen = await opsOf(
+    (x) => ops.rmsNorm(ops.layerNorm(ops.attention(x, x, x), ones, ones), ones),
+    () => true,
+  );
   const names = [...new Set(seen.map(({ name }) => name))].filter((name) => !/^(Add|OnesLike|Fill)/.test(name));
   expect(names).toEqual(['Attention', 'LayerNorm', 'RmsNorm', 'RmsNormGrad', 'LayerNormGrad', 'AttentionGrad']);
 });
 
 test("a device's own convolutions never get groups", async () => {
-  const seen = await opsOf((x) => ops.conv2d(x, ops.reshape(x, [2, 2, 2, 8])), (name) => !name.startsWith('Grouped'));
+  const seen = await opsOf(
+    (x) => ops.conv2d(x, ops.reshape(x, [2, 2, 2, 8])),
+    (name) => !name.startsWith('Grouped'),
+  );
   const channels = seen
     .filter(({ name }) => name.startsWith('Conv2D'))
     .map(({ name, inputs, outputs }) => `${name} ${(name.endsWith('Input') ? outputs : inputs)[0].shape[3]}`);
