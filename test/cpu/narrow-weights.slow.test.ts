@@ -203,6 +203,15 @@ test('infinities and NaN stay in their own rows and columns', async () => {
   }
 });
 
+test.each(['float16', 'bfloat16'] as const)('a product reads every %s as a cast does', async (dtype) => {
+  const w = single.tensor(
+    new Uint16Array(65_536).map((_, i) => i),
+    { dtype, shape: [1, 65_536], bits: true },
+  );
+  const [got, wanted] = await Promise.all([matMul(single.tensor([[1]], { dtype }), w).data(), w.data()]);
+  expect((wanted as Float32Array).findIndex((value, i) => !Object.is(value + 0, got[i]))).toBe(-1);
+});
+
 test('a cast that has other uses is kept for them', () =>
   check(
     (x, w) => add(matMul(x, wide(w)), sum(wide(w), 0)),

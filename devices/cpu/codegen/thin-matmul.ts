@@ -1,7 +1,19 @@
 // Products of a few rows of float32 with a matrix of any dtype, which is read once, where it lies, and widened in registers.
 import { bytesPerElement, type DType } from '../../../sdk/index.js';
-import { bitAnd, F32, I32, Lanes, load, loadSplat, shuffle, store, storeLow, storeRun, VECTOR_BYTES } from './lanes.js';
-import { CONVERSIONS } from './narrow.js';
+import {
+  bitAnd,
+  bitOr,
+  F32,
+  I32,
+  Lanes,
+  load,
+  loadSplat,
+  shuffle,
+  store,
+  storeLow,
+  storeRun,
+  VECTOR_BYTES,
+} from './lanes.js';
 import { add, and, lt, min, mul, op, renderModule, sub, times, type Body, type Code } from './wat.js';
 
 /** With more rows, arithmetic takes longer than reading B, and the tiles of the matmul template are faster. */
@@ -30,13 +42,24 @@ export interface ThinMatmulCode {
 const parametersOf = (body: Body) =>
   body.parameters('c', 'cPitch', 'a', 'aPitch', 'b', 'bPitch', 'depth', 'columns', 'sums');
 
+/**
+ * Makes both halves of each float32 in 16-bit lanes, with an exponent that is 112 too small unless it is the greatest.
+ * That takes half the instructions of a map's conversion, though a subnormal weight is slow on some processors.
+ */
+function unpackFloat16(stored: Code, interleaved: readonly number[]): Code {
+  const masked = (value: Code, mask: number) => bitAnd(value, I32.constant(mask * 0x10001));
+  const isGreatest = op('i16x8.eq', masked(stored, 0x7c00), I32.constant(0x7c007c00));
+  const upper = bitOr(masked(op('i16x8.shr_s', stored, 3), 0x8fff), masked(isGreatest, 0x7000));
+  return F32.mul(shuffle(2, interleaved, op('i16x8.shl', stored, 13), upper), 2 ** 112);
+}
+
 /** Vector `part` of the float32 vectors that a stored one makes. */
-function unpack(body: Body, dtype: DType, stored: Code, part: number): Code {
+function unpack(dtype: DType, stored: Code, part: number): Code {
   if (dtype === 'float32') return stored;
   const zeros = I32.constant(0);
   const interleaved = times(8, (lane) => 4 * part + (lane >> 1) + 8 * (lane % 2));
   if (dtype === 'bfloat16') return shuffle(2, interleaved, zeros, stored);
-  if (dtype === 'float16') return CONVERSIONS.float16!.widen(body, body.vector(shuffle(2, interleaved, stored, zeros)));
+  if (dtype === 'float16') return unpackFloat16(stored, interleaved);
   // An index with its top bit set gives zero.
   const pick = (byte: number) => (dtype === 'int8' ? (byte << 24) | 0x808080 : byte | 0x80808000);
   const picks = I32.constants(times(4, (lane) => pick(4 * part + lane)));
@@ -69,7 +92,7 @@ function writeAlongRows(body: Body, dtype: DType, rows: number): void {
     eachGroup((offset, at) => {
       const stored = starts.map((start) => body.vector(load(add(start, offset))));
       for (let part = 0; part < parts; part++) {
-        const weights = stored.map((vector) => body.vector(unpack(body, dtype, vector, part)));
+        const weights = stored.map((vector) => body.vector(unpack(dtype, vector, part)));
         factors.forEach((own, row) => {
           const place = row * group + part * VECTOR_BYTES;
           body.emit(store(at, F32.add(load(at, place), dot(weights, own)), place));
@@ -114,7 +137,7 @@ function writeDots(body: Body, dtype: DType, rows: number): void {
       });
       starts.forEach((start, line) => {
         const stored = body.vector(load(add(start, offset)));
-        const weights = times(parts, (part) => body.vector(kept(unpack(body, dtype, stored, part), part)));
+        const weights = times(parts, (part) => body.vector(kept(unpack(dtype, stored, part), part)));
         sums[line].forEach((sum, row) => body.set(sum, F32.add(sum, dot(weights, factors[row]))));
       });
     };

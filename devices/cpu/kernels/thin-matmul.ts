@@ -1,4 +1,4 @@
-// Products of a few rows with narrow operands, as in decoding a token. Their time is that of reading the matrix once.
+// Products of a few rows with narrow operands, as in decoding a token. The matrix is read once, and never packed.
 import { bytesPerElement, expr, sizeOf, widen, type OpSpec } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
 import { INT8_FACTOR, renderThinMatmul, THIN_ROWS, type ThinMatmulCode } from '../codegen/thin-matmul.js';
