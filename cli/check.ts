@@ -1,15 +1,22 @@
 // `tensoryard check`: runs the conformance kit on a module's device.
-import { workerDevice } from '../devices/worker/index.js';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { processDevice, workerDevice } from '../devices/worker/index.js';
 import { invalid, show, type Device, type Eventually } from '../index.js';
-import { checkDevice, formatReport, type CheckDeviceOptions, type ConformanceReport } from '../testing/index.js';
-import { importModule, locate } from './modules.js';
-import { print } from './output.js';
-import { withSettings, type Settings, type SettingsFlags } from './settings.js';
+import { checkDevice, formatReport, type CheckDeviceOptions } from '../testing/index.js';
+import { reportOfChild, reportToParent } from './check-process.js';
+import { isChild } from './child.js';
+import { importModule, locate, projectOf } from './modules.js';
+
+import { EXIT_MISTAKE } from './output.js';
+import { isPlugin, withSettings, type SettingsFlags } from './settings.js';
 
 export interface CheckFlags extends SettingsFlags {
   readonly export?: string;
   readonly options?: unknown;
   readonly worker?: boolean;
+  readonly process?: boolean;
   readonly only?: readonly string[];
   readonly skip?: readonly string[];
   readonly tolerance?: number;
@@ -17,10 +24,34 @@ export interface CheckFlags extends SettingsFlags {
   readonly verbose?: boolean;
 }
 
+type Factory = (options: unknown) => Eventually<Device>;
+
+/** Of a project that `tensoryard new` wrote it takes the source, which needs no build. */
+function moduleOf(specifier: string): string {
+  const project = projectOf(specifier);
+  const source = project && join(project, 'src', 'device.ts');
+  return source && existsSync(source) ? pathToFileURL(source).href : locate(specifier);
+}
+
+/** A package from `tensoryard new` has its plugin as the default export, and its device as `createDevice`. */
+async function exportIn({ default: first, createDevice }: Record<string, unknown>, options: unknown): Promise<string> {
+  if (typeof createDevice !== 'function' || first === createDevice) return 'default';
+  if (typeof first !== 'function') return 'createDevice';
+  try {
+    const made = await (first as Factory)(options);
+    if (isPlugin(made)) return 'createDevice';
+    await made.dispose?.();
+  } catch {
+    // The kit will meet the same failure, and report it.
+  }
+  return 'default';
+}
+
 async function factoryIn(specifier: string, flags: CheckFlags): Promise<() => Eventually<Device>> {
-  const module = locate(specifier);
-  const { export: name = 'default', options = {} } = flags;
+  const module = moduleOf(specifier);
   const exports = await importModule(module);
+  const { options = {} } = flags;
+  const name = flags.export ?? (await exportIn(exports, options));
   const factory = exports[name];
   if (typeof factory !== 'function') {
     const functions = Object.keys(exports).filter((key) => typeof exports[key] === 'function');
@@ -30,7 +61,8 @@ async function factoryIn(specifier: string, flags: CheckFlags): Promise<() => Ev
         (functions.length > 0 ? `, or choose one of ${functions.join(', ')} with --export.` : '.'),
     );
   }
-  if (!flags.worker) return () => (factory as (options: unknown) => Eventually<Device>)(options);
+  if (flags.process) return () => processDevice({ module, export: name, options });
+  if (!flags.worker) return () => (factory as Factory)(options);
   return () => workerDevice({ module, export: name, options });
 }
 
@@ -47,16 +79,24 @@ function withSkips(
 }
 
 export async function check(specifier: string, flags: CheckFlags): Promise<void> {
-  const run = async ({ context, check: settings }: Settings): Promise<ConformanceReport> =>
-    checkDevice(await factoryIn(specifier, flags), {
-      ...settings,
-      context,
-      only: flags.only ?? settings.only,
-      skip: withSkips(settings.skip, flags.skip),
-      tolerance: flags.tolerance ?? settings.tolerance,
-      timeoutMs: flags.timeout ?? settings.timeoutMs,
-    });
-  const format = (report: ConformanceReport): string => formatReport(report, { verbose: flags.verbose });
-  const report = await print(flags.json, () => withSettings(flags, run), format);
-  if (report && report.failures.length > 0) process.exitCode = 1;
+  if (isChild) {
+    return reportToParent((onCheckFor) =>
+      withSettings(flags, async ({ context, check: settings }) => {
+        const timeoutMs = flags.timeout ?? settings.timeoutMs ?? 10_000;
+        return checkDevice(await factoryIn(specifier, flags), {
+          ...settings,
+          context,
+          only: flags.only ?? settings.only,
+          skip: withSkips(settings.skip, flags.skip),
+          tolerance: flags.tolerance ?? settings.tolerance,
+          timeoutMs,
+          onCheck: onCheckFor(timeoutMs),
+        });
+      }),
+    );
+  }
+  const report = await reportOfChild(specifier, flags.json === true);
+  if (report)
+    console.log(flags.json ? JSON.stringify(report, null, 2) : formatReport(report, { verbose: flags.verbose }));
+  process.exitCode = !report ? EXIT_MISTAKE : report.failures.length > 0 ? 1 : 0;
 }

@@ -1,7 +1,7 @@
 // `tensoryard devices`: lists what a context with the user's plugins has, and the GPUs that it could add.
 import { cudaStatus, type CudaStatus } from '../devices/cuda/index.js';
 import { webgpuStatus, type WebgpuStatus } from '../devices/webgpu/index.js';
-import { createContext, shortName, type DeviceInfo } from '../index.js';
+import { createContext, printable, shortName, type DeviceInfo } from '../index.js';
 import { blasStatus, type BlasStatus } from '../plugins/blas/index.js';
 import { print, table } from './output.js';
 import { withSettings, type Settings, type SettingsFlags } from './settings.js';
@@ -31,12 +31,23 @@ function describeBlas(blas: BlasStatus): string {
   return `${subject}: portable WebAssembly. A native BLAS is two to three times as fast.\n${blas.reason}`;
 }
 
+function describeProperties({ name, properties = {} }: DeviceInfo): string[] {
+  const described = Object.entries(properties).flatMap(([key, value]) => {
+    if (value === undefined) return [];
+    return key === 'memoryBytes' && typeof value === 'number' ? `memory: ${formatBytes(value)}` : `${key}: ${value}`;
+  });
+  return described.length > 0 ? [printable(`${shortName(name)} has ${described.join(', ')}`)] : [];
+}
+
+const formatBytes = (bytes: number): string =>
+  bytes < 2 ** 20 ? `${bytes} bytes` : `${Math.round(bytes / 2 ** 20)} MiB`;
+
 function describeDevices(devices: readonly DeviceInfo[]): string {
   const rows = [
     ['DEVICE', 'KIND', 'STATE', 'FULL NAME'],
     ...devices.map(({ name, kind, state }) => [shortName(name), kind, state, name]),
   ];
-  return table(rows);
+  return [table(rows), devices.flatMap(describeProperties).join('\n')].filter(Boolean).join('\n\n');
 }
 
 function describeAdapters({ adapters, reason }: WebgpuStatus): string {
@@ -46,7 +57,7 @@ function describeAdapters({ adapters, reason }: WebgpuStatus): string {
     name,
     backend,
     software ? 'software' : 'hardware',
-    `${Math.round(maxTensorBytes / 2 ** 20)} MiB`,
+    formatBytes(maxTensorBytes),
   ]);
   const header = ['ADAPTER', 'NAME', 'BACKEND', 'KIND', 'LARGEST TENSOR'];
   const notes = adapters
@@ -63,15 +74,15 @@ function describeCards({ devices, reason }: CudaStatus): string {
   const rows = devices.map(({ index, name, memoryBytes, computeCapability }) => [
     String(index),
     name,
-    `${Math.round(memoryBytes / 2 ** 20)} MiB`,
+    formatBytes(memoryBytes),
     computeCapability,
   ]);
   return `CUDA cards, for cudaDevice({ index }):\n${table([['CARD', 'NAME', 'MEMORY', 'CAPABILITY'], ...rows])}`;
 }
 
 export async function listDevices(flags: DevicesFlags): Promise<void> {
-  if (flags.adapters) return void (await print(flags.json, webgpuStatus, describeAdapters));
-  if (flags.cards) return void (await print(flags.json, cudaStatus, describeCards));
+  if (flags.adapters) return print(flags.json, webgpuStatus, describeAdapters);
+  if (flags.cards) return print(flags.json, cudaStatus, describeCards);
   // Child processes look for the GPUs while the devices are listed.
   const gpus = flags.json ? [] : [cudaStatus().then(describeCards), webgpuStatus().then(describeAdapters)];
   await print(

@@ -11,6 +11,7 @@ export interface Manifest {
   readonly files: readonly string[];
   readonly engines: Readonly<Record<string, string>>;
   readonly devDependencies: Readonly<Record<string, string>>;
+  readonly optionalDependencies: Readonly<Record<string, string>>;
 }
 
 const MANIFEST = createRequire(import.meta.url).resolve('tensoryard/package.json');

@@ -1,17 +1,15 @@
 #!/usr/bin/env node
 // The `tensoryard` command: its arguments, its errors and its exit status.
+import { EXIT_MISTAKE } from './output.js';
 import { Command, CommanderError, InvalidArgumentError, Option } from 'commander';
 import { printableLines, StatusError } from '../index.js';
 import { check, type CheckFlags } from './check.js';
 import { addClusterCommand } from './cluster.js';
 import { listDevices, type DevicesFlags } from './devices.js';
 import { ownManifest } from './installation.js';
-import { scaffold, type NewFlags } from './new.js';
+import { KINDS, scaffold, type NewFlags } from './new.js';
 import type { RunFlags } from './run.js';
 import { CONFIG_FILE } from './settings.js';
-
-/** For bad arguments or settings. Status 1 is for a device that fails its checks. */
-const EXIT_MISTAKE = 2;
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
@@ -37,7 +35,11 @@ const program = new Command('tensoryard')
 function commandWithPlugins(usage: string): Command {
   return program
     .command(usage)
-    .option('--plugin <module>', 'load a plugin or a device first: a path or a package name (repeatable)', collect)
+    .option(
+      '--plugin <module>',
+      `load a plugin or a device first: a path or a package name, with any options as in acme='{"lanes":4}' (repeatable)`,
+      collect,
+    )
     .option('--config <file>', `read settings from this file (default: ${CONFIG_FILE}, if it exists)`)
     .option('--no-config', 'read no settings file')
     .option('--json', 'print JSON, and send all other output to standard error');
@@ -47,6 +49,7 @@ program
   .command('new')
   .description('write a TypeScript plugin project with a device and its tests')
   .argument('<dir>', 'a new or empty folder')
+  .addOption(new Option('--kind <kind>', 'the kind of device').choices(Object.keys(KINDS)).default('kernels'))
   .option('--name <package>', "the package's name (default: from the folder's)")
   .option('--type <TYPE>', "the device's type, as in TYPE:0 (default: from the package's name)")
   .option(
@@ -57,10 +60,11 @@ program
 
 commandWithPlugins('check')
   .description('run the conformance kit on a device; the exit status is 1 if a check fails')
-  .argument('<module>', 'a path or a package name whose default export makes the device')
+  .argument('<module>', 'a path or a package name whose default export makes the device, or a project from `new`')
   .option('--export <name>', 'use this export of the module')
   .option('--options <json>', "the factory's argument", parseJson)
   .option('--worker', 'run the device on a thread of its own')
+  .addOption(new Option('--process', 'run the device under processDevice').conflicts('worker'))
   .option('--only <pattern>', 'run just these checks, such as MatMul or behaviour/leaks (repeatable)', collect)
   .option('--skip <pattern>', 'leave out these checks, such as Erf/float64 (repeatable)', collect)
   .option('--tolerance <number>', 'the relative error allowed in floats', parseNumber)

@@ -1,7 +1,7 @@
 // Finds and imports the modules that users name, TypeScript included.
-import { existsSync, statSync } from 'node:fs';
-import { isAbsolute, join, resolve } from 'node:path';
-import { pathToFileURL } from 'node:url';
+import { existsSync, readFileSync, statSync } from 'node:fs';
+import { dirname, isAbsolute, join, resolve } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 import { resolve as resolveImport } from 'import-meta-resolve';
 import { StatusError, statusOf } from '../index.js';
 
@@ -14,12 +14,29 @@ function findPackage(name: string, folder: string): string | undefined {
   }
 }
 
+function packageNameIn(folder: string): string | undefined {
+  try {
+    return (JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8')) as { name?: string }).name;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The folder of the package that `specifier` is the path of, or of the working directory's if it is that one's name. */
+export function projectOf(specifier: string): string | undefined {
+  if (packageNameIn(resolve(specifier)) !== undefined) return resolve(specifier);
+  return packageNameIn(process.cwd()) === specifier ? process.cwd() : undefined;
+}
+
 /** The URL of a file, given from `folder` as in a shell; failing that, of a package. */
 export function locate(specifier: string, folder = process.cwd()): string {
   const path = resolve(folder, specifier);
   if (existsSync(path) && statSync(path).isFile()) return pathToFileURL(path).href;
   const found = isAbsolute(specifier) || specifier.startsWith('.') ? undefined : findPackage(specifier, folder);
   if (found !== undefined) return found;
+  const name = packageNameIn(path);
+  const entry = name === undefined ? undefined : findPackage(name, path);
+  if (entry !== undefined) return entry;
   const what = existsSync(path) ? 'is a folder' : 'does not exist';
   const remedy = 'Give the path of a module, or the name of an installed package.';
   throw new StatusError('NOT_FOUND', `${path} ${what}. ${remedy}`);
@@ -28,7 +45,9 @@ export function locate(specifier: string, folder = process.cwd()): string {
 export async function importModule(url: string): Promise<Record<string, unknown>> {
   const isTypeScript = /\.[cm]?ts$/.test(url);
   // Importing the project's own tsx registers a TypeScript loader.
-  const loader = isTypeScript ? findPackage('tsx', process.cwd()) : undefined;
+  const loader = isTypeScript
+    ? (findPackage('tsx', process.cwd()) ?? findPackage('tsx', dirname(fileURLToPath(url))))
+    : undefined;
   try {
     if (loader) await import(loader);
     return (await import(url)) as Record<string, unknown>;

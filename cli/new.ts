@@ -5,7 +5,21 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { API_VERSION, invalid, printable, show, StatusError } from '../index.js';
 import { ownManifest, PACKAGE_ROOT, packSelf } from './installation.js';
 
+/** What the README says of each kind of project. Its files are those of the template's `common` folder, and of its own. */
+export const KINDS = {
+  kernels:
+    'To add a kernel, put it in `kernels` in `src/device.ts`; its `attrs` are typed by its op, and the kit tests it from then on.',
+  compiler:
+    'The device has no kernels: `compile` in `src/device.ts` gets every op, alone or in a traced graph. It runs each node ' +
+    'by its reference kernel, which is where a call of your compiler goes.',
+  wrapper: 'The device stores nothing. `execute` in `src/device.ts` sees each op on its way to the device below.',
+  native:
+    '`driver/driver.c` stands for your hardware: it has a queue on a thread of its own and an allocator, and stores ' +
+    'bfloat16. `src/driver.ts` binds it with koffi. The commands above build it first, with `cc` or the compiler that `CC` names.',
+};
+
 export interface NewFlags {
+  readonly kind: keyof typeof KINDS;
   readonly name?: string;
   readonly type?: string;
   readonly sdk?: string;
@@ -20,7 +34,7 @@ const DEVICE_TYPE = /^[A-Za-z][A-Za-z0-9_]{0,63}$/;
 const RESERVED_TYPE = /^(cpu|job|replica|task|device)$/i;
 
 const isPackageName = (name: string): boolean =>
-  PACKAGE_NAME.test(name) && name.length <= 214 && ![...builtinModules, ...TOOLS, 'tensoryard'].includes(name);
+  PACKAGE_NAME.test(name) && name.length <= 214 && ![...builtinModules, ...TOOLS, 'koffi', 'tensoryard'].includes(name);
 const isDeviceType = (type: string): boolean => DEVICE_TYPE.test(type) && !RESERVED_TYPE.test(type);
 
 function nameFor(folder: string, given: string | undefined): string {
@@ -48,14 +62,15 @@ function typeFor(name: string, given: string | undefined): string {
   return words.find((word) => isDeviceType(word) && !['TENSORYARD', 'MY', 'PLUGIN'].includes(word)) ?? 'ACME';
 }
 
-function manifestFor(name: string, sdk: string): object {
-  const { version, engines, devDependencies } = ownManifest();
+function manifestFor(name: string, sdk: string, isNative: boolean): object {
+  const { version, engines, devDependencies, optionalDependencies } = ownManifest();
+  const buildDriver = 'node driver/build.mjs';
   return {
     name,
     version: '0.1.0',
     type: 'module',
     engines,
-    files: ['dist'],
+    files: isNative ? ['dist', 'driver/driver.c', 'driver/build.mjs'] : ['dist'],
     exports: { '.': './dist/index.js', './device': './dist/device.js' },
     scripts: {
       build: 'tsc -p tsconfig.build.json',
@@ -63,7 +78,9 @@ function manifestFor(name: string, sdk: string): object {
       prepack: 'npm run build',
       test: 'vitest run',
       typecheck: 'tsc',
+      ...(isNative && { install: buildDriver, prebuild: buildDriver, precheck: buildDriver, pretest: buildDriver }),
     },
+    ...(isNative && { dependencies: { koffi: optionalDependencies.koffi } }),
     peerDependencies: { tensoryard: `^${version}` },
     devDependencies: { tensoryard: sdk, ...Object.fromEntries(TOOLS.map((tool) => [tool, devDependencies[tool]])) },
   };
@@ -77,23 +94,34 @@ function checkEmpty(folder: string): void {
 
 function filesFor(folder: string, flags: NewFlags): Map<string, string | Buffer> {
   const name = nameFor(folder, flags.name);
-  const values: Record<string, string> = { NAME: name, TYPE: typeFor(name, flags.type), API_VERSION: `${API_VERSION}` };
+  const type = typeFor(name, flags.type);
+  const values: Record<string, string> = {
+    NAME: name,
+    TYPE: type,
+    API_VERSION: `${API_VERSION}`,
+    ABOUT: KINDS[flags.kind],
+  };
   const files = new Map<string, string | Buffer>();
-  for (const path of readdirSync(TEMPLATE, { recursive: true, encoding: 'utf8' })) {
-    if (statSync(join(TEMPLATE, path)).isDirectory()) continue;
-    const text = readFileSync(join(TEMPLATE, path), 'utf8').replace(
-      /__(NAME|TYPE|API_VERSION)__/g,
-      (_, key: string) => values[key],
-    );
-    // npm leaves a .gitignore out of packages, so the template's has no dot.
-    files.set(path === 'gitignore' ? '.gitignore' : path, text);
+  for (const source of [join(TEMPLATE, 'common'), join(TEMPLATE, flags.kind)]) {
+    for (const path of readdirSync(source, { recursive: true, encoding: 'utf8' })) {
+      if (statSync(join(source, path)).isDirectory()) continue;
+      const text = readFileSync(join(source, path), 'utf8').replace(
+        /__(NAME|TYPE|API_VERSION|ABOUT)__/g,
+        (_, key: string) => values[key],
+      );
+      // npm leaves a .gitignore out of packages, so the template's has no dot.
+      files.set(path === 'gitignore' ? '.gitignore' : path, text);
+    }
   }
   const tarball = `vendor/tensoryard-${ownManifest().version}.tgz`;
   if (flags.sdk === undefined) files.set(tarball, packSelf());
   // npm would look for a relative path from the new folder, not from here.
   const sdk =
     flags.sdk && /^[./\\]|\.tgz$/.test(flags.sdk) && existsSync(flags.sdk) ? `file:${resolve(flags.sdk)}` : flags.sdk;
-  return files.set('package.json', `${JSON.stringify(manifestFor(name, sdk ?? `file:${tarball}`), null, 2)}\n`);
+  return files.set(
+    'package.json',
+    `${JSON.stringify(manifestFor(name, sdk ?? `file:${tarball}`, flags.kind === 'native'), null, 2)}\n`,
+  );
 }
 
 function quoted(path: string): string {

@@ -1,37 +1,21 @@
 // Prints a command's result as text or as JSON.
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
 import { StatusError } from '../index.js';
+import { isChild, startChild, tellParent } from './child.js';
 
-const CHILD_FLAG = 'TENSORYARD_JSON_CHILD';
-const isChild = process.env[CHILD_FLAG] !== undefined && process.send !== undefined;
-delete process.env[CHILD_FLAG];
-if (isChild) process.once('disconnect', () => process.exit(1));
+/** For bad arguments or settings. Status 1 is for a device that fails its checks. */
+export const EXIT_MISTAKE = 2;
 
-/**
- * Runs the whole command again in a process whose output goes to standard error, and prints the result that it
- * sends. Threads and native code write straight to the descriptor, so redirecting `console` would not keep the JSON clean.
- */
-async function runInChild(): Promise<void> {
-  const [, script, ...args] = process.argv;
-  const child = fork(script, args, { stdio: ['inherit', 2, 2, 'ipc'], env: { ...process.env, [CHILD_FLAG]: '1' } });
-  child.on('message', (json: string) => console.log(json));
-  const [status, signal] = (await once(child, 'close')) as [number | null, string | null];
-  if (status === null) throw new StatusError('ABORTED', `The command was ended by ${signal}.`);
-  process.exitCode = status;
-}
-
-/** The result of `work`; or undefined if another process has done it, whose exit status is then this one's. */
+/** JSON is worked out in another process, so that nothing that a plugin prints gets into it. */
 export async function print<T>(
   json: boolean | undefined,
   work: () => Promise<T>,
   format: (result: T) => string,
-): Promise<T | undefined> {
-  if (json && !isChild) return void (await runInChild());
-  const result = await work();
-  if (json) await new Promise((resolve) => process.send!(JSON.stringify(result, null, 2), resolve));
-  else console.log(format(result));
-  return result;
+): Promise<void> {
+  if (!json) return console.log(format(await work()));
+  if (isChild) return tellParent(await work());
+  const ending = await startChild(true, (result) => console.log(JSON.stringify(result, null, 2))).ended;
+  if (typeof ending === 'string') throw new StatusError('ABORTED', `The command was ended by ${ending}.`);
+  process.exitCode = ending;
 }
 
 /** Rows of cells as aligned columns. */

@@ -1,16 +1,21 @@
 // What the settings file and `--plugin` ask for. Nothing is ever found by scanning.
 import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { isDeepStrictEqual } from 'node:util';
 import {
   API_VERSION,
+  checkOptions,
   checkValue,
   invalid,
+  MODULE_REF,
   option,
   show,
   StatusError,
   statusOf,
   type ContextOptions,
   type Device,
+  type ModuleRef,
   type Plugin,
 } from '../index.js';
 import type { CheckDeviceOptions } from '../testing/index.js';
@@ -30,15 +35,21 @@ export interface Settings {
   readonly check: CheckDeviceOptions;
 }
 
-const isPlugin = (value: unknown): value is Plugin => option.object.accepts(value) && 'setup' in (value as object);
+export const isPlugin = (value: unknown): value is Plugin =>
+  option.object.accepts(value) && 'setup' in (value as object);
 
 /** A plugin from a plugin, or from a factory of a plugin or a device. */
-async function asPlugin(label: string, given: unknown): Promise<Plugin> {
-  if (isPlugin(given)) return given;
+async function asPlugin(label: string, given: unknown, options: unknown): Promise<Plugin> {
+  if (isPlugin(given)) {
+    if (options === undefined) return given;
+    throw invalid(
+      `${label} is a finished plugin, so it takes no options. Leave them out, or export a function of them.`,
+    );
+  }
   if (typeof given !== 'function') {
     throw invalid(`${label} is ${show(given)}. Give a plugin, or a function that makes a plugin or a device.`);
   }
-  const make = async (): Promise<unknown> => await (given as (options: object) => unknown)({});
+  const make = async (): Promise<unknown> => await (given as (options: unknown) => unknown)(options ?? {});
   const first = await make().catch((cause: unknown) => {
     throw new StatusError(statusOf(cause).code, `${label} failed: ${statusOf(cause).message}`, { cause });
   });
@@ -59,23 +70,49 @@ async function readConfig(path: string): Promise<Record<string, unknown>> {
   return config as Record<string, unknown>;
 }
 
-async function loadSettings(flags: SettingsFlags): Promise<Settings & { readonly file?: string }> {
+/** `acme`, or with options `acme={"lanes":4}`. */
+function parsePluginFlag(text: string): ModuleRef {
+  const at = text.indexOf('={');
+  if (at < 0) return { module: text };
+  try {
+    return { module: text.slice(0, at), options: JSON.parse(text.slice(at + 1)) };
+  } catch (error) {
+    throw invalid(
+      `--plugin ${show(text)}: ${statusOf(error).message}. Give the options as JSON, as in acme='{"lanes":4}'.`,
+    );
+  }
+}
+
+const isModuleRef = (item: unknown): item is ModuleRef =>
+  option.object.accepts(item) && !isPlugin(item) && 'module' in (item as object);
+
+async function exportOf({ module, export: name = 'default' }: ModuleRef, folder: string | undefined): Promise<unknown> {
+  const specifier = String(module).startsWith('file:') ? fileURLToPath(module) : String(module);
+  const found = (await importModule(locate(specifier, folder)))[name];
+  if (found === undefined) throw invalid(`${specifier} has no ${name} export. Export a plugin.`);
+  return found;
+}
+
+export async function loadSettings(flags: SettingsFlags): Promise<Settings & { readonly file?: string }> {
   const named = flags.config ?? (existsSync(CONFIG_FILE) && CONFIG_FILE);
   const file = named === false ? undefined : resolve(named);
   const { plugins: listed = [], check = {}, ...context } = file === undefined ? {} : await readConfig(file);
   const plugins: Plugin[] = [];
-  // A module that is named twice, by whatever path, gives the same export and is used once.
-  const seen = new Set<unknown>();
+  // A module that is named twice, by whatever path, gives the same export, and is used once for each set of options.
+  const seen: { given: unknown; options: unknown }[] = [];
   const add = async (item: unknown, label: string, folder?: string): Promise<void> => {
-    const given = typeof item === 'string' ? (await importModule(locate(item, folder))).default : item;
-    if (seen.has(given)) return;
-    seen.add(given);
-    if (typeof item === 'string' && given === undefined)
-      throw invalid(`${item} has no default export. Export a plugin.`);
-    plugins.push(await asPlugin(typeof item === 'string' ? item : label, given));
+    const ref = typeof item === 'string' ? { module: item } : isModuleRef(item) ? item : undefined;
+    if (ref) checkOptions(label, ref, MODULE_REF);
+    const entry = { given: ref ? await exportOf(ref, folder) : item, options: ref?.options };
+    if (seen.some(({ given, options }) => given === entry.given && isDeepStrictEqual(options, entry.options))) return;
+    // Plugins need names of their own, and one that is made of a device's factory is named by this.
+    const uses = seen.filter(({ given }) => given === entry.given).length;
+    seen.push(entry);
+    const name = (ref ? String(ref.module) : label) + (uses > 0 ? ` (${uses + 1})` : '');
+    plugins.push(await asPlugin(name, entry.given, entry.options));
   };
   for (const [i, item] of (listed as unknown[]).entries()) await add(item, `plugins[${i}] of ${file}`, dirname(file!));
-  for (const module of flags.plugin ?? []) await add(module, module);
+  for (const text of flags.plugin ?? []) await add(parsePluginFlag(text), '--plugin');
   return { context: { ...context, plugins }, check: check as CheckDeviceOptions, file };
 }
 

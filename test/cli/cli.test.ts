@@ -114,6 +114,23 @@ describe('devices', () => {
     expect(await outputOf(cli(folder, 'devices'))).toMatch(/^GPU:0 +physical +ready +\/job:localhost/m);
   });
 
+  test("gives a named plugin its options, shows properties, and agrees with a program's loadConfig", async () => {
+    const folder = project({
+      'tensoryard.config.mjs': `export default { cpus: 2, check: {}, plugins: ['npu', { module: 'npu', options: { name: 'NPU:1' } }] };`,
+      'node_modules/npu/package.json': '{"type":"module","exports":"./index.js"}',
+      'node_modules/npu/index.js': `import { fakeDevice } from 'tensoryard/testing';
+        export default ({ name = 'NPU:0' }) => fakeDevice({ name, properties: { model: 'X1', memoryBytes: 2 ** 30 } });`,
+      'program.mjs': `import { createContext } from 'tensoryard'; import { loadConfig } from 'tensoryard/config';
+        const ctx = await createContext(await loadConfig());
+        console.log(ctx.listDevices().map(({ name }) => name.split('device:')[1]).join());
+        console.log(await loadConfig('absent.mjs').catch(({ code }) => code), await loadConfig(7).catch(({ code }) => code));
+        await ctx.close();`,
+    });
+    expect(await outputOf(node(folder, 'program.mjs'))).toBe('CPU:0,CPU:1,NPU:0,NPU:1\nNOT_FOUND INVALID_ARGUMENT\n');
+    const listing = await outputOf(cli(folder, 'devices', '--plugin', 'npu={"name":"NPU:2"}'));
+    for (const index of [0, 1, 2]) expect(listing).toContain(`NPU:${index} has model: X1, memory: 1024 MiB`);
+  });
+
   test('says what is wrong with the settings or a plugin', async () => {
     const folder = project({
       'typo.mjs': 'export default { plugin: [] };',
@@ -123,6 +140,8 @@ describe('devices', () => {
     await expectMistake(cli(folder, 'devices', '--config', 'typo.mjs'), "unknown option 'plugin'", 'typo.mjs');
     await expectMistake(cli(folder, 'devices', '--config', 'none.mjs'), 'its default export is missing');
     await expectMistake(cli(folder, 'devices', '--plugin', 'new.mjs'), 'API version 99');
+    await expectMistake(cli(folder, 'devices', '--plugin', 'new.mjs={"lanes":4}'), 'takes no options');
+    await expectMistake(cli(folder, 'devices', '--plugin', 'new.mjs={lanes}'), 'Give the options as JSON');
   });
 });
 

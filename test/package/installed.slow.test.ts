@@ -1,5 +1,5 @@
 // The package as users get it: packed, and installed outside the repository.
-import { cpSync, readFileSync, rmSync } from 'node:fs';
+import { cpSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
@@ -52,6 +52,22 @@ describe('the project that `tensoryard new` writes', () => {
     cpSync(join(app, 'inferred.ts.txt'), join(scaffold, 'inferred.ts'));
     const flags = ['--ignoreConfig', '--noEmit', '--strict', '--module', 'nodenext', '--types', 'node'];
     await npm(scaffold, 'exec', '--no', '--', 'tsc', ...flags, 'inferred.ts');
+  });
+
+  test('is checked by its plain name once it is built and installed', async () => {
+    for (const path of ['dist', 'package.json'])
+      cpSync(join(scaffold, path), join(app, 'node_modules/acme-device', path), { recursive: true });
+    const args = ['exec', '--no', '--', 'tensoryard', 'check', 'acme-device', '--only', 'Relu'];
+    expect(await npm(app, ...args)).toContain('Native: 1 op: Relu');
+  });
+
+  // They share the first project's packages, among which koffi is a dependency of the SDK.
+  test.each(['compiler', 'wrapper', 'native'])('with --kind %s, it type-checks and passes its tests', async (kind) => {
+    const folder = join(temp, kind);
+    await outputOf(node(temp, CLI, 'new', folder, '--kind', kind, '--sdk', '*'));
+    symlinkSync(join(scaffold, 'node_modules'), join(folder, 'node_modules'), 'junction');
+    await npm(folder, 'run', 'typecheck');
+    expect(await npm(folder, 'test')).toMatch(/Tests +[34] passed/);
   });
 
   test('passes its check script in a worker', async () => {

@@ -30,7 +30,9 @@ test('what it shares with tensoryard/sdk is the same at run time', () => {
 });
 
 test("the template's sources and the tutorial's devices import nothing else", () => {
-  const template = readdirSync(join(ROOT, 'cli/template/src')).map((name) => read(`cli/template/src/${name}`));
+  const template = readdirSync(join(ROOT, 'cli/template'), { recursive: true, encoding: 'utf8' })
+    .filter((path) => /src.*\.ts$/.test(path) && !path.endsWith('driver.ts'))
+    .map((path) => read(`cli/template/${path}`));
   const tutorial = blocksOf('docs/writing-a-device.md').map(({ code }) => code);
   const [programs, devices] = [true, false].map((wanted) =>
     tutorial.filter((code) => code.includes('createContext') === wanted),

@@ -310,7 +310,9 @@ const BROKEN: Record<string, [factory: () => Device, id: RegExp, message: string
 
 describe('the kit catches a device that', () => {
   test.each(Object.entries(BROKEN))('%s', async (_, [factory, id, message, options]) => {
-    const { failures } = await checkDevice(factory, options).finally(() => timers.forEach(clearInterval));
+    const { failures } = await checkDevice(factory, { only: [id], ...options }).finally(() =>
+      timers.forEach(clearInterval),
+    );
     expect(failures).toContainEqual(
       expect.objectContaining({ id: expect.stringMatching(id), message: expect.stringContaining(message) }),
     );

@@ -1,5 +1,14 @@
 // The conformance kit's options and report.
-import { API_VERSION, attr, defineDevice, defineOp, definePlugin, StatusError, type Device } from 'tensoryard';
+import {
+  API_VERSION,
+  attr,
+  defineDevice,
+  defineOp,
+  definePlugin,
+  STANDARD_OPS,
+  StatusError,
+  type Device,
+} from 'tensoryard';
 import { mul } from 'tensoryard/ops';
 import { assertConforms, checkDevice, fakeDevice, formatReport } from 'tensoryard/testing';
 import { expect, test } from 'vitest';
@@ -38,6 +47,9 @@ test('the report says which ops are native, decomposed and fallen back', async (
   expect(report.coverage.fallback.MatMul).toContain('float32');
   expect(JSON.parse(JSON.stringify(report))).toEqual(report);
   expect(formatReport(report)).toContain('Native: 2 ops: Neg (float32), AddV2 (float32)');
+  const counts = [...formatReport(report).matchAll(/^[\w ]+: (\d+) ops?/gm)].map(([, count]) => Number(count));
+  expect([counts.pop(), counts.reduce((a, b) => a + b)]).toEqual([STANDARD_OPS.length, STANDARD_OPS.length]);
+  expect(report.otherOps).toMatchObject({ sdk: expect.arrayContaining(['Reshape', 'Shape']), untried: [] });
   expect(formatReport(report)).toMatch(new RegExp(`GPU:0: ${report.passed} passed, 0 failed, 0 skipped$`));
   assertConforms(report);
 });
@@ -147,6 +159,7 @@ test('mistakes in the arguments reject', async () => {
   await refused({ skips: [] }, 'unknown option');
   await refused({ skip: 'Exp' }, 'an array of patterns');
   await refused({ tolerance: { Exp: -1 } }, 'not negative');
+  await refused({ precision: { float32: 'int8' } }, 'precision');
   await refused({ context: { cpu: 2 } }, 'unknown option');
   await refused({ only: ['exp'] }, 'matches no check');
   await expectReject(checkDevice(roughExp, { signal: AbortSignal.abort() }), 'CANCELLED');

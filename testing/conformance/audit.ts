@@ -6,7 +6,6 @@ import {
   type Device,
   type DeviceHost,
   type DeviceOp,
-  type Kernel,
   type PhysicalDevice,
   type TensorSpec,
 } from '../../sdk/index.js';
@@ -20,6 +19,8 @@ export class Audit {
   /** Breaches of the contract that the SDK does not see. */
   readonly faults: string[] = [];
   host: DeviceHost | undefined;
+  /** The payload that `copyOut` last got, and what it returned. */
+  lastCopyOut: { readonly payload: unknown; readonly result: unknown } | undefined;
   readonly #live = new Set<unknown>();
   readonly #watchdog: Watchdog;
   readonly #releases: boolean;
@@ -41,9 +42,10 @@ export class Audit {
   }
 
   /** A proxy rather than a copy, so that a device may be an instance of a class, or frozen. */
-  #watch<T extends Device | Kernel>(owner: T): T {
+  #watch<T extends object>(owner: T): T {
     const get = (_: T, key: string | symbol): unknown => {
       const member: unknown = Reflect.get(owner, key);
+      if (key === 'loans' && member) return this.#watch(member);
       if (typeof member !== 'function') return member;
       return (...args: unknown[]) => this.#call(owner, String(key), member as Hook, args);
     };
@@ -55,6 +57,8 @@ export class Audit {
     // The dispatcher asks this around every op, and it is too simple to be worth a watchdog's thread.
     if (hook === 'load') return member.apply(owner, args);
     const result = this.#watchdog.run(() => member.apply(owner, args));
+    if (hook === 'copyOut') this.lastCopyOut = { payload: args[0], result };
+    if (hook === 'compile') return this.#watchProgram(result);
     const note = (value: unknown): void => {
       if (hook === 'copyIn' || hook === 'copyFrom') this.#handOver(hook, [value], [args[0] as TensorSpec], []);
       if ((hook === 'run' || hook === 'execute') && Array.isArray(value)) {
@@ -66,6 +70,13 @@ export class Audit {
     if (types.isPromise(result)) result.then(note, () => undefined);
     else if (typeof (result as PromiseLike<unknown> | undefined)?.then !== 'function') note(result);
     return result;
+  }
+
+  #watchProgram(answer: unknown): unknown {
+    if (types.isPromise(answer)) return answer.then((program) => this.#watchProgram(program));
+    return typeof (answer as { run?: unknown } | undefined)?.run === 'function'
+      ? this.#watch(answer as object)
+      : answer;
   }
 
   #handOver(source: string, payloads: unknown[], specs: readonly TensorSpec[], inputs: DeviceOp['inputs']): void {

@@ -2,21 +2,23 @@
 import {
   decodeData,
   encodeData,
+  isFloat,
+  isInteger,
   isNarrow,
   sameShape,
   sizeOf,
-  StatusError,
+  type DType,
   type NumericData,
   type Shape,
   type Tensor,
   type ValueType,
 } from '../../sdk/index.js';
-import { transposedCases, valuesOf, type Case } from './cases.js';
-import { expectSame, CheckError } from './compare.js';
+import { transposedCases, valuesOf, type Case, type CaseInput } from './cases.js';
+import { CheckError, expectSame } from './compare.js';
 import { expectResults, failureOf, type PassedCase } from './ops.js';
 import { HOST_CPU, type Harness, type Target } from './harness.js';
-import { NotApplicable, type Check } from './runner.js';
-import { expectHolds, probeFor } from './storage.js';
+import type { Check } from './runner.js';
+import { expectHolds, probeFor, storedTypes, unlessStorageFails } from './storage.js';
 
 /** Cases whose outcome on the device the op checks have established. */
 export interface KnownCases {
@@ -24,16 +26,48 @@ export interface KnownCases {
   readonly calls: readonly PassedCase[];
   /** One case of every op with a kernel. */
   readonly kernels: readonly PassedCase[];
-  /** A case that fails on its data, as it should. */
-  readonly failing: Case | undefined;
+  /** Every sample that has passed, by a kernel or a decomposition. */
+  readonly passed: readonly PassedCase[];
+  /** For each op that has one, a case that fails on its data, as it should. */
+  readonly failing: readonly Case[];
 }
 
-type Behaviour = (harness: Harness, known: KnownCases) => Promise<void>;
+export type Behaviour = (harness: Harness, known: KnownCases) => Promise<void>;
 
 const range = (length: number): number[] => [...Array(length).keys()];
 const disposeAll = (tensors: readonly Tensor[]): void => tensors.forEach((tensor) => tensor.dispose());
 
-function expectOutputs(target: Target, outputs: readonly Tensor[], checked: PassedCase, when: string): Promise<void> {
+/** A dtype that the device stores and that can be added. */
+export const numberTypeOf = (harness: Harness): DType | undefined =>
+  storedTypes(harness).find((dtype) => (isFloat(dtype) || isInteger(dtype)) && dtype !== 'int64' && dtype !== 'uint8');
+
+/** Values whose sums and products of three are exact in any dtype. Each `shift` gives different ones. */
+export function wholeNumbers(dtype: DType, shift: number): CaseInput {
+  return { dtype, shape: [5, 14], pattern: range(7).map((i) => [3, -1, 2, 5, -4, 1, -2][(i + 2 * shift) % 7]) };
+}
+
+/** Gives advice on a failure only if the same call still passes on its own, since the advice would else be a guess. */
+async function advising(
+  harness: Harness,
+  checked: PassedCase,
+  advice: string,
+  expectation: Promise<void>,
+): Promise<void> {
+  try {
+    await expectation;
+  } catch (error) {
+    if (!(error instanceof CheckError)) throw error;
+    await expectOutputs(harness, harness.run(checked.call), checked, 'with new inputs');
+    throw new CheckError(`${error.message} It is right with new inputs, so ${advice}.`);
+  }
+}
+
+export function expectOutputs(
+  target: Target,
+  outputs: readonly Tensor[],
+  checked: PassedCase,
+  when: string,
+): Promise<void> {
   return expectResults(target, outputs, checked, (i) => `${when}, output ${i} of ${checked.call.op}`);
 }
 
@@ -57,12 +91,7 @@ const aliasing: Behaviour = async (harness) => {
   const overwrite = (array: unknown[]): void => array.forEach((_, i) => (array[i] = other.pattern[0]));
   const tensor = harness.ctx.tensor(data, { dtype: dtype as ValueType, shape, device: harness.name });
   overwrite(data as unknown[]);
-  await expectHolds(
-    harness,
-    "with hostMemory, copyIn must copy. After the caller's array changed, the tensor",
-    tensor,
-    probe,
-  );
+  await expectHolds(harness, "after the caller's array changed, the tensor that was made from it", tensor, probe);
   for (const part of await harness.read(tensor)) overwrite(part.data as unknown[]);
   await expectHolds(harness, 'after the result of a read changed, the tensor', tensor, probe);
 };
@@ -110,8 +139,8 @@ const views: Behaviour = async (harness, { kernels }) => {
         ? harness.put(input)
         : reshape(harness.put({ ...input, shape: [1, sizeOf(input.shape)] }), input.shape),
     );
-    const when = 'take shapes from the op, not from the payload. With reshaped inputs';
-    await expectOutputs(harness, harness.execute(checked.call, inputs), checked, when);
+    const expectation = expectOutputs(harness, harness.execute(checked.call, inputs), checked, 'with reshaped inputs');
+    await advising(harness, checked, 'take shapes from the op, not from the payload', expectation);
   }
 };
 
@@ -128,8 +157,9 @@ const caches: Behaviour = async (harness, { kernels }) => {
       );
       await failureOf(harness, () => harness.execute(call, operands));
     }
-    const when = 'cache by payload and shape, not by payload alone. After its inputs came under other shapes';
-    await expectOutputs(harness, harness.execute(checked.call, inputs), checked, when);
+    const when = 'after its inputs came under other shapes';
+    const expectation = expectOutputs(harness, harness.execute(checked.call, inputs), checked, when);
+    await advising(harness, checked, 'cache by payload and shape, not by payload alone', expectation);
   }
 };
 
@@ -181,13 +211,7 @@ const order: Behaviour = async (harness, { calls }) => {
 
 const variables: Behaviour = async (harness) => {
   const [before, after] = [probeFor(harness), probeFor(harness, 1)];
-  let variable;
-  try {
-    variable = harness.ctx.variable(harness.put(before), { device: harness.name });
-  } catch (error) {
-    throw error instanceof StatusError && error.code === 'UNIMPLEMENTED' ? new NotApplicable(error.message) : error;
-  }
-  using held = variable;
+  using held = harness.variable(before);
   const snapshot = held.read();
   held.assign(harness.put(after));
   await expectHolds(harness, 'after an assignment, the variable', held.read(), after);
@@ -206,13 +230,10 @@ function usageOf({ ctx, audit }: Harness): Record<string, number> {
 }
 
 /** Caches and pools fill once; a leak grows with every round. */
-const leaks: Behaviour = async (harness, { kernels, failing }) => {
+export async function expectNoGrowth(harness: Harness, advice: string, work: () => Promise<void>): Promise<void> {
   const rounds: Record<string, number>[] = [];
   for (let round = 0; round < 4; round++) {
-    await harness.tidy(async () => {
-      await harness.readAll([harness.put(probeFor(harness)), ...kernels.flatMap(({ call }) => harness.run(call))]);
-      if (failing) await failureOf(harness, () => harness.run(failing));
-    });
+    await harness.tidy(work);
     await harness.ctx.sync();
     rounds.push(usageOf(harness));
   }
@@ -221,16 +242,22 @@ const leaks: Behaviour = async (harness, { kernels, failing }) => {
     if (figures.some((figure, i) => i > 0 && !(figure > figures[i - 1]))) continue;
     throw new CheckError(
       `${name} grew with each round of the same work, all of it disposed: ${figures.join(', ')}. ` +
-        'Free each payload in release, and each temporary in its op. A running count is named total... or peak....',
+        `${advice} A running count is named total... or peak....`,
     );
   }
-};
+}
+
+const leaks: Behaviour = (harness, { kernels, failing: [failing] }) =>
+  expectNoGrowth(harness, 'Free each payload in release, and each temporary in its op.', async () => {
+    await harness.readAll([harness.put(probeFor(harness)), ...kernels.flatMap(({ call }) => harness.run(call))]);
+    if (failing) await failureOf(harness, () => harness.run(failing));
+  });
 
 const errors: Behaviour = async (harness, known) => {
   const { ctx } = harness;
   const probe = probeFor(harness);
   const unrelated = harness.put(probe);
-  const { failing } = known;
+  const [failing] = known.failing;
   if (failing) await failureOf(harness, () => harness.run(failing));
   if (harness.audit.device.kind !== 'custom') {
     const poisoned = ctx.device(HOST_CPU, () => ctx.execute('GatherV2', [harness.put(probe, HOST_CPU), 99, 0])[0]);
@@ -254,9 +281,10 @@ const BEHAVIOURS = {
   errors,
 };
 
-export function behaviourChecks(known: KnownCases): Check[] {
-  return Object.entries(BEHAVIOURS).map(([name, behaviour]) => ({
+/** @param more Further checks of the same kind, by name. */
+export function behaviourChecks(known: KnownCases, more: Record<string, Behaviour>): Check[] {
+  return Object.entries({ ...BEHAVIOURS, ...more }).map(([name, behaviour]) => ({
     id: `behaviour/${name}`,
-    run: (harness) => harness.tidy(() => behaviour(harness, known)),
+    run: (harness) => harness.tidy(() => unlessStorageFails(harness, [probeFor(harness)], behaviour(harness, known))),
   }));
 }

@@ -40,6 +40,8 @@ export interface Case {
   readonly attrs: Attrs | undefined;
   /** Each element of the output depends on one element of each input. */
   readonly elementwise: boolean;
+  /** One input is computed from another, as a pooling gradient takes the forward op's output, so neither can change alone. */
+  readonly coupled: boolean;
   /** The least tolerance, where sound kernels round more than usual. */
   readonly tolerance?: number;
 }
@@ -85,8 +87,17 @@ export function rounded(input: CaseInput, precision: Precision): CaseInput {
   return { ...input, pattern: input.pattern.map((value) => roundTo(stored, value)) };
 }
 
+/** A test file may run the kit dozens of times, each with a few checks. */
+const madeCases = new WeakMap<OpRecord, Map<string, Case[]>>();
+
 /** The smallest come first, so that the first failure is the easiest to read. */
-export function casesOf(record: OpRecord, dtype: DType, precision: Precision): Case[] {
+export function casesOf(record: OpRecord, dtype: DType, precision: Precision): readonly Case[] {
+  const made = madeCases.get(record) ?? madeCases.set(record, new Map()).get(record)!;
+  const key = dtype + JSON.stringify(precision);
+  return made.get(key) ?? made.set(key, makeCases(record, dtype, precision)).get(key)!;
+}
+
+function makeCases(record: OpRecord, dtype: DType, precision: Precision): Case[] {
   const samples = (record.samples?.(dtype) ?? []).map((sample, i) => fromSample(record, sample, i));
   if (samples.length === 0) return [];
   const cases = isNarrow(dtype) ? narrowCases(samples) : wideCases(record, dtype, samples);
@@ -105,9 +116,7 @@ function narrowCases(samples: readonly Case[]): Case[] {
 function wideCases(record: OpRecord, dtype: DType, samples: readonly Case[]): Case[] {
   const [first] = samples;
   const edges = first.elementwise ? [...specialCases(first), ...reshapedCases(first, dtype)] : [];
-  // A pooling gradient takes the forward op's output, which other lengths would put out of step with its input.
-  const resizable = !record.inputs.some(({ name }) => name === 'orig_output');
-  const resized = resizable && !first.elementwise ? samples.slice(0, 2).flatMap(resizedCases) : [];
+  const resized = !first.coupled && !first.elementwise ? samples.slice(0, 2).flatMap(resizedCases) : [];
   return [...samples, ...badCases(first), ...edges, ...resized.filter(isSmall)];
 }
 
@@ -130,6 +139,7 @@ function fromSample(record: OpRecord, { inputs, attrs }: OpSample, index: number
       host: definitionOf(i).host,
     })),
     elementwise: record.scalar !== undefined && !record.inputs.some(({ host }) => host),
+    coupled: record.inputs.some(({ name }) => name === 'orig_output'),
   };
 }
 

@@ -11,6 +11,7 @@ import {
   STANDARD_OPS,
   type Context,
   type Device,
+  type DType,
   type Eventually,
   type OpRecord,
   type PhysicalDevice,
@@ -18,10 +19,14 @@ import {
   type Precision,
 } from '../../sdk/index.js';
 import { behaviourChecks, type KnownCases } from './behaviour.js';
+import type { Case } from './cases.js';
 import { compositionChecks } from './composition.js';
+import { casesForGraphs, graphChecks } from './graphs.js';
+import { memberBehaviours } from './members.js';
 import { OpChecks } from './ops.js';
+import { peerChecks } from './peers.js';
 import { Reference } from './reference.js';
-import type { ConformanceReport, Coverage } from './report.js';
+import type { ConformanceReport, Progress } from './report.js';
 import type { Harness } from './harness.js';
 import { Runner, type Check } from './runner.js';
 import { Selection, SELECTION_OPTIONS, type SelectionOptions } from './selection.js';
@@ -40,6 +45,8 @@ export interface CheckDeviceOptions extends SelectionOptions {
   readonly timeoutMs?: number;
   /** Ends the run, between two checks, with CANCELLED. */
   readonly signal?: AbortSignal;
+  /** Called before the device does anything for a check, perhaps more than once, so that a crash can be put down to it. */
+  readonly onCheck?: (id: string, soFar: Progress) => void;
 }
 
 const OPTIONS = {
@@ -50,6 +57,7 @@ const OPTIONS = {
   timeoutMs: option.integer(1, 2 ** 29),
   signal: option.signal,
   precision: option.object,
+  onCheck: option.function,
 };
 const FLOATS = ALL_TYPES.filter(isFloat);
 const PRECISION = Object.fromEntries(FLOATS.map((dtype) => [dtype, option.oneOf(...FLOATS)]));
@@ -81,13 +89,15 @@ export async function checkDevice(
     { factory, context: { ...context, plugins }, setup, timeoutMs, precision },
     new Selection(options),
     signal,
+    options.onCheck,
   );
   let device: string | undefined;
-  let coverage: Coverage = { native: {}, decomposed: {}, fallback: {} };
+  let covered: Covered = { coverage: { native: {}, decomposed: {}, fallback: {} } };
   try {
     const harness = await runner.harness();
     device = harness?.name;
-    if (harness) coverage = await runChecks(runner, harness, recordsFor(harness, pluginOps, options.ops));
+    if (harness) covered = await runChecks(runner, harness, recordsFor(harness, pluginOps, options.ops));
+    runner.announce('behaviour/shutdown');
   } finally {
     await runner.close();
   }
@@ -98,7 +108,7 @@ export async function checkDevice(
         "Give parts of ids such as 'op/MatMul/float32', 'storage' or 'behaviour/leaks'; ops that fall back have none.",
     );
   }
-  return { device, passed, skipped: skips.length, failures, skips, coverage };
+  return { device, passed, skipped: skips.length, failures, skips, ...covered };
 }
 
 /** The same plugin, which also adds to `names` each op that it defines or has a kernel for. */
@@ -121,32 +131,47 @@ function recordsFor(
   if (unknown) throw invalid(`checkDevice: there is no op ${show(unknown)}. Add its plugin to context.plugins.`);
   const own = [...STANDARD_OPS, ...(device.ops ?? [])].map(({ name }) => name);
   const names = new Set([...own, ...Object.keys((device as PhysicalDevice).kernels ?? {}), ...pluginOps, ...asked]);
-  return [...names]
-    .flatMap((name) => deviceHost.record(name) ?? [])
-    .filter(({ role }) => role !== 'group' && role !== 'variable');
+  return [...names].flatMap((name) => deviceHost.record(name) ?? []);
 }
 
-async function runChecks(runner: Runner, harness: Harness, records: readonly OpRecord[]): Promise<Coverage> {
+type Covered = Pick<ConformanceReport, 'coverage' | 'otherOps'>;
+
+const NO_CASES: KnownCases = { calls: [], kernels: [], passed: [], failing: [] };
+
+async function runChecks(runner: Runner, harness: Harness, records: readonly OpRecord[]): Promise<Covered> {
+  const { selection } = runner;
   for (const check of storageChecks(harness)) await runner.run(check);
-  const reference = await Reference.open(records);
-  const needsCases = laterChecks({ calls: [], kernels: [], failing: undefined }).some(({ id }) =>
-    runner.selection.includes(id),
-  );
-  const ops = new OpChecks(runner, reference, harness, needsCases);
+  const runnable = records.filter(({ role }) => role !== 'group' && role !== 'variable');
+  const reference = await Reference.open(runnable);
+  const laterChecks = (known: KnownCases): Check[] => [
+    ...graphChecks(harness, known, reference, selection),
+    ...behaviourChecks(known, memberBehaviours(harness)),
+    ...peerChecks(harness, known),
+    ...compositionChecks(known),
+  ];
+  const needsAll = laterChecks(NO_CASES).some(({ id }) => selection.includes(id));
+  const forGraphs = casesForGraphs(harness, selection, runnable);
+  const isNeeded = (call: Case, dtype: DType): boolean =>
+    (needsAll && (call.label === 'sample-0' || call.kind === 'bad')) || forGraphs(call, dtype);
+  const ops = new OpChecks(runner, reference, harness, isNeeded);
   try {
-    for (const record of records) await ops.check(record);
+    for (const record of runnable) await ops.check(record);
+    for (const check of laterChecks(knownCasesOf(ops))) await runner.run(check);
   } finally {
     await reference.ctx.close();
   }
-  for (const check of laterChecks(knownCasesOf(ops))) await runner.run(check);
-  return ops.coverage;
+  const { coverage, bySdk } = ops;
+  const isCovered = (name: string): boolean => Object.values(coverage).some((ops) => Object.hasOwn(ops, name));
+  const sdk = records
+    .filter(({ name, role }) => role !== undefined || (bySdk.has(name) && !isCovered(name)))
+    .map(({ name }) => name);
+  const untried = records.map(({ name }) => name).filter((name) => !isCovered(name) && !sdk.includes(name));
+  return { coverage, otherOps: { sdk, untried } };
 }
 
-const laterChecks = (known: KnownCases): Check[] => [...behaviourChecks(known), ...compositionChecks(known)];
-
-function knownCasesOf({ passedCases, failing }: OpChecks): KnownCases {
-  const native = passedCases.filter((each) => each.native);
+function knownCasesOf({ passedCases: passed, failing }: OpChecks): KnownCases {
+  const native = passed.filter((each) => each.native);
   const kernels = [...new Map(native.toReversed().map((each) => [each.call.op, each])).values()].reverse();
   const stride = Math.ceil(kernels.length / BEHAVIOUR_CALLS);
-  return { kernels, calls: kernels.filter((_, i) => i % stride === 0), failing };
+  return { kernels, calls: kernels.filter((_, i) => i % stride === 0), passed, failing: [...failing.values()] };
 }

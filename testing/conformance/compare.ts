@@ -51,6 +51,9 @@ function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Clos
 /** A fault that a check found, as opposed to an error that the device raised. */
 export class CheckError extends Error {}
 
+/** Thrown by a check that turns out not to apply to this device. */
+export class NotApplicable extends Error {}
+
 export function expectSame(what: string, actual: HostTensor, expected: HostTensor, closeness?: Closeness): void {
   const difference = differenceOf(actual, expected, closeness);
   if (difference) throw new CheckError(`${what} ${difference}.`);

@@ -4,16 +4,11 @@ import { wrapDevice } from '../../sdk/index.js';
 import { expectWorking, type KnownCases } from './behaviour.js';
 import { CheckError } from './compare.js';
 import { watchHandles } from './handles.js';
-import { freeName, HOST_CPU, Harness } from './harness.js';
+import { HOST_CPU, Harness } from './harness.js';
 import type { Check } from './runner.js';
 import { expectHolds, probeFor } from './storage.js';
 
 type Scenario = (harness: Harness, known: KnownCases) => Promise<void>;
-
-/** A second device from the factory, under an index that is free. */
-async function addSibling(harness: Harness): Promise<{ readonly name: string }> {
-  return harness.ctx.register(await harness.another(freeName(harness.ctx, harness.name)));
-}
 
 const wrapped: Scenario = async (harness, known) => {
   const inner = await harness.ctx.register(wrapDevice({ name: 'CONFORMANCE_WRAPPER:0', over: harness.name }));
@@ -22,7 +17,7 @@ const wrapped: Scenario = async (harness, known) => {
 };
 
 const parallel: Scenario = async (harness, known) => {
-  const components = [harness.name, await addSibling(harness)];
+  const components = [harness, await harness.addSibling()].map(({ name }) => name);
   const group = await harness.ctx.register(parallelDevice({ name: 'CONFORMANCE_GROUP:0', components }));
   const target = harness.through(group);
   await harness.tidy(async () => {
@@ -36,8 +31,7 @@ const parallel: Scenario = async (harness, known) => {
 };
 
 const instances: Scenario = async (harness, known) => {
-  const sibling = await addSibling(harness);
-  const other = harness.through(sibling);
+  const other = await harness.addSibling();
   const [mine, theirs] = [probeFor(harness), probeFor(harness, 1)];
   await harness.tidy(async () => {
     const [kept, source] = [harness.put(mine), other.put(theirs)];
@@ -46,8 +40,8 @@ const instances: Scenario = async (harness, known) => {
     source.dispose();
     await expectWorking(harness, other, known, 'on a second device from the same factory');
     await expectHolds(harness, 'after its source on the second device was released, a copy', copy, theirs);
-    await harness.ctx.unregister(sibling);
-    const when = 'devices must share no state. After a second one was disposed';
+    await harness.ctx.unregister(other.name);
+    const when = 'after a second device from the same factory was disposed';
     await expectHolds(harness, `${when}, a tensor`, kept, mine);
     await expectWorking(harness, harness, known, when);
   });
@@ -59,7 +53,7 @@ const refusal: Scenario = async (harness, known) => {
   try {
     await unopened.dispose?.();
   } catch (thrown) {
-    throw new CheckError(`dispose must also work on a device that was never opened, but it threw: ${String(thrown)}`);
+    throw new CheckError(`on a device that was never opened, dispose threw: ${String(thrown)}`);
   }
   await harness.tidy(() => expectWorking(harness, harness, known, 'after a second device was disposed unopened'));
 };

@@ -5,6 +5,7 @@ import {
   DeviceName,
   isNarrow,
   shortName,
+  StatusError,
   type Context,
   type ContextOptions,
   type Device,
@@ -17,10 +18,11 @@ import {
   type Precision,
   type Tensor,
   type ValueType,
+  type Variable,
 } from '../../index.js';
 import { Audit } from './audit.js';
 import { valuesOf, type Case, type CaseInput } from './cases.js';
-import { CheckError } from './compare.js';
+import { CheckError, NotApplicable } from './compare.js';
 import { Watchdog, within } from './deadline.js';
 
 export const HOST_CPU = 'CPU:0';
@@ -49,6 +51,16 @@ export class Target {
   put(input: CaseInput, device = this.homeOf(input)): Tensor {
     const { dtype, shape, data } = valuesOf(input);
     return this.ctx.tensor(data, { dtype: dtype as ValueType, shape, device });
+  }
+
+  /** A variable whose value nothing else holds. */
+  variable(input: CaseInput): Variable {
+    using initial = this.put(input);
+    try {
+      return this.ctx.variable(initial, { device: this.name });
+    } catch (error) {
+      throw error instanceof StatusError && error.code === 'UNIMPLEMENTED' ? new NotApplicable(error.message) : error;
+    }
   }
 
   execute({ op, attrs }: Case, inputs: readonly Tensor[]): Tensor[] {
@@ -153,6 +165,11 @@ export class Harness extends Target {
   /** Another device from the factory, not yet registered. */
   async another(name: string): Promise<Device> {
     return new Audit(await make(this.options.factory, this.watchdog), this.watchdog, name).device;
+  }
+
+  /** Registers another device from the factory, under an index that is free. */
+  async addSibling(): Promise<Target> {
+    return this.through(await this.ctx.register(await this.another(freeName(this.ctx, this.name))));
   }
 
   /** Runs `check`, then frees its tensors and throws what the device has done wrong in the meantime. */

@@ -10,17 +10,20 @@ import {
 } from '../../sdk/index.js';
 import { checkGradients } from '../../sdk/testing/index.js';
 import { casesOf, mainTypesOf, valuesOf, type Case } from './cases.js';
-import { expectSame, CheckError, type Closeness } from './compare.js';
+import { CheckError, expectSame, NotApplicable, type Closeness } from './compare.js';
 import { coarsestOf, defaultTolerance } from './precision.js';
 import { differentiate, isStandard, type Gradients, type Outcome, type Reference } from './reference.js';
 import type { Coverage } from './report.js';
 import { codeFor } from './reproduction.js';
 import type { Harness, Target } from './harness.js';
-import { NotApplicable, type Runner } from './runner.js';
+import type { Runner } from './runner.js';
+import { unlessStorageFails } from './storage.js';
 
 /** A case that has passed on its own. If it fails in a behaviour check, the fault is not in its kernel. */
 export interface PassedCase {
   readonly call: Case;
+  /** The op's main type. */
+  readonly dtype: DType;
   readonly expected: readonly HostTensor[];
   readonly closeness: Closeness;
   readonly native: boolean;
@@ -43,16 +46,18 @@ export async function expectResults(
 export class OpChecks {
   readonly coverage = { native: {}, decomposed: {}, fallback: {} } as Record<keyof Coverage, Record<string, DType[]>>;
   readonly passedCases: PassedCase[] = [];
-  /** A call that fails on its data, and did so on the device too. */
-  failing: Case | undefined;
+  /** By op: a call that fails on its data, and did so on the device too. */
+  readonly failing = new Map<string, Case>();
+  /** Ops that the SDK did without the device. */
+  readonly bySdk = new Set<string>();
 
   constructor(
     readonly runner: Runner,
     readonly reference: Reference,
     /** What the device stores, and how precisely. */
     readonly traits: Pick<Harness, 'stores' | 'precision'>,
-    /** Behaviour checks are to run, and need cases even of the ops that `only` leaves out. */
-    readonly needsCases: boolean,
+    /** Whether a later check needs this case, even if `only` leaves the case's own check out. */
+    readonly isNeeded: (call: Case, dtype: DType) => boolean,
   ) {}
 
   async check(record: OpRecord): Promise<void> {
@@ -73,7 +78,7 @@ export class OpChecks {
         const isSample = isNarrow(dtype) ? call.label === 'sample-0' : call.kind === 'sample';
         const differentiable = isSample && record.gradient !== undefined && isFloat(dtype);
         const ids = differentiable ? [`op/${path}`, `gradient/${path}`] : [`op/${path}`];
-        const isNeeded = this.needsCases && (call.label === 'sample-0' || call.kind === 'bad');
+        const isNeeded = this.traits.stores(dtype) && this.isNeeded(call, dtype);
         if (!isNeeded && !ids.some((id) => runner.selection.includes(id))) continue;
         const runBy = await this.#howItRuns(call, dtype, ids[0]);
         if (runBy === 'absent') hasNoKernel = true;
@@ -82,7 +87,7 @@ export class OpChecks {
         if (runBy !== 'native' && (call.kind === 'special' || call.kind === 'bad')) continue;
         // The ops that a composite op decomposes into have shape cases of their own.
         if (runBy === 'decomposed' && record.composite && call.kind === 'shape') continue;
-        await this.#checkValues(ids[0], call, runBy);
+        await this.#checkValues(ids[0], call, dtype, runBy);
         if (differentiable) await this.#checkGradient(ids[1], call, isStandard(record));
       }
     }
@@ -100,6 +105,7 @@ export class OpChecks {
     if (!harness || runner.hasBroken(call.op)) return 'sdk';
     let runBy: RunBy;
     let isAbsent: boolean;
+    runner.announce(id);
     try {
       const { by, declined } = harness.explain(call);
       isAbsent = /^it (has no \w+ kernel|does not store)/.test(declined?.why ?? '');
@@ -108,6 +114,7 @@ export class OpChecks {
       await (runner.shouldRun(id, call.op) ? runner.fail(id, call.op, error) : runner.recover(call.op, error));
       return undefined;
     }
+    if (runBy === 'sdk') this.bySdk.add(call.op);
     if (runBy === 'sdk' || (call.kind !== 'sample' && runBy !== 'native')) return runBy;
     const dtypes = Object.hasOwn(this.coverage[runBy], call.op) ? this.coverage[runBy][call.op] : [];
     if (!dtypes.includes(dtype)) this.coverage[runBy] = { ...this.coverage[runBy], [call.op]: [...dtypes, dtype] };
@@ -137,7 +144,7 @@ export class OpChecks {
     return { tolerance: Math.max(tolerance, call.tolerance ?? 0), byLargest: !call.elementwise, stored };
   }
 
-  async #checkValues(id: string, call: Case, runBy: RunBy): Promise<void> {
+  async #checkValues(id: string, call: Case, dtype: DType, runBy: RunBy): Promise<void> {
     const { reference, runner } = this;
     const expected = await reference.outcomeOf(() => reference.run(call));
     const fails = expected instanceof StatusError;
@@ -146,6 +153,7 @@ export class OpChecks {
       ? undefined
       : {
           call,
+          dtype,
           expected,
           closeness: this.#closeness(id, call, expected, runBy === 'native' ? 'one' : 'several'),
           native: runBy === 'native',
@@ -156,13 +164,15 @@ export class OpChecks {
       group: call.op,
       run: (harness) =>
         (lastHarness = harness).tidy(() =>
-          checked ? expectValues(harness, checked) : expectFailure(harness, call, expected as StatusError),
+          checked
+            ? unlessStorageFails(harness, call.inputs, expectValues(harness, checked))
+            : expectFailure(harness, call, expected as StatusError),
         ),
       code: () => this.#code(lastHarness, call, expected),
     });
     const { selection } = runner;
     const trusted = passed || (!selection.includes(id) && selection.reasonToSkip(id) === undefined);
-    if (trusted && !checked) this.failing ??= call;
+    if (trusted && !checked && !this.failing.has(call.op)) this.failing.set(call.op, call);
     if (trusted && checked && call.kind === 'sample' && runBy !== 'sdk') this.passedCases.push(checked);
   }
 

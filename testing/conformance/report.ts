@@ -6,7 +6,7 @@ export interface CheckFailure {
   /** Such as `op/MatMul/float32/sample-0`. Give it to `only` to run that check again. */
   readonly id: string;
   readonly message: string;
-  /** For an op or a gradient: statements that repeat the case, given a `ctx` that has the device. */
+  /** For an op, a gradient or a graph: statements that repeat the case, given a `ctx` that has the device. */
   readonly code?: string;
 }
 
@@ -34,7 +34,17 @@ export interface ConformanceReport {
   readonly failures: readonly CheckFailure[];
   readonly skips: readonly SkippedCheck[];
   readonly coverage: Coverage;
+  /** With `coverage`, these account for every op. */
+  readonly otherOps?: {
+    /** Views and shapes, for which no device needs a kernel. */
+    readonly sdk: readonly string[];
+    /** Left out by `only`, without samples, or never reached. */
+    readonly untried: readonly string[];
+  };
 }
+
+/** A report in the making. Its lists grow as the run goes on. */
+export type Progress = Pick<ConformanceReport, 'passed' | 'failures' | 'skips'>;
 
 export interface FormatOptions {
   /** Lists every failure, skip and op. */
@@ -58,10 +68,37 @@ function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): T[][] {
   return [...groups.values()];
 }
 
-function coverageLine(title: string, ops: Coverage['native'], verbose: boolean): string {
-  const names = Object.keys(ops);
-  const listed = verbose || names.length <= MAX_OPS ? names.map((op) => `${op} (${ops[op].join(', ')})`) : [];
-  return `${title}: ${names.length} op${names.length === 1 ? '' : 's'}${listed.length > 0 ? `: ${listed.join(', ')}` : ''}`;
+const countOps = (count: number): string => `${count} op${count === 1 ? '' : 's'}`;
+
+/** Each op is counted once, under the best way in which the device runs it for some dtype. */
+function coverageLines({ coverage, otherOps }: ConformanceReport, verbose: boolean): string[] {
+  const counted = new Set<string>();
+  const line = (title: string, names: readonly string[], describe = (name: string) => name): string => {
+    const own = names.filter((name) => !counted.has(name) && counted.add(name));
+    const listed = own.length > 0 && (verbose || own.length <= MAX_OPS);
+    return `${title}: ${countOps(own.length)}${listed ? `: ${own.map(describe).join(', ')}` : ''}`;
+  };
+  const withDtypes = (title: string, ops: Coverage['native']): string =>
+    line(title, Object.keys(ops), (name) => `${name} (${ops[name].join(', ')})`);
+  const { sdk = [], untried = [] } = otherOps ?? {};
+  const lines = [
+    withDtypes('Native', coverage.native),
+    withDtypes('Decomposed', coverage.decomposed),
+    line('Done by the SDK', sdk),
+    withDtypes('Fallback to the host', coverage.fallback),
+    ...(untried.length > 0 ? [line('Not tried', untried)] : []),
+  ];
+  const partly = Object.keys(coverage.fallback).filter(
+    (name) => Object.hasOwn(coverage.native, name) || Object.hasOwn(coverage.decomposed, name),
+  );
+  const which = verbose
+    ? `: ${partly.map((name) => `${name} (${coverage.fallback[name].join(', ')})`).join(', ')}`
+    : '';
+  const note =
+    partly.length > 0
+      ? `. Of the native and decomposed ones, ${partly.length} fall back for some dtypes or attributes${which}`
+      : '';
+  return [...lines, `In all: ${countOps(counted.size)}${note}`];
 }
 
 function failureLines(failures: readonly CheckFailure[], verbose: boolean): string[] {
@@ -89,15 +126,13 @@ export function formatReport(report: ConformanceReport, options?: FormatOptions)
   checkOptions('formatReport', options, { verbose: option.boolean });
   const verbose = options?.verbose ?? false;
   checkValue('formatReport', 'the report', report, REPORT);
-  const { device = 'The device', passed, skipped, failures, skips, coverage } = report;
+  const { device = 'The device', passed, skipped, failures, skips } = report;
   const skipLines = groupBy(skips, ({ id, reason }) => (verbose ? id : reason)).map(
     ([{ id, reason }, ...others]) =>
       `Skipped ${id}${others.length > 0 ? ` and ${others.length} more` : ''}: ${printable(reason)}`,
   );
-  const titles = { native: 'Native', decomposed: 'Decomposed', fallback: 'Fallback to the host' };
-  const kinds = report.device === undefined ? [] : (Object.keys(titles) as (keyof Coverage)[]);
   return [
-    ...kinds.map((kind) => coverageLine(titles[kind], coverage[kind], verbose)),
+    ...(report.device === undefined ? [] : coverageLines(report, verbose)),
     ...skipLines,
     ...failureLines(failures, verbose),
     '',

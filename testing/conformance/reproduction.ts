@@ -1,8 +1,19 @@
 // Writes a failing case as code to paste.
-import { arrayNameOf, printable, sizeOf, type AttrValue, type HostTensor, type Scalar } from '../../sdk/index.js';
+import {
+  arrayNameOf,
+  printable,
+  sizeOf,
+  type Attrs,
+  type AttrValue,
+  type HostTensor,
+  type Scalar,
+} from '../../sdk/index.js';
 import type { Case, CaseInput } from './cases.js';
+import type { GraphCase, GraphSource } from './graph-cases.js';
+import { HOST_CPU } from './harness.js';
 
 const MAX_PRINTED = 64;
+const PRINT_RESULTS = ['for (const result of results) console.log(await result.data());', 'await ctx.sync();'];
 
 export function literalOf(value: Scalar): string {
   if (typeof value === 'string') return printable(JSON.stringify(value));
@@ -42,6 +53,13 @@ function attrCode(value: AttrValue): string {
   return `{ dtype: '${value.dtype}', shape: ${listOf(value.shape)}, data: ${data} }`;
 }
 
+function attrsArgument(attrs: Attrs = {}): string {
+  const given = Object.entries(attrs).flatMap(([name, value]) =>
+    value === undefined ? [] : [`${keyCode(name)}: ${attrCode(value)}`],
+  );
+  return given.length > 0 ? `, { ${given.join(', ')} }` : '';
+}
+
 function expectation(expected: readonly HostTensor[] | string): string[] {
   if (typeof expected === 'string') return [`// Expected: ${expected}`];
   return expected.map(({ dtype, data }, i) => {
@@ -62,12 +80,8 @@ export interface Reproduction {
 }
 
 /** Statements that need only `ctx`, a context in which the device is registered. */
-export function codeFor({ op, inputs, attrs = {} }: Case, { device, homes, gradient, expected }: Reproduction): string {
-  const given = Object.entries(attrs).flatMap(([name, value]) =>
-    value === undefined ? [] : [`${keyCode(name)}: ${attrCode(value)}`],
-  );
-  const attributes = given.length > 0 ? `, { ${given.join(', ')} }` : '';
-  const call = `ctx.device('${device}', () => ctx.execute('${op}', inputs${attributes}))`;
+export function codeFor({ op, inputs, attrs }: Case, { device, homes, gradient, expected }: Reproduction): string {
+  const call = `ctx.device('${device}', () => ctx.execute('${op}', inputs${attrsArgument(attrs)}))`;
   const lines = ['const inputs = [', ...inputs.map((input, i) => `  ${tensorCode(input, homes[i])},`), '];'];
   if (gradient) {
     const pick = (list: string, indices: Iterable<number>) => [...indices].map((i) => `${list}[${i}]`).join(', ');
@@ -82,6 +96,31 @@ export function codeFor({ op, inputs, attrs = {} }: Case, { device, homes, gradi
   } else {
     lines.push(`const results = ${call};`);
   }
-  lines.push('for (const result of results) console.log(await result.data());', 'await ctx.sync();');
-  return [...lines, ...expectation(expected)].join('\n');
+  return [...lines, ...PRINT_RESULTS, ...expectation(expected)].join('\n');
+}
+
+/** Statements that trace a graph and run it once. A fault that needs an earlier run, or donation, does not show in them. */
+export function codeForGraph(
+  { steps, outputs }: GraphCase,
+  sources: readonly GraphSource[],
+  device: string,
+  expected: readonly HostTensor[],
+): string {
+  const namesOf = (named: readonly { name: string }[]): string => named.map(({ name }) => name).join(', ');
+  const valueCode = (source: GraphSource): string =>
+    source.role === 'literal' ? literalOf(source.pattern[0]) : tensorCode(source, source.host ? HOST_CPU : device);
+  const args = namesOf(sources.filter(({ role }) => role === 'argument'));
+  return [
+    ...sources.map((source) => `const ${source.name} = ${valueCode(source)};`),
+    `const f = ctx.fn((${args}) => {`,
+    ...steps.map(
+      ({ op, attrs, operands, results }) =>
+        `  const [${results.join(', ')}] = ctx.execute('${op}', [${operands.join(', ')}]${attrsArgument(attrs)});`,
+    ),
+    `  return [${namesOf(outputs)}];`,
+    '});',
+    `const results = ctx.device('${device}', () => f(${args}));`,
+    ...PRINT_RESULTS,
+    ...expectation(expected),
+  ].join('\n');
 }

@@ -1,16 +1,13 @@
 // Runs checks one at a time under a deadline, and replaces the device whenever one has left it unusable.
 import { StatusError, statusOf } from '../../sdk/index.js';
-import { CheckError } from './compare.js';
+import { CheckError, NotApplicable } from './compare.js';
 import { within } from './deadline.js';
-import type { CheckFailure, SkippedCheck } from './report.js';
+import type { CheckFailure, Progress, SkippedCheck } from './report.js';
 import { Harness, type HarnessOptions } from './harness.js';
 import type { Selection } from './selection.js';
 
 /** Each hang costs a whole deadline, so the run ends early for a device that always hangs. */
 const MAX_BREAKDOWNS = 3;
-
-/** Thrown by a check that turns out not to apply to this device. */
-export class NotApplicable extends Error {}
 
 export interface Check {
   readonly id: string;
@@ -19,7 +16,7 @@ export interface Check {
   /** It registers devices or closes the context, so no later check can use that context. */
   readonly spoilsHarness?: boolean;
   run(harness: Harness): Promise<void>;
-  code?(): string;
+  code?(): string | undefined;
 }
 
 export class Runner {
@@ -35,7 +32,14 @@ export class Runner {
     readonly options: HarnessOptions,
     readonly selection: Selection,
     readonly signal: AbortSignal | undefined,
+    readonly onCheck: ((id: string, soFar: Progress) => void) | undefined,
   ) {}
+
+  /** Tells the caller's `onCheck` what the device is about to be asked for. */
+  announce(id: string): void {
+    const { passed, failures, skips } = this;
+    this.onCheck?.(id, { passed, failures, skips });
+  }
 
   /** Undefined once the run has been given up. */
   async harness(): Promise<Harness | undefined> {
@@ -43,6 +47,7 @@ export class Runner {
       throw new StatusError('CANCELLED', 'checkDevice was ended by its signal.', { cause: this.signal.reason });
     }
     if (this.#stopped) return undefined;
+    if (!this.#harness) this.announce('behaviour/open');
     try {
       return (this.#harness ??= await Harness.open(this.options));
     } catch (error) {
@@ -67,6 +72,7 @@ export class Runner {
     if (!this.shouldRun(id, group)) return false;
     const harness = await this.harness();
     if (!harness) return this.shouldRun(id, group);
+    this.announce(id);
     try {
       // The context's own deadline comes first, since its error names the hook.
       await within(2 * this.options.timeoutMs, 'The check', check.run(harness));

@@ -1,7 +1,7 @@
 // Checks that values of each dtype survive the way onto the device and back.
 import { ALL_TYPES, DTYPES, type Scalar, type Shape, type Tensor, type ValueType } from '../../sdk/index.js';
 import { LARGE_LENGTH, SPECIAL_VALUES, valuesOf, type CaseInput } from './cases.js';
-import { expectSame } from './compare.js';
+import { CheckError, expectSame } from './compare.js';
 import type { Harness, Target } from './harness.js';
 import { roundTo, storedAs } from './precision.js';
 import type { Check } from './runner.js';
@@ -40,6 +40,22 @@ export const storedTypes = (harness: Harness): ValueType[] => ALL_TYPES.filter((
 
 export async function expectHolds(target: Target, what: string, tensor: Tensor, probe: CaseInput): Promise<void> {
   for (const part of await target.read(tensor)) expectSame(what, part, valuesOf(probe));
+}
+
+/** Settles as `check` does. But if that finds a fault, and `inputs` do not even survive being stored, it says that instead. */
+export async function unlessStorageFails(
+  target: Target,
+  inputs: readonly CaseInput[],
+  check: Promise<void>,
+): Promise<void> {
+  try {
+    await check;
+  } catch (error) {
+    if (!(error instanceof CheckError)) throw error;
+    for (const input of inputs)
+      await expectHolds(target, 'after nothing but copyIn and copyOut, a tensor', target.put(input), input);
+    throw error;
+  }
 }
 
 const STORED = 'after copyIn and copyOut, the tensor';

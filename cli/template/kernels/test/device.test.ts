@@ -4,14 +4,14 @@ import { neg, relu } from 'tensoryard/ops';
 import { assertConforms, checkDevice, record } from 'tensoryard/testing';
 import 'tensoryard/testing/vitest';
 import { expect, test } from 'vitest';
-import plugin, { createDevice } from '../src/index.js';
+import createPlugin, { createDevice } from '../src/index.js';
 
 test('the device conforms', async () => {
   assertConforms(await checkDevice(createDevice));
 });
 
 test('its kernels run on it, without copies or leaks', async () => {
-  await using ctx = await createContext({ plugins: [plugin] });
+  await using ctx = await createContext({ plugins: [createPlugin()] });
   const x = ctx.tensor([1, -2, 3], { device: '__TYPE__:0' });
 
   const run = record(ctx, () => ctx.tidy(() => relu(neg(x))));
