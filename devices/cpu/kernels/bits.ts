@@ -5,7 +5,7 @@ import { copyBytesStep } from './blocks.js';
 import { MapKernel } from './map.js';
 import type { KernelTable } from './steps.js';
 
-const { and, or, sub, mul, cast, select } = expr;
+const { and, or, sub, mul, cast } = expr;
 
 /** A map whose formula is in int32, and is told how many bits its operands stand for. */
 function wordKernel(write: (x: Expr, y: Expr, width: number) => Expr): KernelTable[string] {
@@ -20,7 +20,7 @@ function wordKernel(write: (x: Expr, y: Expr, width: number) => Expr): KernelTab
 /** `x` times `base` to the power `by`, which is clamped as a shift's is. No instruction shifts each lane by its own count. */
 function timesPower(x: Expr, base: number, by: Expr, width: number): Expr {
   const count = expr.min(expr.max(by, 0), width - 1);
-  for (let bit = 1; bit < width; bit *= 2) x = select(expr.eq(and(count, bit), 0), x, mul(x, base ** bit));
+  for (let bit = 1; bit < width; bit *= 2) x = expr.select(expr.eq(and(count, bit), 0), x, mul(x, base ** bit));
   return x;
 }
 
