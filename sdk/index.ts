@@ -105,10 +105,18 @@ export type {
   Precision,
   Program,
   Reduction,
+  RunNode,
   Span,
   Support,
 } from './contract/device.js';
-export type { Explanation, InputCopy, Observer, PlacementReason } from './contract/explanation.js';
+export type {
+  Explanation,
+  InputCopy,
+  LayoutNotes,
+  Observer,
+  PlacementReason,
+  PlannedCollective,
+} from './contract/explanation.js';
 export { expr, type BinaryOp, type CompareOp, type Expr, type UnaryOp } from './contract/expr.js';
 export type { FileSystem, ReadableFile, WritableFile } from './contract/files.js';
 export {
@@ -142,6 +150,7 @@ export {
   type TensorOp,
 } from './contract/op.js';
 export { API_VERSION, type Plugin, type PluginHost } from './contract/plugin.js';
+export type { AxisLabels, LocalOp, ShardingRule } from './contract/sharding.js';
 export type { CustomGradient, GradientOptions, Tape, TapeOptions } from './contract/tape.js';
 export {
   isTensor,

@@ -2,7 +2,17 @@
 import type {} from 'vitest';
 import { StatusError, type DeviceRef, type Tensor } from '../sdk/index.js';
 import type { Recording } from './placement/recording.js';
-import { isOnDevice, leaksNothing, makesNoCopies, runsOn, type RunOnOptions } from './placement/verdicts.js';
+import {
+  communicates,
+  hasLayout,
+  isOnDevice,
+  leaksNothing,
+  makesNoCopies,
+  runsOn,
+  type CommunicationOptions,
+  type ExpectedLayout,
+  type RunOnOptions,
+} from './placement/verdicts.js';
 
 export interface PlacementMatchers<Result = void> {
   /** For a tensor or a variable. `device` may be partial: `GPU` is any GPU. */
@@ -13,6 +23,10 @@ export interface PlacementMatchers<Result = void> {
   toMakeNoCopies(): Result;
   /** For a recording: the block freed or returned all that it made. */
   toLeakNothing(): Result;
+  /** For a tensor or a variable on a mesh. */
+  toHaveLayout(layout: ExpectedLayout): Result;
+  /** For a recording or an explanation: its collectives are within `options`. Without those, there is at least one. */
+  toCommunicate(options?: CommunicationOptions): Result;
 }
 
 declare module 'vitest' {
@@ -32,4 +46,7 @@ expect.extend({
     runsOn('toRunOn', recording, devices, options),
   toMakeNoCopies: (recording: Recording) => makesNoCopies('toMakeNoCopies', recording),
   toLeakNothing: (recording: Recording) => leaksNothing('toLeakNothing', recording),
+  toHaveLayout: (value: Tensor, layout: ExpectedLayout) => hasLayout('toHaveLayout', value, layout),
+  toCommunicate: (subject: Recording, options?: CommunicationOptions) =>
+    communicates('toCommunicate', subject, options),
 });

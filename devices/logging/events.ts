@@ -14,6 +14,8 @@ import {
 export interface LoggedTensor extends TensorSpec {
   /** Where it lives, below the logging device. */
   readonly device: string;
+  /** On a mesh, as text such as `[data,_]`. */
+  readonly layout?: string;
 }
 
 /** Plain data, which holds no tensor alive. */
@@ -44,15 +46,24 @@ const EVENT = option.rule('what a sink was given', (event) =>
 export function formatEvent(event: LogEvent): string {
   checkValue('formatEvent', 'the event', event, EVENT);
   const { op, device, inputs, outputs, ranOn, placement, error } = event;
-  const call = `[${shortName(device)}] ${op}(${inputs.map(formatSpec).join(', ')})`;
+  const call = `[${shortName(device)}] ${op}(${inputs.map(formatTensor).join(', ')})`;
   if (error) return `${call} failed with ${error.code}: ${printable(error.message)}`;
-  const results = outputs.length > 0 ? ` -> ${outputs.map(formatSpec).join(', ')}` : '';
+  const results = outputs.length > 0 ? ` -> ${outputs.map(formatTensor).join(', ')}` : '';
   const where = ranOn.length > 0 ? ` on ${ranOn.map(shortName).join(', ')}` : '';
-  const notes = placement ? notesOn(placement) : [];
+  const moves = (placement?.collectives ?? []).map(
+    ({ kind, axis, bytes, cause }) => `${kind} over ${axis}, ${bytes} bytes, for ${printable(cause)}`,
+  );
+  const notes = [...moves, ...(placement ? notesOn(placement) : [])];
   return call + results + where + (notes.length > 0 ? ` (${notes.join('; ')})` : '');
 }
 
-function notesOn({ declined, copies, children }: Explanation): string[] {
+function formatTensor(tensor: LoggedTensor): string {
+  return formatSpec(tensor) + (tensor.layout ? ` as ${tensor.layout}` : '');
+}
+
+function notesOn({ op, declined, copies, children }: Explanation): string[] {
+  // A collective is told of as one, and not by its copies.
+  if (op === 'Reshard') return [];
   return [
     ...(declined ? [`fell back from ${shortName(declined.device)}: ${printable(declined.why)}`] : []),
     ...copies.map(({ input, from, bytes }) => `input ${input} copied from ${shortName(from)}, ${bytes} bytes`),

@@ -74,8 +74,8 @@ export function loggingDevice(options?: LoggingOptions): CustomDevice<Wrapped> {
   });
 }
 
-function logged({ dtype, shape, device }: Tensor): LoggedTensor {
-  return { dtype, shape, device };
+function logged({ dtype, shape, device, layout }: Tensor): LoggedTensor {
+  return { dtype, shape, device, ...(layout && { layout }) };
 }
 
 function devicesOf({ device, children }: Explanation): string[] {

@@ -39,11 +39,16 @@ function joinStacked(space: Workspace, stack: Tensor, axis: number, device: stri
   return run('Reshape', ordered, shape.with(at, shape[at] * count));
 }
 
-/** @param like Its parts give the lengths of the slices. Default: as even as can be. */
-export function reduceScatter(space: Workspace, value: Parts, reduction: Reduction, axis: number, like?: Parts): Parts {
+/** @param lengths Of the slices. Default: as even as can be. */
+export function reduceScatter(
+  space: Workspace,
+  value: Parts,
+  reduction: Reduction,
+  axis: number,
+  lengths?: number[],
+): Parts {
   const pieces = space.flatten(value);
   checkJoinable(space, pieces);
-  const lengths = like && lengthsAlong(space.flatten(like), axis);
   const slices = pieces.map((piece, k) => scatter(space, piece, axis, space.leaves[k], lengths));
   return exchange(space, slices, (received, leaf) => reduce(space, received, reduction, leaf));
 }
@@ -67,10 +72,16 @@ export function reduceToRoot(space: Workspace, value: Parts, like: Parts, root: 
   return space.assemble(space.flatten(like).map(resultOf));
 }
 
-export function allToAll(space: Workspace, value: Parts, splitAxis: number, concatAxis: number): Parts {
+export function allToAll(
+  space: Workspace,
+  value: Parts,
+  splitAxis: number,
+  concatAxis: number,
+  lengths?: number[],
+): Parts {
   const pieces = space.flatten(value);
   checkJoinable(space, pieces, concatAxis);
-  const slices = pieces.map((piece, k) => scatter(space, piece, splitAxis, space.leaves[k]));
+  const slices = pieces.map((piece, k) => scatter(space, piece, splitAxis, space.leaves[k], lengths));
   return exchange(space, slices, (received, leaf) => join(space, received, concatAxis, leaf));
 }
 
@@ -104,7 +115,7 @@ function exchange(
   return space.assemble(space.leaves.map((leaf, k) => combine(received[k], leaf)));
 }
 
-function reduce(space: Workspace, pieces: readonly Tensor[], reduction: Reduction, device: string): Tensor {
+export function reduce(space: Workspace, pieces: readonly Tensor[], reduction: Reduction, device: string): Tensor {
   const run = (op: string, ...inputs: (Tensor | number)[]): Tensor => space.run(op, inputs, undefined, device)[0];
   const moved = pieces.map((piece) => space.move(piece, device));
   if (moved.length === 1) return moved[0];

@@ -10,9 +10,10 @@ import {
   type Reduction,
   type Tensor,
 } from '../../sdk/index.js';
-import { gather, replicaIds, replicate, shard } from './boundary.js';
+import { gather, lengthsAlong, replicaIds, replicate, shard } from './boundary.js';
 import { allGather, allReduce, allToAll, allToAllBack, broadcast, reduceScatter, reduceToRoot } from './collectives.js';
 import { rootCause } from './failure.js';
+import { inGroups } from './groups.js';
 import { Workspace, type Parts } from './workspace.js';
 import { noteAssignment, noteShards } from './sharded-variables.js';
 
@@ -35,7 +36,11 @@ const GROUP_OPS = new Map<string, (space: Workspace, call: GroupCall) => Output 
   ['AllReduce', (space, { inputs, parts, reduction }) => allReduce(space, [...inputs.keys()].map(parts), reduction)],
   ['AllGather', (space, { parts, axis }) => allGather(space, parts(0), axis)],
   ['ReduceScatter', (space, { parts, reduction, axis }) => reduceScatter(space, parts(0), reduction, axis)],
-  ['ReduceScatterLike', (space, { parts, axis }) => reduceScatter(space, parts(0), 'sum', axis, parts(1))],
+  [
+    'ReduceScatterLike',
+    (space, { parts, axis }) =>
+      reduceScatter(space, parts(0), 'sum', axis, lengthsAlong(space.flatten(parts(1)), axis)),
+  ],
   ['BroadcastPart', (space, { parts, root }) => broadcast(space, parts(0), root)],
   ['ReduceToRoot', (space, { parts, root }) => reduceToRoot(space, parts(0), parts(1), root)],
   ['AllToAll', (space, { parts, split_axis, concat_axis }) => allToAll(space, parts(0), split_axis, concat_axis)],
@@ -59,7 +64,11 @@ export function execute(op: CustomOp<Parts>, host: DeviceHost, implicitReplicate
   };
   const handOver = (output: Output): Output => ('dtype' in output ? host.retain(output) : space.handOver(output));
   if (group) {
-    const outputs = [group(space, { ...op.attrs, inputs: op.inputs, parts } as GroupCall)].flat().map(handOver);
+    const run = (members: Workspace, partsOf: GroupCall['parts']): Output[] =>
+      [group(members, { ...op.attrs, inputs: op.inputs, parts: partsOf } as GroupCall)].flat();
+    const outputs = (
+      (op.attrs.groups as number[] | undefined)?.length ? inGroups(space, op, parts, run) : run(space, parts)
+    ).map(handOver);
     if (op.name === 'Shard' || op.name === 'ReduceScatter') noteShards(outputs[0] as Parts);
     return outputs;
   }
@@ -84,18 +93,28 @@ function needsNoReplication({ payload, unplaced }: CustomInput<Parts>): boolean 
   return payload !== undefined || unplaced;
 }
 
-/**
- * Runs the op once on each component, even after one has refused it. Each call returns at once, so components with
- * threads work at the same time. An input without a payload is passed to every component unchanged.
- */
+/** An input without a payload is passed to every component unchanged. */
 function fanOut(op: CustomOp<Parts>, inputs: readonly CustomInput<Parts>[], host: DeviceHost): Parts[] {
-  const { components } = host;
+  return onEachComponent(op, host, (k) =>
+    host.execute(
+      op.name,
+      inputs.map(({ payload, tensor }) => (payload ? payload.parts[k] : tensor)),
+      op.attrs,
+      host.components[k],
+    ),
+  );
+}
+
+/**
+ * Calls `run` for each component, even after one has refused the op. Each call returns at once, so components with
+ * threads work at the same time. Its outputs are handed over.
+ */
+export function onEachComponent(op: CustomOp<Parts>, host: DeviceHost, run: (component: number) => Tensor[]): Parts[] {
   const results: Tensor[][] = [];
   let failures: StatusError[] | undefined;
-  for (let k = 0; k < components.length; k++) {
+  for (let k = 0; k < host.components.length; k++) {
     try {
-      const operands = inputs.map(({ payload, tensor }) => (payload ? payload.parts[k] : tensor));
-      const outputs = host.execute(op.name, operands, op.attrs, components[k]);
+      const outputs = run(k);
       results.push(outputs);
       if (outputs.length !== results[0].length) throw unequalOutputs(op, outputs, results[0]);
     } catch (error) {

@@ -20,6 +20,11 @@ const VALUE = { name: 'value', type: 'T' };
 const AXIS = attr.int(0);
 const REDUCTION = attr.oneOf<Reduction>(['sum', 'mean', 'product', 'min', 'max'], 'sum');
 
+/** For a collective among some components: the number of each one's group, and a name for that grouping. */
+const GROUPS = { groups: attr.ints([]), group_name: attr.string('') };
+
+const groupsOf = ({ groups, group_name }: Attrs): Attrs => ({ groups, group_name });
+
 function run(op: string, inputs: readonly Tensor[], attrs?: Attrs): Tensor {
   return inputs[0].context.execute(op, inputs, attrs)[0];
 }
@@ -30,12 +35,11 @@ function resizedAlong({ dtype, shape }: TensorSpec, axes: Readonly<Record<string
   return [{ dtype, shape: shape.map((length, axis) => (resized.includes(axis) ? -1 : length)) }];
 }
 
-function across(value: Tensor, reduction: Reduction): Tensor {
-  return run('AllReduce', [value], { reduction });
-}
-
 /** The gradient for each component's `x`, given their reduction `y` and the sum `total` of the gradients of `y`. */
-function reductionGradient(reduction: Reduction, x: Tensor, y: () => Tensor, total: Tensor): Tensor {
+function reductionGradient(attrs: Attrs, x: Tensor, y: () => Tensor, total: Tensor): Tensor {
+  const { reduction } = attrs;
+  const across = (value: Tensor, by: Reduction): Tensor =>
+    run('AllReduce', [value], { ...groupsOf(attrs), reduction: by });
   if (reduction === 'sum') return total;
   if (reduction === 'mean') return div(total, across(x.context.tensor(1, { dtype: x.dtype as ValueType }), 'sum'));
   if (reduction !== 'product') {
@@ -64,7 +68,7 @@ function transposes(
   axes: Readonly<Record<string, AttrDef<number>>>,
   others: Readonly<Record<string, AttrDef>> = {},
 ): OpRecord[] {
-  const attrs = { T: attr.type(ALL_TYPES), ...axes, ...others };
+  const attrs = { T: attr.type(ALL_TYPES), ...axes, ...others, ...GROUPS };
   const axesOf = (given: Attrs): Record<string, number> =>
     Object.fromEntries(Object.keys(axes).map((key) => [key, given[key] as number]));
   return [
@@ -120,17 +124,18 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'AllReduce',
     role: 'group',
     inputs: [{ name: 'values', type: 'T' }],
-    attrs: { T: attr.types(withNarrow(NUMBER_TYPES)), reduction: REDUCTION },
+    attrs: { T: attr.types(withNarrow(NUMBER_TYPES)), reduction: REDUCTION, ...GROUPS },
     infer: ({ inputs }) => inputs.map(({ dtype, shape }) => ({ dtype, shape })),
-    gradient({ inputs, outputs, attrs: { reduction } }, upstream, arrived) {
+    gradient({ inputs, outputs, attrs }, upstream, arrived) {
       const used = [...inputs.keys()].filter((i) => arrived[i]);
       const totals = inputs[0].context.execute(
         'AllReduce',
         used.map((i) => upstream[i]),
+        groupsOf(attrs),
       );
       const totalOf = new Map(used.map((i, k) => [i, totals[k]]));
       return inputs.map((x, i) =>
-        arrived[i] ? () => reductionGradient(reduction, x, () => outputs[i], totalOf.get(i)!) : null,
+        arrived[i] ? () => reductionGradient(attrs, x, () => outputs[i], totalOf.get(i)!) : null,
       );
     },
   }),
@@ -138,11 +143,11 @@ export const PARALLEL_OPS: readonly OpRecord[] = [
     name: 'ReduceScatter',
     role: 'group',
     inputs: [VALUE],
-    attrs: { T: attr.type(withNarrow(NUMBER_TYPES)), reduction: REDUCTION, axis: AXIS },
+    attrs: { T: attr.type(withNarrow(NUMBER_TYPES)), reduction: REDUCTION, axis: AXIS, ...GROUPS },
     infer: ({ inputs, attrs: { axis } }) => resizedAlong(inputs[0], { axis }),
-    gradient({ inputs: [x], outputs: [y], attrs: { reduction, axis } }, [upstream]) {
-      const whole = (slices: Tensor): Tensor => run('AllGather', [slices], { axis });
-      return [() => reductionGradient(reduction, x, () => whole(y), whole(upstream))];
+    gradient({ inputs: [x], outputs: [y], attrs }, [upstream]) {
+      const whole = (slices: Tensor): Tensor => run('AllGather', [slices], { ...groupsOf(attrs), axis: attrs.axis });
+      return [() => reductionGradient(attrs, x, () => whole(y), whole(upstream))];
     },
   }),
 ];

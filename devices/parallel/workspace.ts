@@ -17,10 +17,24 @@ export function leavesOf(host: DeviceHost, components = host.components): string
 /** Lives for one op. Every tensor that it makes is freed with it. */
 export class Workspace implements Disposable {
   readonly leaves: readonly string[];
-  readonly #made: Tensor[] = [];
+  #made: Tensor[] = [];
 
-  constructor(readonly host: DeviceHost) {
-    this.leaves = leavesOf(host);
+  /** @param components Those that it works on. */
+  constructor(
+    readonly host: DeviceHost,
+    readonly components = host.components,
+  ) {
+    this.leaves = leavesOf(host, components);
+  }
+
+  /** A workspace for the components at these positions. What that makes is freed with this one. */
+  among(positions: readonly number[]): Workspace {
+    const group = new Workspace(
+      this.host,
+      positions.map((k) => this.components[k]),
+    );
+    group.#made = this.#made;
+    return group;
   }
 
   run(op: string, inputs: readonly Operand[], attrs: Attrs | undefined, device: string): Tensor[] {
@@ -52,7 +66,7 @@ export class Workspace implements Disposable {
         unpack(inner, components[k]),
       );
     };
-    return parts.flatMap((part, k) => unpack(part, this.host.components[k]));
+    return parts.flatMap((part, k) => unpack(part, this.components[k]));
   }
 
   /** A payload from one tensor per leaf, each moved to its leaf. The workspace owns it until `handOver`. */
@@ -64,7 +78,7 @@ export class Workspace implements Disposable {
         ? this.move(tensors[next++], device)
         : this.run('PackParts', components.map(build), undefined, device)[0];
     };
-    return { parts: this.host.components.map(build) };
+    return { parts: this.components.map(build) };
   }
 
   /** A payload with `tensor` on every leaf. */

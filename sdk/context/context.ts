@@ -51,6 +51,7 @@ import { explain } from '../dispatch/explain.js';
 import { adoptMemory, createLiteral } from '../dispatch/literals.js';
 import { placeByRequest } from '../dispatch/placement.js';
 import { createFunction } from '../graph/function.js';
+import { rehearse } from '../graph/rehearse.js';
 import { customGradient } from '../tape/custom-gradient.js';
 import { GradientTape } from '../tape/tape.js';
 import { install } from './install.js';
@@ -86,7 +87,7 @@ export class Context implements ContextInterface {
   }
 
   private constructor(options: DispatchOptions) {
-    this.#runtime = new Runtime(this, options, { executeOn, moveTensor }, EAGER);
+    this.#runtime = new Runtime(this, options, { executeOn, moveTensor, rehearse }, EAGER);
   }
 
   async register<Payload, Methods>(device: Eventually<Device<Payload, Methods>>): Promise<DeviceHandle<Methods>> {

@@ -55,7 +55,7 @@ const CUSTOM = {
   takesComposites: option.boolean,
   timeoutMs: option.duration,
   components: option.listOf(option.device),
-  ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack'),
+  ...hooks('describe', 'pin', 'unwrap', 'pack', 'unpack', 'layoutOf'),
 };
 const KERNEL = { run: option.required(option.function), dtypes: DTYPES, supports: option.function };
 const FLOATS = ALL_TYPES.filter(isFloat);
@@ -73,6 +73,8 @@ const NEEDS = [
   ['compilesWithoutKernels', 'compiles'],
   ['traceable', 'components'],
   ['over', 'unwrap'],
+  ['layoutOf', 'traceable'],
+  ['layoutOf', 'describe'],
   ['components', 'pack'],
   ['components', 'unpack'],
 ];

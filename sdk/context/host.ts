@@ -43,6 +43,9 @@ export function createHost(driver: Driver): LiveHost {
         collective,
       ),
 
+    isExplaining: () => runtime.placements.watched,
+    note: (notes) => runtime.placements.note(notes),
+    currentTrace: () => runtime.executor.trace,
     timing: runtime.spans.any,
     recordSpan: (span) => runtime.spans.tell({ ...span, device: driver.name }),
 

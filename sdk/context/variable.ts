@@ -11,6 +11,7 @@ import type { Runtime } from '../core/runtime.js';
 import { forgetVariable } from '../core/storage.js';
 import { dispatch } from '../dispatch/dispatcher.js';
 import type { Context } from '../contract/context.js';
+import { placeByRequest } from '../dispatch/placement.js';
 
 export class VariableHandle implements Variable {
   readonly dtype: DType;
@@ -19,7 +20,9 @@ export class VariableHandle implements Variable {
   /** Makes a variable in the current scope. `initial` is borrowed. */
   static create(runtime: Runtime, initial: TensorHandle, trainable: boolean): VariableHandle {
     const { dtype, shape } = initial;
-    const [handle] = dispatch(runtime, 'VarHandleOp', [], { dtype, shape });
+    const { device } = placeByRequest(runtime, runtime.scopes.current().request);
+    const _layout = device.backing === initial.backing ? initial.layout : undefined;
+    const [handle] = dispatch(runtime, 'VarHandleOp', [], { dtype, shape, _layout });
     try {
       const assign = (): unknown => dispatch(runtime, 'AssignVariableOp', [handle, initial], undefined);
       // A value that is there already is assigned now, so that it holds even if the trace fails.
@@ -92,7 +95,8 @@ export class VariableHandle implements Variable {
   }
 
   toString(): string {
-    return `Variable ${formatSpec(this)} on ${shortName(this.device)}`;
+    const { layout } = this.handle;
+    return `Variable ${formatSpec(this)} on ${shortName(this.device)}${layout ? ` as ${layout}` : ''}`;
   }
 
   [Symbol.toPrimitive](hint: string): string {

@@ -6,7 +6,7 @@ import type { HostTensor, TensorSpec } from '../base/shape.js';
 import type { StatusError } from '../base/status.js';
 import type { Attrs } from './attrs.js';
 import type { Context } from './context.js';
-import type { Explanation } from './explanation.js';
+import type { Explanation, LayoutNotes } from './explanation.js';
 import type { CompilerGraph, Fusion, Graph, GraphNode, TracedFunction } from './graph.js';
 import type { KernelCode } from './kernels.js';
 import type { ResolvedModule } from './modules.js';
@@ -22,7 +22,8 @@ export type Support = boolean | string | undefined;
 export interface DeviceInput<Payload> extends InputSpec {
   /** Borrowed. Elements are in row-major order, so one payload may arrive under several shapes. A host input has none. */
   readonly payload: Payload;
-  /** Nothing else can see the payload again, so the device may write over it and return it as an output of the same size. */
+  /** Nothing else can see the payload again, so the device may write over it and return it as an output of the same size.
+   * A call that fails with RESOURCE_EXHAUSTED is tried again, so it must not have written yet. */
   readonly donated?: boolean;
 }
 
@@ -316,8 +317,17 @@ export interface CustomDevice<Payload = unknown, Methods = unknown>
   readonly timeoutMs?: number;
   /** Makes the device a group of others, with `pack` and `unpack`. */
   readonly components?: readonly (string | { readonly name: string })[];
-  /** A payload from borrowed tensors. */
-  pack?(parts: readonly Tensor[], host: DeviceHost): NoInfer<Payload>;
+  /** A payload from borrowed tensors. With `layoutOf`, they are the parts of `whole`, and are replicas if that has no layout. */
+  pack?(
+    parts: readonly Tensor[],
+    host: DeviceHost,
+    whole?: TensorSpec & { readonly layout?: string },
+  ): NoInfer<Payload>;
+  /**
+   * For a group whose tensors are whole values, spread over the components: text that says how. The SDK keeps it in
+   * graphs and gives it to variables and gradients, by the op `Relayout` and the attribute `_layout` of `VarHandleOp`.
+   */
+  layoutOf?(payload: NoInfer<Payload>): string;
   /** The tensors inside a payload, one per component. Borrowed. */
   unpack?(payload: NoInfer<Payload>): readonly Tensor[];
 }
@@ -360,6 +370,12 @@ export interface DeviceHost {
   /** For a group: one result per piece, if the pieces' devices offer this collective. */
   collective(pieces: readonly Tensor[], collective: Collective): Tensor[] | undefined;
 
+  /** Whether anyone is listening to `note`. */
+  isExplaining(): boolean;
+  /** Adds to the explanation of the op that it is running. */
+  note(notes: LayoutNotes): void;
+  /** Undefined unless ops are only being traced. A tensor that is made under one value has no meaning under another. */
+  currentTrace(): object | undefined;
   /** Whether a profiler wants spans. */
   readonly timing: boolean;
   recordSpan(span: Omit<Span, 'device'>): void;

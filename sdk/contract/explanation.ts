@@ -11,7 +11,26 @@ export interface InputCopy {
   readonly bytes: number;
 }
 
-export interface Explanation {
+/** Data that moves between the devices of a mesh. */
+export interface PlannedCollective {
+  readonly kind: 'allReduce' | 'allGather' | 'reduceScatter' | 'allToAll' | 'broadcast';
+  /** The mesh axis. Several are joined by `*`. */
+  readonly axis: string;
+  /** The largest buffer on one device: what it holds before the collective, or after an all-gather. */
+  readonly bytes: number;
+  /** What needed it. */
+  readonly cause: string;
+}
+
+/** What a device whose tensors have layouts adds to an op's explanation. */
+export interface LayoutNotes {
+  /** Those of the op and of all that it leads to. */
+  readonly collectives?: readonly PlannedCollective[];
+  /** As text, such as `[data,_]`. An ordinary tensor has none. */
+  readonly layouts?: Readonly<Record<'inputs' | 'outputs', readonly (string | undefined)[]>>;
+}
+
+export interface Explanation extends LayoutNotes {
   readonly op: string;
   /** The full name that the scope asked for. Empty outside any scope. */
   readonly requested: string;

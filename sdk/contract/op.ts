@@ -5,6 +5,7 @@ import type { HostTensor, TensorSpec } from '../base/shape.js';
 import type { AttrDefs, Attrs, AttrsOf } from './attrs.js';
 import type { Expr } from './expr.js';
 import type { ResolvedModule } from './modules.js';
+import type { ShardingRule } from './sharding.js';
 import type { Tensor } from './tensor.js';
 
 export interface InputDef {
@@ -59,6 +60,9 @@ export interface OpSample {
   readonly attrs?: Attrs;
 }
 
+/** Written as a method, so that a record with typed attributes is still an `OpRecord`. */
+type ShardingOf<A> = { of(op: OpSpec<A>): string | ShardingRule<A> | undefined }['of'];
+
 export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
   /** TensorFlow's raw name, such as `MatMul`. */
   readonly name: string;
@@ -104,6 +108,11 @@ export interface OpRecord<Defs extends AttrDefs = AttrDefs> {
    * element, from one expression per input (host inputs included, and unused). Undefined if these dtypes have none.
    */
   scalar?(inputs: readonly Expr[], attrs: AttrsOf<Defs>): Expr | undefined;
+  /**
+   * How a mesh may split it: an equation such as `'mk,kn->mn'`, a fuller rule, or a function that gives either for a call.
+   * Default: elementwise if it has a `scalar`, by its decomposition if it is composite, and else on gathered inputs.
+   */
+  readonly sharding?: string | ShardingRule<AttrsOf<Defs>> | ShardingOf<AttrsOf<Defs>>;
   /** Where threads load the record from. The SDK sets it on an op that is registered by module. */
   readonly source?: ResolvedModule;
   /** Valid calls with `dtype` as the main type, away from the ties and kinks of the gradient. */

@@ -29,6 +29,8 @@ export interface Tensor extends TensorSpec, Disposable {
   readonly device: string;
   /** Full name of the device under any wrappers. */
   readonly backingDevice: string;
+  /** On a mesh, how it is spread over the devices, as text such as `[data,_]`. */
+  readonly layout?: string;
   readonly disposed: boolean;
   /** Whether it is known by now that reading it will fail. Asking neither waits nor hides the failure from `ctx.sync`. */
   readonly failed: boolean;

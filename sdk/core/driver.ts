@@ -99,6 +99,16 @@ export class Driver {
     return this.definition as CustomDevice;
   }
 
+  /** Its tensors are whole values that have layouts, as on a mesh. */
+  get hasLayouts(): boolean {
+    return this.isCustom && this.custom.layoutOf !== undefined;
+  }
+
+  /** Its tensors are one value for each component, as on a parallel device. */
+  get hasParts(): boolean {
+    return this.components.length > 0 && !this.hasLayouts;
+  }
+
   /** How full its queues are. Above 1, callers are held back. */
   get load(): number {
     try {

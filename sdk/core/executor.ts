@@ -11,6 +11,10 @@ import type { Cell, Storage } from './storage.js';
 
 /** Either the eager one, which gives work to devices, or the tracer of a `ctx.fn`. Inputs are borrowed, results handed over. */
 export interface Executor {
+  /** While tracing, the graph or region whose values ops may use. */
+  readonly trace?: object;
+  /** Nothing that it is given will ever run, so not even a real tensor is copied. */
+  readonly isDry?: boolean;
   /** An op that a kernel of a physical device has accepted. */
   kernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[];
   /** An op that was placed on a custom device. */

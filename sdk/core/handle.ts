@@ -58,6 +58,13 @@ export class TensorHandle implements Tensor {
     return this.backing.name;
   }
 
+  get layout(): string | undefined {
+    const { device, payload, layout } = this.storage;
+    if (!device.backing.hasLayouts) return undefined;
+    if (device.over) return layout ?? this.inner?.layout;
+    return this.#hasPayload ? device.hooks.ask('layoutOf', () => device.custom.layoutOf!(payload)) : undefined;
+  }
+
   get failed(): boolean {
     if (this.disposed) return false;
     if (this.storage.error) return true;
@@ -156,7 +163,8 @@ export class TensorHandle implements Tensor {
 
   /** As in `Tensor float32[2,3] on CPU:0`. It reads nothing. */
   toString(): string {
-    return `Tensor ${formatSpec(this)} on ${shortName(this.device)}`;
+    const { layout } = this;
+    return `Tensor ${formatSpec(this)} on ${shortName(this.device)}${layout ? ` as ${layout}` : ''}`;
   }
 
   [Symbol.toPrimitive](hint: string): string {

@@ -1,10 +1,18 @@
 // Tells observers what each op really did.
 import type { Observers } from '../base/observers.js';
-import type { Explanation } from '../contract/explanation.js';
+import type { Explanation, LayoutNotes } from '../contract/explanation.js';
+
+/** An op's collectives include those of its children. */
+export function withChildren(step: Explanation, children: readonly Explanation[]): Explanation {
+  const lists = [step, ...children].flatMap(({ collectives }) => (collectives ? [collectives] : []));
+  return lists.length === 0 ? { ...step, children } : { ...step, children, collectives: lists.flat() };
+}
 
 export class PlacementLog {
   /** The children of the op that is running now. */
   #siblings: Explanation[] | undefined;
+  /** What its device has added to that op's explanation. */
+  #notes: LayoutNotes | undefined;
   /** Overrides whether ops are recorded. */
   #collecting: boolean | undefined;
 
@@ -46,9 +54,20 @@ export class PlacementLog {
   /** Ops that `run` leads to become the children of `placement`. An op that throws is not reported. */
   record<T>(placement: Explanation, run: () => T): T {
     const children: Explanation[] = [];
-    const result = this.#with(this.#collecting, children, run);
-    this.#tell({ ...placement, children });
+    const [outer, notes] = [this.#notes, {}];
+    let result: T;
+    this.#notes = notes;
+    try {
+      result = this.#with(this.#collecting, children, run);
+    } finally {
+      this.#notes = outer;
+    }
+    this.#tell(withChildren({ ...placement, ...notes }, children));
     return result;
+  }
+
+  note(notes: LayoutNotes): void {
+    if (this.#notes && this.watched) Object.assign(this.#notes, notes);
   }
 
   #tell(placement: Explanation): void {

@@ -39,7 +39,7 @@ export function summarize(tensor: TensorHandle): string {
     }
     const { inner, parts } = tensor;
     if (inner) return summarize(inner);
-    if (parts) return summarizeParts(tensor, parts);
+    if (parts && (device.hasParts || dtype === 'resource')) return summarizeParts(tensor, parts);
     if (dtype === 'resource') return tensor.assigned ? summarize(tensor.assigned) : '<unassigned>';
     const data = readValues(tensor, 'borrow');
     if (!(data instanceof Future)) return formatValues({ dtype, shape, data });

@@ -9,10 +9,12 @@ import { printableLines, StatusError, statusOf } from '../base/status.js';
 import type { Attrs } from '../contract/attrs.js';
 import { COPY_POLICIES, type Context, type CopyPolicy, type DispatchOptions } from '../contract/context.js';
 import type { Span } from '../contract/device.js';
+import type { Explanation } from '../contract/explanation.js';
 import type { FileSystem } from '../contract/files.js';
 import type { Operand } from '../contract/tensor.js';
 import { OpTable } from '../ops/table.js';
 import { hasRoom } from './backpressure.js';
+import type { Call } from './call.js';
 import type { Driver } from './driver.js';
 import type { Executor } from './executor.js';
 import type { TensorHandle } from './handle.js';
@@ -49,6 +51,8 @@ export interface Dispatcher {
     donations?: ReadonlySet<number>,
   ): TensorHandle[];
   moveTensor(tensor: TensorHandle, device: Driver): TensorHandle;
+  /** What a call would do, found by tracing it. */
+  rehearse(call: Call, request: Request): Explanation;
 }
 
 /** Holds values that may be freed when memory is short. */

@@ -64,6 +64,8 @@ export class Storage {
   base: Storage | undefined = undefined;
   mirrors: Map<Driver, Storage> | undefined = undefined;
   cell: Cell | undefined = undefined;
+  /** For a stand-in on a wrapper, the layout of what is inside. */
+  declare layout?: string;
   /** Called once the device has let go of adopted memory. */
   onFree: (() => void) | undefined = undefined;
 

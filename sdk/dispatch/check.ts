@@ -171,8 +171,7 @@ export function variesByPart({ signature, inputs }: Pick<Call, 'signature' | 'in
     const input = inputs[i];
     if (!input.storage.device.isCustom) continue;
     if (isRagged(input)) return true;
-    if (signature.isHostInput(i, inputs.length) && !input.storage.known && input.backing.components.length > 0)
-      return true;
+    if (signature.isHostInput(i, inputs.length) && !input.storage.known && input.backing.hasParts) return true;
   }
   return false;
 }

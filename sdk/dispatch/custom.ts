@@ -29,6 +29,7 @@ export function runCustom(
   let specs = call.signature.recall(call.inputs, call.attrs);
   const described = specs || (device.custom.describe && variesByPart(call)) ? undefined : describeCall(call);
   if (described && !(device.custom.describe && described.outputs.some(isRagged))) specs = described.outputs;
+  if (call.signature.name === 'UnpackParts' && device.backing.hasLayouts) specs = undefined;
   const unstored = device.unstoredTypeOf({ inputs: described?.inputs ?? call.inputs, outputs: specs ?? [] });
   if (unstored) throw device.cannotStore(unstored);
   // Outputs of unknown shape cannot stand pending.
@@ -150,6 +151,10 @@ function packOrUnpack({ signature: { name }, attrs, device, inputs: tensors }: C
       `${label} has no ${name === 'PackParts' ? 'pack' : 'unpack'} member. Add one, or use a parallel device.`,
     );
   }
+  if (name === 'PackParts' && device.hasLayouts)
+    throw invalid(
+      `a tensor on ${label} is one whole value, so it cannot be packed from parts. Use its distribute or local method.`,
+    );
   if (name === 'PackParts') return [device.hooks.ask('pack', () => custom.pack!(tensors, host), name)];
   const [tensor] = tensors;
   if (tensor.storage.device !== device)

@@ -9,9 +9,10 @@ import { disposeAll, type TensorHandle } from '../core/handle.js';
 import { getUnderLimit } from '../core/memory.js';
 import type { Request } from '../core/registry.js';
 import type { Runtime } from '../core/runtime.js';
-import { labelError, prepareCall } from './check.js';
+import { describeCall, labelError, prepareCall } from './check.js';
 import { getsPieces, runPieces } from './composite.js';
 import { explainCopy, explainPlacement } from './explain.js';
+import { fold, isAboutShapes } from './fold.js';
 import { runPhysical } from './physical.js';
 import { place, type Placement } from './placement.js';
 import { copyTo } from './transfer.js';
@@ -91,6 +92,8 @@ function runObserved(
 
 function runOn(device: Driver, call: Call, request: Request | undefined, policy: CopyPolicy): TensorHandle[] {
   if (!device.isCustom) return runPhysical(call, device, policy);
+  // Whole tensors have one shape, so no component need work it out.
+  if (device.hasLayouts && isAboutShapes(call)) return fold(call, describeCall(call), call.runtime.devices.host);
   return getsPieces(device, call)
     ? runPieces(call, device, request, policy)
     : call.runtime.executor.custom(call, device, request, policy);

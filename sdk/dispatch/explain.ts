@@ -6,6 +6,7 @@ import type { Operand } from '../contract/tensor.js';
 import type { Call } from '../core/call.js';
 import type { Driver } from '../core/driver.js';
 import { disposeAll, TensorHandle } from '../core/handle.js';
+import { withChildren } from '../core/placement-log.js';
 import type { Request } from '../core/registry.js';
 import type { Runtime } from '../core/runtime.js';
 import { Storage } from '../core/storage.js';
@@ -28,7 +29,9 @@ export function explain(
   const signature = runtime.ops.get(name);
   let call: Call | undefined;
   try {
-    call = prepareCall(runtime, signature, operands, attrs, (handle) => valueBehind(handle).share());
+    call = prepareCall(runtime, signature, operands, attrs, (handle) =>
+      handle.backing.hasLayouts ? readOnMesh(handle) : valueBehind(handle).share(),
+    );
     return explainDeeply(call, request);
   } catch (error) {
     throw labelError(runtime, error, signature.name);
@@ -43,11 +46,13 @@ function explainDeeply(call: Call, request: Request | undefined): Explanation {
   const { devices, scopes } = call.runtime;
   if (!device.isCustom) checkCopies(call, device, scopes.current().copyPolicy, () => undefined);
   else if (!variesByPart(call)) describeCall(call);
+  // What a mesh does depends on its inputs' layouts, so it is asked to go through the motions.
+  if (device.hasLayouts) return call.runtime.dispatcher.rehearse(call, request ?? devices.requestFor(device.name));
   const step = explainPlacement(call, placement, request, true);
   if (device.isCustom && getsPieces(device, call)) {
     const [children, here] = [[] as Explanation[], request ?? devices.requestFor(device.name)];
     dryRun(call, describeCall(call), device, (piece) => children.push(explainDeeply(piece, here)));
-    return { ...step, children };
+    return withChildren(step, children);
   }
   const below = (target: Driver, open: (input: TensorHandle) => TensorHandle | undefined): Explanation => {
     const inputs = call.inputs.map((input) =>
@@ -55,7 +60,7 @@ function explainDeeply(call: Call, request: Request | undefined): Explanation {
     );
     return explainDeeply({ ...call, inputs }, devices.requestFor(target.name));
   };
-  if (device.over) return { ...step, children: [below(device.over, ({ inner }) => inner)] };
+  if (device.over) return withChildren(step, [below(device.over, ({ inner }) => inner)]);
   if (device.components.length === 0 || call.signature.role === 'group') return step;
   return { ...step, children: device.components.map((component, k) => below(component, ({ parts }) => parts?.[k])) };
 }
@@ -137,6 +142,23 @@ function copiesTo(call: Call, device: Driver): InputCopy[] {
 function innermost(tensor: TensorHandle): TensorHandle {
   const { inner } = tensor;
   return inner ? innermost(inner) : tensor;
+}
+
+/** Reading a variable on a mesh only shares its parts, and gives the layout that an explanation depends on. */
+function readOnMesh(given: TensorHandle): TensorHandle {
+  const handle = innermost(given);
+  const { runtime, device } = handle;
+  return runtime.placements.replay(
+    [],
+    () =>
+      runtime.dispatcher.executeOn(
+        runtime,
+        'ReadVariableOp',
+        [handle],
+        undefined,
+        runtime.devices.requestFor(device),
+      )[0],
+  );
 }
 
 /** Stands for the value of a variable without reading it. Borrowed, and only good for placement. */

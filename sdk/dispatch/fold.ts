@@ -8,6 +8,7 @@ import type { Driver } from '../core/driver.js';
 import { TensorHandle } from '../core/handle.js';
 import { Storage } from '../core/storage.js';
 import { runReference } from '../ops/reference.js';
+import { describeCall } from './check.js';
 
 const MAX_KNOWN_ELEMENTS = 64;
 
@@ -29,6 +30,12 @@ export function isShapeArithmetic(call: Call, op: OpSpec): boolean {
     op.outputs.length > 0 &&
     op.outputs.every(({ shape }) => sizeOf(shape) <= MAX_KNOWN_ELEMENTS)
   );
+}
+
+/** It measures a tensor, or is arithmetic on such measures. */
+export function isAboutShapes(call: Call): boolean {
+  if (call.signature.role === 'static') return call.inputs.length > 0;
+  return isComputable(call) && call.signature.role !== 'group' && isShapeArithmetic(call, describeCall(call));
 }
 
 /** An op on small known values that gives small integers. */

@@ -27,7 +27,7 @@ function usableMirror(storage: Storage, device: Driver): Storage | undefined {
 export function residentOn(tensor: TensorHandle, device: Driver, briefly = false): Storage {
   const { storage } = tensor;
   if (storage.device === device && !storage.isVirtual) return storage.retain();
-  if (storage.origin === 'traced') return copyStorage(tensor, device);
+  if (storage.origin === 'traced' || device.runtime.executor.isDry) return copyStorage(tensor, device);
   let mirror = usableMirror(storage, device);
   if (!mirror) storage.addMirror((mirror = copyStorage(tensor, device, briefly)));
   return mirror.retain();

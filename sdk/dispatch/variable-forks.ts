@@ -28,7 +28,7 @@ export function forkVariable(handle: TensorHandle, writes: boolean, done: Future
     runtime,
     'VarHandleOp',
     [],
-    { dtype, shape },
+    { dtype, shape, _layout: handle.layout },
     runtime.devices.requestFor(storage.device.name),
   )[0];
   const forked = leavesOf(fork);

@@ -3,6 +3,7 @@ import { LIMITS } from '../base/limits.js';
 import type { Scalar } from '../base/literal.js';
 import { bytesOf, type TensorSpec } from '../base/shape.js';
 import { StatusError } from '../base/status.js';
+import type { Attrs } from '../contract/attrs.js';
 import type { CopyPolicy } from '../contract/context.js';
 import type { Graph, GraphInput, GraphNode, GraphValue } from '../contract/graph.js';
 import type { Driver } from '../core/driver.js';
@@ -25,15 +26,25 @@ export interface TracedNode extends GraphNode {
 type NewNode = Omit<TracedNode, 'device' | 'outputs'> & { readonly device: Driver };
 
 /** A tensor on a group from borrowed parts, without any op. */
-export function packParts(device: Driver, parts: readonly TensorHandle[]): TensorHandle {
-  const payload = device.hooks.ask('pack', () => device.custom.pack!(parts, device.host));
+export function packParts(
+  device: Driver,
+  parts: readonly TensorHandle[],
+  whole: TensorSpec & { readonly layout?: string },
+): TensorHandle {
+  const payload = device.hooks.ask('pack', () =>
+    device.custom.pack!(parts, device.host, { dtype: whole.dtype, shape: whole.shape, layout: whole.layout }),
+  );
   const { dtype, shape } = device.calls.describe(payload, 'PackParts') ?? parts[0];
   const storage = new Storage(device, 0, 'kernel', 'PackParts');
   storage.own(payload);
   return new TensorHandle(dtype, Object.freeze(shape), storage);
 }
 
+const layoutAttrs = ({ layout }: TensorHandle): Attrs => (layout === undefined ? {} : { layout });
+
 export class GraphBuilder {
+  /** A new one in each region and rehearsal, whose values mean nothing outside it. */
+  scope: object = {};
   readonly inputs: GraphValue[] = [];
   readonly nodes: TracedNode[] = [];
   /** Tensors and variable handles that the function found in its surroundings, or made from literals. Owned. */
@@ -75,7 +86,7 @@ export class GraphBuilder {
     if (device.over) return this.wrap(this.standIn({ dtype, shape }, device.over), device);
     if (device.custom.traceable && !isRagged({ dtype, shape })) {
       const parts = device.components.map((component) => this.standIn({ dtype, shape }, homeFor(dtype, component)));
-      const packed = this.rehearse(() => packParts(device, parts));
+      const packed = this.rehearse(() => packParts(device, parts, { dtype, shape }));
       disposeAll(parts);
       return packed;
     }
@@ -89,6 +100,7 @@ export class GraphBuilder {
     const storage = new Storage(device, inner.storage.bytes, 'traced');
     storage.error = this.#noValues;
     this.#inner.set(storage, inner);
+    storage.layout = inner.layout;
     return new TensorHandle(inner.dtype, inner.shape, storage);
   }
 
@@ -146,7 +158,7 @@ export class GraphBuilder {
         this.#append({
           kind: 'pack',
           name: 'PackParts',
-          attrs: {},
+          attrs: layoutAttrs(tensor),
           device: value.device,
           inputs,
           outputs: [value],
@@ -182,10 +194,13 @@ export class GraphBuilder {
   /** Takes the inputs and nodes that `trace` adds out of the graph, as a graph of their own with the outputs that it gives. */
   region(trace: () => readonly GraphInput[]): Graph {
     const [inputs, nodes, packed] = [this.inputs.length, this.nodes.length, this.#packed.length];
+    const { scope } = this;
+    this.scope = {};
     try {
       const outputs = trace();
       return { inputs: this.inputs.slice(inputs), nodes: this.nodes.slice(nodes), outputs };
     } finally {
+      this.scope = scope;
       this.inputs.length = inputs;
       this.nodes.length = nodes;
       for (const storage of this.#packed.splice(packed)) this.#ids.delete(storage);
@@ -193,12 +208,14 @@ export class GraphBuilder {
   }
 
   rehearse<T>(ops: () => T): T {
-    const was = this.isRehearsing;
+    const [was, scope] = [this.isRehearsing, this.scope];
     this.isRehearsing = true;
+    this.scope = {};
     try {
       return ops();
     } finally {
       this.isRehearsing = was;
+      this.scope = scope;
     }
   }
 
@@ -236,10 +253,10 @@ export class GraphBuilder {
       if (!like.parts) throw like.storage.error ?? this.cannotTrace(`a tensor on ${device.label} is not yet ready.`);
       const inputs = [{ id: value.id, dtype: value.dtype, shape: value.shape }];
       const parts = this.add(
-        { kind: 'unpack', name: 'UnpackParts', attrs: {}, device, inputs, hasEffects: false },
+        { kind: 'unpack', name: 'UnpackParts', attrs: layoutAttrs(like), device, inputs, hasEffects: false },
         like.parts,
       );
-      standIn = this.rehearse(() => packParts(device, parts));
+      standIn = this.rehearse(() => packParts(device, parts, like));
       disposeAll(parts);
     } else if (device.over) {
       const inner = this.below(like, device);

@@ -63,7 +63,7 @@ export function regionOf<Options extends { readonly donation?: Donation }>(
 
 /** The value of a bool with one element. On a group, every part must agree. */
 export function truthOf(predicate: TensorHandle): Eventual<boolean> {
-  if (predicate.backing.components.length === 0) return chain(readValues(predicate, 'own'), (data) => data[0] !== 0);
+  if (!predicate.backing.hasParts) return chain(readValues(predicate, 'own'), (data) => data[0] !== 0);
   return chain(whenReady(predicate), () => {
     const truths = predicate.contents!.filter(({ shape }) => !shape.includes(0)).map(truthOf);
     return chain(settleAll(truths), () => {

@@ -63,9 +63,15 @@ export function prepareNode(runtime: Runtime, node: TracedNode, donations?: Read
       case 'copy':
         return [copyTo(inputs[0], device, node.literal)];
       case 'pack':
-        return [packParts(device, inputs)];
-      case 'unpack':
-        return executeOn(runtime, name, inputs, { num: node.outputs.length }, request);
+        return [packParts(device, inputs, { ...node.outputs[0], layout: attrs.layout as string | undefined })];
+      case 'unpack': {
+        // A gradient, or a result of the other branch, may come in another layout than the one that was traced.
+        const isAsTraced = attrs.layout === undefined || attrs.layout === inputs[0].layout;
+        using laidOut = isAsTraced
+          ? inputs[0].share()
+          : executeOn(runtime, 'Relayout', inputs, { layouts: attrs.layout }, request)[0];
+        return executeOn(runtime, name, [laidOut], { num: node.outputs.length }, request);
+      }
       case 'variable':
         return checkRead(node, executeOn(runtime, name, inputs, attrs, request, 'silent'));
       default:

@@ -130,7 +130,7 @@ function attrsOf({ attrs }: GraphNode): string {
   );
   return telling.length === 0
     ? ''
-    : ` {${telling.map(([name, value]) => `${/^\w+$/.test(name) ? name : show(name)}: ${show(value)}`).join(', ')}}`;
+    : ` {${telling.map(([name, value]) => `${/^\w+$/.test(name) ? name : show(name)}: ${name === 'does' || name === 'cause' ? printable(String(value)) : show(value)}`).join(', ')}}`;
 }
 
 /** Graphviz reads entities such as `&lt;` even inside quotes. */

@@ -110,5 +110,5 @@ function layoutOf(tensor: TensorHandle): string {
   const own = `${tensor.dtype}[${tensor.shape.join()}]${tensor.device}`;
   if (!tensor.storage.device.isCustom) return own;
   const { inner, parts = inner ? [inner] : [] } = tensor;
-  return `${own}(${parts.map(layoutOf).join()})`;
+  return `${own}${tensor.layout ?? ''}(${parts.map(layoutOf).join()})`;
 }

@@ -5,6 +5,7 @@ import { HOST_VALUE, type Graph, type GraphInput, type GraphNode } from '../cont
 import { disposeAll, type TensorHandle } from '../core/handle.js';
 import { isRagged } from '../dispatch/check.js';
 import { dispatch, moveTensor } from '../dispatch/dispatcher.js';
+import { layOutLike } from '../dispatch/layouts.js';
 import { backward } from '../tape/backward.js';
 import { Block } from '../tape/block.js';
 import { alias, type Backward } from '../tape/entry.js';
@@ -55,7 +56,8 @@ function traceRegion(tracer: Tracer, block: Block | undefined, state: readonly T
 
 /** `tensor` where `like` is, since what follows is traced for one place. */
 function placedLike(where: string, tensor: TensorHandle, like: TensorHandle): TensorHandle {
-  const placed = tensor.device === like.device ? tensor : moveTensor(tensor, like.storage.device);
+  const moved = tensor.device === like.device ? tensor : moveTensor(tensor, like.storage.device);
+  const [placed] = layOutLike([moved], [like], 'exact', where);
   const partsOf = ({ parts }: TensorHandle): string | undefined => parts?.map(formatSpec).join(', ');
   if (partsOf(placed) === partsOf(like)) return placed;
   throw invalid(

@@ -28,9 +28,16 @@ export class Tracer implements Executor {
   #variables: TracedVariables;
   #recomputations = 0;
 
-  constructor(readonly runtime: Runtime) {
+  constructor(
+    readonly runtime: Runtime,
+    readonly isDry = false,
+  ) {
     this.builder = new GraphBuilder(runtime);
     this.#variables = new TracedVariables(this.builder);
+  }
+
+  get trace(): object {
+    return this.builder.scope;
   }
 
   /** Puts the writes to variables in the graph. */
@@ -120,7 +127,10 @@ export class Tracer implements Executor {
     } as const;
     const templates = this.#rehearse(() => (device.custom.traceable ? run() : this.#outputsOf(call, device)));
     try {
-      const outputs = builder.add(node, templates);
+      // A mesh's collective stays where it was planned: merged or run early, a gathered weight would be held for the whole step.
+      const outputs = device.hasLayouts
+        ? this.recompute(() => builder.add(node, templates))
+        : builder.add(node, templates);
       outputs.forEach((output, i) => builder.inheritValues(output, templates[i]));
       if (signature.record.reference && !variesByPart(call)) rememberResults(call, describeCall(call), outputs);
       return outputs;
@@ -136,7 +146,7 @@ export class Tracer implements Executor {
 
   /** A real tensor is copied now, and becomes a constant. */
   copy(tensor: TensorHandle, device: Driver, mirror: boolean): Storage {
-    if (tensor.storage.origin !== 'traced') return EAGER.copy(tensor, device, mirror);
+    if (tensor.storage.origin !== 'traced' && !this.isDry) return EAGER.copy(tensor, device, mirror);
     return this.#addCopy(tensor, device, false).storage;
   }
 
@@ -144,7 +154,7 @@ export class Tracer implements Executor {
     if (tensor.storage.device === device && isTraced(tensor)) return tensor.share();
     const copyNow = (): TensorHandle => EAGER.copyOntoCustom(tensor, device, literal);
     if (device.custom.traceable) return copyNow();
-    return isTraced(tensor) ? this.#addCopy(tensor, device, literal) : this.runtime.untraced(copyNow);
+    return isTraced(tensor) || this.isDry ? this.#addCopy(tensor, device, literal) : this.runtime.untraced(copyNow);
   }
 
   /** A copy of a stand-in onto a physical device, or onto a custom one that gets it on every call. */

@@ -19,6 +19,10 @@ const RECORD = {
   decompose: option.function,
   scalar: option.function,
   samples: option.function,
+  sharding: option.rule(
+    "an equation such as 'mk,kn->mn', a rule, or a function that gives one",
+    (rule) => ['string', 'function'].includes(typeof rule) || isObject(rule),
+  ),
 };
 const ATTR = option.rule(
   'what a builder such as attr.float() returns',

@@ -35,6 +35,22 @@ export const GROUP_OPS: readonly OpRecord[] = [
       return inputs.map((_, k) => () => (parts ??= callAll('UnpackParts', upstream, { num: inputs.length }))[k]);
     },
   }),
+  // On a device without layouts it changes nothing.
+  defineOp({
+    name: 'Relayout',
+    role: 'view',
+    inputs: [{ name: 'values', type: 'T' }],
+    attrs: {
+      T: attr.types(ALL_TYPES),
+      // One for each value, joined by semicolons.
+      layouts: attr.string(),
+      // `complete` leaves no sum partial. `lazy` only splits further, and only where that gathers nothing.
+      mode: attr.oneOf(['exact', 'complete', 'lazy'], 'exact'),
+      cause: attr.string('Relayout'),
+    },
+    infer: ({ inputs }) => inputs.map(({ dtype, shape }) => ({ dtype, shape })),
+    gradient: (_op, upstream, arrived) => upstream.map((dy, i) => (arrived[i] ? () => dy : null)),
+  }),
   defineOp({
     name: 'UnpackParts',
     role: 'group',

@@ -10,8 +10,9 @@ import type { InputDef, OpRecord, OpSpec, TensorOp } from '../contract/op.js';
 import type { Tensor } from '../contract/tensor.js';
 import { decomposeWidened } from './narrow.js';
 
-/** Any op may ask for a labelled kernel. */
-const KERNEL_LABEL = attr.string();
+/** Any op may ask for a labelled kernel, and a new variable for a layout. */
+const HINTS = ['_kernel', '_layout'];
+const HINT = attr.string();
 
 export class Signature {
   readonly name: string;
@@ -141,7 +142,7 @@ export class Signature {
     this.checkCount(inputs.length);
     if (given !== undefined && !isObject(given)) throw invalid(`the attributes are ${show(given)}. Give an object.`);
     for (const name in given) {
-      if (Object.hasOwn(defs, name) || name === '_kernel') continue;
+      if (Object.hasOwn(defs, name) || HINTS.includes(name)) continue;
       const names = Object.keys(defs).join(', ');
       throw invalid(
         `there is no attribute ${show(name)}. ${names ? `The attributes are ${names}.` : 'The op has none.'}`,
@@ -159,7 +160,7 @@ export class Signature {
       const checked = defs[name].check(value, name);
       setMember(attrs, name, Array.isArray(checked) ? Object.freeze(checked) : checked);
     }
-    if (given?._kernel !== undefined) attrs._kernel = KERNEL_LABEL.check(given._kernel, '_kernel');
+    for (const name of HINTS) if (given?.[name] !== undefined) attrs[name] = HINT.check(given[name], name);
     return attrs;
   }
 
@@ -221,5 +222,5 @@ function haveTypes(inputs: readonly TensorSpec[], dtypes: readonly DType[]): boo
 
 function sameAttrs(a: Attrs, b: Attrs): boolean {
   for (const name in a) if (!Object.is(a[name], b[name])) return false;
-  return a._kernel === b._kernel;
+  return a._kernel === b._kernel && a._layout === b._layout;
 }

@@ -7,6 +7,7 @@ import type { Driver } from '../core/driver.js';
 import type { TensorHandle } from '../core/handle.js';
 import { describeInputs, isRagged, variesByPart } from '../dispatch/check.js';
 import { dispatch, moveTensor } from '../dispatch/dispatcher.js';
+import { layOutLike } from '../dispatch/layouts.js';
 import type { Signature } from '../ops/signature.js';
 import type { Backward } from './entry.js';
 
@@ -21,7 +22,7 @@ export function backwardOf(signature: Signature, attrs: Attrs, device: Driver): 
       );
     }
     const group = device.backing;
-    const splits = group.components.length > 0 && role !== 'group' && role !== 'variable';
+    const splits = group.hasParts && role !== 'group' && role !== 'variable';
     if (splits && (variesByPart({ signature, inputs }) || outputs.some(isRagged))) {
       return backwardByPart(
         group,
@@ -72,17 +73,23 @@ function partsOf(tensor: TensorHandle, group: Driver): TensorHandle[] {
   return dispatch(group.runtime, 'UnpackParts', [tensor], { num: group.components.length }, group);
 }
 
-/** `gradient` on `device`. A value that every component used gets the sum of their gradients. */
+/** `gradient` where `source` is. On a mesh it is split at least as far, so that the backward pass divides its work as the forward one did. */
 export function land(gradient: TensorHandle, source: TensorHandle): TensorHandle {
+  const moved = moveBeside(gradient, source);
+  return source.backing.hasLayouts ? layOutLike([moved], [source], 'lazy', 'a gradient')[0] : moved;
+}
+
+/** A value that every component used gets the sum of their gradients. */
+function moveBeside(gradient: TensorHandle, source: TensorHandle): TensorHandle {
   const { device } = source.storage;
   const { runtime } = device;
   const [from, to] = [gradient.backing, source.backing];
   if (gradient.storage.device === device && !gradient.storage.isVirtual) return gradient;
-  if (from !== to && from.components.length > 0) {
+  if (from !== to && from.hasParts) {
     const parts = partsOf(gradient, from).map((part) => land(part, source));
     return parts.length === 1 ? parts[0] : dispatch(runtime, 'AddN', parts, undefined, device)[0];
   }
   // Values can be read off a group only if it has one component.
-  const packs = from !== to && to.components.length === 1;
+  const packs = from !== to && to.hasParts && to.components.length === 1;
   return moveTensor(packs ? dispatch(runtime, 'PackParts', [gradient], undefined, to)[0] : gradient, device);
 }

@@ -10,6 +10,7 @@ import { checkTensor, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { tidy, untilSettled } from '../core/scope.js';
 import { dispatch } from '../dispatch/dispatcher.js';
+import { layOutLike } from '../dispatch/layouts.js';
 import { backward, checkGradient } from './backward.js';
 import { nodeOf } from './entry.js';
 import { Recording, recordingIn, type TapeLog } from './recording.js';
@@ -74,7 +75,11 @@ export class GradientTape implements Tape {
     }
     const results = tidy(runtime, {}, () => {
       for (const gradient of gradients) if (gradient) runtime.lifetimes.track(gradient, runtime.scopes.current().tidy);
-      return gradients.map((gradient, i) => gradient ?? (options?.unconnected === 'zero' ? zerosFor(inputs[i]) : null));
+      const isOnMesh = inputs.some(({ backing }) => backing.hasLayouts);
+      const laidOut = isOnMesh
+        ? this.pause(() => layOutLike(gradients, inputs, 'complete', 'the gradients'))
+        : gradients;
+      return laidOut.map((gradient, i) => gradient ?? (options?.unconnected === 'zero' ? zerosFor(inputs[i]) : null));
     });
     runtime.scopes.current().interceptor?.expose(gradients.filter((gradient) => gradient !== null));
     return Array.isArray(sources) ? results : results[0];

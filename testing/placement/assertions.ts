@@ -1,10 +1,21 @@
 // Placement assertions for any test runner. Each throws Node's AssertionError.
 import { AssertionError } from 'node:assert';
-import type { DeviceRef, Tensor, Variable } from '../../sdk/index.js';
+import type { DeviceRef, Explanation, Tensor, Variable } from '../../sdk/index.js';
 import type { Recording } from './recording.js';
-import { isOnDevice, leaksNothing, makesNoCopies, runsOn, type RunOnOptions, type Verdict } from './verdicts.js';
+import {
+  communicates,
+  hasLayout,
+  isOnDevice,
+  leaksNothing,
+  makesNoCopies,
+  runsOn,
+  type CommunicationOptions,
+  type ExpectedLayout,
+  type RunOnOptions,
+  type Verdict,
+} from './verdicts.js';
 
-export type { RunOnOptions };
+export type { CommunicationOptions, ExpectedLayout, RunOnOptions };
 
 function enforce({ pass, message }: Verdict, stackStartFn: (...args: never[]) => void): void {
   if (!pass) throw new AssertionError({ message: message(), stackStartFn });
@@ -32,4 +43,14 @@ export function assertNoCopies(recording: Recording): void {
 /** The block freed or returned every tensor and variable that it made. */
 export function assertNoLeaks(recording: Recording): void {
   enforce(leaksNothing('assertNoLeaks', recording), assertNoLeaks);
+}
+
+/** A tensor or variable on a mesh is split as `layout` says. */
+export function assertLayout(value: Tensor | Variable, layout: ExpectedLayout): void {
+  enforce(hasLayout('assertLayout', value, layout), assertLayout);
+}
+
+/** The collectives of a recording, or of an explanation, are within `options`. Without those, there is at least one. */
+export function assertCommunicates(subject: Recording | Explanation, options?: CommunicationOptions): void {
+  enforce(communicates('assertCommunicates', subject, options), assertCommunicates);
 }

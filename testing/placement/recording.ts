@@ -10,6 +10,7 @@ import {
   type Explanation,
   type InputCopy,
   type PlacementReason,
+  type PlannedCollective,
 } from '../../sdk/index.js';
 import { CONTEXT } from '../rules.js';
 import { LeakFinder, type Leak } from './leaks.js';
@@ -42,6 +43,8 @@ export interface Recording<T = unknown> {
   /** Those of `ops` that fell back to CPU:0. */
   readonly fallbacks: readonly PlacedOp[];
   readonly bytesCopied: number;
+  /** What moved between the devices of a mesh, in order. */
+  readonly collectives: readonly PlannedCollective[];
   /** Tensors and variables that it made and neither freed nor returned. */
   readonly leaks: readonly Leak[];
 }
@@ -85,11 +88,13 @@ export function record<T>(ctx: Context, block: () => T): Recorded<T> {
   const inside = new AsyncLocalStorage<true>();
   const leaks = new LeakFinder(ctx);
   const ops: PlacedOp[] = [];
+  const collectives: PlannedCollective[] = [];
   // Observers hear of an op in the task that dispatched it, just before its outputs are tracked.
   const unobserve = ctx.observe((step) => {
     if (!inside.getStore()) return leaks.pause();
     leaks.resume();
-    ops.push(...placedOps(step));
+    for (const placed of placedOps(step)) ops.push(placed);
+    collectives.push(...(step.collectives ?? []));
   });
   const stop = (): void => {
     unobserve();
@@ -104,7 +109,7 @@ export function record<T>(ctx: Context, block: () => T): Recorded<T> {
     stop();
     const fallbacks = ops.filter(({ declined }) => declined);
     const bytesCopied = ops.reduce((sum, op) => sum + op.bytesCopied, 0);
-    return { context: ctx, value, ops, fallbacks, bytesCopied, leaks: leaks.end(value) };
+    return { context: ctx, value, ops, fallbacks, bytesCopied, collectives, leaks: leaks.end(value) };
   };
   let result: T;
   try {

@@ -1,4 +1,6 @@
 // Judges tensors and recordings. The plain assertions and the vitest matchers both report these verdicts.
+import { inspect } from 'node:util';
+import { meshOf, type LayoutSpec } from '../../devices/mesh/index.js';
 import {
   checkOptions,
   checkValue,
@@ -9,8 +11,11 @@ import {
   isVariable,
   option,
   shortName,
+  show,
   type Context,
   type DeviceRef,
+  type Explanation,
+  type PlannedCollective,
   type Tensor,
   type Variable,
 } from '../../sdk/index.js';
@@ -26,6 +31,18 @@ export interface RunOnOptions {
   /** Judges only the ops of this name. Default: all but literals and `tensor.to`. */
   readonly op?: string;
 }
+
+/** What a block may send. With `kinds` or `axes`, it must use exactly those; `{ kinds: [] }` means nothing at all. */
+export interface CommunicationOptions {
+  readonly kinds?: readonly PlannedCollective['kind'][];
+  readonly axes?: readonly string[];
+  /** Of all its collectives together. */
+  readonly maxBytes?: number;
+  readonly maxCount?: number;
+}
+
+/** For each axis a mesh axis, a list of them or null, as for `distribute`. By default, no sum is partial. */
+export type ExpectedLayout = LayoutSpec | { readonly axes: LayoutSpec; readonly partial?: readonly string[] };
 
 const MAX_LINES = 20;
 const RECORDING = option.rule('the result of record(ctx, block), awaited if the block is async', (value) =>
@@ -126,5 +143,77 @@ export function leaksNothing(where: string, recording: Recording): Verdict {
       leaks.length === 0
         ? 'Expected a leak, but the block freed or returned all that it made.'
         : `Expected no leaks, but the block left ${leaks.length} alive. Use ctx.tidy, or dispose:${listOf(lines())}`,
+  };
+}
+
+export function hasLayout(where: string, value: Tensor | Variable, expected: ExpectedLayout): Verdict {
+  checkValue(where, 'the value', value, VALUE);
+  const mesh = meshOf(value);
+  if (!mesh) throw invalid(`${where}: ${String(value)} is on no mesh, so it has no layout. Use mesh.distribute.`);
+  const { axes, partial = [] } = (Array.isArray(expected) ? { axes: expected } : (expected ?? {})) as Exclude<
+    ExpectedLayout,
+    LayoutSpec
+  >;
+  checkValue(where, 'the layout', axes, option.array);
+  // A name that the mesh lacks is refused, or a negated typo would pass.
+  for (const name of [...axes.flat(), ...partial]) if (name !== null && name !== undefined) mesh.axis(name);
+  const actual = mesh.layoutOf(value);
+  const textOf = (entries: LayoutSpec, sums: readonly string[]): string =>
+    `[${Array.from({ length: Math.max(entries.length, value.shape.length) }, (_, i) => [entries[i] ?? []].flat().join('*') || '_').join()}]${sums.length > 0 ? ` partial(${sums.toSorted().join()})` : ''}`;
+  const pass = textOf(axes, partial) === textOf(actual.axes, actual.partial);
+  return {
+    pass,
+    message: () =>
+      `Expected the layout ${pass ? 'not ' : ''}to be ${textOf(axes, partial)}, but it is ${inspect(actual)}`,
+  };
+}
+
+const KINDS = ['allReduce', 'allGather', 'reduceScatter', 'allToAll', 'broadcast'];
+const LIMIT = option.rule('a number, 0 or more', (limit) => typeof limit === 'number' && limit >= 0);
+const COMMUNICATION = {
+  kinds: option.rule(
+    `an array of ${KINDS.join(', ')}`,
+    (kinds) => Array.isArray(kinds) && kinds.every((kind) => KINDS.includes(kind as string)),
+  ),
+  axes: option.array,
+  maxBytes: LIMIT,
+  maxCount: LIMIT,
+};
+
+/** Without options, it passes if there was any collective. */
+export function communicates(where: string, subject: Recording | Explanation, options?: CommunicationOptions): Verdict {
+  checkValue(
+    where,
+    'the subject',
+    subject,
+    option.rule(
+      `${RECORDING.expected}, or an explanation`,
+      (value) => RECORDING.accepts(value) || Array.isArray((value as Partial<Explanation> | null)?.children),
+    ),
+  );
+  checkOptions(where, options, COMMUNICATION);
+  const { collectives = [] } = subject;
+  const { kinds, axes, maxBytes = Infinity, maxCount = Infinity } = options ?? {};
+  const are = (wanted: readonly string[] | undefined, seen: readonly string[]): boolean =>
+    !wanted || (wanted.every((each) => seen.includes(each)) && seen.every((each) => wanted.includes(each)));
+  const bytes = collectives.reduce((sum, each) => sum + each.bytes, 0);
+  const pass = options
+    ? are(
+        kinds,
+        collectives.map(({ kind }) => kind),
+      ) &&
+      are(
+        axes,
+        collectives.flatMap(({ axis }) => axis.split('*')),
+      ) &&
+      bytes <= maxBytes &&
+      collectives.length <= maxCount
+    : collectives.length > 0;
+  const lines = (): string[] =>
+    collectives.map(({ kind, axis, bytes, cause }) => `${kind} over ${axis}, ${bytes} bytes, for ${cause}`);
+  return {
+    pass,
+    message: () =>
+      `Expected it ${pass ? 'not ' : ''}to communicate${options ? ` within ${show(options)}` : ''}, but it made ${collectives.length} collectives of ${bytes} bytes in all${collectives.length > 0 ? ':' : '.'}${listOf(lines())}`,
   };
 }

@@ -1,4 +1,4 @@
-// Groups nodes into the fewest stretches that each run whole on one device.
+// Groups nodes into stretches that each run whole on one device: the fewest that still let the stages of a pipeline overlap.
 import {
   HOST_VALUE,
   type Graph,
@@ -17,6 +17,9 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
   const stages: { singles: GraphNode[]; stretches: Map<string, GraphNode[]> }[] = [];
   const places = new Map<GraphNode, { stage: number; stretch: string | undefined }>();
   const producers = producersOf(graph);
+  const handedOn = handedToProducts(graph, producers);
+  /** By device: the first stage that still takes nodes, and the last one that has a product. */
+  const [firstOpen, workedUntil] = [new Map<string, number>(), new Map<string, number>()];
   let lastStage = 0;
   let lastEffect: GraphNode | undefined;
   let lastVariable: GraphNode | undefined;
@@ -35,6 +38,7 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
       if (place)
         stage = Math.max(stage, place.stage + (place.stretch === undefined || place.stretch === stretch ? 0 : 1));
     }
+    if (stretch !== undefined) stage = Math.max(stage, firstOpen.get(stretch) ?? 0);
     // Run early, a recomputation would hold the memory that it is there to save.
     if (node.recomputation) stage = Math.max(stage, lastStage);
     lastStage = stage;
@@ -45,6 +49,10 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
     if (stretch === undefined) singles.push(node);
     else if (stretches.has(stretch)) stretches.get(stretch)!.push(node);
     else stretches.set(stretch, [node]);
+    if (stretch !== undefined && isProduct(node)) workedUntil.set(stretch, stage);
+    // Another device can start on this result while this one goes on with the next stretch.
+    if (stretch !== undefined && workedUntil.get(stretch) === stage && node.outputs.some(({ id }) => handedOn.has(id)))
+      firstOpen.set(stretch, stage + 1);
   }
 
   const leaving = new Set(graph.outputs.map(({ id }) => id));
@@ -58,6 +66,21 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
     ...singles.map((node) => ({ node })),
     ...[...stretches].map(([device, nodes]) => ({ device, graph: subgraph(device, nodes, leaving) })),
   ]);
+}
+
+function isProduct({ kind, name }: GraphNode): boolean {
+  return kind === 'kernel' && /MatMul|Conv|Attention|Einsum/.test(name);
+}
+
+/** The values that are copied to another device and lead to a product there, as between the stages of a pipeline. */
+function handedToProducts({ nodes }: Graph, producers: ReadonlyMap<number, GraphNode>): Set<number> {
+  const [feeding, handed] = [new Set<number>(), new Set<number>()];
+  for (const node of nodes.toReversed()) {
+    if (!isProduct(node) && !node.outputs.some(({ id }) => feeding.has(id))) continue;
+    if (node.kind === 'kernel') for (const { id } of node.inputs) feeding.add(id);
+    if (node.kind === 'copy' && producers.has(node.inputs[0].id)) handed.add(node.inputs[0].id);
+  }
+  return handed;
 }
 
 function subgraph(device: string, nodes: readonly GraphNode[], leaving: ReadonlySet<number>): Graph {

@@ -10,6 +10,7 @@ import { accumulate, elementsOf } from './shared/elements.js';
 import { binaryOp, mapElements, sumTo } from './shared/elementwise.js';
 import { divisor, floatPower, flooredRemainder, integerPower, larger, smaller } from './shared/numerics.js';
 import { positives, sample, tensorOf, values } from './shared/samples.js';
+import { labelsOf, LINEAR } from './shared/sharding.js';
 import {
   checkHasAxes,
   checkSameShapes,
@@ -44,12 +45,14 @@ function extremeOp<Name extends string>(
 
 const BINARY_OPS = [
   binaryOp('AddV2', {
+    linear: true,
     types: NUMBER_TYPES,
     compute: (x, y) => x + y,
     scalar: expr.add,
     gradients: [(dz) => dz, (dz) => dz],
   }),
   binaryOp('Sub', {
+    linear: true,
     types: NUMBER_TYPES,
     compute: (x, y) => x - y,
     scalar: expr.sub,
@@ -57,6 +60,7 @@ const BINARY_OPS = [
     gradients: [(dz) => dz, (dz) => ops.neg(dz)],
   }),
   binaryOp('Mul', {
+    linear: 'scaling',
     types: NUMBER_TYPES,
     compute: (x, y) => x * y,
     computeAs: { int32: Math.imul },
@@ -132,6 +136,7 @@ const addN = defineOp({
   name: 'AddN',
   inputs: [{ name: 'inputs', type: 'T', count: 'N' }],
   outputs: ['sum'],
+  sharding: LINEAR,
   attrs: { T: attr.type(NUMBER_TYPES), N: attr.int(undefined, 1) },
   infer(op) {
     checkSameShapes(op.inputs);
@@ -162,6 +167,12 @@ const biasAdd = defineOp({
   name: 'BiasAdd',
   inputs: [input('value'), input('bias')],
   attrs: { T: attr.type(NUMBER_TYPES), data_format: attr.oneOf(['NHWC', 'NCHW'], 'NHWC') },
+  sharding: ({ inputs: [{ shape }], attrs }) => ({
+    axes: {
+      inputs: [labelsOf(shape), [attrs.data_format === 'NHWC' ? shape.length - 1 : 1]],
+      outputs: [labelsOf(shape)],
+    },
+  }),
   infer(op) {
     checkHasAxes(op.inputs[0], 2, 'value');
     checkShapeIs(op.inputs[1], [biasShape(op.inputs[0].shape, op.attrs.data_format)[0]], 'bias');

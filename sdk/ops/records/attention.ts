@@ -3,7 +3,7 @@ import { FLOAT_TYPES, widen, type DType } from '../../base/dtype.js';
 import { formatShape, type Shape, type TensorSpec } from '../../base/shape.js';
 import { invalid } from '../../base/status.js';
 import { attr, type AttrsOf } from '../../contract/attrs.js';
-import { defineOp, type OpSample } from '../../contract/op.js';
+import { defineOp, type OpInputs, type OpSample } from '../../contract/op.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { callAll, STANDARD_PREFIX } from '../functions/call.js';
 import * as ops from '../index.js';
@@ -93,6 +93,14 @@ function scoreGradient([query, key, value, upstream, mask]: readonly Tensor[], a
   return { weights, dy, dScores: ops.mul(weights, ops.sub(dWeights, ops.sum(ops.mul(dWeights, weights), -1, KEEP))) };
 }
 
+/** Batches and heads may be split, and queries too unless their position matters. */
+function attentionRule({ inputs, attrs }: OpInputs<AttentionAttrs>, isBackward: boolean): string {
+  const [queries, keys] = [attrs.causal ? 'bh__' : 'bhq_', 'bh__'];
+  const mask = attrs.N > 0 ? [queries.slice(4 - inputs.at(-1)!.shape.length)] : [];
+  const given = [queries, keys, keys, ...(isBackward ? [queries] : []), ...mask];
+  return `${given.join()}->${given.slice(0, isBackward ? 3 : 1).join()}`;
+}
+
 function samples(dtype: DType, isBackward: boolean): OpSample[] {
   const call = (heads: number, queries: number, causal: boolean, ...mask: OpSample['inputs']) => {
     const shapes = [
@@ -114,6 +122,7 @@ function samples(dtype: DType, isBackward: boolean): OpSample[] {
 
 const attentionGrad = defineOp({
   name: 'AttentionGrad',
+  sharding: (op) => attentionRule(op, true),
   inputs: [...[...NAMES, 'dy'].map((name) => input(name)), MASK],
   outputs: NAMES.map((name) => `d${name}`),
   attrs: ATTRS,
@@ -136,6 +145,7 @@ const attentionGrad = defineOp({
 
 const attention = defineOp({
   name: 'Attention',
+  sharding: (op) => attentionRule(op, false),
   inputs: [...NAMES.map((name) => input(name)), MASK],
   attrs: ATTRS,
   composite: true,

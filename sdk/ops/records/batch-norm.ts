@@ -23,6 +23,7 @@ function batchStatistics(x: Tensor): [mean: Tensor, variance: Tensor] {
 /** The outputs are y, the running mean and variance, the mean and variance that normalized, and a scalar zero. */
 export const BATCH_NORM_OP = defineOp({
   name: 'FusedBatchNormV3',
+  sharding: { piecewise: true },
   inputs: [input('x'), ...VECTOR_NAMES.map((name) => input(name, 'U'))],
   outputs: ['y', 'batch_mean', 'batch_variance', 'reserve_space_1', 'reserve_space_2', 'reserve_space_3'],
   attrs: {

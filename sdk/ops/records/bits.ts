@@ -126,6 +126,8 @@ const BITCAST_TYPES = attr.type(NUMBER_TYPES);
 /** A wide element becomes a last axis of narrow ones, least significant first, and the reverse. */
 const bitcast = defineOp({
   name: 'Bitcast',
+  sharding: ({ inputs: [x], outputs: [y] }) =>
+    ['..._->...', '...->...', '...->..._'][y.shape.length - x.shape.length + 1],
   inputs: [input('input')],
   attrs: { T: BITCAST_TYPES, type: BITCAST_TYPES },
   composite: true,

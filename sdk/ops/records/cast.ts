@@ -7,6 +7,7 @@ import { expr, type Expr } from '../../contract/expr.js';
 import { defineOp } from '../../contract/op.js';
 import { mapElements, unlessString } from './shared/elementwise.js';
 import { positives, sample, values } from './shared/samples.js';
+import { ELEMENTWISE } from './shared/sharding.js';
 import { input, NUMBER_AND_BOOL_TYPES } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -40,6 +41,7 @@ export const CAST_OP = defineOp({
   inputs: [input('x', 'SrcT')],
   outputs: ['y'],
   handlesNarrow: true,
+  sharding: ELEMENTWISE,
   attrs: { SrcT: attr.type(), DstT: attr.type(), Truncate: attr.bool(false) },
   infer({ inputs, attrs: { SrcT, DstT, Truncate } }) {
     if (Truncate)

@@ -122,6 +122,19 @@ function convolutionOp<Name extends string, Defs extends AttrDefs>(family: Famil
     name: family.names[target],
     ...(family.grouped && { composite: true }),
     inputs: INPUTS[target],
+    sharding({ inputs, attrs }: OpInputs) {
+      // Groups must stay together, and a lone channel would be taken to broadcast.
+      const isTied = family.grouped || (family.depthwise && resolveCall(inputs, attrs).window.channels === 1);
+      const terms = isTied
+        ? ['b___', '____', 'b___']
+        : family.depthwise
+          ? ['b__c', '__c_', 'b__c']
+          : ['b__c', '__cf', 'b__f'];
+      return {
+        axes: `${terms.toSpliced(target, 1).join()}->${terms[target]}`,
+        shapeInput: target === RESULT ? undefined : target,
+      };
+    },
     attrs: {
       T: attr.type(family.types[target]),
       strides: attr.ints(),

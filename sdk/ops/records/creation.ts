@@ -8,6 +8,7 @@ import { defineOp, type InputSpec } from '../../contract/op.js';
 import { arithmeticOf, blank, elementsOf } from './shared/elements.js';
 import { unlessString } from './shared/elementwise.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
+import { ELEMENTWISE } from './shared/sharding.js';
 import {
   checkRank,
   hostInput,
@@ -27,6 +28,7 @@ function uniformLikeOp<Name extends string>(name: Name, types: readonly DType[],
     inputs: [input('x')],
     outputs: ['y'],
     attrs: { T: attr.type(types) },
+    sharding: { axes: ELEMENTWISE, shapeOnly: true },
     infer: likeFirstInput,
     reference: ({ inputs: [x] }) => [value ? blank(x).fill(arithmeticOf(x.dtype).one) : blank(x)],
     scalar: ([x]) => unlessString(expr.constant(value, x.dtype)),
@@ -40,6 +42,7 @@ const fill = defineOp({
   name: 'Fill',
   inputs: [hostInput('dims', 'index_type'), input('value')],
   attrs: { T: attr.type(), index_type: indexType },
+  sharding: { axes: ELEMENTWISE, shapeInput: 0 },
   infer({ inputs: [dims, value] }) {
     checkRank(value, 0, 'value');
     return [{ dtype: value.dtype, shape: shapeFrom(dims, 'the shape') }];

@@ -9,6 +9,7 @@ import * as ops from '../index.js';
 import { elementsOf, putElements } from './shared/elements.js';
 import { blockOf, lowerTriangle, pickedOffsets, pickElements, positionsAlong, type Picks } from './shared/picks.js';
 import { ints, sample, values } from './shared/samples.js';
+import { labelsOf } from './shared/sharding.js';
 import { checkHasAxes, checkShapeIs, hostInput, input, likeFirstInput, shapeFrom } from './shared/signature.js';
 
 const T = attr.type();
@@ -35,8 +36,15 @@ function cutAxes({ shape }: TensorSpec, starts: Tensor, sizes: Shape): [axis: nu
     .map((axis) => [axis, ops.clipByValue(ops.gather(starts, axis), 0, shape[axis] - sizes[axis])]);
 }
 
+/** The axes that the block fills may be split. `count` inputs come before the starts. */
+function blockAxes({ shape }: TensorSpec, block: TensorSpec, count: number) {
+  const labels = labelsOf(shape, (axis) => block.shape[axis] < shape[axis]);
+  return { inputs: [...new Array<typeof labels>(count).fill(labels), [null]], outputs: [labels] };
+}
+
 const dynamicSlice = defineOp({
   name: 'DynamicSlice',
+  sharding: ({ inputs: [x], outputs: [block] }) => ({ axes: blockAxes(x, block, 1), shapeInput: 2 }),
   inputs: [input('x'), STARTS, hostInput('sizes', 'int32')],
   attrs: { T },
   composite: true,
@@ -59,6 +67,7 @@ const dynamicSlice = defineOp({
 
 const dynamicUpdateSlice = defineOp({
   name: 'DynamicUpdateSlice',
+  sharding: ({ inputs: [x, block] }) => ({ axes: blockAxes(x, block, 2) }),
   inputs: [input('x'), input('update'), STARTS],
   attrs: { T },
   composite: true,
@@ -94,6 +103,7 @@ const dynamicUpdateSlice = defineOp({
 
 const triangle = defineOp({
   name: 'Trilu',
+  sharding: '...__->...__',
   inputs: [input('x')],
   attrs: { T, upper: attr.bool(false), diagonal: attr.int(0) },
   composite: true,

@@ -127,6 +127,11 @@ function contract(a: Term, b: Term, result: readonly Label[]): Term {
 
 export const EINSUM_OP = defineOp({
   name: 'Einsum',
+  sharding: ({ inputs, attrs }) => {
+    const { given, result } = parse(attrs.equation, inputs);
+    const hasRepeats = [...given, result].some((labels) => new Set(labels).size < labels.length);
+    return hasRepeats ? undefined : { axes: { inputs: given, outputs: [result] } };
+  },
   inputs: [{ name: 'inputs', type: 'T', count: 'N' }],
   attrs: { T: attr.type(NUMBER_TYPES), N: attr.int(undefined, 1), equation: attr.string() },
   composite: true,

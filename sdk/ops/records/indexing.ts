@@ -1,13 +1,15 @@
 // Ops that take or give indices.
-import { INDEX_TYPES, INTEGER_TYPES, NUMBER_TYPES } from '../../base/dtype.js';
-import { checkShape, formatShape, sameShape, sizeOf, stridesOf } from '../../base/shape.js';
+import { INDEX_TYPES, INTEGER_TYPES, isFloat, isInteger, NUMBER_TYPES } from '../../base/dtype.js';
+import { checkShape, formatShape, normalizeAxis, sameShape, sizeOf, stridesOf } from '../../base/shape.js';
 import { invalid } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
-import { defineOp, type InputSpec } from '../../contract/op.js';
+import { defineOp, type InputSpec, type OpSpec } from '../../contract/op.js';
+import type { ShardingRule } from '../../contract/sharding.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { aroundAxis, resolveGather, type GatherGeometry } from '../geometry/index.js';
 import { accumulate, blank, elementsOf, indexTable } from './shared/elements.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
+import { labelsOf } from './shared/sharding.js';
 import {
   checkRank,
   countOf,
@@ -41,8 +43,32 @@ function scatterBack(dy: Tensor, indices: Tensor, { batch, outer, length, inner,
   return swapped(ops.unsortedSegmentSum(swapped(dy, outer, count), ids, batch * length), length, outer);
 }
 
+/** Along a split axis, each device takes the slices that it has and zeros for the rest, which makes a partial sum. */
+function gatherRule({ inputs, attrs }: OpSpec): ShardingRule {
+  const [{ dtype, shape }, { shape: indexShape }] = inputs;
+  const axis = normalizeAxis(scalarOf(inputs[2], 'the axis'), shape.length);
+  const given = attrs.batch_dims as number;
+  const batchDims = given < 0 ? given + indexShape.length : given;
+  const params = labelsOf(shape, (other) => other === axis && !isFloat(dtype) && !isInteger(dtype));
+  const indices = indexShape.map((_, other) => (other < batchDims ? other : `i${other}`));
+  return {
+    axes: { inputs: [params, indices], outputs: [params.toSpliced(axis, 1, ...indices.slice(batchDims))] },
+    local({ inputs: [x, ids], begins }) {
+      if (x.shape[axis] === shape[axis]) return [ops.gather(x, ids, axis, { batchDims })];
+      // Looking an index up among all positions fails on a bad one, as the whole gather would.
+      const own = ops.sub(ops.gather(ops.range(x.context, 0, shape[axis]), ids), begins.inputs[0][axis]);
+      const nearest = ops.clipByValue(own, 0, x.shape[axis] - 1);
+      const spread = x.shape
+        .map((length, other) => (other < batchDims ? length : 1))
+        .toSpliced(axis, 1, ...ids.shape.slice(batchDims));
+      return [ops.where(ops.reshape(ops.equal(own, nearest), spread), ops.gather(x, nearest, axis, { batchDims }), -0)];
+    },
+  };
+}
+
 const gather = defineOp({
   name: 'GatherV2',
+  sharding: gatherRule,
   inputs: [input('params', 'Tparams'), input('indices', 'Tindices'), hostInput('axis', 'Taxis')],
   attrs: { Tparams: attr.type(), Tindices, Taxis: attr.type(INDEX_TYPES), batch_dims: attr.int(0) },
   infer: ({ inputs, attrs }) => [
@@ -74,6 +100,12 @@ const gather = defineOp({
 
 const segmentSum = defineOp({
   name: 'UnsortedSegmentSum',
+  sharding: ({ inputs: [data, ids] }) => ({
+    axes: {
+      inputs: [labelsOf(data.shape), labelsOf(ids.shape)],
+      outputs: [[null, ...labelsOf(data.shape).slice(ids.shape.length)]],
+    },
+  }),
   inputs: [input('data'), input('segment_ids', 'Tindices'), hostInput('num_segments', 'Tnumsegments')],
   attrs: { T: attr.type(NUMBER_TYPES), Tindices, Tnumsegments: indexType },
   infer({ inputs: [data, ids, count] }) {
@@ -115,6 +147,10 @@ const hotAxis = (indices: InputSpec, axis: number) => (axis === -1 ? indices.sha
 
 const oneHot = defineOp({
   name: 'OneHot',
+  sharding: ({ inputs: [indices], attrs }) => {
+    const labels = labelsOf(indices.shape);
+    return { axes: { inputs: [labels, []], outputs: [labels.toSpliced(hotAxis(indices, attrs.axis), 0, null)] } };
+  },
   inputs: [input('indices', 'TI'), hostInput('depth', 'int32'), input('on_value'), input('off_value')],
   attrs: { T: attr.type(), TI: attr.type(INTEGER_TYPES, 'int64'), axis: attr.int(-1, -1) },
   infer({ inputs: [indices, depth, on, off], attrs: { T, axis } }) {

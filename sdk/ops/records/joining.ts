@@ -16,6 +16,7 @@ import type { Tensor } from '../../contract/tensor.js';
 import { blank, putElements } from './shared/elements.js';
 import { blockOf, pickedOffsets, pickElements } from './shared/picks.js';
 import { int, ints, sample, values } from './shared/samples.js';
+import { along, labelsOf } from './shared/sharding.js';
 import { checkSameShapes, hostInput, indexType, input, scalarOf, vectorOf } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -72,6 +73,7 @@ function concatCuts(inputs: readonly InputSpec[]): Cuts {
 
 const concat = defineOp({
   name: 'ConcatV2',
+  sharding: ({ inputs }) => along(inputs[0].shape, (axis) => axis === concatCuts(inputs).axis, { linear: true }),
   inputs: [LIST, hostInput('axis', 'Tidx')],
   attrs: { T, Tidx: indexType, N: attr.int(undefined, 2) },
   infer: ({ inputs, attrs }) => [{ dtype: attrs.T, shape: concatCuts(inputs).whole }],
@@ -96,6 +98,13 @@ function packCuts(inputs: readonly TensorSpec[], givenAxis: number): Cuts {
 
 const pack = defineOp({
   name: 'Pack',
+  sharding: ({ inputs, attrs }) => {
+    const labels = labelsOf(inputs[0].shape);
+    return {
+      axes: { inputs: [labels], outputs: [labels.toSpliced(packCuts(inputs, attrs.axis).axis, 0, null)] },
+      linear: true,
+    };
+  },
   inputs: [LIST],
   attrs: { T, N: attr.int(undefined, 1), axis: attr.int(0) },
   infer: ({ inputs, attrs }) => [{ dtype: attrs.T, shape: packCuts(inputs, attrs.axis).whole }],
@@ -139,6 +148,15 @@ function splittingRules({
       partsOf(cutsOf(specs, attrs)).map(({ begin, shape }, i) =>
         ops.reshape(ops.slice(inputs[source], begin, shape), outputs[i].shape),
       ),
+    sharding({ inputs, attrs }) {
+      const { whole, axis } = cutsOf(inputs, attrs);
+      const labels = labelsOf(whole, (other) => other === axis);
+      return {
+        axes: { inputs: [labels], outputs: [dropsAxis ? labels.toSpliced(axis, 1) : labels] },
+        linear: true,
+        piecewise: true,
+      };
+    },
     gradient({ specs, attrs }, upstream) {
       const rejoin = (): Tensor => (dropsAxis ? ops.stack : ops.concat)(upstream, cutsOf(specs, attrs).axis);
       return specs.map((_, i) => (i === source ? rejoin : null));

@@ -8,6 +8,7 @@ import { checkRank, input, likeFirstInput } from './shared/signature.js';
 
 export const LOCAL_RESPONSE_OP = defineOp({
   name: 'LRN',
+  sharding: '..._->..._',
   inputs: [input('input')],
   attrs: {
     T: attr.type(FLOAT_TYPES, 'float32'),

@@ -7,6 +7,7 @@ import { expr } from '../../contract/expr.js';
 import { defineOp, type DefinedOp } from '../../contract/op.js';
 import { binaryOp, mapElements, sumTo, unaryOp, unlessString } from './shared/elementwise.js';
 import { sample, tensorOf, values } from './shared/samples.js';
+import { ELEMENTWISE } from './shared/sharding.js';
 import { checkRank, input, type MainType } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -23,6 +24,7 @@ function tolerating<Name extends string>(strict: DefinedOp<Name, MainType>, verd
   return defineOp({
     ...strict,
     attrs: { ...strict.attrs, incompatible_shape_error: attr.bool(true) },
+    sharding: (op) => (mismatched(op.inputs, op.attrs) ? undefined : ELEMENTWISE),
     infer: (op) => (mismatched(op.inputs, op.attrs) ? [{ dtype: 'bool', shape: [] }] : strict.infer(op)),
     reference: (op) => (mismatched(op.inputs, op.attrs) ? [Uint8Array.of(Number(verdict))] : strict.reference!(op)),
     scalar: (inputs, attrs) => (attrs.incompatible_shape_error ? strict.scalar!(inputs, attrs) : undefined),
@@ -34,6 +36,7 @@ const select = defineOp({
   name: 'SelectV2',
   inputs: [input('condition', 'bool'), input('t'), input('e')],
   attrs: { T: attr.type() },
+  sharding: ELEMENTWISE,
   infer: ({ inputs }) => [
     {
       dtype: inputs[1].dtype,

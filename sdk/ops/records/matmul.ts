@@ -89,6 +89,9 @@ function productRules(
   };
 }
 
+const productAxes = (transposeA: boolean, transposeB: boolean) =>
+  `...${transposeA ? 'km' : 'mk'},...${transposeB ? 'nk' : 'kn'}->...mn`;
+
 const OFF = attr.bool(false);
 const TRANSPOSITIONS = [false, true].flatMap((a) => [false, true].map((b) => [a, b]));
 
@@ -99,6 +102,7 @@ const matMul = defineOp({
   outputs: ['product'],
   attrs: { T: attr.type(NUMBER_TYPES), transpose_a: OFF, transpose_b: OFF, grad_a: OFF, grad_b: OFF },
   ...productRules(['transpose_a', 'transpose_b'], (x, name) => checkRank(x, 2, name)),
+  sharding: ({ attrs }) => productAxes(attrs.transpose_a, attrs.transpose_b),
   samples: (dtype) =>
     TRANSPOSITIONS.map(([a, b]) =>
       sample([values(dtype, a ? [5, 3] : [3, 5]), values(dtype, b ? [7, 5] : [5, 7], 1)], {
@@ -113,6 +117,7 @@ const batchMatMul = defineOp({
   inputs: [input('x'), input('y')],
   attrs: { T: attr.type(NUMBER_TYPES), adj_x: OFF, adj_y: OFF, grad_x: OFF, grad_y: OFF },
   ...productRules(['adj_x', 'adj_y'], (x, name) => checkHasAxes(x, 2, name)),
+  sharding: ({ attrs }) => productAxes(attrs.adj_x, attrs.adj_y),
   decompose({ inputs, attrs, outputs: [output] }) {
     if (sizeOf(output.shape) === 0) return [ops.zeros(inputs[0].context, output.shape, output.dtype)];
     const [xs, ys] = inputs.map((x) => {

@@ -55,6 +55,7 @@ function normalizationOps<Name extends string>(name: Name, centers: boolean) {
   const backward = defineOp({
     name: `${name}Grad` as const,
     ...common(['x', 'scale', 'dy']),
+    sharding: { axes: '..._,_,..._->..._,_', piecewise: true },
     outputs: ['dx', ...vectors.map((each) => `d${each}`)],
     decompose({ inputs: [x, scale, dy], attrs }) {
       const [[normalized, factor], scaled] = [normalize(x, attrs.epsilon), ops.mul(dy, scale)];
@@ -66,6 +67,7 @@ function normalizationOps<Name extends string>(name: Name, centers: boolean) {
     name,
     ...common(['x', ...vectors]),
     outputs: ['y'],
+    sharding: { axes: '..._,_->..._', piecewise: true },
     decompose({ inputs: [x, scale, bias], attrs }) {
       const scaled = ops.mul(normalize(x, attrs.epsilon)[0], scale);
       return [centers ? ops.add(scaled, bias) : scaled];

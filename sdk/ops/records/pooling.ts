@@ -18,6 +18,7 @@ import {
   type Taps,
 } from './shared/patches.js';
 import { ints, sample, values } from './shared/samples.js';
+import { BY_IMAGE_AND_CHANNEL } from './shared/sharding.js';
 import { checkShapeIs, hostInput, input, shapeFrom } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -91,6 +92,7 @@ const MAX_SLIDES = [...SAMPLE_SLIDES, SAMPLE_EXPLICIT_SLIDE];
 
 const maxPool = defineOp({
   name: 'MaxPool',
+  sharding: BY_IMAGE_AND_CHANNEL,
   inputs: [input('input')],
   attrs: MAX_ATTRS,
   infer: inferPool,
@@ -106,6 +108,7 @@ const maxPool = defineOp({
 function maxPoolBackward(takesPooled: boolean, transpose: string) {
   return {
     inputs: [input('orig_input'), input('orig_output'), input('grad')],
+    sharding: BY_IMAGE_AND_CHANNEL,
     attrs: MAX_ATTRS,
     infer({ inputs: [x, y, grad], attrs }: OpInputs): TensorSpec[] {
       checkShapeIs(y, pooledShape(x.shape, attrs), 'orig_output');
@@ -175,6 +178,7 @@ function averaged(sums: Tensor, taps: Taps): Tensor {
 
 const avgPool = defineOp({
   name: 'AvgPool',
+  sharding: BY_IMAGE_AND_CHANNEL,
   inputs: [input('value')],
   attrs: AVERAGE_ATTRS,
   infer: inferPool,
@@ -193,6 +197,7 @@ const avgPool = defineOp({
 
 const avgPoolGrad = defineOp({
   name: 'AvgPoolGrad',
+  sharding: { axes: BY_IMAGE_AND_CHANNEL, shapeInput: 0 },
   inputs: [hostInput('orig_input_shape', 'int32'), input('grad')],
   attrs: AVERAGE_ATTRS,
   infer({ inputs, attrs }) {

@@ -5,6 +5,7 @@ import {
   FLOAT_TYPES,
   INDEX_TYPES,
   isNarrow,
+  widen,
   type DType,
   type TensorData,
   type ValueType,
@@ -21,6 +22,7 @@ import {
 import { invalid } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
 import { defineOp, type InputSpec, type OpInputs } from '../../contract/op.js';
+import type { LocalOp } from '../../contract/sharding.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { call, callComposite } from '../functions/call.js';
 import * as ops from '../index.js';
@@ -108,11 +110,32 @@ function inferStream({ inputs: [shape, seed], attrs }: OpInputs): TensorSpec[] {
   return [{ dtype: attrs.dtype as DType, shape: shapeFrom(shape, 'the shape') }];
 }
 
+/** One device's part of the values of a whole tensor, so that they do not depend on the layout. The seed is input 1. */
+function drawPart(
+  distribution: Distribution,
+  dtype: DType,
+  shape: Shape,
+  { inputs, outputs, begins }: LocalOp,
+): Tensor {
+  if (sizeOf(outputs[0].shape) === sizeOf(shape)) return call(OP_NAMES[distribution], [shape, inputs[1]], { dtype });
+  return callComposite('StatelessRandomSlice', [inputs[1]], {
+    distribution,
+    dtype,
+    shape,
+    begin: begins.outputs[0],
+    size: outputs[0].shape,
+  });
+}
+
 function streamOp<D extends Distribution>(distribution: D) {
   return defineOp({
     name: OP_NAMES[distribution],
     inputs: [hostInput('shape', 'T'), SEED],
     attrs: { dtype: FLOAT, T: indexType, Tseed },
+    sharding: ({ outputs: [{ dtype, shape }] }) => ({
+      axes: '_->...',
+      local: (op) => [drawPart(distribution, dtype, shape, op)],
+    }),
     handlesNarrow: true,
     prefersFallback: true,
     infer: inferStream,
@@ -208,9 +231,17 @@ const randomInt = defineOp({
   samples: (dtype) => [sample([ints(3, 7), sampleSeed(), tensorOf(dtype, [], [-5]), tensorOf(dtype, [], [1000])])],
 });
 
+function drop(x: Tensor, rate: number, uniform: Tensor): Tensor {
+  return ops.where(ops.less(uniform, rate), 0, convert(ops.mul(convert(x, widen(x.dtype)), 1 / (1 - rate)), x.dtype));
+}
+
 /** Each element has a float32 uniform value whatever its dtype, so that one seed drops the same elements in all. */
 const dropout = defineOp({
   name: 'Dropout',
+  sharding: ({ outputs: [{ shape }] }) => ({
+    axes: '...,_->...',
+    local: (op) => [drop(op.inputs[0], op.attrs.rate, drawPart('uniform', 'float32', shape, op))],
+  }),
   inputs: [input('x'), SEED],
   attrs: { T: attr.type(FLOAT_TYPES), Tseed, rate: attr.float() },
   composite: true,
@@ -223,7 +254,7 @@ const dropout = defineOp({
   },
   decompose({ inputs: [x, seed], attrs: { rate } }) {
     if (rate === 0) return [x];
-    return [ops.where(ops.less(call(OP_NAMES.uniform, [x.shape, seed]), rate), 0, ops.mul(x, 1 / (1 - rate)))];
+    return [drop(x, rate, call(OP_NAMES.uniform, [x.shape, seed]))];
   },
   gradient: ({ inputs: [, seed], attrs }, [dy]) => [() => callComposite('Dropout', [dy, seed], attrs)],
   samples: (dtype) => [sample([values(dtype, [3, 7]), sampleSeed()], { rate: 0.25 })],

@@ -10,6 +10,7 @@ import { offsetsOf, takeElements } from './shared/elements.js';
 import { sumTo, unlessString } from './shared/elementwise.js';
 import { pickingRules } from './shared/picks.js';
 import { ints, sample, values } from './shared/samples.js';
+import { along, ELEMENTWISE, labelsOf } from './shared/sharding.js';
 import { checkShapeIs, hostInput, indexType, input, shapeFrom, vectorOf } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -26,6 +27,10 @@ const transpose = defineOp({
   inputs: [input('x'), hostInput('perm', 'Tperm')],
   outputs: ['y'],
   attrs: { T, Tperm: indexType },
+  sharding: ({ inputs }) => ({
+    axes: { inputs: [labelsOf(inputs[0].shape)], outputs: [permutationOf(inputs)] },
+    linear: true,
+  }),
   infer: ({ inputs }) => [
     { dtype: inputs[0].dtype, shape: permutationOf(inputs).map((axis) => inputs[0].shape[axis]) },
   ],
@@ -66,6 +71,7 @@ const broadcastTo = defineOp({
     return { from, lengths, position: (axis, i) => i % from[axis] };
   }),
   scalar: ([x]) => unlessString(x),
+  sharding: { axes: ELEMENTWISE, shapeInput: 1 },
   gradient: ({ inputs: [x] }, [dy]) => [() => sumTo(dy, x.shape)],
   samples: (dtype) => [sample([values(dtype, [3, 1]), ints(2, 3, 5)]), sample([values(dtype, []), ints(7)])],
 });
@@ -83,6 +89,7 @@ const tile = defineOp({
   name: 'Tile',
   inputs: [input('input'), hostInput('multiples', 'Tmultiples')],
   attrs: { T, Tmultiples: indexType },
+  sharding: ({ inputs: [{ shape }, multiples] }) => along(shape, (axis) => Number(multiples.value![axis]) !== 1),
   ...pickingRules(([{ shape: from }, multiples]) => {
     checkShapeIs(multiples, [from.length], 'multiples');
     const lengths = shapeFrom(multiples, 'multiples').map((times, axis) => times * from[axis]);
@@ -107,6 +114,8 @@ const tile = defineOp({
 
 const reverse = defineOp({
   name: 'ReverseV2',
+  sharding: ({ inputs: [{ shape }, axes] }) =>
+    along(shape, (axis) => markAxes(intsOf(axes), shape.length)[axis], { linear: true }),
   inputs: [input('tensor'), hostInput('axis', 'Tidx')],
   attrs: { T, Tidx: indexType },
   ...pickingRules(([{ shape }, axes]) => {

@@ -1,13 +1,16 @@
 // Reductions over any set of axes.
 import { infoOf, isFloat, NUMBER_TYPES, type DType } from '../../base/dtype.js';
 import { sizeOf, type Shape } from '../../base/shape.js';
-import { attr } from '../../contract/attrs.js';
+import { attr, type Attrs } from '../../contract/attrs.js';
 import { defineOp, intsOf, type InputSpec } from '../../contract/op.js';
+import type { ShardingRule } from '../../contract/sharding.js';
 import type { Tensor } from '../../contract/tensor.js';
+import { call } from '../functions/call.js';
 import { markAxes } from '../geometry/index.js';
 import { accumulate, arithmeticOf, broadcastOffsets, elementsOf } from './shared/elements.js';
 import { larger, smaller } from './shared/numerics.js';
 import { int, ints, sample, values } from './shared/samples.js';
+import { labelsOf } from './shared/sharding.js';
 import { hostInput, indexType, input, type MainType } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -40,6 +43,8 @@ interface Reduction {
   /** The result for no elements, and how to take in one more. */
   readonly fold: (dtype: DType) => [start: number, step: (result: number, x: number) => number];
   readonly finish?: (result: number, count: number, dtype: DType) => number;
+  /** How the results of a tensor's parts combine. Without it, a split axis goes by the decomposition. */
+  readonly parts?: (dtype: DType, reduced: Reduced) => ShardingRule<unknown> | undefined;
   /** May drop the reduced axes or keep them. */
   readonly decompose?: (x: Tensor, reduced: Reduced) => Tensor | undefined;
   /** `dy` comes with the reduced axes kept. */
@@ -48,7 +53,7 @@ interface Reduction {
 
 function reductionOp<Name extends string, Logical extends boolean = false>(
   name: Name,
-  { logical, fold, finish, decompose, gradient }: Reduction & { readonly logical?: Logical },
+  { logical, fold, finish, parts, decompose, gradient }: Reduction & { readonly logical?: Logical },
 ) {
   const mainType = (logical ? {} : { T: attr.type(NUMBER_TYPES) }) as Logical extends true
     ? Record<never, never>
@@ -83,6 +88,18 @@ function reductionOp<Name extends string, Logical extends boolean = false>(
     gradient({ inputs, specs, outputs }, [dy]) {
       const reduced = reducedOf(specs);
       return gradient ? [() => gradient(ops.reshape(dy, reduced.kept), inputs[0], outputs[0], reduced)] : [];
+    },
+    sharding({ inputs, attrs }): ShardingRule<unknown> {
+      const [{ dtype, shape }, reduced] = [inputs[0], reducedOf(inputs)];
+      const kept = labelsOf(shape, (axis) =>
+        reduced.axes.some((each) => each === axis || each === axis - shape.length),
+      );
+      const outputs = [attrs.keep_dims ? kept : kept.filter((label) => label !== null)];
+      const combining = parts?.(dtype, reduced);
+      return {
+        axes: { inputs: [combining ? labelsOf(shape) : kept], outputs },
+        ...(combining ?? { piecewise: logical }),
+      };
     },
     samples(dtype) {
       const x = values(logical ? 'bool' : dtype, [2, 3, 5]);
@@ -120,23 +137,41 @@ function productGradient(dy: Tensor, x: Tensor, _y: Tensor, { axes }: Reduced): 
   return ops.mul(ops.mul(dy, zeroFactor), ops.div(ops.prod(nonZero, axes, KEEP), nonZero));
 }
 
+const weighted = (x: Tensor, share: number) => (share === 1 ? x : ops.mul(x, share));
+
 export const REDUCTION_OPS = [
   reductionOp('Sum', {
+    parts: () => ({ linear: true }),
     fold: (dtype) => [arithmeticOf(dtype).zero, arithmeticOf(dtype).add],
     gradient: (dy, x) => ops.broadcastTo(dy, x.shape),
   }),
   reductionOp('Mean', {
+    parts: (dtype, { count }) =>
+      isFloat(dtype)
+        ? {
+            linear: true,
+            local: ({ inputs: [x, axes], attrs, outputs }) => [
+              weighted(call('Mean', [x, axes], attrs as Attrs), sizeOf(x.shape) / sizeOf(outputs[0].shape) / count),
+            ],
+          }
+        : undefined,
     fold: (dtype) => [arithmeticOf(dtype).zero, (sum, x) => sum + x],
     finish: (sum, count, dtype) => sum / (dtype === 'int64' ? (BigInt(count || 1) as unknown as number) : count),
     decompose: (x, { axes, count }) => (isFloat(x.dtype) ? ops.div(ops.sum(x, axes), count) : undefined),
     gradient: (dy, x, _y, { count }) => ops.broadcastTo(ops.div(dy, count), x.shape),
   }),
   reductionOp('Prod', {
+    parts: () => ({ reduction: 'product' }),
     fold: (dtype) => [arithmeticOf(dtype).one, arithmeticOf(dtype).mul],
     gradient: productGradient,
   }),
-  reductionOp('Max', { fold: (dtype) => [limitsOf(dtype)[0], larger], gradient: extremeGradient }),
+  reductionOp('Max', {
+    parts: () => ({ reduction: 'max' }),
+    fold: (dtype) => [limitsOf(dtype)[0], larger],
+    gradient: extremeGradient,
+  }),
   reductionOp('Min', {
+    parts: () => ({ reduction: 'min' }),
     fold: (dtype) => [limitsOf(dtype)[1], smaller],
     decompose: (x, { axes }) => mirror(ops.max(mirror(x), axes)),
     gradient: extremeGradient,

@@ -11,6 +11,7 @@ import { accumulate, elementsOf } from './shared/elements.js';
 import { sumAlong } from './shared/patches.js';
 import { pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
 import { ints, sample, values } from './shared/samples.js';
+import { BY_IMAGE_AND_CHANNEL } from './shared/sharding.js';
 import { checkShapeIs, hostInput, input, vectorOf } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -90,6 +91,7 @@ const asDtype = (x: Tensor, dtype: DType) => (x.dtype === dtype ? x : ops.cast(x
 
 const bilinear = defineOp({
   name: 'ResizeBilinear',
+  sharding: BY_IMAGE_AND_CHANNEL,
   inputs: [input('images'), SIZE],
   outputs: ['resized_images'],
   attrs: { T: attr.type(NUMBER_TYPES), ...MODES },
@@ -119,6 +121,7 @@ const bilinear = defineOp({
 
 const bilinearGrad = defineOp({
   name: 'ResizeBilinearGrad',
+  sharding: BY_IMAGE_AND_CHANNEL,
   inputs: [input('grads', 'float32'), input('original_image')],
   attrs: { T: attr.type(FLOAT_TYPES), ...MODES },
   infer({ inputs: [dy, x], attrs }) {
@@ -156,6 +159,7 @@ function nearestPicks(from: Shape, lengths: Shape, attrs: Attrs): Picks {
 
 const nearest = defineOp({
   name: 'ResizeNearestNeighbor',
+  sharding: BY_IMAGE_AND_CHANNEL,
   inputs: [input('images'), SIZE],
   outputs: ['resized_images'],
   attrs: { T: attr.type(NUMBER_TYPES), ...MODES },
@@ -170,6 +174,7 @@ const nearest = defineOp({
 
 const nearestGrad = defineOp({
   name: 'ResizeNearestNeighborGrad',
+  sharding: BY_IMAGE_AND_CHANNEL,
   inputs: [input('grads'), SIZE],
   attrs: { T: attr.type([...FLOAT_TYPES, 'int32', 'uint8']), ...MODES },
   infer: ({ inputs, attrs }) => [{ dtype: attrs.T, shape: resizedBy(inputs, attrs) }],

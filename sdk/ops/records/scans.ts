@@ -7,6 +7,7 @@ import { defineOp, type InputSpec, type OpInputs } from '../../contract/op.js';
 import { aroundAxis } from '../geometry/index.js';
 import { accumulate, arithmeticOf, blank, elementsOf, indexTable, takeElements } from './shared/elements.js';
 import { int, sample, values } from './shared/samples.js';
+import { along, labelsOf } from './shared/sharding.js';
 import {
   checkHasAxes,
   countOf,
@@ -40,6 +41,10 @@ function argExtremeOp<Name extends string>(
     name,
     inputs: [input('input'), hostInput('dimension', 'Tidx')],
     attrs: { T: attr.type(NUMBER_AND_BOOL_TYPES), Tidx: indexType, output_type: attr.type(INDEX_TYPES, 'int64') },
+    sharding: ({ inputs }) => {
+      const labels = labelsOf(inputs[0].shape, (axis) => axis === axisOf(inputs));
+      return { axes: { inputs: [labels], outputs: [labels.filter((label) => label !== null)] } };
+    },
     infer({ inputs, attrs }) {
       const [{ shape }, axis] = [inputs[0], axisOf(inputs)];
       if (shape[axis] === 0)
@@ -77,6 +82,7 @@ function argExtremeOp<Name extends string>(
 const RUNNING = {
   inputs: [input('x'), hostInput('axis', 'Tidx')],
   outputs: ['out'],
+  sharding: ({ inputs }: OpInputs) => along(inputs[0].shape, (axis) => axis === axisOf(inputs)),
   attrs: { T: attr.type(NUMBER_TYPES), Tidx: indexType, exclusive: attr.bool(false), reverse: attr.bool(false) },
   infer(op: OpInputs) {
     axisOf(op.inputs);
@@ -156,6 +162,7 @@ const topK = defineOp({
   name: 'TopKV2',
   inputs: [input('input'), hostInput('k', 'Tk')],
   outputs: ['values', 'indices'],
+  sharding: '..._->..._',
   // With `sorted` off any order will do, so the result is sorted either way.
   attrs: { T: attr.type(NUMBER_TYPES), Tk: indexType, index_type: indexType, sorted: attr.bool(true) },
   infer({ inputs: [x, given], attrs }) {

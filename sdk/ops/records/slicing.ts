@@ -4,11 +4,13 @@ import { formatShape, sizeOf, type Shape } from '../../base/shape.js';
 import { invalid } from '../../base/status.js';
 import { attr, type Attrs } from '../../contract/attrs.js';
 import { defineOp, intsOf, type InputSpec } from '../../contract/op.js';
+import type { ShardingRule } from '../../contract/sharding.js';
 import { call } from '../functions/call.js';
 import { resolveStridedSlice } from '../geometry/index.js';
 import { blank, elementsOf, putElements } from './shared/elements.js';
 import { blockOf, pickedOffsets, pickingRules, type Picks } from './shared/picks.js';
 import { ints, sample, tensorOf, values } from './shared/samples.js';
+import { labelsOf, windowRule } from './shared/sharding.js';
 import { checkRank, checkShapeIs, hostInput, indexType, input, shapeFrom, vectorOf } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -16,6 +18,8 @@ const SLICE_TYPES = { T: attr.type(), Index: attr.type(INDEX_TYPES) };
 
 const slice = defineOp({
   name: 'Slice',
+  sharding: ({ inputs }) =>
+    windowRule(intsOf(inputs[1]), true, ({ inputs: [x], outputs }, begin) => [ops.slice(x, begin, outputs[0].shape)]),
   inputs: [input('input'), hostInput('begin', 'Index'), hostInput('size', 'Index')],
   attrs: SLICE_TYPES,
   ...pickingRules(([{ shape }, start, size]) => {
@@ -59,8 +63,45 @@ function stridedPicks(from: Shape, inputs: readonly InputSpec[], masks: Attrs): 
   return { from, lengths, shape, position: (axis, i) => begin[axis] + i * strides[axis] };
 }
 
+/** Runs of consecutive positions may be split. The other axes, and a slice that goes backwards, need the whole. */
+function stridedRule(
+  from: Shape,
+  inputs: readonly InputSpec[],
+  masks: Attrs,
+  isGradient: boolean,
+): ShardingRule | undefined {
+  const [first, stop, steps] = entriesOf(inputs);
+  const { begin, strides, lengths, shape } = resolveStridedSlice(from, first, stop, steps, masks);
+  if (strides.some((stride) => stride < 0)) return undefined;
+  const whole = labelsOf(from, (axis) => strides[axis] !== 1 || lengths[axis] === 1);
+  const longAxes = whole.filter((_, axis) => lengths[axis] > 1).reverse();
+  const sliced = shape.map((length) => (length > 1 ? longAxes.pop()! : null));
+  return {
+    axes: isGradient ? { inputs: [sliced], outputs: [whole] } : { inputs: [whole], outputs: [sliced] },
+    linear: true,
+    shifts: new Map(begin.map((start, axis) => [axis, isGradient ? -start : start])),
+    local({ inputs: tensors, outputs: [output], begins }) {
+      const x = tensors[isGradient ? 4 : 0];
+      const [block, blockBegin, wholeBegin] = isGradient
+        ? [x.shape, begins.inputs[4], begins.outputs[0]]
+        : [output.shape, begins.outputs[0], begins.inputs[0]];
+      const counts = whole.map((label, axis) => (label === null ? lengths[axis] : block[sliced.indexOf(label)]));
+      const starts = whole.map(
+        (label, axis) => begin[axis] + (label === null ? 0 : blockBegin[sliced.indexOf(label)] - wholeBegin[axis]),
+      );
+      const entries = [starts, starts.map((start, axis) => start + counts[axis] * strides[axis]), strides];
+      return [
+        isGradient
+          ? call('StridedSliceGrad', [output.shape, ...entries, ops.reshape(x, counts)])
+          : ops.reshape(call('StridedSlice', [x, ...entries]), block),
+      ];
+    },
+  };
+}
+
 const stridedSlice = defineOp({
   name: 'StridedSlice',
+  sharding: ({ inputs, attrs }) => stridedRule(inputs[0].shape, inputs, attrs, false),
   inputs: [input('input'), ...STRIDE_INPUTS],
   attrs: STRIDED_ATTRS,
   ...pickingRules((inputs, attrs) => stridedPicks(inputs[0].shape, inputs, attrs)),
@@ -80,6 +121,7 @@ const stridedSlice = defineOp({
 
 const stridedSliceGrad = defineOp({
   name: 'StridedSliceGrad',
+  sharding: ({ inputs, attrs, outputs }) => stridedRule(outputs[0].shape, inputs, attrs, true),
   inputs: [hostInput('shape', 'Index'), ...STRIDE_INPUTS, input('dy')],
   attrs: STRIDED_ATTRS,
   infer({ inputs, attrs }) {
@@ -121,6 +163,18 @@ function padOp<Name extends string>(name: Name, takesValue: boolean) {
     name,
     inputs: [input('input'), hostInput('paddings', 'Tpaddings'), ...(takesValue ? [input('constant_values')] : [])],
     attrs: { T: attr.type(), Tpaddings: indexType },
+    sharding: ({ inputs }) =>
+      windowRule(
+        paddingsOf(inputs)[0].map((before) => -before),
+        !takesValue,
+        ({ inputs: [x, , ...value], outputs: [{ shape }] }, shifts) => [
+          call(name, [
+            x,
+            shifts.length > 0 ? shifts.map((shift, axis) => [-shift, shape[axis] - x.shape[axis] + shift]) : [],
+            ...value,
+          ]),
+        ],
+      ),
     infer({ inputs, attrs }) {
       if (takesValue) checkRank(inputs[2], 0, 'constant_values');
       const [before, after] = paddingsOf(inputs);

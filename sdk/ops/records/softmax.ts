@@ -35,6 +35,7 @@ const softmaxGradient = (dy: Tensor, y: Tensor) => ops.mul(y, ops.sub(dy, ops.su
 const ROW_OP = {
   inputs: [input('logits')],
   attrs: { T },
+  sharding: { axes: '..._->..._', piecewise: true },
   infer(op: OpInputs) {
     checkHasAxes(op.inputs[0], 1, 'logits');
     return likeFirstInput(op);
@@ -92,6 +93,7 @@ const countedLogs = (logits: Tensor, labels: Tensor) =>
 /** A class whose label is 0 adds nothing, even if its logit is -Infinity. TensorFlow gives NaN for that. */
 const crossEntropy = defineOp({
   name: 'SoftmaxCrossEntropyWithLogits',
+  sharding: { axes: '..._,..._->...,..._', piecewise: true },
   inputs: [input('features'), input('labels')],
   outputs: ['loss', 'backprop'],
   attrs: { T },
@@ -136,6 +138,7 @@ const crossEntropy = defineOp({
 
 const sparseCrossEntropy = defineOp({
   name: 'SparseSoftmaxCrossEntropyWithLogits',
+  sharding: { axes: 'b_,b->b,b_', piecewise: true },
   inputs: [input('features'), input('labels', 'Tlabels')],
   outputs: ['loss', 'backprop'],
   attrs: { T, Tlabels: attr.type(INDEX_TYPES, 'int64') },
@@ -176,6 +179,7 @@ const sparseCrossEntropy = defineOp({
 // TensorFlow's losses take matrices alone. These two take any leading axes, and keep them apart.
 const anyCrossEntropy = defineOp({
   name: 'CrossEntropy',
+  sharding: { axes: '..._,..._->...', piecewise: true },
   inputs: [input('logits'), input('labels')],
   outputs: ['loss'],
   attrs: { T },
@@ -200,6 +204,7 @@ const zeroWhere = (condition: Tensor | undefined, x: Tensor) => (condition ? ops
 
 const anySparseCrossEntropy = defineOp({
   name: 'SparseCrossEntropy',
+  sharding: { axes: '..._,...->...', piecewise: true },
   inputs: [input('logits'), input('labels', 'Tlabels')],
   outputs: ['loss'],
   attrs: { T, Tlabels: indexType, ignored_labels: attr.ints([]) },

@@ -27,6 +27,7 @@ function floorByCasts(x: Tensor): Tensor {
 
 export const UNARY_OPS = [
   unaryOp('Neg', {
+    linear: true,
     types: SIGNED_TYPES,
     compute: (x) => -x,
     scalar: expr.neg,

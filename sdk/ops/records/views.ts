@@ -6,6 +6,7 @@ import { attr, type AttrDefs } from '../../contract/attrs.js';
 import { defineOp, intsOf, type OpInputs, type ReferenceOp, type TensorOp } from '../../contract/op.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
+import { reshapeRule } from './shared/sharding.js';
 import { checkRank, hostInput, indexType, input, likeFirstInput, stopsGradients } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -18,6 +19,7 @@ const VIEW = {
 
 const RESHAPING = {
   ...VIEW,
+  sharding: reshapeRule,
   gradient: ({ inputs: [x] }: TensorOp, [dy]: readonly Tensor[]) => [() => ops.reshape(dy, x.shape)],
 };
 

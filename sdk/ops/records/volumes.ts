@@ -43,6 +43,7 @@ const planesShape = ([batch, depth, ...plane]: Shape) => [batch * depth, ...plan
 
 const conv3d = defineOp({
   name: 'Conv3D',
+  sharding: 'b___c,___cf->b___f',
   inputs: [input('input'), input('filter')],
   attrs: { ...SLIDE, dilations: attr.ints([1, 1, 1, 1, 1]) },
   composite: true,

@@ -4,9 +4,11 @@ import { broadcastShapes, sameShape, type HostTensor, type Shape, type TensorSpe
 import { attr } from '../../../contract/attrs.js';
 import type { Expr } from '../../../contract/expr.js';
 import { defineOp, type DefinedOp, type InputDef, type OpRecord, type ReferenceOp } from '../../../contract/op.js';
+import type { ShardingRule } from '../../../contract/sharding.js';
 import type { Tensor } from '../../../contract/tensor.js';
 import { blank, stretched } from './elements.js';
 import { sample, values } from './samples.js';
+import { ELEMENTWISE } from './sharding.js';
 import { checkSameShapes, stopsGradients, type MainType } from './signature.js';
 import * as ops from '../../index.js';
 
@@ -39,6 +41,8 @@ interface Elementwise<Args extends readonly unknown[]> {
   readonly gradients?: Each<Args, (dy: Tensor, ...inputsAndOutput: [...Each<Args, Tensor>, Tensor]) => Tensor>;
   /** Where each input of a sample comes from, if any values will not do. */
   readonly domains?: Each<Args, typeof values>;
+  /** As in a sharding rule. */
+  readonly linear?: ShardingRule['linear'];
   /** Refuses inputs whose shapes differ. */
   readonly sameShapes?: boolean;
 }
@@ -117,6 +121,7 @@ function elementwiseOp<Name extends string, Types>(
         return output && [output];
       }),
     prefersFallback: op.prefersFallback,
+    sharding: { axes: ELEMENTWISE, linear: op.linear },
     scalar: scalar && ((inputs) => (inputs[0].dtype === 'string' ? undefined : scalar(...inputs))),
     samples: (dtype) =>
       sampleShapes.map((shapes) => sample(shapes.map((shape, i) => (domains?.[i] ?? values)(dtype, shape, i)))),
