@@ -13,10 +13,10 @@ import {
   type Tensor,
   type ValueType,
 } from '../../sdk/index.js';
-import { transposedCases, valuesOf, type Case, type CaseInput } from './cases.js';
+import { HOST_CPU, transposedCases, valuesOf, type Case, type CaseInput } from './cases.js';
 import { CheckError, expectSame } from './compare.js';
 import { expectResults, failureOf, type PassedCase } from './ops.js';
-import { HOST_CPU, type Harness, type Target } from './harness.js';
+import type { Harness, Target } from './harness.js';
 import type { Check } from './runner.js';
 import { expectHolds, probeFor, storedTypes, unlessStorageFails } from './storage.js';
 

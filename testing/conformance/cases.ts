@@ -19,6 +19,8 @@ import {
 } from '../../sdk/index.js';
 import { roundTo, storedAs } from './precision.js';
 
+export const HOST_CPU = 'CPU:0';
+
 export interface CaseInput extends TensorSpec {
   /** Values, never bits. They repeat until the shape is full, so that a large case still prints as one line. */
   readonly pattern: readonly Scalar[];

@@ -2,9 +2,10 @@
 import { parallelDevice } from '../../devices/parallel/index.js';
 import { wrapDevice } from '../../sdk/index.js';
 import { expectWorking, type KnownCases } from './behaviour.js';
+import { HOST_CPU } from './cases.js';
 import { CheckError } from './compare.js';
 import { watchHandles } from './handles.js';
-import { HOST_CPU, Harness } from './harness.js';
+import { Harness } from './harness.js';
 import type { Check } from './runner.js';
 import { expectHolds, probeFor } from './storage.js';
 

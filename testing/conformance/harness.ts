@@ -21,11 +21,9 @@ import {
   type Variable,
 } from '../../index.js';
 import { Audit } from './audit.js';
-import { valuesOf, type Case, type CaseInput } from './cases.js';
+import { HOST_CPU, valuesOf, type Case, type CaseInput } from './cases.js';
 import { CheckError, NotApplicable } from './compare.js';
 import { Watchdog, within } from './deadline.js';
-
-export const HOST_CPU = 'CPU:0';
 
 export interface HarnessOptions {
   readonly factory: () => Eventually<Device>;

@@ -11,8 +11,8 @@ import {
   type Tensor,
 } from '../../sdk/index.js';
 import { fakeDevice } from '../fake-device.js';
-import type { Case, CaseInput } from './cases.js';
-import { HOST_CPU, Target } from './harness.js';
+import { HOST_CPU, type Case, type CaseInput } from './cases.js';
+import { Target } from './harness.js';
 
 /** The results, or the failure. */
 export type Outcome = readonly HostTensor[] | StatusError;

@@ -8,9 +8,8 @@ import {
   type HostTensor,
   type Scalar,
 } from '../../sdk/index.js';
-import type { Case, CaseInput } from './cases.js';
+import { HOST_CPU, type Case, type CaseInput } from './cases.js';
 import type { GraphCase, GraphSource } from './graph-cases.js';
-import { HOST_CPU } from './harness.js';
 
 const MAX_PRINTED = 64;
 const PRINT_RESULTS = ['for (const result of results) console.log(await result.data());', 'await ctx.sync();'];
