@@ -14,6 +14,8 @@ export interface Stored {
   readonly shape: Shape;
   /** Its values in row-major order. It needs an `element`, and the file still open. */
   readonly read: () => Promise<NumericData>;
+  /** The same for `count` of them, if the format lets them be read and checked alone. */
+  readonly readRange?: (first: number, count: number) => Promise<NumericData>;
 }
 
 export interface Contents {

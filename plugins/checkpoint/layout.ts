@@ -16,7 +16,7 @@ import {
   type Variable,
 } from '../../sdk/index.js';
 
-/** A device as a tree of groups. One with a single replica has no components, since its values can be read. */
+/** A device as a tree of groups. A mesh, or a group with a single replica, has no components, since its values can be read. */
 export interface Layout {
   readonly device: string;
   readonly replicas: number;
@@ -28,7 +28,8 @@ export function layoutOf(ctx: Context, device?: DeviceRef): Layout {
   const explain = (on: DeviceRef, op: string, inputs: number[]): Explanation =>
     ctx.device(on, () => ctx.explain(op, inputs));
   const describe = ({ device, children }: Explanation): Layout => {
-    const below = children.map(describe);
+    const isWhole = children.length === 0 || ctx.device(device, () => ctx.currentDevice().hasLayouts);
+    const below = isWhole ? [] : children.map(describe);
     const replicas = below.reduce((count, layout) => count + layout.replicas, 0);
     if (replicas <= 1) return { device, replicas: 1, components: [] };
     // A group runs PackParts itself, while a wrapper passes it to the device below.

@@ -19,6 +19,7 @@ import {
   type Variable,
   type WaitOptions,
 } from '../../sdk/index.js';
+import { meshUnder, readBlocks } from './blocks.js';
 import type { Contents, Stored } from './contents.js';
 import { canConvert, convert, loadsAs, type DtypeOptions } from './convert.js';
 import type { Element } from './elements.js';
@@ -97,6 +98,7 @@ export async function loadTensors(ctx: Context, path: Path, options?: LoadOption
 /**
  * Assigns each variable the saved value of its name, converted to the variable's float or integer dtype; the file may
  * hold more. If anything is missing or does not fit, none is changed. A plain variable gets part 0 of a parallel value.
+ * A variable on a mesh keeps its layout, and each device gets only its own block.
  */
 export async function restore(
   ctx: Context,
@@ -113,15 +115,19 @@ export async function restore(
     throw invalid(`${where}: ${show(name)} is a tensor, which cannot change. Give a variable, or use loadTensors.`);
   });
   const load = async (saved: Contents): Promise<void> => {
-    const groups = targets.map(({ name, variable, layout }) => {
+    const meshes = await Promise.all(targets.map(({ variable }) => meshUnder(variable)));
+    const groups = targets.map(({ name, variable, layout }, i) => {
       const parts = saved.tensors.get(name)!.slice(0, layout.replicas > 1 ? undefined : 1);
-      checkFits(parts, variable.dtype as ValueType, layout);
+      if (!meshes[i]) checkFits(parts, variable.dtype as ValueType, layout);
       checkAssignable(parts, variable);
       return parts;
     });
     const values: Tensor[] = [];
-    for (const [i, { variable, layout }] of targets.entries())
-      values.push(assemble(ctx, layout, await readParts(groups[i], variable.dtype as ValueType)));
+    for (const [i, { variable, layout }] of targets.entries()) {
+      const [mesh, parts] = [meshes[i], groups[i]];
+      if (mesh) values.push(await readBlocks(mesh, parts[0], variable));
+      else values.push(assemble(ctx, layout, await readParts(parts, variable.dtype as ValueType)));
+    }
     for (const value of values) await value.ready(options);
     // Nothing is awaited from here on, so no code sees the variables half restored.
     const gone = targets.find(({ variable }) => variable.handle.disposed);

@@ -14,6 +14,7 @@ import {
   type Variable,
   type WaitOptions,
 } from '../../sdk/index.js';
+import { eachRun } from './blocks.js';
 import { convert, loadsAs, type DtypeOptions } from './convert.js';
 import { elementOf, encode, NPY_BFLOAT16, type ByteOrder, type Element } from './elements.js';
 import { damaged } from './file-errors.js';
@@ -70,9 +71,10 @@ export async function saveNpy(
   using tensor = snapshot(value)[0];
   const { dtype, shape } = tensor;
   await writing(where, ctx, path, signal, async (write) => {
-    const data = (await tensor.data({ signal, bits: true })) as NumericData;
     await write(encodeNpyHeader({ element, byteOrder, fortranOrder, shape }, version));
-    await write(encode(fortranOrder ? reverseAxes(dtype, shape, data) : data, byteOrder));
+    if (!fortranOrder) return eachRun(tensor, signal, (data) => write(encode(data, byteOrder)));
+    const data = (await tensor.data({ signal, bits: true })) as NumericData;
+    await write(encode(reverseAxes(dtype, shape, data), byteOrder));
   });
 }
 

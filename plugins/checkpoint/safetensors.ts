@@ -92,7 +92,9 @@ function parseEntry(file: OpenFile, name: string, fields: unknown, start: number
     throw bad(`${length} bytes for ${dtype} and the shape`, shape);
   const offset = start + range[0];
   const read: Stored['read'] = async () => decode(await file.read(offset, length), element!, 'little');
-  return { name, dtype, element, shape, offset, length, read };
+  const readRange: Stored['readRange'] = async (first, count) =>
+    decode(await file.read(offset + first * element!.width, count * element!.width), element!, 'little');
+  return { name, dtype, element, shape, offset, length, read, readRange };
 }
 
 function areCounts(value: unknown): value is number[] {

@@ -13,6 +13,7 @@ import {
   type Variable,
   type WaitOptions,
 } from '../../sdk/index.js';
+import { eachRun } from './blocks.js';
 import { elementOf, encode, type Element } from './elements.js';
 import { checkTarget, writing, type Path } from './files.js';
 import { snapshot } from './layout.js';
@@ -58,7 +59,8 @@ export async function saveTensors(
   try {
     for (const [name, value] of named) {
       saved.push({ name, element: elementOf(value.dtype, `${WHERE}: ${show(name)}`), parts: snapshot(value) });
-      for (const part of saved.at(-1)!.parts) checkLiteralSize(part, `${WHERE}: ${show(name)}, to be loaded,`);
+      for (const part of saved.at(-1)!.parts)
+        if (part.layout === undefined) checkLiteralSize(part, `${WHERE}: ${show(name)}, to be loaded,`);
     }
     checkNames(saved);
     await writing(WHERE, ctx, path, options?.signal, (write) => writeAll(saved, metadata, write, options?.signal));
@@ -106,5 +108,5 @@ async function writeAll(
   }
   const layout = counts.length > 0 && { [PART_COUNTS]: JSON.stringify(Object.fromEntries(counts)) };
   await write(encodeHeader(entries, { ...metadata, ...layout }));
-  for (const { part } of entries) await write(await bytesOf(part));
+  for (const { part } of entries) await eachRun(part, signal, (data) => write(encode(data, 'little')));
 }

@@ -36,7 +36,11 @@ export async function readSharded(
     const shard = shards.get(path)!;
     if (!shard.arrays.has(name)) throw damaged(`${what} has no tensor ${show(name)}, although the index puts it there`);
     // Asking for `name` also asks for its parts `name@1`, `name@2` and so on.
-    const parts = shard.tensors.get(name)?.map((part) => ({ ...part, read: () => within(what, part.read) }));
+    const parts = shard.tensors.get(name)?.map((part): Stored => ({
+      ...part,
+      read: () => within(what, part.read),
+      readRange: (first, count) => within(what, () => part.readRange!(first, count)),
+    }));
     if (parts) tensors.set(name, parts);
   }
   return { metadata: { ...agreed([...shards.values()]), ...index.metadata }, tensors: select(tensors, names) };

@@ -195,7 +195,8 @@ function isTrue(condition: Value | undefined): boolean {
 /** On a parallel device, every part must have the same values. */
 function readInts(tensor: Tensor): number[] {
   const ctx = tensor.context;
-  const num = ctx.device(tensor.backingDevice, () => ctx.currentDevice().components.length);
+  const { components, hasLayouts } = ctx.device(tensor.backingDevice, () => ctx.currentDevice());
+  const num = hasLayouts ? 0 : components.length;
   checkArray('the values of an input', sizeOf(tensor.shape));
   if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
   // The parts are only compared. Unpack them detached, or a function on uneven shards would refuse it as a collective.

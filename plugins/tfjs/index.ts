@@ -3,3 +3,4 @@ export { registerTfjsBackend, type TfjsBackendOptions, type TfjsBridge } from '.
 export type { ForwardedKernel, KernelCalls, TfjsReport } from './backend/report.js';
 export { loadTfjsDevice, loadTfjsDevice as default, tfjsDevice, type TfjsDeviceOptions } from './device/index.js';
 export type { Tfjs, TfjsTensor } from './types.js';
+export type { DistributeOptions } from './backend/batches.js';

@@ -217,7 +217,8 @@ export class Context implements ContextInterface {
   currentDevice(): CurrentDevice {
     const request = this.#request(undefined);
     const { name, backing, registration } = placeByRequest(this.#open(), request).device;
-    return { name, requested: request?.text ?? '', components: backing.host.components, registration };
+    const { host, hasLayouts } = backing;
+    return { name, requested: request?.text ?? '', components: host.components, hasLayouts, registration };
   }
 
   observe(observer: Observer): () => void {

@@ -80,6 +80,8 @@ export interface CurrentDevice {
   readonly requested: string;
   /** Full names of its components, under any wrappers. Empty unless it is a group. */
   readonly components: readonly string[];
+  /** Whether it is a group whose tensors are whole values with a `layout`, as on a mesh, rather than lists of parts. */
+  readonly hasLayouts: boolean;
   /** Tells it from an earlier device of the same name, and from itself before it recovered: their tensors are lost. */
   readonly registration: symbol;
 }

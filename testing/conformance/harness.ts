@@ -96,8 +96,14 @@ export class Target {
     return new Target(this.ctx, shortName(device.name), this.deviceHost);
   }
 
+  /** Of each tensor on `device`. Zero if they are whole values, as they are on a mesh too. */
+  partCount(device: string): number {
+    const { length } = this.deviceHost.componentsOf(device);
+    return length > 0 && this.ctx.device(device, () => this.ctx.currentDevice().hasLayouts) ? 0 : length;
+  }
+
   #partsOf(tensor: Tensor): Tensor[] {
-    const num = this.deviceHost.componentsOf(tensor.device).length;
+    const num = this.partCount(tensor.device);
     if (num === 0) return [tensor];
     return this.ctx.execute('UnpackParts', [tensor], { num }).flatMap((part) => this.#partsOf(part));
   }

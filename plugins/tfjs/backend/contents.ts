@@ -70,13 +70,13 @@ export class Contents {
 
   #copy(ctx: Context, device: CurrentDevice, shape: Shape): Tensor {
     const source = this.#values ? undefined : this.source;
-    if (!source || partCount(source) > 0) {
+    if (!source || partCount(source) > 0 || leavesMesh(source, device)) {
       const options = { shape, dtype: this.dtype as ValueType, device: device.requested ? device : undefined };
       return ctx.tensor(valuesAs(this.dtype, this.#values ?? this.readSync()), options);
     }
     // A wrapper takes no tensor of another wrapper, so the values come out from under theirs first.
     using below = source.backingDevice === source.device ? undefined : source.to(source.backingDevice);
-    const op = device.components.length > 0 ? 'Replicate' : 'Identity';
+    const op = partsOn(device) > 0 ? 'Replicate' : 'Identity';
     return ctx.device(device, () => ctx.execute(op, [below ?? source])[0]);
   }
 
@@ -121,8 +121,17 @@ function isLive({ on, registration, tensor }: Placed): boolean {
   return registration !== undefined && workingDevice(tensor.context, on)?.registration === registration;
 }
 
+/** Zero on a mesh too, whose tensors are whole values. */
+function partsOn(device: CurrentDevice | undefined): number {
+  return device && !device.hasLayouts ? device.components.length : 0;
+}
+
 function partCount({ context, device }: Tensor): number {
-  return workingDevice(context, device)?.components.length ?? 0;
+  return partsOn(workingDevice(context, device));
+}
+
+function leavesMesh({ context, device, layout }: Tensor, target: CurrentDevice): boolean {
+  return layout !== undefined && workingDevice(context, device)?.components !== target.components;
 }
 
 /** `read` of the tensor, or of each of its parts if it is on a group. */

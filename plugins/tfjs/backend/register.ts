@@ -1,4 +1,5 @@
 // Makes a context a TF.js backend.
+import type { MeshHandle } from '../../../devices/mesh/index.js';
 import {
   checkOptions,
   checkValue,
@@ -14,6 +15,7 @@ import {
 } from '../../../sdk/index.js';
 import { BRIDGED_CONTEXT, checkRegistered, libraryOf, type Info, type Library } from '../library.js';
 import type { Tfjs, TfjsTensor } from '../types.js';
+import { batchSplitOf, type DistributeOptions } from './batches.js';
 import { isPlaceable } from './contents.js';
 import type { TfjsReport } from './report.js';
 import { conformed, Runner } from './runner.js';
@@ -37,6 +39,8 @@ export interface TfjsBridge<T extends TfjsTensor = TfjsTensor> extends Disposabl
   toTfjs(tensor: Tensor): T;
   /** A tensor that shares the storage of a TF.js one. Each is freed on its own, this one also by `ctx.tidy`. */
   fromTfjs(tensor: TfjsTensor): Tensor;
+  /** From now on kernels run on `mesh`, with each batch split and the weights replicated. Null undoes it. */
+  distribute(mesh: MeshHandle | null, options?: DistributeOptions): void;
   /** Removes the backend from TF.js, and frees its tensors. */
   dispose(): void;
 }
@@ -90,6 +94,8 @@ export async function registerTfjsBackend<T extends TfjsTensor>(
     clearReport: () => runner.tally.clear(),
     toTfjs: (tensor) => toTfjs(storage(), tensor) as TfjsTensor as T,
     fromTfjs: (tensor) => fromTfjs(storage(), runner, tensor),
+    distribute: (mesh, options) =>
+      runner.distribute(mesh === null ? undefined : batchSplitOf(storage().ctx, mesh, options)),
     dispose,
     [Symbol.dispose]: dispose,
   };

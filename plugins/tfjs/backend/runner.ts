@@ -14,6 +14,7 @@ import { cast, reshape } from '../../../sdk/ops/index.js';
 import { MAPPINGS, VIEWS } from '../kernels/index.js';
 import type { Inputs, Mapping, Surroundings } from '../kernels/mapping.js';
 import { privateCpu, type Info, type Library } from '../library.js';
+import { batchInputOf, layoutFor, needsSplit, type BatchSplit } from './batches.js';
 import { isHostMemory, isPlaceable } from './contents.js';
 import { checkLengths, forward, type KernelCall } from './forward.js';
 import { Tally } from './report.js';
@@ -38,6 +39,9 @@ export class Runner {
     f.dispose(),
   );
   readonly #cpuFactory: () => unknown;
+  #split: BatchSplit | undefined;
+  /** Where kernels run outside any scope. */
+  #device: DeviceRef | undefined;
 
   constructor(
     readonly tf: Library,
@@ -45,6 +49,17 @@ export class Runner {
     readonly options: RunnerOptions,
   ) {
     this.#cpuFactory = tf.findBackendFactory('cpu');
+    this.#device = options.device;
+  }
+
+  /** Kernels go to the mesh, through the device of the options if that is a wrapper over it. */
+  distribute(split: BatchSplit | undefined): void {
+    const { ctx } = this;
+    const { device } = this.options;
+    const componentsOf = (of: DeviceRef): readonly string[] => ctx.device(of, () => ctx.currentDevice().components);
+    const components = split && componentsOf(split.mesh);
+    this.#device = split && (device === undefined || componentsOf(device) !== components) ? split.mesh : device;
+    this.#split = split;
   }
 
   run(storage: Storage, kernel: string, call: KernelCall): Info | Info[] {
@@ -57,7 +72,7 @@ export class Runner {
   /** Runs `fn` on the device for kernels, and outside the program's `tidy` and tapes: TF.js frees what it is given. */
   placed<T>(fn: (device: CurrentDevice) => T): T {
     const { ctx } = this;
-    const { device: chosen } = this.options;
+    const chosen = this.#device;
     const current = ctx.currentDevice();
     const device = current.requested || chosen === undefined ? current : ctx.device(chosen, () => ctx.currentDevice());
     return ctx.detached(() => fn(device));
@@ -101,6 +116,8 @@ export class Runner {
         const input = given[name];
         if (input) tensors[name] = storage.get(input.dataId).on(ctx, device, input.shape);
       }
+      using batch = this.#splitBatch(kernel, attrs, given, tensors, device);
+      if (batch) tensors[batchInputOf(kernel, attrs)!] = batch;
       const compute = (): Outputs =>
         elements >= (mapping.fusesFrom ?? Infinity)
           ? this.#compiled(kernel, mapping, given, attrs)(tensors, attrs)
@@ -115,6 +132,22 @@ export class Runner {
       const adopt = (output: Tensor): Info => storage.adopt(output, device);
       return 'dtype' in outputs ? adopt(outputs) : outputs.map(adopt);
     });
+  }
+
+  #splitBatch(
+    kernel: string,
+    attrs: unknown,
+    given: Given,
+    tensors: Inputs,
+    device: CurrentDevice,
+  ): Tensor | undefined {
+    const [{ ctx }, split] = [this, this.#split];
+    const name = split && batchInputOf(kernel, attrs);
+    if (!split || !name || !needsSplit(split, tensors[name])) return undefined;
+    const input = given[name]!;
+    const distribute = (): Tensor =>
+      split.mesh.distribute(conformed(tensors[name], input), layoutFor(split, input.shape));
+    return ctx.tidy(() => ctx.device(device, distribute), { spareDevices: true });
   }
 
   #opByOp(storage: Storage, mapping: Mapping, given: Given, borrowed: Inputs, attrs: unknown): Outputs {
