@@ -8,8 +8,8 @@ import {
   type Program,
 } from '../../sdk/index.js';
 import { reuseDonated } from './donation.js';
-import { hasStrings, MAX_INLINE_NS, type Engine } from './engine.js';
-import { isWorthSharing, sharedRecordOf, type CpuKernel } from './kernel.js';
+import { hasStrings, type Engine } from './engine.js';
+import { isWorthSharing, MAX_INLINE_NS, sharedRecordOf, type CpuKernel } from './kernel.js';
 import { aligned, CACHE_LINE_BYTES } from './kernels/steps.js';
 import { callOf, layOut, type ProgramNode } from './program.js';
 import { convertsInputs, kernelOf } from './select.js';

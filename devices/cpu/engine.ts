@@ -13,13 +13,17 @@ import {
 } from '../../sdk/index.js';
 import type { CommandQueue } from './command-queue.js';
 import { packCall, type Command } from './commands.js';
-import { MIN_SPLIT_NS, sharedRecordOf, type CpuKernel, type KernelCall, type Shortcut } from './kernel.js';
+import {
+  MAX_INLINE_NS,
+  MIN_SPLIT_NS,
+  sharedRecordOf,
+  type CpuKernel,
+  type KernelCall,
+  type Shortcut,
+} from './kernel.js';
 import { kernelFor } from './select.js';
 import { releaseAll, type CpuBuffer, type CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
-
-/** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
-export const MAX_INLINE_NS = 60_000;
 
 /** For each output, the position of the donated input that it may be written over. */
 type Donors = readonly (number | undefined)[];

@@ -103,6 +103,8 @@ export function isDonated(input: InputSpec & { readonly donated?: boolean }): bo
   return input.donated === true;
 }
 
+/** Queueing an op and waking for its result costs about this much, so a shorter one runs on the calling thread. */
+export const MAX_INLINE_NS = 60_000;
 /** Below this, waking a second thread takes longer than it saves. */
 export const MIN_SPLIT_NS = 150_000;
 /** The least work that is worth handing to a thread that is awake. */

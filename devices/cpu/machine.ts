@@ -1,5 +1,6 @@
 // One thread's view of a CPU device: its memory, its scratch space and the WebAssembly instantiated over them.
 import { bytesPerElement, viewOf, type DType, type NumericData } from '../../sdk/index.js';
+import type { MachineCode } from './kernels/tiles.js';
 
 export const PAGE_BYTES = 65536;
 export const MAX_PAGES = 65536;
@@ -16,6 +17,8 @@ export type WasmExports = Readonly<Record<string, WasmFunction>>;
 export class Machine {
   readonly #instances = new WeakMap<WebAssembly.Module, WasmExports>();
   #buffer: ArrayBufferLike;
+  /** Only on the device's own threads, and where machine code is on. It gives undefined if the system refuses. */
+  loadMachineCode: (() => MachineCode | undefined) | undefined;
 
   /** @param scratch Address of `SCRATCH_BYTES` that only this thread uses, aligned to 64. Nothing there outlives a `run`. */
   constructor(

@@ -19,18 +19,19 @@ export const TILE_BYTES = TILE_VECTORS * VECTOR_BYTES;
 export type PackKind = 'b' | 'transposedB' | 'transposedA';
 
 export interface PackCode {
-  pack(to: number, from: number, pitch: number, depth: number, width: number): void;
+  pack(to: number, panelStep: number, from: number, pitch: number, depth: number, width: number): void;
 }
 
 /** Pitches and the width are in bytes. */
 export interface MatmulCode {
-  /** C = A B, or C += A B, for panels of B. A's elements are `aRow` and `aDepth` apart, and its tiles `aTile`. */
+  /** C = A B, or C += A B, for panels of B. A's elements are `aRow` and `aDepth` apart, and its tiles `aTile`. `gap` bytes lie between panels. */
   multiply(
     a: number,
     aRow: number,
     aDepth: number,
     aTile: number,
     b: number,
+    gap: number,
     c: number,
     cPitch: number,
     rows: number,
@@ -51,8 +52,8 @@ export function renderPack(lanes: Lanes, kind: PackKind): Uint8Array {
 
 /** The last panel is filled out with whatever follows in memory. Those lanes are computed and never stored. */
 function writePack(body: Body, panelBytes: number): void {
-  const { to, from, pitch, depth, width } = body.parameters('to', 'from', 'pitch', 'depth', 'width');
-  const panelStep = body.int(mul(depth, panelBytes));
+  const { to, panelStep, from, pitch } = body.parameters('to', 'panelStep', 'from', 'pitch');
+  const { depth, width } = body.parameters('depth', 'width');
   // Four lines at a time fill whole cache lines of each panel, and are few enough streams to be prefetched.
   const copyLines = (count: number) => {
     const target = body.int(to);
@@ -73,9 +74,10 @@ function writePack(body: Body, panelBytes: number): void {
   body.while(depth, () => copyLines(1));
 }
 
-/** A panel's last square may spill into the next panel, which is written afterwards. */
+/** A panel's last square may reach past `depth`. */
 function writeTransposingPack(body: Body, lanes: Lanes): void {
-  const { to, from, pitch, depth, lines } = body.parameters('to', 'from', 'pitch', 'depth', 'lines');
+  const { to, panelStep, from, pitch } = body.parameters('to', 'panelStep', 'from', 'pitch');
+  const { depth, lines } = body.parameters('depth', 'lines');
   body.for(0, lines, lanes.count * TILE_VECTORS, (first) => {
     for (let vector = 0; vector < TILE_VECTORS; vector++) {
       const starts = times(lanes.count, (lane) => {
@@ -91,13 +93,13 @@ function writeTransposingPack(body: Body, lanes: Lanes): void {
         body.advance(target, lanes.count * TILE_BYTES);
       });
     }
-    body.advance(to, mul(depth, TILE_BYTES));
+    body.advance(to, panelStep);
   });
 }
 
 /** One row of tiles. Rows past the last repeat it, and so store the same values to the same place. */
 function writeStrip(body: Body, lanes: Lanes): void {
-  const { a, aRow, aDepth, b, c, cPitch } = body.parameters('a', 'aRow', 'aDepth', 'b', 'c', 'cPitch');
+  const { a, aRow, aDepth, b, gap, c, cPitch } = body.parameters('a', 'aRow', 'aDepth', 'b', 'gap', 'c', 'cPitch');
   const { lastRow, width, depth, accumulate } = body.parameters('lastRow', 'width', 'depth', 'accumulate');
   const rowOffsets = (pitch: Code) => times(TILE_ROWS, (row) => (row ? body.int(mul(min(row, lastRow), pitch)) : 0));
   const aOffsets = rowOffsets(aRow);
@@ -127,6 +129,7 @@ function writeStrip(body: Body, lanes: Lanes): void {
     };
     addTurns(UNROLLED, and(depth, -UNROLLED));
     addTurns(1, and(depth, UNROLLED - 1));
+    body.advance(b, gap);
 
     const targets = cOffsets.map((offset) => body.int(add(c, column, offset)));
     const left = body.int(sub(width, column));
@@ -145,10 +148,11 @@ function writeStrip(body: Body, lanes: Lanes): void {
 
 /** The strip is a function of its own, so that a long first call moves to optimised code as soon as that is ready. */
 function writeMultiply(body: Body): void {
-  const { a, aRow, aDepth, aTile, b, c, cPitch } = body.parameters('a', 'aRow', 'aDepth', 'aTile', 'b', 'c', 'cPitch');
+  const { a, aRow, aDepth, aTile } = body.parameters('a', 'aRow', 'aDepth', 'aTile');
+  const { b, gap, c, cPitch } = body.parameters('b', 'gap', 'c', 'cPitch');
   const { rows, width, depth, accumulate } = body.parameters('rows', 'width', 'depth', 'accumulate');
   body.for(0, rows, TILE_ROWS, (row) => {
-    body.emit(call('strip', a, aRow, aDepth, b, c, cPitch, sub(sub(rows, row), 1), width, depth, accumulate));
+    body.emit(call('strip', a, aRow, aDepth, b, gap, c, cPitch, sub(sub(rows, row), 1), width, depth, accumulate));
     body.advance(a, aTile);
     body.advance(c, mul(cPitch, TILE_ROWS));
   });

@@ -10,6 +10,7 @@ import {
   productSteps,
   productWorkspace,
   storedMatrix,
+  tileCodeOf,
   type Matrix,
   type Product,
 } from './product.js';
@@ -45,12 +46,13 @@ function patchMatrix(machine: Machine, convolution: Convolution, images: number,
 function scatterStep(
   machine: Machine,
   convolution: Convolution,
+  product: Product,
   dy: Matrix,
   filter: Matrix,
   images: number,
 ): KernelStep {
   const { lanes, window, patch, filters } = convolution;
-  const multiply = blockMultiplier(machine, lanes);
+  const multiply = blockMultiplier(machine, tileCodeOf(machine, product));
   const [block, pitch] = [machine.scratch + PRODUCT_SCRATCH, blockPitch(convolution)];
   const patches = patchMover(machine, convolution, images, block, pitch);
   const lineBytes = window.columns.input * window.channels * lanes.size;
@@ -106,7 +108,7 @@ function inputGradientKernel(convolution: Convolution): CpuKernel {
       const filter = storedMatrix(inputs[1].address, filters, lanes, true);
       if (pointwise) return productSteps(machine, product, () => [dy, filter], call);
       // Patches that straddle the edge of a piece are made twice, so a piece is as many lines as an image has.
-      const step = scatterStep(machine, convolution, dy, filter, outputs[0].address);
+      const step = scatterStep(machine, convolution, product, dy, filter, outputs[0].address);
       return [withTail(step, tail, convolution.window.rows.input)];
     },
   };

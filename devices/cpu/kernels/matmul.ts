@@ -5,7 +5,7 @@ import { renderSmallMatmul, SMALL_SIDE, type SmallMatmulCode } from '../codegen/
 import type { CpuKernel, Located } from '../kernel.js';
 import { blockConverter } from './convert.js';
 import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
-import { broadcastBatch, matmulShapeOf } from './matmul-shape.js';
+import { broadcastBatch, matmulShapeOf, type OperandView } from './matmul-shape.js';
 import {
   DEPTH_BLOCK,
   PRODUCT_SCRATCH,
@@ -13,6 +13,7 @@ import {
   productSteps,
   productWorkspace,
   storedMatrix,
+  tileCodeOf,
   type Matrix,
   type Product,
 } from './product.js';
@@ -69,7 +70,7 @@ function smallBatchKernel(product: Product, transposeA: boolean, transposeB: boo
 
 /** Its operands may be narrower than a float32 result, if casts were fused into it. */
 function matmulKernel(op: OpSpec): CpuKernel | undefined {
-  const { dtype, shape } = op.outputs[0];
+  const { dtype } = op.outputs[0];
   const thin = thinProductKernel(op);
   if (thin || (dtype !== 'float32' && dtype !== 'float64' && dtype !== 'int32')) return thin;
   const lanes = LANES[dtype];
@@ -84,25 +85,38 @@ function matmulKernel(op: OpSpec): CpuKernel | undefined {
   if (isSmall && [aShape, bShape].every((operand) => [1, batches].includes(sizeOf(operand.slice(0, -2))))) {
     return smallBatchKernel(product, transposeA, transposeB);
   }
+  return tiledProductKernel(op);
+}
+
+/**
+ * The general kernel of a product whose result is float32, float64 or int32. An operand that has a view is read through
+ * it, from the address of the call's input; its shape and dtype are those in `op`.
+ */
+export function tiledProductKernel(op: OpSpec, views: readonly (OperandView | undefined)[] = []): CpuKernel {
+  const { dtype, shape } = op.outputs[0];
+  const { transposeA, transposeB, ...sizes } = matmulShapeOf(op, !views[0]);
+  const product: Product = { lanes: LANES[dtype as 'float32'], ...sizes };
   return {
     cost: () => productCost(product),
     workspace: () => productWorkspace(product),
     appliesTail: true,
     plan(call, machine) {
-      const matrixOf = (operand: number, batch: number, lineLength: number, transposed: boolean): Matrix => {
-        const input = call.inputs[operand];
-        const bytes = (operand === 0 ? rows : columns) * depth * bytesPerElement(input.dtype);
-        const address = input.address + broadcastBatch(batch, shape, input.shape) * bytes;
-        if (input.dtype === dtype) return storedMatrix(address, lineLength, lanes, transposed);
+      const { widens } = tileCodeOf(machine, product);
+      const matrixOf = (operand: number, batch: number, transposed: boolean): Matrix => {
+        const [input, view] = [op.inputs[operand], views[operand]];
+        const size = bytesPerElement(input.dtype);
+        const stride = view?.strides.at(-1) ?? input.shape.at(-1)!;
+        const place = broadcastBatch(batch, shape, input.shape, view?.strides);
+        const start = view ? view.offset + place : place * input.shape.at(-2)! * stride;
+        const address = call.inputs[operand].address + start * size;
+        if (input.dtype === dtype) return storedMatrix(address, stride, { size }, transposed);
+        if (widens && operand === 1)
+          return { ...storedMatrix(address, stride, { size }, transposed), dtype: input.dtype };
         const block = machine.scratch + PRODUCT_SCRATCH + operand * DEPTH_BLOCK * WIDENED_PITCH;
-        const locate = blockConverter(machine, { ...input, address }, lineLength, block, WIDENED_PITCH);
+        const locate = blockConverter(machine, { dtype: input.dtype, address }, stride, block, WIDENED_PITCH);
         return { transposed, pitch: WIDENED_PITCH, locate };
       };
-      const operandsOf = (batch: number) =>
-        [
-          matrixOf(0, batch, transposeA ? rows : depth, transposeA),
-          matrixOf(1, batch, transposeB ? depth : columns, transposeB),
-        ] as const;
+      const operandsOf = (batch: number) => [matrixOf(0, batch, transposeA), matrixOf(1, batch, transposeB)] as const;
       return productSteps(machine, product, operandsOf, call);
     },
   };

@@ -1,24 +1,13 @@
 // Matrix products in cache-sized blocks, for operands that lie in memory or are gathered as they are needed.
-import type { Lanes } from '../codegen/lanes.js';
-import {
-  renderMatmul,
-  renderPack,
-  TILE_BYTES,
-  TILE_ROWS,
-  type MatmulCode,
-  type PackCode,
-  type PackKind,
-} from '../codegen/matmul.js';
+import { F32, type Lanes } from '../codegen/lanes.js';
+import { TILE_BYTES, TILE_ROWS } from '../codegen/matmul.js';
 import type { KernelCall, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
-import { ceilDiv, groupedStep, template, zeroStep } from './steps.js';
+import { CACHE_LINE_BYTES, ceilDiv, groupedStep, zeroStep } from './steps.js';
+import { PACKED, tileCodeFor, type Layout, type TileCode } from './tiles.js';
 
-/** An operand, stored as lines of adjacent elements: its rows, or its columns if it is `transposed`. */
-export interface Matrix {
-  readonly transposed: boolean;
-  /** Bytes from one line to the next. */
-  readonly pitch: number;
+export interface Matrix extends Layout {
   /** The address of a block of `lines` lines by `length` elements, neither above `DEPTH_BLOCK`. Good until the next call. */
   locate(line: number, lines: number, start: number, length: number): number;
 }
@@ -32,10 +21,13 @@ export interface Product {
   readonly columns: number;
 }
 
-// A block of B (256 KiB in float32) stays in the second-level cache, and four rows of A in the first.
+// A block of B (256 KiB in float32) stays in the second-level cache, and a tile's rows of A in the first.
 export const DEPTH_BLOCK = 256;
 const COLUMN_BLOCK = 256;
-const ROW_BLOCK = 64;
+/** A whole number of panels, whatever code packs them. */
+const COLUMN_GRAIN = 64;
+/** Multiply-adds that repay the calls into machine code. */
+const MIN_MACHINE_CODE_PRODUCT = 2048;
 
 // The layout of the scratch space.
 const PACKED_B = 0;
@@ -43,10 +35,12 @@ const PACKED_A = 576 << 10;
 /** From this offset on, the scratch space is the caller's. */
 export const PRODUCT_SCRATCH = 768 << 10;
 
-const matmulCode = template<MatmulCode, [Lanes]>(renderMatmul);
-const packCode = template<PackCode, [Lanes, PackKind]>(renderPack);
-
-export function storedMatrix(address: number, lineLength: number, { size }: Lanes, transposed: boolean): Matrix {
+export function storedMatrix(
+  address: number,
+  lineLength: number,
+  { size }: Pick<Lanes, 'size'>,
+  transposed: boolean,
+): Matrix {
   const pitch = lineLength * size;
   return { transposed, pitch, locate: (line, _, start) => address + line * pitch + start * size };
 }
@@ -59,6 +53,8 @@ export interface Block {
   readonly columnEnd: number;
   readonly depthBegin: number;
   readonly depthEnd: number;
+  /** The product is added to what is there. */
+  readonly adds?: boolean;
 }
 
 /** Called for each part of a block as soon as its sums are complete. */
@@ -67,41 +63,92 @@ type Finish = (row: number, rows: number, column: number, columns: number) => vo
 /** Writes a block of A B with its first element at `c`. Each element is summed in an order that only the depths decide. */
 export type MultiplyBlock = (a: Matrix, b: Matrix, block: Block, c: number, cPitch: number, finish?: Finish) => void;
 
-export function blockMultiplier(machine: Machine, lanes: Lanes): MultiplyBlock {
-  const code = matmulCode(machine, lanes);
+/** Packing may write a few rows more. The extra cache line keeps panels out of each other's cache sets. */
+function panelStepOf({ panelBytes }: Pick<TileCode, 'panelBytes'>, depth: number): number {
+  return (depth + 8) * panelBytes + CACHE_LINE_BYTES;
+}
+
+export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock {
+  const { lanes, panelBytes, rowBlock } = code;
   const { size } = lanes;
   const packedA = machine.scratch + PACKED_A;
-  const packedB = machine.scratch + PACKED_B;
-  const panelRow = TILE_ROWS * size;
 
-  return (a, b, { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin, depthEnd }, c, cPitch, finish) => {
-    const packB = packCode(machine, lanes, b.transposed ? 'transposedB' : 'b');
-    const packA = a.transposed && packCode(machine, lanes, 'transposedA');
+  return (
+    a,
+    b,
+    { rowBegin, rowEnd, columnBegin, columnEnd, depthBegin, depthEnd, adds = false },
+    c,
+    cPitch,
+    finish,
+  ) => {
     const depthStep = ceilDiv(depthEnd - depthBegin, ceilDiv(depthEnd - depthBegin, DEPTH_BLOCK));
     for (let column = columnBegin; column < columnEnd; column += COLUMN_BLOCK) {
       const columns = Math.min(COLUMN_BLOCK, columnEnd - column);
-      const width = columns * size;
-      for (let k = depthBegin; k < depthEnd; k += depthStep) {
-        const depth = Math.min(depthStep, depthEnd - k);
-        const adding = k > depthBegin ? 1 : 0;
-        if (b.transposed) packB.pack(packedB, b.locate(column, columns, k, depth), b.pitch, depth, columns);
-        else packB.pack(packedB, b.locate(k, depth, column, columns), b.pitch, depth, width);
+      // Few columns leave room for several steps of the depth, which saves passes over C.
+      const reach = depthStep * Math.floor(COLUMN_BLOCK / COLUMN_GRAIN / ceilDiv(columns, COLUMN_GRAIN));
+      for (let first = depthBegin; first < depthEnd; first += reach) {
+        const last = Math.min(depthEnd, first + reach);
+        const panelStep = panelStepOf(code, last - first);
+        const panels = machine.scratch + PACKED_B;
+        for (let k = first; k < last; k += depthStep) {
+          const depth = Math.min(depthStep, last - k);
+          const from = b.transposed ? b.locate(column, columns, k, depth) : b.locate(k, depth, column, columns);
+          code.packB(panels + (k - first) * panelBytes, panelStep, from, b, depth, columns);
+        }
 
-        for (let row = rowBegin; row < rowEnd; row += ROW_BLOCK) {
-          const rows = Math.min(ROW_BLOCK, rowEnd - row);
+        for (let row = rowBegin; row < rowEnd; row += rowBlock) {
+          const rows = Math.min(rowBlock, rowEnd - row);
           const to = c + (row - rowBegin) * cPitch + (column - columnBegin) * size;
-          if (packA) {
-            packA.pack(packedA, a.locate(k, depth, row, rows), a.pitch, depth, rows * size);
-            code.multiply(packedA, size, panelRow, depth * panelRow, packedB, to, cPitch, rows, width, depth, adding);
-          } else {
-            const from = a.locate(row, rows, k, depth);
-            code.multiply(from, a.pitch, size, TILE_ROWS * a.pitch, packedB, to, cPitch, rows, width, depth, adding);
+          for (let k = first; k < last; k += depthStep) {
+            const depth = Math.min(depthStep, last - k);
+            if (a.transposed) code.packA(packedA, a.locate(k, depth, row, rows), a.pitch, depth, rows);
+            const left = a.transposed ? packedA : a.locate(row, rows, k, depth);
+            const right = panels + (k - first) * panelBytes;
+            const pitch = a.transposed ? PACKED : a.pitch;
+            code.multiply(left, pitch, right, panelStep, to, cPitch, rows, columns, depth, adds || k > depthBegin);
           }
-          if (k + depth === depthEnd) finish?.(row, rows, column, columns);
+          if (last === depthEnd) finish?.(row, rows, column, columns);
         }
       }
     }
   };
+}
+
+/** C = A B or C += A B, as in a BLAS. Strides count the elements from one stored line to the next. No size may be 0. */
+export type StridedProduct = (
+  rows: number,
+  depth: number,
+  columns: number,
+  a: number,
+  aStride: number,
+  transposeA: boolean,
+  b: number,
+  bStride: number,
+  transposeB: boolean,
+  c: number,
+  cStride: number,
+  adds: boolean,
+) => void;
+
+/**
+ * Products of float32 on the calling thread, for a step of another kernel. They use the scratch space below `PRODUCT_SCRATCH`.
+ * @param cost That of the whole op, which decides between WebAssembly and machine code.
+ */
+export function stridedMultiplier(machine: Machine, cost: number): StridedProduct {
+  const multiply = blockMultiplier(machine, tileCodeFor(machine, F32, cost));
+  return (rows, depth, columns, a, aStride, transposeA, b, bStride, transposeB, c, cStride, adds) =>
+    multiply(
+      storedMatrix(a, aStride, F32, transposeA),
+      storedMatrix(b, bStride, F32, transposeB),
+      { rowBegin: 0, rowEnd: rows, columnBegin: 0, columnEnd: columns, depthBegin: 0, depthEnd: depth, adds },
+      c,
+      cStride * F32.size,
+    );
+}
+
+export function tileCodeOf(machine: Machine, product: Product): TileCode {
+  const { lanes, rows, depth, columns } = product;
+  return tileCodeFor(machine, lanes, rows * depth * columns < MIN_MACHINE_CODE_PRODUCT ? 0 : productCost(product));
 }
 
 export function productCost({ lanes, batches, rows, depth, columns }: Product): number {
@@ -150,12 +197,13 @@ export function productSteps(
   const secondPass = tail ? [tail] : [];
   if (depth === 0) return [zeroStep(machine, to, batches * rows * pitch), ...secondPass];
 
-  const multiply = blockMultiplier(machine, lanes);
+  const code = tileCodeOf(machine, product);
+  const multiply = blockMultiplier(machine, code);
   const slices = slicesOf(product);
   const sliced = slices.length > 1;
   const band = bandWidth(product);
   const bands = ceilDiv(columns, band);
-  const strips = ceilDiv(rows, TILE_ROWS);
+  const strips = ceilDiv(rows, code.tileRows);
   // A unit is one strip of tiles in one band of one result. Whole bands that are neighbours are multiplied as one.
   const step = groupedStep(batches * slices.length, bands * strips, (result, begin, end) => {
     const [a, b] = operandsOf(sliced ? 0 : result);
@@ -167,8 +215,8 @@ export function productSteps(
       const count = wholeBands * strips || Math.min(strips - strip, end - begin);
       const columnBegin = Math.floor(begin / strips) * band;
       const block = {
-        rowBegin: strip * TILE_ROWS,
-        rowEnd: Math.min(rows, (strip + count) * TILE_ROWS),
+        rowBegin: strip * code.tileRows,
+        rowEnd: Math.min(rows, (strip + count) * code.tileRows),
         columnBegin,
         columnEnd: Math.min(columns, columnBegin + (wholeBands || 1) * band),
         depthBegin: Math.floor((slice * depth) / slices.length),

@@ -1,0 +1,104 @@
+// The inner loops of matrix products: WebAssembly's, or machine code with the same interface where a thread has it.
+import type { DType } from '../../../sdk/index.js';
+import { F32, type Lanes } from '../codegen/lanes.js';
+import {
+  renderMatmul,
+  renderPack,
+  TILE_BYTES,
+  TILE_ROWS,
+  type MatmulCode,
+  type PackCode,
+  type PackKind,
+} from '../codegen/matmul.js';
+import type { ThinMatmulCode } from '../codegen/thin-matmul.js';
+import { MAX_INLINE_NS } from '../kernel.js';
+import type { Machine } from '../machine.js';
+import { template } from './steps.js';
+
+/** An operand, stored as lines of adjacent elements: its rows, or its columns if it is `transposed`. */
+export interface Layout {
+  readonly transposed: boolean;
+  /** Bytes from one line to the next. */
+  readonly pitch: number;
+  /** Only for a B that is narrower than the result, and code that `widens`. */
+  readonly dtype?: DType;
+}
+
+/** B is read from panels, each a tile wide, that lie `panelStep` bytes apart. Pitches are in bytes. */
+export interface TileCode {
+  readonly lanes: Lanes;
+  readonly tileRows: number;
+  /** Bytes in one row of a panel. */
+  readonly panelBytes: number;
+  /** Rows of A that are multiplied in one call. */
+  readonly rowBlock: number;
+  /** Whether `packB` reads narrow dtypes. */
+  readonly widens: boolean;
+  /** It may write up to 7 rows past `depth` in each panel. */
+  packB(to: number, panelStep: number, from: number, layout: Layout, depth: number, columns: number): void;
+  /** Packs a transposed A. */
+  packA(to: number, from: number, pitch: number, depth: number, rows: number): void;
+  /** C = A B, or C += A B. An `aPitch` of `PACKED` says that `packA` wrote A. */
+  multiply(
+    a: number,
+    aPitch: number,
+    b: number,
+    panelStep: number,
+    c: number,
+    cPitch: number,
+    rows: number,
+    columns: number,
+    depth: number,
+    adds: boolean,
+  ): void;
+}
+
+export const PACKED = -1;
+
+/** Inner loops in the processor's own instructions, for float32 results. */
+export interface MachineCode {
+  readonly tiles: TileCode;
+  thin(dtype: DType, rows: number, transposed: boolean): ThinMatmulCode;
+}
+
+/**
+ * An op that is cheap enough may run on the dispatching thread, which has no machine code. It must get the same bits
+ * wherever it runs, so only costlier ones use that.
+ */
+export function machineCodeFor(machine: Machine, cost: number): MachineCode | undefined {
+  return cost > MAX_INLINE_NS ? machine.loadMachineCode?.() : undefined;
+}
+
+/** @param cost That of the whole op. */
+export function tileCodeFor(machine: Machine, lanes: Lanes, cost: number): TileCode {
+  return (lanes === F32 && machineCodeFor(machine, cost)?.tiles) || portableTiles(machine, lanes);
+}
+
+const matmulCode = template<MatmulCode, [Lanes]>(renderMatmul);
+const packCode = template<PackCode, [Lanes, PackKind]>(renderPack);
+
+function portableTiles(machine: Machine, lanes: Lanes): TileCode {
+  const { multiply } = matmulCode(machine, lanes);
+  const { size } = lanes;
+  const packedRow = TILE_ROWS * size;
+  return {
+    lanes,
+    tileRows: TILE_ROWS,
+    panelBytes: TILE_BYTES,
+    rowBlock: 64,
+    widens: false,
+    packB(to, panelStep, from, { transposed, pitch }, depth, columns) {
+      const { pack } = packCode(machine, lanes, transposed ? 'transposedB' : 'b');
+      pack(to, panelStep, from, pitch, depth, transposed ? columns : columns * size);
+    },
+    packA(to, from, pitch, depth, rows) {
+      packCode(machine, lanes, 'transposedA').pack(to, depth * packedRow, from, pitch, depth, rows * size);
+    },
+    multiply(a, aPitch, b, panelStep, c, cPitch, rows, columns, depth, adds) {
+      const [width, gap] = [columns * size, panelStep - depth * TILE_BYTES];
+      if (aPitch === PACKED)
+        multiply(a, size, packedRow, depth * packedRow, b, gap, c, cPitch, rows, width, depth, +adds);
+      else multiply(a, aPitch, size, TILE_ROWS * aPitch, b, gap, c, cPitch, rows, width, depth, +adds);
+    },
+  };
+}
