@@ -56,7 +56,7 @@ function runSteps(target: Target, { steps, outputs }: GraphCase, operands: Map<s
 }
 
 const operandFor = (target: Target, source: GraphSource): Operand =>
-  source.role === 'literal' ? (source.pattern[0] as number) : target.put(source);
+  source.role === 'literal' ? source.pattern[0] : target.put(source);
 
 /** One call of a traced function. */
 interface Run {
@@ -220,7 +220,9 @@ export function casesForGraphs(
 }
 
 export function graphChecks(harness: Harness, known: KnownCases, reference: Reference, selection: Selection): Check[] {
-  const { kind, compile, fuses } = harness.audit.device as PhysicalDevice;
+  const { device } = harness.audit;
+  const [compiles, donates] = [device.compile !== undefined, device.kind !== 'custom'];
+  const { fuses } = device as PhysicalDevice;
   const checks: Check[] = [];
   const add = (id: string, run: (checker: GraphChecker) => Promise<unknown>, group = id): void => {
     let checker: GraphChecker | undefined;
@@ -233,14 +235,13 @@ export function graphChecks(harness: Harness, known: KnownCases, reference: Refe
   };
   const canRun = (op: string, dtype: DType): boolean =>
     known.passed.some((each) => each.call.op === op && each.dtype === dtype);
-  const donates = kind === undefined || kind === 'physical';
 
   for (const samples of samplesByOp(known)) {
     const [first] = samples;
     const { op, elementwise, inputs } = first.call;
     const graphOf = (chosen: readonly PassedCase[]): GraphCase =>
       chosen.reduce((graph, sample) => graph.addSample(sample, 'argument'), new GraphCase());
-    if (compile && first.expected.length > 0) {
+    if (compiles && first.expected.length > 0) {
       const graph = graphOf(samples);
       if (placedInputsOf(first).length > 1) graph.addSample(first, 'constant');
       // Two negations change nothing, but make the op part of a fused expression.
@@ -264,7 +265,7 @@ export function graphChecks(harness: Harness, known: KnownCases, reference: Refe
     const id = `donation/random/${dtypes[0]}/seed-${seed}`;
     add(id, (checker) => checker.donating(random(id, seed)), 'donation');
   }
-  if (!compile) return checks;
+  if (!compiles) return checks;
 
   const addCompiled = (id: string, seed: number, ...variants: Partial<RandomGraphOptions>[]): void =>
     add(
