@@ -17,6 +17,8 @@ export const ROWS = {
   'conv-32': ['Row conv on a batch of 32', 'cpu', 'conv32'],
   train: ['An SGD step of an MLP 784-512-512-10, batch 256, compiled', 'train', 'train'],
   gpt: ['An Adam step of a GPT', 'cpu', 'gpt'],
+  serial: ['The time in a step of row gpt in which fewer than two threads work', 'launches', 'serial'],
+  kernels: ['Launches in an Adam step of a GPT: 6 layers, width 384, 32 x 256 tokens', 'launches', 'kernels'],
   decode: ['One token through 100M weights, in each dtype', 'decode', 'decode'],
   'tfjs-model': ['MobileNetV2 through the TF.js bridge', 'tfjs', 'tfjsModel'],
   gpu: ['512 cubed and read back, on one WebGPU adapter', 'gpu', 'gpu'],

@@ -21,9 +21,9 @@ export function foldExpr<T>(root: Expr, visit: (term: Expr, args: T[]) => T): T 
   return results.get(root)!;
 }
 
-/** The inputs that an expression reads, one term for each index. */
-export function inputsOf(root: Expr): Extract<Expr, { op: 'input' }>[] {
-  const inputs = termsOf(root).filter((term) => term.op === 'input');
+/** The inputs that the expressions read, one term for each index. */
+export function inputsOf(...roots: readonly Expr[]): Extract<Expr, { op: 'input' }>[] {
+  const inputs = termsOf(...roots).filter((term) => term.op === 'input');
   return [...new Map(inputs.map((input) => [input.index, input])).values()];
 }
 

@@ -28,6 +28,7 @@ export { calledFunctions, SHARED_FUNCTIONS } from './gpu/library.js';
 export { NARROW_ELEMENTS } from './gpu/narrow.js';
 export { FAULT, type Dispatch, type Plan, type Target, type Tiling } from './gpu/plan.js';
 export { bytesOfType } from './gpu/shader.js';
+export { Grouping, type Group, type NodeForm } from './grouping.js';
 export { probeInProcess, type ProbeOptions, type ProbeOutcome } from './probe.js';
 export { CallMemo, idOf, idRange, packSpec, type CallFormat, type PackedSpec, type RunRequest } from './proxy/calls.js';
 export { buffersToMove, DeviceProxy, type NumberedFailure, type ProxyCommand } from './proxy/proxy.js';

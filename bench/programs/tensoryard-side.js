@@ -1,7 +1,7 @@
 // Tensoryard's side of the work in workloads.js, on any device. protocol.js states what it is told.
 import { createContext } from 'tensoryard';
 import { add, conv2d, matMul, neg, softmax } from 'tensoryard/ops';
-import { gelu, gptTrainer } from '../gpt.js';
+import { gptTrainer, spelledGelu } from '../gpt.js';
 import { mlpTrainer } from '../model.js';
 import { serve } from '../protocol.js';
 
@@ -20,7 +20,7 @@ const WORKS = {
   softmax: (ctx, [x]) => ({ step: () => softmax(x) }),
   conv: (ctx, [x, filter]) => ({ step: () => conv2d(x, filter, { padding: 'SAME' }) }),
   gelu(ctx, [x]) {
-    const compiled = ctx.fn(gelu);
+    const compiled = ctx.fn(spelledGelu);
     return { step: () => compiled(x), held: [compiled] };
   },
   mlp: mlpTrainer,

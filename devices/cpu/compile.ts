@@ -7,14 +7,18 @@ import {
   type GraphNode,
   type Program,
 } from '../../sdk/index.js';
+import { batchMaps } from './batches.js';
 import { reuseDonated } from './donation.js';
 import { hasStrings, type Engine } from './engine.js';
 import { isWorthSharing, MAX_INLINE_NS, sharedRecordOf, type CpuKernel } from './kernel.js';
+import { MapKernel } from './kernels/map.js';
 import { aligned, CACHE_LINE_BYTES } from './kernels/steps.js';
+import { joinMaps } from './nodes.js';
 import { callOf, layOut, type ProgramNode } from './program.js';
 import { convertsInputs, kernelOf } from './select.js';
 import type { CpuBuffer, CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
+import { readInPlace } from './views.js';
 
 /** Undefined for what only the dispatching thread can run. */
 export function kernelOfNode(host: DeviceHost, node: GraphNode): CpuKernel | undefined {
@@ -29,15 +33,19 @@ export function kernelOfNode(host: DeviceHost, node: GraphNode): CpuKernel | und
     (kernel.code.supports?.(fusion.core!) ?? true) !== true
   )
     return undefined;
-  return kernelOf(node, fusion, threaded);
+  return kernelOf(node, threaded);
 }
 
 /** A layout is kept for this many patterns of donated inputs. A program has one or two, unless it takes snapshots. */
 const MAX_LAYOUTS = 4;
 
-export function compile(engine: Engine, graph: CompilerGraph): Program<CpuBuffer> {
-  const kernels = graph.nodes.map((node) => kernelOfNode(engine.host, node)!);
-  const donatable = graph.inputs.flatMap(({ donatable }, i) => (donatable ? [i] : []));
+export function compile(engine: Engine, given: CompilerGraph): Program<CpuBuffer> {
+  const known = new Map<GraphNode, CpuKernel>();
+  const kernelFor = (node: GraphNode) =>
+    known.get(node) ?? known.set(node, kernelOfNode(engine.host, node)!).get(node)!;
+  const graph = given.keepsNodes ? given : joinMaps(readInPlace(given, kernelFor), kernelFor);
+  const kernels = graph.nodes.map(kernelFor);
+  const donatable = given.inputs.flatMap(({ donatable }, i) => (donatable ? [i] : []));
   if (donatable.length === 0) return compileFor(engine, graph, kernels, []);
   const programs = new Map<string, Required<Program<CpuBuffer>>>();
   return {
@@ -72,6 +80,13 @@ function compileFor(
   const isTiny = costs.reduce((sum, cost) => sum + cost, 0) <= MAX_INLINE_NS;
   const isShared = queue.threads > 1 && isWorthSharing(costs);
   const { nodes, arenaBytes } = layOut(graph, kernels, costs, isShared, reuse);
+  const launches = () =>
+    given.keepsNodes
+      ? nodes
+      : batchMaps(
+          nodes,
+          kernels.map((kernel) => kernel instanceof MapKernel),
+        );
   let id: number | undefined;
   return {
     run: (op) =>
@@ -87,7 +102,7 @@ function compileFor(
           queue.collect();
           if (isTiny && queue.isIdle)
             return nodes.forEach((node, i) => runInline(storage, node, kernels[i], addresses));
-          if (id === undefined) queue.notify(['define', (id = queue.nextId()), nodes]);
+          if (id === undefined) queue.notify(['define', (id = queue.nextId()), launches()]);
           queue.submit(['program', storage.heap.top, id, addresses], {
             op: op.name,
             reads,

@@ -23,16 +23,23 @@ export function reuseDonated(graph: Graph, kernels: readonly CpuKernel[], donate
   const lastReaders = new Map<number, number>();
   nodes.forEach(({ inputs }, index) => inputs.forEach(({ id }) => lastReaders.set(id, index)));
 
-  /** The nodes from a value to an output, if each is the last to read the value before it and can write over that. */
-  const chainFrom = (id: number): number[] | undefined => {
-    const chain: number[] = [];
+  /** The outputs that have taken an input's memory. */
+  const taken = new Set<number>();
+  /** The values from one to an output, with their nodes, if each is the last to read the value before and can write over it. */
+  const chainFrom = (id: number): [index: number, id: number][] | undefined => {
+    const chain: [number, number][] = [];
     while (!results.has(id)) {
       const index = lastReaders.get(id);
-      if (index === undefined || nodes[index] !== graph.nodes[index]) return undefined;
-      const node = nodes[index];
-      if (!node.inputs.every((input, i) => input.id !== id || kernels[index].overwrites?.(node, i))) return undefined;
-      chain.push(index);
-      id = node.outputs[0].id;
+      if (index === undefined) return undefined;
+      const node = graph.nodes[index];
+      const free = node.outputs.filter(
+        (output, k) =>
+          !taken.has(output.id) &&
+          node.inputs.every((input, i) => input.id !== id || kernels[index].overwrites?.(node, i, k)),
+      );
+      if (free.length === 0) return undefined;
+      ({ id } = free.find((output) => results.has(output.id)) ?? free[0]);
+      chain.push([index, id]);
     }
     return chain;
   };
@@ -47,15 +54,15 @@ export function reuseDonated(graph: Graph, kernels: readonly CpuKernel[], donate
       if (bytes >= MIN_AWAITED_BYTES) (spare.get(bytes) ?? spare.set(bytes, []).get(bytes)!).push(position);
       continue;
     }
-    const result = nodes[chain.at(-1)!].outputs[0].id;
+    const [, result] = chain.at(-1)!;
     donors[results.get(result)!] = position;
-    for (const index of chain) {
+    for (const [index, output] of chain) {
       const node = nodes[index];
       nodes[index] = {
         ...node,
         inputs: node.inputs.map((input) => (input.id === id ? { ...input, donated: true } : input)),
       };
-      id = node.outputs[0].id;
+      taken.add((id = output));
       if (id !== result) homes.set(id, result);
     }
   }

@@ -12,9 +12,9 @@ import {
 import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { collective, copyFrom } from './exchange.js';
-import { SHARED_RECORDS, TAKEN_WHOLE } from './kernel.js';
+import { SHARED_RECORDS, TAKEN_WHOLE, WHOLE_IF_FAST } from './kernel.js';
 import { MAX_PAGES, PAGE_BYTES, scratchOf } from './machine.js';
-import { isFasterWidened } from './select.js';
+import { hasFastKernel, isFasterWidened } from './select.js';
 import { CpuStorage, type CpuBuffer } from './storage.js';
 
 export { hasFastKernel } from './select.js';
@@ -56,11 +56,13 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
   let storage: CpuStorage;
   let engine: Engine;
   const whole: Kernel<CpuBuffer> = {
-    supports({ name, attrs }) {
+    supports(op) {
+      const { name, attrs } = op;
       const record = engine.host.record(name);
       if (record !== SHARED_RECORDS.get(name)) return record?.reference !== undefined && !record.composite;
       // On a worker the record is the standard one, even if the op is a plugin's of the same name.
-      return Object.keys(record!.attrs).every((attribute) => attribute in attrs);
+      if (!Object.keys(record!.attrs).every((attribute) => attribute in attrs)) return false;
+      return !WHOLE_IF_FAST.includes(name) || hasFastKernel(record!, op);
     },
     run: (op) => engine.execute(op),
   };

@@ -1,11 +1,11 @@
 // Nodes that a CPU device's threads run together, with one thread's kernels and plans for them.
 import { deserialize, serialize } from 'node:v8';
 import { loadModule, type Eventually, type ResolvedModule } from '../../sdk/index.js';
+import { kernelOfLaunch } from './batches.js';
 import { successorsOf } from './dependencies.js';
 import type { CpuKernel, KernelCall, KernelStep } from './kernel.js';
 import type { Machine } from './machine.js';
 import { addressOf, callOf, type ProgramNode } from './program.js';
-import { kernelOf } from './select.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** The threaded kernels that this thread has imported, by their module reference as JSON. */
@@ -82,7 +82,7 @@ export class Job {
     if (!plan || (plan.run !== this.#run && (node.source || !this.#hasSameAddresses(plan.call, node)))) {
       const threaded = node.source && this.#threaded.get(node.source);
       if (node.source && !threaded) throw new Error(`${node.source.module} is not loaded.`);
-      const kernel = (this.#kernels[index] ??= kernelOf(node, node.fusion, threaded)!);
+      const kernel = (this.#kernels[index] ??= kernelOfLaunch(node, threaded));
       const call = callOf(node, this.#addresses);
       plan = this.#plans[index] = { call, steps: kernel.plan(call, this.machine), run: 0 };
     }

@@ -18,6 +18,8 @@ import type { Machine } from './machine.js';
  */
 export interface Located extends TensorSpec {
   readonly address: number;
+  /** Only for a kernel that `takesStrides`: the bytes along each axis, if it is a view. Its address is then any element's. */
+  readonly strides?: readonly number[];
 }
 
 export interface KernelCall extends OpSpec {
@@ -66,17 +68,26 @@ export interface CpuKernel {
   readonly appliesHead?: boolean;
   /** For a matrix product: casts may be fused into it, so that its operands are narrower than its result. */
   readonly convertsInputs?: boolean;
-  /** Whether its one output may have the address of this input. It must not fail once it has written anything. */
-  overwrites?(op: OpSpec, input: number): boolean;
+  /** Whether an output, by default the first, may have the address of this input. It must not fail once it has written anything. */
+  overwrites?(op: OpSpec, input: number, output?: number): boolean;
+  /** Whether an operand may be a view with these strides. Operands count the inputs, and then the outputs. */
+  readonly takesStrides?: (operand: number, strides: readonly number[]) => boolean;
   /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }
+
+/** Composite ops that are taken whole only in the calls that have a generated kernel. */
+export const WHOLE_IF_FAST: readonly string[] = ['Attention', 'LayerNorm', 'RmsNorm'].flatMap((op) => [
+  op,
+  `${op}Grad`,
+]);
 
 /** Composite ops that have a generated kernel, or whose reference kernel is one pass where their pieces are many. */
 export const TAKEN_WHOLE: readonly string[] = [
   ...['Gelu', 'Silu', 'DynamicSlice', 'DynamicUpdateSlice', 'Cumprod', 'TensorScatterUpdate'],
   ...['Bitcast', 'BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift'],
   ...['StatelessRandomSlice', 'StatelessRandomUniformInt'],
+  ...WHOLE_IF_FAST,
 ];
 
 /** The records that every thread has. */
@@ -94,7 +105,8 @@ export function sharedRecordOf(host: DeviceHost, name: string): OpRecord | undef
 }
 
 /** Whether each element of the output has the same place and size as one of this input. */
-export function linesUp({ inputs, outputs: [output] }: OpSpec, input: number): boolean {
+export function linesUp({ inputs, outputs }: OpSpec, input: number, index = 0): boolean {
+  const output = outputs[index];
   return sizeOf(inputs[input].shape) === sizeOf(output.shape) && bytesOf(inputs[input]) === bytesOf(output);
 }
 

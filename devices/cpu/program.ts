@@ -13,6 +13,7 @@ import {
 import type { Reuse } from './donation.js';
 import { SHARED_RECORDS, type CpuKernel, type KernelCall } from './kernel.js';
 import { aligned } from './kernels/steps.js';
+import type { CpuGraph, CpuNode } from './nodes.js';
 
 /** `base` picks one of a run's addresses: the arena, then the graph's inputs, then its outputs. */
 export interface Placed extends InputSpec {
@@ -36,6 +37,10 @@ export interface ProgramNode extends OpSpec {
   /** The module of a plugin's threaded kernel. */
   readonly source?: ResolvedModule;
   readonly fusion?: Fusion;
+  readonly roots?: CpuNode['roots'];
+  readonly viewed?: CpuNode['viewed'];
+  /** The nodes that it runs as one launch. Its operands are theirs. */
+  readonly parts?: readonly ProgramNode[];
 }
 
 export interface Layout {
@@ -60,7 +65,7 @@ function smallValuesOf({ nodes, outputs }: Graph): GraphValue[] {
 
 /** @param isParallel Its nodes may run side by side. */
 export function layOut(
-  graph: Graph,
+  graph: CpuGraph,
   kernels: readonly CpuKernel[],
   costs: readonly number[],
   isParallel: boolean,
@@ -92,7 +97,7 @@ export function layOut(
       donor: donorBases.get(home),
     };
   };
-  const nodes = graph.nodes.map(({ name, attrs, inputs, outputs, kernel, fusion }, index) => ({
+  const nodes = graph.nodes.map(({ name, attrs, inputs, outputs, kernel, fusion, roots, viewed }, index) => ({
     name,
     label: fusion?.ops.join('+') ?? name,
     attrs,
@@ -103,6 +108,8 @@ export function layOut(
     cost: costs[index],
     source: typeof kernel === 'object' ? kernel.source : undefined,
     fusion,
+    roots,
+    viewed,
   }));
   return { nodes, arenaBytes };
 }

@@ -13,7 +13,10 @@ import {
 import { SHARED_RECORDS, type CpuKernel } from './kernel.js';
 import { fusedKernel } from './kernels/fused.js';
 import { fastKernelFor } from './kernels/index.js';
+import { MapKernel } from './kernels/map.js';
 import { REFERENCE_KERNEL } from './kernels/reference.js';
+import type { CpuNode } from './nodes.js';
+import { viewedKernel } from './views.js';
 
 export function kernelFor(record: OpRecord, op: OpSpec): CpuKernel {
   // With nothing to compute, only the reference kernel's checks on the data are left.
@@ -27,10 +30,12 @@ export function kernelFor(record: OpRecord, op: OpSpec): CpuKernel {
  * @param threaded A plugin's kernel for the op, or for the fusion's core.
  */
 export function kernelOf(
-  op: OpSpec,
-  fusion: Fusion | undefined,
+  op: OpSpec & Pick<CpuNode, 'fusion' | 'roots' | 'viewed'>,
   threaded: CpuKernel | undefined,
 ): CpuKernel | undefined {
+  const { fusion, roots, viewed } = op;
+  if (viewed) return viewedKernel(kernelOf({ ...viewed.op, fusion }, threaded)!, viewed);
+  if (roots) return MapKernel.of(...roots);
   if (!fusion) return threaded ?? kernelFor(SHARED_RECORDS.get(op.name)!, op);
   if (!fusion.core) return fusedKernel(op, fusion, undefined);
   const converts = convertsInputs(op, fusion);

@@ -1,22 +1,17 @@
 // Plans a whole graph. Neighbouring nodes that work element by element or row by row become one kernel with several
 // outputs: a normalisation, its gradient, or an optimizer's update of a variable and its state.
 import {
-  coalesce,
   expr,
   isFloat,
   sizeOf,
   type CompilerGraph,
   type Expr,
-  type Graph,
   type GraphInput,
   type GraphNode,
-  type GraphValue,
   type OpRecord,
-  type Shape,
 } from '../../sdk/index.js';
-import { producersOf, usersOf } from '../../sdk/graph/uses.js';
-import { broadcastStrides } from '../../sdk/ops/geometry/strides.js';
-import { inputsOf, substitute, termsOf } from '../expr.js';
+import { inputsOf, substitute } from '../expr.js';
+import { Grouping, type Group, type NodeForm } from '../grouping.js';
 import { chooseOverwrites, isSameSize, type Step } from './in-place.js';
 import { widened } from './kernels/formula.js';
 import { expressionOf, MAX_ELEMENTS, overwritableInputs, planOp } from './kernels/index.js';
@@ -44,24 +39,23 @@ export interface PlannedGraph {
 }
 
 /** A node as an expression over `domain`, and what is then done along rows of `columns`, in the wide dtype. */
-interface Form {
-  readonly expr: Expr;
-  readonly domain: Shape;
-  readonly columns?: number;
+interface Form extends NodeForm {
   readonly finish?: (rows: Rows, x: Expr) => Expr;
 }
 
 type RecordOf = (op: string) => OpRecord | undefined;
 
-/** How many nodes apart the members of a group may be. A later node would hold its result in memory for too long. */
-const MAX_DISTANCE = 64;
-const MAX_TERMS = 512;
-
 /** A graph whose nodes `canPlanNode` accepts. */
 export function planGraph(target: Target, recordOf: RecordOf, graph: CompilerGraph): PlannedGraph {
   const lean =
     target.tiling === 'register' ? graph : recompute(graph, (node) => expressionOf(recordOf(node.name), node));
-  const grouping = new Grouping(target, recordOf, lean);
+  const grouping = new Grouping(
+    lean,
+    (node) => formOf(target, recordOf, node),
+    // A tensor that is read both in fours and one by one is bound twice.
+    (_, inputs, outputs) =>
+      inputs.length + inputs.filter(({ shape }) => sizeOf(shape) > 1).length + outputs.length <= target.maxBuffers,
+  );
   const kernels = grouping
     .groups()
     .map((group) =>
@@ -127,99 +121,7 @@ function formOf(target: Target, recordOf: RecordOf, node: GraphNode): Form | und
   };
 }
 
-interface Group {
-  readonly nodes: GraphNode[];
-  readonly size: number;
-  columns: number | undefined;
-}
-
-class Grouping {
-  readonly forms = new Map<GraphNode, Form | undefined>();
-  readonly #producers: Map<number, GraphNode>;
-  readonly #users: Map<number, GraphNode[]>;
-  readonly #results: Set<number>;
-  readonly #placed = new Set<GraphNode>();
-
-  constructor(
-    readonly target: Target,
-    recordOf: RecordOf,
-    readonly graph: Graph,
-  ) {
-    this.#results = new Set(graph.outputs.map(({ id }) => id));
-    this.#producers = producersOf(graph);
-    this.#users = usersOf(graph);
-    for (const node of graph.nodes) this.forms.set(node, formOf(target, recordOf, node));
-  }
-
-  groups(): Group[] {
-    const { nodes } = this.graph;
-    const groups: Group[] = [];
-    const open = (first: GraphNode, candidates: Iterable<GraphNode>): void => {
-      const form = this.forms.get(first);
-      const group = { nodes: [first], size: form ? sizeOf(form.domain) : 0, columns: form?.columns };
-      groups.push(group);
-      this.#placed.add(first);
-      if (form) for (const node of candidates) this.#tryToJoin(group, node);
-    };
-    // Arithmetic on single numbers, of which an optimizer has some for each variable, is done first and together.
-    const scalars = nodes.filter((node) => this.forms.get(node) && sizeOf(this.forms.get(node)!.domain) === 1);
-    scalars.forEach((node, i) => this.#isReady(node) && open(node, scalars.slice(i + 1, i + MAX_DISTANCE)));
-    nodes.forEach((node, i) => this.#placed.has(node) || open(node, nodes.slice(i + 1, i + MAX_DISTANCE)));
-    return groups;
-  }
-
-  /** What the nodes read from outside, and what they make that others need. */
-  boundaryOf(nodes: readonly GraphNode[]): { inputs: GraphInput[]; outputs: GraphValue[] } {
-    const inside = new Set<GraphNode | undefined>(nodes);
-    const isNeeded = ({ id }: GraphValue): boolean =>
-      this.#results.has(id) || (this.#users.get(id) ?? []).some((user) => !inside.has(user));
-    const inputs = nodes.flatMap((node) =>
-      node.inputs.filter(({ id, value }) => !value && !inside.has(this.#producers.get(id))),
-    );
-    return {
-      inputs: [...new Map(inputs.map((input) => [input.id, input])).values()],
-      outputs: nodes.flatMap(({ outputs }) => outputs).filter(isNeeded),
-    };
-  }
-
-  #isReady(node: GraphNode): boolean {
-    const isMade = ({ id }: GraphInput): boolean =>
-      !this.#producers.has(id) || this.#placed.has(this.#producers.get(id)!);
-    return !this.#placed.has(node) && node.inputs.every(isMade);
-  }
-
-  #tryToJoin(group: Group, node: GraphNode): void {
-    const form = this.forms.get(node);
-    if (!form || !this.#isReady(node) || !this.#fits(group, node, form)) return;
-    const nodes = [...group.nodes, node];
-    const { inputs, outputs } = this.boundaryOf(nodes);
-    // A tensor that is read both in fours and one by one is bound twice.
-    const buffers = inputs.length + inputs.filter(({ shape }) => sizeOf(shape) > 1).length + outputs.length;
-    const terms = termsOf(...nodes.map((each) => this.forms.get(each)!.expr)).length;
-    if (buffers > this.target.maxBuffers || terms > MAX_TERMS) return;
-    group.nodes.push(node);
-    group.columns ??= form.columns;
-    this.#placed.add(node);
-  }
-
-  /** Whether it saves a pass over memory, and each thread has all that it needs of the group's values. */
-  #fits({ nodes, size, columns }: Group, { inputs }: GraphNode, { domain, columns: own }: Form): boolean {
-    const isWhole = sizeOf(domain) === size;
-    if (isWhole ? own && columns && own !== columns : own || !columns || sizeOf(domain) !== size / columns)
-      return false;
-    const made = inputs.filter(({ id }) => nodes.includes(this.#producers.get(id)!));
-    const isShared = ({ id, shape }: GraphInput): boolean =>
-      sizeOf(shape) === size && this.#users.get(id)!.some((user) => nodes.includes(user));
-    const isAtHand = ({ shape }: GraphInput): boolean => {
-      if (sizeOf(shape) === sizeOf(domain)) return true;
-      const [along, ...others] = coalesce(domain, [broadcastStrides(shape, domain.length)]);
-      return isWhole && along.length === columns && along.strides[0] === 0 && others.length <= 1;
-    };
-    return (size === 1 || made.length > 0 || inputs.some(isShared)) && made.every(isAtHand);
-  }
-}
-
-function kernelOfGroup(target: Target, { nodes, size, columns }: Group, grouping: Grouping): GraphKernel {
+function kernelOfGroup(target: Target, { nodes, size, columns }: Group, grouping: Grouping<Form>): GraphKernel {
   const { inputs, outputs } = grouping.boundaryOf(nodes);
   const slots = new Map(inputs.map(({ id }, slot) => [id, slot]));
   const rows = new Rows(size, columns);

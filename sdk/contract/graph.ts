@@ -68,6 +68,8 @@ export interface GraphNode extends OpSpec {
 export interface Graph {
   /** It is a stretch of a function that may write over its variables. */
   readonly donates?: boolean;
+  /** It is a stretch of a function with `fuse: false`, so a compiler should not join its nodes either. */
+  readonly keepsNodes?: boolean;
   readonly inputs: readonly GraphValue[];
   readonly nodes: readonly GraphNode[];
   readonly outputs: readonly GraphInput[];

@@ -13,6 +13,7 @@ import { foldConstants } from './passes/constant-folding.js';
 import { removeDeadCode } from './passes/dead-code.js';
 import { fuse } from './passes/fusion.js';
 import { partition } from './passes/partition.js';
+import { foldTransposes } from './passes/transposes.js';
 import { unfuse } from './passes/unfuse.js';
 import { OptimizedGraph } from './print.js';
 import { prepareNode, runPiece, type RunnablePiece } from './pieces.js';
@@ -63,7 +64,13 @@ export class Executable {
       const pieces = partition(graph, (node) => compiles(runtime, node));
       this.#schedule = new Schedule(runtime, graph, constants, options.donation);
       this.#schedule.plan(pieces, (piece, donations) => {
-        if (!('node' in piece)) return this.#compile(piece.device, piece.graph, unfused, donations);
+        if (!('node' in piece))
+          return this.#compile(
+            piece.device,
+            options.fuses ? piece.graph : { ...piece.graph, keepsNodes: true },
+            unfused,
+            donations,
+          );
         return regions.has(piece.node)
           ? prepareControl(runtime, piece.node as ControlNode, regions.get(piece.node)!)
           : prepareNode(runtime, piece.node, donations);
@@ -148,15 +155,13 @@ export class Executable {
       accepts: (node) => compiles(runtime, node),
       newId: () => builder.newId(),
     });
-    return fuse(
-      foldConstants(lean, (id) => constants.has(id), evaluate),
-      {
-        recordOf: (op) => runtime.ops.find(op)?.record,
-        scalarOf: (id) => builder.scalars.get(id),
-        mayFuse: ({ device }) => fuses && runtime.devices.get(device).physical.fuses === true,
-        accepts: (node) => compiles(runtime, node),
-      },
-    );
+    const folded = foldConstants(lean, (id) => constants.has(id), evaluate);
+    return fuse(fuses ? foldTransposes(folded, (node) => takesProduct(runtime, node)) : folded, {
+      recordOf: (op) => runtime.ops.find(op)?.record,
+      scalarOf: (id) => builder.scalars.get(id),
+      mayFuse: ({ device }) => fuses && runtime.devices.get(device).physical.fuses === true,
+      accepts: (node) => compiles(runtime, node),
+    });
   }
 }
 
@@ -164,4 +169,12 @@ function compiles({ devices }: Runtime, node: GraphNode): boolean {
   const device = devices.get(node.device);
   if (!device.definition.compile || node.kind !== (device.isCustom ? 'custom' : 'kernel')) return false;
   return compilesNode(device, node);
+}
+
+/** Whether a device that fuses would run this product by the kernel that the node names. */
+function takesProduct(runtime: Runtime, node: GraphNode): boolean {
+  const device = runtime.devices.get(node.device);
+  if (!device.physical.fuses || node.kernel === 'function') return false;
+  const runner = device.runners.select(node, node.outputs[0].dtype);
+  return typeof runner !== 'string' && runner.kernel === node.kernel && compiles(runtime, node);
 }

@@ -51,6 +51,26 @@ describe('common subexpressions', () => {
   });
 });
 
+describe('a transposition', () => {
+  test('of the last two axes becomes a flag of the product that reads it', async () => {
+    const f = (x: Tensor, y: Tensor) => ops.matMul(ops.transpose(x), ops.transpose(y, [0, 2, 1]), { transposeB: true });
+    expect(await passesOver(f, [3, 2], [5, 3, 4])).toEqual(['BatchMatMulV2']);
+  });
+
+  test('stays if it moves other axes, or is reshaped', async () => {
+    const f = (x: Tensor, y: Tensor) => ops.matMul(ops.reshape(ops.transpose(x), [2, 3]), ops.transpose(y, [1, 0, 2]));
+    expect(await passesOver(f, [2, 3], [3, 5, 4])).toEqual(['Transpose', 'Transpose', 'BatchMatMulV2']);
+  });
+
+  test("stays if a plugin's kernel took the product as it was", async () => {
+    const ctx = await open({ cpus: 1, blas: false });
+    const kernel = { op: 'MatMul', deviceType: 'CPU', run: () => [Float32Array.of(7)] };
+    await ctx.use(definePlugin({ name: 'own', apiVersion: API_VERSION, setup: (host) => host.registerKernel(kernel) }));
+    const [x, f] = [integers(ctx, [3, 1]), ctx.fn((x: Tensor) => ops.matMul(ops.transpose(x), x))];
+    expect(opsOf(f.graph(x))).toEqual(['Transpose', 'MatMul']);
+  });
+});
+
 describe('constant folding', () => {
   test('computes what depends on no argument and no variable', async () => {
     const ctx = await open();

@@ -15,6 +15,7 @@ import { pick, programs, randomIntegers, run, toleranceFor, type Program, type S
 test.each([
   { name: 'tiny tensors on one device', size: { min: 1, max: 9 }, homes: [], count: 100 },
   { name: 'tensors that the threads share', size: { min: 130, max: 260 }, homes: [], count: 10 },
+  { name: 'layers and the moves around them', size: { min: 7, max: 70, layers: true }, homes: [], count: 40 },
   { name: 'two CPU devices', size: { min: 1, max: 90 }, homes: ['a CPU device'], count: 30 },
   {
     name: 'a device with few kernels',

@@ -64,19 +64,43 @@ const MOVES: Record<string, Move> = {
   },
 };
 
+/** Moves that a CPU device reads in place, or takes whole. Each gives whole numbers too. */
+const LAYER_MOVES: Record<string, Move> = {
+  transposed(a, _, n) {
+    const x = matrix(float(a));
+    return small(
+      ops.matMul(small(ops.matMul(x, ops.transpose(x))), ops.transpose(ops.transpose(x), n % 2 ? [1, 0] : [-1, 0])),
+    );
+  },
+  halves(a, b) {
+    const x = matrix(ops.add(float(a), as(b, float(a).dtype)));
+    const [left, right] = ops.split(ops.concat([x, ops.neg(x)], 1), 2, 1);
+    return small(ops.matMul(left, small(ops.matMul(left, right, { transposeA: true }))));
+  },
+  // Each query sees its own key alone.
+  attention(a, b, n, { ctx }) {
+    const x = matrix(small(ops.add(float(a), as(b, float(a).dtype))));
+    const [rows, columns] = x.shape;
+    const heads = ops.transpose(ops.reshape(ops.concat([x, ops.neg(x)], 1), [1, rows, 2, columns]), [0, 2, 1, 3]);
+    const own = ctx.tensor(
+      Uint8Array.from({ length: rows * rows }, (_, i) => Number(i % (rows + 1) === 0)),
+      { dtype: 'bool', shape: [rows, rows] },
+    );
+    const mixed = ops.attention(heads, heads, heads, { mask: own, causal: n % 2 === 0 });
+    return ops.max(ops.reshape(ops.transpose(mixed, [0, 2, 1, 3]), [rows, 2, columns]), 1);
+  },
+};
+
 /** Operands count back from the newest value, mostly not far, so that there are chains to fuse. */
 const back = fc.oneof({ arbitrary: fc.nat(1), weight: 3 }, { arbitrary: fc.nat(20), weight: 1 });
-const step = fc.record({
-  move: fc.constantFrom(...Object.keys(MOVES)),
-  a: back,
-  b: back,
-  n: fc.nat(59),
-  repeats: fc.boolean(),
-});
+const stepOf = (moves: string[]) =>
+  fc.record({ move: fc.constantFrom(...moves), a: back, b: back, n: fc.nat(59), repeats: fc.boolean() });
 
 export interface Size {
   readonly min: number;
   readonly max: number;
+  /** Whether `LAYER_MOVES` are among the moves. */
+  readonly layers?: boolean;
 }
 
 export const programs = (size: Size) =>
@@ -84,7 +108,11 @@ export const programs = (size: Size) =>
     rows: fc.integer(size),
     columns: fc.integer(size),
     dtypes: fc.array(fc.constantFrom(...DTYPES), { minLength: 4, maxLength: 4 }),
-    steps: fc.array(step, { minLength: 1, maxLength: 20, size: 'max' }),
+    steps: fc.array(stepOf(Object.keys({ ...MOVES, ...(size.layers && LAYER_MOVES) })), {
+      minLength: 1,
+      maxLength: 20,
+      size: 'max',
+    }),
     taped: fc.boolean(),
     results: fc.array(back, { maxLength: 3 }),
   });
@@ -120,7 +148,8 @@ export function run(
       const at = (distance: number) => values.at(-1 - (distance % values.length))!;
       for (const { move, a, b, n, repeats } of steps) {
         const operands = [at(a), at(b)] as const;
-        for (let i = 0; i <= Number(repeats); i++) values.push(MOVES[move](...operands, n, world));
+        for (let i = 0; i <= Number(repeats); i++)
+          values.push((MOVES[move] ?? LAYER_MOVES[move])(...operands, n, world));
       }
       return [0, ...results].map(at);
     };

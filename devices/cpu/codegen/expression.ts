@@ -2,7 +2,7 @@
 //
 // A value has one element in each lane: four of them, or two if any part of the expression is float64. Elements of
 // uint8 are widened to 32 bits, and those of bool are 32-bit masks. Narrow dtypes are only loaded, cast and stored.
-import { foldExpr } from '../../../kit/index.js';
+import { termsOf } from '../../../kit/index.js';
 import { bytesPerElement, isFloat, isNarrow, widen, type DType, type Expr } from '../../../sdk/index.js';
 import { bitAnd, bitOr, F32, F64, I32, LANES, load, loadSplat, select, shuffle, type Lanes } from './lanes.js';
 import { byMath, FLOAT32_FUNCTIONS, isUnitPower } from './math.js';
@@ -135,13 +135,17 @@ function applyFunction(body: Body, name: string, lanes: Lanes, args: Code[]): Co
   return name === 'pow' ? select(isUnitPower(F64, x, y), F64.constant(1), result) : result;
 }
 
-/** Writes the statements that compute `root`, and gives the local that holds it. */
-export function writeExpression(body: Body, root: Expr, inputAt: (index: number) => Code): Code {
+/** Writes the statements that compute `roots`, and gives the locals that hold them. */
+export function writeExpressions(body: Body, roots: readonly Expr[], inputAt: (index: number) => Code): Code[] {
   const compute = (node: Expr, args: Code[]): Code => {
     if (node.op === 'input') return inputAt(node.index);
     if (node.op !== 'const') return operate(body, node, args);
     if (node.dtype === 'bool') return I32.constant(node.value ? -1 : 0);
     return lanesOf(node.dtype).constant(node.dtype === 'uint8' ? node.value & 255 : node.value);
   };
-  return foldExpr<Code>(root, (node, args) => body.vector(compute(node, args)));
+  const locals = new Map<Expr, Code>();
+  const localOf = (term: Expr) => locals.get(term)!;
+  for (const term of termsOf(...roots))
+    locals.set(term, body.vector(compute(term, 'args' in term ? term.args.map(localOf) : [])));
+  return roots.map(localOf);
 }

@@ -15,12 +15,12 @@ export interface SoftmaxCode {
 /** Sums go by blocks of this many bytes, so that a long tail of small terms is not lost against a large one. */
 const SUM_BLOCK = 2048;
 
-function sumRow(body: Body, width: Code, termAt: (offset: Code, partial?: Code) => Code): Code {
+export function sumRow(body: Body, width: Code, termAt: (offset: Code, partial?: Code) => Code, chains = 1): Code {
   const total = body.vector(F32.constant(0));
   body.for(0, width, SUM_BLOCK, (block) => {
     const bytes = body.int(min(sub(width, block), SUM_BLOCK));
-    const term = (offset: Code, _: number, partial?: Code) => termAt(body.int(add(block, offset)), partial);
-    body.set(total, F32.add(total, foldRow(body, F32, monoidOf('sum', F32), bytes, term, 1)));
+    const term = (offset: Code, extra: number, partial?: Code) => termAt(body.int(add(block, offset, extra)), partial);
+    body.set(total, F32.add(total, foldRow(body, F32, monoidOf('sum', F32), bytes, term, chains)));
   });
   return total;
 }

@@ -63,7 +63,7 @@ export function copyStep(machine: Machine, size: number, blocks: readonly BlockC
   for (const block of blocks) if (sizeOf(block.shape) > 0) parts.push(...blockSteps(machine, size, block));
   if (parts.length === 1) return parts[0];
   const units = parts.reduce((sum, part) => sum + part.units, 0);
-  return parts.length <= MAX_PARTS_SIDE_BY_SIDE ? sideBySide(parts, units) : oneAfterAnother(parts, units);
+  return parts.length <= MAX_PARTS_SIDE_BY_SIDE ? sideBySide(parts, units) : oneAfterAnother(parts);
 }
 
 export function copyBytesStep(machine: Machine, to: number, from: number, bytes: number): KernelStep {
@@ -77,9 +77,9 @@ function sideBySide(parts: readonly KernelStep[], units: number): KernelStep {
   return { units, run: (begin, end) => parts.forEach((part) => part.run(scaled(begin, part), scaled(end, part))) };
 }
 
-function oneAfterAnother(parts: readonly KernelStep[], units: number): KernelStep {
+export function oneAfterAnother(parts: readonly KernelStep[]): KernelStep {
   return {
-    units,
+    units: parts.reduce((sum, part) => sum + part.units, 0),
     run(begin, end) {
       let first = 0;
       for (const part of parts) {

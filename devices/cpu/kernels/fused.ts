@@ -26,6 +26,7 @@ function withTail(core: CpuKernel, spec: OpSpec, map: MapKernel): CpuKernel {
     cost: (op) => core.cost(spec) + map.cost(op),
     workspace: (op) => coreBytes() + (op.inputs.some(isDonated) ? bytesOf(op.outputs[0]) : 0),
     overwrites,
+    takesStrides: (operand, strides) => operand < spec.inputs.length && !!core.takesStrides?.(operand, strides),
     plan(call, machine) {
       const [output] = call.outputs;
       const isInPlace = call.inputs.some(({ address }, i) => address === output.address && overwrites(call, i));

@@ -1,6 +1,7 @@
 // Which calls have a fast kernel.
 import type { OpRecord, OpSpec } from '../../../sdk/index.js';
 import { SHARED_RECORDS, type CpuKernel } from '../kernel.js';
+import { ATTENTION_KERNELS } from './attention.js';
 import { BATCH_NORM_KERNELS } from './batch-norm.js';
 import { BIT_KERNELS } from './bits.js';
 import { CONVOLUTION_KERNELS } from './convolution.js';
@@ -10,6 +11,7 @@ import { DYNAMIC_SLICE_KERNELS } from './dynamic-slices.js';
 import { GATHER_KERNELS } from './gather.js';
 import { mapChooser } from './map.js';
 import { MATMUL_KERNELS } from './matmul.js';
+import { NORMALIZE_KERNELS } from './normalize.js';
 import { POOLING_KERNELS } from './pooling.js';
 import { RANDOM_KERNELS } from './random.js';
 import { REDUCE_KERNELS } from './reduce.js';
@@ -28,6 +30,8 @@ const KERNELS = new Map(
     ...DEPTHWISE_KERNELS,
     ...POOLING_KERNELS,
     ...BATCH_NORM_KERNELS,
+    ...NORMALIZE_KERNELS,
+    ...ATTENTION_KERNELS,
     ...RANDOM_KERNELS,
     ...DYNAMIC_SLICE_KERNELS,
     ...BIT_KERNELS,

@@ -1,5 +1,5 @@
 // Elementwise kernels: any expression, and so any op whose record has a scalar form.
-import { foldExpr, inputsOf, LruCache, termsOf } from '../../../kit/index.js';
+import { inputsOf, LruCache, termsOf } from '../../../kit/index.js';
 import {
   byteStrides,
   coalesce,
@@ -30,7 +30,7 @@ import { walkArguments } from './layout.js';
 import { template, WalkStep } from './steps.js';
 
 /** Each input takes a bit of a mask, and a parameter for each axis. */
-const MAX_INPUTS = 24;
+export const MAX_OPERANDS = 24;
 const CACHED_ATTRS = 8;
 /** Attributes are constants in an expression, so one that keeps changing would otherwise add kernels without end. */
 const CACHED_EXPRESSIONS = 512;
@@ -41,15 +41,18 @@ function nanosecondsOf({ op, dtype }: Expr): number {
 }
 
 /** A text that is the same for equal expressions. Each term names its arguments by their line numbers. */
-function keyOf(root: Expr): string {
-  const lines: string[] = [];
-  foldExpr<number>(root, (term, args) => {
-    let detail: string | number = args.join();
-    if (term.op === 'input') detail = term.index;
-    if (term.op === 'const') detail = Object.is(term.value, -0) ? '-0' : term.value;
-    return lines.push(`${term.op} ${term.dtype} ${detail}`);
-  });
-  return lines.join('\n');
+function keyOf(roots: readonly Expr[], terms: readonly Expr[]): string {
+  const numbers = new Map(terms.map((term, line) => [term, line]));
+  const listed = (some: readonly Expr[]) => some.map((term) => numbers.get(term)).join();
+  const detailOf = (term: Expr) =>
+    term.op === 'input'
+      ? term.index
+      : term.op !== 'const'
+        ? listed(term.args)
+        : Object.is(term.value, -0)
+          ? '-0'
+          : term.value;
+  return [...terms.map((term) => `${term.op} ${term.dtype} ${detailOf(term)}`), listed(roots)].join('\n');
 }
 
 export class MapKernel implements CpuKernel {
@@ -62,30 +65,30 @@ export class MapKernel implements CpuKernel {
   /** For each machine, the walks of one axis, by their mask of splats. */
   readonly #flatWalks = new WeakMap<Machine, WalkFunction[]>();
 
-  private constructor(root: Expr, nodes: readonly Expr[]) {
-    this.#code = template((rank: number, splats: number) => renderMap(root, rank, splats));
-    this.#inputs = inputsOf(root).map(({ index }) => index);
+  private constructor(roots: readonly Expr[], nodes: readonly Expr[]) {
+    this.#code = template((rank: number, splats: number) => renderMap(roots, rank, splats));
+    this.#inputs = inputsOf(...roots).map(({ index }) => index);
     this.#nanoseconds = nodes.reduce((sum, node) => sum + nanosecondsOf(node), 0.1);
   }
 
-  /** The kernel of an expression, shared by all that are equal to it. Undefined if it has no vector form. */
-  static of(root: Expr): MapKernel | undefined {
-    const nodes = termsOf(root);
-    if (!nodes.every(canRender) || inputsOf(root).length > MAX_INPUTS) return undefined;
-    const key = keyOf(root);
-    return MapKernel.#byExpression.get(key) ?? MapKernel.#byExpression.set(key, new MapKernel(root, nodes));
+  /** The kernel with an output for each expression, shared by all that are equal. Undefined if one has no vector form. */
+  static of(...roots: Expr[]): MapKernel | undefined {
+    const nodes = termsOf(...roots);
+    if (!nodes.every(canRender) || inputsOf(...roots).length > MAX_OPERANDS) return undefined;
+    const key = keyOf(roots, nodes);
+    return MapKernel.#byExpression.get(key) ?? MapKernel.#byExpression.set(key, new MapKernel(roots, nodes));
   }
 
   cost(op: OpSpec): number {
     return sizeOf(op.outputs[0].shape) * this.#nanoseconds;
   }
 
-  overwrites(op: OpSpec, input: number): boolean {
-    return linesUp(op, input);
+  overwrites(op: OpSpec, input: number, output?: number): boolean {
+    return linesUp(op, input, output);
   }
 
   plan(call: KernelCall, machine: Machine): KernelStep[] {
-    return [this.step(machine, call.inputs, call.outputs[0])];
+    return [this.step(machine, call.inputs, ...call.outputs)];
   }
 
   shortcut({ inputs, outputs }: OpSpec, machine: Machine): Shortcut | undefined {
@@ -113,31 +116,34 @@ export class MapKernel implements CpuKernel {
     };
   }
 
-  /** The output may be one of the inputs. */
-  step(machine: Machine, inputs: readonly Located[], output: Located): WalkStep {
-    const size = sizeOf(output.shape);
-    const addresses = new Array<number>(this.#inputs.length + 1);
-    addresses[0] = output.address;
+  /** The outputs have one shape, and may be among the inputs. */
+  step(machine: Machine, inputs: readonly Located[], ...outputs: Located[]): WalkStep {
+    const size = sizeOf(outputs[0].shape);
+    const addresses = outputs.map(({ address }) => address);
     let splats = 0;
     for (let i = 0; i < this.#inputs.length; i++) {
       const { shape, address } = inputs[this.#inputs[i]];
       const inputSize = sizeOf(shape);
       if (inputSize !== size) {
-        if (inputSize !== 1) return this.#broadcastStep(machine, inputs, output);
+        if (inputSize !== 1) return this.#broadcastStep(machine, inputs, outputs);
         splats |= 1 << i;
       }
-      addresses[i + 1] = address;
+      addresses.push(address);
     }
     let walks = this.#flatWalks.get(machine);
     if (!walks) this.#flatWalks.set(machine, (walks = []));
     return new WalkStep(size, (walks[splats] ??= this.#code(machine, 1, splats).map), addresses);
   }
 
-  #broadcastStep(machine: Machine, inputs: readonly Located[], output: Located): WalkStep {
-    const operands = [output, ...this.#inputs.map((index) => inputs[index])];
+  #broadcastStep(machine: Machine, inputs: readonly Located[], outputs: readonly Located[]): WalkStep {
+    const [output] = outputs;
+    const operands = [...outputs, ...this.#inputs.map((index) => inputs[index])];
     const strides = operands.map((operand) => byteStrides(operand, output.shape.length));
     const axes = coalesce(output.shape, strides);
-    const splats = this.#inputs.reduce((mask, _, i) => (axes[0].strides[i + 1] === 0 ? mask | (1 << i) : mask), 0);
+    const splats = this.#inputs.reduce(
+      (mask, _, i) => (axes[0].strides[i + outputs.length] === 0 ? mask | (1 << i) : mask),
+      0,
+    );
     const addresses = operands.map(({ address }) => address);
     const { map } = this.#code(machine, axes.length, splats);
     return new WalkStep(sizeOf(output.shape), map, walkArguments(addresses, axes));

@@ -11,23 +11,13 @@ export interface MatmulShape {
   readonly transposeB: boolean;
 }
 
-/** Where an operand's elements lie inside a larger tensor, counted in elements. Those of its last axis are adjacent. */
-export interface OperandView {
-  readonly offset: number;
-  /** For each axis but the last. */
-  readonly strides: readonly number[];
-}
-
-/**
- * The result must not be empty.
- * @param mayStack Whether the matrices of A follow one another in memory.
- */
-export function matmulShapeOf({ attrs, inputs: [a, b], outputs: [{ shape }] }: OpSpec, mayStack = true): MatmulShape {
+/** The result must not be empty. */
+export function matmulShapeOf({ attrs, inputs: [a, b], outputs: [{ shape }] }: OpSpec): MatmulShape {
   const [transposeA, transposeB] = [!!(attrs.transpose_a ?? attrs.adj_x), !!(attrs.transpose_b ?? attrs.adj_y)];
   const depth = a.shape[a.shape.length - (transposeA ? 2 : 1)];
   const columns = shape[shape.length - 1];
   // Matrices that share one B are a single taller matrix.
-  const isStacked = mayStack && !transposeA && sizeOf(b.shape) === depth * columns;
+  const isStacked = !transposeA && sizeOf(b.shape) === depth * columns;
   const rows = isStacked ? sizeOf(shape) / columns : shape[shape.length - 2];
   return { batches: sizeOf(shape) / (rows * columns), rows, depth, columns, transposeA, transposeB };
 }

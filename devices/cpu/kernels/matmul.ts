@@ -5,7 +5,7 @@ import { renderSmallMatmul, SMALL_SIDE, type SmallMatmulCode } from '../codegen/
 import type { CpuKernel, Located } from '../kernel.js';
 import { blockConverter } from './convert.js';
 import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
-import { broadcastBatch, matmulShapeOf, type OperandView } from './matmul-shape.js';
+import { broadcastBatch, matmulShapeOf } from './matmul-shape.js';
 import {
   DEPTH_BLOCK,
   PRODUCT_SCRATCH,
@@ -88,27 +88,27 @@ function matmulKernel(op: OpSpec): CpuKernel | undefined {
   return tiledProductKernel(op);
 }
 
-/**
- * The general kernel of a product whose result is float32, float64 or int32. An operand that has a view is read through
- * it, from the address of the call's input; its shape and dtype are those in `op`.
- */
-export function tiledProductKernel(op: OpSpec, views: readonly (OperandView | undefined)[] = []): CpuKernel {
+/** The general kernel of a product whose result is float32, float64 or int32. */
+function tiledProductKernel(op: OpSpec): CpuKernel {
   const { dtype, shape } = op.outputs[0];
-  const { transposeA, transposeB, ...sizes } = matmulShapeOf(op, !views[0]);
+  const { transposeA, transposeB, ...sizes } = matmulShapeOf(op);
+  // Matrices that are taken as one taller matrix must follow one another in memory.
+  const isStacked = sizes.rows !== shape.at(-2);
   const product: Product = { lanes: LANES[dtype as 'float32'], ...sizes };
   return {
     cost: () => productCost(product),
     workspace: () => productWorkspace(product),
     appliesTail: true,
+    takesStrides: (operand, strides) =>
+      (operand === 1 || (operand === 0 && !isStacked)) && strides.at(-1) === bytesPerElement(op.inputs[operand].dtype),
     plan(call, machine) {
       const { widens } = tileCodeOf(machine, product);
       const matrixOf = (operand: number, batch: number, transposed: boolean): Matrix => {
-        const [input, view] = [op.inputs[operand], views[operand]];
+        const input = call.inputs[operand];
         const size = bytesPerElement(input.dtype);
-        const stride = view?.strides.at(-1) ?? input.shape.at(-1)!;
-        const place = broadcastBatch(batch, shape, input.shape, view?.strides);
-        const start = view ? view.offset + place : place * input.shape.at(-2)! * stride;
-        const address = call.inputs[operand].address + start * size;
+        const stride = input.strides ? input.strides.at(-2)! / size : input.shape.at(-1)!;
+        const place = broadcastBatch(batch, shape, input.shape, input.strides);
+        const address = input.address + (input.strides ? place : place * input.shape.at(-2)! * stride * size);
         if (input.dtype === dtype) return storedMatrix(address, stride, { size }, transposed);
         if (widens && operand === 1)
           return { ...storedMatrix(address, stride, { size }, transposed), dtype: input.dtype };

@@ -37,6 +37,9 @@ export function ceilDiv(a: number, b: number): number {
   return Math.ceil(a / b);
 }
 
+/** A float32 as generated code takes it. */
+export const bitsOf = (value: number): number => new Int32Array(Float32Array.of(value).buffer)[0];
+
 export const CACHE_LINE_BYTES = 64;
 
 /** Rounds a size in bytes up, so that what follows it in a workspace is aligned. */

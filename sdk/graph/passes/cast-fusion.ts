@@ -7,12 +7,7 @@ import type { Graph, GraphInput, GraphNode } from '../../contract/graph.js';
 import { intsOf, type OpSpec } from '../../contract/op.js';
 import { producersOf } from '../uses.js';
 import { removeDeadCode } from './dead-code.js';
-
-/** By product, the attribute that transposes each operand. */
-const TRANSPOSES = new Map([
-  ['MatMul', ['transpose_a', 'transpose_b']],
-  ['BatchMatMulV2', ['adj_x', 'adj_y']],
-]);
+import { swapsLastAxes, TRANSPOSES } from './transposes.js';
 
 export interface CastFusionRules {
   /** Whether its device fuses casts at all. */
@@ -84,11 +79,6 @@ function sourcesOf(product: GraphNode, operand: number, producers: ReadonlyMap<n
   const transposed = product.attrs[TRANSPOSES.get(product.name)![operand]] === true;
   const plain = { input: product.inputs[operand], transposed, ops: [] };
   return [...search(plain), plain];
-}
-
-function swapsLastAxes(order: readonly number[]): boolean {
-  const rank = order.length;
-  return order.every((axis, i) => (axis + rank) % rank === (i < rank - 2 ? i : 2 * rank - 3 - i));
 }
 
 /** Undefined if the factor changes along the sum. */
