@@ -2,33 +2,36 @@
 import { cudaStatus, type CudaStatus } from '../devices/cuda/index.js';
 import { webgpuStatus, type WebgpuStatus } from '../devices/webgpu/index.js';
 import { createContext, printable, shortName, type DeviceInfo } from '../index.js';
-import { blasStatus, type BlasStatus } from '../plugins/blas/index.js';
+import { blasStatus, machineCodeStatus, type BlasStatus, type MachineCodeStatus } from '../plugins/blas/index.js';
 import { print, table } from './output.js';
 import { withSettings, type Settings, type SettingsFlags } from './settings.js';
 
 export type DevicesFlags = SettingsFlags & { readonly adapters?: boolean; readonly cards?: boolean };
 
 /** A CPU device says what runs its matrix products. */
-type Listing = DeviceInfo & { readonly blas?: BlasStatus };
+type Listing = DeviceInfo & { readonly machineCode?: MachineCodeStatus; readonly blas?: BlasStatus };
 
 async function devicesOf({ context }: Settings): Promise<Listing[]> {
   await using ctx = await createContext(context);
   const { blas: setting = 'auto' } = context;
-  const blas: BlasStatus =
-    setting === false
-      ? { native: false, reason: "The settings have blas: false. Give 'auto' to use a native BLAS." }
-      : blasStatus(setting === 'auto' ? {} : setting);
-  return ctx.listDevices().map((device) => (device.type === 'CPU' ? { ...device, blas } : device));
+  const options = setting === 'auto' ? {} : setting;
+  const reason = "The settings have blas: false. Give 'auto' to use machine code or a native BLAS.";
+  const products: Pick<Listing, 'machineCode' | 'blas'> = options
+    ? { machineCode: machineCodeStatus(options), blas: blasStatus(options) }
+    : { machineCode: { instructions: undefined, reason }, blas: { native: false, reason } };
+  return ctx.listDevices().map((device) => (device.type === 'CPU' ? { ...device, ...products } : device));
 }
 
-function describeBlas(blas: BlasStatus): string {
+function describeProducts(devices: readonly Listing[]): string {
+  const { machineCode, blas } = devices.find(({ blas }) => blas) as Required<Listing>;
   const subject = 'Matrix products and convolutions on CPU devices';
-  if (blas.native)
-    return [
-      `${subject}: native, by ${blas.path}${blas.build ? ` (${blas.build})` : ''}`,
-      ...(blas.passedOver ?? []),
-    ].join('\n');
-  return `${subject}: portable WebAssembly. A native BLAS is two to three times as fast.\n${blas.reason}`;
+  const library = blas.native
+    ? [`native, by ${blas.path}${blas.build ? ` (${blas.build})` : ''}`, ...(blas.passedOver ?? [])].join('\n')
+    : 'portable WebAssembly';
+  if (machineCode.instructions) return `${subject}: ${machineCode.instructions} machine code. In float64: ${library}`;
+  if (blas.native) return `${subject}: ${library}\n${machineCode.reason}`;
+  const reasons = new Set([machineCode.reason, blas.reason]);
+  return [`${subject}: ${library}. Native code is two to three times as fast.`, ...reasons].join('\n');
 }
 
 function describeProperties({ name, properties = {} }: DeviceInfo): string[] {
@@ -88,7 +91,7 @@ export async function listDevices(flags: DevicesFlags): Promise<void> {
   await print(
     flags.json,
     () => withSettings(flags, devicesOf),
-    (devices) => `${describeDevices(devices)}\n\n${describeBlas(devices.find(({ blas }) => blas)!.blas!)}`,
+    (devices) => `${describeDevices(devices)}\n\n${describeProducts(devices)}`,
   );
   for (const listing of gpus) console.log(`\n${await listing}`);
 }

@@ -7,6 +7,7 @@ import type { Command, ThreadSpans, Source } from './commands.js';
 import type { Block } from './heap.js';
 import { scratchOf } from './machine.js';
 import type { ThreadData } from './thread.js';
+import { machineCodeSettingOf } from './x86/setting.js';
 
 /** Tensors live outside the heap, and what a command allocates is garbage by the next. */
 const YOUNG_HEAP_MB = 4;
@@ -221,6 +222,7 @@ export class CommandQueue {
       memory: this.#memory!,
       index,
       scratch: scratchOf(index),
+machineCode: machineCodeSettingOf(this.host.context),
       workQueue: (this.#workQueue ??= createWorkQueue(this.threads)),
     };
   }

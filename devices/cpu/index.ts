@@ -26,6 +26,7 @@ export { convolutionOf, patchMover, pixelsTouching, type Convolution, type Patch
 export type { CpuKernel, KernelCall, KernelStep, Located, Step } from './kernel.js';
 export { SCRATCH_BYTES, type Machine } from './machine.js';
 export { threadedKernel } from './threaded-kernel.js';
+export { enableMachineCode, probeMachineCode, type MachineCodeStatus } from './x86/setting.js';
 
 export const MAX_THREADS = 128;
 /** Each thread takes some 15 MB, and few ops gain from more. */

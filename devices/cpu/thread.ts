@@ -7,6 +7,8 @@ import { Machine } from './machine.js';
 import { Peers } from './peers.js';
 import { PluginCode } from './plugin-code.js';
 import { Scheduler } from './scheduler.js';
+import { machineCodeLoader } from './x86/index.js';
+import type { MachineCodeSetting } from './x86/setting.js';
 
 export interface ThreadData {
   readonly device: string;
@@ -14,10 +16,13 @@ export interface ThreadData {
   readonly index: number;
   readonly scratch: number;
   readonly workQueue: WorkQueueMemory;
+readonly machineCode: MachineCodeSetting | undefined;
 }
 
-function join({ memory, scratch, workQueue, index }: ThreadData): Scheduler {
-  return new Scheduler(new Machine(memory, scratch), workQueue, index);
+function join({ memory, scratch, workQueue, index, machineCode }: ThreadData): Scheduler {
+  const machine = new Machine(memory, scratch);
+if (machineCode) machine.loadMachineCode = machineCodeLoader(machine, machineCode);
+return new Scheduler(machine, workQueue, index);
 }
 
 export function lead(task: ThreadTask): void {

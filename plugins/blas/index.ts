@@ -1,12 +1,14 @@
-// tensoryard/plugins/blas: matrix products and convolutions on CPU devices, by the system's native CBLAS.
+// tensoryard/plugins/blas: matrix products and convolutions on CPU devices, by machine code or the system's native CBLAS.
 import { existsSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
-import { MAX_THREADS, threadsEach } from '../../devices/cpu/index.js';
+import { enableMachineCode, MAX_THREADS, probeMachineCode, threadsEach, type MachineCodeStatus } from '../../devices/cpu/index.js';
 import { threadModule } from '../../devices/worker/index.js';
 import { API_VERSION, checkOptions, definePlugin, option, StatusError, type Plugin } from '../../sdk/index.js';
 import { cblasAt, searchList, tryCblas, Unsafe } from './cblas.js';
 import kernel, { KERNELS, type KernelOptions } from './kernels.js';
 import { findLibraries } from './locate.js';
+
+export type { MachineCodeStatus };
 
 export interface BlasOptions {
   /** A shared library, which must then work. Default: `TENSORYARD_BLAS`, or else the system's, if there is one. */
@@ -60,6 +62,13 @@ function chooseLibrary(
   return { path };
 }
 
+/** What asks for a library, or for none, and so turns machine code off. */
+function overriding({ path, everySize }: BlasOptions = {}): string | undefined {
+  if (path !== undefined) return 'blas.path';
+  if (everySize) return 'blas.everySize';
+  return process.env[VARIABLE] ? VARIABLE : undefined;
+}
+
 /** Undefined inside a bundle. Small ops still work there, and the first large one says how to bundle. */
 function kernelModule(): string | undefined {
   try {
@@ -69,7 +78,7 @@ function kernelModule(): string | undefined {
   }
 }
 
-/** `createContext` uses this unless it is given `blas: false`. Without a library it registers nothing. */
+/** `createContext` uses this unless it is given `blas: false`. It turns machine code on, and registers kernels if there is a library. */
 export function blas(options?: BlasOptions): Plugin {
   checkOptions('blas', options, OPTIONS);
   const { threads = threadsEach(1), everySize = false } = options ?? {};
@@ -79,11 +88,11 @@ export function blas(options?: BlasOptions): Plugin {
     async setup(host) {
       const library = chooseLibrary(options?.path);
       if ('isUnsafe' in library) throw new StatusError('FAILED_PRECONDITION', library.reason);
-      if (!('path' in library)) return;
+      const hasMachineCode = overriding(options) === undefined && enableMachineCode(host.context);
+if (!('path' in library)) return;
       const module = kernelModule();
       if (module === undefined) return;
-      const settings: KernelOptions = { ...library, threads, everySize };
-      const code = { module, options: settings, loaded: kernel(settings) };
+      const settings: KernelOptions = { ...library, threads, everySize, hasMachineCode }; const code = { module, options: settings, loaded: kernel(settings) };
       const target = { deviceType: 'CPU', dtypes: ['float32', 'float64'], priority: PRIORITY } as const;
       await Promise.all(Object.keys(KERNELS).map((op) => host.registerKernel({ op, ...target, ...code })));
     },
@@ -99,4 +108,11 @@ export function blasStatus(options?: BlasOptions): BlasStatus {
   if (cblas instanceof StatusError) return { native: false, reason: cblas.message };
   const { path, build, passedOver } = cblas;
   return { native: true, path, build, ...(passedOver.length > 0 && { passedOver }) };
+}
+
+/** Which instructions `blas(options)` would have float32 products use, ahead of any library, or why none. */
+export function machineCodeStatus(options?: BlasOptions): MachineCodeStatus {
+  checkOptions('machineCodeStatus', options, OPTIONS);
+  const setting = overriding(options);
+  return setting ? { instructions: undefined, reason: `Machine code is off, since ${setting} is set.` } : probeMachineCode();
 }

@@ -1,4 +1,4 @@
-// Ending the process while threads are loading the native library.
+// Ending the process while threads are loading the native library, or emitting machine code.
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
 import { sized } from '../support/soak.js';
@@ -14,12 +14,15 @@ const script = (ending: string) => `
   for (let i = 0; i < 30; i++) matMul(a, a);
   ${ending}`;
 
-test.runIf(HAS_BLAS).each(['', 'process.exit(0)'])('an end by %j is clean at any moment', (ending) => {
+const CASES = ['', 'process.exit(0)'].flatMap((ending) => ['', 'off'].map((machineCode) => [ending, machineCode]));
+
+test.runIf(HAS_BLAS).each(CASES)('an end by %j is clean at any moment, with machine code %j', (ending, machineCode) => {
   for (let delay = 0; delay <= 60; delay += sized(20, 3)) {
     const args = ['--input-type=module', '--eval', script(`setTimeout(() => { ${ending} }, ${delay});`)];
     const { status, stderr } = spawnSync(process.execPath, args, {
       cwd: new URL('../..', import.meta.url),
       encoding: 'utf8',
+env: { ...process.env, TENSORYARD_MACHINE_CODE: machineCode },
     });
     expect(status, stderr).toBe(0);
   }

@@ -4,7 +4,7 @@ import { add, conv2d, conv2dBackpropFilter, conv2dBackpropInput, matMul, mul, re
 import { describe, expect, test } from 'vitest';
 import { streamFrom, tensorOf } from '../cpu/kernels/draw.js';
 import { difference } from '../cpu/kernels/reference.js';
-import { HAS_BLAS } from './support.js';
+import { STATUS } from './support.js';
 
 const SAME = { padding: 'SAME' } as const;
 const [IMAGES, FILTER, RESULT] = [
@@ -23,9 +23,13 @@ const CORES: Record<string, [number[], number[], (a: Tensor, b: Tensor) => Tenso
   "an input's gradient": [FILTER, RESULT, (filter, dy) => conv2dBackpropInput(IMAGES, filter, dy, SAME)],
 };
 
-describe.runIf(HAS_BLAS).each([1, 2, 6])('on %i threads, the very bits of the eager ops', (threads) => {
+const SETTINGS = [1, 2, 6].flatMap((threads) =>
+  ['auto' as const, ...(STATUS.native ? [{ path: STATUS.path }] : [])].map((blas) => ({ threads, blas })),
+);
+
+describe.each(SETTINGS)('with %j, the very bits of the eager ops', ({ threads, blas }) => {
   test.each(Object.keys(CORES))('%s', async (name) => {
-    await using ctx = await createContext({ threads });
+    await using ctx = await createContext({ threads, blas });
     const next = streamFrom(threads);
     const noise = (shape: readonly number[]) =>
       ctx.tensor(tensorOf('float32', shape, () => next() - 0.5).data, { shape });

@@ -18,7 +18,7 @@ import {
   type Product,
 } from './product.js';
 import { ceilDiv, ELEMENTS_PER_CALL, groupedStep, template, withTail, type KernelTable } from './steps.js';
-import { thinProductKernel } from './thin-matmul.js';
+import { fewRowsKernel, thinProductKernel } from './thin-matmul.js';
 
 /** Fewer small products do not repay assembling code for their shape. */
 const MIN_SMALL_BATCHES = 16;
@@ -68,6 +68,22 @@ function smallBatchKernel(product: Product, transposeA: boolean, transposeB: boo
   };
 }
 
+/** In machine code, a few rows are faster if a float32 matrix is read where it lies, as a narrow one always is. */
+function thinInMachineCode(op: OpSpec, portable: CpuKernel): CpuKernel {
+  const thin = fewRowsKernel(op);
+  if (!thin?.suitsMachineCode) return portable;
+  return {
+    cost: () => thin.cost(op),
+    workspace: () => Math.max(thin.workspace!(op), portable.workspace!(op)),
+    appliesTail: true,
+    plan(call, machine) {
+      if (machine.loadMachineCode?.()) return thin.plan(call, machine);
+      const steps = portable.plan(call, machine);
+      return call.tail && !portable.appliesTail ? [...steps, call.tail] : steps;
+    },
+  };
+}
+
 /** Its operands may be narrower than a float32 result, if casts were fused into it. */
 function matmulKernel(op: OpSpec): CpuKernel | undefined {
   const { dtype } = op.outputs[0];
@@ -79,13 +95,13 @@ function matmulKernel(op: OpSpec): CpuKernel | undefined {
   const product: Product = { lanes, batches, rows, depth, columns };
   const converts = op.inputs.some((input) => input.dtype !== dtype);
   if (!converts && batches === 1 && (rows === 1 || columns === 1))
-    return matrixVectorKernel(product, transposeA, transposeB);
+    return thinInMachineCode(op, matrixVectorKernel(product, transposeA, transposeB));
   const isSmall =
     !converts && batches >= MIN_SMALL_BATCHES && depth > 0 && Math.max(rows, depth, columns) <= SMALL_SIDE;
   if (isSmall && [aShape, bShape].every((operand) => [1, batches].includes(sizeOf(operand.slice(0, -2))))) {
     return smallBatchKernel(product, transposeA, transposeB);
   }
-  return tiledProductKernel(op);
+  return thinInMachineCode(op, tiledProductKernel(op));
 }
 
 /** The general kernel of a product whose result is float32, float64 or int32. */

@@ -2,12 +2,13 @@
 import { bytesPerElement, expr, sizeOf, widen, type OpSpec } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
 import { INT8_FACTOR, renderThinMatmul, THIN_ROWS, type ThinMatmulCode } from '../codegen/thin-matmul.js';
-import type { CpuKernel, KernelStep } from '../kernel.js';
+import { MAX_INLINE_NS, type CpuKernel, type KernelStep } from '../kernel.js';
 import { asFloat32 } from './convert.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { MapKernel } from './map.js';
 import { broadcastBatch, matmulShapeOf, type MatmulShape } from './matmul-shape.js';
 import { aligned, ceilDiv, groupedStep, template } from './steps.js';
+import { machineCodeFor } from './tiles.js';
 
 // The depth is cut into slices, whose results are then added. So threads read long runs of B, and no sum is long.
 const ROWS_IN_SLICE = 512;
@@ -16,6 +17,9 @@ const DOT_SLICE = 4096;
 const BAND = 64;
 /** Sums that stay in the first-level cache. */
 const SUMS_AT_ONCE = 6144;
+
+/** Elements of each matrix that repay the calls into machine code. */
+const MIN_MACHINE_CODE_ELEMENTS = 2048;
 
 const thinCode = template<ThinMatmulCode, Parameters<typeof renderThinMatmul>>(renderThinMatmul);
 
@@ -26,9 +30,14 @@ function swapped(shape: MatmulShape): MatmulShape {
 
 /** The kernel of a matrix product in which a dtype is narrower than float32. Undefined unless it has few rows, or one column. */
 export function thinProductKernel(op: OpSpec): CpuKernel | undefined {
+  return op.inputs.every((input) => input.dtype === 'float32') ? undefined : fewRowsKernel(op);
+}
+
+/** The same for any dtypes that widen to float32. */
+export function fewRowsKernel(op: OpSpec): (CpuKernel & { readonly suitsMachineCode: boolean }) | undefined {
   const { dtype, shape: resultShape } = op.outputs[0];
-  if (widen(dtype) !== 'float32' || op.inputs.every((input) => input.dtype === 'float32')) return undefined;
-  if (op.inputs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
+  if (widen(dtype) !== 'float32') return undefined;
+if (op.inputs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
   const given = matmulShapeOf(op);
   const isSwapped = given.columns === 1 && given.rows > 1;
   const { batches, rows, depth, columns, transposeA, transposeB } = isSwapped ? swapped(given) : given;
@@ -38,23 +47,30 @@ export function thinProductKernel(op: OpSpec): CpuKernel | undefined {
   const [aSpec, bSpec] = [op.inputs[few], op.inputs[many]];
   const size = bytesPerElement(bSpec.dtype);
   const widened = asFloat32(expr.input(0, aSpec.dtype));
-  const factor = bSpec.dtype === 'int8' ? expr.mul(widened, 1 / INT8_FACTOR) : widened;
-  const prepare = factor.op === 'input' ? undefined : MapKernel.of(factor)!;
-  const round = dtype === 'float32' ? undefined : MapKernel.of(expr.cast(expr.input(0, 'float32'), dtype))!;
+  const preparationFor = (isPortable: boolean) => {
+    const factor = isPortable && bSpec.dtype === 'int8' ? expr.mul(widened, 1 / INT8_FACTOR) : widened;
+    return factor.op === 'input' ? undefined : MapKernel.of(factor)!;
+  };
+const round = dtype === 'float32' ? undefined : MapKernel.of(expr.cast(expr.input(0, 'float32'), dtype))!;
   const slice = transposeB ? DOT_SLICE : ROWS_IN_SLICE;
   const slices: FoldedAxis = { outer: batches, length: ceilDiv(depth, slice), inner: rows * columns };
   const isSliced = slices.length > 1;
   // The workspace holds these in order, and then what adding the slices needs.
-  const preparedBytes = prepare ? aligned(sizeOf(aSpec.shape) * 4) : 0;
+  const preparedBytes = preparationFor(true) ? aligned(sizeOf(aSpec.shape) * 4) : 0;
   const unroundedBytes = round ? aligned(sizeOf(resultShape) * 4) : 0;
   const slicesBytes = isSliced ? bytesOfAxis(slices, F32) : 0;
 
-  return {
-    cost: () => batches * (100 + (columns * (depth + 8) * (rows + size)) / 16),
+  const cost = batches * (100 + (columns * (depth + 8) * (rows + size)) / 16);
+
+const suitsMachineCode = cost > MAX_INLINE_NS && depth * columns >= MIN_MACHINE_CODE_ELEMENTS;
+
+return { suitsMachineCode, cost: () => cost,
     workspace: () => preparedBytes + unroundedBytes + slicesBytes + foldWorkspace(slices, F32),
     appliesTail: true,
     plan({ inputs, outputs: [output], workspace, tail }, machine) {
-      const code = thinCode(machine, bSpec.dtype, rows, transposeB);
+      const native = suitsMachineCode ? machineCodeFor(machine, cost) : undefined;
+const code = native?.thin(bSpec.dtype, rows, transposeB) ?? thinCode(machine, bSpec.dtype, rows, transposeB);
+const prepare = preparationFor(!native);
       const a = prepare ? workspace : inputs[few].address;
       const result = round ? workspace + preparedBytes : output.address;
       const c = isSliced ? workspace + preparedBytes + unroundedBytes : result;
