@@ -1,7 +1,7 @@
 // What the dispatching thread asks of a CPU device's threads.
 import type { Attrs, DType, Reduction, ResolvedModule, Shape, TensorData } from '../../sdk/index.js';
 import { packAttrs, unpackAttrs } from '../worker/index.js';
-import { SHARED_RECORDS, type KernelCall } from './kernel.js';
+import { SHARED_RECORDS, type KernelCall, type Packing } from './kernel.js';
 import type { ProgramNode } from './program.js';
 
 type PackedTensor = readonly [dtype: DType, shape: Shape, address: number, value?: TensorData];
@@ -20,6 +20,7 @@ export type RunCommand = readonly [
 export type ThreadedCommand = readonly ['threaded', source: ResolvedModule, call: RunCommand];
 export type DefineCommand = readonly ['define', program: number, nodes: readonly ProgramNode[]];
 export type ProgramCommand = readonly ['program', top: number, program: number, addresses: readonly number[]];
+export type PackCommand = readonly ['pack', top: number, from: number, to: number, packing: Packing];
 /** Imports a plugin's op record or kernel. */
 export type LoadCommand = readonly ['load', code: number, source: ResolvedModule];
 /** A call by a loaded record or kernel. */
@@ -53,6 +54,7 @@ export type Command =
   | ProgramCommand
   | readonly ['forget', program: number]
   | LoadCommand
+  | PackCommand
   | PluginCommand
   | PeerCommand
   | readonly ['forgetPeer', id: number]

@@ -79,7 +79,7 @@ function compileFor(
   const costs = graph.nodes.map((node, i) => kernels[i].cost(node));
   const isTiny = costs.reduce((sum, cost) => sum + cost, 0) <= MAX_INLINE_NS;
   const isShared = queue.threads > 1 && isWorthSharing(costs);
-  const { nodes, arenaBytes } = layOut(graph, kernels, costs, isShared, reuse);
+  const { nodes, arenaBytes, packings } = layOut(graph, kernels, costs, isShared, reuse);
   const launches = () =>
     given.keepsNodes
       ? nodes
@@ -99,6 +99,11 @@ function compileFor(
           const addresses = [buffers.at(-1)!, ...reads, ...buffers.slice(0, -1)].map(({ block }) => block!.address);
           // Wide vectors that straddle two cache lines are slow.
           addresses[0] = aligned(addresses[0]);
+          for (const { input, packing } of packings) {
+            const copy = storage.packed.of(reads[input], packing);
+            addresses.push(copy?.block!.address ?? 0);
+            if (copy) reads.push(copy);
+          }
           queue.collect();
           if (isTiny && queue.isIdle)
             return nodes.forEach((node, i) => runInline(storage, node, kernels[i], addresses));

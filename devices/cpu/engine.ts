@@ -194,6 +194,7 @@ export class Engine {
       for (let i = 0; i < outputs.length; i++) {
         const donor = donors?.[i] === undefined ? undefined : inputs[donors[i]!].payload;
         buffers[i] = donor && !donor.hasReaders ? donor : this.storage.allocate(bytesOf(outputs[i]));
+        if (donor) this.storage.packed.forget(donor);
       }
       if (workspaceBytes > 0) buffers.push(this.storage.allocate(workspaceBytes));
       return buffers;

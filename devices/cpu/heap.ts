@@ -49,6 +49,10 @@ export class Heap {
     this.#capacity = memory.buffer.byteLength;
   }
 
+  get maxBytes(): number {
+    return Math.min(this.limit, MAX_PAGES * PAGE_BYTES - SLACK - this.start);
+  }
+
   get usedBytes(): number {
     return this.top - this.start - this.#freeBytes;
   }
@@ -66,7 +70,7 @@ export class Heap {
   #find(bytes: number, done: number, isWrittenNow: boolean): Block {
     const size = Math.max(ALIGNMENT, Math.ceil(bytes / ALIGNMENT) * ALIGNMENT);
     const usableUpTo = isWrittenNow ? done : Infinity;
-    const end = Math.min(this.start + this.limit, MAX_PAGES * PAGE_BYTES - SLACK);
+    const end = this.start + this.maxBytes;
     let block = size <= end ? this.#take(size, usableUpTo, PROBES_PER_BIN) : undefined;
     if (block) return block;
     const lastResort = this.top + size > end;

@@ -109,7 +109,10 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     compiles: (node) => kernelOfNode(engine.host, node) !== undefined,
     fuses: true,
     fusesCasts: true,
-    clearCaches: () => storage.queue.clearCaches(),
+    clearCaches() {
+      storage.packed.clear();
+      return storage.queue.clearCaches();
+    },
     ready: (buffer) => storage.queue.when(buffer.ticket, () => buffer.throwIfFailed()),
     sync: () => storage.queue.when(storage.queue.sent, () => undefined),
     load: () => storage.queue.load,

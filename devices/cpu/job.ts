@@ -5,7 +5,7 @@ import { kernelOfLaunch } from './batches.js';
 import { successorsOf } from './dependencies.js';
 import type { CpuKernel, KernelCall, KernelStep } from './kernel.js';
 import type { Machine } from './machine.js';
-import { addressOf, callOf, type ProgramNode } from './program.js';
+import { addressOf, callOf, packedOf, type ProgramNode } from './program.js';
 import { threadedPartOf } from './threaded-kernel.js';
 
 /** The threaded kernels that this thread has imported, by their module reference as JSON. */
@@ -96,6 +96,7 @@ export class Job {
       if (call.inputs[i].address !== addressOf(inputs[i], addresses)) return false;
     for (let i = 0; i < outputs.length; i++)
       if (call.outputs[i].address !== addressOf(outputs[i], addresses)) return false;
+    if (inputs.length > 1 && call.inputs[1].packed !== packedOf(inputs[1], addresses)) return false;
     return call.workspace === addresses[0] + workspace;
   }
 }

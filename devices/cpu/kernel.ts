@@ -20,6 +20,15 @@ export interface Located extends TensorSpec {
   readonly address: number;
   /** Only for a kernel that `takesStrides`: the bytes along each axis, if it is a view. Its address is then any element's. */
   readonly strides?: readonly number[];
+  /** Only for the second input of a kernel that has `packing`: the address of its packed copy, or else 0. */
+  readonly packed?: number;
+}
+
+/** A float32 matrix of `depth` by `columns`, as the second operand of a product. */
+export interface Packing {
+  readonly depth: number;
+  readonly columns: number;
+  readonly transposed: boolean;
 }
 
 export interface KernelCall extends OpSpec {
@@ -68,6 +77,8 @@ export interface CpuKernel {
   readonly appliesHead?: boolean;
   /** For a matrix product: casts may be fused into it, so that its operands are narrower than its result. */
   readonly convertsInputs?: boolean;
+  /** For the device's own products: a packed copy of the second input is worth keeping, if that input is constant. */
+  readonly packing?: Packing;
   /** Whether an output, by default the first, may have the address of this input. It must not fail once it has written anything. */
   overwrites?(op: OpSpec, input: number, output?: number): boolean;
   /** Whether an operand may be a view with these strides. Operands count the inputs, and then the outputs. */

@@ -2,6 +2,7 @@
 import {
   bytesOf,
   reuseBuffers,
+  type CompilerInput,
   type Fusion,
   type Graph,
   type GraphNode,
@@ -11,7 +12,7 @@ import {
   type ResolvedModule,
 } from '../../sdk/index.js';
 import type { Reuse } from './donation.js';
-import { SHARED_RECORDS, type CpuKernel, type KernelCall } from './kernel.js';
+import { SHARED_RECORDS, type CpuKernel, type KernelCall, type Packing } from './kernel.js';
 import { aligned } from './kernels/steps.js';
 import type { CpuGraph, CpuNode } from './nodes.js';
 
@@ -21,6 +22,8 @@ export interface Placed extends InputSpec {
   readonly offset: number;
   /** The base of the donated input whose memory it may have taken. */
   readonly donor?: number;
+  /** The base of its packed copy. Those come after the outputs'. */
+  readonly packed?: number;
 }
 
 /** Plain data, from which any thread can find the kernel and call it. */
@@ -46,6 +49,8 @@ export interface ProgramNode extends OpSpec {
 export interface Layout {
   readonly nodes: readonly ProgramNode[];
   readonly arenaBytes: number;
+  /** The graph's inputs whose packed copies a run is given, in order. */
+  readonly packings: readonly { readonly input: number; readonly packing: Packing }[];
 }
 
 // A node that reuses memory must wait for the nodes that used it before. Small values are not worth that wait.
@@ -97,11 +102,17 @@ export function layOut(
       donor: donorBases.get(home),
     };
   };
+  const packings: Layout['packings'][number][] = [];
+  const withPacked = (placed: Placed, packing: Packing | undefined): Placed => {
+    const input = placed.base - 1;
+    if (!packing || !(graph.inputs[input] as CompilerInput | undefined)?.isConstant) return placed;
+    return { ...placed, packed: graph.inputs.length + graph.outputs.length + packings.push({ input, packing }) };
+  };
   const nodes = graph.nodes.map(({ name, attrs, inputs, outputs, kernel, fusion, roots, viewed }, index) => ({
     name,
     label: fusion?.ops.join('+') ?? name,
     attrs,
-    inputs: inputs.map(place),
+    inputs: inputs.map((input, i) => withPacked(place(input), i === 1 ? kernels[index].packing : undefined)),
     outputs: outputs.map(place),
     workspace: plan.workspaces[index],
     workspaceBytes: workspaces[index],
@@ -111,7 +122,7 @@ export function layOut(
     roots,
     viewed,
   }));
-  return { nodes, arenaBytes };
+  return { nodes, arenaBytes, packings };
 }
 
 /** A single call as a node, whose arena is the whole memory. */
@@ -132,6 +143,10 @@ export function addressOf({ value, base, offset }: Placed, addresses: ArrayLike<
   return value ? 0 : addresses[base] + offset;
 }
 
+export function packedOf({ packed }: Placed, addresses: ArrayLike<number>): number {
+  return packed === undefined ? 0 : addresses[packed];
+}
+
 export function callOf(
   { name, attrs, inputs, outputs, workspace }: ProgramNode,
   addresses: ArrayLike<number>,
@@ -140,6 +155,7 @@ export function callOf(
     dtype: placed.dtype,
     shape: placed.shape,
     address: addressOf(placed, addresses),
+    packed: packedOf(placed, addresses),
     value: placed.value,
   });
   return {

@@ -14,6 +14,7 @@ import { CommandQueue, type Operand } from './command-queue.js';
 import { Heap, type Block } from './heap.js';
 import { Machine, PAGE_BYTES, scratchOf } from './machine.js';
 import { promptCollector, returnMemory, takeMemory } from './memory-pool.js';
+import { PackedWeights } from './packed-weights.js';
 
 /** A closed device that has used less memory is not worth a garbage collection. */
 const MIN_COLLECTED_BYTES = 16 << 20;
@@ -51,7 +52,9 @@ export class CpuBuffer implements Operand {
   }
 
   release(): void {
-    if (--this.#references === 0 && this.block) this.storage.heap.free(this.block);
+    if (--this.#references !== 0 || !this.block) return;
+    this.storage.heap.free(this.block);
+    this.storage.packed.forget(this);
   }
 }
 
@@ -63,6 +66,7 @@ export function releaseAll(buffers: readonly CpuBuffer[]): void {
 export class CpuStorage {
   readonly queue: CommandQueue;
   readonly heap: Heap;
+  readonly packed = new PackedWeights(this);
   #machine: Machine | undefined;
 
   constructor(
@@ -90,6 +94,16 @@ export class CpuStorage {
   /** @param isWrittenNow It is to be written at once, rather than by the next command. */
   allocate(bytes: number, isWrittenNow = false): CpuBuffer {
     this.queue.collectReaders();
+    try {
+      return this.allocateSpare(bytes, isWrittenNow);
+    } catch (error) {
+      if (!this.packed.giveWay()) throw error;
+      return this.allocateSpare(bytes, isWrittenNow);
+    }
+  }
+
+  /** Like `allocate`, but packed weights do not give way to it. */
+  allocateSpare(bytes: number, isWrittenNow = false): CpuBuffer {
     return new CpuBuffer(this, this.heap.allocate(bytes, this.queue.done, isWrittenNow));
   }
 

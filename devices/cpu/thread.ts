@@ -1,5 +1,6 @@
 // What a CPU device's threads run: one leads, taking commands from the channel, and the others help it.
 import { dataOf, isTiming, serve, type ThreadTask } from '../worker/index.js';
+import { packWhole } from './kernels/product.js';
 import type { WorkQueueMemory } from './work-queue.js';
 import type { Command } from './commands.js';
 import { Leader } from './leader.js';
@@ -16,13 +17,13 @@ export interface ThreadData {
   readonly index: number;
   readonly scratch: number;
   readonly workQueue: WorkQueueMemory;
-readonly machineCode: MachineCodeSetting | undefined;
+  readonly machineCode: MachineCodeSetting | undefined;
 }
 
 function join({ memory, scratch, workQueue, index, machineCode }: ThreadData): Scheduler {
   const machine = new Machine(memory, scratch);
-if (machineCode) machine.loadMachineCode = machineCodeLoader(machine, machineCode);
-return new Scheduler(machine, workQueue, index);
+  if (machineCode) machine.loadMachineCode = machineCodeLoader(machine, machineCode);
+  return new Scheduler(machine, workQueue, index);
 }
 
 export function lead(task: ThreadTask): void {
@@ -43,6 +44,9 @@ export function lead(task: ThreadTask): void {
         return leader.define(command);
       case 'forget':
         return leader.forget(command[1]);
+      case 'pack':
+        scheduler.machine.bufferTo(command[1]);
+        return packWhole(scheduler.machine, command[2], command[3], command[4]);
       case 'copy':
         return peers.copy(command);
       case 'reduce':

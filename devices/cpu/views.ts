@@ -116,7 +116,8 @@ export function viewedKernel(kernel: CpuKernel, { op, views }: Viewed): CpuKerne
   /** The call, with the inputs that are donated in this node. */
   const callOf = ({ inputs }: OpSpec) => ({ ...op, inputs: op.inputs.map((x, i) => (views[i] ? x : inputs[i])) });
   return {
-    cost: (node) => kernel.cost(callOf(node)),
+    packing: views[1] ? undefined : kernel.packing,
+cost: (node) => kernel.cost(callOf(node)),
     workspace: (node) => kernel.workspace?.(callOf(node)) ?? 0,
     overwrites: (node, input) =>
       !views[input] &&

@@ -1,10 +1,10 @@
 // Which library a program gets, when it is loaded, and what happens without one.
-import { cpSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { createContext } from 'tensoryard';
 import { describe, expect, test } from 'vitest';
 import { CLI, node, outputOf, project, ROOT, writeFiles } from '../support/processes.js';
-import { HAS_BLAS, STATUS } from './support.js';
+import { HAS_BLAS, INSTRUCTIONS, STATUS } from './support.js';
 
 const LIBRARY = STATUS.native ? STATUS.path : '';
 const onLinux = process.platform === 'linux';
@@ -92,6 +92,78 @@ describe.runIf(HAS_BLAS)('with a library', () => {
   test('tensoryard devices names it', async () => {
     expect(await outputOf(node(project(), CLI, 'devices'))).toContain(`native, by ${LIBRARY}`);
     expect(JSON.parse(await outputOf(node(project(), CLI, 'devices', '--json')))[0].blas).toEqual(STATUS);
+  });
+});
+
+describe.runIf(INSTRUCTIONS)('machine code', () => {
+  /** Prints a digest of a product, and the bytes of anonymous executable memory that it and a later context add. */
+  const DIGEST = (env: object, options: object) => `
+    import { createHash } from 'node:crypto';
+    import { readFileSync } from 'node:fs';
+    import { createContext } from 'tensoryard';
+    import { matMul } from 'tensoryard/ops';
+    Object.assign(process.env, ${JSON.stringify({ TENSORYARD_BLAS: '', ...env })});
+    // V8's own code is writable too, so it is not counted.
+    const codeBytes = () => [...readFileSync('/proc/self/maps', 'utf8').matchAll(/^(\\w+)-(\\w+) r-xp \\S+ \\S+ 0 *$/gm)]
+      .reduce((sum, [, begin, end]) => sum + parseInt(end, 16) - parseInt(begin, 16), 0);
+    for (let round = 0; round < 2; round++) {
+      const before = codeBytes();
+      const ctx = await createContext({ threads: 2, ...${JSON.stringify(options)} });
+      const x = ctx.tensor(Float32Array.from({ length: 70_000 }, (_, i) => Math.sin(i)), { shape: [100, 700] });
+      const values = await matMul(x, x, { transposeB: true }).data();
+      await ctx.close();
+      if (round === 0) console.log(createHash('sha1').update(values).digest('hex'));
+      else console.log(codeBytes() - before);
+    }`;
+  const digestOf = async (env: object, options: object, folder?: string) =>
+    (await linesOf(DIGEST(env, options), folder))[0];
+
+  /** Its koffi logs the protection that each page is given, and may refuse to make one executable. */
+  function projectWithWatchedKoffi(refuses: boolean): string {
+    const folder = projectWithoutKoffi();
+    writeFiles(folder, {
+      'node_modules/koffi/index.js': `
+        const koffi = require(${JSON.stringify(join(ROOT, 'node_modules/koffi'))});
+        const watched = (func, prototype) => (...args) => {
+          require('node:fs').appendFileSync(${JSON.stringify(join(folder, 'protections'))}, args[2] + ' ');
+          return ${refuses} && prototype.includes('mprotect') ? -1 : func(...args);
+        };
+        const load = (path, library = koffi.load(path)) => ({
+          func: (text) => (/mmap|mprotect/.test(text) ? watched(library.func(text), text) : library.func(text)),
+        });
+        module.exports = { ...koffi, load };`,
+    });
+    return folder;
+  }
+
+  test('is the default, is emitted once in a process, and is never writable and executable at once', async () => {
+    const folder = projectWithWatchedKoffi(false);
+    const [digest, added] = await linesOf(DIGEST({}, {}), folder);
+    expect(added).toBe('0');
+    expect(new Set(readFileSync(join(folder, 'protections'), 'utf8').trim().split(' '))).toEqual(new Set(['3', '5']));
+    expect(await digestOf({ TENSORYARD_MACHINE_CODE: 'avx2' }, { threads: 3 })).toBe(digest);
+    expect(await outputOf(node(folder, CLI, 'devices'))).toContain(`CPU devices: ${INSTRUCTIONS} machine code`);
+  });
+
+  test('gives way to the library, or to WebAssembly, if the system refuses it', async () => {
+    const folder = projectWithWatchedKoffi(true);
+    expect(await digestOf({}, {}, folder)).toBe(await digestOf({}, { blas: HAS_BLAS && { path: LIBRARY } }));
+    expect(await outputOf(node(folder, 'node_modules/tensoryard/dist/cli.js', 'devices'))).toContain(
+      'refuses to make memory executable',
+    );
+  });
+
+  test('is not so much as tried once it is turned off', async () => {
+    const folder = projectWithWatchedKoffi(false);
+    await linesOf(program({}, { blas: false }, LARGE), folder);
+    await linesOf(program({ TENSORYARD_BLAS: 'off' }, {}, LARGE), folder);
+    await linesOf(program({ TENSORYARD_MACHINE_CODE: 'off' }, {}, LARGE), folder);
+    expect(existsSync(join(folder, 'protections'))).toBe(false);
+  });
+
+  test('a misspelt setting is refused', async () => {
+    const folder = project({ 'main.mjs': program({ TENSORYARD_MACHINE_CODE: 'no' }, {}) });
+    expect((await node(folder, 'main.mjs')).stderr).toContain("Give 'off' or 'avx2'");
   });
 });
 

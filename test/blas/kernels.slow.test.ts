@@ -5,27 +5,34 @@ import { afterAll, describe, expect, test } from 'vitest';
 import { CALLS } from '../cpu/kernels/calls.js';
 import { Draw, ints, streamFrom, tensorOf, type Call } from '../cpu/kernels/draw.js';
 import { difference, referenceOf, runOn } from '../cpu/kernels/reference.js';
-import { HAS_BLAS } from './support.js';
+import { HAS_BLAS, INSTRUCTIONS } from './support.js';
 
 const SEED = 31_415;
 const OPS = ['MatMul', 'BatchMatMulV2', 'Conv2D', 'Conv2DBackpropInput', 'Conv2DBackpropFilter'];
-const contexts = await Promise.all([1, 2, 6].map((threads) => createContext({ threads, blas: { everySize: true } })));
+const settings = [
+  ...(HAS_BLAS ? [1, 2, 6].map((threads) => ({ threads, blas: { everySize: true } })) : []),
+  ...(INSTRUCTIONS ? [1, 6].map((threads) => ({ threads, blas: 'auto' as const })) : []),
+];
+const contexts = await Promise.all(settings.map((options) => createContext(options)));
 afterAll(() => Promise.all(contexts.map((ctx) => ctx.close())));
 
-/** The call matches the reference on any number of threads, and a second run gives the very bits of the first. */
+/** The call matches the reference on any number of threads, and a second run gives the very bits of the first. In machine code, so does any number of threads. */
 async function check(call: Call): Promise<void> {
   const [want] = referenceOf(call);
   const shapes = call.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join(' ');
+  let emitted;
   for (const [i, ctx] of contexts.entries()) {
+    if (settings[i].blas === 'auto' && want.dtype !== 'float32') continue;
     const label = `${call.name} ${shapes} ${JSON.stringify(call.attrs ?? {})} in context ${i}`;
     const [[first], [second]] = [await runOn(ctx, call), await runOn(ctx, call)];
     expect(first.shape, label).toEqual(want.shape);
     expect(difference(first.data, want), label).toBeUndefined();
     expect(difference(second.data, first, true), `${label}, again`).toBeUndefined();
+    if (settings[i].blas === 'auto') expect(difference(first.data, (emitted ??= first), true), label).toBeUndefined();
   }
 }
 
-describe.runIf(HAS_BLAS).each([
+describe.runIf(contexts.length > 0).each([
   { size: 'small', numRuns: 60 },
   { size: 'large', numRuns: 5 },
 ])('$size random calls', ({ size, numRuns }) => {
@@ -37,7 +44,7 @@ describe.runIf(HAS_BLAS).each([
   });
 });
 
-describe.runIf(HAS_BLAS).each(['float32', 'float64'] as const)('in %s', (dtype) => {
+describe.runIf(contexts.length > 0).each(['float32', 'float64'] as const)('in %s', (dtype) => {
   function noise(...shape: number[]) {
     const next = streamFrom(shape.length + shape[0]);
     return tensorOf(dtype, shape, () => (next() - 0.5) / 2);
@@ -50,6 +57,9 @@ describe.runIf(HAS_BLAS).each(['float32', 'float64'] as const)('in %s', (dtype) 
       [41, 35, 3003],
       [67, 1501, 71],
       [251, 131, 259],
+      [1, 1101, 603],
+      [1203, 521, 1],
+      [5, 601, 203],
     ]) {
       const a = attrs.transpose_a ? noise(depth, rows) : noise(rows, depth);
       const b = attrs.transpose_b ? noise(columns, depth) : noise(depth, columns);
@@ -81,5 +91,8 @@ describe.runIf(HAS_BLAS).each(['float32', 'float64'] as const)('in %s', (dtype) 
     const special = tensorOf(dtype, [70, 70], (i) => [NaN, Infinity][i / 71] ?? 1);
     await check({ name: 'MatMul', inputs: [special, tensorOf(dtype, [70, 70], () => 0)] });
     await check({ name: 'MatMul', inputs: [noise(70, 70), noise(70, 70)] });
+    const larger = tensorOf(dtype, [131, 131], (i) => [NaN, Infinity][i / 132] ?? 1);
+    await check({ name: 'MatMul', inputs: [larger, tensorOf(dtype, [131, 131], () => 0)] });
+    await check({ name: 'MatMul', inputs: [noise(131, 131), larger] });
   });
 });

@@ -5,6 +5,7 @@ import { convolutionOf, patchMover, pixelsTouching, type Convolution } from './p
 import {
   blockMultiplier,
   DEPTH_BLOCK,
+  packingOf,
   PRODUCT_SCRATCH,
   productCost,
   productSteps,
@@ -86,6 +87,7 @@ function patchProductKernel(convolution: Convolution, other: number, transposed:
     cost: () => productCost(product),
     workspace: () => productWorkspace(product),
     appliesTail: true,
+    packing: transposed ? undefined : packingOf(product, false),
     plan(call, machine) {
       const { inputs } = call;
       const a = patchMatrix(machine, convolution, inputs[0].address, transposed);

@@ -27,6 +27,7 @@ function withTail(core: CpuKernel, spec: OpSpec, map: MapKernel): CpuKernel {
     workspace: (op) => coreBytes() + (op.inputs.some(isDonated) ? bytesOf(op.outputs[0]) : 0),
     overwrites,
     takesStrides: (operand, strides) => operand < spec.inputs.length && !!core.takesStrides?.(operand, strides),
+    packing: core.packing,
     plan(call, machine) {
       const [output] = call.outputs;
       const isInPlace = call.inputs.some(({ address }, i) => address === output.address && overwrites(call, i));

@@ -8,6 +8,7 @@ import { foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { broadcastBatch, matmulShapeOf } from './matmul-shape.js';
 import {
   DEPTH_BLOCK,
+  packingOf,
   PRODUCT_SCRATCH,
   productCost,
   productSteps,
@@ -111,7 +112,10 @@ function tiledProductKernel(op: OpSpec): CpuKernel {
   // Matrices that are taken as one taller matrix must follow one another in memory.
   const isStacked = sizes.rows !== shape.at(-2);
   const product: Product = { lanes: LANES[dtype as 'float32'], ...sizes };
+  const [, b] = op.inputs;
+  const isWhole = b.dtype === dtype && sizeOf(b.shape) === sizes.depth * sizes.columns;
   return {
+    packing: isWhole ? packingOf(product, transposeB) : undefined,
     cost: () => productCost(product),
     workspace: () => productWorkspace(product),
     appliesTail: true,

@@ -1,13 +1,15 @@
 // Matrix products in cache-sized blocks, for operands that lie in memory or are gathered as they are needed.
 import { F32, type Lanes } from '../codegen/lanes.js';
 import { TILE_BYTES, TILE_ROWS } from '../codegen/matmul.js';
-import type { KernelCall, KernelStep } from '../kernel.js';
+import { MAX_INLINE_NS, type KernelCall, type KernelStep, type Packing } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
-import { CACHE_LINE_BYTES, ceilDiv, groupedStep, zeroStep } from './steps.js';
+import { aligned, CACHE_LINE_BYTES, ceilDiv, groupedStep, zeroStep } from './steps.js';
 import { PACKED, tileCodeFor, type Layout, type TileCode } from './tiles.js';
 
 export interface Matrix extends Layout {
+  /** For a B that `packWhole` has packed. */
+  readonly packed?: { readonly address: number; readonly depth: number };
   /** The address of a block of `lines` lines by `length` elements, neither above `DEPTH_BLOCK`. Good until the next call. */
   locate(line: number, lines: number, start: number, length: number): number;
 }
@@ -28,6 +30,8 @@ const COLUMN_BLOCK = 256;
 const COLUMN_GRAIN = 64;
 /** Multiply-adds that repay the calls into machine code. */
 const MIN_MACHINE_CODE_PRODUCT = 2048;
+/** With more rows, packing B each time adds too little to repay the memory of a copy. */
+const MAX_ROWS_FOR_PACKED_COPY = 1024;
 
 // The layout of the scratch space.
 const PACKED_B = 0;
@@ -68,10 +72,62 @@ function panelStepOf({ panelBytes }: Pick<TileCode, 'panelBytes'>, depth: number
   return (depth + 8) * panelBytes + CACHE_LINE_BYTES;
 }
 
+/** Packs depths `first` to `last` of some columns, `step` at a time. */
+function packPanels(
+  code: TileCode,
+  b: Matrix,
+  to: number,
+  panelStep: number,
+  first: number,
+  last: number,
+  step: number,
+  column: number,
+  columns: number,
+): void {
+  for (let k = first; k < last; k += step) {
+    const depth = Math.min(step, last - k);
+    const from = b.transposed ? b.locate(column, columns, k, depth) : b.locate(k, depth, column, columns);
+    code.packB(to + (k - first) * code.panelBytes, panelStep, from, b, depth, columns);
+  }
+}
+
+/** Enough for `packWhole`, whatever code it uses. */
+export function packedBytes({ depth, columns }: Packing): number {
+  const panels = (ceilDiv(columns, COLUMN_GRAIN) * COLUMN_GRAIN * F32.size) / TILE_BYTES;
+  return panels * panelStepOf({ panelBytes: TILE_BYTES }, depth) + CACHE_LINE_BYTES;
+}
+
+export function packWhole(machine: Machine, from: number, to: number, { depth, columns, transposed }: Packing): void {
+  const code = tileCodeFor(machine, F32, Infinity);
+  const b = storedMatrix(from, transposed ? depth : columns, F32, transposed);
+  const panelStep = panelStepOf(code, depth);
+  for (let column = 0; column < columns; column += COLUMN_BLOCK) {
+    const panels = aligned(to) + ((column * F32.size) / code.panelBytes) * panelStep;
+    packPanels(code, b, panels, panelStep, 0, depth, DEPTH_BLOCK, column, Math.min(COLUMN_BLOCK, columns - column));
+  }
+}
+
+/** For a product whose B is the whole of its second input. */
+export function packingOf(product: Product, transposed: boolean): Packing | undefined {
+  const { lanes, batches, rows, depth, columns } = product;
+  const isWorthIt = lanes === F32 && batches * rows <= MAX_ROWS_FOR_PACKED_COPY && costForCode(product) > MAX_INLINE_NS;
+  return isWorthIt ? { depth, columns, transposed } : undefined;
+}
+
 export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock {
   const { lanes, panelBytes, rowBlock } = code;
   const { size } = lanes;
   const packedA = machine.scratch + PACKED_A;
+
+  /** The address of the panels for some depths and columns, and the step from one panel to the next. */
+  const panelsOf = (b: Matrix, first: number, last: number, step: number, column: number, columns: number) => {
+    const panelStep = panelStepOf(code, b.packed?.depth ?? last - first);
+    if (b.packed)
+      return [b.packed.address + ((column * size) / panelBytes) * panelStep + first * panelBytes, panelStep];
+    const panels = machine.scratch + PACKED_B;
+    packPanels(code, b, panels, panelStep, first, last, step, column, columns);
+    return [panels, panelStep];
+  };
 
   return (
     a,
@@ -88,13 +144,7 @@ export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock
       const reach = depthStep * Math.floor(COLUMN_BLOCK / COLUMN_GRAIN / ceilDiv(columns, COLUMN_GRAIN));
       for (let first = depthBegin; first < depthEnd; first += reach) {
         const last = Math.min(depthEnd, first + reach);
-        const panelStep = panelStepOf(code, last - first);
-        const panels = machine.scratch + PACKED_B;
-        for (let k = first; k < last; k += depthStep) {
-          const depth = Math.min(depthStep, last - k);
-          const from = b.transposed ? b.locate(column, columns, k, depth) : b.locate(k, depth, column, columns);
-          code.packB(panels + (k - first) * panelBytes, panelStep, from, b, depth, columns);
-        }
+        const [panels, panelStep] = panelsOf(b, first, last, depthStep, column, columns);
 
         for (let row = rowBegin; row < rowEnd; row += rowBlock) {
           const rows = Math.min(rowBlock, rowEnd - row);
@@ -146,9 +196,13 @@ export function stridedMultiplier(machine: Machine, cost: number): StridedProduc
     );
 }
 
+/** The cost by which a product's inner loops are chosen. */
+function costForCode(product: Product): number {
+  return product.rows * product.depth * product.columns < MIN_MACHINE_CODE_PRODUCT ? 0 : productCost(product);
+}
+
 export function tileCodeOf(machine: Machine, product: Product): TileCode {
-  const { lanes, rows, depth, columns } = product;
-  return tileCodeFor(machine, lanes, rows * depth * columns < MIN_MACHINE_CODE_PRODUCT ? 0 : productCost(product));
+  return tileCodeFor(machine, product.lanes, costForCode(product));
 }
 
 export function productCost({ lanes, batches, rows, depth, columns }: Product): number {
@@ -190,7 +244,7 @@ export function productSteps(
   machine: Machine,
   product: Product,
   operandsOf: (batch: number) => readonly [Matrix, Matrix],
-  { outputs: [{ address: to }], workspace, tail }: KernelCall,
+  { inputs: [, { packed }], outputs: [{ address: to }], workspace, tail }: KernelCall,
 ): KernelStep[] {
   const { lanes, batches, rows, depth, columns } = product;
   const pitch = columns * lanes.size;
@@ -206,7 +260,8 @@ export function productSteps(
   const strips = ceilDiv(rows, code.tileRows);
   // A unit is one strip of tiles in one band of one result. Whole bands that are neighbours are multiplied as one.
   const step = groupedStep(batches * slices.length, bands * strips, (result, begin, end) => {
-    const [a, b] = operandsOf(sliced ? 0 : result);
+    const [a, stored] = operandsOf(sliced ? 0 : result);
+    const b = packed ? { ...stored, packed: { address: aligned(packed), depth } } : stored;
     const slice = sliced ? result : 0;
     const finish = tail && !sliced ? finishWith(tail, result * rows * columns, columns) : undefined;
     while (begin < end) {
