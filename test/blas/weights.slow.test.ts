@@ -73,7 +73,7 @@ describe.each(['auto', false] as const)('with blas: %s', (blas) => {
         using f = ctx.fn(layer);
         await check(ctx, f, layer, [30, 300]);
       }
-      variable.assignAdd(1);
+      ctx.tidy(() => void variable.assignAdd(whole(ctx, [300, 300])));
     }
   });
 
