@@ -19,6 +19,8 @@ export const ROWS = {
   gpt: ['An Adam step of a GPT', 'cpu', 'gpt'],
   serial: ['The time in a step of row gpt in which fewer than two threads work', 'launches', 'serial'],
   kernels: ['Launches in an Adam step of a GPT: 6 layers, width 384, 32 x 256 tokens', 'launches', 'kernels'],
+  mesh: ['Row gpt, data-parallel on two CPU devices', 'mesh', 'gpt'],
+  'mesh-op': ['Row fan-out on a mesh of two', 'mesh', 'tinyAdd'],
   decode: ['One token through 100M weights, in each dtype', 'decode', 'decode'],
   'tfjs-model': ['MobileNetV2 through the TF.js bridge', 'tfjs', 'tfjsModel'],
   gpu: ['512 cubed and read back, on one WebGPU adapter', 'gpu', 'gpu'],

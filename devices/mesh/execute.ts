@@ -5,6 +5,7 @@ import {
   defineOp,
   formatSpec,
   invalid,
+  isTensor,
   sameShape,
   type CustomOp,
   type OpSpec,
@@ -72,6 +73,14 @@ function run(mesh: Mesh, op: Op): readonly Output[] {
         (dtype === 'resource' ? host.retain(op.inputs[i].tensor) : own(host, valueOf(mesh, op.inputs[i]))),
     );
   });
+}
+
+/** Issues the op. Two wrappers cannot meet in one, so parts come out from under theirs, and the mesh puts them back. */
+export function dispatchJoin({ host }: Mesh, parts: readonly Tensor[], { shape, text }: Layout): Tensor {
+  const bare = (part: Tensor): Tensor =>
+    isTensor(part) && part.device !== part.backingDevice ? part.to(part.backingDevice) : part;
+  const join = (): Tensor => host.dispatch(JOIN_PARTS.name, parts.map(bare), { shape, layout: text })[0];
+  return host.context.tidy(join, { spareDevices: true });
 }
 
 export function joinParts(mesh: Mesh, parts: readonly Tensor[], shape: Shape, text: string | undefined): Payload {

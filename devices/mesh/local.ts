@@ -14,6 +14,7 @@ import {
   type Tensor,
 } from '../../sdk/index.js';
 import { collectivesOf, type Collectives } from '../parallel/index.js';
+import { dispatchJoin } from './execute.js';
 import { LAYOUT, Layout, type LayoutSpec } from './layout.js';
 import type { Mesh } from './mesh.js';
 
@@ -159,10 +160,7 @@ class Border {
     const firsts = (all: Tensor[]): Tensor[] =>
       all.map((_, k) => all[mesh.grid.groupsAlong(unequal).find((group) => group.includes(k))![0]]);
     return context.customGradient([parts], (x) => ({
-      value: context.device(
-        null,
-        () => mesh.host.dispatch('JoinParts', firsts(this.unpack(x)), { shape: layout.shape, layout: layout.text })[0],
-      ),
+      value: context.device(null, () => dispatchJoin(mesh, firsts(this.unpack(x)), layout)),
       gradient: ([dy]) => [this.enter(dy, layout.withPartial(mesh.grid.others([...layout.used, ...layout.partial])))],
     }));
   }

@@ -14,6 +14,7 @@ import {
   type Tensor,
   type Variable,
 } from '../../sdk/index.js';
+import { dispatchJoin } from './execute.js';
 import { LAYOUT, Layout, type LayoutSpec } from './layout.js';
 import { collectivesAlong, local, type AxisCollectives, type LocalOptions } from './local.js';
 import type { Mesh } from './mesh.js';
@@ -128,8 +129,8 @@ export function methodsOf(mesh: Mesh, parallel: string): MeshMethods {
         shape: [...shape],
       })),
     fromBlocks(parts, like) {
-      const { shape, text } = layoutOf('fromBlocks', like).withPartial([]);
-      return host.dispatch('JoinParts', parts, { shape, layout: text })[0];
+      checkValue('fromBlocks', 'the parts', parts, option.rule('an array of tensors', Array.isArray));
+      return dispatchJoin(mesh, parts, layoutOf('fromBlocks', like).withPartial([]));
     },
     local: (fn, options) => local(mesh, parallel, fn, options) as never,
     axis: (name) => collectivesAlong(mesh, parallel, name),

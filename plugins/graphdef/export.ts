@@ -19,6 +19,7 @@ import {
   invalid,
   isTensor,
   option,
+  shortName,
   show,
   StatusError,
   type Context,
@@ -146,6 +147,11 @@ function checkNames(names: readonly string[]): void {
 
 function checkExportable(ctx: Context, node: GraphNode): void {
   const { name } = node;
+  if (node.kind === 'pack' || node.kind === 'unpack')
+    throw new StatusError(
+      'UNIMPLEMENTED',
+      `TensorFlow has no tensors with parts, and the function has one on ${shortName(node.device)}. Trace the function on one device.`,
+    );
   checkEncodable(node);
   if (usesVariable(node) && name !== 'ReadVariableOp')
     throw new StatusError(

@@ -62,7 +62,7 @@ export function whenReady(tensor: TensorHandle): Eventual<void> {
   if (cell && !device.isCustom) return cell.value && whenReady(tensor.assigned!);
   return whenReadable(tensor, () => {
     const { contents } = tensor;
-    if (contents) return whenAllReady(contents);
+    if (contents) return whenAllReady(contents, device.hasLayouts);
     const { physical, host } = device;
     if (physical.ready)
       return chain(
@@ -76,8 +76,11 @@ export function whenReady(tensor: TensorHandle): Eventual<void> {
   });
 }
 
-/** Waits for every part, and then fails with the first failure that is not merely a cancellation. */
-function whenAllReady(parts: readonly TensorHandle[]): Eventual<void> {
+/**
+ * Waits for every part, and then fails with the first failure that is not merely a cancellation.
+ * @param isOneValue That failure stands for those of the other parts, so no later `sync` repeats them.
+ */
+function whenAllReady(parts: readonly TensorHandle[], isOneValue: boolean): Eventual<void> {
   const failures = parts.map((part) =>
     recover<StatusError | void>(
       () => whenReady(part),
@@ -86,6 +89,9 @@ function whenAllReady(parts: readonly TensorHandle[]): Eventual<void> {
   );
   return chain(settleAll(failures), () => {
     const errors = failures.flatMap((failure) => (failure instanceof Future ? failure.get() : failure) ?? []);
-    if (errors.length > 0) throw errors.find(({ code }) => code !== 'CANCELLED') ?? errors[0];
+    if (errors.length === 0) return;
+    const first = errors.find(({ code }) => code !== 'CANCELLED') ?? errors[0];
+    if (isOneValue) for (const error of errors) if (error !== first) parts[0].runtime.failures.observe(error);
+    throw first;
   });
 }

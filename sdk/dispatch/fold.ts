@@ -68,6 +68,8 @@ export function fold(call: Call, op: OpSpec, device: Driver): TensorHandle[] {
       device: device.name,
     });
     for (const { storage } of outputs) storage.poison(error);
+    // An op that is only explained has not failed.
+    if (call.runtime.executor.isDry) call.runtime.failures.observe(error);
   }
   return outputs;
 }

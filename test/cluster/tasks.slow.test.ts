@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext, sgd, type Context, type DeviceHandle, type Tensor } from 'tensoryard';
+import { meshDevice } from 'tensoryard/devices/mesh';
 import { dataParallelStep, parallelDevice, type ParallelHandle, type Reduction } from 'tensoryard/devices/parallel';
 import {
   connectCluster,
@@ -14,6 +15,7 @@ import {
 import * as ops from 'tensoryard/ops';
 import { restore, saveTensors } from 'tensoryard/plugins/checkpoint';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { expectTrainsAsOneDevice } from '../mesh/training.js';
 import { node, outputOf, project, ROOT } from '../support/processes.js';
 import { HAS_TENSORFLOW } from '../support/tensorflow.js';
 import { connected, failureOf, figuresOf, isRunning, START_MS, until } from './support.js';
@@ -139,6 +141,16 @@ describe.runIf(HAS_TENSORFLOW)('on two servers', () => {
     for (const result of results) expect(result).toEqual(results[0]);
     // In either order, 19 reductions (none under 32 bits, no mean of integers, one with NaNs) and 10 broadcasts. In one, 10 gathers.
     expect(devices.map((device) => figuresOf(ctx, device).totalCollectives)).toEqual([68, 68]);
+  });
+
+  test('a mesh trains over the tasks, alone and beside a CPU, eager and traced', async () => {
+    const { ctx, devices } = await connected(local.spec);
+    for (const [k, members] of [devices, [devices[1], 'CPU:0', devices[0]]].entries()) {
+      const mesh = await ctx.register(
+        meshDevice({ name: `MESH:${k}`, axes: { all: members.length }, devices: members }),
+      );
+      for (const traced of [false, true]) await expectTrainsAsOneDevice(ctx, mesh, 'all', traced);
+    }
   });
 
   test('an all-reduce waits for pieces that local threads are still computing, and poison stops it', async () => {

@@ -1,3 +1,6 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { createContext } from 'tensoryard';
 import { autocastDevice } from 'tensoryard/devices/autocast';
 import { loggingDevice } from 'tensoryard/devices/logging';
@@ -7,7 +10,8 @@ import * as T from 'tensoryard/ops';
 import { describeCheckpoint, loadNpy, loadTensors, restore, saveNpy, saveTensors } from 'tensoryard/plugins/checkpoint';
 import { fakeDevice } from 'tensoryard/testing';
 import 'tensoryard/testing/vitest';
-import { afterEach, beforeEach, expect, test } from 'vitest';
+import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
+import { zipBytes } from '../checkpoint/zip.js';
 import { openMesh } from './support.js';
 
 const FILE = 'mem://model.safetensors';
@@ -113,6 +117,21 @@ test('files pass between a parallel device and a mesh', async () => {
   await saveTensors(ctx, FILE, variables);
   const { same } = await loadTensors(ctx, FILE, { device: group });
   expect(group.unpack(same).map((part) => part.dataSync())).toEqual([x.dataSync(), x.dataSync()]);
+});
+
+test("NumPy's archives and the shards of an index restore onto a mesh", async () => {
+  const x = counting([3, 5]);
+  const folder = mkdtempSync(join(tmpdir(), 'tensoryard-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  await saveNpy(ctx, join(folder, 'x.npy'), mesh.distribute(x, ['b', 'a']), { fortranOrder: true });
+  writeFileSync(join(folder, 'all.npz'), zipBytes([['x.npy', readFileSync(join(folder, 'x.npy'))]], 8));
+  await saveTensors(ctx, join(folder, 'one.safetensors'), { x });
+  writeFileSync(join(folder, 'index.json'), JSON.stringify({ weight_map: { x: 'one.safetensors' } }));
+  for (const file of ['all.npz', 'index.json']) {
+    const variable = blank(x, ['a', 'b']);
+    await restore(ctx, join(folder, file), { x: variable });
+    expect(await variable.read().data()).toEqual(await x.data());
+  }
 });
 
 test('a restore that fails in a late block changes no variable, and leaves nothing behind', async () => {
