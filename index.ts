@@ -12,7 +12,7 @@ export interface ContextOptions extends DispatchOptions {
   readonly threads?: number;
   /** Used in order, after the CPU devices are there. */
   readonly plugins?: readonly Plugin[];
-  /** The native library for large products: the system's if it has one, none, or one that must work. Default: `auto`. */
+  /** Native code for large products: whatever the machine can run, none, or a library that must work. Default: `auto`. */
   readonly blas?: 'auto' | false | Omit<BlasOptions, 'threads'>;
 }
 

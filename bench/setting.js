@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
-import { blasStatus } from 'tensoryard/plugins/blas';
+import { blasStatus, machineCodeStatus } from 'tensoryard/plugins/blas';
 import { USUAL_ROWS } from './rows.js';
 
 function versionIn(python, library, script) {
@@ -26,6 +26,7 @@ export function describeSetting(python, rows) {
   const { native, build, path } = blasStatus();
   const parts = [
     `${cpus()[0]?.model ?? process.arch}, ${availableParallelism()} cores, Node ${process.versions.node}`,
+    `${machineCodeStatus().instructions ?? 'no'} machine code`,
     native
       ? (build
           ?.split(' ')

@@ -1,6 +1,6 @@
 // Each library's side of a row that computes one tensor. A side is checked before it is timed.
 import { createContext } from 'tensoryard';
-import { blasStatus } from 'tensoryard/plugins/blas';
+import { blasStatus, machineCodeStatus } from 'tensoryard/plugins/blas';
 import { assertClose, each, eachIn } from './measure.js';
 import { jaxjs, tfjs } from './peers.js';
 
@@ -10,10 +10,10 @@ export const upload = (ctx, inputs, device) => inputs.map(({ values, shape }) =>
 
 export const portableContext = (options) => createContext({ ...options, blas: false });
 
-/** Undefined on a machine without a native BLAS. */
+/** Undefined on a machine with neither machine code nor a native BLAS. */
 export async function nativeContext() {
   const { native, reason } = blasStatus();
-  if (native) return createContext();
+  if (native || machineCodeStatus().instructions) return createContext();
   console.error(`Leaving out the native side. ${reason}`);
 }
 

@@ -33,6 +33,7 @@ function patchMatrix(machine: Machine, convolution: Convolution, images: number,
   return {
     transposed,
     pitch,
+    isGathered: true,
     locate(pixel, pixels, start, length) {
       patches.gather(pixel, pixels, start, length);
       return block;

@@ -134,7 +134,7 @@ function tiledProductKernel(op: OpSpec): CpuKernel {
           return { ...storedMatrix(address, stride, { size }, transposed), dtype: input.dtype };
         const block = machine.scratch + PRODUCT_SCRATCH + operand * DEPTH_BLOCK * WIDENED_PITCH;
         const locate = blockConverter(machine, { dtype: input.dtype, address }, stride, block, WIDENED_PITCH);
-        return { transposed, pitch: WIDENED_PITCH, locate };
+        return { transposed, pitch: WIDENED_PITCH, isGathered: true, locate };
       };
       const operandsOf = (batch: number) => [matrixOf(0, batch, transposeA), matrixOf(1, batch, transposeB)] as const;
       return productSteps(machine, product, operandsOf, call);

@@ -5,9 +5,11 @@ import { MAX_INLINE_NS, type KernelCall, type KernelStep, type Packing } from '.
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { aligned, CACHE_LINE_BYTES, ceilDiv, groupedStep, zeroStep } from './steps.js';
-import { PACKED, tileCodeFor, type Layout, type TileCode } from './tiles.js';
+import { tileCodeFor, type Layout, type TileCode } from './tiles.js';
 
 export interface Matrix extends Layout {
+  /** `locate` writes each block to the scratch space. */
+  readonly isGathered?: boolean;
   /** For a B that `packWhole` has packed. */
   readonly packed?: { readonly address: number; readonly depth: number };
   /** The address of a block of `lines` lines by `length` elements, neither above `DEPTH_BLOCK`. Good until the next call. */
@@ -28,6 +30,8 @@ export const DEPTH_BLOCK = 256;
 const COLUMN_BLOCK = 256;
 /** A whole number of panels, whatever code packs them. */
 const COLUMN_GRAIN = 64;
+const FIRST_LEVEL_BYTES = 32 << 10;
+const MAX_PANELS_IN_PLACE = 8;
 /** Multiply-adds that repay the calls into machine code. */
 const MIN_MACHINE_CODE_PRODUCT = 2048;
 /** With more rows, packing B each time adds too little to repay the memory of a copy. */
@@ -114,6 +118,12 @@ export function packingOf(product: Product, transposed: boolean): Packing | unde
   return isWorthIt ? { depth, columns, transposed } : undefined;
 }
 
+/** Packing a transposed A does not pay if few tiles read it, and its lines are in the cache without crowding a few sets. */
+function isReadInPlace({ lanes, panelBytes }: TileCode, a: Matrix, depth: number, columns: number): boolean {
+  const isCached = a.isGathered || depth * a.pitch <= FIRST_LEVEL_BYTES;
+  return isCached && columns * lanes.size <= MAX_PANELS_IN_PLACE * panelBytes;
+}
+
 export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock {
   const { lanes, panelBytes, rowBlock } = code;
   const { size } = lanes;
@@ -151,11 +161,22 @@ export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock
           const to = c + (row - rowBegin) * cPitch + (column - columnBegin) * size;
           for (let k = first; k < last; k += depthStep) {
             const depth = Math.min(depthStep, last - k);
-            if (a.transposed) code.packA(packedA, a.locate(k, depth, row, rows), a.pitch, depth, rows);
-            const left = a.transposed ? packedA : a.locate(row, rows, k, depth);
+            const from = a.transposed ? a.locate(k, depth, row, rows) : a.locate(row, rows, k, depth);
+            const packs = a.transposed && !isReadInPlace(code, a, depth, columns);
+            if (packs) code.packA(packedA, from, a.pitch, depth, rows);
             const right = panels + (k - first) * panelBytes;
-            const pitch = a.transposed ? PACKED : a.pitch;
-            code.multiply(left, pitch, right, panelStep, to, cPitch, rows, columns, depth, adds || k > depthBegin);
+            code.multiply(
+              packs ? packedA : from,
+              packs ? undefined : a,
+              right,
+              panelStep,
+              to,
+              cPitch,
+              rows,
+              columns,
+              depth,
+              adds || k > depthBegin,
+            );
           }
           if (last === depthEnd) finish?.(row, rows, column, columns);
         }

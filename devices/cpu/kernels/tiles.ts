@@ -38,10 +38,10 @@ export interface TileCode {
   packB(to: number, panelStep: number, from: number, layout: Layout, depth: number, columns: number): void;
   /** Packs a transposed A. */
   packA(to: number, from: number, pitch: number, depth: number, rows: number): void;
-  /** C = A B, or C += A B. An `aPitch` of `PACKED` says that `packA` wrote A. */
+  /** C = A B, or C += A B. An A with no layout is what `packA` wrote. */
   multiply(
     a: number,
-    aPitch: number,
+    layout: Layout | undefined,
     b: number,
     panelStep: number,
     c: number,
@@ -52,8 +52,6 @@ export interface TileCode {
     adds: boolean,
   ): void;
 }
-
-export const PACKED = -1;
 
 /** Inner loops in the processor's own instructions, for float32 results. */
 export interface MachineCode {
@@ -94,11 +92,12 @@ function portableTiles(machine: Machine, lanes: Lanes): TileCode {
     packA(to, from, pitch, depth, rows) {
       packCode(machine, lanes, 'transposedA').pack(to, depth * packedRow, from, pitch, depth, rows * size);
     },
-    multiply(a, aPitch, b, panelStep, c, cPitch, rows, columns, depth, adds) {
+    multiply(a, layout, b, panelStep, c, cPitch, rows, columns, depth, adds) {
       const [width, gap] = [columns * size, panelStep - depth * TILE_BYTES];
-      if (aPitch === PACKED)
-        multiply(a, size, packedRow, depth * packedRow, b, gap, c, cPitch, rows, width, depth, +adds);
-      else multiply(a, aPitch, size, TILE_ROWS * aPitch, b, gap, c, cPitch, rows, width, depth, +adds);
+      const aRow = layout && !layout.transposed ? layout.pitch : size;
+      const aDepth = layout ? (layout.transposed ? layout.pitch : size) : packedRow;
+      const aTile = layout ? TILE_ROWS * aRow : depth * packedRow;
+      multiply(a, aRow, aDepth, aTile, b, gap, c, cPitch, rows, width, depth, +adds);
     },
   };
 }

@@ -49,7 +49,18 @@ export function multipliesRightly(linkTo: (memory: Float32Array) => Linker, isWi
   const panelStep = depth * tiles.panelBytes;
   tiles.packB(4 * panels, panelStep, 4 * b, { transposed: false, pitch: 4 * columns }, depth, columns);
   for (const adds of [false, true])
-    tiles.multiply(4 * a, 4 * depth, 4 * panels, panelStep, 4 * c, 4 * columns, rows, columns, depth, adds);
+    tiles.multiply(
+      4 * a,
+      { transposed: false, pitch: 4 * depth },
+      4 * panels,
+      panelStep,
+      4 * c,
+      4 * columns,
+      rows,
+      columns,
+      depth,
+      adds,
+    );
   return memory.subarray(c, c + rows * columns).every((value, i) => {
     const [row, column] = [Math.floor(i / columns), i % columns];
     for (let k = 0; k < depth; k++) value -= 2 * memory[a + row * depth + k] * memory[b + k * columns + column];
@@ -71,7 +82,8 @@ export function machineCodeLoader(machine: Machine, setting: MachineCodeSetting)
   let code: MachineCode | undefined;
   return () => {
     if (code) return code;
-    if (Atomics.load(verdict, 0) === Verdict.UNKNOWN) Atomics.compareExchange(verdict, 0, Verdict.UNKNOWN, judge(setting));
+    if (Atomics.load(verdict, 0) === Verdict.UNKNOWN)
+      Atomics.compareExchange(verdict, 0, Verdict.UNKNOWN, judge(setting));
     if (verdict[0] === Verdict.NONE) return undefined;
     const link = linker(new Uint8Array(machine.memory.buffer, 0, 1), sharedLoader(routines));
     return (code = machineCodeOf(machine, link, verdict[0] === Verdict.AVX512));

@@ -3,10 +3,22 @@ import type { DType } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
 import type { ThinMatmulCode } from '../codegen/thin-matmul.js';
 import { ceilDiv } from '../kernels/steps.js';
-import { PACKED, type MachineCode, type TileCode } from '../kernels/tiles.js';
+import { type MachineCode, type TileCode } from '../kernels/tiles.js';
 import type { Machine } from '../machine.js';
 import { maskOf } from './assembler.js';
-import { alongRowsRoutine, dotsRoutine, LANES, packRoutine, THIN_LINES, TILE_ROWS, tileRoutine, tileVectors, transposingPackRoutine, UNROLLED, vectorBytes } from './routines.js';
+import {
+  alongRowsRoutine,
+  dotsRoutine,
+  LANES,
+  packRoutine,
+  THIN_LINES,
+  TILE_ROWS,
+  tileRoutine,
+  tileVectors,
+  transposingPackRoutine,
+  UNROLLED,
+  vectorBytes,
+} from './routines.js';
 
 export type Routine = (...parameters: number[]) => void;
 
@@ -16,6 +28,8 @@ export type Linker = (id: number, emit: () => Uint8Array) => Routine;
 const DTYPES: readonly DType[] = ['float32', 'float16', 'bfloat16', 'int8', 'uint8'];
 /** Sums that a dot product of a few rows keeps in registers. */
 const DOT_SUMS = 8;
+/** Of each strip of a packed A. */
+const PACKED_A = { transposed: true, pitch: 4 * TILE_ROWS };
 
 /** One of 5 families of routines, and three numbers below 9 that pick its variant. */
 const idOf = (family: number, a: number, b: number, c: number): number => ((family * 9 + a) * 9 + b) * 9 + c;
@@ -32,7 +46,16 @@ export function tilesOf(link: Linker, isWide: boolean): TileCode {
   const width = tileVectors(isWide) * lanes;
   const packedStrip = (depth: number) => (depth + 1) * TILE_ROWS * 4;
 
-  const pack = (dtype: DType, width: number, to: number, step: number, from: number, pitch: number, depth: number, length: number) => {
+  const pack = (
+    dtype: DType,
+    width: number,
+    to: number,
+    step: number,
+    from: number,
+    pitch: number,
+    depth: number,
+    length: number,
+  ) => {
     const routine = link(idOf(0, DTYPES.indexOf(dtype), ceilDiv(width, LANES), 0), () => packRoutine(dtype, width));
     routine(to, step, from, pitch, depth, Math.floor(length / width), ceilDiv(length % width, LANES));
   };
@@ -43,7 +66,8 @@ export function tilesOf(link: Linker, isWide: boolean): TileCode {
     panelBytes: width * 4,
     rowBlock: 16 * TILE_ROWS,
     widens: true,
-    packA: (to, from, pitch, depth, rows) => pack('float32', TILE_ROWS, to, packedStrip(depth), from, pitch, depth, rows),
+    packA: (to, from, pitch, depth, rows) =>
+      pack('float32', TILE_ROWS, to, packedStrip(depth), from, pitch, depth, rows),
 
     packB(to, panelStep, from, { transposed, pitch, dtype = 'float32' }, depth, columns) {
       if (!transposed) return pack(dtype, width, to, panelStep, from, pitch, depth, columns);
@@ -55,22 +79,22 @@ export function tilesOf(link: Linker, isWide: boolean): TileCode {
         routine(to + whole * panelStep, 0, from + whole * width * pitch, pitch, last, 1, ceilDiv(rest, LANES), squares);
     },
 
-    multiply(a, aPitch, b, panelStep, c, cPitch, rows, columns, depth, adds) {
-      const isPacked = aPitch === PACKED;
-      const aStrip = isPacked ? packedStrip(depth) : TILE_ROWS * aPitch;
+    multiply(a, layout, b, panelStep, c, cPitch, rows, columns, depth, adds) {
+      const { transposed, pitch } = layout ?? PACKED_A;
+      const aStrip = layout ? TILE_ROWS * (transposed ? 4 : pitch) : packedStrip(depth);
       // Whole tiles come first, and then what is left of each axis.
-      for (let row = 0; row < rows; ) {
+      for (let row = 0; row < rows;) {
         const height = Math.min(TILE_ROWS, rows - row);
         const strips = Math.floor((rows - row) / height);
-        for (let column = 0; column < columns; ) {
+        for (let column = 0; column < columns;) {
           const length = Math.min(width, columns - column);
           const panels = Math.floor((columns - column) / length);
           const vectors = ceilDiv(length, lanes);
           const isMasked = length % lanes > 0;
-          const id = idOf(2, 4 * +isWide + 2 * +isPacked + +isMasked, height, vectors);
-          link(id, () => tileRoutine(isWide, isPacked, isMasked, height, vectors))(
+          const id = idOf(2, 4 * +isWide + 2 * +transposed + +isMasked, height, vectors);
+          link(id, () => tileRoutine(isWide, transposed, isMasked, height, vectors))(
             a + (row / TILE_ROWS) * aStrip,
-            isPacked ? 0 : aPitch,
+            pitch,
             aStrip,
             b + (column / width) * panelStep,
             panelStep,

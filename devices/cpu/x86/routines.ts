@@ -55,10 +55,16 @@ function widen(x: Assembler, dtype: DType, register: Register, from: Memory): vo
  * `strips` by `panels` tiles, each of `rows` rows and `vectors` vectors.
  * @param isMasked Only some lanes of a tile's last vector are in C.
  */
-export function tileRoutine(isWide: boolean, isPacked: boolean, isMasked: boolean, rows: number, vectors: number): Uint8Array {
+export function tileRoutine(
+  isWide: boolean,
+  isTransposed: boolean,
+  isMasked: boolean,
+  rows: number,
+  vectors: number,
+): Uint8Array {
   const bytes = vectorBytes(isWide);
   const panelBytes = tileVectors(isWide) * bytes;
-  const aStep = isPacked ? 4 * TILE_ROWS : 4;
+
   const sum = (row: number, vector: number) => row * vectors + vector;
   const firstOfB = rows * vectors;
   const firstOfA = firstOfB + vectors;
@@ -79,17 +85,18 @@ export function tileRoutine(isWide: boolean, isPacked: boolean, isMasked: boolea
 
     const addProducts = (panel: Register) => {
       const right = x.copy(panel);
-      const left = linesFrom(x, aCorner, pitch, isPacked ? 1 : rows);
+      const left = linesFrom(x, aCorner, pitch, isTransposed ? 1 : rows);
       const addTurns = (count: number) => () => {
         times(count, (turn) => {
           times(vectors, (vector) => x.load(firstOfB + vector, at(right, turn * panelBytes + vector * bytes)));
           times(rows, (row) => {
             const splat = firstOfA + (row % 2);
-            x.vector('splat', splat, 0, isPacked ? left.at(0, turn * aStep + 4 * row) : left.at(row, turn * aStep));
+            x.vector('splat', splat, 0, isTransposed ? left.at(turn % 2, 4 * row) : left.at(row, 4 * turn));
             times(vectors, (vector) => x.vector('mulAdd', sum(row, vector), splat, firstOfB + vector));
           });
+          if (isTransposed && (turn % 2 === 1 || count === 1)) x.point(left.at(0).base, left.at(1 + (turn % 2)));
         });
-        left.advance(count * aStep);
+        if (!isTransposed) left.advance(4 * count);
         x.advance(right, count * panelBytes);
       };
       x.repeat(passes, addTurns(UNROLLED));
@@ -122,7 +129,7 @@ export function tileRoutine(isWide: boolean, isPacked: boolean, isMasked: boolea
             x.prefetch(at(line, Math.min(i * CACHE_LINE, vectors * bytes - 1))),
           ),
         );
-        if (!isPacked) eachRow(ahead, aPitch, (_, line) => x.prefetch(at(line), 2));
+        if (!isTransposed) eachRow(ahead, aPitch, (_, line) => x.prefetch(at(line), 2));
         x.advance(ahead, CACHE_LINE);
         times(rows * vectors, (register) => x.clear(register));
         x.scope(() => addProducts(panel));
@@ -298,7 +305,11 @@ export function dotsRoutine(dtype: DType, count: number, rows: number): Uint8Arr
       times(rows, (row) => {
         times(count, (line) => {
           const total = sum(row, line);
-          for (const [name, order] of [['pickHalves', 0x01], ['shuffle', 0x4e], ['shuffle', 0xb1]] as const) {
+          for (const [name, order] of [
+            ['pickHalves', 0x01],
+            ['shuffle', 0x4e],
+            ['shuffle', 0xb1],
+          ] as const) {
             x.vector(name, other, total, total, order);
             x.vector('add', total, total, other);
           }

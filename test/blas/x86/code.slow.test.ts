@@ -12,7 +12,7 @@ import {
 } from '../../../devices/cpu/x86/routines.js';
 import { instructionsOf, QUERIES } from '../../../devices/cpu/x86/system.js';
 import { blockMultiplier, storedMatrix } from '../../../devices/cpu/kernels/product.js';
-import { PACKED } from '../../../devices/cpu/kernels/tiles.js';
+
 import { Machine } from '../../../devices/cpu/machine.js';
 import { bytesPerElement, encodeData, type DType } from '../../../sdk/index.js';
 import { HAS_OBJDUMP, INSTRUCTIONS } from '../support.js';
@@ -104,7 +104,7 @@ describe.runIf(HAS_OBJDUMP)('objdump', () => {
       const { multiply } = tilesOf(linkTo(memory), isWide);
       multiply(
         4 * a,
-        isPacked ? PACKED : 4 * depth,
+        isPacked ? undefined : { transposed: false, pitch: 4 * depth },
         4 * b,
         4 * depth * width,
         4 * c,
@@ -227,7 +227,7 @@ describe.runIf(INSTRUCTIONS)('between guard pages', () => {
     const machine = guardedMachine();
     const multiply = blockMultiplier(machine, codeOn(machine, isWide).tiles);
     for (const i of range(280)) {
-      const [rows, depth, columns] = [1 + (i % 13), 1 + (i % 19), 1 + (i % 71)];
+      const [rows, depth, columns] = [1 + (i % 13), 1 + (i % 19), 1 + (i % 71) + (i % 7 === 0 ? 130 : 0)];
       const [dtype, flipA, flipB] = [DTYPES[i % 5], i % 2 === 1, i % 4 > 1];
       check(machine, dtype, [rows, depth, columns], [flipA, flipB], (a, b, c) =>
         multiply(
