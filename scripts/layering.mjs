@@ -36,6 +36,7 @@ function faultOf(file, target) {
   if (lower < 0 || lower > upper) return `${from} may not import ${to}, which is not below it.`;
   // The kit is the way out for those of the SDK's own parts that devices need.
   if (from === 'kit' || ['index', `${to}/index`, ...SDK_ENTRIES].includes(target)) return undefined;
+  if (from === 'devices/mesh' && target === 'devices/parallel/parts') return undefined;
   return `Import ${to} by its public entry, ${to}/index.js.`;
 }
 

@@ -16,7 +16,7 @@ import {
   type Tensor,
 } from '../../sdk/index.js';
 import { cast, zeros } from '../../sdk/ops/index.js';
-import { hasPartOnHostCpu, onEachComponent, Workspace } from '../parallel/index.js';
+import { hasPartOnHostCpu, onEachComponent, Workspace } from '../parallel/parts.js';
 import type { Layout } from './layout.js';
 import type { Mesh } from './mesh.js';
 import { planByRule, planGathered, type Plan } from './plan.js';

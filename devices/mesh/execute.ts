@@ -12,7 +12,7 @@ import {
   type Shape,
   type Tensor,
 } from '../../sdk/index.js';
-import { onEachComponent, Workspace } from '../parallel/index.js';
+import { onEachComponent, Workspace } from '../parallel/parts.js';
 import { compute, keepSum, valueOf } from './compute.js';
 import { coarsen, sameSplit, type Layout } from './layout.js';
 import type { Mesh } from './mesh.js';

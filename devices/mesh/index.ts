@@ -1,6 +1,7 @@
 // tensoryard/devices/mesh: a device whose tensors are whole values spread over other devices. Layouts decide only cost.
 import {
   checkOptions,
+  checkValue,
   defineDevice,
   invalid,
   isVariable,
@@ -14,11 +15,12 @@ import {
   type Tensor,
   type Variable,
 } from '../../sdk/index.js';
-import { parallelDevice, Workspace } from '../parallel/index.js';
+import { parallelDevice } from '../parallel/index.js';
+import { Workspace } from '../parallel/parts.js';
 import { execute, joinParts, MESH_OPS } from './execute.js';
 import { Grid } from './grid.js';
 import { Mesh } from './mesh.js';
-import { methodsOf, type MeshHandle, type MeshMethods } from './methods.js';
+import { methodsOf, VALUE, type MeshHandle, type MeshMethods } from './methods.js';
 import { assemble, own, release, replicaOf, type Payload } from './sharded.js';
 
 export type { LayoutSpec } from './layout.js';
@@ -61,6 +63,7 @@ const handles = new WeakMap<Context, Map<string, MeshHandle>>();
 
 /** The mesh that holds a tensor or a variable, under any wrappers, if one does. */
 export function meshOf(value: Tensor | Variable): MeshHandle | undefined {
+  checkValue('meshOf', 'the value', value, VALUE);
   return handles.get(value.context)?.get((isVariable(value) ? value.handle : value).backingDevice);
 }
 

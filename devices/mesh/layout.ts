@@ -1,6 +1,6 @@
 // How one tensor is spread over a mesh, and the text that stands for that: `[data,_,model(0 3 4)] partial(x)`.
 import { checkValue, formatShape, invalid, option, sameShape, show, sizeOf, type Shape } from '../../sdk/index.js';
-import { evenLengths } from '../parallel/index.js';
+import { evenLengths } from '../parallel/parts.js';
 import type { Grid } from './grid.js';
 
 /** For each axis of a tensor: a mesh axis, a list of them, or null. Axes past the end are whole. */

@@ -13,7 +13,7 @@ import {
   type Operand,
   type Tensor,
 } from '../../sdk/index.js';
-import { collectivesOf, type Collectives } from '../parallel/index.js';
+import { collectivesOf, type Collectives } from '../parallel/parts.js';
 import { dispatchJoin } from './execute.js';
 import { LAYOUT, Layout, type LayoutSpec } from './layout.js';
 import type { Mesh } from './mesh.js';

@@ -57,7 +57,7 @@ export interface MeshMethods {
 
 export type MeshHandle = DeviceHandle<MeshMethods>;
 
-const VALUE = option.rule('a tensor or a variable', (value) => isTensor(value) || isVariable(value));
+export const VALUE = option.rule('a tensor or a variable', (value) => isTensor(value) || isVariable(value));
 const handleOf = (value: Tensor | Variable): Tensor => (isVariable(value) ? value.handle : value);
 
 /** @param parallel The device that `local` runs on. */

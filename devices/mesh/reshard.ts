@@ -12,7 +12,7 @@ import {
   type Shape,
   type Tensor,
 } from '../../sdk/index.js';
-import { collectives, join, split, Workspace } from '../parallel/index.js';
+import { collectives, join, split, Workspace } from '../parallel/parts.js';
 import { lengthsOf, type Layout } from './layout.js';
 import type { Mesh } from './mesh.js';
 import { bufferOf, kindOf, trafficOf, type Step } from './route.js';

@@ -1,6 +1,6 @@
 // A mesh's payload, and the ways in and out of one that need no collective.
 import { sameShape, type DeviceHost, type Tensor } from '../../sdk/index.js';
-import { collectives, join, Workspace, type Parts } from '../parallel/index.js';
+import { collectives, join, Workspace, type Parts } from '../parallel/parts.js';
 import type { Block, Layout } from './layout.js';
 import type { Mesh } from './mesh.js';
 

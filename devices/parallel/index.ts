@@ -22,17 +22,6 @@ export type { BatchFunction } from './shards.js';
 export type { Reduction } from '../../sdk/index.js';
 export type { Nested, Tensors } from './structure.js';
 
-// The mesh is built of the same parts.
-/** @internal */
-export { evenLengths, join, split } from './boundary.js';
-/** @internal */
-export * as collectives from './collectives.js';
-/** @internal */
-export { hasPartOnHostCpu, onEachComponent } from './execute.js';
-/** @internal */
-export { collectivesOf } from './functions.js';
-/** @internal */
-export { Workspace, type Parts } from './workspace.js';
 export type { Collectives } from './functions.js';
 
 export interface ParallelOptions {

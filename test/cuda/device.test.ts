@@ -51,6 +51,7 @@ describe.runIf(HAS_CUDA)('cards', () => {
         return ops.gather(ops.conv2d(image, image), ctx.tensor([0], { dtype: 'int32' }));
       });
       ctx.device(gpu, () => Array.from({ length: 5 }, () => f(ops.ones(ctx, [4, 4]))));
+      await ctx.sync();
       expect(figuresOf(ctx, gpu).totalReplays).toBeGreaterThan(0);
       await ctx.close();
     });

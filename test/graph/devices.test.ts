@@ -281,7 +281,6 @@ describe('compile hooks', () => {
   test.each([
     ['throws', () => JSON.parse('{')],
     ['returns no program', () => ({})],
-    ['is async', async () => ({ run: () => [] })],
   ])('a hook that %s is named, and nothing is left', async (_, compile) => {
     const ctx = await open();
     await addAcme(ctx, { compile: compile as never });

@@ -2,8 +2,10 @@
 import { join } from 'node:path';
 import * as main from 'tensoryard';
 import { createContext, DeviceName, sgd, show, StatusError, type Context } from 'tensoryard';
+import { autocastDevice } from 'tensoryard/devices/autocast';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import * as logging from 'tensoryard/devices/logging';
+import { meshDevice, meshOf } from 'tensoryard/devices/mesh';
 import * as parallel from 'tensoryard/devices/parallel';
 import { connectCluster, connectCoordination } from 'tensoryard/devices/remote';
 import { workerDevice } from 'tensoryard/devices/worker';
@@ -43,16 +45,29 @@ function functionsOf(owner: object): string[] {
   );
 }
 
+const { adamW, clipByGlobalNorm, cond, globalNorm, remat } = main;
 const { adam, customGradient, defineDevice, definePlugin, grad, valueAndGrad, wrapDevice } = main;
 const openMesh = (ctx: Context) => ctx.register(parallel.parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
 const closing = async (made: Promise<Context>) => (await made).close();
 
 test.each<[string, (ctx: Context) => object | Promise<object>]>([
   ['tensoryard', () => ({ adam, customGradient, defineDevice, definePlugin, grad, sgd, valueAndGrad, wrapDevice })],
+  [
+    'control flow and training',
+    () => ({
+      cond,
+      remat,
+      adamW,
+      clipByGlobalNorm,
+      globalNorm,
+      whileLoop: (a, b, state) => main.whileLoop(a, b, state, { timeoutMs: 20 }),
+    }),
+  ],
+  ["a mesh's handle", (ctx) => ctx.register(meshDevice({ axes: { data: 2 }, devices: ['CPU:0', 'CPU:1'] }))],
   ['createContext', () => ({ create: (options: any) => closing(createContext(options)) })],
   ['what grad and fn return', (ctx) => ({ grad: grad((x) => ops.sum(x)), fn: ctx.fn((x) => x) })],
   ['tensoryard/ops', () => ops],
-  ['devices', () => ({ cpuDevice, workerDevice, ...logging, ...parallel })],
+  ['devices', () => ({ autocastDevice, cpuDevice, meshDevice, meshOf, workerDevice, ...logging, ...parallel })],
   ['plugins', () => ({ blas, blasStatus, profiler, ...checkpoint })],
   ['clusters', () => ({ connectCluster, connectCoordination })],
   ['bridges', () => ({ exportGraph, loadGraph, saveGraph, registerTfjsBackend, tfjsDevice })],

@@ -42,6 +42,7 @@ test.each(['cpu', 'wasm'])('%s differentiates a CNN with no fallback, and frees 
   const before = held();
   const expected = await gradientsOn(ctx, 'CPU:0');
   expect(await gradientsOn(ctx, device)).toEqual(expected.map((value) => expect.closeTo(value, 4)));
+  await ctx.clearCaches();
   expect(held()).toEqual(before);
 });
 

@@ -149,7 +149,7 @@ export function leaksNothing(where: string, recording: Recording): Verdict {
 export function hasLayout(where: string, value: Tensor | Variable, expected: ExpectedLayout): Verdict {
   checkValue(where, 'the value', value, VALUE);
   const mesh = meshOf(value);
-  if (!mesh) throw invalid(`${where}: ${String(value)} is on no mesh, so it has no layout. Use mesh.distribute.`);
+  if (!mesh) throw invalid(`${where}: ${show(value)} is on no mesh, so it has no layout. Use mesh.distribute.`);
   const { axes, partial = [] } = (Array.isArray(expected) ? { axes: expected } : (expected ?? {})) as Exclude<
     ExpectedLayout,
     LayoutSpec

@@ -63,7 +63,8 @@ export function lengthAt(operand: Operand, axis: number): number | undefined {
 /** A seed as an operand. The stream from int32 words is the same as from int64 ones, which not every device stores. */
 export function seedOf(seed: Operand = []): Operand {
   const pair = typeof seed === 'number' ? [seed, 0] : seed;
-  const fits = Array.isArray(pair) && pair.every((word) => typeof word === 'number' && (word | 0) === word);
+  const fits =
+    Array.isArray(pair) && pair.length <= 2 && pair.every((word) => typeof word === 'number' && (word | 0) === word);
   return fits ? Int32Array.from(pair as number[]) : pair;
 }
 

@@ -1,5 +1,5 @@
 // Cutting tensors apart, and joining or padding them.
-import { checkListLength } from '../../base/limits.js';
+import { checkListLength, LIMITS } from '../../base/limits.js';
 import { normalizeAxis } from '../../base/shape.js';
 import type { Attrs } from '../../contract/attrs.js';
 import { isTensor, isVariable, type Operand, type Tensor } from '../../contract/tensor.js';
@@ -92,7 +92,10 @@ export function mirrorPad(x: Operand, paddings: Operand, mode: 'REFLECT' | 'SYMM
 export type Starts = Operand | readonly Operand[];
 
 function joined(starts: Starts): Tensor | undefined {
-  return Array.isArray(starts) && starts.some((x) => isTensor(x) || isVariable(x)) ? stack(starts) : undefined;
+  // The op refuses a longer list.
+  return Array.isArray(starts) && starts.length <= LIMITS.rank && starts.some((x) => isTensor(x) || isVariable(x))
+    ? stack(starts)
+    : undefined;
 }
 
 /** The block of `sizes` at `starts`, which stay on the device. A block that would stick out is moved inside. */
