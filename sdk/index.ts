@@ -79,6 +79,7 @@ export type {
   DeviceMemory,
   DeviceState,
   DispatchOptions,
+  LiteralOptions,
   MemoryReport,
   TensorOptions,
   TensorTracker,

@@ -44,13 +44,13 @@ export interface EncodedGraph {
 const ENCODABLE_KINDS: readonly string[] = ['kernel', 'variable', 'custom', 'copy'];
 
 /** Refuses a node that is neither one op nor a copy. */
-export function checkEncodable({ kind, name, fusion }: GraphNode): void {
+export function checkEncodable({ kind, name, fusion, regions }: GraphNode): void {
   if (fusion || kind === 'pack' || kind === 'unpack') {
     const what = fusion ? 'fused node' : 'tensors with parts';
     throw new StatusError('UNIMPLEMENTED', `TensorFlow has no ${what}. Trace the function on one device.`);
   }
-  if (ENCODABLE_KINDS.includes(kind)) return;
-  const message = `${name} is a ${kind} node, which cannot be written for TensorFlow. Use ops alone: where for a branch, and an unrolled loop.`;
+  if (ENCODABLE_KINDS.includes(kind) && !regions) return;
+  const message = `${name} is a ${regions ? 'control' : kind} node, which cannot be written for TensorFlow. Use ops alone: where for a branch, and an unrolled loop.`;
   throw new StatusError('UNIMPLEMENTED', message, { op: name });
 }
 

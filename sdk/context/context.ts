@@ -15,8 +15,8 @@ import {
   type CurrentDevice,
   type DeviceInfo,
   type DispatchOptions,
+  type LiteralOptions,
   type MemoryReport,
-  type TensorOptions,
   type TensorTracker,
   type TidyOptions,
   type VariableOptions,
@@ -128,7 +128,7 @@ export class Context implements ContextInterface {
     return this.#open().fileSystems.get(scheme.toLowerCase());
   }
 
-  tensor(values: Literal, options?: TensorOptions): Tensor {
+  tensor(values: Literal, options?: LiteralOptions): Tensor {
     const runtime = this.#runtime;
     if (options !== undefined) checkOptions('tensor', options, LITERAL_OPTIONS);
     beforeWork(runtime);

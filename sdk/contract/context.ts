@@ -45,19 +45,23 @@ export interface TensorOptions {
   readonly shape?: Shape;
   /** Default: that of a typed array; else float32 for numbers, int64 for bigints, bool or string. */
   readonly dtype?: ValueType;
-  /** The values are a Uint16Array of the bits of float16 or bfloat16 elements, not numbers to round. */
-  readonly bits?: boolean;
+
   /** As if inside `ctx.device(device, ...)`. */
   readonly device?: DeviceRef;
 }
 
-export interface VariableOptions extends TensorOptions {
+export interface LiteralOptions extends TensorOptions {
+  /** The values are a Uint16Array of the bits of float16 or bfloat16 elements, not numbers to round. */
+  readonly bits?: boolean;
+}
+
+export interface VariableOptions extends LiteralOptions {
   /** Whether tapes watch it when it is read. Default: true. */
   readonly trainable?: boolean;
 }
 
 /** The memory of a 16-bit float is a Uint16Array of its bits. */
-export interface AdoptOptions extends Omit<TensorOptions, 'bits'> {
+export interface AdoptOptions extends TensorOptions {
   /** Called exactly once, when nothing uses the memory any more; also if `adopt` throws. */
   readonly deallocator?: () => void;
 }
@@ -81,7 +85,7 @@ export interface CurrentDevice {
   /** Full names of its components, under any wrappers. Empty unless it is a group. */
   readonly components: readonly string[];
   /** Whether it is a group whose tensors are whole values with a `layout`, as on a mesh, rather than lists of parts. */
-  readonly hasLayouts: boolean;
+  readonly hasLayouts?: boolean;
   /** Tells it from an earlier device of the same name, and from itself before it recovered: their tensors are lost. */
   readonly registration: symbol;
 }
@@ -135,7 +139,7 @@ export interface Context extends AsyncDisposable {
   /** The file system that a plugin has registered for a URL scheme, such as `s3`. */
   fileSystem(scheme: string): FileSystem | undefined;
   /** A tensor from a scalar, a nested array, or a flat or typed array with a shape. The values are copied. */
-  tensor(values: Literal, options?: TensorOptions): Tensor;
+  tensor(values: Literal, options?: LiteralOptions): Tensor;
   /** Like `tensor`, but without a copy where the device allows. Leave `data` unchanged until the deallocator runs. */
   adopt(data: NumericData, options?: AdoptOptions): Tensor;
   /** A variable on `device`, else on the scope's device, else where its initial value lives. */

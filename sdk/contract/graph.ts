@@ -44,12 +44,11 @@ export interface GraphNode extends OpSpec {
   /**
    * - `kernel`: an op on a physical device.
    * - `variable`: reads, writes or destroys a variable on a physical device.
-   * - `custom`: an op that a custom device gets on every call.
+   * - `custom`: an op that a custom device gets on every call; or, with `regions`, a `Cond` or `While` that the SDK runs.
    * - `copy`: moves a value to `device`.
    * - `pack`, `unpack`: go between a group's tensor and its parts.
-   * - `control`: `Cond` or `While`, which the SDK runs by choosing among its `regions`.
    */
-  readonly kind: 'kernel' | 'variable' | 'custom' | 'copy' | 'pack' | 'unpack' | 'control';
+  readonly kind: 'kernel' | 'variable' | 'custom' | 'copy' | 'pack' | 'unpack';
   readonly device: string;
   readonly inputs: readonly GraphInput[];
   readonly outputs: readonly GraphValue[];

@@ -167,7 +167,7 @@ export class Executable {
 
 function compiles({ devices }: Runtime, node: GraphNode): boolean {
   const device = devices.get(node.device);
-  if (!device.definition.compile || node.kind !== (device.isCustom ? 'custom' : 'kernel')) return false;
+  if (!device.definition.compile || node.regions || node.kind !== (device.isCustom ? 'custom' : 'kernel')) return false;
   return compilesNode(device, node);
 }
 

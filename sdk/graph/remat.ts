@@ -1,7 +1,7 @@
 // `remat`: trades time for memory, by running a function again in the backward pass instead of keeping its intermediate results.
 import { checkValue, option } from '../base/options.js';
 import { StatusError } from '../base/status.js';
-import { isTensor, isVariable } from '../contract/tensor.js';
+import { isTensor, isVariable, type Tensor } from '../contract/tensor.js';
 import { disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
@@ -17,6 +17,8 @@ import { mapLeaves, tensorsOf, withTensors } from './structure.js';
  * `f`, whose gradient runs it again. It takes and gives tensors in arrays and plain objects. It may use variables and
  * tensors from its surroundings, which must be unchanged and alive when the gradient is taken, and must assign none.
  */
+export function remat<Result>(f: (x: Tensor) => Result): (x: Tensor) => Result;
+export function remat<Args extends unknown[], Result>(f: (...args: Args) => Result): (...args: Args) => Result;
 export function remat<Args extends unknown[], Result>(f: (...args: Args) => Result): (...args: Args) => Result {
   checkValue('remat', 'f', f, option.function);
   return (...args) => {

@@ -105,7 +105,7 @@ function addControl(
 ): TensorHandle[] {
   const { builder, runtime } = tracer;
   const device = like.at(0)?.storage.device ?? runtime.devices.host;
-  return track(tracer, builder.add({ ...node, kind: 'control', attrs: {}, device }, like));
+  return track(tracer, builder.add({ ...node, kind: 'custom', attrs: {}, device }, like));
 }
 
 /** The branches give equal dtypes and shapes. The results belong to the current `tidy`. */

@@ -18,6 +18,9 @@ const INSTANCES: Readonly<Record<string, string>> = {
   Tensors: '<{ layers: Variable[]; pair: readonly [Tensor, number] }, Tensor | null>',
 };
 
+/** Unexported tables that are indexed by a union which has grown. The release had nothing for the new keys. */
+const NEW_KEYS: Readonly<Record<string, string>> = { DataTypes: " & Record<'float16' | 'bfloat16' | 'int8', never>" };
+
 /** What the report mentions and does not declare. */
 const PLATFORM = [
   "import type { inspect } from 'node:util';",
@@ -123,7 +126,7 @@ function preludeOf(scope: Scope, scopes: readonly Scope[]): string[] {
     };
     for (const node of from.statements.filter(isType)) {
       // A program can neither name nor make an instance of a class that is not exported.
-      const meaning = ts.isClassDeclaration(node) ? 'any' : definitionOf(node);
+      const meaning = ts.isClassDeclaration(node) ? 'any' : definitionOf(node) + (NEW_KEYS[node.name!.text] ?? '');
       const name = node.name!.text;
       const head = `type ${name}${angled(listOf(node.typeParameters))}`;
       declare(name, `${head} = ${meaning};`, `${head} = ${today(from, name)}${argumentsOf(node)};`);
