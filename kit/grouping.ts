@@ -117,7 +117,7 @@ export class Grouping<Form extends NodeForm> {
       return false;
     const made = inputs.filter(({ id }) => nodes.includes(this.#producers.get(id)!));
     const isShared = ({ id, shape }: GraphInput): boolean =>
-      sizeOf(shape) === size && this.#users.get(id)!.some((user) => nodes.includes(user));
+      sizeOf(shape) === size && nodes.some((member) => member.inputs.some((input) => input.id === id));
     const isAtHand = ({ shape }: GraphInput): boolean => {
       if (sizeOf(shape) === sizeOf(domain)) return true;
       const [along, ...others] = coalesce(domain, [broadcastStrides(shape, domain.length)]);

@@ -2,14 +2,14 @@
 import { successorsOf } from './dependencies.js';
 import { MIN_CHUNK_NS, type CpuKernel } from './kernel.js';
 import { oneAfterAnother } from './kernels/blocks.js';
+import { MapKernel } from './kernels/map.js';
 import type { ProgramNode } from './program.js';
 import { kernelOf } from './select.js';
 
-/**
- * Joins neighbours that no node waits for, and tiny ones that wait only for each other. So nothing is held up for long.
- * @param isMap By position.
- */
-export function batchMaps(nodes: readonly ProgramNode[], isMap: readonly boolean[]): ProgramNode[] {
+const isMap = (node: ProgramNode): boolean => !node.source && kernelOf(node, undefined) instanceof MapKernel;
+
+/** Joins neighbours that no node waits for, and tiny ones that wait only for each other. So nothing is held up for long. */
+export function batchMaps(nodes: readonly ProgramNode[]): ProgramNode[] {
   const successors = successorsOf(nodes);
   const earliest = nodes.map((_, index) => index);
   successors.forEach((later, index) => later.forEach((node) => (earliest[node] = Math.min(earliest[node], index))));
@@ -19,7 +19,7 @@ export function batchMaps(nodes: readonly ProgramNode[], isMap: readonly boolean
     let cost = 0;
     const isTiny = (index: number) => earliest[index] >= first && (cost += nodes[index].cost) < MIN_CHUNK_NS;
     const joins = isLast(first) ? isLast : isTiny;
-    while (isMap[end] && joins(end)) end++;
+    while (end < nodes.length && joins(end) && isMap(nodes[end])) end++;
     const parts = nodes.slice(first, (end = Math.max(end, first + 1)));
     batches.push(parts.length === 1 ? parts[0] : batchOf(parts));
   }

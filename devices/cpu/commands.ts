@@ -18,7 +18,7 @@ export type RunCommand = readonly [
 ];
 /** A call by a plugin's threaded kernel. */
 export type ThreadedCommand = readonly ['threaded', source: ResolvedModule, call: RunCommand];
-export type DefineCommand = readonly ['define', program: number, nodes: readonly ProgramNode[]];
+export type DefineCommand = readonly ['define', program: number, nodes: readonly ProgramNode[], mayBatch: boolean];
 export type ProgramCommand = readonly ['program', top: number, program: number, addresses: readonly number[]];
 export type PackCommand = readonly ['pack', top: number, from: number, to: number, packing: Packing];
 /** Imports a plugin's op record or kernel. */

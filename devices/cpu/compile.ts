@@ -7,11 +7,9 @@ import {
   type GraphNode,
   type Program,
 } from '../../sdk/index.js';
-import { batchMaps } from './batches.js';
 import { reuseDonated } from './donation.js';
 import { hasStrings, type Engine } from './engine.js';
 import { isWorthSharing, MAX_INLINE_NS, sharedRecordOf, type CpuKernel } from './kernel.js';
-import { MapKernel } from './kernels/map.js';
 import { aligned, CACHE_LINE_BYTES } from './kernels/steps.js';
 import { joinMaps } from './nodes.js';
 import { callOf, layOut, type ProgramNode } from './program.js';
@@ -80,13 +78,6 @@ function compileFor(
   const isTiny = costs.reduce((sum, cost) => sum + cost, 0) <= MAX_INLINE_NS;
   const isShared = queue.threads > 1 && isWorthSharing(costs);
   const { nodes, arenaBytes, packings } = layOut(graph, kernels, costs, isShared, reuse);
-  const launches = () =>
-    given.keepsNodes
-      ? nodes
-      : batchMaps(
-          nodes,
-          kernels.map((kernel) => kernel instanceof MapKernel),
-        );
   let id: number | undefined;
   return {
     run: (op) =>
@@ -107,7 +98,7 @@ function compileFor(
           queue.collect();
           if (isTiny && queue.isIdle)
             return nodes.forEach((node, i) => runInline(storage, node, kernels[i], addresses));
-          if (id === undefined) queue.notify(['define', (id = queue.nextId()), launches()]);
+          if (id === undefined) queue.notify(['define', (id = queue.nextId()), nodes, !given.keepsNodes]);
           queue.submit(['program', storage.heap.top, id, addresses], {
             op: op.name,
             reads,

@@ -1,5 +1,6 @@
 // Runs kernels and programs on the thread that takes a CPU device's commands.
 import { clock, StatusError, statusOf, type Eventually, type ResolvedModule } from '../../sdk/index.js';
+import { batchMaps } from './batches.js';
 import { MAX_JOB_NODES } from './work-queue.js';
 import {
   unpackCall,
@@ -51,10 +52,11 @@ export class Leader {
     return 'then' in kernel ? kernel.then(run) : run(kernel);
   }
 
-  async define([, id, nodes]: DefineCommand): Promise<void> {
+  async define([, id, nodes, mayBatch]: DefineCommand): Promise<void> {
     const { machine, workQueue } = this.scheduler;
     const jobs = Array.from({ length: Math.ceil(nodes.length / MAX_JOB_NODES) }, (_, i) => {
-      const job = new Job(++this.#jobIds, nodes.slice(i * MAX_JOB_NODES, (i + 1) * MAX_JOB_NODES), machine);
+      const some = nodes.slice(i * MAX_JOB_NODES, (i + 1) * MAX_JOB_NODES);
+      const job = new Job(++this.#jobIds, mayBatch ? batchMaps(some) : some, machine);
       return { job, isShared: workQueue.threads > 1 && isWorthSharing(job.nodes.map(({ cost }) => cost)) };
     });
     try {

@@ -176,5 +176,6 @@ function takesProduct(runtime: Runtime, node: GraphNode): boolean {
   const device = runtime.devices.get(node.device);
   if (!device.physical.fuses || node.kernel === 'function') return false;
   const runner = device.runners.select(node, node.outputs[0].dtype);
-  return typeof runner !== 'string' && runner.kernel === node.kernel && compiles(runtime, node);
+  const isSame = typeof runner === 'string' ? device.compiler && !node.kernel : runner.kernel === node.kernel;
+  return Boolean(isSame) && compiles(runtime, node);
 }
