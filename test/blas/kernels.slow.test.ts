@@ -77,11 +77,14 @@ describe.runIf(contexts.length > 0).each(['float32', 'float64'] as const)('in %s
     { image: [3, 27, 29, 40], size: 3, filters: 5, stride: 1 },
     { image: [1, 61, 59, 7], size: 5, filters: 19, stride: 2 },
     { image: [2, 33, 31, 45], size: 1, filters: 51, stride: 1 },
-  ])('convolutions of $image that pass a block of patches', async ({ image, size, filters, stride }) => {
+    { image: [2, 13, 11, 100], size: 3, filters: 23, stride: 2 },
+    { image: [1, 6, 5, 256], size: 3, filters: 21, stride: 1 },
+    { image: [2, 9, 12, 50], size: 3, filters: 18, stride: 1, dilation: 2 },
+  ])('convolutions of $image that pass a block of patches', async ({ image, size, filters, stride, dilation = 1 }) => {
     const filter = [size, size, image[3], filters];
     const result = [image[0], Math.ceil(image[1] / stride), Math.ceil(image[2] / stride), filters];
     const [x, w, dy] = [image, filter, result].map((shape) => noise(...shape));
-    const attrs = { strides: [1, stride, stride, 1], padding: 'SAME' };
+    const attrs = { strides: [1, stride, stride, 1], dilations: [1, dilation, dilation, 1], padding: 'SAME' };
     await check({ name: 'Conv2D', inputs: [x, w], attrs });
     await check({ name: 'Conv2DBackpropInput', inputs: [ints(image), w, dy], attrs });
     await check({ name: 'Conv2DBackpropFilter', inputs: [x, ints(filter), dy], attrs });

@@ -2,7 +2,7 @@
 //
 // The matrix has a row for each output pixel and a column for each [filterY, filterX, channel]. A row is made of
 // runs that are adjacent in the image: a whole line of the filter, or one tap if it is dilated.
-import { load, store, storeRun, VECTOR_BYTES, type Lanes } from './lanes.js';
+import { bitAnd, I32, load, store, storeLow, storeRun, VECTOR_BYTES, type Lanes } from './lanes.js';
 import { add, and, div, eq, lt, min, mul, op, rem, renderModule, sub, type Body, type Code } from './wat.js';
 
 /** Everything along x is in bytes. */
@@ -38,9 +38,16 @@ type MovePatches = (
   ...geometry: number[]
 ) => void;
 
+export const POINTER_BYTES = 8;
+
 export interface PatchCode {
   /** Fills the block, with zeros for padding. It may write a vector past the end of each row. */
   readonly gather: MovePatches;
+  /**
+   * For bytes that lie within one run: writes each row's address before the row, in `POINTER_BYTES`. Only a row that reaches
+   * into the padding is filled. Any other is left in the images.
+   */
+  readonly point: MovePatches;
   /** Adds the block to the images, pixel by pixel. */
   readonly scatter: MovePatches;
 }
@@ -106,23 +113,36 @@ function clip(body: Body, run: Run, visit: (inBlock: Code, inImage: Code, bytes:
   });
 }
 
+function writeGather(body: Body, lanes: Lanes, points: boolean): void {
+  forEachRun(body, (run) => {
+    const fill = (valueAt: (offset: Code) => Code) =>
+      body.for(0, run.bytes, VECTOR_BYTES, (offset) => body.emit(store(add(run.at, offset), valueAt(offset))));
+    const pointTo = (address: Code) =>
+      body.emit(
+        storeLow(
+          POINTER_BYTES,
+          sub(run.at, POINTER_BYTES),
+          bitAnd(op('i32x4.splat', address), I32.constants([-1, 0, 0, 0])),
+        ),
+      );
+    const outside = op('i32.or', less(run.x, 0), less(run.lineBytes, add(run.x, run.bytes)));
+    const takeWhole = () => {
+      const from = body.int(add(run.line, run.x));
+      if (points) pointTo(from);
+      else fill((offset) => load(add(from, offset)));
+    };
+    body.if(and(run.present, eq(outside, 0)), takeWhole, () => {
+      if (points) pointTo(run.at);
+      fill(() => lanes.constant(0));
+      clip(body, run, (to, from, bytes) => storeRun(body, lanes.size, to, bytes, (at) => load(add(from, at))));
+    });
+  });
+}
+
 export function renderPatches(lanes: Lanes): Uint8Array {
   return renderModule({
-    gather: (body) =>
-      forEachRun(body, (run) => {
-        const fill = (valueAt: (offset: Code) => Code) =>
-          body.for(0, run.bytes, VECTOR_BYTES, (offset) => body.emit(store(add(run.at, offset), valueAt(offset))));
-        const outside = op('i32.or', less(run.x, 0), less(run.lineBytes, add(run.x, run.bytes)));
-        const copyWhole = () => {
-          const from = body.int(add(run.line, run.x));
-          fill((offset) => load(add(from, offset)));
-        };
-        body.if(and(run.present, eq(outside, 0)), copyWhole, () => {
-          fill(() => lanes.constant(0));
-          clip(body, run, (to, from, bytes) => storeRun(body, lanes.size, to, bytes, (at) => load(add(from, at))));
-        });
-      }),
-
+    gather: (body) => writeGather(body, lanes, false),
+    point: (body) => writeGather(body, lanes, true),
     scatter: (body) =>
       forEachRun(body, (run) =>
         clip(body, run, (from, to, bytes) => {

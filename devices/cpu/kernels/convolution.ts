@@ -15,7 +15,7 @@ import {
   type Matrix,
   type Product,
 } from './product.js';
-import { withTail, type KernelTable } from './steps.js';
+import { CACHE_LINE_BYTES, withTail, type KernelTable } from './steps.js';
 
 /** Pixels whose patch gradients are made at once: enough to repay packing the filter, and few enough to stay in cache. */
 const SCATTER_PIXELS = 192;
@@ -28,10 +28,12 @@ function blockPitch({ lanes, patch }: Convolution): number {
 function patchMatrix(machine: Machine, convolution: Convolution, images: number, transposed: boolean): Matrix {
   const { lanes, patch, pointwise } = convolution;
   if (pointwise) return storedMatrix(images, patch, lanes, transposed);
-  const [block, pitch] = [machine.scratch + PRODUCT_SCRATCH, blockPitch(convolution)];
+  // A row's pointer lies before it.
+  const [block, pitch] = [machine.scratch + PRODUCT_SCRATCH + CACHE_LINE_BYTES, blockPitch(convolution)];
   const patches = patchMover(machine, convolution, images, block, pitch);
   return {
     transposed,
+    runs: transposed ? undefined : patches,
     pitch,
     isGathered: true,
     locate(pixel, pixels, start, length) {

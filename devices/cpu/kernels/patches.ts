@@ -1,7 +1,7 @@
 // A convolution seen as a product with its matrix of patches, and the moves between that matrix and the images.
 import { resolveWindow, sizeOf, type OpSpec, type Shape, type WindowGeometry } from '../../../sdk/index.js';
 import { LANES, type Lanes } from '../codegen/lanes.js';
-import { PATCH_GEOMETRY, renderPatches, type PatchCode } from '../codegen/patches.js';
+import { PATCH_GEOMETRY, POINTER_BYTES, renderPatches, type PatchCode } from '../codegen/patches.js';
 import type { Machine } from '../machine.js';
 import { ceilDiv, template } from './steps.js';
 
@@ -69,6 +69,10 @@ function patchGeometry({ lanes, window: { rows, columns, channels } }: Convoluti
 export interface PatchMover {
   /** Fills the block, with zeros for padding. It may write 16 bytes past the end of each row. */
   gather(pixel: number, pixels: number, start: number, length: number): void;
+  /** Elements of a row that are adjacent in the images. */
+  readonly runLength: number;
+  /** Like `gather` within one run, but gives the address of the first row's pointer. Most rows stay in the images. */
+  point(pixel: number, pixels: number, start: number, length: number): number;
   /** Adds the block to lines `begin` to `end` of the images, which are counted through the batch. */
   scatter(pixel: number, pixels: number, start: number, length: number, begin: number, end: number): void;
 }
@@ -82,11 +86,16 @@ export function patchMover(
   pitch: number,
 ): PatchMover {
   const { lanes, window } = convolution;
-  const { gather, scatter } = patchCode(machine, lanes);
+  const { gather, point, scatter } = patchCode(machine, lanes);
   const geometry = patchGeometry(convolution, images);
   const { size } = lanes;
   const lines = window.batch * window.rows.input;
   return {
+    runLength: geometry[PATCH_GEOMETRY.indexOf('runBytes')] / size,
+    point(pixel, pixels, start, length) {
+      point(block, pitch, pixel, pixels, start * size, length * size, 0, lines, ...geometry);
+      return block - POINTER_BYTES;
+    },
     gather: (pixel, pixels, start, length) =>
       gather(block, pitch, pixel, pixels, start * size, length * size, 0, lines, ...geometry),
     scatter: (pixel, pixels, start, length, begin, end) =>

@@ -4,12 +4,15 @@ import { TILE_BYTES, TILE_ROWS } from '../codegen/matmul.js';
 import { MAX_INLINE_NS, type KernelCall, type KernelStep, type Packing } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
+import type { PatchMover } from './patches.js';
 import { aligned, CACHE_LINE_BYTES, ceilDiv, groupedStep, zeroStep } from './steps.js';
 import { tileCodeFor, type Layout, type TileCode } from './tiles.js';
 
 export interface Matrix extends Layout {
   /** `locate` writes each block to the scratch space. */
   readonly isGathered?: boolean;
+  /** For an A whose rows are made of runs that lie in memory, and so need not be gathered. */
+  readonly runs?: Pick<PatchMover, 'runLength' | 'point'>;
   /** For a B that `packWhole` has packed. */
   readonly packed?: { readonly address: number; readonly depth: number };
   /** The address of a block of `lines` lines by `length` elements, neither above `DEPTH_BLOCK`. Good until the next call. */
@@ -32,6 +35,8 @@ const COLUMN_BLOCK = 256;
 const COLUMN_GRAIN = 64;
 const FIRST_LEVEL_BYTES = 32 << 10;
 const MAX_PANELS_IN_PLACE = 8;
+/** Each step of the depth reads and writes C, which a shorter run does not repay. */
+const MIN_RUN = 48;
 /** Multiply-adds that repay the calls into machine code. */
 const MIN_MACHINE_CODE_PRODUCT = 2048;
 /** With more rows, packing B each time adds too little to repay the memory of a copy. */
@@ -124,10 +129,26 @@ function isReadInPlace({ lanes, panelBytes }: TileCode, a: Matrix, depth: number
   return isCached && columns * lanes.size <= MAX_PANELS_IN_PLACE * panelBytes;
 }
 
+/** Cuts a length into near-equal steps of the depth. */
+const stepFor = (length: number): number => ceilDiv(length, ceilDiv(length, DEPTH_BLOCK));
+
+/** Whether runs can be cut into long steps, of which none spans two runs. */
+function suitsSteps(runLength: number, depthBegin: number): boolean {
+  return runLength >= MIN_RUN && runLength % stepFor(runLength) === 0 && depthBegin % stepFor(runLength) === 0;
+}
+
 export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock {
   const { lanes, panelBytes, rowBlock } = code;
   const { size } = lanes;
   const packedA = machine.scratch + PACKED_A;
+
+  /** The address and the layout of a block of A. */
+  const blockOf = (a: Matrix, row: number, rows: number, k: number, depth: number, columns: number) => {
+    const from = a.transposed ? a.locate(k, depth, row, rows) : a.locate(row, rows, k, depth);
+    if (!a.transposed || isReadInPlace(code, a, depth, columns)) return [from, a] as const;
+    code.packA(packedA, from, a.pitch, depth, rows);
+    return [packedA, undefined] as const;
+  };
 
   /** The address of the panels for some depths and columns, and the step from one panel to the next. */
   const panelsOf = (b: Matrix, first: number, last: number, step: number, column: number, columns: number) => {
@@ -147,11 +168,14 @@ export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock
     cPitch,
     finish,
   ) => {
-    const depthStep = ceilDiv(depthEnd - depthBegin, ceilDiv(depthEnd - depthBegin, DEPTH_BLOCK));
+    const runs = code.followsPointers && a.runs && suitsSteps(a.runs.runLength, depthBegin) ? a.runs : undefined;
+    const pointers = runs && { transposed: false, pitch: a.pitch, isIndirect: true };
+    const depthStep = stepFor(runs?.runLength ?? depthEnd - depthBegin);
     for (let column = columnBegin; column < columnEnd; column += COLUMN_BLOCK) {
       const columns = Math.min(COLUMN_BLOCK, columnEnd - column);
       // Few columns leave room for several steps of the depth, which saves passes over C.
-      const reach = depthStep * Math.floor(COLUMN_BLOCK / COLUMN_GRAIN / ceilDiv(columns, COLUMN_GRAIN));
+      const room = (DEPTH_BLOCK * COLUMN_BLOCK) / (ceilDiv(columns, COLUMN_GRAIN) * COLUMN_GRAIN);
+      const reach = depthStep * Math.floor(room / depthStep);
       for (let first = depthBegin; first < depthEnd; first += reach) {
         const last = Math.min(depthEnd, first + reach);
         const [panels, panelStep] = panelsOf(b, first, last, depthStep, column, columns);
@@ -161,22 +185,11 @@ export function blockMultiplier(machine: Machine, code: TileCode): MultiplyBlock
           const to = c + (row - rowBegin) * cPitch + (column - columnBegin) * size;
           for (let k = first; k < last; k += depthStep) {
             const depth = Math.min(depthStep, last - k);
-            const from = a.transposed ? a.locate(k, depth, row, rows) : a.locate(row, rows, k, depth);
-            const packs = a.transposed && !isReadInPlace(code, a, depth, columns);
-            if (packs) code.packA(packedA, from, a.pitch, depth, rows);
+            const [left, layout] = runs
+              ? [runs.point(row, rows, k, depth), pointers]
+              : blockOf(a, row, rows, k, depth, columns);
             const right = panels + (k - first) * panelBytes;
-            code.multiply(
-              packs ? packedA : from,
-              packs ? undefined : a,
-              right,
-              panelStep,
-              to,
-              cPitch,
-              rows,
-              columns,
-              depth,
-              adds || k > depthBegin,
-            );
+            code.multiply(left, layout, right, panelStep, to, cPitch, rows, columns, depth, adds || k > depthBegin);
           }
           if (last === depthEnd) finish?.(row, rows, column, columns);
         }

@@ -37,7 +37,7 @@ export function thinProductKernel(op: OpSpec): CpuKernel | undefined {
 export function fewRowsKernel(op: OpSpec): (CpuKernel & { readonly suitsMachineCode: boolean }) | undefined {
   const { dtype, shape: resultShape } = op.outputs[0];
   if (widen(dtype) !== 'float32') return undefined;
-if (op.inputs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
+  if (op.inputs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
   const given = matmulShapeOf(op);
   const isSwapped = given.columns === 1 && given.rows > 1;
   const { batches, rows, depth, columns, transposeA, transposeB } = isSwapped ? swapped(given) : given;
@@ -47,30 +47,30 @@ if (op.inputs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
   const [aSpec, bSpec] = [op.inputs[few], op.inputs[many]];
   const size = bytesPerElement(bSpec.dtype);
   const widened = asFloat32(expr.input(0, aSpec.dtype));
-  const preparationFor = (isPortable: boolean) => {
-    const factor = isPortable && bSpec.dtype === 'int8' ? expr.mul(widened, 1 / INT8_FACTOR) : widened;
-    return factor.op === 'input' ? undefined : MapKernel.of(factor)!;
-  };
-const round = dtype === 'float32' ? undefined : MapKernel.of(expr.cast(expr.input(0, 'float32'), dtype))!;
+  const factor = bSpec.dtype === 'int8' ? expr.mul(widened, 1 / INT8_FACTOR) : widened;
+  const prepare = factor.op === 'input' ? undefined : MapKernel.of(factor)!;
+  const round = dtype === 'float32' ? undefined : MapKernel.of(expr.cast(expr.input(0, 'float32'), dtype))!;
   const slice = transposeB ? DOT_SLICE : ROWS_IN_SLICE;
   const slices: FoldedAxis = { outer: batches, length: ceilDiv(depth, slice), inner: rows * columns };
   const isSliced = slices.length > 1;
   // The workspace holds these in order, and then what adding the slices needs.
-  const preparedBytes = preparationFor(true) ? aligned(sizeOf(aSpec.shape) * 4) : 0;
+  const preparedBytes = prepare ? aligned(sizeOf(aSpec.shape) * 4) : 0;
   const unroundedBytes = round ? aligned(sizeOf(resultShape) * 4) : 0;
   const slicesBytes = isSliced ? bytesOfAxis(slices, F32) : 0;
 
   const cost = batches * (100 + (columns * (depth + 8) * (rows + size)) / 16);
 
-const suitsMachineCode = cost > MAX_INLINE_NS && depth * columns >= MIN_MACHINE_CODE_ELEMENTS;
+  const suitsMachineCode = cost > MAX_INLINE_NS && depth * columns >= MIN_MACHINE_CODE_ELEMENTS;
 
-return { suitsMachineCode, cost: () => cost,
+  return {
+    suitsMachineCode,
+    cost: () => cost,
     workspace: () => preparedBytes + unroundedBytes + slicesBytes + foldWorkspace(slices, F32),
     appliesTail: true,
     plan({ inputs, outputs: [output], workspace, tail }, machine) {
       const native = suitsMachineCode ? machineCodeFor(machine, cost) : undefined;
-const code = native?.thin(bSpec.dtype, rows, transposeB) ?? thinCode(machine, bSpec.dtype, rows, transposeB);
-const prepare = preparationFor(!native);
+      const code = native?.thin(bSpec.dtype, rows, transposeB) ?? thinCode(machine, bSpec.dtype, rows, transposeB);
+
       const a = prepare ? workspace : inputs[few].address;
       const result = round ? workspace + preparedBytes : output.address;
       const c = isSliced ? workspace + preparedBytes + unroundedBytes : result;

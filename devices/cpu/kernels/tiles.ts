@@ -22,6 +22,8 @@ export interface Layout {
   readonly pitch: number;
   /** Only for a B that is narrower than the result, and code that `widens`. */
   readonly dtype?: DType;
+  /** Only for an A, and code that `followsPointers`: each line holds only the 64-bit address of its row. */
+  readonly isIndirect?: boolean;
 }
 
 /** B is read from panels, each a tile wide, that lie `panelStep` bytes apart. Pitches are in bytes. */
@@ -34,6 +36,7 @@ export interface TileCode {
   readonly rowBlock: number;
   /** Whether `packB` reads narrow dtypes. */
   readonly widens: boolean;
+  readonly followsPointers: boolean;
   /** It may write up to 7 rows past `depth` in each panel. */
   packB(to: number, panelStep: number, from: number, layout: Layout, depth: number, columns: number): void;
   /** Packs a transposed A. */
@@ -85,6 +88,7 @@ function portableTiles(machine: Machine, lanes: Lanes): TileCode {
     panelBytes: TILE_BYTES,
     rowBlock: 64,
     widens: false,
+    followsPointers: false,
     packB(to, panelStep, from, { transposed, pitch }, depth, columns) {
       const { pack } = packCode(machine, lanes, transposed ? 'transposedB' : 'b');
       pack(to, panelStep, from, pitch, depth, transposed ? columns : columns * size);

@@ -2,6 +2,7 @@
 //
 // A routine is `void routine(uint64_t *parameters, char *memory)` under the System V convention. An address among its
 // parameters is an offset into `memory`, so the code depends on no thread and no device.
+import { times } from '../codegen/wat.js';
 
 /** A general or a vector register, by its number in the encoding. */
 export type Register = number;
@@ -19,9 +20,32 @@ const [PARAMETERS, MEMORY] = [7, 6];
 const CALLEE_SAVED = [3, 5, 12, 13, 14, 15];
 const FREE_REGISTERS = [0, 1, 2, 8, 9, 10, 11, ...CALLEE_SAVED];
 
-export const MAX_PARAMETERS = 16;
-/** After the parameters come eight words of ones and eight of zeros, from which AVX2's masks are read. */
-export const MASKS_OFFSET = 8 * MAX_PARAMETERS;
+const MAX_PARAMETERS = 16;
+
+/** Each lane takes `size` bytes, in order, and puts them `shift` bytes up. An index with its top bit set gives zero. */
+const byteOrder = (size: number, shift: number): number[] =>
+  times(32, (i) => ((i % 4) - shift >= 0 && (i % 4) - shift < size ? (i >> 2) * size + (i % 4) - shift : 0x80));
+
+/** They follow the parameters. AVX2's masks are read from somewhere between the first two. */
+const CONSTANTS = {
+  ones: times(32, () => 255),
+  zeros: times(32, () => 0),
+  bfloat16: byteOrder(2, 2),
+  int8: byteOrder(1, 3),
+  uint8: byteOrder(1, 0),
+};
+
+export const constant = (name: keyof typeof CONSTANTS): Memory => ({
+  base: PARAMETERS,
+  offset: 8 * MAX_PARAMETERS + 32 * Object.keys(CONSTANTS).indexOf(name),
+});
+
+/** What a routine's first argument points to. Each parameter is in the lower of two words. */
+export function createParameters(): Uint32Array {
+  return new Uint32Array(
+    Uint8Array.from([...times(8 * MAX_PARAMETERS, () => 0), ...Object.values(CONSTANTS).flat()]).buffer,
+  );
+}
 
 /** Each has its opcode map (0F, 0F38, 0F3A), its implied prefix (none, 66, F3), and its opcode. */
 const VECTOR_OPCODES = {
@@ -31,6 +55,9 @@ const VECTOR_OPCODES = {
   loadMasked: [2, 1, 0x2c],
   storeMasked: [2, 1, 0x2e],
   splat: [2, 1, 0x18],
+  splat8Bytes: [2, 1, 0x19],
+  splat16Bytes: [2, 1, 0x1a],
+  pickBytes: [2, 1, 0x00],
   add: [1, 0, 0x58],
   and: [1, 0, 0x54],
   xor: [1, 1, 0xef],
@@ -56,7 +83,9 @@ const bit = (register: Register, position: number): number => (register >> posit
 /** The bits R, X and B, which extend the three register fields. In EVEX, X also extends a register operand. */
 function extensionsOf(register: Register, operand: Operand): number {
   const [x, b] =
-    typeof operand === 'number' ? [bit(operand, 4), bit(operand, 3)] : [bit(operand.index ?? 0, 3), bit(operand.base, 3)];
+    typeof operand === 'number'
+      ? [bit(operand, 4), bit(operand, 3)]
+      : [bit(operand.index ?? 0, 3), bit(operand.base, 3)];
   return (bit(register, 3) << 2) | (x << 1) | b;
 }
 
@@ -92,7 +121,10 @@ export class Assembler {
 
   /** Names the next parameters. */
   parameters<Name extends string>(...names: Name[]): Record<Name, Memory> {
-    return Object.fromEntries(names.map((name) => [name, at(PARAMETERS, 8 * this.#parameters++)])) as Record<Name, Memory>;
+    return Object.fromEntries(names.map((name) => [name, at(PARAMETERS, 8 * this.#parameters++)])) as Record<
+      Name,
+      Memory
+    >;
   }
 
   /** A general register with this value. It is free again at the end of the enclosing `scope` or `repeat`. */
@@ -108,6 +140,12 @@ export class Assembler {
     const register = this.copy(address);
     this.add(register, MEMORY);
     return register;
+  }
+
+  /** Replaces a pointer to an address in the device's memory with a pointer to what lies there. */
+  follow(register: Register): void {
+    this.#general([0x8b], register, at(register));
+    this.add(register, MEMORY);
   }
 
   add(register: Register, value: Operand): void {
@@ -178,7 +216,7 @@ export class Assembler {
   /** Makes a mask from a parameter that `maskOf` gave. AVX2 keeps it in `register`, and AVX-512 in k1. */
   setMask(register: Register, parameter: Memory): void {
     if (this.isWide) this.#code.push(0xc5, 0xf8, 0x90, ...operandBytes(1, parameter));
-    else this.scope(() => this.load(register, { ...at(PARAMETERS, MASKS_OFFSET), index: this.copy(parameter) }));
+    else this.scope(() => this.load(register, { ...constant('ones'), index: this.copy(parameter) }));
   }
 
   /** The other lanes become zero, and their memory is not touched. */
@@ -201,7 +239,8 @@ export class Assembler {
     const [map, prefix, opcode] = VECTOR_OPCODES[name];
     const head = ((~extensionsOf(first, third) & 7) << 5) | map;
     const middle = ((~second & 15) << 3) | (name === 'storeFirst' ? 0 : 4) | prefix;
-    if (this.isWide) this.#code.push(0x62, head | (bit(~first, 4) << 4), middle, 0x40 | (bit(~second, 4) << 3) | masking);
+    if (this.isWide)
+      this.#code.push(0x62, head | (bit(~first, 4) << 4), middle, 0x40 | (bit(~second, 4) << 3) | masking);
     else this.#code.push(0xc4, head, middle);
     this.#code.push(opcode, ...operandBytes(first, third, !this.isWide));
   }

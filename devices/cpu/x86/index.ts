@@ -2,7 +2,7 @@
 import { uninterrupted } from '../../worker/index.js';
 import type { MachineCode } from '../kernels/tiles.js';
 import type { Machine } from '../machine.js';
-import { MASKS_OFFSET } from './assembler.js';
+import { createParameters } from './assembler.js';
 import { machineCodeOf, tilesOf, type Linker, type Routine } from './products.js';
 import type { MachineCodeSetting } from './setting.js';
 import { findInstructions, loadSystem, type NativeFunction } from './system.js';
@@ -11,7 +11,7 @@ const Verdict = { UNKNOWN: 0, NONE: 1, AVX2: 2, AVX512: 3 };
 
 /** @param memory A view from the first byte of the memory, which stays where it is as it grows. */
 export function linker(memory: ArrayBufferView, load: (id: number, emit: () => Uint8Array) => NativeFunction): Linker {
-  const words = new Uint32Array(MASKS_OFFSET / 4 + 16).fill(2 ** 32 - 1, MASKS_OFFSET / 4, MASKS_OFFSET / 4 + 8);
+  const words = createParameters();
   const routines = new Map<number, Routine>();
   return (id, emit) => {
     let routine = routines.get(id);

@@ -3,12 +3,13 @@ import type { DType } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
 import type { ThinMatmulCode } from '../codegen/thin-matmul.js';
 import { ceilDiv } from '../kernels/steps.js';
-import { type MachineCode, type TileCode } from '../kernels/tiles.js';
+import type { Layout, MachineCode, TileCode } from '../kernels/tiles.js';
 import type { Machine } from '../machine.js';
 import { maskOf } from './assembler.js';
 import {
   alongRowsRoutine,
   dotsRoutine,
+  FORMS,
   LANES,
   packRoutine,
   THIN_LINES,
@@ -29,9 +30,9 @@ const DTYPES: readonly DType[] = ['float32', 'float16', 'bfloat16', 'int8', 'uin
 /** Sums that a dot product of a few rows keeps in registers. */
 const DOT_SUMS = 8;
 /** Of each strip of a packed A. */
-const PACKED_A = { transposed: true, pitch: 4 * TILE_ROWS };
+const PACKED_A: Layout = { transposed: true, pitch: 4 * TILE_ROWS };
 
-/** One of 5 families of routines, and three numbers below 9 that pick its variant. */
+/** One of 6 families of routines, and three numbers below 9 that pick its variant. */
 const idOf = (family: number, a: number, b: number, c: number): number => ((family * 9 + a) * 9 + b) * 9 + c;
 
 export function machineCodeOf(machine: Machine, link: Linker, isWide: boolean): MachineCode {
@@ -66,6 +67,7 @@ export function tilesOf(link: Linker, isWide: boolean): TileCode {
     panelBytes: width * 4,
     rowBlock: 16 * TILE_ROWS,
     widens: true,
+    followsPointers: true,
     packA: (to, from, pitch, depth, rows) =>
       pack('float32', TILE_ROWS, to, packedStrip(depth), from, pitch, depth, rows),
 
@@ -80,7 +82,8 @@ export function tilesOf(link: Linker, isWide: boolean): TileCode {
     },
 
     multiply(a, layout, b, panelStep, c, cPitch, rows, columns, depth, adds) {
-      const { transposed, pitch } = layout ?? PACKED_A;
+      const { transposed, pitch, isIndirect } = layout ?? PACKED_A;
+      const form = isIndirect ? 'pointers' : transposed ? 'columns' : 'rows';
       const aStrip = layout ? TILE_ROWS * (transposed ? 4 : pitch) : packedStrip(depth);
       // Whole tiles come first, and then what is left of each axis.
       for (let row = 0; row < rows;) {
@@ -91,13 +94,13 @@ export function tilesOf(link: Linker, isWide: boolean): TileCode {
           const panels = Math.floor((columns - column) / length);
           const vectors = ceilDiv(length, lanes);
           const isMasked = length % lanes > 0;
-          const id = idOf(2, 4 * +isWide + 2 * +transposed + +isMasked, height, vectors);
-          link(id, () => tileRoutine(isWide, transposed, isMasked, height, vectors))(
+          const id = idOf(isWide ? 5 : 2, 2 * FORMS.indexOf(form) + +isMasked, height, vectors);
+          link(id, () => tileRoutine(isWide, form, isMasked, height, vectors))(
             a + (row / TILE_ROWS) * aStrip,
             pitch,
             aStrip,
             b + (column / width) * panelStep,
-            panelStep,
+            panelStep - depth * width * 4,
             c + row * cPitch + column * 4,
             cPitch,
             strips,

@@ -1,7 +1,7 @@
 // The inner loops of float32 products. Only the tile has a form for AVX-512, since memory limits the others.
 import { bytesPerElement, type DType } from '../../../sdk/index.js';
 import { times } from '../codegen/wat.js';
-import { Assembler, at, type Memory, type Register } from './assembler.js';
+import { Assembler, at, constant, type Memory, type Register } from './assembler.js';
 
 /** Six rows by two vectors of sums, two vectors of B and two splats of A fill AVX2's registers. AVX-512 has room for four. */
 export const TILE_ROWS = 6;
@@ -52,12 +52,44 @@ function widen(x: Assembler, dtype: DType, register: Register, from: Memory): vo
 }
 
 /**
- * `strips` by `panels` tiles, each of `rows` rows and `vectors` vectors.
+ * Gives a quicker `widen`, which keeps a constant in `order`. As in WebAssembly's thin products, an int8 lands in the top
+ * byte of its lane, and so comes out `INT8_FACTOR` times too large.
+ */
+function quickWidener(x: Assembler, dtype: DType, order: Register): (register: Register, from: Memory) => void {
+  if (dtype !== 'bfloat16' && dtype !== 'int8' && dtype !== 'uint8')
+    return (register, from) => widen(x, dtype, register, from);
+  x.load(order, constant(dtype));
+  return (register, from) => {
+    x.vector(dtype === 'bfloat16' ? 'splat16Bytes' : 'splat8Bytes', register, 0, from);
+    x.vector('pickBytes', register, register, order);
+    if (dtype !== 'bfloat16') x.vector('toFloat', register, 0, register);
+  };
+}
+
+/** Pointers to the rows whose addresses lie `pitch` bytes apart from `table` on. */
+function rowsFrom(x: Assembler, table: Register, pitch: Memory, count: number): Lines {
+  const pointers = [x.copy(table)];
+  while (pointers.length < count) {
+    pointers.push(x.copy(pointers.at(-1)!));
+    x.add(pointers.at(-1)!, pitch);
+  }
+  for (const pointer of pointers) x.follow(pointer);
+  return {
+    at: (row, offset) => at(pointers[row], offset),
+    advance: (bytes) => pointers.forEach((pointer) => x.advance(pointer, bytes)),
+  };
+}
+
+/** What the lines of A are. */
+export const FORMS = ['rows', 'columns', 'pointers'] as const;
+
+/**
+ * `strips` by `panels` tiles, each of `rows` rows and `vectors` vectors. `gap` bytes lie between panels.
  * @param isMasked Only some lanes of a tile's last vector are in C.
  */
 export function tileRoutine(
   isWide: boolean,
-  isTransposed: boolean,
+  form: (typeof FORMS)[number],
   isMasked: boolean,
   rows: number,
   vectors: number,
@@ -66,14 +98,15 @@ export function tileRoutine(
   const panelBytes = tileVectors(isWide) * bytes;
 
   const sum = (row: number, vector: number) => row * vectors + vector;
+  const isTransposed = form === 'columns';
   const firstOfB = rows * vectors;
   const firstOfA = firstOfB + vectors;
 
   return Assembler.routine(isWide, (x) => {
-    const { a, aPitch, aStrip, b, panelStep } = x.parameters('a', 'aPitch', 'aStrip', 'b', 'panelStep');
+    const { a, aPitch, aStrip, b, gap } = x.parameters('a', 'aPitch', 'aStrip', 'b', 'gap');
     const { c, cPitch, strips, panels } = x.parameters('c', 'cPitch', 'strips', 'panels');
     const { passes, turns, adds, mask } = x.parameters('passes', 'turns', 'adds', 'mask');
-    const [aCorner, cCorner, pitch] = [x.pointer(a), x.pointer(c), x.copy(aPitch)];
+    const [aCorner, cCorner] = [x.pointer(a), x.pointer(c)];
     const eachRow = (corner: Register, step: Memory, write: (row: number, line: Register) => void) =>
       x.scope(() => {
         const line = x.copy(corner);
@@ -83,9 +116,11 @@ export function tileRoutine(
         });
       });
 
-    const addProducts = (panel: Register) => {
-      const right = x.copy(panel);
-      const left = linesFrom(x, aCorner, pitch, isTransposed ? 1 : rows);
+    const addProducts = (right: Register) => {
+      const left =
+        form === 'pointers'
+          ? rowsFrom(x, aCorner, aPitch, rows)
+          : linesFrom(x, aCorner, x.copy(aPitch), isTransposed ? 1 : rows);
       const addTurns = (count: number) => () => {
         times(count, (turn) => {
           times(vectors, (vector) => x.load(firstOfB + vector, at(right, turn * panelBytes + vector * bytes)));
@@ -120,8 +155,9 @@ export function tileRoutine(
     };
 
     x.repeat(strips, () => {
-      const [panel, corner, ahead] = [x.pointer(b), x.copy(cCorner), x.copy(aCorner)];
-      x.add(ahead, aStrip);
+      const [panel, corner] = [x.pointer(b), x.copy(cCorner)];
+      const ahead = form === 'rows' ? x.copy(aCorner) : undefined;
+      if (ahead !== undefined) x.add(ahead, aStrip);
       x.repeat(panels, () => {
         // Each tile asks for its part of C, and for a little of the next strip of A.
         eachRow(corner, cPitch, (_, line) =>
@@ -129,12 +165,14 @@ export function tileRoutine(
             x.prefetch(at(line, Math.min(i * CACHE_LINE, vectors * bytes - 1))),
           ),
         );
-        if (!isTransposed) eachRow(ahead, aPitch, (_, line) => x.prefetch(at(line), 2));
-        x.advance(ahead, CACHE_LINE);
+        if (ahead !== undefined) {
+          eachRow(ahead, aPitch, (_, line) => x.prefetch(at(line), 2));
+          x.advance(ahead, CACHE_LINE);
+        }
         times(rows * vectors, (register) => x.clear(register));
         x.scope(() => addProducts(panel));
         storeSums(corner);
-        x.add(panel, panelStep);
+        x.add(panel, gap);
         x.advance(corner, panelBytes);
       });
       x.add(aCorner, aStrip);
@@ -227,11 +265,12 @@ export function transposingPackRoutine(dtype: DType, width: number): Uint8Array 
 /** Adds multiples of `groups` groups of `count` lines of B to `rows` rows of sums, `pairs` pairs of vectors long. */
 export function alongRowsRoutine(dtype: DType, count: number, rows: number): Uint8Array {
   const size = bytesPerElement(dtype);
-  const [firstSum, splat] = [2 * count, 2 * count + 2];
+  const [firstSum, splat, order] = [8, 10, 11];
   return Assembler.routine(false, (x) => {
     const { sums, a, aPitch, b, bPitch } = x.parameters('sums', 'a', 'aPitch', 'b', 'bPitch');
     const { sumsPitch, groups, pairs } = x.parameters('sumsPitch', 'groups', 'pairs');
     const [factors, first, pitch] = [x.pointer(a), x.pointer(b), x.copy(bPitch)];
+    const read = quickWidener(x, dtype, order);
     x.repeat(groups, () => {
       const lines = linesFrom(x, first, pitch, count);
       times(count, () => x.add(first, pitch));
@@ -239,7 +278,7 @@ export function alongRowsRoutine(dtype: DType, count: number, rows: number): Uin
       x.repeat(pairs, () => {
         times(count, (line) => {
           x.prefetch(next.at(line));
-          times(2, (half) => widen(x, dtype, 2 * line + half, lines.at(line, half * LANES * size)));
+          times(2, (half) => read(2 * line + half, lines.at(line, half * LANES * size)));
         });
         const [factor, place] = [x.copy(factors), x.copy(column)];
         times(rows, (row) => {
@@ -264,12 +303,13 @@ export function alongRowsRoutine(dtype: DType, count: number, rows: number): Uin
 export function dotsRoutine(dtype: DType, count: number, rows: number): Uint8Array {
   const size = bytesPerElement(dtype);
   const sum = (row: number, line: number) => count + row * count + line;
-  const [other, lanes] = [14, 15];
+  const [order, other, lanes] = [13, 14, 15];
   return Assembler.routine(false, (x) => {
     const { c, cPitch, a, aPitch, b, bPitch } = x.parameters('c', 'cPitch', 'a', 'aPitch', 'b', 'bPitch');
     const { groups, passes, turns, partials, mask } = x.parameters('groups', 'passes', 'turns', 'partials', 'mask');
     const [results, left, first] = [x.pointer(c), x.pointer(a), x.pointer(b)];
     const [rowPitch, pitch] = [x.copy(aPitch), x.copy(bPitch)];
+    const read = quickWidener(x, dtype, order);
     x.setMask(lanes, mask);
 
     const addProducts = () => {
@@ -281,7 +321,7 @@ export function dotsRoutine(dtype: DType, count: number, rows: number): Uint8Arr
           const offset = turn * LANES * size;
           times(count, (line) => {
             if (offset % CACHE_LINE === 0) x.prefetch(next.at(line, offset));
-            widen(x, dtype, line, lines.at(line, offset));
+            read(line, lines.at(line, offset));
             if (isMasked) x.vector('and', line, line, lanes);
           });
           times(rows, (row) => {

@@ -4,8 +4,7 @@ import { StatusError, statusOf, type Context } from '../../../sdk/index.js';
 import { findInstructions, type InstructionSet } from './system.js';
 
 export type MachineCodeStatus =
-  | { readonly instructions: InstructionSet }
-  | { readonly instructions: undefined; readonly reason: string };
+  { readonly instructions: InstructionSet } | { readonly instructions: undefined; readonly reason: string };
 
 export interface MachineCodeSetting {
   readonly allowsWide: boolean;
@@ -16,7 +15,8 @@ export interface MachineCodeSetting {
 }
 
 const VARIABLE = 'TENSORYARD_MACHINE_CODE';
-const MAX_ROUTINES = 4096;
+/** Above every id that `products.ts` makes. */
+const MAX_ROUTINES = 6 * 9 ** 3;
 
 /** A context is `settled` once one of its devices has started a thread without machine code. */
 const contexts = new WeakMap<Context, 'on' | 'settled'>();
@@ -34,7 +34,8 @@ function obstacle(): string | undefined {
 }
 
 // Nothing can hold back `terminate()` on a program's own worker, which ends the threads that the worker started too.
-const IN_WORKER = 'A worker thread uses no machine code, since terminating it while koffi loads would abort the process.';
+const IN_WORKER =
+  'A worker thread uses no machine code, since terminating it while koffi loads would abort the process.';
 
 /** Has the context's CPU devices use machine code wherever it can run, unless one of them has started its threads. */
 export function enableMachineCode(context: Context): boolean {

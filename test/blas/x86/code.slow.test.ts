@@ -1,4 +1,5 @@
 // The emitted code itself: what a disassembler reads in it, what it computes, and which memory it touches.
+import { INT8_FACTOR } from '../../../devices/cpu/codegen/thin-matmul.js';
 import koffi from 'koffi';
 import { describe, expect, test } from 'vitest';
 import { Assembler, at } from '../../../devices/cpu/x86/assembler.js';
@@ -7,6 +8,7 @@ import { machineCodeOf, tilesOf, type Linker } from '../../../devices/cpu/x86/pr
 import {
   alongRowsRoutine,
   dotsRoutine,
+  FORMS,
   packRoutine,
   transposingPackRoutine,
 } from '../../../devices/cpu/x86/routines.js';
@@ -74,8 +76,8 @@ describe.runIf(HAS_OBJDUMP)('objdump', () => {
     const codes = disassemble(routines);
     expect(codes).toHaveLength(routines.length);
     expect([...new Set(codes.flat().map(({ name }) => name))].sort().join(' ')).toBe(
-      'add cmova cmp je jne lea mov pop prefetcht0 prefetcht1 push ret test vaddps vandps vbroadcastss vcvtdq2ps ' +
-        'vcvtph2ps vfmadd231ps vmaskmovps vmovss vmovups vperm2f128 vpmovsxbd vpmovzxbd vpmovzxwd vpslld vpxor vshufps ' +
+      'add cmova cmp je jne lea mov pop prefetcht0 prefetcht1 push ret test vaddps vandps vbroadcastf128 vbroadcastsd vbroadcastss vcvtdq2ps ' +
+        'vcvtph2ps vfmadd231ps vmaskmovps vmovss vmovups vperm2f128 vpmovsxbd vpmovzxbd vpmovzxwd vpshufb vpslld vpxor vshufps ' +
         'vunpckhps vunpcklps vzeroupper',
     );
   });
@@ -83,12 +85,13 @@ describe.runIf(HAS_OBJDUMP)('objdump', () => {
   test.each([false, true])('every tile, as it reads it, multiplies rightly in an emulator (512 bits: %s)', (isWide) => {
     const [lanes, width, depth] = isWide ? [16, 64, 6] : [8, 16, 6];
     const widths = range(width / lanes, 1).flatMap((vectors) => [vectors * lanes, vectors * lanes - 1 - vectors]);
-    const cases = [false, true].flatMap((isPacked) =>
+    const cases = FORMS.flatMap((form) =>
       [...range(6, 1).flatMap((rows) => widths.map((columns) => [rows, columns])), [13, 2 * width + 1]].map(
-        ([rows, columns], i) => ({ isPacked, rows, columns, adds: i % 3 === 0 }),
+        ([rows, columns], i) => ({ form, rows, columns, adds: i % 3 === 0 }),
       ),
     );
-    const run = (linkTo: (memory: Float32Array) => Linker, { isPacked, rows, columns, adds }: (typeof cases)[0]) => {
+    const run = (linkTo: (memory: Float32Array) => Linker, { form, rows, columns, adds }: (typeof cases)[0]) => {
+      const [isPacked, isIndirect, table] = [form === 'columns', form === 'pointers', 200];
       // C comes last, and has a gap after each row but the last.
       const [a, b, c, pitch] = [0, 256, 256 + 3 * depth * width, columns + 1];
       const memory = new Float32Array(c + rows * pitch - 1).fill(NaN).fill(100, c);
@@ -102,9 +105,13 @@ describe.runIf(HAS_OBJDUMP)('objdump', () => {
           memory[b + (Math.floor(column / width) * depth + k) * width + (column % width)] = bAt(k, column);
       }
       const { multiply } = tilesOf(linkTo(memory), isWide);
+      new Uint32Array(memory.buffer).set(
+        range(rows).flatMap((row) => [4 * row * depth, 0]),
+        table,
+      );
       multiply(
-        4 * a,
-        isPacked ? undefined : { transposed: false, pitch: 4 * depth },
+        4 * (isIndirect ? table : a),
+        isPacked ? undefined : { transposed: false, pitch: isIndirect ? 8 : 4 * depth, isIndirect },
         4 * b,
         4 * depth * width,
         4 * c,
@@ -119,7 +126,7 @@ describe.runIf(HAS_OBJDUMP)('objdump', () => {
 
     const emitted = new Map<number, Uint8Array>();
     for (const each of cases) run(() => (id, emit) => (emitted.set(id, emit()), () => undefined), each);
-    expect(emitted.size).toBe(2 * 6 * widths.length);
+    expect(emitted.size).toBe(3 * 6 * widths.length);
     const codes = new Map(disassemble([...emitted.values()]).map((code, i) => [[...emitted.keys()][i], code]));
     const emulated = (memory: Float32Array) =>
       linker(memory, (id) => (words) => emulate(codes.get(id)!, words as Uint32Array, memory));
@@ -162,7 +169,7 @@ test.each([
 // A stray access ends the test's process.
 describe.runIf(INSTRUCTIONS)('between guard pages', () => {
   const [PAGE, SLOT, SCRATCH, SLACK] = [4096, 1 << 20, 3 << 20, 64];
-  const load = sharedLoader(new BigInt64Array(4096));
+  const load = sharedLoader(new BigInt64Array(8192));
   const runsWide = INSTRUCTIONS === 'AVX-512';
 
   /** Operand `i` may use the megabyte at `i * SLOT`, but for its first and last page. */
@@ -247,9 +254,11 @@ describe.runIf(INSTRUCTIONS)('between guard pages', () => {
     for (const i of range(80)) {
       const [rows, depth, columns, flipB] = [1 + (i % 8), 1 + ((i * 7) % 73), 1 + (i % 37), i % 16 > 7];
       const pitch = (flipB ? depth : columns) * bytesPerElement(dtype);
-      check(machine, dtype, [rows, depth, columns], [false, flipB], (a, b, c) =>
-        thin(dtype, rows, flipB).multiply(c, 4 * columns, a, 4 * depth, b, pitch, depth, columns, machine.scratch),
-      );
+      check(machine, dtype, [rows, depth, columns], [false, flipB], (a, b, c) => {
+        const factors = machine.view('float32', a, rows * depth) as Float32Array;
+        if (dtype === 'int8') factors.set(factors.map((value) => value / INT8_FACTOR));
+        thin(dtype, rows, flipB).multiply(c, 4 * columns, a, 4 * depth, b, pitch, depth, columns, machine.scratch);
+      });
     }
   });
 

@@ -43,7 +43,10 @@ export function emulate(code: readonly Instruction[], parameters: Uint32Array, m
       0,
     );
   const valueOf = (operand: string) => {
-    if (operand.includes('[')) return parameters[(addressOf(operand) - PARAMETERS) / 4];
+    if (operand.includes('[')) {
+      const [{ buffer }, first] = placeOf(operand);
+      return Number(new DataView(buffer).getBigUint64(4 * first, true));
+    }
     return general[operand] ?? Number(BigInt.asIntN(64, BigInt(operand)));
   };
   /** The array that holds an operand's lanes, and the index of its first. */
