@@ -21,7 +21,7 @@ import type { Layout } from './layout.js';
 import type { Mesh } from './mesh.js';
 import { planByRule, planGathered, type Plan } from './plan.js';
 import { reshard } from './reshard.js';
-import { labelsOf, ruleOf } from './rule.js';
+import { labelsOf, makesNothing, ruleOf } from './rule.js';
 import { assemble, own, replicaOf, type Payload, type Sharded } from './sharded.js';
 
 type Op = CustomOp<Payload> & OpSpec;
@@ -126,7 +126,10 @@ function makePlan(
   const request = { grid, op: spec, layouts, hint, passing: passingAxes(rule, layouts, isScaling) };
   if (rule && !rule.axes && !isReplicated && record.decompose) return 'pieces';
   const labelled = rule?.axes && labelsOf(rule, spec);
-  if (!labelled) return planGathered(request);
+  // No value of a linear op's inputs can make it fail, so an empty result needs none of them.
+  if (rule?.linear && makesNothing(spec))
+    return { ...planGathered(request), inputs: given, rearranges: false, idle: host.components.map(() => true) };
+  if (!labelled) return { ...planGathered(request), rule: { axes: rule?.axes } };
 
   const first = layouts.findIndex(Boolean);
   const needsWhole = labelled.inputs[first]?.some(

@@ -36,6 +36,7 @@ export interface AxisCollectives extends Collectives {
 }
 
 const OPTIONS = { inputs: option.required(option.array), outputs: option.required(option.array) };
+const OUTPUT = { axes: option.required(LAYOUT), partial: option.listOf(option.string) };
 
 export function collectivesAlong({ host, grid }: Mesh, parallel: string, name: string): AxisCollectives {
   const { context } = host;
@@ -71,6 +72,8 @@ export function local(
   const { context, name } = mesh.host;
   checkValue(where, 'the function', fn, option.function);
   checkOptions(where, options ?? {}, OPTIONS);
+  for (const spec of options.outputs)
+    if (!Array.isArray(spec) && option.object.accepts(spec)) checkOptions(`${where}: an output`, spec, OUTPUT);
   const border = new Border(mesh, context, parallel);
   const run = (values: readonly Operand[]): Tensor | Tensor[] => {
     if (values.length !== options.inputs.length)
@@ -109,6 +112,10 @@ function layoutOfParts({ grid }: Mesh, parts: readonly Tensor[], spec: LocalOpti
       ? { axes: spec as LayoutSpec, partial: [] }
       : (spec as { axes: LayoutSpec; partial?: string[] });
   const named = Layout.of('local', grid, parts[0].shape, axes, partial);
+  if (named.partial.length > 0 && ['bool', 'string'].includes(parts[0].dtype))
+    throw invalid(
+      `local: a ${parts[0].dtype} result cannot be partial, as its parts have no sum. Cast it to a number.`,
+    );
   const splits = named.splits.map((split, axis) => {
     let end = 0;
     return {

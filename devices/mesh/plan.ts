@@ -40,7 +40,7 @@ export function planGathered({ grid, op, layouts }: Request): Plan {
     inputs: layouts.map((layout) => layout && Layout.replicated(grid, layout.shape)),
     computed: outputs,
     outputs,
-    rearranges: layouts.some((layout) => layout && grid.sizeOf(layout.used) > 1),
+    rearranges: layouts.some((layout) => layout && layout.partSize > 0 && grid.sizeOf(layout.used) > 1),
     idle: [],
   };
 }

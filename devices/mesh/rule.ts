@@ -30,13 +30,15 @@ export function ruleOf(record: OpRecord, op: OpSpec): ShardingRule | undefined {
   return record.composite ? {} : undefined;
 }
 
+export const makesNothing = ({ outputs }: OpSpec): boolean => outputs.every(({ shape }) => sizeOf(shape) === 0);
+
 const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
 
-/** Undefined if a tensor is empty: there is then nothing to divide. */
+/** Undefined if every output is empty, or an axis with a label is: there is then nothing to divide. */
 export function labelsOf(rule: ShardingRule, op: OpSpec): Labelled | undefined {
   const placed = op.inputs.filter(({ value }) => !value);
   const specs = [...placed, ...op.outputs];
-  if (specs.some(({ shape }) => sizeOf(shape) === 0)) return undefined;
+  if (makesNothing(op)) return undefined;
   const sides =
     typeof rule.axes === 'string'
       ? rule.axes
@@ -55,6 +57,12 @@ export function labelsOf(rule: ShardingRule, op: OpSpec): Labelled | undefined {
       );
     }),
   );
+  if (
+    [...inputs, ...outputs].some((labels, t) =>
+      labels.some((label, axis) => label !== null && specs[t].shape[axis] === 0),
+    )
+  )
+    return undefined;
 
   const lengths = new Map<Label, number>();
   [...inputs, ...outputs].forEach((labels, t) =>

@@ -70,6 +70,9 @@ test('ops move nothing that need not move', () => {
     [() => T.reshape(T.matMul(x, w), [2, 3, 2, 3]), ['data', null, 'model']],
     [() => T.transpose(T.matMul(x, w)), ['model', 'data']],
     [() => T.slice(T.add(x, normal([6, 4])), [1, 0], [4, 2]), ['data']],
+    [() => T.stridedSlice(x, [1, 3], [5, -5], [1, -1]), ['data']],
+    [() => T.slice(x, [0, 0], [0, 4]), []],
+    [() => T.concat([on(['data', 'model'], [3, 4, 0, 2]), heads], 2), ['data', 'model']],
     [() => T.layerNorm(x, normal([4]), normal([4])), ['data']],
     [() => T.attention(heads, heads, heads, { causal: true }), ['data', 'model']],
     [() => T.gather(w, labels), ['data', 'model']],
@@ -84,6 +87,20 @@ test('ops move nothing that need not move', () => {
     expect(recording.value, String(run)).toHaveLayout(layout as any);
   }
   expect(ctx.explain('MatMul', [x, w]).collectives).toEqual([]);
+});
+
+test('a slice may go backwards along one axis while another is split', () => {
+  const x = normal([5, 4]);
+  for (const [begin, end, stride] of [
+    [3, -5, -1],
+    [3, -5, -2],
+    [2, 0, -1],
+    [-9, -9, -1],
+  ]) {
+    const take = (x) => T.stridedSlice(x, [1, begin], [5, end], [1, stride]);
+    for (const f of [take, grad((x: any) => T.sum(T.sin(take(x))))])
+      expectClose(f(mesh.distribute(x, ['data', 'model'])).dataSync(), f(x).dataSync() as any);
+  }
 });
 
 test('explain tells the cost without paying it, and a sum is reduced once', () => {
@@ -260,6 +277,8 @@ test('mistakes are INVALID_ARGUMENT, and leave nothing behind', () => {
     [() => mesh.distribute(x, [null, null, 'data']), /more entries than shape/],
     [() => mesh.distribute(x, 'data'), /Give an array/],
     [() => meshDevice({ axes: { data: 2 }, devices: ['CPU:0'] }), /1 devices were given.*Give 2/],
+    [() => mesh.local((x) => x, { inputs: [['data']], outputs: [{ axis: ['data'] }] }), /axis/],
+    [() => mesh.local(T.isNaN, { inputs: [[]], outputs: [{ axes: [], partial: ['data'] }] })(x), /no sum/],
     [() => ctx.pack(mesh, [x, x, x, x]), /one whole value/],
   ] as const;
   for (const [run, message] of mistakes)

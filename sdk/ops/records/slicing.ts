@@ -63,17 +63,11 @@ function stridedPicks(from: Shape, inputs: readonly InputSpec[], masks: Attrs): 
   return { from, lengths, shape, position: (axis, i) => begin[axis] + i * strides[axis] };
 }
 
-/** Runs of consecutive positions may be split. The other axes, and a slice that goes backwards, need the whole. */
-function stridedRule(
-  from: Shape,
-  inputs: readonly InputSpec[],
-  masks: Attrs,
-  isGradient: boolean,
-): ShardingRule | undefined {
+/** Runs of consecutive positions may be split. The other axes are needed whole. */
+function stridedRule(from: Shape, inputs: readonly InputSpec[], masks: Attrs, isGradient: boolean): ShardingRule {
   const [first, stop, steps] = entriesOf(inputs);
   const { begin, strides, lengths, shape } = resolveStridedSlice(from, first, stop, steps, masks);
-  if (strides.some((stride) => stride < 0)) return undefined;
-  const whole = labelsOf(from, (axis) => strides[axis] !== 1 || lengths[axis] === 1);
+  const whole = labelsOf(from, (axis) => strides[axis] !== 1 || lengths[axis] <= 1);
   const longAxes = whole.filter((_, axis) => lengths[axis] > 1).reverse();
   const sliced = shape.map((length) => (length > 1 ? longAxes.pop()! : null));
   return {
@@ -89,11 +83,13 @@ function stridedRule(
       const starts = whole.map(
         (label, axis) => begin[axis] + (label === null ? 0 : blockBegin[sliced.indexOf(label)] - wholeBegin[axis]),
       );
-      const entries = [starts, starts.map((start, axis) => start + counts[axis] * strides[axis]), strides];
+      const ends = starts.map((start, axis) => start + counts[axis] * strides[axis]);
+      // A negative position counts from the end.
+      const entries = [starts, ends].map((places) => places.map((at, axis) => (at < 0 ? -from[axis] - 1 : at)));
       return [
         isGradient
-          ? call('StridedSliceGrad', [output.shape, ...entries, ops.reshape(x, counts)])
-          : ops.reshape(call('StridedSlice', [x, ...entries]), block),
+          ? call('StridedSliceGrad', [output.shape, ...entries, strides, ops.reshape(x, counts)])
+          : ops.reshape(call('StridedSlice', [x, ...entries, strides]), block),
       ];
     },
   };
