@@ -10,7 +10,7 @@ import { streamFrom } from './kernels/draw.js';
 const single = await createContext({ threads: 1, blas: false });
 const threaded = await createContext({ threads: 3, blas: false });
 const native = HAS_BLAS ? [await createContext({ threads: 2, blas: { everySize: true } })] : [];
-const contexts = [single, threaded, ...native];
+const contexts = [single, threaded, ...native, await createContext({ threads: 2 })];
 afterAll(() => Promise.all(contexts.map((ctx) => ctx.close())));
 
 const STORED = ['float16', 'bfloat16', 'int8', 'uint8'] as const;

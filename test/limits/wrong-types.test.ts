@@ -10,7 +10,7 @@ import * as parallel from 'tensoryard/devices/parallel';
 import { connectCluster, connectCoordination } from 'tensoryard/devices/remote';
 import { workerDevice } from 'tensoryard/devices/worker';
 import * as ops from 'tensoryard/ops';
-import { blas, blasStatus } from 'tensoryard/plugins/blas';
+import { blas, blasStatus, machineCodeStatus } from 'tensoryard/plugins/blas';
 import * as checkpoint from 'tensoryard/plugins/checkpoint';
 import { exportGraph, loadGraph, saveGraph } from 'tensoryard/plugins/graphdef';
 import { profiler } from 'tensoryard/plugins/profiler';
@@ -68,7 +68,7 @@ test.each<[string, (ctx: Context) => object | Promise<object>]>([
   ['what grad and fn return', (ctx) => ({ grad: grad((x) => ops.sum(x)), fn: ctx.fn((x) => x) })],
   ['tensoryard/ops', () => ops],
   ['devices', () => ({ autocastDevice, cpuDevice, meshDevice, meshOf, workerDevice, ...logging, ...parallel })],
-  ['plugins', () => ({ blas, blasStatus, profiler, ...checkpoint })],
+  ['plugins', () => ({ blas, blasStatus, machineCodeStatus, profiler, ...checkpoint })],
   ['clusters', () => ({ connectCluster, connectCoordination })],
   ['bridges', () => ({ exportGraph, loadGraph, saveGraph, registerTfjsBackend, tfjsDevice })],
   ['a loaded graph', (ctx) => loadGraph(ctx, join(ROOT, 'test/oracle/graphs/mlp.pb'))],

@@ -79,7 +79,7 @@ const matmulCode = template<MatmulCode, [Lanes]>(renderMatmul);
 const packCode = template<PackCode, [Lanes, PackKind]>(renderPack);
 
 function portableTiles(machine: Machine, lanes: Lanes): TileCode {
-  const { multiply } = matmulCode(machine, lanes);
+  const code = matmulCode(machine, lanes);
   const { size } = lanes;
   const packedRow = TILE_ROWS * size;
   return {
@@ -90,8 +90,8 @@ function portableTiles(machine: Machine, lanes: Lanes): TileCode {
     widens: false,
     followsPointers: false,
     packB(to, panelStep, from, { transposed, pitch }, depth, columns) {
-      const { pack } = packCode(machine, lanes, transposed ? 'transposedB' : 'b');
-      pack(to, panelStep, from, pitch, depth, transposed ? columns : columns * size);
+      const packer = packCode(machine, lanes, transposed ? 'transposedB' : 'b');
+      packer.pack(to, panelStep, from, pitch, depth, transposed ? columns : columns * size);
     },
     packA(to, from, pitch, depth, rows) {
       packCode(machine, lanes, 'transposedA').pack(to, depth * packedRow, from, pitch, depth, rows * size);
@@ -101,7 +101,7 @@ function portableTiles(machine: Machine, lanes: Lanes): TileCode {
       const aRow = layout && !layout.transposed ? layout.pitch : size;
       const aDepth = layout ? (layout.transposed ? layout.pitch : size) : packedRow;
       const aTile = layout ? TILE_ROWS * aRow : depth * packedRow;
-      multiply(a, aRow, aDepth, aTile, b, gap, c, cPitch, rows, width, depth, +adds);
+      code.multiply(a, aRow, aDepth, aTile, b, gap, c, cPitch, rows, width, depth, +adds);
     },
   };
 }

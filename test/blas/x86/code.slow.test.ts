@@ -2,6 +2,7 @@
 import { INT8_FACTOR } from '../../../devices/cpu/codegen/thin-matmul.js';
 import koffi from 'koffi';
 import { describe, expect, test } from 'vitest';
+/* eslint-disable tensoryard/layering -- The emitter is under test, and the package does not export it. */
 import { Assembler, at } from '../../../devices/cpu/x86/assembler.js';
 import { linker, multipliesRightly, sharedLoader } from '../../../devices/cpu/x86/index.js';
 import { machineCodeOf, tilesOf, type Linker } from '../../../devices/cpu/x86/products.js';
@@ -17,6 +18,7 @@ import { blockMultiplier, storedMatrix } from '../../../devices/cpu/kernels/prod
 
 import { Machine } from '../../../devices/cpu/machine.js';
 import { bytesPerElement, encodeData, type DType } from '../../../sdk/index.js';
+/* eslint-enable tensoryard/layering */
 import { HAS_OBJDUMP, INSTRUCTIONS } from '../support.js';
 import { disassemble, emulate, type Instruction } from './emulator.js';
 
