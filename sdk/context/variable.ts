@@ -110,6 +110,6 @@ export class VariableHandle implements Variable {
   #write(op: string, value: Operand): void {
     const { runtime, storage } = this.handle;
     dispatch(runtime, op, [this.handle, value], undefined);
-    storage.cell!.assignedAt = ++runtime.assignments;
+    runtime.variableUses.noteAssignment(storage.cell!);
   }
 }

@@ -24,6 +24,7 @@ import { defaultMemoryLimit } from './memory.js';
 import { PlacementLog } from './placement-log.js';
 import { DeviceRegistry, type Request } from './registry.js';
 import { Scopes } from './scope.js';
+import { VariableUses } from './variable-uses.js';
 
 export const DISPATCH_OPTIONS = {
   defaultDevice: option.string,
@@ -97,8 +98,9 @@ export class Runtime {
   functionDepth = 0;
   /** Changes whenever devices or kernels do, and with them the graphs that functions should have. */
   epoch = 0;
-  /** Counts the program's assignments to variables. */
-  assignments = 0;
+  readonly variableUses = new VariableUses();
+  /** Throws once the innermost `whileLoop` that is running, or one around it, should stop. */
+  checkLoops: (() => void) | undefined;
   /** Set once `close` is called. Queued work goes on, but the program can start no more. */
   closed = false;
 

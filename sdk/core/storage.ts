@@ -20,7 +20,7 @@ export interface Cell {
   trainable: boolean;
   /** Set by `Variable.dispose`, for graphs, which have handles of their own. */
   disposed?: boolean;
-  /** The runtime's count of `assignments` at the last one to this variable. */
+  /** The count of `assignments` at the last one to this variable. */
   assignedAt?: number;
   /** Those that keep earlier values of the variable. */
   watchers?: Set<VariableWatcher>;

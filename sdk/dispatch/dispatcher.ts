@@ -38,6 +38,7 @@ export function dispatch(
   try {
     const request = addressee ? addressTo(addressee, scope.request) : scope.request;
     call = prepareCall(runtime, signature, operands, attrs, addressee ? readWhereItIs : readInScope);
+    if (name === 'ReadVariableOp') runtime.variableUses.noteRead(call.inputs[0].storage.cell);
     const placement = scope.dryRun ? undefined : place(call, request);
     const outputs = placement ? run(call, placement, request, scope.copyPolicy) : scope.dryRun!(call);
     for (let i = 0; i < outputs.length; i++) runtime.lifetimes.track(outputs[i], scope.tidy);

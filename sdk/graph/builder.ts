@@ -55,6 +55,8 @@ export class GraphBuilder {
   readonly variables = new Set<Cell>();
   /** Nodes are dropped rather than added. */
   isRehearsing = false;
+  /** How many branches and loop bodies are being traced, one inside another. */
+  regionDepth = 0;
   /** Marks the nodes that are added now. */
   recomputation: number | undefined;
   #nextId = 0;
@@ -196,11 +198,13 @@ export class GraphBuilder {
     const [inputs, nodes, packed] = [this.inputs.length, this.nodes.length, this.#packed.length];
     const { scope } = this;
     this.scope = {};
+    this.regionDepth++;
     try {
       const outputs = trace();
       return { inputs: this.inputs.slice(inputs), nodes: this.nodes.slice(nodes), outputs };
     } finally {
       this.scope = scope;
+      this.regionDepth--;
       this.inputs.length = inputs;
       this.nodes.length = nodes;
       for (const storage of this.#packed.splice(packed)) this.#ids.delete(storage);

@@ -7,7 +7,7 @@ import { checkTensor, disposeAll, isTraced, type TensorHandle } from '../core/ha
 import type { Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
 import { beforeWork } from '../dispatch/dispatcher.js';
-import { truthOf, watchLoop, type LoopOptions } from './control.js';
+import { inLoop, truthOf, watchLoop, type LoopOptions } from './control.js';
 import { callInPlace } from './function.js';
 import { isContainer, tensorsOf, withTensors } from './structure.js';
 import { traceCond, traceWhile } from './trace-control.js';
@@ -124,12 +124,15 @@ export function whileLoop<State>(
       );
       return withTensors(state, outputs);
     }
-    for (const check = watchLoop(runtime, options); tidy(runtime, {}, () => read(where, test(now)));) {
-      check();
-      const next = step(now);
-      disposeAll(tensorsOf(now));
-      now = next;
-    }
+    const check = watchLoop(runtime, options);
+    inLoop(runtime, check, () => {
+      while (tidy(runtime, {}, () => read(where, test(now)))) {
+        check();
+        const next = step(now);
+        disposeAll(tensorsOf(now));
+        now = next;
+      }
+    });
     return now;
   });
 }

@@ -76,13 +76,14 @@ export function truthOf(predicate: TensorHandle): Eventual<boolean> {
   });
 }
 
-/** A function that throws once the loop should stop. */
+/** A function that throws once the loop, or one around it, should stop. */
 export function watchLoop(
-  { options }: Runtime,
+  { options, checkLoops: checkOuter }: Runtime,
   { signal, timeoutMs = options.timeoutMs }: LoopOptions = {},
 ): () => void {
   const end = awakeClock() + timeoutMs;
   return () => {
+    checkOuter?.();
     throwIfAborted(signal, 'whileLoop');
     if (awakeClock() < end) return;
     throw new StatusError(
@@ -91,6 +92,17 @@ export function watchLoop(
       { op: 'While' },
     );
   };
+}
+
+/** Loops that `run` starts also stop when `check` throws. */
+export function inLoop<T>(runtime: Runtime, check: (() => void) | undefined, run: () => T): T {
+  const outer = runtime.checkLoops;
+  runtime.checkLoops = check;
+  try {
+    return run();
+  } finally {
+    runtime.checkLoops = outer;
+  }
 }
 
 function* branch(
@@ -110,12 +122,11 @@ function* branch(
 }
 
 function* loop(
-  runtime: Runtime,
+  check: () => void,
   node: ControlNode,
   [condition, body]: readonly Region[],
   inputs: readonly TensorHandle[],
 ): Steps {
-  const check = watchLoop(runtime, node.loop);
   const captured = inputs.slice(node.outputs.length);
   let state = inputs.slice(0, node.outputs.length).map((input) => input.share());
   try {
@@ -139,16 +150,19 @@ class Run {
   answer: Eventual<boolean> = false;
   readonly #inputs: readonly TensorHandle[];
   readonly #steps: Steps;
+  readonly #check: (() => void) | undefined;
 
   constructor(
-    runtime: Runtime,
+    readonly runtime: Runtime,
     node: ControlNode,
     readonly regions: readonly Region[],
     inputs: readonly TensorHandle[],
   ) {
     this.#inputs = inputs.map((input) => input.share());
     for (const region of regions) region.retain();
-    this.#steps = (node.name === 'While' ? loop : branch)(runtime, node, regions, this.#inputs);
+    const check = node.name === 'While' ? watchLoop(runtime, node.loop) : undefined;
+    this.#check = check ?? runtime.checkLoops;
+    this.#steps = check ? loop(check, node, regions, this.#inputs) : branch(runtime, node, regions, this.#inputs);
   }
 
   /** Goes on until it ends, `until` has passed, or `wait` gives up on a predicate. */
@@ -158,7 +172,9 @@ class Run {
         const { answer } = this;
         if (answer instanceof Future && answer.state === 'pending') wait(answer);
         if (answer instanceof Future && answer.state === 'pending') return;
-        const step = this.#steps.next(answer instanceof Future ? answer.get() : answer);
+        const step = inLoop(this.runtime, this.#check, () =>
+          this.#steps.next(answer instanceof Future ? answer.get() : answer),
+        );
         if (step.done) return this.#end(step.value);
         this.answer = truthOf(step.value);
       } while (clock() < until);

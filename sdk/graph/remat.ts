@@ -1,10 +1,11 @@
 // `remat`: trades time for memory, by running a function again in the backward pass instead of keeping its intermediate results.
 import { checkValue, option } from '../base/options.js';
-import { StatusError } from '../base/status.js';
 import { isTensor, isVariable, type Tensor } from '../contract/tensor.js';
 import { disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
+import type { Cell } from '../core/storage.js';
+import { assignedSince, cannotRunAgain } from '../core/variable-uses.js';
 import { backward } from '../tape/backward.js';
 import { Block } from '../tape/block.js';
 import { nodeOf, type Backward } from '../tape/entry.js';
@@ -12,6 +13,7 @@ import { isRecording, record, Recording, recordingIn } from '../tape/recording.j
 import { contextOf } from '../ops/functions/call.js';
 import { callInPlace } from './function.js';
 import { mapLeaves, tensorsOf, withTensors } from './structure.js';
+import { Tracer } from './tracer.js';
 
 /**
  * `f`, whose gradient runs it again. It takes and gives tensors in arrays and plain objects. It may use variables and
@@ -40,23 +42,23 @@ function recordRemat<Args extends unknown[], Result>(
   const { request, copyPolicy, interceptor, tidy: owner } = runtime.scopes.current();
   const given = tensorsOf(args);
   const shape = withTensors(args, given);
-  const start = runtime.assignments;
+  const { variableUses } = runtime;
+  const [start, read] = [variableUses.assignments, new Set<Cell>()];
   using block = new Block(recording);
-  const result = runtime.scopes.within({ recorder: block.recording }, () => callInPlace(runtime, f, args, 'remat'));
+  const result = variableUses.collect(read, () =>
+    runtime.scopes.within({ recorder: block.recording }, () => callInPlace(runtime, f, args, 'remat')),
+  );
   const made = tensorsOf(result);
   for (const tensor of made) block.meet(tensor);
   const captures = [...block.captures.values()];
-  const hasAssigned = runtime.assignments !== start;
+  const hasAssigned = variableUses.assignments !== start;
   const outputs = made.map((tensor) => runtime.lifetimes.track(tensor.share(), owner));
   disposeAll(made);
 
   const gradient: Backward = (kept, _outputs, upstream) => {
     const sources = kept.slice(0, captures.length);
-    if (hasAssigned || sources.some(({ storage: { cell } }) => (cell?.assignedAt ?? 0) > start)) {
-      const message =
-        'remat: a variable was assigned in the function, or between it and its gradient, so running it again would differ. Assign after the gradient.';
-      throw new StatusError('FAILED_PRECONDITION', message);
-    }
+    if (hasAssigned || assignedSince(start, read).length > 0) throw cannotRunAgain();
+    if (runtime.executor instanceof Tracer) runtime.executor.readAgain.push(...read);
     const log = { watched: new WeakSet(sources.map(nodeOf)), entries: new Set<never>(), spent: false };
     const recorder = new Recording(log, false, recordingIn(runtime.scopes.current()));
     const inputs = kept.slice(captures.length);

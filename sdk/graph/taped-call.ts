@@ -4,7 +4,9 @@ import { StatusError } from '../base/status.js';
 import type { Graph, GraphNode, GraphValue } from '../contract/graph.js';
 import { disposeAll, isTraced, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
+import type { Cell } from '../core/storage.js';
 import type { TapeNode } from '../core/tape-node.js';
+import { assignedSince, cannotRunAgain } from '../core/variable-uses.js';
 import { backward } from '../tape/backward.js';
 import { alias, nodeOf, type Backward } from '../tape/entry.js';
 import { isRecording, isWatched, record, Recording, recordingIn, type TapeLog } from '../tape/recording.js';
@@ -30,6 +32,8 @@ interface SegmentGradient {
   /** From the outputs' upstream gradients and then the residuals, the inputs' gradients. */
   readonly graph?: Graph;
   executable?: Executable;
+  /** The variables that the graph reads again, and that must be as the call found them. */
+  readonly readAgain?: readonly Cell[];
   /** Why there is no graph. That is only an error once the gradient is asked for. */
   readonly failure?: unknown;
 }
@@ -110,11 +114,19 @@ export class TapedCall {
       this.#gradients = segments.flatMap((segment): SegmentGradient | [] => {
         const ends = { inputs: placesOf(segment.inputs), outputs: placesOf(segment.outputs), residuals: [] };
         try {
+          const known = tracer.readAgain.length;
           const { graph, connected } = this.#traceGradient(tracer, segment, packs);
+          const readAgain = tracer.readAgain.slice(known);
           if (connected.length === 0) return [];
           const needed = idsUsedBy(graph).flatMap((id) => values.get(id) ?? []);
           const inputs = [...graph.inputs, ...needed];
-          return { ...ends, inputs: placesOf(connected), residuals: needed.map(keep), graph: { ...graph, inputs } };
+          return {
+            ...ends,
+            inputs: placesOf(connected),
+            residuals: needed.map(keep),
+            graph: { ...graph, inputs },
+            readAgain,
+          };
         } catch (failure) {
           return { ...ends, failure };
         }
@@ -136,12 +148,14 @@ export class TapedCall {
   record(recording: Recording, fed: readonly TensorHandle[], outputs: readonly TensorHandle[]): TensorHandle[] {
     const captured = this.#watchedCaptures();
     const tensors = [...fed, ...captured, ...outputs];
+    const start = this.runtime.variableUses.assignments;
     const at = (places: readonly number[]): TensorHandle[] => places.map((place) => tensors[place]);
     try {
       for (const segment of this.#gradients) {
-        const { executable, inputs, failure } = segment;
+        const { executable, inputs, failure, readAgain = [] } = segment;
         const gradient: Backward = (kept, _outputs, upstream) => {
           if (!executable) throw failure;
+          if (assignedSince(start, readAgain).length > 0) throw cannotRunAgain();
           const given = [...(upstream as TensorHandle[]), ...kept.slice(inputs.length)];
           return this.#runBackward(executable, given).map((gradient) => () => gradient);
         };

@@ -9,6 +9,8 @@ import type { CallHook } from '../core/executor.js';
 import { checkTensor, disposeAll, type TensorHandle } from '../core/handle.js';
 import type { Runtime } from '../core/runtime.js';
 import { tidy } from '../core/scope.js';
+import type { Cell } from '../core/storage.js';
+import { assignedSince, type VariableUses } from '../core/variable-uses.js';
 import { Executable, type ExecutableOptions } from './executable.js';
 import { checkResult, isFed, mapLeaves } from './structure.js';
 import type { TapedCall } from './taped-call.js';
@@ -29,6 +31,9 @@ export class Trace {
   readonly once: boolean;
   readonly #hooks: readonly CallHook[];
   readonly #written: readonly TensorHandle[];
+  readonly #uses: VariableUses;
+  readonly #read = new Set<Cell>();
+  readonly #assigned: readonly Cell[];
   #result: unknown;
 
   /** @param taped Set if a tape is recording the call. */
@@ -43,6 +48,8 @@ export class Trace {
     const tracer = new Tracer(runtime);
     const { builder } = tracer;
     const standIns = new Map<unknown, TensorHandle>();
+    const uses = (this.#uses = runtime.variableUses);
+    const start = uses.assignments;
     let graph!: Graph;
     let placements!: Trace['placements'];
     runtime.executor = tracer;
@@ -54,7 +61,7 @@ export class Trace {
           for (const tensor of tensors) standIns.set(tensor, builder.addInput(tensor));
           taped?.watch([...standIns.values()]);
           const fed = args.map((arg) => mapLeaves(arg, (leaf) => (isFed(leaf) ? standIns.get(leaf) : leaf)));
-          const returned = callNested(runtime, f, fed as never[]);
+          const returned = uses.collect(this.#read, () => callNested(runtime, f, fed as never[]));
           checkNotAsync(returned);
           this.#result = mapLeaves(returned, (leaf) => {
             if (!isTensor(leaf)) return (checkResult(leaf), leaf);
@@ -77,6 +84,7 @@ export class Trace {
     }
     this.placements = placements;
     this.once = tracer.madeVariables;
+    this.#assigned = assignedSince(start, builder.variables);
     this.#hooks = [...tracer.hooks.values()];
     this.#written = (this.#hooks.length > 0 ? allNodesOf(graph) : [])
       .filter(({ kind, name }) => kind === 'variable' && name === 'AssignVariableOp')
@@ -98,10 +106,16 @@ export class Trace {
   }
 
   /** Borrows the inputs, and hands over the outputs. */
-  run(inputs: readonly TensorHandle[], hooked = 0): TensorHandle[] {
+  run(inputs: readonly TensorHandle[]): TensorHandle[] {
+    for (const cell of this.#read) this.#uses.noteRead(cell);
+    for (const cell of this.#assigned) this.#uses.noteAssignment(cell);
+    return this.#runInHooks(inputs, 0);
+  }
+
+  #runInHooks(inputs: readonly TensorHandle[], hooked: number): TensorHandle[] {
     if (hooked === this.#hooks.length) return this.executable.run(inputs);
     return this.#hooks[hooked].around(
-      () => this.run(inputs, hooked + 1),
+      () => this.#runInHooks(inputs, hooked + 1),
       this.#written,
       this.options.donation !== undefined,
     );

@@ -25,6 +25,8 @@ export class Tracer implements Executor {
   readonly builder: GraphBuilder;
   /** A variable was made, so the graph holds its first assignment and is good for one call only. */
   madeVariables = false;
+  /** The variables that `remat` has read a second time. */
+  readonly readAgain: Cell[] = [];
   #variables: TracedVariables;
   #recomputations = 0;
 

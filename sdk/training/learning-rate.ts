@@ -1,8 +1,10 @@
 // An optimizer's learning rate: a JavaScript number, which traced functions must follow all the same.
 import { widen, type ValueType } from '../base/dtype.js';
+import { StatusError } from '../base/status.js';
 import type { Variable } from '../contract/tensor.js';
 import type { CallHook } from '../core/executor.js';
 import type { Runtime } from '../core/runtime.js';
+import { Tracer } from '../graph/tracer.js';
 
 export interface Rate {
   get(): number;
@@ -46,7 +48,15 @@ export class LearningRate implements Rate {
     const current = (): Rate => this.runtime.executor.resolve<Rate>(this);
     return {
       get: () => assigned ?? (read = this.#value),
-      set: (value) => void (assigned = value),
+      set: (value) => {
+        const { executor } = this.runtime;
+        if (executor instanceof Tracer && executor.builder.regionDepth > 0) {
+          const message =
+            'learningRate is a JavaScript number, so a traced cond or whileLoop cannot assign it. Assign it outside them.';
+          throw new StatusError('FAILED_PRECONDITION', message);
+        }
+        assigned = value;
+      },
       operandFor: (variable) => assigned ?? this.#variableBeside(variable),
       holds: () => read === undefined || read === current().get(),
       around(run) {

@@ -1,6 +1,6 @@
-import { cond, createContext, defineDevice, grad, remat, runReference, whileLoop, wrapDevice } from 'tensoryard';
+import { cond, createContext, defineDevice, grad, remat, runReference, sgd, whileLoop, wrapDevice } from 'tensoryard';
 import { parallelDevice } from 'tensoryard/devices/parallel';
-import { add, exp, greater, less, matMul, mul, neg, sin, square, sum, tanh } from 'tensoryard/ops';
+import { add, cast, exp, greater, less, matMul, mul, neg, sin, square, sum, tanh } from 'tensoryard/ops';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 
 let ctx;
@@ -116,6 +116,30 @@ test('only the branch that is taken assigns', async () => {
   expect(await f(ctx.tensor(true)).array()).toBe(30.5);
 });
 
+test('a traced branch or loop refuses to assign a learning rate', async () => {
+  const optimizer = sgd(ctx.variable(1), { learningRate: 1 });
+  const halve = (x) => ((optimizer.learningRate /= 2), add(x, 1));
+  const branch = (x) =>
+    cond(
+      less(x, 0),
+      () => halve(x),
+      () => x,
+    );
+  const loop = (x) => whileLoop((n) => less(n, 3), halve, x);
+  for (const f of [branch, loop]) expect(() => ctx.fn(f)(ctx.tensor(0))).toThrow(/Assign it outside them/);
+  expect(optimizer.learningRate).toBe(1);
+  ctx.fn((x) =>
+    halve(
+      cond(
+        less(x, 0),
+        () => neg(x),
+        () => x,
+      ),
+    ),
+  )(ctx.tensor(0));
+  expect(optimizer.learningRate).toBe(0.5);
+});
+
 test('an eager loop differentiates, and a traced one refuses by name', async () => {
   const cube = (x) =>
     whileLoop(
@@ -142,6 +166,23 @@ describe('a loop that never ends', () => {
     const run = () => ctx.tidy(() => MODES[mode](forever({ timeoutMs: 120 }))(x).dataSync());
     expect(run).toThrow(expect.objectContaining({ code: 'DEADLINE_EXCEEDED' }));
     expect(ctx.memory().tensors).toBe(1);
+  });
+
+  test.each(Object.keys(MODES))('meets the deadline of a loop around it: %s', async (mode) => {
+    const forever = (x) =>
+      whileLoop(
+        () => true,
+        (n) => add(n, 1),
+        x,
+      );
+    const body = (x) =>
+      cond(
+        less(x, 1),
+        () => forever(x),
+        () => x,
+      );
+    const f = MODES[mode]((x) => whileLoop((n) => less(n, 5), body, x, { timeoutMs: 120 }));
+    await expect((async () => f(ctx.tensor(0)).array())()).rejects.toThrow(/still held after 120 ms/);
   });
 
   test('leaves the event loop free for a signal', async () => {
@@ -254,6 +295,28 @@ describe('remat', () => {
     expect(products(lean)).toBe(products(plain) + 24);
     const expected = await plain(x).data();
     (await lean(x).data()).forEach((value, i) => expect(value).toBeCloseTo(expected[i], 3));
+  });
+
+  describe.each(Object.keys(PLACES))('on %s', (place) => {
+    const SHAPES = {
+      eager: remat,
+      'around a traced function': (f) => remat(ctx.fn(f)),
+      'inside a traced function': (f) => ctx.fn(remat(f)),
+    };
+    test.each(Object.keys(SHAPES))('%s, refuses any variable that was assigned, by whatever means', async (how) => {
+      const device = await PLACES[place]();
+      const variables = [{}, { trainable: false }, { dtype: 'int32', trainable: false }];
+      for (const v of variables.map((options) => ctx.variable(2, { device, ...options }))) {
+        const f = SHAPES[how]((x) => mul(x, cast(v, 'float32')));
+        const gradientAfter = (between) => ctx.device(device, () => grad((x) => [f(x), between()][0])(ctx.tensor(1)));
+        const bump = () => v.assignAdd(1);
+        const traced = ctx.fn(bump);
+        for (const change of [bump, traced, traced])
+          expect(() => gradientAfter(change)).toThrow(/a variable was assigned/);
+        const other = ctx.variable(0, { device });
+        expect(await gradientAfter(() => other.assign(1)).array()).toBe(5);
+      }
+    });
   });
 
   test('has a second derivative, and refuses a variable that has changed', async () => {
