@@ -12,6 +12,7 @@ import { Storage } from '../core/storage.js';
 import { runLater } from '../dispatch/later.js';
 import type { RunnablePiece } from './pieces.js';
 import type { Donation } from './schedule.js';
+import { allNodesOf } from './uses.js';
 
 export interface LoopOptions {
   /** Ends the loop with CANCELLED, or DEADLINE_EXCEEDED for a timeout signal. */
@@ -194,15 +195,16 @@ class Run {
 
 export function prepareControl(runtime: Runtime, node: ControlNode, regions: readonly Region[]): RunnablePiece {
   const { scheduler, devices } = runtime;
-  // Later ops would overtake its use of a variable, and a group's tensor cannot stand pending.
+  // Later ops would overtake its use of a variable. A custom device keeps all its calls in order, so one that waited
+  // for a pending result would hold up the very ops that make it.
   const mustFinish =
     node.inputs.some(({ dtype }) => dtype === 'resource') ||
-    node.outputs.some(({ device }) => devices.get(device).backing.components.length > 0);
+    [...node.outputs, ...node.traced.flatMap(allNodesOf)].some(({ device }) => devices.get(device).isCustom);
   const run = (inputs: readonly TensorHandle[]): readonly TensorHandle[] => {
     const started = new Run(runtime, node, regions, inputs);
     const until = mustFinish ? Infinity : clock() + SLICE_MS;
     started.advance(until, (answer) => {
-      if (mustFinish) scheduler.block(answer, `${node.name}, which assigns a variable or runs on a group,`);
+      if (mustFinish) scheduler.block(answer, `${node.name}, which assigns a variable or runs on a wrapper or group,`);
       else scheduler.blockUntil(() => answer.state !== 'pending' || clock() > until);
     });
     return (

@@ -46,6 +46,29 @@ describe.each(Object.keys(PLACES))('on %s', (place) => {
     expect(ctx.memory().tensors).toBe(before);
   });
 
+  test('ops may use the result of a traced loop that outlasts its turn', async () => {
+    const device = await PLACES[place]();
+    const slow = wrapDevice({
+      name: 'SLOW:0',
+      over: device,
+      execute(op, next) {
+        if (op.name === 'AddV2') Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 30);
+        return next(op);
+      },
+    });
+    await ctx.register(slow);
+    const f = ctx.fn((x) =>
+      neg(
+        whileLoop(
+          (n) => less(n, 4),
+          (n) => add(n, 1),
+          x,
+        ),
+      ),
+    );
+    expect(await ctx.device('SLOW:0', () => f(ctx.tensor(0))).array()).toBe(-4);
+  });
+
   test.each(Object.keys(MODES))('a %s loop carries a structure, and assigns variables', async (mode) => {
     const device = await PLACES[place]();
     const calls = ctx.variable(0, { device });
