@@ -19,7 +19,7 @@ export interface Stretch {
   readonly device: Driver;
   readonly graph: Graph;
   readonly donations: ReadonlySet<number> | undefined;
-  /** Borrowed until the compiler has been asked. */
+  /** Borrowed for as long as the stretch may run. */
   readonly constants: ReadonlyMap<number, TensorHandle>;
   /** Runs its nodes one by one. It borrows the inputs, and hands over the outputs. */
   runUncompiled(inputs: readonly TensorHandle[]): readonly TensorHandle[];
@@ -51,24 +51,21 @@ export function compileCustom(stretch: Stretch): RunnablePiece {
 
 export function compilePhysical(stretch: Stretch): RunnablePiece {
   const { device, graph, donations } = stretch;
-  const compilation = new Compilation(
-    device,
-    chain(describeInputs(stretch), (inputs) => ({ ...graph, inputs })),
-  );
+  const compile = (): Compilation =>
+    new Compilation(
+      device,
+      chain(describeInputs(stretch), (inputs) => ({ ...graph, inputs })),
+    );
+  let latest = compile();
   // A lost device poisons what it is asked to run.
-  if (compilation.error && !device.failure) throw compilation.error;
+  if (latest.error && !device.failure) throw latest.error;
   const callWith = callsOf(stretch);
   const outputs = graph.outputs.map(({ dtype, shape }) => ({ dtype, shape }));
-  const failing: Runner = {
-    how: 'kernel',
-    run() {
-      throw compilation.error!;
-    },
-  };
+  let hasRun = false;
 
-  const run = (given: readonly TensorHandle[]): readonly TensorHandle[] => {
-    const { pending, why, runner = failing } = compilation;
-    if (pending) return runLater('Call', device, pending, given, outputs, run);
+  const runWith = (compilation: Compilation, given: readonly TensorHandle[]): readonly TensorHandle[] => {
+    const { pending, why, runner = failingWith(compilation) } = compilation;
+    if (pending) return runLater('Call', device, pending, given, outputs, (later) => runWith(compilation, later));
     if (why) return device.runtime.placements.tellingFallbacks(() => stretch.runUncompiled(given));
     // A custom device may have left its output elsewhere than it was traced to be.
     const inputs = given.map((input) => (input.storage.device.isCustom ? toPhysical(input) : input));
@@ -84,10 +81,24 @@ export function compilePhysical(stretch: Stretch): RunnablePiece {
     outputs: graph.outputs,
     donations,
     get declined() {
-      return compilation.why;
+      return latest.why;
     },
-    run,
-    dispose: () => compilation.dispose(),
+    run(given) {
+      // A failure that came late is that of the calls that waited for it. The next one asks again.
+      if (hasRun && latest.error && !device.failure) latest = compile();
+      hasRun = true;
+      return runWith(latest, given);
+    },
+    dispose: () => latest.dispose(),
+  };
+}
+
+function failingWith({ error }: Compilation): Runner {
+  return {
+    how: 'kernel',
+    run() {
+      throw error!;
+    },
   };
 }
 

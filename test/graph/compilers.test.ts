@@ -97,6 +97,19 @@ describe.each(Object.keys(TIMING))('a compiler that answers %s', (timing) => {
     await expect(neg(ctx.tensor(1, { device })).data()).rejects.toThrow(/compile failed on NPU:0: ICE/);
   });
 
+  test('is asked again for a traced function after it has failed', async () => {
+    let asked = 0;
+    const device = await register((graph, host) => {
+      if (asked++ === 0) throw new Error('the licence server is busy');
+      return interpret(graph, host);
+    });
+    const w = ctx.tensor([2], { device });
+    const f = ctx.fn((x) => neg(mul(x, w)));
+    const call = async () => f(ctx.tensor([3], { device })).array();
+    await expect(call()).rejects.toThrow(/licence server/);
+    expect([await call(), await call(), asked]).toEqual([[-6], [-6], 2]);
+  });
+
   test('sees constants, and a fingerprint without their values', async () => {
     const graphs: any[] = [];
     const device = await register((graph, host) => (graphs.push(graph), interpret(graph, host)), {
