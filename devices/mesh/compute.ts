@@ -17,7 +17,7 @@ import {
 } from '../../sdk/index.js';
 import { cast, zeros } from '../../sdk/ops/index.js';
 import { hasPartOnHostCpu, onEachComponent, Workspace } from '../parallel/parts.js';
-import type { Layout } from './layout.js';
+import { leadingAxes, type Layout } from './layout.js';
 import type { Mesh } from './mesh.js';
 import { planByRule, planGathered, type Plan } from './plan.js';
 import { reshard } from './reshard.js';
@@ -108,12 +108,13 @@ function isPlainFactor({ unplaced, value, shape, tensor }: CustomInput<Payload>)
 }
 
 function makePlan(
-  { host, grid, hint }: Mesh,
+  { host, grid, hint: scoped }: Mesh,
   op: Op,
   given: readonly (Layout | undefined)[],
   isScaling: boolean,
 ): Plan | 'pieces' | 'widen' {
   const record = host.record(op.name)!;
+  const hint = op.attrs._layout === undefined ? scoped : [leadingAxes(grid, op.attrs._layout as string)];
   const spec = {
     name: op.name,
     attrs: op.attrs,
@@ -227,12 +228,13 @@ function bringInputs(
 function runParts({ host }: Mesh, op: Op, plan: Plan, inputs: readonly (Sharded | Tensor)[]): Payload[] {
   const { context, components } = host;
   const { rule, computed, idle } = plan;
+  const attrs = op.attrs._layout === undefined ? op.attrs : { ...op.attrs, _layout: undefined };
   const results = onEachComponent(op, host, (k) => {
     const operands = inputs.map((input) =>
       'parts' in input && !('dtype' in input) ? input.parts[k] : (input as Tensor),
     );
     if (!idle[k] && !rule.local) {
-      if (rule.shapeInput === undefined) return host.execute(op.name, operands, op.attrs, components[k]);
+      if (rule.shapeInput === undefined) return host.execute(op.name, operands, attrs, components[k]);
       return host.execute(
         op.name,
         (operands as Operand[]).with(rule.shapeInput, computed[0].blocks[k].shape),

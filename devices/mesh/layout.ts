@@ -43,6 +43,12 @@ export function coarsen(grid: Grid, { axes, cuts }: Split, count: number): Split
 
 export const lengthsOf = (cuts: readonly number[]): number[] => cuts.slice(1).map((end, i) => end - cuts[i]);
 
+/** The mesh axes that split the first axis, in a layout's text. */
+export function leadingAxes(grid: Grid, text: string): number[] {
+  const names = /^\[([\w*]*)/.exec(text)?.[1].split('*') ?? [];
+  return names.map((name) => grid.names.indexOf(name)).filter((axis) => axis >= 0);
+}
+
 export class Layout {
   readonly shape: Shape;
   /** The mesh axes that split it. */

@@ -10,7 +10,7 @@ import type { InputDef, OpRecord, OpSpec, TensorOp } from '../contract/op.js';
 import type { Tensor } from '../contract/tensor.js';
 import { decomposeWidened } from './narrow.js';
 
-/** Any op may ask for a labelled kernel, and a new variable for a layout. */
+/** Any op may ask for a labelled kernel, and on a mesh for the layout of what it makes. */
 const HINTS = ['_kernel', '_layout'];
 const HINT = attr.string();
 

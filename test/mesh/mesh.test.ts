@@ -249,6 +249,14 @@ test('a tensor larger than any device is created in parts, with the values that 
   const small = await ctx.register(meshDevice({ name: 'MESH:1', axes: { all: 4 }, devices }));
   const make = () => T.mul(normal([30, 40]), 0.02);
   expect(await small.distribute(make, [null, 'all']).data()).toEqual(await make().data());
+  const gradientOf = (table) =>
+    grad((table) => T.sum(T.square(T.gather(table, Int32Array.of(29, 3, 3)))))(table).dataSync();
+  const roomy = await Promise.all(
+    [4, 5, 6, 7, 8, 9].map((k) => ctx.register(fakeDevice({ name: `SMALL:${k}`, properties: { memoryBytes: 4700 } }))),
+  );
+  const rows = await ctx.register(meshDevice({ name: 'MESH:2', axes: { all: 6 }, devices: roomy }));
+  const tall = () => T.mul(normal([480, 4]), 0.02);
+  expect(gradientOf(rows.distribute(tall, ['all']))).toEqual(gradientOf(tall()));
   expect(() => ctx.device(small, make)).toThrow(expect.objectContaining({ code: 'RESOURCE_EXHAUSTED' }));
 });
 

@@ -6,6 +6,7 @@ import { attr } from '../../contract/attrs.js';
 import { defineOp, type InputSpec, type OpSpec } from '../../contract/op.js';
 import type { ShardingRule } from '../../contract/sharding.js';
 import type { Tensor } from '../../contract/tensor.js';
+import { call } from '../functions/call.js';
 import { aroundAxis, resolveGather, type GatherGeometry } from '../geometry/index.js';
 import { accumulate, blank, elementsOf, indexTable } from './shared/elements.js';
 import { int, ints, sample, tensorOf, values } from './shared/samples.js';
@@ -29,7 +30,12 @@ function gatherGeometry([params, indices, axis]: readonly InputSpec[], batchDims
 }
 
 /** Adds each gathered slice back where it came from. Segments lead, so the gathered axis is brought forward. */
-function scatterBack(dy: Tensor, indices: Tensor, { batch, outer, length, inner, count }: GatherGeometry): Tensor {
+function scatterBack(
+  dy: Tensor,
+  indices: Tensor,
+  { batch, outer, length, inner, count }: GatherGeometry,
+  layout: string | undefined,
+): Tensor {
   const swapped = (x: Tensor, first: number, second: number) =>
     outer === 1
       ? ops.reshape(x, [batch, second, first, inner])
@@ -40,7 +46,9 @@ function scatterBack(dy: Tensor, indices: Tensor, { batch, outer, length, inner,
       ids,
       Array.from({ length: batch }, (_, entry) => [entry * length]),
     );
-  return swapped(ops.unsortedSegmentSum(swapped(dy, outer, count), ids, batch * length), length, outer);
+  // On a mesh, each device makes only its own rows of a table's gradient.
+  const attrs = { _layout: batch * outer === 1 ? layout : undefined };
+  return swapped(call('UnsortedSegmentSum', [swapped(dy, outer, count), ids, batch * length], attrs), length, outer);
 }
 
 /** Along a split axis, each device takes the slices that it has and zeros for the rest, which makes a partial sum. */
@@ -90,7 +98,7 @@ const gather = defineOp({
     return [gathered];
   },
   gradient: ({ inputs: [params, indices], specs, attrs }, [dy]) => [
-    () => ops.reshape(scatterBack(dy, indices, gatherGeometry(specs, attrs.batch_dims)), params.shape),
+    () => ops.reshape(scatterBack(dy, indices, gatherGeometry(specs, attrs.batch_dims), params.layout), params.shape),
   ],
   samples: (dtype) => [
     sample([values(dtype, [4, 5]), ints(3, 0, 3), int(0)]),
@@ -98,14 +106,23 @@ const gather = defineOp({
   ],
 });
 
+/** A device that has only some of the segments drops the others' slices. An id past the last segment stays out of range. */
+function segmentRule({ inputs: [data, ids], outputs: [{ shape }] }: OpSpec): ShardingRule {
+  const labels = labelsOf(data.shape);
+  return {
+    axes: { inputs: [labels, labelsOf(ids.shape)], outputs: [['segment', ...labels.slice(ids.shape.length)]] },
+    local({ inputs: [x, given], outputs: [part], begins }) {
+      const [count, begin] = [part.shape[0], begins.outputs[0][0]];
+      if (count === shape[0]) return [ops.unsortedSegmentSum(x, given, count)];
+      const own = ops.where(ops.less(given, begin + count), ops.sub(ops.maximum(given, -1), begin), -1);
+      return [ops.unsortedSegmentSum(x, ops.where(ops.less(given, shape[0]), own, given), count)];
+    },
+  };
+}
+
 const segmentSum = defineOp({
   name: 'UnsortedSegmentSum',
-  sharding: ({ inputs: [data, ids] }) => ({
-    axes: {
-      inputs: [labelsOf(data.shape), labelsOf(ids.shape)],
-      outputs: [[null, ...labelsOf(data.shape).slice(ids.shape.length)]],
-    },
-  }),
+  sharding: segmentRule,
   inputs: [input('data'), input('segment_ids', 'Tindices'), hostInput('num_segments', 'Tnumsegments')],
   attrs: { T: attr.type(NUMBER_TYPES), Tindices, Tnumsegments: indexType },
   infer({ inputs: [data, ids, count] }) {
