@@ -204,7 +204,8 @@ test('a fault in storage is not blamed on a kernel, a cache or the caller', asyn
   expect(failures.map(({ id }) => id)).toEqual(
     expect.arrayContaining(['op/Neg/float32/sample-0', 'behaviour/aliasing']),
   );
-  for (const { message } of failures) expect(message).toContain('after nothing but copyIn and copyOut');
+  for (const { message } of failures)
+    expect(message).toMatch(/after nothing but copyIn and copyOut.*its precision must say/);
 });
 
 test('a wrapper is judged by the precision that the options give', async () => {

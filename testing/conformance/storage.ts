@@ -42,6 +42,18 @@ export async function expectHolds(target: Target, what: string, tensor: Tensor, 
   for (const part of await target.read(tensor)) expectSame(what, part, valuesOf(probe));
 }
 
+/** As `expectHolds`, for a tensor that has only been stored. */
+async function expectStored(target: Target, what: string, probe: CaseInput): Promise<void> {
+  try {
+    await expectHolds(target, what, target.put(probe), probe);
+  } catch (error) {
+    if (!(error instanceof CheckError && probe.dtype === 'float32')) throw error;
+    throw new CheckError(
+      `${error.message} If the device is meant to keep fewer bits, its precision must say how many.`,
+    );
+  }
+}
+
 /** Settles as `check` does. But if that finds a fault, and `inputs` do not even survive being stored, it says that instead. */
 export async function unlessStorageFails(
   target: Target,
@@ -52,8 +64,7 @@ export async function unlessStorageFails(
     await check;
   } catch (error) {
     if (!(error instanceof CheckError)) throw error;
-    for (const input of inputs)
-      await expectHolds(target, 'after nothing but copyIn and copyOut, a tensor', target.put(input), input);
+    for (const input of inputs) await expectStored(target, 'after nothing but copyIn and copyOut, a tensor', input);
     throw error;
   }
 }
@@ -61,8 +72,7 @@ export async function unlessStorageFails(
 const STORED = 'after copyIn and copyOut, the tensor';
 
 function keepsExactly(harness: Harness, dtype: ValueType, shape: Shape): Promise<void> {
-  const probe = probeOf(harness, dtype, shape);
-  return expectHolds(harness, STORED, harness.put(probe), probe);
+  return expectStored(harness, STORED, probeOf(harness, dtype, shape));
 }
 
 /** Values that the declared precision cannot hold have to come back as a neighbour that it can, or better. */
