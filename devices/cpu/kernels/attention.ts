@@ -4,7 +4,7 @@ import { renderAttention, type AttentionCode, type MaskKind } from '../codegen/a
 import { F32 } from '../codegen/lanes.js';
 import { SMALL_SIDE } from '../codegen/small-matmul.js';
 import type { CpuKernel, KernelCall, KernelStep, Located } from '../kernel.js';
-import type { Machine } from '../machine.js';
+import { SCRATCH_BYTES, type Machine } from '../machine.js';
 import { copyStep } from './blocks.js';
 import { bytesOfAxis, foldSteps, type FoldedAxis } from './fold.js';
 import { PRODUCT_SCRATCH, stridedMultiplier } from './product.js';
@@ -15,7 +15,7 @@ const QUERY_BLOCK = 48;
 /** With fewer key heads than this in all, the gradient cuts each one's queries into slices, for threads to share. */
 const MIN_UNITS = 16;
 /** Of each of the three blocks in the scratch space: weights, their gradient, and upstream rows. Flags come first. */
-const BLOCK_BYTES = 1 << 20;
+const BLOCK_BYTES = Math.floor((SCRATCH_BYTES - PRODUCT_SCRATCH - 4 * QUERY_BLOCK) / 3 / 64) * 64;
 
 const attentionCode = template<AttentionCode, [MaskKind]>(renderAttention);
 
