@@ -280,7 +280,7 @@ test('a pending read holds back later ops only if copies are not independent', a
     ['B:0', true],
   ] as const) {
     let finish;
-    let ran = false;
+    let ran: boolean;
     const copyOut = (data) => new Promise((resolve) => (finish = () => resolve(data)));
     const device = await ctx.register(
       defineDevice({
