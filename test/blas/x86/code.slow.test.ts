@@ -1,8 +1,8 @@
 // The emitted code itself: what a disassembler reads in it, what it computes, and which memory it touches.
-import { INT8_FACTOR } from '../../../devices/cpu/codegen/thin-matmul.js';
 import koffi from 'koffi';
 import { describe, expect, test } from 'vitest';
 /* eslint-disable tensoryard/layering -- The emitter is under test, and the package does not export it. */
+import { INT8_FACTOR } from '../../../devices/cpu/codegen/thin-matmul.js';
 import { Assembler, at } from '../../../devices/cpu/x86/assembler.js';
 import { linker, multipliesRightly, sharedLoader } from '../../../devices/cpu/x86/index.js';
 import { machineCodeOf, tilesOf, type Linker } from '../../../devices/cpu/x86/products.js';
