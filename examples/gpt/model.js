@@ -28,28 +28,24 @@ export function blockOf(x, weights, heads, attend, drop = (y) => y) {
   const normal = normalize(x, weights.norm1);
   const project = (matrix) => swap(T.reshape(T.matMul(normal, matrix), [batch, length, heads, width / heads]));
   const attended = attend(project(weights.query), project(weights.key), project(weights.value));
-  const mixed = T.add(x, drop(T.matMul(T.reshape(swap(attended), x.shape), weights.mix)));
-  return T.add(mixed, drop(T.matMul(T.gelu(T.matMul(normalize(mixed, weights.norm2), weights.up)), weights.down)));
+  const mixed = T.add(x, drop(T.matMul(T.reshape(swap(attended), x.shape), weights.mix), 0));
+  return T.add(mixed, drop(T.matMul(T.gelu(T.matMul(normalize(mixed, weights.norm2), weights.up)), weights.down), 1));
 }
 
-function logitsOf(weights, heads, tokens, positions, attendIn, drop) {
+function logitsOf(weights, heads, tokens, positions, attendIn, dropIn) {
   const embedded = T.add(T.gather(weights.tokens, tokens), T.gather(weights.positions, positions));
-  const x = weights.blocks.reduce((y, block, i) => blockOf(y, block, heads, attendIn(i), drop), embedded);
+  const x = weights.blocks.reduce((y, block, i) => blockOf(y, block, heads, attendIn(i), dropIn?.(i)), embedded);
   return T.matMul(normalize(x, weights.norm), weights.tokens, { transposeB: true });
 }
 
 /** The mean loss of predicting `next` from `tokens`, both `[batch, length]`. `seed` is an int32 pair. */
 export function lossOf(weights, { heads, dropout }, tokens, next, seed) {
-  let draws = 0;
-  const drop = dropout > 0 ? (x) => T.dropout(x, dropout, T.add(seed, [0, draws++])) : undefined;
+  const dropIn = (block) => (x, place) =>
+    dropout > 0 ? T.dropout(x, dropout, T.add(seed, [0, 2 * block + place])) : x;
   const causal = (q, k, v) => T.attention(q, k, v, { causal: true });
   const positions = T.range(tokens.context, 0, tokens.shape[1]);
-  return T.mean(
-    T.sparseSoftmaxCrossEntropy(
-      logitsOf(weights, heads, tokens, positions, () => causal, drop),
-      next,
-    ),
-  );
+  const logits = logitsOf(weights, heads, tokens, positions, () => causal, dropIn);
+  return T.mean(T.sparseSoftmaxCrossEntropy(logits, next));
 }
 
 /** Gives the logits after one token. Its position is a tensor, so one graph serves them all, and it updates the cache in place. */

@@ -46,6 +46,7 @@ const CALLS: [() => Tensor, string, number[]][] = [
   [() => ops.attention(q(1), [[[[Math.LN2 * 2, 0, 0, 0], [0, 0, 0, 0]]]], [[[[3], [9]]]]), 'float32[1,1,1,1]', [5]],
   [() => ops.dropout(x, 0, 1), 'float32[2,3]', [1, -2, 3, -4, 5, 6]],
   [() => ops.categorical(ctx.tensor([-Infinity, 1e30, -Infinity]), 2, 7), 'int32[2]', [1, 1]],
+  [() => ops.categorical(ctx.tensor([[0, NaN], [-Infinity, -Infinity], [0, Infinity], [-Infinity, 0]]), 1, 7), 'int32[4,1]', [-1, -1, -1, 1]],
   [() => ops.matMul(x, [1, 0, 1]), 'float32[2]', [4, 2]],
   [() => ops.matMul(Float32Array.of(1, 1), x), 'float32[3]', [-3, 3, 9]],
   [() => ops.matMul(x, ctx.tensor([1, 1]), { transposeA: true, transposeB: true }), 'float32[3]', [-3, 3, 9]],

@@ -275,8 +275,9 @@ const categorical = defineOp({
   decompose({ inputs: [logits, , seed], outputs: [{ shape }] }) {
     const uniform = ops.add(call(OP_NAMES.uniform, [[...shape, logits.shape.at(-1)!], seed]), 2 ** -24);
     const noise = convert(ops.log(ops.neg(ops.log(uniform))), logits.dtype);
-    const shifted = ops.sub(logits, ops.max(logits, -1, { keepDims: true }));
-    return [ops.argMax(ops.sub(ops.expandDims(shifted, -2), noise), -1)];
+    const largest = ops.max(logits, -1, { keepDims: true });
+    const drawn = ops.argMax(ops.sub(ops.expandDims(ops.sub(logits, largest), -2), noise), -1);
+    return [ops.where(ops.less(ops.abs(largest), Infinity), drawn, -1)];
   },
   gradient: stopsGradients,
   samples: (dtype) => [sample([values(dtype, [3, 7]), int(4), sampleSeed()])],
