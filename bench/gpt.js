@@ -21,14 +21,14 @@ function selfAttention(projected, length, heads) {
   return reshape(swap(attention(query, key, value, { causal: true })), [-1, width]);
 }
 
-function lossOf([embedding, positions, head, ...blocks], tokens, next, heads) {
+export function lossOf([embedding, positions, head, ...blocks], tokens, next, heads) {
   let x = reshape(add(gather(embedding, tokens), positions), [-1, embedding.shape[1]]);
   for (let i = 0; i < blocks.length; i += WEIGHTS_PER_BLOCK) {
     const [gain1, bias1, project, mix, gain2, bias2, up, down] = blocks.slice(i);
     x = add(x, matMul(selfAttention(matMul(layerNorm(x, gain1, bias1), project), tokens.shape[1], heads), mix));
     x = add(x, matMul(gelu(matMul(layerNorm(x, gain2, bias2), up), { approximate: true }), down));
   }
-  return mean(sparseSoftmaxCrossEntropy(matMul(x, head), next));
+  return mean(sparseSoftmaxCrossEntropy(matMul(x, head), reshape(next, [-1])));
 }
 
 /** `step` gives the loss before it. `held` is what must be disposed of afterwards. */

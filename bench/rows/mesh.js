@@ -2,9 +2,8 @@
 import { adam, createContext } from 'tensoryard';
 import { meshDevice } from 'tensoryard/devices/mesh';
 import { dataParallelStep, parallelDevice } from 'tensoryard/devices/parallel';
-import { add, attention, gather, gelu, layerNorm, matMul, mean, reshape } from 'tensoryard/ops';
-import { sparseSoftmaxCrossEntropy, split, transpose } from 'tensoryard/ops';
-import { gptTrainer } from '../gpt.js';
+import { add, reshape } from 'tensoryard/ops';
+import { gptTrainer, lossOf } from '../gpt.js';
 import { assertClose, atMost, eachIn, measure } from '../measure.js';
 import { portableContext } from '../sides.js';
 import * as workloads from '../workloads.js';
@@ -22,22 +21,6 @@ function upload(ctx, { shape, values, integers }) {
   const length = shape.reduce((a, b) => a * b);
   const data = (integers ? Int32Array : Float32Array).from({ length }, (_, i) => values[i % values.length]);
   return ctx.tensor(data, { shape });
-}
-
-function lossOf([embedding, positions, head, ...blocks], tokens, next, heads) {
-  const [length, width] = positions.shape;
-  const swap = (x) => transpose(x, [0, 2, 1, 3]);
-  const byHead = (x) => swap(reshape(x, [-1, length, heads, width / heads]));
-  let x = reshape(add(gather(embedding, tokens), positions), [-1, width]);
-  while (blocks.length > 0) {
-    const [gain1, bias1, project, mix, gain2, bias2, up, down] = blocks.splice(0, 8);
-    const attended = attention(...split(matMul(layerNorm(x, gain1, bias1), project), 3, 1).map(byHead), {
-      causal: true,
-    });
-    x = add(x, matMul(reshape(swap(attended), [-1, width]), mix));
-    x = add(x, matMul(gelu(matMul(layerNorm(x, gain2, bias2), up), { approximate: true }), down));
-  }
-  return mean(sparseSoftmaxCrossEntropy(matMul(x, head), reshape(next, [-1])));
 }
 
 /** Each side splits a batch from the host and gives the loss there, which must be that of the row gpt. */

@@ -117,7 +117,7 @@ export function viewedKernel(kernel: CpuKernel, { op, views }: Viewed): CpuKerne
   const callOf = ({ inputs }: OpSpec) => ({ ...op, inputs: op.inputs.map((x, i) => (views[i] ? x : inputs[i])) });
   return {
     packing: views[1] ? undefined : kernel.packing,
-cost: (node) => kernel.cost(callOf(node)),
+    cost: (node) => kernel.cost(callOf(node)),
     workspace: (node) => kernel.workspace?.(callOf(node)) ?? 0,
     overwrites: (node, input) =>
       !views[input] &&

@@ -129,7 +129,7 @@ export function meshDevice(options: MeshOptions): CustomDevice<unknown, MeshMeth
       if (host.context.listDevices().some((device) => device.name === parallel))
         await host.context.unregister(parallel!);
     },
-  }) as CustomDevice<unknown, MeshMethods>;
+  });
 }
 
 /** `MESH_PARTS:0` for `MESH:0`. */

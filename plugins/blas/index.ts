@@ -1,7 +1,13 @@
 // tensoryard/plugins/blas: matrix products and convolutions on CPU devices, by machine code or the system's native CBLAS.
 import { existsSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
-import { enableMachineCode, MAX_THREADS, probeMachineCode, threadsEach, type MachineCodeStatus } from '../../devices/cpu/index.js';
+import {
+  enableMachineCode,
+  MAX_THREADS,
+  probeMachineCode,
+  threadsEach,
+  type MachineCodeStatus,
+} from '../../devices/cpu/index.js';
 import { threadModule } from '../../devices/worker/index.js';
 import { API_VERSION, checkOptions, definePlugin, option, StatusError, type Plugin } from '../../sdk/index.js';
 import { cblasAt, searchList, tryCblas, Unsafe } from './cblas.js';
@@ -89,10 +95,11 @@ export function blas(options?: BlasOptions): Plugin {
       const library = chooseLibrary(options?.path);
       if ('isUnsafe' in library) throw new StatusError('FAILED_PRECONDITION', library.reason);
       const hasMachineCode = overriding(options) === undefined && enableMachineCode(host.context);
-if (!('path' in library)) return;
+      if (!('path' in library)) return;
       const module = kernelModule();
       if (module === undefined) return;
-      const settings: KernelOptions = { ...library, threads, everySize, hasMachineCode }; const code = { module, options: settings, loaded: kernel(settings) };
+      const settings: KernelOptions = { ...library, threads, everySize, hasMachineCode };
+      const code = { module, options: settings, loaded: kernel(settings) };
       const target = { deviceType: 'CPU', dtypes: ['float32', 'float64'], priority: PRIORITY } as const;
       await Promise.all(Object.keys(KERNELS).map((op) => host.registerKernel({ op, ...target, ...code })));
     },
@@ -114,5 +121,7 @@ export function blasStatus(options?: BlasOptions): BlasStatus {
 export function machineCodeStatus(options?: BlasOptions): MachineCodeStatus {
   checkOptions('machineCodeStatus', options, OPTIONS);
   const setting = overriding(options);
-  return setting ? { instructions: undefined, reason: `Machine code is off, since ${setting} is set.` } : probeMachineCode();
+  return setting
+    ? { instructions: undefined, reason: `Machine code is off, since ${setting} is set.` }
+    : probeMachineCode();
 }

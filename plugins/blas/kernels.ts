@@ -11,8 +11,8 @@ export interface KernelOptions {
   readonly path: string;
   readonly threads: number;
   readonly everySize: boolean;
-/** The devices use machine code for float32 if they can. */
-readonly hasMachineCode: boolean;
+  /** The devices use machine code for float32 if they can. */
+  readonly hasMachineCode: boolean;
 }
 
 export const KERNELS: Readonly<Record<string, (op: OpSpec, threads: number) => NativeKernel | undefined>> = {
@@ -48,15 +48,21 @@ function thinKernelFor(op: OpSpec): CpuKernel | undefined {
   return KERNELS[op.name] === matmulKernel ? thinProductKernel(op) : undefined;
 }
 
-export default function kernel({ path, threads, everySize, hasMachineCode }: KernelOptions): ReturnType<typeof threadedKernel> {
+export default function kernel({
+  path,
+  threads,
+  everySize,
+  hasMachineCode,
+}: KernelOptions): ReturnType<typeof threadedKernel> {
   const kernelFor = (op: OpSpec) => KERNELS[op.name](op, threads);
   return threadedKernel({
     supports(op) {
       const native = everySize || !isTiny(op) ? kernelFor(op) : undefined;
       if (!native || !(everySize || isFasterNatively(native.product)))
         return 'the portable kernel is faster for these shapes';
-      if (hasMachineCode && native.product.dtype === 'float32' && probeMachineCode().instructions) return "the device's machine code is as fast";
-// The first call that gets this far loads the library. If that fails, every call stays with the portable kernels.
+      if (hasMachineCode && native.product.dtype === 'float32' && probeMachineCode().instructions)
+        return "the device's machine code is as fast";
+      // The first call that gets this far loads the library. If that fails, every call stays with the portable kernels.
       const cblas = tryCblas(path);
       return cblas instanceof StatusError ? cblas.message : true;
     },

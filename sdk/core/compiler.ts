@@ -88,9 +88,9 @@ export class EagerCompiler {
 
   /** Undefined for a device whose `compile` only gets what its kernels accept. */
   static for(driver: Driver): EagerCompiler | undefined {
-    const { compile, kernels = {}, execute, compilesWithoutKernels } = driver.physical;
-    const isGraphOnly = !execute && Object.keys(kernels).length === 0;
-    return !driver.isCustom && compile && (isGraphOnly || compilesWithoutKernels)
+    const device = driver.physical;
+    const isGraphOnly = !device.execute && Object.keys(device.kernels ?? {}).length === 0;
+    return !driver.isCustom && device.compile && (isGraphOnly || device.compilesWithoutKernels)
       ? new EagerCompiler(driver)
       : undefined;
   }

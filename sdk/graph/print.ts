@@ -128,9 +128,11 @@ function attrsOf({ attrs }: GraphNode): string {
   const telling = Object.entries(attrs).filter(
     ([name, value]) => !/^([A-Z]|dtype$)/.test(name) && value !== false && (value as { length?: number }).length !== 0,
   );
-  return telling.length === 0
-    ? ''
-    : ` {${telling.map(([name, value]) => `${/^\w+$/.test(name) ? name : show(name)}: ${name === 'does' || name === 'cause' ? printable(String(value)) : show(value)}`).join(', ')}}`;
+  const shown = telling.map(([name, value]) => {
+    const isProse = (name === 'does' || name === 'cause') && typeof value === 'string';
+    return `${/^\w+$/.test(name) ? name : show(name)}: ${isProse ? printable(value) : show(value)}`;
+  });
+  return shown.length === 0 ? '' : ` {${shown.join(', ')}}`;
 }
 
 /** Graphviz reads entities such as `&lt;` even inside quotes. */

@@ -22,7 +22,7 @@ test.runIf(HAS_BLAS).each(CASES)('an end by %j is clean at any moment, with mach
     const { status, stderr } = spawnSync(process.execPath, args, {
       cwd: new URL('../..', import.meta.url),
       encoding: 'utf8',
-env: { ...process.env, TENSORYARD_MACHINE_CODE: machineCode },
+      env: { ...process.env, TENSORYARD_MACHINE_CODE: machineCode },
     });
     expect(status, stderr).toBe(0);
   }

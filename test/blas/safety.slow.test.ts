@@ -43,7 +43,11 @@ function folderWith(libraries: readonly string[], folder: string): string {
 
 async function outcomeOf(folder: string, program: string, ...env: string[]): Promise<any> {
   writeFiles(folder, { 'main.mjs': program });
-  return JSON.parse(await outputOf(run(folder, 'env', 'TENSORYARD_BLAS=', 'TENSORYARD_MACHINE_CODE=off', ...env, process.execPath, 'main.mjs')));
+  return JSON.parse(
+    await outputOf(
+      run(folder, 'env', 'TENSORYARD_BLAS=', 'TENSORYARD_MACHINE_CODE=off', ...env, process.execPath, 'main.mjs'),
+    ),
+  );
 }
 
 describe.runIf(SERIAL && HAS_BLAS)('a serial build', () => {

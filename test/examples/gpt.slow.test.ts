@@ -10,7 +10,7 @@ import { meshDevice } from 'tensoryard/devices/mesh';
 import * as T from 'tensoryard/ops';
 import { fakeDevice, record } from 'tensoryard/testing';
 import 'tensoryard/testing/vitest';
-import { afterAll, describe, expect, test } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { layoutOf } from '../../examples/gpt/layouts.js';
 import { blockOf, createDecoder, createWeights, lossOf } from '../../examples/gpt/model.js';
 import { expectClose, openMesh } from '../mesh/support.js';
@@ -45,7 +45,7 @@ function trainer(ctx, weights, lay, { device = null as any, sizes = config } = {
   };
 }
 
-function train(ctx, lay = (x, _role) => x, options = {}) {
+function train(ctx, lay: any = (x) => x, options = {}) {
   const step = ctx.fn(trainer(ctx, weightsOn(ctx, lay), lay, options), { donate: true });
   const text = (number, shift) =>
     ctx.tensor(
@@ -82,7 +82,7 @@ test.each([
   ['mixed', { data: 2, model: 2 }, true],
 ])('%s parallelism follows one device, dropout included', async (_, axes, fsdp) => {
   const { ctx, mesh } = await openMesh(axes);
-  await using _ctx = ctx;
+  onTestFinished(() => ctx.close());
   const options = { sizes: { ...config, dropout: 0.1 } };
   const want = train(ctx, undefined, options);
   train(ctx, layOn(mesh, fsdp), options).forEach((loss, i) => expect(Math.abs(loss - want[i])).toBeLessThan(1e-4));
@@ -90,7 +90,7 @@ test.each([
 
 test('a tensor-parallel block makes two all-reduces forward and two backward', async () => {
   const { ctx, mesh } = await openMesh({ data: 1, model: 2 });
-  await using _ = ctx;
+  onTestFinished(() => ctx.close());
   const [block] = weightsOn(ctx, layOn(mesh, false)).blocks;
   const x = mesh.distribute(T.randomNormal(ctx, [2, 5, config.width], { seed: 1 }));
   const forward = (x) =>
@@ -106,7 +106,7 @@ test('a tensor-parallel block makes two all-reduces forward and two backward', a
 
 test('fully sharded, each of four devices keeps under 35% of the weights and their state', async () => {
   const { ctx, mesh } = await openMesh({ data: 4, model: 1 });
-  await using _ = ctx;
+  onTestFinished(() => ctx.close());
   const held = () => Object.values(ctx.memory().devices).map(({ bytes }) => bytes);
   train(ctx, layOn(mesh, true));
   const each = held();

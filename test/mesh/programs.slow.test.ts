@@ -1,7 +1,7 @@
 // Seeded random programs with gradients give the one-device result, whatever the layouts.
 import { cond, remat, valueAndGrad } from 'tensoryard';
 import * as T from 'tensoryard/ops';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { expectClose, GRIDS, openMesh, randomLayout, seeded } from './support.js';
 
 const PROGRAMS = 60 * Number(process.env.TENSORYARD_SOAK ?? 1);
@@ -57,7 +57,7 @@ const STEPS = [
 describe.each(Object.entries(GRIDS))('on a %s mesh', (name, axes) => {
   test.each(['eager', 'traced', 'traced under a tape'])('%s', async (mode) => {
     const { ctx, mesh } = await openMesh(axes);
-    await using _ = ctx;
+    onTestFinished(() => ctx.close());
     for (let n = 0; n < PROGRAMS; n++) {
       const seed = n + 1e5 * parseInt(name) + 1e4 * mode.length;
       const layouts = seeded(-seed);

@@ -13,7 +13,10 @@ beforeAll(async () => {
   ctx = await createContext({ fallback: false, threads: 1, blas: false });
   primitive = await ctx.register(referenceDevice('PRIMITIVE:0', (name) => PRIMITIVE_OPS.includes(name)));
   storing = await ctx.register(
-    referenceDevice('STORING:0', (name, op) => name === 'Cast' || ![...op.inputs, ...op.outputs].some(({ dtype }) => isNarrow(dtype))),
+    referenceDevice(
+      'STORING:0',
+      (name, op) => name === 'Cast' || ![...op.inputs, ...op.outputs].some(({ dtype }) => isNarrow(dtype)),
+    ),
   );
 });
 afterAll(() => ctx.close());
@@ -36,7 +39,8 @@ test.each(namesIn(NARROW))('the narrow cases of %s on a device that can only cas
   expect(await faultsOfOp(ctx, plain(ctx, storing), op, NARROW)).toEqual([]);
 });
 
-const onBoth = (work: () => Tensor) => [primitive.name, 'CPU:0'].map((name) => ctx.tidy(() => download(ctx.device(name, work))));
+const onBoth = (work: () => Tensor) =>
+  [primitive.name, 'CPU:0'].map((name) => ctx.tidy(() => download(ctx.device(name, work))));
 
 test('erf is within 3e-7 of its value, and of its size near zero', () => {
   const xs = Array.from({ length: 4001 }, (_, i) => (i - 2000) / 400);
@@ -96,7 +100,10 @@ function trainGpt(): { losses: number[]; tokens: number[] } {
   });
   const losses = [0, 1, 2, 3, 4].map((i) => step(ctx.tensor(Int32Array.of(6, i))).dataSync()[0] as number);
 
-  let [token, cache] = [ops.slice(text, [0, 0], [batch, 1]), [0, 1].map(() => ops.zeros(ctx, [batch, heads, length, width / heads]))];
+  let [token, cache] = [
+    ops.slice(text, [0, 0], [batch, 1]),
+    [0, 1].map(() => ops.zeros(ctx, [batch, heads, length, width / heads])),
+  ];
   const tokens = [0, 1].flatMap((i) => {
     const at = ctx.tensor(i, { dtype: 'int32' });
     const x = ops.add(ops.gather(embedding, token), ops.dynamicSlice(positions, [at, 0], [1, width]));

@@ -65,12 +65,27 @@ describe.each([
   ])('%s', (_, convert) => {
     const expectBits = (data: Parameters<typeof convert>[0], want: Uint16Array) => {
       const negated = (data as Float32Array).map((x) => -x);
-      expect(differences(ctx.tidy(() => bitsOf(convert(data))), want)).toEqual([]);
-      expect(differences(ctx.tidy(() => bitsOf(convert(negated))), want.map((bits) => bits + SIGN))).toEqual([]);
+      expect(
+        differences(
+          ctx.tidy(() => bitsOf(convert(data))),
+          want,
+        ),
+      ).toEqual([]);
+      expect(
+        differences(
+          ctx.tidy(() => bitsOf(convert(negated))),
+          want.map((bits) => bits + SIGN),
+        ),
+      ).toEqual([]);
     };
 
     test('keeps every value', () => {
-      expect(differences(ctx.tidy(() => convert(values).dataSync()), values)).toEqual([]);
+      expect(
+        differences(
+          ctx.tidy(() => convert(values).dataSync()),
+          values,
+        ),
+      ).toEqual([]);
     });
 
     test.each([Float32Array, Float64Array])('rounds floats once, to nearest even (%#)', (Floats) => {
@@ -80,8 +95,14 @@ describe.each([
     test.each([31, 63])('rounds integers of %i bits once, to nearest even', (width) => {
       const spaced = finite.filter((bits) => midpoints[bits] < 2 ** width && midpoints[bits] - sizeOf(bits) >= 1);
       for (const step of [-1, 0, 1]) {
-        const [integers, want] = [BigInt64Array.from(spaced, (bits) => BigInt(midpoints[bits]) + BigInt(step)), rounded(step)];
-        expectBits(width > 32 ? integers : Int32Array.from(integers, Number), spaced.map((bits) => want[bits]));
+        const [integers, want] = [
+          BigInt64Array.from(spaced, (bits) => BigInt(midpoints[bits]) + BigInt(step)),
+          rounded(step),
+        ];
+        expectBits(
+          width > 32 ? integers : Int32Array.from(integers, Number),
+          spaced.map((bits) => want[bits]),
+        );
       }
     });
   });

@@ -10,7 +10,9 @@ import {
   type DType,
   type HostTensor,
   type OpRecord,
-  type OpSample, type OpSpec, type Tensor,
+  type OpSample,
+  type OpSpec,
+  type Tensor,
   type TensorData,
 } from 'tensoryard';
 
@@ -23,7 +25,7 @@ export function referenceDevice(name: string, accepts: (name: string, op: OpSpec
       op.inputs.map(({ payload }) => payload),
     );
   const supports = (op: OpSpec) => accepts(op.name, op);
-const composites = STANDARD_OPS.filter(({ composite }) => composite);
+  const composites = STANDARD_OPS.filter(({ composite }) => composite);
   return defineDevice({
     name,
     dtypes: ALL_TYPES,

@@ -49,7 +49,9 @@ function readCases(file: string | URL): RecordedCase[] {
   return readFileSync(file, 'utf8').trim().split('\n').map(parseRecorded);
 }
 
-const FILES = ['ops.jsonl', 'extra-ops.jsonl', 'composite-ops.jsonl', 'bit-ops.jsonl', 'torch-ops.jsonl'].map((name) => new URL(name, import.meta.url));
+const FILES = ['ops.jsonl', 'extra-ops.jsonl', 'composite-ops.jsonl', 'bit-ops.jsonl', 'torch-ops.jsonl'].map(
+  (name) => new URL(name, import.meta.url),
+);
 export const RECORDED_CASES = process.env.RECORDED_OPS ? readCases(process.env.RECORDED_OPS) : FILES.flatMap(readCases);
 
 /** For a 16-bit float, one step: a float32 result near a midpoint may round either way. */

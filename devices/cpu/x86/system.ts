@@ -53,7 +53,9 @@ export function loadSystem(): System {
 }
 
 /** The widest that the processor has, and whose registers the system saves. */
-export function instructionsOf(ask: (query: keyof typeof QUERIES, input: number) => ArrayLike<number>): InstructionSet | undefined {
+export function instructionsOf(
+  ask: (query: keyof typeof QUERIES, input: number) => ArrayLike<number>,
+): InstructionSet | undefined {
   const has = (word: number, ...bits: number[]) => bits.every((bit) => (word >>> bit) & 1);
   // FMA, xgetbv, AVX and F16C.
   if (ask('cpuid', 0)[0] < 7 || !has(ask('cpuid', 1)[2], 12, 27, 28, 29)) return undefined;
