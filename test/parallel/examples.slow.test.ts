@@ -22,7 +22,7 @@ async function node(...args: string[]): Promise<string> {
 
 test('the tensor-parallel example splits its weights and learns as one device does', async () => {
   const output = await node('examples/tensor-parallel.js');
-  expect(output).toMatch(/\[64,84\] on CPU:0.*\[64,83\] on CPU:1.*\[64,83\] on CPU:2/);
+  expect(output).toMatch(/0:84\].*84:167\].*167:250\].*\n.*CPU:0.*CPU:1.*CPU:2/);
   const losses = [...output.matchAll(/loss (\S+) split, (\S+) on/g)].map(([, split, whole]) => [+split, +whole]);
   expect(losses).toHaveLength(4);
   for (const [split, whole] of losses) expect(split).toBeCloseTo(whole, 4);
