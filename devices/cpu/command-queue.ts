@@ -222,7 +222,7 @@ export class CommandQueue {
       memory: this.#memory!,
       index,
       scratch: scratchOf(index),
-      machineCode: machineCodeSettingOf(this.host.context),
+      machineCode: machineCodeSettingOf(this.host),
       workQueue: (this.#workQueue ??= createWorkQueue(this.threads)),
     };
   }

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { threadId } from 'node:worker_threads';
-import { processLock, workerDevice } from 'tensoryard/devices/worker';
-import { abs, exp, floor, leakyRelu, neg } from 'tensoryard/ops';
+import { processDevice, processLock, workerDevice } from 'tensoryard/devices/worker';
+import { abs, exp, floor, leakyRelu, matMul, neg, reshape } from 'tensoryard/ops';
 import { profiler } from 'tensoryard/plugins/profiler';
 import { describe, expect, it } from 'vitest';
 import acme from './fixtures/acme.mjs';
@@ -186,13 +186,15 @@ describe('workerDevice', () => {
     expect(error.message).toMatch(message);
   });
 
-  it('runs a device that has threads of its own', async () => {
+  it.each([workerDevice, processDevice])('runs a device that has threads of its own (%#)', async (isolate) => {
     const ctx = await open();
     const device = await ctx.register(
-      workerDevice({ module: 'tensoryard/devices/cpu', export: 'cpuDevice', options: { name: 'CPU:1' } }),
+      isolate({ module: 'tensoryard/devices/cpu', export: 'cpuDevice', options: { name: 'CPU:1' } }),
     );
     const y = exp(ctx.tensor(new Float32Array(1 << 20), { device }));
     expect([y.device, y.dataSync().at(-1)]).toEqual([device.name, 1]);
+    const square = reshape(y, [1024, 1024]);
+    expect(matMul(square, square).dataSync().at(-1)).toBe(1024);
   });
 
   it("lets a device with threads run plugins' kernels its own way", async () => {

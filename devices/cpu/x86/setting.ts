@@ -1,6 +1,6 @@
 // Whether a context's CPU devices use machine code, and what all the threads of the process share of it.
 import { isMainThread } from 'node:worker_threads';
-import { StatusError, statusOf, type Context } from '../../../sdk/index.js';
+import { StatusError, statusOf, type Context, type DeviceHost } from '../../../sdk/index.js';
 import { findInstructions, type InstructionSet } from './system.js';
 
 export type MachineCodeStatus =
@@ -43,8 +43,15 @@ export function enableMachineCode(context: Context): boolean {
   return contexts.get(context) === 'on';
 }
 
-/** For a thread that is about to start, or a plan that such a thread will run. */
-export function machineCodeSettingOf(context: Context): MachineCodeSetting | undefined {
+/** For a thread that is about to start. */
+export function machineCodeSettingOf(host: DeviceHost): MachineCodeSetting | undefined {
+  let context: Context;
+  try {
+    context = host.context;
+  } catch {
+    // The device runs under `workerDevice` or `processDevice`, apart from its context.
+    return undefined;
+  }
   if (contexts.get(context) !== 'on' || !isMainThread) return void contexts.set(context, 'settled');
   return (shared ??= {
     allowsWide: process.env[VARIABLE] !== 'avx2',
