@@ -19,9 +19,9 @@ export class ConstantCache {
     return this.#uploads.size === 0;
   }
 
-  /** Those that only the cache holds. */
+  /** Those that only the cache holds, and their mirrors on other devices. */
   get idle(): Storage[] {
-    return this.#uploads.values().filter(({ refs, slot }) => refs === 1 && slot >= 0);
+    return this.#uploads.values().flatMap(heldOnce);
   }
 
   /** Whether `tensor` is a constant of a running decomposition. */
@@ -43,6 +43,11 @@ export class ConstantCache {
   clear(): void {
     this.#uploads.clear();
   }
+}
+
+function heldOnce(storage: Storage): Storage[] {
+  if (storage.refs !== 1 || storage.slot < 0) return [];
+  return [storage, ...[...(storage.mirrors?.values() ?? [])].flatMap(heldOnce)];
 }
 
 function keyOf({ dtype, storage }: Literal): string {

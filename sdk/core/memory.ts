@@ -7,12 +7,13 @@ import { FREE_TENSORS_HINT } from './lifetimes.js';
 import type { Runtime } from './runtime.js';
 
 export function memoryOf({ devices, lifetimes, closed }: Runtime, detail: boolean): MemoryReport {
+  const cached = new Set(devices.all.flatMap(({ constants }) => constants.idle));
   const entries = devices.all
     .filter(({ isCustom }) => !isCustom)
     .map((driver): [string, DeviceMemory] => {
       const { count, bytes, peakBytes, mirrored } = driver.store;
-      const mirrorBytes = [...mirrored].reduce((sum, source) => sum + source.bytes, 0);
-      const { idle } = driver.constants;
+      const mirrorBytes = [...mirrored].reduce((sum, source) => sum + (cached.has(source) ? 0 : source.bytes), 0);
+      const idle = [...cached].filter(({ device }) => device === driver);
       const cachedBytes = idle.reduce((sum, constant) => sum + constant.bytes, 0);
       const held = { buffers: count - idle.length, bytes: bytes - cachedBytes, mirrorBytes };
       if (!detail) return [driver.name, held];

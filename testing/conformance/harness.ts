@@ -150,6 +150,11 @@ export class Harness extends Target {
     return outputs;
   }
 
+  /** One watchdog serves the many questions that a decomposition raises. */
+  override explain(call: Case): Explanation {
+    return this.watchdog.run(() => super.explain(call));
+  }
+
   /** Whether more checks can run here. */
   get healthy(): boolean {
     return !this.watchdog.fired && this.ctx.listDevices().every(({ state }) => state === 'ready');
