@@ -76,10 +76,7 @@ export class Executable {
           : prepareNode(runtime, piece.node, donations);
       });
       const runnable = this.#schedule.pieces;
-      // A compiler may decline long after this.
-      const shown = pieces.map((piece, i) =>
-        'node' in piece ? piece : Object.defineProperty({ ...piece }, 'declined', { get: () => runnable[i].declined }),
-      );
+      const shown = pieces.map((piece, i) => ('node' in piece ? piece : withDeclined(piece, runnable[i])));
       const described = [...constants].map(([id, tensor]) => ({
         id,
         dtype: tensor.dtype,
@@ -178,4 +175,9 @@ function takesProduct(runtime: Runtime, node: GraphNode): boolean {
   const runner = device.runners.select(node, node.outputs[0].dtype);
   const isSame = typeof runner === 'string' ? device.compiler && !node.kernel : runner.kernel === node.kernel;
   return Boolean(isSame) && compiles(runtime, node);
+}
+
+/** A compiler may decline much later. Not a closure of the constructor, which would keep the builder, and so the traced function. */
+function withDeclined<Shown extends object>(piece: Shown, runnable: { readonly declined?: string }): Shown {
+  return Object.defineProperty({ ...piece }, 'declined', { get: () => runnable.declined });
 }

@@ -26,6 +26,8 @@ test.each(differentiable.filter(([name]) => !STOPPING_OPS.includes(name)))('%s',
       .filter((dtype) => FLOAT_TYPES.includes(dtype as 'float32'))
       .slice(-1),
   )) {
+    // Finite differences see only the steps of a rounding to 16 bits. The tests of narrow dtypes have that gradient.
+    if (attrs?.DstT === 'float16' || attrs?.DstT === 'bfloat16') continue;
     await ctx.tidy(async () => {
       const given = inputs.map((x) => upload(ctx, x));
       const f = (...tensors: Tensor[]) => {

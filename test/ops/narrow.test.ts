@@ -103,6 +103,8 @@ describe.each(['CPU:0', 'REFERENCE:0', 'STORING:0'])('on %s', (device) => {
     ['its gradient', () => first(gradientOf(ops.mean, many(), 2 ** 10)), ['float16', 2 ** -7]],
     ['the gradient of as many ties', () => first(gradientOf(ops.max, many(), 2 ** 10)), ['float16', 2 ** -7]],
     ['a softmax of as many', () => first(ops.softmax(many())), ['float16', 2 ** -17]],
+    ['the gradient of a cast to float16', () => gradientOf((x) => ops.cast(x, 'float16'), ctx.tensor(0.1, { dtype: 'float64' }), 3), ['float64', 3]],
+    ['the gradient of a cast to bfloat16', () => gradientOf((x) => ops.cast(x, 'bfloat16'), ctx.tensor(0.1), 3), ['float32', 3]],
     ['a gradient whose factors overflow', () => gradientOf(ops.reciprocal, half(2 ** -9), 2 ** -10), ['float16', -256]],
     ['a broadcast gradient', () => gradientOf((x) => ops.add(ops.zeros(ctx, [1024], x.dtype), x), ctx.tensor(1, { dtype: 'bfloat16' })), ['bfloat16', 1024]],
     ['overflow', () => ops.mul(half([300, -300]), 300), ['float16', Infinity, -Infinity]],

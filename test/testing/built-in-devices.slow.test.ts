@@ -16,12 +16,13 @@ test.each(
     parallel: () => parallelDevice({ components: ['CPU:0', 'CPU:1'] }),
     'worker-hosted fake': () => workerDevice({ module: 'tensoryard/testing', export: 'fakeDevice' }),
   }),
-)('the %s device conforms', { timeout: 300_000 }, async (_, factory) => {
+)('the %s device conforms', { timeout: 300_000 }, async (kind, factory) => {
   const report = await checkDevice(factory, { context: { cpus: 2 }, timeoutMs: 60_000 });
   assertConforms(report);
   expect(report.skips).toEqual([]);
   const { native, decomposed } = report.coverage;
-  expect(NEED_KERNELS.filter(({ name, composite }) => !(name in native) && !(composite && name in decomposed))).toEqual(
-    [],
-  );
+  const missing = NEED_KERNELS.filter(({ name, composite }) => !(name in native) && !(composite && name in decomposed));
+  // The fake device asks for no composite op, and these have long decompositions, so they fall back.
+  const fallbacks = kind.endsWith('fake') ? ['StatelessRandomSlice', 'StatelessRandomUniformInt', 'Bitcast'] : [];
+  expect(missing.map(({ name }) => name)).toEqual(fallbacks);
 });

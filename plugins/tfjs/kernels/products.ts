@@ -1,6 +1,6 @@
 // Matrix products, and the bias and activation that TF.js fuses onto products and convolutions.
 import type * as Core from '@tensorflow/tfjs-core';
-import type { Tensor } from '../../../sdk/index.js';
+import { StatusError, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
 import { prelu } from './elementwise.js';
 import { decline, fused, type Inputs, type Mappings } from './mapping.js';
@@ -23,6 +23,12 @@ export function withTail(
 }
 
 function matMul({ a, b }: Inputs, { transposeA, transposeB }: Core.BatchMatMulAttrs): Tensor {
+  // TF.js takes no vectors.
+  if (a.shape.length < 2 || b.shape.length < 2)
+    throw new StatusError(
+      'INVALID_ARGUMENT',
+      `the operands have ranks ${a.shape.length} and ${b.shape.length}. Give matrices, or use tf.dot.`,
+    );
   return ops.matMul(a, b, { transposeA: Boolean(transposeA), transposeB: Boolean(transposeB) });
 }
 
