@@ -1,4 +1,5 @@
 import { createContext, grad } from 'tensoryard';
+import { meshDevice } from 'tensoryard/devices/mesh';
 import * as T from 'tensoryard/ops';
 import { profiler } from 'tensoryard/plugins/profiler';
 import { expect, test, vi } from 'vitest';
@@ -34,4 +35,19 @@ test('the stages of a traced pipeline overlap in a trace, forward and backward',
     },
     { timeout: 20_000 },
   );
+});
+
+test('a batch that is split inside a traced function is handed out before any product runs', async () => {
+  await using ctx = await createContext({ cpus: 2 });
+  const mesh = await ctx.register(meshDevice({ axes: { data: 2 }, devices: ['CPU:0', 'CPU:1'] }));
+  const weights = mesh.distribute(T.ones(ctx, [3, 3]));
+  const spread = (x) => mesh.distribute(x, ['data']);
+  const step = ctx.fn((x, y) => T.matMul(T.sub(T.matMul(spread(x), weights), spread(y)), weights));
+  const batch = [T.ones(ctx, [4, 3]), T.ones(ctx, [4, 3])] as const;
+  const order = step.graph(...batch).pieces.flatMap((piece: any) => {
+    if (piece.node) return piece.node.kind === 'copy' ? ['copy'] : [];
+    return piece.graph.nodes.some(({ name }) => name === 'MatMul') ? ['products'] : [];
+  });
+  expect(order).toEqual(['copy', 'copy', 'products', 'products']);
+  expect([...(await step(...batch).data())]).toEqual(Array(12).fill(6));
 });

@@ -18,6 +18,7 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
   const places = new Map<GraphNode, { stage: number; stretch: string | undefined }>();
   const producers = producersOf(graph);
   const handedOn = handedToProducts(graph, producers);
+  const preparing = preparingDevices(graph, handedOn);
   /** By device: the first stage that still takes nodes, and the last one that has a product. */
   const [firstOpen, workedUntil] = [new Map<string, number>(), new Map<string, number>()];
   let lastStage = 0;
@@ -39,6 +40,8 @@ export function partition(graph: Graph, compiles: (node: GraphNode) => boolean):
         stage = Math.max(stage, place.stage + (place.stretch === undefined || place.stretch === stretch ? 0 : 1));
     }
     if (stretch !== undefined) stage = Math.max(stage, firstOpen.get(stretch) ?? 0);
+    // What a device prepares for the others, such as their parts of a batch, must not wait for its own products.
+    if (isProduct(node) && preparing.has(node.device)) stage = Math.max(stage, 1);
     // Run early, a recomputation would hold the memory that it is there to save.
     if (node.recomputation) stage = Math.max(stage, lastStage);
     lastStage = stage;
@@ -81,6 +84,17 @@ function handedToProducts({ nodes }: Graph, producers: ReadonlyMap<number, Graph
     if (node.kind === 'copy' && producers.has(node.inputs[0].id)) handed.add(node.inputs[0].id);
   }
   return handed;
+}
+
+/** The devices that hand on a value which no product has gone into. */
+function preparingDevices({ nodes }: Graph, handedOn: ReadonlySet<number>): Set<string> {
+  const [worked, devices] = [new Set<number>(), new Set<string>()];
+  for (const node of nodes) {
+    if (isProduct(node) || node.inputs.some(({ id }) => worked.has(id)))
+      node.outputs.forEach(({ id }) => worked.add(id));
+    else if (node.kind === 'kernel' && node.outputs.some(({ id }) => handedOn.has(id))) devices.add(node.device);
+  }
+  return devices;
 }
 
 function subgraph(device: string, nodes: readonly GraphNode[], leaving: ReadonlySet<number>): Graph {
