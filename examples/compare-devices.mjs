@@ -1,5 +1,5 @@
 // A device that runs each op on two others, and reports the ops on which they differ.
-import { formatSpec, isFloat, shortName, wrapDevice } from 'tensoryard';
+import { ALL_TYPES, formatSpec, isFloat, shortName, wrapDevice } from 'tensoryard';
 import { isMain } from './is-main.mjs';
 
 /**
@@ -25,6 +25,7 @@ export default function comparingDevice({ name = 'COMPARE:0', trusted = 'CPU:0',
   return wrapDevice({
     name,
     over: trusted,
+    dtypes: ALL_TYPES,
     async execute(op, next, host) {
       const outputs = next(op);
       // A variable lives on the trusted device alone.

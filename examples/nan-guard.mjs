@@ -1,5 +1,5 @@
 // A wrapper that fails the first op to make a NaN or an infinity, so that the error names the cause and not a symptom.
-import { formatSpec, isFloat, StatusError, wrapDevice } from 'tensoryard';
+import { ALL_TYPES, formatSpec, isFloat, StatusError, wrapDevice } from 'tensoryard';
 import { isMain } from './is-main.mjs';
 
 /** It reads back every float result, so it is for debugging. */
@@ -9,6 +9,7 @@ export default function nanGuard({ name = 'GUARD:0', over = 'CPU:0', allowInfini
   return wrapDevice({
     name,
     over,
+    dtypes: ALL_TYPES,
     // While the promise is pending the program runs on; a rejection poisons the op's outputs.
     async execute(op, next) {
       const outputs = next(op);

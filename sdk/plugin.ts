@@ -11,6 +11,7 @@ export const definePlugin: <P extends StrictPlugin>(plugin: P & StrictPlugin) =>
 export { wrapDevice, type Next, type RunGraph, type WrappedOp, type Wrapper } from './context/wrap.js';
 
 export {
+  ALL_TYPES,
   allocate,
   decodeData,
   encodeData,

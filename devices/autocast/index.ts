@@ -1,5 +1,13 @@
 // tensoryard/devices/autocast: a wrapper that computes products, convolutions and attention in a 16-bit float.
-import { checkOptions, option, wrapDevice, type CustomDevice, type DeviceRef, type Wrapped } from '../../sdk/index.js';
+import {
+  ALL_TYPES,
+  checkOptions,
+  option,
+  wrapDevice,
+  type CustomDevice,
+  type DeviceRef,
+  type Wrapped,
+} from '../../sdk/index.js';
 import { cast } from '../../sdk/ops/index.js';
 
 export interface AutocastOptions {
@@ -27,6 +35,7 @@ export function autocastDevice(options: AutocastOptions = {}): CustomDevice<Wrap
     name,
     over,
     traceable: true,
+    dtypes: ALL_TYPES,
     takesComposites: true,
     execute(op, next) {
       if (op.attrs.T !== 'float32' || !PRODUCTS.test(op.name)) return next(op);

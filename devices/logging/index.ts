@@ -1,6 +1,7 @@
 // tensoryard/devices/logging: a wrapper that reports each op and where it ran.
 import { onRejection } from '../../kit/index.js';
 import {
+  ALL_TYPES,
   checkOptions,
   invalid,
   option,
@@ -43,6 +44,7 @@ export function loggingDevice(options?: LoggingOptions): CustomDevice<Wrapped> {
   return wrapDevice({
     name,
     over,
+    dtypes: ALL_TYPES,
     takesComposites: true,
     execute(op, next, host) {
       if (strictScope && op.requested === '') {

@@ -1,5 +1,6 @@
 // tensoryard/devices/mesh: a device whose tensors are whole values spread over other devices. Layouts decide only cost.
 import {
+  ALL_TYPES,
   checkOptions,
   checkValue,
   defineDevice,
@@ -80,6 +81,7 @@ export function meshDevice(options: MeshOptions): CustomDevice<unknown, MeshMeth
 
   return defineDevice<Payload, MeshMethods>({
     kind: 'custom',
+    dtypes: ALL_TYPES,
     name,
     components: [...devices],
     timeoutMs,

@@ -1,5 +1,6 @@
 // tensoryard/devices/parallel: a device whose tensors have one part on each of its components.
 import {
+  ALL_TYPES,
   checkOptions,
   defineDevice,
   invalid,
@@ -51,6 +52,7 @@ export function parallelDevice(options: ParallelOptions): CustomDevice<Parts, Pa
   const { name = 'PARALLEL:0', components, strictScope = false, implicitReplicate = false, timeoutMs } = options;
   return defineDevice<Parts, ParallelMethods>({
     kind: 'custom',
+    dtypes: ALL_TYPES,
     name,
     components: [...components],
     timeoutMs,

@@ -1,5 +1,6 @@
 // Wrappers: custom devices that pass each op on to one other device.
 import { isThenable, onRejection } from '../base/async/future.js';
+import { ALL_TYPES } from '../base/dtype.js';
 import { shortName } from '../base/names.js';
 import { checkOptions, option } from '../base/options.js';
 import type { TensorSpec } from '../base/shape.js';
@@ -33,7 +34,7 @@ export type RunGraph = (inputs: readonly Tensor[]) => Tensor[];
 
 export interface Wrapper<Methods = unknown> extends Pick<
   CustomDevice<never, Methods>,
-  'name' | 'pin' | 'open' | 'methods' | 'dispose'
+  'name' | 'dtypes' | 'pin' | 'open' | 'methods' | 'dispose'
 > {
   /** The device that it wraps. Default: `CPU:0`. */
   readonly over?: string | { readonly name: string };
@@ -67,6 +68,7 @@ export interface Wrapped {
 const MEMBERS = {
   name: option.required(option.string),
   over: option.device,
+  dtypes: option.array,
   execute: option.function,
   compile: option.function,
   takesComposites: option.boolean,
@@ -86,6 +88,9 @@ export function wrapDevice<Methods = unknown>(wrapper: Wrapper<Methods>): Custom
     kind: 'custom',
     name: wrapper.name,
     over: wrapper.over ?? 'CPU:0',
+    // One that looks at no op or tensor cannot be surprised by a dtype.
+    dtypes:
+      wrapper.dtypes ?? (wrapper.execute || wrapper.compile || wrapper.onCopy || wrapper.pin ? undefined : ALL_TYPES),
     takesComposites: wrapper.takesComposites ?? !(wrapper.execute || wrapper.compile),
     pin: wrapper.pin?.bind(wrapper),
     open: wrapper.open?.bind(wrapper),

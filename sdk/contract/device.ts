@@ -121,7 +121,7 @@ export type Precision = { readonly [Stated in ValueType]?: ValueType };
 export interface DeviceBase<Payload, Methods> {
   /** A local name such as `ACME:0`, or a full one. */
   readonly name: string;
-  /** The dtypes that it stores. Default: all but float16, bfloat16 and int8; for a wrapper or a group, all. */
+  /** The dtypes that it stores, or for a wrapper or a group passes on. Default: all but float16, bfloat16 and int8. */
   readonly dtypes?: readonly ValueType[];
   /** What `ctx.listDevices` and traces show of it. It is read once, after `open`. */
   readonly properties?: DeviceProperties;

@@ -130,11 +130,9 @@ export class Driver {
     return this === other || (this.over?.covers(other) ?? false);
   }
 
-  /** A wrapper or a group stores nothing itself, so it takes every dtype unless it says otherwise. */
   stores(dtype: DType): boolean {
     const { dtypes } = this.definition;
-    if (dtypes) return dtype === 'resource' || dtypes.includes(dtype);
-    return !isNarrow(dtype) || this.over !== undefined || this.components.length > 0;
+    return dtypes ? dtype === 'resource' || dtypes.includes(dtype) : !isNarrow(dtype);
   }
 
   /** A dtype of the op that it does not store. Host inputs do not count. */
@@ -147,7 +145,10 @@ export class Driver {
   /** The error for a tensor of a dtype that it does not store. */
   cannotStore(dtype: DType): StatusError {
     const stored = (this.definition.dtypes ?? VALUE_TYPES).join(' or ');
-    return invalid(`${this.label} does not store ${dtype}. Cast the tensor to ${stored}, or keep it on the host.`);
+    const listing = this.isCustom ? ` If the device can handle ${dtype}, list that in its dtypes.` : '';
+    return invalid(
+      `${this.label} does not store ${dtype}. Cast the tensor to ${stored}, or keep it on the host.${listing}`,
+    );
   }
 
   /** Gives up the copies that it keeps of tensors elsewhere, and of constants. */

@@ -129,6 +129,9 @@ export class Tracer implements Executor {
     } as const;
     const templates = this.#rehearse(() => (device.custom.traceable ? run() : this.#outputsOf(call, device)));
     try {
+      // A device that compiles would otherwise see the dtype inside a stretch.
+      const unstored = device.unstoredTypeOf({ inputs, outputs: templates });
+      if (unstored) throw device.cannotStore(unstored);
       // A mesh's collective stays where it was planned: merged or run early, a gathered weight would be held for the whole step.
       const outputs = device.hasLayouts
         ? this.recompute(() => builder.add(node, templates))

@@ -1,6 +1,7 @@
 // One remote device, on a real server: ops, errors, functions, ops by name and large tensors.
 import { readFileSync } from 'node:fs';
 import {
+  ALL_TYPES,
   attr,
   createContext,
   holdsBits,
@@ -346,7 +347,7 @@ describe.runIf(HAS_TENSORFLOW)('on a server', () => {
 
   test("the conformance kit's checks of storage and behaviour pass through a wrapper", async () => {
     const report = await checkDevice(
-      () => wrapDevice({ name: 'PASS:0', over: NAME, execute: (op, next) => next(op) }),
+      () => wrapDevice({ name: 'PASS:0', over: NAME, dtypes: ALL_TYPES, execute: (op, next) => next(op) }),
       {
         setup: (ctx) => connectCluster(ctx, local.spec),
         only: [

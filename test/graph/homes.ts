@@ -1,5 +1,5 @@
 // Each kind of device that a traced function may run on.
-import { wrapDevice, type Context } from 'tensoryard';
+import { ALL_TYPES, wrapDevice, type Context } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import { workerDevice } from 'tensoryard/devices/worker';
@@ -18,7 +18,8 @@ async function addLog(ctx: Context, over: string, name = 'LOG:0'): Promise<strin
 }
 
 async function addCompiling(ctx: Context, over: string): Promise<string> {
-  return (await ctx.register(wrapDevice({ name: 'WHOLE:0', over, compile: (_graph, next) => next }))).name;
+  return (await ctx.register(wrapDevice({ name: 'WHOLE:0', over, dtypes: ALL_TYPES, compile: (_graph, next) => next })))
+    .name;
 }
 
 const module = new URL('../parallel/array-device.mjs', import.meta.url);

@@ -1,6 +1,6 @@
 // Random stacks of devices: wrappers and parallel devices, in any order, over physical devices of every kind.
 import fc from 'fast-check';
-import { wrapDevice, type Context } from 'tensoryard';
+import { ALL_TYPES, wrapDevice, type Context } from 'tensoryard';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice, type ParallelHandle } from 'tensoryard/devices/parallel';
@@ -79,7 +79,8 @@ export async function build(ctx: Context, top: Stack, fault: Fault | undefined) 
     }
     const [{ name: over, mesh }, name] = [await add(stack.over), `WRAP:${index}`];
     if (stack.wrapper === 'logging') await ctx.register(loggingDevice({ name, over, sink() {} }));
-    else if (stack.wrapper === 'compiling') await ctx.register(wrapDevice({ name, over, compile: (_, next) => next }));
+    else if (stack.wrapper === 'compiling')
+      await ctx.register(wrapDevice({ name, over, dtypes: ALL_TYPES, compile: (_, next) => next }));
     // A wrapper over a group must answer at once.
     else await addWrapper(ctx, name, over, stack.wrapper === 'delaying' && !mesh ? randomDelay(index) : undefined);
     return { name, mesh };

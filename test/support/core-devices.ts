@@ -1,6 +1,6 @@
 // Small devices that record what the SDK asks of them.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import { defineDevice, runReference, wrapDevice } from 'tensoryard';
+import { ALL_TYPES, defineDevice, runReference, wrapDevice } from 'tensoryard';
 import type { Context, CopySource, CustomDevice, CustomOp, DeviceHost, Kernel } from 'tensoryard';
 import type { PhysicalDevice, Tensor, TensorData, WrappedOp } from 'tensoryard';
 import { seededRandom } from './core.js';
@@ -145,7 +145,12 @@ export async function addWrapper(ctx: Context, name: string, over = 'CPU:0', del
   const seen: string[] = [];
   const note = (op: WrappedOp): WrappedOp => (seen.push(op.name), op);
   await ctx.register(
-    wrapDevice({ name, over, execute: (op, next) => (delay ? delay().then(() => next(note(op))) : next(note(op))) }),
+    wrapDevice({
+      name,
+      over,
+      dtypes: ALL_TYPES,
+      execute: (op, next) => (delay ? delay().then(() => next(note(op))) : next(note(op))),
+    }),
   );
   return seen;
 }

@@ -164,11 +164,8 @@ export class Harness extends Target {
     return this.options.precision ?? (this.audit.device as PhysicalDevice).precision ?? {};
   }
 
-  /** A wrapper or a group that lists no dtypes leaves the narrow ones to the devices below it. */
   stores(dtype: DType): boolean {
-    const { dtypes } = this.audit.device;
-    const { over, components } = this.deviceHost;
-    return dtypes?.includes(dtype as ValueType) ?? (!isNarrow(dtype) || over !== undefined || components.length > 0);
+    return this.audit.device.dtypes?.includes(dtype as ValueType) ?? !isNarrow(dtype);
   }
 
   /** Another device from the factory, not yet registered. */
