@@ -56,6 +56,8 @@ export type Head = (to: number, begin: number, end: number) => void;
  */
 export interface KernelStep {
   readonly units: number;
+  /** Rough nanoseconds that each range spends before its first unit. A step is not cut into ranges that would not repay it. */
+  readonly rangeCost?: number;
   /** May throw a StatusError on bad data. */
   run(begin: number, end: number): void;
 }

@@ -6,12 +6,14 @@ import { clock } from '../../sdk/index.js';
 import { WorkQueue, MAX_JOB_NODES, NodeSlot, Slot, type WorkQueueMemory, type Claim } from './work-queue.js';
 import { SpinWaiter } from './spin-wait.js';
 import { Job } from './job.js';
-import { MIN_CHUNK_NS } from './kernel.js';
+import { MIN_CHUNK_NS, type KernelStep } from './kernel.js';
 import type { Machine } from './machine.js';
 
 // Several chunks for each thread even out threads that start late or run slowly, if each is long enough to repay its set-up.
 const MAX_CHUNKS_PER_THREAD = 4;
 const MIN_EXTRA_CHUNK_NS = 25_000;
+/** An extra chunk is at least this many times as long as its step's `rangeCost`. */
+const MIN_WORK_PER_SET_UP = 30;
 /** One sleeping thread is woken for each this much work. */
 const WAKE_NS = 25_000;
 /** An empty step before a node's first. The thread that claims it plans the node. */
@@ -20,8 +22,9 @@ const NONE = -1;
 /** Helpers drop all their cached jobs once programs of this many nodes in all have been disposed. */
 const MAX_FORGOTTEN_NODES = 4096;
 
-function chunksFor(cost: number, threads: number): number {
-  const each = Math.min(MAX_CHUNKS_PER_THREAD, Math.floor(cost / threads / MIN_EXTRA_CHUNK_NS));
+function chunksFor(cost: number, threads: number, { rangeCost = 0 }: KernelStep): number {
+  const shortest = Math.max(MIN_EXTRA_CHUNK_NS, MIN_WORK_PER_SET_UP * rangeCost);
+  const each = Math.min(MAX_CHUNKS_PER_THREAD, Math.floor(cost / threads / shortest));
   return each > 1 ? each * threads : Math.min(threads, Math.floor(cost / MIN_CHUNK_NS));
 }
 
@@ -163,12 +166,12 @@ export class Scheduler {
   #runOrOffer(node: number, step: number): boolean {
     if (!this.#mayRun(node)) return true;
     const { cost } = this.#job!.nodes[node];
-    const maxChunks = chunksFor(cost, this.workQueue.threads);
+
     const start = this.#startSpan();
     let chunks = 0;
     try {
       for (const steps = this.#job!.stepsOf(node); step < steps.length; step++) {
-        chunks = Math.min(maxChunks, Math.floor(steps[step].units));
+        chunks = Math.min(chunksFor(cost, this.workQueue.threads, steps[step]), Math.floor(steps[step].units));
         if (chunks > 1) break;
         steps[step].run(0, steps[step].units);
       }

@@ -316,7 +316,9 @@ export function productSteps(
       begin += count;
     }
   });
-  if (!sliced) return [step];
+  // Each range packs its band of B anew, at about a nanosecond for an element.
+  const rangeCost = packed || batches > 1 ? 0 : (depth / slices.length) * Math.min(band, columns);
+  if (!sliced) return [{ ...step, rangeCost }];
   const places = { from: workspace, to, workspace: workspace + bytesOfAxis(slices, lanes) };
-  return [step, ...foldSteps(machine, 'sum', lanes, slices, places), ...secondPass];
+  return [{ ...step, rangeCost }, ...foldSteps(machine, 'sum', lanes, slices, places), ...secondPass];
 }
