@@ -44,6 +44,7 @@ export class Engine {
   readonly queue: CommandQueue;
   /** By op, for its last call. */
   readonly #choices = new Map<string, Choice>();
+  #latest: Choice | undefined;
 
   constructor(readonly storage: CpuStorage) {
     this.host = storage.host;
@@ -110,12 +111,18 @@ export class Engine {
     await this.storage.close();
     // Shortcuts refer to the memory.
     this.#choices.clear();
+    this.#latest = undefined;
   }
 
-  /** The SDK gives a call that repeats the last one of its op the same `outputs`. */
+  /** Whether it ran this call last, of all those of its op. The SDK then gives the same `outputs`. */
+  repeats(op: OpSpec): boolean {
+    if (this.#latest?.record.name !== op.name) this.#latest = this.#choices.get(op.name);
+    return this.#latest?.outputs === op.outputs;
+  }
+
   #choose(op: DeviceOp<CpuBuffer>): Choice {
-    const last = this.#choices.get(op.name);
-    if (last?.outputs === op.outputs) {
+    if (this.repeats(op)) {
+      const last = this.#latest!;
       if (last.shortcut === undefined)
         last.shortcut = (last.cost <= MAX_INLINE_NS && last.kernel?.shortcut?.(op, this.storage.machine)) || null;
       return last;
@@ -131,7 +138,7 @@ export class Engine {
       workspaceBytes: kernel?.workspace?.(op) ?? 0,
       shortcut: undefined,
     };
-    if (shared) this.#choices.set(op.name, choice);
+    if (shared) this.#choices.set(op.name, (this.#latest = choice));
     return choice;
   }
 

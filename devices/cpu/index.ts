@@ -98,6 +98,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
     collective,
     kernels: Object.fromEntries(TAKEN_WHOLE.map((op) => [op, whole])),
     supports(op, host) {
+      if (engine.repeats(op)) return true;
       const shared = SHARED_RECORDS.get(op.name);
       // The SDK then puts casts around the wide op.
       if (shared) return !isFasterWidened(shared, op) || `it computes ${op.name} in wider dtypes`;

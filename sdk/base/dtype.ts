@@ -64,7 +64,8 @@ export const DTYPES: Readonly<Record<ValueType, DTypeInfo>> = {
 
 /** Undefined for `resource`. */
 export function infoOf(dtype: DType): DTypeInfo | undefined {
-  return DTYPES[dtype as ValueType];
+  // A lookup by a key that varies is slow enough to show in a tiny op, which makes several.
+  return dtype === 'float32' ? DTYPES.float32 : DTYPES[dtype as ValueType];
 }
 
 export const ALL_TYPES: readonly ValueType[] = Object.keys(DTYPES) as ValueType[];

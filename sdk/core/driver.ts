@@ -1,6 +1,6 @@
 // A registered device: its place among the others, and whether it is still working.
 import { Lane } from '../base/async/lane.js';
-import { isNarrow, VALUE_TYPES, type DType } from '../base/dtype.js';
+import { ALL_TYPES, isNarrow, VALUE_TYPES, type DType } from '../base/dtype.js';
 import { shortName, type DeviceName } from '../base/names.js';
 import { checkValue, option } from '../base/options.js';
 import { invalid, StatusError, statusOf } from '../base/status.js';
@@ -46,6 +46,7 @@ export class Driver {
   /** A new one each time that it may have lost its tensors. */
   registration = Symbol();
   #closed = false;
+  #storesAll = false;
 
   constructor(
     readonly runtime: Runtime,
@@ -70,6 +71,7 @@ export class Driver {
   /** Follows `open`, before which a device may not know its hardware, nor one on another thread its members. */
   readMembers(): void {
     this.compiler = EagerCompiler.for(this);
+    this.#storesAll = ALL_TYPES.every((dtype) => this.stores(dtype));
     this.properties = this.hooks.ask('properties', () => this.definition.properties);
     const { memoryBytes } = this.properties ?? {};
     if (memoryBytes === undefined || this.isCustom || this.physical.hostMemory) return;
@@ -137,6 +139,7 @@ export class Driver {
 
   /** A dtype of the op that it does not store. Host inputs do not count. */
   unstoredTypeOf({ inputs, outputs }: Pick<OpSpec, 'inputs' | 'outputs'>): DType | undefined {
+    if (this.#storesAll) return undefined;
     for (const { dtype, value } of inputs) if (value === undefined && !this.stores(dtype)) return dtype;
     for (const { dtype } of outputs) if (!this.stores(dtype)) return dtype;
     return undefined;
