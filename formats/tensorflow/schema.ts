@@ -1,7 +1,5 @@
 // The part of TensorFlow's protocol buffers that graphs need. Decoding skips the fields that are not here.
-import { createRequire } from 'node:module';
-import type * as Protobuf from 'protobufjs';
-import { loadPeer } from '../../sdk/index.js';
+import { asBuffer, loadProtobuf, parseSchema } from '../protobuf/index.js';
 
 // DataType is an enum, which travels as an int32.
 export const CORE = `
@@ -94,20 +92,4 @@ export function loadSchema(user: string, extension = ''): Schema {
       decode: (bytes) => type.decode(asBuffer(bytes)) as Message,
     };
   };
-}
-
-/** @internal The public types must not need protobufjs. */
-export function loadProtobuf(user: string): typeof Protobuf {
-  return loadPeer(user, 'protobufjs', () => createRequire(import.meta.url)('protobufjs') as typeof Protobuf);
-}
-
-/** @internal */
-export function parseSchema(protobuf: typeof Protobuf, messages: string): Protobuf.Root {
-  const { root } = protobuf.parse(`syntax = "proto3";${messages}`, { keepCase: true });
-  root.resolveAll();
-  return root;
-}
-
-export function asBuffer({ buffer, byteOffset, byteLength }: ArrayBufferView): Buffer {
-  return Buffer.from(buffer, byteOffset, byteLength);
 }

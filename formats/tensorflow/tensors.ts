@@ -19,7 +19,7 @@ import {
   type ValueType,
 } from '../../sdk/index.js';
 import { fromInt64, type TensorProto, type TensorShapeProto } from './messages.js';
-import { asBuffer } from './schema.js';
+import { asBuffer } from '../protobuf/index.js';
 
 /** By their numbers in TensorFlow's DataType. */
 const TYPE_NAMES = (

@@ -1,6 +1,7 @@
 // The nodes of a graph or of a function, joined by their inputs.
 import { outputNamesOf, type NodeDef } from '../../formats/tensorflow/index.js';
 import { invalid, show, StatusError } from '../../sdk/index.js';
+import { inOrder } from '../importer/index.js';
 import type { Library } from './library.js';
 
 export interface Node {
@@ -67,36 +68,4 @@ export class Body {
 /** A TensorFlow 1 loop closes at its NextIteration. That is no faulty cycle, and is refused as control flow. */
 export function predecessorsOf({ def, inputs, controls }: Node): Node[] {
   return /^(Ref)?NextIteration$/.test(def.op) ? [] : [...controls, ...inputs.map(({ node }) => node)];
-}
-
-/** The roots and all that they need, each after what it needs. It keeps its own stack, since a graph may be very deep. */
-export function inOrder(roots: Iterable<Node>, needsOf: (node: Node) => Node[]): Node[] {
-  const done = new Set<Node>();
-  const path: { readonly node: Node; readonly waiting: Node[] }[] = [];
-  const onPath = new Set<Node>();
-  const enter = (node: Node): void => {
-    if (done.has(node)) return;
-    if (onPath.has(node)) throw cycleError([...onPath].slice(path.findIndex((step) => step.node === node)));
-    onPath.add(node);
-    path.push({ node, waiting: needsOf(node).reverse() });
-  };
-  for (const root of roots) {
-    enter(root);
-    while (path.length > 0) {
-      const { node, waiting } = path.at(-1)!;
-      if (waiting.length > 0) enter(waiting.pop()!);
-      else {
-        path.pop();
-        onPath.delete(node);
-        done.add(node);
-      }
-    }
-  }
-  return [...done];
-}
-
-function cycleError(cycle: readonly Node[]): StatusError {
-  const names = cycle.slice(0, 8).map(({ name }) => show(name));
-  const chain = [...names, ...(cycle.length > 8 ? ['...'] : []), names[0]].join(' needs ');
-  return invalid(`the graph has a cycle: ${chain}. Remove one of those inputs.`);
 }

@@ -2,7 +2,6 @@
 import {
   invalid,
   show,
-  sizeOf,
   StatusError,
   statusOf,
   type Attrs,
@@ -11,11 +10,9 @@ import {
   type Tensor,
 } from '../../sdk/index.js';
 import { add, identity, logicalAnd } from '../../sdk/ops/index.js';
+import { atNode, Constant, readInts } from '../importer/index.js';
 import type { Node, Output } from './body.js';
 import { afterCheck, CHECK } from './checks.js';
-import { Constant } from './constants.js';
-import { atNode } from './errors.js';
-import { checkArray } from './heap.js';
 import type { Action, Plan, PlannedNode } from './plan.js';
 import type { Rewrite, RewriteTools } from './rewrites/index.js';
 
@@ -190,22 +187,6 @@ function isTrue(condition: Value | undefined): boolean {
   const spec = condition instanceof Constant ? condition.spec : condition;
   if (spec && spec.dtype !== 'string' && spec.shape.length === 0) return numbersOf(condition!)[0] !== 0;
   throw invalid('its condition is not a scalar. Give it one bool.');
-}
-
-/** On a parallel device, every part must have the same values. */
-function readInts(tensor: Tensor): number[] {
-  const ctx = tensor.context;
-  const { components, hasLayouts } = ctx.device(tensor.backingDevice, () => ctx.currentDevice());
-  const num = hasLayouts ? 0 : components.length;
-  checkArray('the values of an input', sizeOf(tensor.shape));
-  if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
-  // The parts are only compared. Unpack them detached, or a function on uneven shards would refuse it as a collective.
-  const unpack = (): Tensor[] => ctx.device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }));
-  const [first, ...others] = ctx.detached(() => ctx.tidy(() => unpack().map(readInts), { spareDevices: true }));
-  if (others.every((values) => values.join() === first.join())) return first;
-  throw invalid(
-    'an input that decides its shape or its branch differs between the replicas. Give them equal shards, or use one device.',
-  );
 }
 
 function release(value: BranchValue | undefined): void {

@@ -7,6 +7,7 @@ import {
   encodeType,
   loadSchema,
   RECORDS,
+  WHOLE_COMPOSITES,
   type GraphDef,
   type MessageCodec,
   type NodeDef,
@@ -33,11 +34,10 @@ import {
 } from '../../sdk/index.js';
 import { zeros } from '../../sdk/ops/index.js';
 import { withNewFile, type Path } from '../checkpoint/index.js';
+import { CONTEXT, prefixed, withPieces } from '../importer/index.js';
 import { CHECK } from './checks.js';
-import { prefixed } from './errors.js';
-import { CONTEXT } from './load.js';
+
 import { checkFileSize, GRAPH_VERSION } from './parse.js';
-import { withPieces } from './pieces.js';
 import { isPluginOp } from './plan.js';
 
 export interface ExportGraphOptions extends WaitOptions {
@@ -62,7 +62,7 @@ const OPTIONS = {
   signal: option.signal,
 };
 
-let codec: MessageCodec<GraphDef> | undefined;
+let encoder: MessageCodec<GraphDef> | undefined;
 
 /** Traces `f` for these inputs. Variables and captured tensors become constants, with the values that they have now. */
 export async function exportGraph(ctx: Context, f: Exportable, options: ExportGraphOptions): Promise<Uint8Array> {
@@ -70,7 +70,7 @@ export async function exportGraph(ctx: Context, f: Exportable, options: ExportGr
   checkValue(where, 'the first argument', ctx, CONTEXT);
   checkValue(where, 'the function', f, option.function);
   checkOptions(where, options, OPTIONS);
-  const { encode } = (codec ??= loadSchema(where)<GraphDef>('GraphDef'));
+  const { encode } = (encoder ??= loadSchema(where)<GraphDef>('GraphDef'));
   const { inputs, devices, signal } = options;
   const inputNames = Object.keys(inputs);
   let outputNames: string[] = [];
@@ -91,7 +91,7 @@ export async function exportGraph(ctx: Context, f: Exportable, options: ExportGr
         const whole = ctx.device('CPU:0', () => traced.graph(...args));
         checkNames([...inputNames, ...outputNames]);
         for (const node of whole.nodes) checkExportable(ctx, node);
-        return withPieces(ctx, whole, args, (pieces) => freeze(ctx, pieces, signal));
+        return withPieces(ctx, whole, args, needsPieces, (pieces) => freeze(ctx, pieces, signal));
       }),
     );
     const constants = new Map(await reads);
@@ -196,4 +196,10 @@ function usesVariable({ inputs, outputs }: GraphNode): boolean {
 
 function isHandle({ dtype }: TensorSpec): boolean {
   return dtype === 'resource';
+}
+
+function needsPieces({ name }: GraphNode): boolean {
+  // TensorFlow's kernel may write zeros over its input before it reads that.
+  if (name === 'MaxPoolGradGrad') return true;
+  return RECORDS.get(name)?.composite === true && !WHOLE_COMPOSITES.includes(name);
 }

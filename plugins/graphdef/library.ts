@@ -1,7 +1,8 @@
 // A graph's functions. Each is decoded when it is first called, so one that no fetch needs costs nothing.
-import { asBuffer, type FunctionDef } from '../../formats/tensorflow/index.js';
+import { asBuffer } from '../../formats/protobuf/index.js';
+import { type FunctionDef } from '../../formats/tensorflow/index.js';
 import { show } from '../../sdk/index.js';
-import { decodeMessage } from './decode.js';
+import { codec } from './codec.js';
 
 export class Library {
   readonly #functions = new Map<string, { readonly bytes: Uint8Array; decoded?: FunctionDef }>();
@@ -9,7 +10,7 @@ export class Library {
   /** @param functions The bytes of each FunctionDef. */
   constructor(functions: readonly Uint8Array[]) {
     for (const bytes of functions) {
-      const { signature } = decodeMessage<FunctionDef>('FunctionName', "a function's name", bytes);
+      const { signature } = codec.decode<FunctionDef>('FunctionName', "a function's name", bytes);
       if (signature) this.#functions.set(signature.name, { bytes });
     }
   }
@@ -20,9 +21,7 @@ export class Library {
 
   get(name: string): FunctionDef | undefined {
     const found = this.#functions.get(name);
-    return (
-      found && (found.decoded ??= decodeMessage<FunctionDef>('FunctionDef', `function ${show(name)}`, found.bytes))
-    );
+    return found && (found.decoded ??= codec.decode<FunctionDef>('FunctionDef', `function ${show(name)}`, found.bytes));
   }
 
   /** False if no function has a node of this op. */

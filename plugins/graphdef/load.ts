@@ -1,5 +1,4 @@
 // `loadGraph`: from a file or from bytes to a graph that runs.
-import { isUint8Array } from 'node:util/types';
 import {
   checkOptions,
   checkValue,
@@ -9,10 +8,10 @@ import {
   type Context,
   type WaitOptions,
 } from '../../sdk/index.js';
-import { withOpenFile, type Path } from '../checkpoint/index.js';
+import { type Path } from '../checkpoint/index.js';
+import { CONTEXT, loadFrom, SOURCE } from '../importer/index.js';
 import { prepareChecks } from './checks.js';
-import { loadDecoder } from './decode.js';
-import { prefixed } from './errors.js';
+import { codec } from './codec.js';
 import { LoadedGraph } from './loaded-graph.js';
 import { deviceChooser, NODE_DEVICES, type NodeDevices } from './node-devices.js';
 import { checkFileSize, FREEZE, parseGraph } from './parse.js';
@@ -23,15 +22,6 @@ export interface LoadGraphOptions extends WaitOptions {
   /** False runs op by op, which suits inputs whose shapes never repeat. Default: true. */
   readonly compile?: boolean;
 }
-
-export const CONTEXT = option.rule(
-  'the context first',
-  (value) => typeof (value as Partial<Context>)?.fn === 'function',
-);
-const SOURCE = option.rule(
-  "a path, a URL or a Uint8Array with the file's bytes",
-  (value) => isUint8Array(value) || value instanceof URL || (typeof value === 'string' && value !== ''),
-);
 
 /** Reads a frozen binary GraphDef. Nothing goes to a device until the graph runs there. */
 export async function loadGraph(
@@ -44,27 +34,15 @@ export async function loadGraph(
   checkValue(where, 'the graph', source, SOURCE);
   checkOptions(where, options, { devices: NODE_DEVICES, compile: option.boolean, signal: option.signal });
   const { devices = 'keep', compile = true, signal } = options ?? {};
-  loadDecoder(where);
+  codec.load(where);
   const load = async (bytes: Uint8Array): Promise<LoadedGraph> => {
     const graph = parseGraph(bytes);
     await prepareChecks(ctx, graph);
     return new LoadedGraph(ctx, graph, deviceChooser(devices), compile);
   };
 
-  if (isUint8Array(source)) {
-    try {
-      checkFileSize(source.length);
-      // Copy the bytes: weights are read from them for each new device, and the caller may reuse its buffer before then.
-      return await load(new Uint8Array(source));
-    } catch (cause) {
-      throw prefixed(`${where}: the data`, cause);
-    }
-  }
   try {
-    return await withOpenFile(where, ctx, source, signal, async (file) => {
-      checkFileSize(file.size);
-      return load(await file.read(0, file.size));
-    });
+    return await loadFrom(where, ctx, source, signal, checkFileSize, load);
   } catch (error) {
     const { code, message } = statusOf(error);
     if (code !== 'FAILED_PRECONDITION' || !message.includes('is a directory')) throw error;

@@ -1,53 +1,37 @@
 // A frozen graph as a function from feeds to fetches.
-import { randomInt } from 'node:crypto';
-import { isMap } from 'node:util/types';
-import { LruCache } from '../../kit/index.js';
 import {
   checkValue,
   invalid,
-  isTensor,
-  isVariable,
-  LIMITS,
   option,
-  shortName,
   show,
   StatusError,
   statusOf,
   type Context,
   type Operand,
   type Tensor,
-  type TracedFunction,
 } from '../../sdk/index.js';
+import {
+  atNode,
+  feedsRule,
+  guardFixedBatch,
+  prefixed,
+  Program,
+  programCache,
+  runPlaced,
+  toFeed,
+  type GraphInputInfo,
+  type Run,
+} from '../importer/index.js';
 import { Body, outputOf, type Node, type Output } from './body.js';
-import { atNode, prefixed } from './errors.js';
 import { Execution } from './execute.js';
-import { describePlaceholder, guardFixedBatch, toFeed, type GraphInputInfo } from './feeds.js';
-import { checkHeap } from './heap.js';
+import { describePlaceholder, dtypeOfFeed } from './placeholders.js';
 import type { DeviceChooser } from './node-devices.js';
 import type { ParsedGraph } from './parse.js';
 import { isPlaceholder, Planner, type Plan } from './plan.js';
 
-interface Program {
-  readonly plan: Plan;
-  readonly traced: TracedFunction<Tensor[], Tensor[]>;
-  /** The devices on which it has proved untraceable, and runs op by op. */
-  readonly eagerDevices: Set<string>;
-}
-
-/** Sets of feeds and fetches whose compiled graphs are kept. */
-const MAX_PROGRAMS = 32;
-/** Heap bytes for a node while it is traced and compiled. A graph with no room for that runs op by op. */
-const TRACE_BYTES = 3000;
-/**
- * The codes with which a trace fails when a shape or a branch depends on data, or the graph is too large. The graph then
- * runs op by op, where a failure with any other cause happens again.
- */
-const UNTRACEABLE = ['FAILED_PRECONDITION', 'UNIMPLEMENTED', 'RESOURCE_EXHAUSTED'];
 const NO_RESULT = /^(NoOp|Assert|Const|Placeholder.*)$/;
-const FEEDS = option.rule(
-  "an object such as { 'x:0': tensor }",
-  (value) => option.object.accepts(value) && !isTensor(value) && !isVariable(value) && !isMap(value),
-);
+
+const FEEDS = feedsRule("'x:0'");
 
 export class LoadedGraph implements Disposable {
   readonly inputs: readonly GraphInputInfo[];
@@ -55,7 +39,7 @@ export class LoadedGraph implements Disposable {
   readonly outputs: readonly string[];
   readonly #ctx: Context;
   readonly #compiles: boolean;
-  readonly #programs = new LruCache<string, Program>(MAX_PROGRAMS, ({ traced }) => traced.dispose());
+  readonly #programs = programCache<Program<Plan>>();
   readonly #placeholders = new Map<Node, GraphInputInfo>();
   readonly #hasVersions: boolean;
   #parts: { readonly body: Body; readonly planner: Planner } | undefined;
@@ -94,18 +78,9 @@ export class LoadedGraph implements Disposable {
       const names = Object.keys(feeds).sort();
       const program = this.#programFor(names, fetches);
       // The compiled graphs have captured those uploads.
-      if (this.#parts!.planner.dropFailedUploads()) for (const { traced } of this.#programs.values()) traced.dispose();
-      return ctx.tidy(
-        () => {
-          const values = names.map((name) => feeds[name]);
-          const scope = ctx.currentDevice();
-          // As an op does, an unscoped graph runs where its first input that is not in host memory lives.
-          const device = (scope.requested ? undefined : firstDeviceOf(values)) ?? scope.name;
-          const run = (): Tensor[] => this.#runOn(device, program, values);
-          return device === scope.name ? run() : ctx.device(device, run);
-        },
-        { spareDevices: true },
-      );
+      if (this.#parts!.planner.dropFailedUploads()) for (const each of this.#programs.values()) each.dropTraces();
+      const values = names.map((name) => feeds[name]);
+      return runPlaced(ctx, values, (device) => this.#runOn(device, program, values));
     } catch (cause) {
       throw prefixed('run', cause);
     }
@@ -123,32 +98,15 @@ export class LoadedGraph implements Disposable {
     this.dispose();
   }
 
-  #runOn(device: string, program: Program, values: readonly Operand[]): Tensor[] {
+  #runOn(device: string, program: Program<Plan>, values: readonly Operand[]): Tensor[] {
     const inputs = program.plan.feeds.map(({ node }) => this.#placeholders.get(node));
-    const feeds = program.plan.feeds.map((output, i) => toFeed(this.#ctx, output, inputs[i], values[i]));
-    return guardFixedBatch(inputs, feeds, () => this.#call(device, program, [...feeds]));
+    const feeds = program.plan.feeds.map((output, i) =>
+      toFeed(this.#ctx, output.name, values[i], inputs[i], inputs[i]?.dtype ?? dtypeOfFeed(output, values[i])),
+    );
+    return guardFixedBatch(inputs, feeds, 'freeze it with None for the batch size', () => program.run(device, feeds));
   }
 
-  #call(device: string, { plan, traced, eagerDevices }: Program, args: Tensor[]): Tensor[] {
-    if (plan.isRandom) args.push(this.#ctx.tensor(Int32Array.of(randomInt(2 ** 31), randomInt(2 ** 30))));
-    if (!this.#compiles || eagerDevices.has(device)) return this.#execute(plan, args);
-    try {
-      return traced(...args);
-    } catch (error) {
-      const { code } = statusOf(error);
-      if (!UNTRACEABLE.includes(code)) throw error;
-      const results = this.#execute(plan, args);
-      // A device that is full now may have room for the next run.
-      if (code !== 'RESOURCE_EXHAUSTED' || !(error as StatusError).device) eagerDevices.add(device);
-      return results;
-    }
-  }
-
-  #execute(plan: Plan, args: readonly Tensor[]): Tensor[] {
-    return new Execution(this.#ctx, args[plan.feeds.length]).runChecked(plan, args.slice(0, plan.feeds.length));
-  }
-
-  #programFor(feeds: readonly string[], fetches: readonly string[]): Program {
+  #programFor(feeds: readonly string[], fetches: readonly string[]): Program<Plan> {
     if (!this.#parts) throw new StatusError('FAILED_PRECONDITION', 'the graph was disposed. Load it again.');
     const programs = this.#programs;
     const key = JSON.stringify([feeds, fetches]);
@@ -161,11 +119,8 @@ export class LoadedGraph implements Disposable {
         fed,
         fetches.map((name) => this.#find(name, 'fetch')),
       );
-      const loadedGraph = (...args: Tensor[]): Tensor[] => {
-        checkHeap('its trace', Math.min(plan.size, LIMITS.graphNodes) * TRACE_BYTES);
-        return this.#execute(plan, args);
-      };
-      program = programs.set(key, { plan, traced: this.#ctx.fn(loadedGraph), eagerDevices: new Set() });
+      const execute = ({ feeds, seed }: Run): Tensor[] => new Execution(this.#ctx, seed).runChecked(plan, feeds);
+      program = programs.set(key, new Program(this.#ctx, plan, this.#compiles, execute));
     }
     return program;
   }
@@ -178,11 +133,6 @@ export class LoadedGraph implements Disposable {
     const hint = this.#hasVersions ? '' : ' The file has no version at its end, so it may be truncated.';
     throw new StatusError('NOT_FOUND', `there is no ${show(name)} to ${use}. The graph's ${choices}.${hint}`);
   }
-}
-
-function firstDeviceOf(values: readonly Operand[]): string | undefined {
-  const devices = values.flatMap((value) => (isTensor(value) || isVariable(value) ? value.device : []));
-  return devices.find((device) => shortName(device) !== 'CPU:0');
 }
 
 /** A dtype that we lack matters only if a fetch needs the node. */

@@ -1,6 +1,6 @@
 // A node's attributes as plain values.
+import { asBuffer } from '../../formats/protobuf/index.js';
 import {
-  asBuffer,
   decodeShape,
   decodeType,
   fromInt64,

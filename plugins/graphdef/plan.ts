@@ -10,17 +10,15 @@ import {
   type Context,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { Body, inOrder, outputOf, predecessorsOf, type Node, type Output } from './body.js';
-import { Constant } from './constants.js';
-import { atNode } from './errors.js';
-import { checkHeap } from './heap.js';
+import { atNode, checkHeap, Constant, inOrder, Unsupported } from '../importer/index.js';
+import { Body, outputOf, predecessorsOf, type Node, type Output } from './body.js';
 import type { Library } from './library.js';
 import { attrsOf } from './node-attrs.js';
 import type { DeviceChooser } from './node-devices.js';
 import { checkNodeCount } from './parse.js';
+import { isVariableOp, remedyFor, VARIABLES } from './remedies.js';
 import { findRewrite, isRandom, type Rewrite } from './rewrites/index.js';
 import { StoredTensor } from './stored-tensor.js';
-import { Unsupported } from './unsupported.js';
 
 export type Action =
   | { readonly kind: 'constant'; readonly constant: Constant }
@@ -92,7 +90,7 @@ export class Planner {
     [this.#calls, this.#unsupported] = [new Map<string, Plan | null>(), new Unsupported()];
     const unfed: Node[] = [];
     const plan = this.#plan(feeds, fetches, [], 0, unfed);
-    this.#unsupported.throwIfAny();
+    this.#unsupported.throwIfAny('the fetches need unsupported ops.');
     if (unfed.length === 0) return plan;
     throw invalid(
       `the fetches need ${show(unfed.map((node) => outputOf(node).name))}. Feed each of these placeholders.`,
@@ -103,7 +101,9 @@ export class Planner {
   constantOf(node: Node): Constant {
     let constant = this.#constants.get(node);
     if (constant) return constant;
-    constant = new Constant(node.def, this.deviceOf(node.def));
+    const { value } = node.def.attr;
+    if (value?.value !== 'tensor') throw invalid('it has no value.');
+    constant = new Constant(new StoredTensor(value), this.deviceOf(node.def));
     this.#countBytes(constant);
     this.#constants.set(node, constant);
     return constant;
@@ -173,13 +173,13 @@ export class Planner {
     try {
       if (node.def.op === 'Const') return { kind: 'constant', constant: this.constantOf(node) };
       const attrs = this.#isKnown(node.def.op) ? this.#attrsOf(node) : undefined;
-      if (!attrs) this.#unsupported.add(node);
+      if (!attrs) this.#unsupported.add(node.def.op, node.name, remedyFor(node.def.op));
       else if (!isPlaceholder(node)) return this.#actionOf(node, attrs, depth, unfed);
       else if (attrs.dtype !== 'resource') unfed.push(node);
-      else this.#unsupported.add(node, 'variable');
+      else this.#unsupported.add(node.def.op, node.name, VARIABLES);
     } catch (error) {
       if (statusOf(error).code !== 'UNIMPLEMENTED') throw atNode(node, error);
-      this.#unsupported.add(node, statusOf(error).message);
+      this.#unsupported.add(node.def.op, node.name, statusOf(error).message);
     }
     return undefined;
   }
@@ -235,7 +235,7 @@ export class Planner {
 
   #isKnown(op: string): boolean {
     if (RECORDS.has(op) || FLOW.has(op) || this.library.has(op) || /^Placeholder(V2)?$/.test(op)) return true;
-    return findRewrite(op, {}) !== undefined || (!Unsupported.isVariableOp(op) && isPluginOp(this.ctx, op));
+    return findRewrite(op, {}) !== undefined || (!isVariableOp(op) && isPluginOp(this.ctx, op));
   }
 }
 

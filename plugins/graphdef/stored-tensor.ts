@@ -1,5 +1,5 @@
 // A TensorProto that stays in its file's bytes. Listed values go straight into a typed array, and never onto the heap.
-import type * as Protobuf from 'protobufjs';
+
 import {
   decodeText,
   decodeType,
@@ -10,21 +10,11 @@ import {
   type TensorProto,
   type TensorShapeProto,
 } from '../../formats/tensorflow/index.js';
-import { sizeOf, type HostTensor, type TensorData, type TensorSpec, type ValueType } from '../../sdk/index.js';
-import { countPacked, decodeMessage, endOfField, orDamaged, readerOf } from './decode.js';
-import { checkHeap } from './heap.js';
+import { sizeOf, type HostTensor, type TensorSpec, type ValueType } from '../../sdk/index.js';
+import { checkHeap, WIRE, type List } from '../importer/index.js';
+import { codec } from './codec.js';
 
-interface List {
-  /** Its number in TensorProto. */
-  readonly field: number;
-  /** That of one value. Numbers may also be packed, many to a field. */
-  readonly wireType: number;
-  /** Undefined for varints. */
-  readonly width?: number;
-  readonly read: (reader: Protobuf.Reader) => unknown;
-}
-
-const [VARINT, FIXED64, DELIMITED, FIXED32] = [0, 1, 2, 5];
+const { varint: VARINT, fixed64: FIXED64, delimited: DELIMITED, fixed32: FIXED32 } = WIRE;
 const [DTYPE, SHAPE, CONTENT] = [(1 << 3) | VARINT, (2 << 3) | DELIMITED, (4 << 3) | DELIMITED];
 
 const INTS: List = { field: 7, wireType: VARINT, read: (reader) => reader.int32() };
@@ -49,18 +39,15 @@ export class StoredTensor {
   readonly spec: TensorSpec;
   readonly #bytes: Uint8Array;
   readonly #content: Uint8Array | undefined;
-  #listed = 0;
+  readonly #listed: number;
 
-  /** @param attr As `decodeMessage` gives it, with the bytes of a message for its `tensor`. */
+  /** @param attr As the codec gives it, with the bytes of a message for its `tensor`. */
   constructor(attr: AttrValue) {
     this.#bytes = attr.tensor as Uint8Array;
-    const head = orDamaged(() => readHead(this.#bytes));
+    const head = codec.orDamaged(() => readHead(this.#bytes));
     const dtype = decodeType(head.dtype);
     this.#content = head.tensor_content;
-    if (dtype !== 'resource') {
-      const list = LISTS[dtype];
-      this.#eachRun(list, (reader, end) => (this.#listed += end < 0 ? 1 : countPacked(reader, end, list.width)));
-    }
+    this.#listed = dtype === 'resource' ? 0 : codec.countList(this.#bytes, LISTS[dtype]);
     this.spec = specOfTensor(head, this.#listed);
   }
 
@@ -72,39 +59,13 @@ export class StoredTensor {
       const made = this.#content?.length ? sizeOf(shape) : this.#listed;
       checkHeap('its strings', sizeOf(shape) * place + made * header + this.#bytes.length * character);
     }
-    return tensorFrom(this.spec, this.#content, (data) => this.#copyList(data));
-  }
-
-  #copyList(data: TensorData): number {
-    const list = LISTS[this.spec.dtype as ValueType];
-    let count = 0;
-    this.#eachRun(list, (reader, end) => {
-      if (end < 0) data[count++] = list.read(reader) as never;
-      while (reader.pos < end) data[count++] = list.read(reader) as never;
-      if (end >= 0 && reader.pos > end) throw new Error('a list of values ends in mid-number');
-    });
-    return count;
-  }
-
-  /** Calls `visit` at each field of the list: with the end of a packed run of values, or with -1 at a lone value. */
-  #eachRun({ field, wireType }: List, visit: (reader: Protobuf.Reader, end: number) => void): void {
-    const reader = readerOf(this.#bytes);
-    orDamaged(() => {
-      while (reader.pos < reader.len) {
-        const tag = reader.uint32();
-        const start = reader.pos;
-        if (tag === ((field << 3) | wireType)) visit(reader, -1);
-        else if (tag === ((field << 3) | DELIMITED)) visit(reader, endOfField(reader, reader.len));
-        reader.pos = start;
-        reader.skipType(tag & 7);
-      }
-    });
+    return tensorFrom(this.spec, this.#content, (data) => codec.copyList(this.#bytes, LISTS[dtype as ValueType], data));
   }
 }
 
 /** All but the lists. */
 function readHead(bytes: Uint8Array): TensorProto {
-  const reader = readerOf(bytes);
+  const reader = codec.readerOf(bytes);
   let [dtype, shape, content]: [number?, Uint8Array?, Uint8Array?] = [];
   while (reader.pos < reader.len) {
     const tag = reader.uint32();
@@ -114,6 +75,6 @@ function readHead(bytes: Uint8Array): TensorProto {
     else if (!shape) shape = reader.bytes();
     else throw new Error('a tensor has two shapes');
   }
-  const tensor_shape = shape && decodeMessage<TensorShapeProto>('TensorShapeProto', 'its shape', shape);
+  const tensor_shape = shape && codec.decode<TensorShapeProto>('TensorShapeProto', 'its shape', shape);
   return { dtype, tensor_shape, tensor_content: content };
 }

@@ -1,7 +1,7 @@
 // ResizeBicubic, as a weighted sum of four rows and then of four columns.
 import { invalid, type Attrs, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { checkArray } from '../heap.js';
+import { checkArray } from '../../importer/index.js';
 import { count, type Rewrite } from './rewrite.js';
 
 /** TensorFlow reads its weights from a table with this many steps to a pixel. */

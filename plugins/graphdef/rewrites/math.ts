@@ -1,7 +1,8 @@
 // Old names, elementwise ops and random numbers.
 import { formatShape, invalid, isFloat, type DType, type Shape, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { alias, fits, widened, type Rewrite, type Rewrites } from './rewrite.js';
+import { fits } from '../../importer/index.js';
+import { alias, widened, type Rewrite, type Rewrites } from './rewrite.js';
 
 const same: Rewrite = ([x]) => x;
 const truncate = (x: Tensor): Tensor => (isFloat(x.dtype) ? ops.where(ops.less(x, 0), ops.ceil(x), ops.floor(x)) : x);

@@ -10,7 +10,7 @@ import {
   type Tensor,
 } from '../../../sdk/index.js';
 import { cast, fill } from '../../../sdk/ops/index.js';
-import { checkArray } from '../heap.js';
+import { checkArray } from '../../importer/index.js';
 
 export interface RewriteTools {
   readonly ctx: Context;
@@ -58,11 +58,6 @@ export function count(length: number, start = 0): number[] {
 /** The length of axes merged into one. The batch of an unevenly sharded tensor is -1, and so is what it merges into. */
 export function merged(lengths: Shape): number {
   return lengths.includes(-1) ? -1 : sizeOf(lengths);
-}
-
-/** Whether two shapes agree wherever both have a length. */
-export function fits(shape: Shape, wanted: Shape): boolean {
-  return shape.length === wanted.length && wanted.every((length, i) => length < 0 || [-1, length].includes(shape[i]));
 }
 
 export function scalarLike({ context, dtype }: Tensor, value: number | bigint): Tensor {

@@ -1,6 +1,5 @@
 // Says where in a graph a failure came from.
 import { show, StatusError, statusOf } from '../../sdk/index.js';
-import type { Node } from './body.js';
 
 /** Any failure as a StatusError, with `where` before its message and `remedy` after it. */
 export function prefixed(where: string, cause: unknown, remedy = ''): StatusError {
@@ -9,6 +8,6 @@ export function prefixed(where: string, cause: unknown, remedy = ''): StatusErro
   return new StatusError(code, `${where}: ${message}${remedy}`, { op, device, hook, cause });
 }
 
-export function atNode({ name }: Node, cause: unknown, remedy?: string): StatusError {
+export function atNode({ name }: { readonly name: string }, cause: unknown, remedy?: string): StatusError {
   return prefixed(`node ${show(name)}`, cause, remedy);
 }

@@ -1,8 +1,9 @@
-// Replaces the composite ops that a device took whole by their decompositions, since TensorFlow lacks most of them.
-import { RECORDS, WHOLE_COMPOSITES } from '../../formats/tensorflow/index.js';
+// Replaces the composite ops that a device took whole by their decompositions, for a file format that lacks them.
+
 import {
   holdsBits,
   sameShape,
+  STANDARD_OPS,
   type Context,
   type GraphInput,
   type GraphNode,
@@ -12,32 +13,33 @@ import {
 } from '../../sdk/index.js';
 import { reshape } from '../../sdk/ops/index.js';
 
-function needsPieces({ name }: GraphNode): boolean {
-  // TensorFlow's kernel may write zeros over its input before it reads that.
-  if (name === 'MaxPoolGradGrad') return true;
-  return RECORDS.get(name)?.composite === true && !WHOLE_COMPOSITES.includes(name);
-}
-
-/** Calls `use` with a graph that computes what `graph` does, in ops that TensorFlow has. That graph lasts until it returns. */
+/** Calls `use` with a graph that computes what `graph` does, with no node that `needsPieces`. That graph lasts until it returns. */
 export function withPieces<T>(
   ctx: Context,
   graph: PrintableGraph,
   args: readonly Tensor[],
+  needsPieces: (node: GraphNode) => boolean,
   use: (graph: PrintableGraph) => T,
 ): T {
   if (!graph.nodes.some(needsPieces)) return use(graph);
-  using traced = ctx.fn((...inputs: Tensor[]) => replay(ctx, graph, inputs), { fuse: false });
+  using traced = ctx.fn((...inputs: Tensor[]) => replay(ctx, graph, inputs, needsPieces), { fuse: false });
   // A piece may itself be composite.
   return withPieces(
     ctx,
     ctx.device('CPU:0', () => traced.graph(...args)),
     args,
+    needsPieces,
     use,
   );
 }
 
 /** Issues the graph's ops again, each on its device, and for a composite op its decomposition. */
-function replay(ctx: Context, graph: PrintableGraph, args: readonly Tensor[]): Tensor[] {
+function replay(
+  ctx: Context,
+  graph: PrintableGraph,
+  args: readonly Tensor[],
+  needsPieces: (node: GraphNode) => boolean,
+): Tensor[] {
   const values = new Map(graph.constants.map(({ id, tensor }) => [id, tensor]));
   graph.inputs.forEach(({ id }, i) => values.set(id, args[i]));
   const tensorOf = ({ id, dtype, shape, value }: GraphInput): Tensor => {
@@ -49,7 +51,8 @@ function replay(ctx: Context, graph: PrintableGraph, args: readonly Tensor[]): T
     const { name, attrs, outputs, inputs: specs } = node;
     const inputs = specs.map(tensorOf);
     if (node.kind === 'copy') return [inputs[0].to(node.device)];
-    if (needsPieces(node)) return RECORDS.get(name)!.decompose!({ inputs, specs, attrs, outputs })!;
+    if (needsPieces(node))
+      return STANDARD_OPS.find((record) => record.name === name)!.decompose!({ inputs, specs, attrs, outputs })!;
     return ctx.execute(name, inputs, attrs);
   };
   for (const node of graph.nodes)

@@ -1,14 +1,14 @@
-// A graph's Const nodes, each uploaded to a device when an op there first needs it.
-import type { NodeDef } from '../../formats/tensorflow/index.js';
+// A model's constants, each uploaded to a device when an op there first needs it.
+
 import {
   decodeData,
   holdsBits,
-  invalid,
   isInteger,
   isNarrow,
   sizeOf,
   type Context,
   type CurrentDevice,
+  type HostTensor,
   type Literal,
   type Tensor,
   type TensorData,
@@ -16,25 +16,28 @@ import {
   type ValueType,
 } from '../../sdk/index.js';
 import { checkArray } from './heap.js';
-import { StoredTensor } from './stored-tensor.js';
 
 /** The most values in a constant that is used as a literal: enough for any shape. */
 const MAX_LITERAL_LENGTH = 32;
 
+/** Values that stay in the file until they are needed. */
+export interface Stored {
+  readonly spec: TensorSpec;
+  read(): HostTensor;
+}
+
 export class Constant {
   readonly spec: TensorSpec;
-  readonly #stored: StoredTensor;
+
   /** By the device's full name. */
   readonly #uploads = new Map<string, { readonly tensor: Tensor; readonly registration: symbol }>();
 
   /** @param device Where its node asks to be, if it does. */
   constructor(
-    { attr }: NodeDef,
-    readonly device: string | undefined,
+    readonly stored: Stored,
+    readonly device?: string,
   ) {
-    if (attr.value?.value !== 'tensor') throw invalid('it has no value.');
-    this.#stored = new StoredTensor(attr.value);
-    this.spec = this.#stored.spec;
+    this.spec = this.stored.spec;
   }
 
   /** A scalar or a shape as JavaScript values. A trace can compute with those, and fuse a scalar into a kernel. */
@@ -53,14 +56,14 @@ export class Constant {
   }
 
   #values(): TensorData {
-    return decodeData(this.spec.dtype, this.#stored.read().data);
+    return decodeData(this.spec.dtype, this.stored.read().data);
   }
 
   /** Borrowed. It belongs to no `tidy`, tape or trace. */
   on(ctx: Context, { name: device, registration }: CurrentDevice): Tensor {
     const earlier = this.#uploads.get(device);
     if (earlier?.registration === registration) return earlier.tensor;
-    const { dtype, shape, data } = this.#stored.read();
+    const { dtype, shape, data } = this.stored.read();
     const tensor = ctx.detached(() =>
       ctx.tensor(data, { dtype: dtype as ValueType, shape, device, bits: holdsBits(dtype) }),
     );

@@ -1,0 +1,13 @@
+// What the GraphDef and ONNX plugins share. It is not an entry of the package.
+export { Constant, type Stored } from './constants.js';
+export { Codec, WIRE, type List } from './codec.js';
+export { atNode, prefixed } from './errors.js';
+export { feedsRule, fits, guardFixedBatch, toFeed, type GraphInputInfo } from './feeds.js';
+export { formatOf, isText, type Format } from './formats.js';
+export { checkArray, checkHeap } from './heap.js';
+export { inOrder } from './order.js';
+export { withPieces } from './pieces.js';
+export { Program, programCache, runPlaced, type Run } from './program.js';
+export { CONTEXT, loadFrom, SOURCE } from './source.js';
+export { Unsupported } from './unsupported.js';
+export { readInts } from './values.js';

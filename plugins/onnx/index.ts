@@ -1,0 +1,2 @@
+// tensoryard/plugins/onnx: ONNX models, in and out, and ONNX Runtime as a device.
+export {};
