@@ -1,7 +1,8 @@
+import { execFile } from 'node:child_process';
 import { readFileSync, rmSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { dirname, resolve } from 'node:path';
-import typescript from '@rollup/plugin-typescript';
-import { transformSync } from 'esbuild';
+import { transform } from 'esbuild';
 
 // package.json is the one list of entries: each `types` path names the source of its `default` file.
 const manifest = JSON.parse(readFileSync('package.json', 'utf8'));
@@ -63,16 +64,30 @@ const builtins = {
   },
 };
 
+const tsconfigRaw = JSON.parse(readFileSync('tsconfig.json', 'utf8'));
+
+/** Takes the types out of each source, and leaves `using` for `finish`, so that a chunk has its helpers only once. */
+const sources = {
+  name: 'sources',
+  resolveId: (id, importer) => (id.startsWith('.') ? resolve(dirname(importer), id.replace(/\.js$/, '.ts')) : null),
+  async transform(source, id) {
+    if (!id.endsWith('.ts')) return null;
+    return (await transform(source, { loader: 'ts', sourcefile: id, tsconfigRaw })).code;
+  },
+};
+
 /**
- * Every start of every thread parses these chunks, in a time that grows with their text. Transformed as a
- * script, their functions and classes keep the names that stack traces show.
+ * Rewrites what Node 20 lacks, and makes the core chunks compact: every start of every thread parses them, in a time
+ * that grows with their text. Transformed as a script, their functions and classes keep the names that stack traces show.
  */
-const compact = {
-  name: 'compact',
-  renderChunk(code, { name }) {
-    if (!Object.hasOwn(CORE_CHUNKS, name)) return null;
+const finish = {
+  name: 'finish',
+  async renderChunk(code, { name }) {
+    const target = 'node20.20';
+    if (!Object.hasOwn(CORE_CHUNKS, name)) return (await transform(code, { target })).code;
     const links = /^(import|export) .*;$/gm;
-    const { code: body } = transformSync(code.replace(links, ''), {
+    const { code: body } = await transform(code.replace(links, ''), {
+      target,
       minifyWhitespace: true,
       minifyIdentifiers: true,
       lineLimit: 120,
@@ -81,10 +96,29 @@ const compact = {
   },
 };
 
+/** TypeScript writes dist/types while Rollup bundles. It checks nothing, which is left to `npm run typecheck`. */
+function declarations() {
+  const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
+  const args = [tsc, '--noCheck', '--declaration', '--emitDeclarationOnly', '--outDir', 'dist/types'];
+  let failure;
+  return {
+    name: 'declarations',
+    buildStart() {
+      rmSync('dist', { recursive: true, force: true });
+      failure = new Promise((done) => {
+        execFile(process.execPath, args, (error, stdout) => done(error && `${error.message}${stdout}`));
+      });
+    },
+    // Before any file is written, since dist/index.js stands for a whole build.
+    async generateBundle() {
+      if (await failure) this.error(await failure);
+    },
+  };
+}
+
 export default {
   input,
-  // tslib's two helpers for `using` go into the bundle, so that it is no dependency.
-  external: (id) => !/^(\.|\0?node:)/.test(id) && !id.endsWith('.ts') && !/(^|[\\/])tslib([\\/]|$)/.test(id),
+  external: (id) => !/^(\.|\0?node:)/.test(id) && !id.endsWith('.ts'),
   // ESLint allows no circle of imports between folders, and this none between the files of one.
   onLog: (level, log, handle) => handle(log.code === 'CIRCULAR_DEPENDENCY' ? 'error' : level, log),
   treeshake: { moduleSideEffects: (id) => !BARRELS.includes(id) },
@@ -99,16 +133,15 @@ export default {
     onlyExplicitManualChunks: true,
   },
   plugins: [
-    { name: 'clean', buildStart: () => rmSync('dist', { recursive: true, force: true }) },
+    declarations(),
     builtins,
-    compact,
+    sources,
+    finish,
     {
       name: 'boot',
       generateBundle() {
         this.emitFile({ type: 'asset', fileName: 'threads/boot.cjs', source: readFileSync('devices/worker/boot.cjs') });
       },
     },
-    // `npm run typecheck` checks types; leaving that out halves the build.
-    typescript({ noCheck: true, declaration: true, declarationDir: 'dist/types', outDir: 'dist' }),
   ],
 };

@@ -1,4 +1,5 @@
 // Installs and builds whatever is missing or stale, so that `npm start` and `npm test` need no step before them.
+// It is npm's `prepare` too, with --no-install. To install from git, npm runs that twice, and the second finds no work.
 import { spawnSync } from 'node:child_process';
 import { existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
@@ -36,13 +37,12 @@ function run(message, command) {
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));
 // An installed package has no sources and is ready as it is.
 if (existsSync('rollup.config.mjs')) {
-  if (
-    changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json') ||
-    !existsSync('node_modules/rollup')
-  ) {
+  const isInstalled =
+    changedAt('node_modules/.package-lock.json') >= changedAt('package-lock.json') && existsSync('node_modules/rollup');
+  if (!isInstalled && !process.argv.includes('--no-install')) {
     run('Installing dependencies...', 'npm ci --include=dev --ignore-scripts --no-audit --no-fund');
   }
   if (process.argv.includes('--force') || changedAt('dist/index.js') < Math.max(...SOURCES.map(changedAt))) {
-    run('Building...', 'npm run --silent prepare');
+    run('Building...', 'npm exec --no -- rollup -c --silent');
   }
 }
