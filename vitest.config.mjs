@@ -19,6 +19,9 @@ class LongestFirst extends BaseSequencer {
 if (process.env.NODE_EXTRA_CA_CERTS) process.env.SAVED_EXTRA_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
 delete process.env.NODE_EXTRA_CA_CERTS;
 
+// Otherwise onnxruntime-node reports its use to Microsoft. It reads the process's own environment, not a thread's.
+process.env.ORT_DISABLE_TELEMETRY = '1';
+
 const shared = {
   // Otherwise TensorFlow may ask a cloud's metadata service where it is.
   env: { NO_GCE_CHECK: 'true' },
