@@ -1,2 +1,4 @@
 // tensoryard/plugins/onnx: ONNX models, in and out, and ONNX Runtime as a device.
-export {};
+export { exportOnnx, saveOnnx, type ExportOnnxOptions } from './export/index.js';
+export { onnxruntimeDevice } from './runtime/index.js';
+export type { ExecutionProvider, OnnxruntimeOptions } from './runtime/options.js';
