@@ -19,7 +19,7 @@ export { narrowTypeOf, widenAttrs } from '../sdk/ops/narrow.js';
 export { ReplicaCheck } from '../sdk/training/replica-check.js';
 export { watchLengths, type LengthWatcher } from '../sdk/training/uneven-lengths.js';
 export { BufferPool, type PoolRules } from './buffer-pool.js';
-export { isTaping, loopDeadline } from './control.js';
+export { isTaping, isTracing, knownValues, loopDeadline } from './control.js';
 export { foldExpr, inputsOf, substitute, termsOf } from './expr.js';
 export { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from './failure-tracker.js';
 export { planGraph, type PlannedGraph, type PlannedNode } from './gpu/graph.js';
