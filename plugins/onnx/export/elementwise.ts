@@ -1,6 +1,6 @@
 // Elementwise ops. Most are written from their records' scalar expressions, a plugin's included.
 import { foldExpr, inputsOf } from '../../../kit/index.js';
-import { broadcastShapes, expr, isFloat, sameShape, type Expr, type OpSpec, type Shape } from '../../../sdk/index.js';
+import { broadcastShapes, expr, isFloat, sameShape, type Expr, type Shape } from '../../../sdk/index.js';
 import type { Rule, Rules } from './rule.js';
 import { Declined, isKnownTo, type Shaped, type Value, type Writer } from './writer.js';
 
@@ -55,10 +55,13 @@ const sameOp =
   (w, inputs) =>
     w.add(op, inputs);
 
-/** The engine has these whole for float32, and joins some to the convolution or product before them. */
+/**
+ * The engine has these whole for float32, and joins some to the convolution or product before them. Its Sigmoid is
+ * left out: that gives 0 from about -18 down, so a loss that takes its logarithm would be infinite.
+ */
 export const FLOAT32_RULES: Rules = {
   ...Object.fromEntries(
-    'Relu Sigmoid Softplus Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh'.split(' ').map((op) => [op, sameOp(op)]),
+    'Relu Softplus Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh'.split(' ').map((op) => [op, sameOp(op)]),
   ),
   Relu6: (w, [x]) => w.add('Clip', [x, w.scalar(0, x.dtype), w.scalar(6, x.dtype)]),
   LeakyRelu: (w, [x], { attrs }) => w.add('LeakyRelu', [x], { alpha: attrs.alpha as number }),
@@ -67,9 +70,9 @@ export const FLOAT32_RULES: Rules = {
 };
 
 /** Truncates. The least integer over -1 would trap in the processor, so it is negated instead, which wraps. */
-function divide(w: Writer, x: Value, given: Shaped, { name }: OpSpec): Value {
+function divide(w: Writer, x: Value, given: Shaped): Value {
   if (isKnownTo(given, (y) => y !== 0 && y !== -1)) return w.add('Div', [x, given]);
-  const fault = `${name}: integer division by zero. Check the divisor, or cast both sides to a float.`;
+  const fault = 'integer division by zero. Check the divisor, or cast both sides to a float.';
   const y = w.checked(given, w.compare('Equal', given, 0), fault);
   const negates = w.compare('Equal', y, -1);
   return w.where(negates, w.add('Neg', [x]), w.add('Div', [x, w.where(negates, 1, y)]));
@@ -89,13 +92,13 @@ export const ARITHMETIC_RULES: Rules = {
   BitwiseAnd: sameOp('BitwiseAnd'),
   BitwiseOr: sameOp('BitwiseOr'),
   BitwiseXor: sameOp('BitwiseXor'),
-  RealDiv: (w, [x, y], op) => divide(w, x, y, op),
-  FloorDiv(w, [x, y], op) {
-    const quotient = divide(w, x, y, op);
+  RealDiv: (w, [x, y]) => divide(w, x, y),
+  FloorDiv(w, [x, y]) {
+    const quotient = divide(w, x, y);
     return w.add('Sub', [quotient, w.cast(overshoots(w, restOf(w, x, y, quotient), y), x.dtype)]);
   },
-  FloorMod(w, [x, y], op) {
-    const rest = isFloat(x.dtype) ? w.add('Mod', [x, y], { fmod: 1 }) : restOf(w, x, y, divide(w, x, y, op));
+  FloorMod(w, [x, y]) {
+    const rest = isFloat(x.dtype) ? w.add('Mod', [x, y], { fmod: 1 }) : restOf(w, x, y, divide(w, x, y));
     return w.where(w.add('Not', [overshoots(w, rest, y)]), rest, w.add('Add', [rest, y]));
   },
   // The engine goes through float32, which rounds twice unless all that float16 holds is exact there.

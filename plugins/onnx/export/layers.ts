@@ -56,7 +56,6 @@ function resize(w: Writer, x: Value, [batch, height, width, channels]: Shape, mo
   return channelsLast(w, w.add('Resize', [channelsFirst(w, x), undefined, undefined, sizes], modes));
 }
 
-/** An epsilon is a float32 in ONNX. */
 function checkFloat32({ dtype }: Value): void {
   if (dtype !== 'float32') throw new Declined();
 }
@@ -106,6 +105,7 @@ export const LAYER_RULES: Rules = {
     const y = w.add('BatchNormalization', [channelsFirst(w, x), ...vectors], { epsilon: attrs.epsilon as number });
     return [channelsLast(w, y), ...vectors.slice(2), ...vectors.slice(2), w.scalar(0, x.dtype)];
   },
+  // An epsilon is a float32 in ONNX.
   LayerNorm(w, inputs, { attrs }) {
     checkFloat32(inputs[0]);
     return w.add('LayerNormalization', inputs, { epsilon: attrs.epsilon as number });
@@ -118,5 +118,9 @@ export const LAYER_RULES: Rules = {
     return w.add('Mul', [w.add('Div', [x, root]), scale]);
   },
   Softmax: (w, [x]) => w.add('Softmax', [x]),
-  LogSoftmax: (w, [x]) => w.add('LogSoftmax', [x]),
+  // The engine's float64 kernel turns a NaN into a number.
+  LogSoftmax(w, [x]) {
+    checkFloat32(x);
+    return w.add('LogSoftmax', [x]);
+  },
 };

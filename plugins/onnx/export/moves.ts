@@ -44,7 +44,7 @@ const pad: Rule = (w, [x, , given], { inputs, outputs: [{ shape }] }) => {
 function checkedIndices(w: Writer, indices: Shaped, length: number): Shaped {
   if (isKnownTo(indices, (index) => index >= 0 && index < length)) return indices;
   const isBad = w.add('Or', [w.compare('Less', indices, 0), w.compare('Greater', indices, length - 1)]);
-  return w.checked(indices, isBad, `GatherV2: an index is not in [0, ${length}). Keep indices within the axis.`);
+  return w.checked(indices, isBad, `an index is not in [0, ${length}). Keep indices within the axis.`);
 }
 
 export const MOVE_RULES: Rules = {

@@ -61,7 +61,13 @@ const position: Rule = (w, [x], op) =>
 
 const product =
   (...flags: string[]): Rule =>
-  (w, inputs, { attrs }) => {
+  (w, inputs, { attrs, outputs: [{ dtype, shape }] }) => {
+    // The engine would fold a factor before or after a MatMul into it, as a float32.
+    if (dtype === 'float64') {
+      const equation = `...${attrs[flags[0]] ? 'ki' : 'ik'},...${attrs[flags[1]] ? 'jk' : 'kj'}->...ij`;
+      const ofFullRank = (x: Shaped): Value => w.reshape(x, [...shape.slice(x.shape.length).fill(1), ...x.shape]);
+      return w.add('Einsum', inputs.map(ofFullRank), { equation });
+    }
     const flipped = (x: Shaped, rank = x.shape.length): Value =>
       w.transpose(x, [...x.shape.slice(2).keys(), rank - 1, rank - 2]);
     return w.add(
@@ -104,7 +110,7 @@ export const REDUCTION_RULES: Rules = {
   // The engine's ScatterND shares repeated indices between threads. Slices with negative ids go to one more segment.
   UnsortedSegmentSum(w, [x, given], { outputs: [{ shape }] }) {
     const [rows, count, inner] = [sizeOf(given.shape), shape[0], sizeOf(shape.slice(1))];
-    const fault = `UnsortedSegmentSum: a segment id is not in [0, ${count}). Raise num_segments.`;
+    const fault = `a segment id is not in [0, ${count}). Raise num_segments.`;
     const ids = isKnownTo(given, (id) => id < count)
       ? given
       : w.checked(given, w.compare('Greater', given, count - 1), fault);

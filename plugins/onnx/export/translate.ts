@@ -124,7 +124,7 @@ function writeOp(
   if (outputs.every(isEmpty) && !(INDEXING.includes(name) && !isEmpty(inputs[1])))
     return outputs.map((spec) => w.constant({ ...spec, data: allocate(spec.dtype, 0) }));
   if ([...operands, ...outputs].some(isEmpty) && !TAKE_EMPTY.includes(name)) throw new Declined();
-  return [rule(w, inputs, { ...node, name })].flat().map((y, i) => w.cast(y, outputs[i].dtype));
+  return [rule(w, inputs, node)].flat().map((y, i) => w.cast(y, outputs[i].dtype));
 }
 
 /** A rule may give its results in a wider dtype. */
