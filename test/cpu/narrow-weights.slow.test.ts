@@ -16,12 +16,16 @@ afterAll(() => Promise.all(contexts.map((ctx) => ctx.close())));
 const STORED = ['float16', 'bfloat16', 'int8', 'uint8'] as const;
 type Spec = readonly [DType, number[]];
 
-function make(ctx: Context, [dtype, shape]: Spec, seed = 1): Tensor {
-  const next = streamFrom(seed + sizeOf(shape));
-  const valueAt = () =>
-    dtype.includes('int') ? Math.floor(next() * 256) - (dtype === 'int8' ? 128 : 0) : next() - 0.5;
-  return ctx.tensor(Float32Array.from({ length: sizeOf(shape) }, valueAt), { dtype, shape });
+function valuesOf([dtype, shape]: Spec, seed: number): Float32Array {
+  const values = new Float32Array(sizeOf(shape));
+  const next = streamFrom(seed + values.length);
+  const [isInteger, offset] = [dtype.includes('int'), dtype === 'int8' ? 128 : 0];
+  for (let i = 0; i < values.length; i++) values[i] = isInteger ? Math.floor(next() * 256) - offset : next() - 0.5;
+  return values;
 }
+
+const make = (ctx: Context, [dtype, shape]: Spec, values = valuesOf([dtype, shape], 1)): Tensor =>
+  ctx.tensor(values, { dtype, shape });
 
 const wide = (x: Tensor) => cast(x, 'float32');
 const productOf = ({ nodes }: { nodes: readonly { name: string; inputs: readonly { dtype: DType }[] }[] }) =>
@@ -34,7 +38,8 @@ async function check(
   reads: DType[],
   tolerance = 2e-6,
 ): Promise<void> {
-  const inputsOn = (ctx: Context) => specs.map((spec, i) => make(ctx, spec, i));
+  const values = specs.map(valuesOf);
+  const inputsOn = (ctx: Context) => specs.map((spec, i) => make(ctx, spec, values[i]));
   const wanted = (await single.tidy(() => f(...inputsOn(single)).data())) as Float32Array;
   const bound = tolerance * wanted.reduce((most, value) => Math.max(most, Math.abs(value)), 1);
   const results: Float32Array[] = [];

@@ -20,11 +20,20 @@ export interface Closeness {
   readonly stored?: DType;
 }
 
+const bytesOf = ({ buffer, byteOffset, byteLength }: ArrayBufferView) => new Uint8Array(buffer, byteOffset, byteLength);
+
+/** Most large results are exact, and this finds that out many times as fast as a loop over any kind of array. */
+function hasSameBytes(a: HostTensor['data'], b: HostTensor['data']): boolean {
+  const isLarge = ArrayBuffer.isView(a) && ArrayBuffer.isView(b) && a.length > 256;
+  return isLarge && a[Symbol.toStringTag] === b[Symbol.toStringTag] && Buffer.compare(bytesOf(a), bytesOf(b)) === 0;
+}
+
 /** Says how `actual` differs, if it does. Without `closeness` even the sign of a zero counts. */
 function differenceOf(actual: HostTensor, expected: HostTensor, closeness?: Closeness): string | undefined {
   if (actual.dtype !== expected.dtype || !sameShape(actual.shape, expected.shape)) {
     return `is ${formatSpec(actual)}, but should be ${formatSpec(expected)}`;
   }
+  if (hasSameBytes(actual.data, expected.data)) return undefined;
   const inexact = closeness !== undefined && isFloat(expected.dtype);
   const [got, wanted] = [actual.data as Float64Array, expected.data as Float64Array];
   let floor = 1;
