@@ -34,6 +34,7 @@ export interface ListValue {
   readonly b?: readonly boolean[];
   readonly type?: readonly number[];
   readonly shape?: readonly TensorShapeProto[];
+  readonly func?: readonly NameAttrList[];
 }
 
 export interface AttrValue {

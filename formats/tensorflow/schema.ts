@@ -28,6 +28,7 @@ message AttrValue {
     repeated bool b = 5;
     repeated int32 type = 6;
     repeated TensorShapeProto shape = 7;
+    repeated NameAttrList func = 9;
   }
   oneof value {
     ListValue list = 1;

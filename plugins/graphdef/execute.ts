@@ -1,6 +1,7 @@
 // Issues a plan's ops, under a trace or eagerly.
 import {
   invalid,
+  isTensor,
   show,
   StatusError,
   statusOf,
@@ -9,40 +10,52 @@ import {
   type Operand,
   type Tensor,
 } from '../../sdk/index.js';
-import { add, identity, logicalAnd } from '../../sdk/ops/index.js';
-import { atNode, Constant, readInts } from '../importer/index.js';
+import { add, identity } from '../../sdk/ops/index.js';
+import { atNode, Constant } from '../importer/index.js';
 import type { Node, Output } from './body.js';
-import { afterCheck, CHECK } from './checks.js';
-import type { Action, Plan, PlannedNode } from './plan.js';
+import { CHECK, Checks } from './checks.js';
+import { checkSelector, Control, sideOf } from './control.js';
+import { TensorArray } from './lists/list.js';
+import type { RunState } from './regions.js';
 import type { Rewrite, RewriteTools } from './rewrites/index.js';
+import { certainSteps, refuse, type Action, type Plan, type PlannedNode } from './steps.js';
+import { forward, noteRange, numbersOf, release, share, tensorOf, type Value } from './values.js';
 
-type Value = Tensor | Constant;
 /** Null in a branch that is not taken. */
 type BranchValue = Value | null;
 
-/** One run. Its caller's `tidy` frees its checks, and what a failure leaves behind. */
-export class Execution {
-  #draws = 0;
-  readonly #checks: Tensor[] = [];
+const REACHED = 'the run has come to unsupported ops.';
 
-  /** @param seed Two int32, for a plan that draws random numbers. */
+/** One run. Its caller's `tidy` frees its checks, and what a failure leaves behind. */
+export class Execution implements RunState {
+  readonly checks = new Checks();
+  readonly #control: Control;
+  #draws = 0;
+
   constructor(
     readonly ctx: Context,
-    readonly seed: Tensor | undefined,
-  ) {}
-
-  /** Borrows the feeds, and returns new handles. As in TensorFlow, a failed assertion fails them all. */
-  runChecked(plan: Plan, feeds: readonly Value[]): Tensor[] {
-    const results = this.#run(plan, feeds);
-    if (this.#checks.length === 0) return results;
-    const passed = this.#checks.reduce((all, check) => logicalAnd(all, check));
-    return results.map((result) => afterCheck(result, passed));
+    readonly plan: Plan,
+    public seed: Tensor | undefined,
+  ) {
+    this.#control = new Control(this, plan.size, (part, feeds) => this.#run(part, feeds));
   }
 
-  #run(plan: Plan, feeds: readonly Value[]): Tensor[] {
+  /** Borrows the feeds, and returns new handles. As in TensorFlow, a failed assertion fails them all. */
+  runChecked(feeds: readonly Value[]): Tensor[] {
+    const results = this.#run(this.plan, feeds).map((value, i) => {
+      if (value instanceof Constant) return share(tensorOf(this.ctx, value));
+      if (isTensor(value)) return value;
+      throw invalid(`${show(this.plan.fetches[i].name)} is a list of tensors. Fetch the node that stacks it.`);
+    });
+    return this.checks.guard(results);
+  }
+
+  #run(plan: Plan, feeds: readonly Value[]): Value[] {
     const { steps, lastUses } = plan;
     if (feeds.length !== plan.feeds.length)
       throw invalid(`it gives ${feeds.length} arguments for ${plan.feeds.length}.`);
+    // Those in the bodies of other loops are listed with them.
+    if (plan.isRefused) refuse(REACHED, [plan, this.plan].flatMap(certainSteps));
     const fed = new Map(plan.feeds.map(({ name }, i) => [name, feeds[i]]));
     const made = new Map<string, BranchValue>();
     const skipped = new Set<Node>();
@@ -52,25 +65,24 @@ export class Execution {
       throw invalid(`there is no ${show(name)}: its op has fewer outputs.`);
     };
     steps.forEach((step, position) => {
-      const { node } = step;
+      const { node, inputs, gives } = step;
       const outputs = this.#runNode(step, valueOf, skipped);
-      if (!outputs) skipped.add(node);
+      if (!outputs) for (const each of [step, ...(gives ?? [])]) skipped.add(each.node);
       outputs?.forEach((value, index) => {
-        const name = `${node.name}:${index}`;
+        const name = gives?.[index].name ?? `${node.name}:${index}`;
         if (lastUses.has(name) && !fed.has(name)) made.set(name, value);
         else release(value);
       });
-      for (const { name } of node.inputs) {
+      for (const { name } of inputs) {
         if (lastUses.get(name) !== position) continue;
         release(made.get(name));
         made.delete(name);
       }
     });
-    const unclaimed = new Set(made.values());
-    return plan.fetches.map((fetch) => {
-      const value = valueOf(fetch);
-      if (!value) throw invalid(`${show(fetch.name)} is in a branch that is not taken. Fetch the result of its Merge.`);
-      return value instanceof Constant || !unclaimed.delete(value) ? this.#share(value) : value;
+    return plan.fetches.map(valueOf).map((value, i) => {
+      const { name } = plan.fetches[i];
+      if (!value) throw invalid(`${show(name)} is in a branch that is not taken. Fetch the result of its Merge.`);
+      return made.delete(name) ? value : forward(value);
     });
   }
 
@@ -82,41 +94,59 @@ export class Execution {
   ): readonly BranchValue[] | undefined {
     const { node, device, action } = step;
     try {
-      const values = node.inputs.map(valueOf);
+      const values = step.inputs.map(valueOf);
       if (action.kind === 'merge') {
         const index = values.findIndex((value) => value !== null);
-        return index < 0 ? undefined : [this.#forward(values[index]!), this.ctx.tensor(index, { dtype: 'int32' })];
+        return index < 0 ? undefined : [forward(values[index]!), this.ctx.tensor(index, { dtype: 'int32' })];
       }
       if (values.includes(null) || node.controls.some((control) => skipped.has(control))) return undefined;
       if (action.kind === 'constant') return [action.constant];
       const inputs = values as Value[];
-      if (device !== undefined) return this.ctx.device(device, () => this.#apply(node, action, inputs));
+      if (device !== undefined) return this.ctx.device(device, () => this.#apply(step, action, inputs));
       // Freezing leaves an Identity after each weight.
       if (node.def.op === 'Identity' && inputs[0] instanceof Constant) return inputs;
-      return this.#apply(node, action, inputs);
+      return this.#apply(step, action, inputs);
     } catch (error) {
       const remedy = ` The node asks for ${show(device)}; loadGraph's devices option clears or remaps that.`;
       throw atNode(node, error, device === undefined ? '' : remedy);
     }
   }
 
-  #apply(
-    { def: { op } }: Node,
-    action: Exclude<Action, { kind: 'constant' | 'merge' }>,
-    inputs: readonly Value[],
-  ): BranchValue[] {
-    if (action.kind === 'call') return this.#run(action.plan, inputs);
-    if (action.kind === 'if') return this.#run(isTrue(inputs[0]) ? action.whenTrue : action.whenFalse, inputs.slice(1));
-    if (action.kind === 'switch')
-      return isTrue(inputs[1]) ? [null, this.#forward(inputs[0])] : [this.#forward(inputs[0]), null];
-    if (action.kind === 'rewrite') return this.#rewrite(action.rewrite, action.attrs, inputs);
-    const { attrs } = action;
+  #apply(step: PlannedNode, action: Exclude<Action, { kind: 'constant' | 'merge' }>, inputs: Value[]): BranchValue[] {
+    switch (action.kind) {
+      case 'op':
+        return this.#execute(step.node.def.op, action, inputs);
+      case 'rewrite':
+        return this.#rewrite(action.rewrite, action.attrs, inputs);
+      case 'list':
+        return [action.apply(inputs, action.attrs, this.ctx)].flat();
+      case 'forward':
+        return inputs.map(forward);
+      case 'call':
+        return this.#run(action.plan, inputs);
+      case 'branch':
+        return this.#control.branch(action, inputs);
+      case 'loop':
+        return this.#control.loop(action, inputs);
+      case 'switch': {
+        const side = sideOf(numbersOf(checkSelector(inputs[1]))[0], action.sides, action.byIndex);
+        return Array.from({ length: action.sides }, (_, i) => (i === side ? forward(inputs[0]) : null));
+      }
+      case 'refused':
+        return refuse(REACHED, [step]);
+    }
+  }
+
+  #execute(op: string, { attrs, outputsAreUnnamed }: Extract<Action, { kind: 'op' }>, inputs: Value[]): Value[] {
+    // The handle of a TensorArrayV2 claims to be strings.
+    if (op === 'Identity' && inputs[0] instanceof TensorArray) return [forward(inputs[0])];
     // Each literal of a list would get a dtype by itself.
     const takesLiterals = !Array.isArray(attrs.T);
-    const operands = inputs.map((value) => (takesLiterals ? this.#operandOf(value) : this.#tensorOf(value)));
+    const operands = inputs.map((value) => (takesLiterals ? this.#operandOf(value) : tensorOf(this.ctx, value)));
     if (op === 'Assert') return (this.#check(operands, attrs), []);
     const outputs = this.ctx.execute(op, operands, attrs);
-    if (outputs.length < 2 || !action.outputsAreUnnamed) return outputs;
+    if (op === 'Range') noteRange(outputs[0], inputs);
+    if (outputs.length < 2 || !outputsAreUnnamed) return outputs;
     const message = "a function refers to outputs by name, and those of a plugin's op have none. Inline the function.";
     throw new StatusError('UNIMPLEMENTED', message);
   }
@@ -127,18 +157,18 @@ export class Execution {
       ctx,
       ints: (index) => numbersOf(inputs[index]),
       operand: (index) => this.#operandOf(inputs[index]),
-      valuesOf: readInts,
+      valuesOf: numbersOf,
       seed: () => add(this.seed!, [0, this.#draws++]),
       check: (condition, message) => this.#check([condition, message]),
     };
-    const tensors = inputs.map((value) => this.#tensorOf(value));
-    const earlier = this.#checks.length;
+    const tensors = inputs.map((value) => tensorOf(ctx, value));
+    const earlier = this.checks.count;
     try {
       return ctx.tidy(
         () => {
           const results = [rewrite(tensors, attrs, tools)].flat();
           const owned = results.map((result) => (tensors.includes(result) ? identity(result) : result));
-          return { owned, spared: this.#checks.slice(earlier) };
+          return { owned, spared: this.checks.since(earlier) };
         },
         { spareDevices: true },
       ).owned;
@@ -150,45 +180,10 @@ export class Execution {
   }
 
   #check(operands: readonly Operand[], attrs?: Attrs): void {
-    this.#checks.push(...this.ctx.execute(CHECK, operands, attrs));
-  }
-
-  /** A second reference to the value, which its new owner disposes of. */
-  #forward(value: Value): Value {
-    return value instanceof Constant ? value : this.#share(value);
+    this.checks.add(this.ctx.execute(CHECK, operands, attrs)[0]);
   }
 
   #operandOf(value: Value): Operand {
-    return (value instanceof Constant ? value.asLiteral() : undefined) ?? this.#tensorOf(value);
+    return (value instanceof Constant ? value.asLiteral() : undefined) ?? tensorOf(this.ctx, value);
   }
-
-  /** Borrowed. A constant goes where its node asks, else where it is used. */
-  #tensorOf(value: Value): Tensor {
-    if (!(value instanceof Constant)) return value;
-    const { ctx } = this;
-    return value.on(
-      ctx,
-      value.device === undefined ? ctx.currentDevice() : ctx.device(value.device, () => ctx.currentDevice()),
-    );
-  }
-
-  /** A new handle, on the same device. */
-  #share(value: Value): Tensor {
-    const tensor = this.#tensorOf(value);
-    return this.ctx.device(tensor.device, () => identity(tensor));
-  }
-}
-
-function numbersOf(value: Value): number[] {
-  return value instanceof Constant ? value.toNumbers() : readInts(value);
-}
-
-function isTrue(condition: Value | undefined): boolean {
-  const spec = condition instanceof Constant ? condition.spec : condition;
-  if (spec && spec.dtype !== 'string' && spec.shape.length === 0) return numbersOf(condition!)[0] !== 0;
-  throw invalid('its condition is not a scalar. Give it one bool.');
-}
-
-function release(value: BranchValue | undefined): void {
-  if (!(value instanceof Constant)) value?.dispose();
 }

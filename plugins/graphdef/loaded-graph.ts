@@ -1,7 +1,10 @@
 // A frozen graph as a function from feeds to fetches.
+import { isTaping } from '../../kit/index.js';
 import {
   checkValue,
   invalid,
+  isTensor,
+  isVariable,
   option,
   show,
   StatusError,
@@ -27,9 +30,13 @@ import { Execution } from './execute.js';
 import { describePlaceholder, dtypeOfFeed } from './placeholders.js';
 import type { DeviceChooser } from './node-devices.js';
 import type { ParsedGraph } from './parse.js';
-import { isPlaceholder, Planner, type Plan } from './plan.js';
+import { isPlaceholder, Planner } from './plan.js';
+import type { Plan } from './steps.js';
 
 const NO_RESULT = /^(NoOp|Assert|Const|Placeholder.*)$/;
+
+/** Freezing leaves a placeholder of this name for each variable of a loop or a cond. */
+const LEFT_OVER = /(^|\/)unused_control_flow_input(_\d+)?$/;
 
 const FEEDS = feedsRule("'x:0'");
 
@@ -55,10 +62,11 @@ export class LoadedGraph implements Disposable {
         this.#placeholders.set(node, describePlaceholder(node, graph.versions?.producer ?? 0));
     }
     const used = new Set(nodes.flatMap(({ inputs }) => inputs.map(({ node }) => node)));
-    const ends = nodes.filter((node) => !used.has(node) && !NO_RESULT.test(node.def.op));
+    const ends = nodes.filter((node) => !used.has(node) && !NO_RESULT.test(node.def.op) && !body.frames.has(node));
     const awaited = new Set(nodes.flatMap(({ controls }) => controls));
     this.outputs = Object.freeze(ends.filter((node) => !awaited.has(node)).map((node) => outputOf(node).name));
-    this.inputs = Object.freeze([...this.#placeholders.values()]);
+    const isLeftOver = (node: Node): boolean => LEFT_OVER.test(node.name) && !used.has(node);
+    this.inputs = Object.freeze([...this.#placeholders].flatMap(([node, info]) => (isLeftOver(node) ? [] : info)));
     this.#ctx = ctx;
     this.#compiles = compiles;
     this.#hasVersions = Boolean(graph.versions);
@@ -76,10 +84,10 @@ export class LoadedGraph implements Disposable {
     checkValue('run', 'the list of fetches', fetches, option.listOf(option.string));
     try {
       const names = Object.keys(feeds).sort();
-      const program = this.#programFor(names, fetches);
+      const values = names.map((name) => feeds[name]);
+      const program = this.#programFor(names, fetches, values.some(isTaped));
       // The compiled graphs have captured those uploads.
       if (this.#parts!.planner.dropFailedUploads()) for (const each of this.#programs.values()) each.dropTraces();
-      const values = names.map((name) => feeds[name]);
       return runPlaced(ctx, values, (device) => this.#runOn(device, program, values));
     } catch (cause) {
       throw prefixed('run', cause);
@@ -106,33 +114,42 @@ export class LoadedGraph implements Disposable {
     return guardFixedBatch(inputs, feeds, 'freeze it with None for the batch size', () => program.run(device, feeds));
   }
 
-  #programFor(feeds: readonly string[], fetches: readonly string[]): Program<Plan> {
+  /** @param taped A loop that a tape forces to run op by op may still be compiled for other runs. */
+  #programFor(feeds: readonly string[], fetches: readonly string[], taped: boolean): Program<Plan> {
     if (!this.#parts) throw new StatusError('FAILED_PRECONDITION', 'the graph was disposed. Load it again.');
     const programs = this.#programs;
-    const key = JSON.stringify([feeds, fetches]);
+    const key = JSON.stringify([feeds, fetches, taped]);
     let program = programs.get(key);
     if (!program) {
       const fed = feeds.map((name) => this.#find(name, 'feed'));
       if (new Set(fed.map(({ name }) => name)).size < fed.length)
         throw invalid(`two of the feeds ${show(feeds)} name one tensor. Give it once.`);
       const plan = this.#parts.planner.plan(
+        this.#parts.body.frames,
         fed,
         fetches.map((name) => this.#find(name, 'fetch')),
       );
-      const execute = ({ feeds, seed }: Run): Tensor[] => new Execution(this.#ctx, seed).runChecked(plan, feeds);
+      const execute = ({ feeds, seed }: Run): Tensor[] => new Execution(this.#ctx, plan, seed).runChecked(feeds);
       program = programs.set(key, new Program(this.#ctx, plan, this.#compiles, execute));
     }
     return program;
   }
 
   #find(name: string, use: 'feed' | 'fetch'): Output {
-    const output = this.#parts!.body.find(name);
+    const { body } = this.#parts!;
+    const output = body.find(name);
+    if (output && body.frames.has(output.node))
+      throw invalid(`${show(name)} is inside a loop. Choose a tensor before its Enter, or after its Exit, to ${use}.`);
     if (output && (output.index === 0 || !this.#placeholders.has(output.node))) return output;
     const choices =
       use === 'feed' ? `inputs are ${show(this.inputs.map(({ name }) => name))}` : `outputs are ${show(this.outputs)}`;
     const hint = this.#hasVersions ? '' : ' The file has no version at its end, so it may be truncated.';
     throw new StatusError('NOT_FOUND', `there is no ${show(name)} to ${use}. The graph's ${choices}.${hint}`);
   }
+}
+
+function isTaped(feed: Operand): boolean {
+  return isVariable(feed) ? isTaping(feed.handle) : isTensor(feed) && isTaping(feed);
 }
 
 /** A dtype that we lack matters only if a fetch needs the node. */

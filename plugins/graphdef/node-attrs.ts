@@ -4,6 +4,7 @@ import {
   decodeShape,
   decodeType,
   fromInt64,
+  nameOfType,
   type AttrValue,
   type Int64,
   type ListValue,
@@ -49,7 +50,10 @@ function decodeAttr(attr: AttrValue, name: string, countTensor: CountTensor): At
 }
 
 /** Those whose names begin with `_` are notes of TensorFlow's own, and are left out. */
-export function attrsOf({ attr }: NodeDef, countTensor: CountTensor): Attrs {
-  const entries = Object.entries(attr).filter(([name]) => !name.startsWith('_'));
+export function attrsOf({ op, attr }: NodeDef, countTensor: CountTensor): Attrs {
+  // A loop's unused list of lists is still made. Only its use is refused.
+  const isKept = (name: string): boolean => !name.startsWith('_') && !(op === 'EmptyTensorList' && isVariant(name));
+  const isVariant = (name: string): boolean => nameOfType(attr[name].type) === 'variant';
+  const entries = Object.entries(attr).filter(([name]) => isKept(name));
   return Object.fromEntries(entries.map(([name, value]) => [name, decodeAttr(value, name, countTensor)]));
 }

@@ -1,8 +1,9 @@
 // The steps from some feeds to some fetches, or the list of all that is unsupported on the way.
-import { RECORDS, type FunctionDef } from '../../formats/tensorflow/index.js';
+import { nameOfType, RECORDS } from '../../formats/tensorflow/index.js';
 import {
   bytesOf,
   invalid,
+  LIMITS,
   show,
   StatusError,
   statusOf,
@@ -10,54 +11,46 @@ import {
   type Context,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { atNode, checkHeap, Constant, inOrder, Unsupported } from '../importer/index.js';
-import { Body, outputOf, predecessorsOf, type Node, type Output } from './body.js';
+import { atNode, checkHeap, Constant } from '../importer/index.js';
+import { isMerge, isSwitch, outputOf, type Frames, type Joined, type Node, type Output, type Part } from './body.js';
+import { sidesOf, type CondNode } from './conds.js';
+import { joinLoops, type LoopNode } from './frames.js';
+import { calledBy, functionBodyOf, liveVariables, type FunctionBody } from './functions.js';
 import type { Library } from './library.js';
+import { findListOp } from './lists/ops.js';
 import { attrsOf } from './node-attrs.js';
 import type { DeviceChooser } from './node-devices.js';
+import { orderOf } from './order.js';
 import { checkNodeCount } from './parse.js';
 import { isVariableOp, remedyFor, VARIABLES } from './remedies.js';
-import { findRewrite, isRandom, type Rewrite } from './rewrites/index.js';
+import { findRewrite, isRandom } from './rewrites/index.js';
+import {
+  calleesOf,
+  certainSteps,
+  isRefused,
+  loopAction,
+  refuse,
+  type Action,
+  type Plan,
+  type PlannedNode,
+} from './steps.js';
 import { StoredTensor } from './stored-tensor.js';
 
-export type Action =
-  | { readonly kind: 'constant'; readonly constant: Constant }
-  | { readonly kind: 'op'; readonly attrs: Attrs; readonly outputsAreUnnamed: boolean }
-  | { readonly kind: 'rewrite'; readonly attrs: Attrs; readonly rewrite: Rewrite }
-  | { readonly kind: 'call'; readonly plan: Plan }
-  | { readonly kind: 'if'; readonly whenTrue: Plan; readonly whenFalse: Plan }
-  | { readonly kind: 'switch' }
-  | { readonly kind: 'merge' };
+/** A step's action, with its inputs and results if those are not the node's. */
+type Planned = Pick<PlannedNode, 'action'> & Partial<Pick<PlannedNode, 'inputs' | 'gives'>>;
 
-/** One step of a plan. */
-export interface PlannedNode {
-  readonly node: Node;
-  readonly device: string | undefined;
-  readonly action: Action;
+/** Where a part is. */
+interface Place {
+  /** Those of the graph or function that it is in. */
+  readonly loops: Joined<LoopNode>;
+  readonly inFunction: boolean;
+  /** The calls, branches and loops around it. */
+  readonly depth: number;
 }
 
-export interface Plan {
-  readonly feeds: readonly Output[];
-  readonly steps: readonly PlannedNode[];
-  readonly fetches: readonly Output[];
-  /** By an output's name, the last step that takes it. A fetch is taken by one past the end. */
-  readonly lastUses: ReadonlyMap<string, number>;
-  /** Its steps, and those of the functions that it calls. */
-  readonly size: number;
-  /** It needs a new seed for each run. */
-  readonly isRandom: boolean;
-}
-
-const FLOW = new Map<string, 'call' | 'if' | 'switch' | 'merge'>([
-  ['PartitionedCall', 'call'],
-  ['StatefulPartitionedCall', 'call'],
-  ['If', 'if'],
-  ['StatelessIf', 'if'],
-  ['Switch', 'switch'],
-  ['Merge', 'merge'],
-]);
-
-const MAX_CALL_DEPTH = 100;
+/** Ops that may be given a list or an array, and pass it on. */
+const COPIES = new Set(['Identity', 'IdentityN', 'RefIdentity', 'Snapshot', 'StopGradient']);
+const MAX_DEPTH = 100;
 /** Heap bytes for a step and for each of its inputs, while it is planned and run. */
 const PLAN_BYTES = { step: 500, input: 100 };
 /** A Const may give one value for a whole tensor, so a small file can claim any amount. */
@@ -74,11 +67,13 @@ export const isPlaceholder = ({ def }: Node): boolean => /^Placeholder(V2)?$/.te
 export class Planner {
   readonly #constants = new Map<Node, Constant>();
   readonly #attrs = new Map<Node, Attrs>();
-  readonly #bodies = new Map<FunctionDef, Body>();
+  readonly #functions = new Map<string, FunctionBody>();
   #constantBytes = 0;
-  /** For the plan that is being made: its functions by name, null while one is itself being planned. */
-  #calls = new Map<string, Plan | null>();
-  #unsupported = new Unsupported();
+  /** For the plan that is being made: its functions, by their names and what is wanted of them. */
+  #calls = new Map<string, Plan>();
+  #unfed: Node[] = [];
+  /** The functions that are being planned, one inside another. */
+  readonly #open = new Set<FunctionBody>();
 
   constructor(
     readonly ctx: Context,
@@ -86,15 +81,14 @@ export class Planner {
     readonly deviceOf: DeviceChooser,
   ) {}
 
-  plan(feeds: readonly Output[], fetches: readonly Output[]): Plan {
-    [this.#calls, this.#unsupported] = [new Map<string, Plan | null>(), new Unsupported()];
-    const unfed: Node[] = [];
-    const plan = this.#plan(feeds, fetches, [], 0, unfed);
-    this.#unsupported.throwIfAny('the fetches need unsupported ops.');
-    if (unfed.length === 0) return plan;
-    throw invalid(
-      `the fetches need ${show(unfed.map((node) => outputOf(node).name))}. Feed each of these placeholders.`,
-    );
+  plan(frames: Frames, feeds: readonly Output[], fetches: readonly Output[]): Plan {
+    [this.#calls, this.#unfed] = [new Map<string, Plan>(), []];
+    const part = { feeds, fetches, targets: [] };
+    const plan = this.#plan(part, { loops: joinLoops(frames, part), inFunction: false, depth: 0 });
+    if (plan.isRefused) refuse('the fetches need unsupported ops.', certainSteps(plan));
+    if (this.#unfed.length === 0) return plan;
+    const names = new Set(this.#unfed.map((node) => outputOf(node).name));
+    throw invalid(`the fetches need ${show([...names])}. Feed each of these placeholders.`);
   }
 
   /** Cached by node, so that plans share their uploads. */
@@ -120,7 +114,7 @@ export class Planner {
     for (const constant of this.#constants.values()) constant.dispose();
     this.#constants.clear();
     this.#attrs.clear();
-    this.#bodies.clear();
+    this.#functions.clear();
   }
 
   #countBytes<T extends { readonly spec: TensorSpec }>(constant: T): T {
@@ -140,59 +134,102 @@ export class Planner {
     return attrs;
   }
 
-  #plan(feeds: readonly Output[], fetches: readonly Output[], targets: Node[], depth: number, unfed: Node[]): Plan {
-    const fed = new Set(feeds.map(({ name }) => name));
-    const sources = (outputs: readonly Output[]): Node[] =>
-      outputs.filter(({ name }) => !fed.has(name)).map(({ node }) => node);
-    // As in TensorFlow, a control dependency on a placeholder that is fed is satisfied.
-    const awaited = (nodes: Node[]): Node[] =>
-      nodes.filter((node) => !(node.def.op.startsWith('Placeholder') && fed.has(outputOf(node).name)));
-    const needsOf = (node: Node): Node[] =>
-      predecessorsOf(node).length === 0 ? [] : [...awaited(node.controls), ...sources(node.inputs)];
-
+  #plan(part: Part, place: Place): Plan {
+    const { feeds, fetches } = part;
+    const { order, conds } = orderOf(part, place.loops);
+    const inputs = order.flatMap((node) => node.inputs);
+    checkHeap(`a plan of ${order.length} steps`, order.length * PLAN_BYTES.step + inputs.length * PLAN_BYTES.input);
+    const used = new Set([...inputs, ...fetches].map(({ name }) => name));
     const steps: PlannedNode[] = [];
     const lastUses = new Map<string, number>();
     let [size, random] = [0, false];
-    const order = inOrder([...targets, ...sources(fetches)], needsOf);
-    const inputs = order.reduce((count, node) => count + node.inputs.length, 0);
-    checkHeap(`a plan of ${order.length} steps`, order.length * PLAN_BYTES.step + inputs * PLAN_BYTES.input);
     for (const node of order) {
-      const action = this.#tryAction(node, depth, unfed);
-      if (!action) continue;
+      const { action, inputs = node.inputs, gives } = this.#tryNode(node, place, used);
       const callees = calleesOf(action);
       checkNodeCount((size += callees.reduce((total, callee) => total + callee.size, 1)));
       random ||= isRandom(node.def.op) || callees.some((callee) => callee.isRandom);
-      for (const { name } of node.inputs) lastUses.set(name, steps.length);
-      steps.push({ node, action, device: this.deviceOf(node.def) });
+      for (const { name } of inputs) lastUses.set(name, steps.length);
+      const device = 'gives' in node ? undefined : this.deviceOf(node.def);
+      steps.push({ node, action, inputs, gives, device, isCertain: conds.isCertain(node) });
     }
     for (const { name } of fetches) lastUses.set(name, steps.length);
-    return { feeds, steps, fetches, lastUses, size, isRandom: random };
+    return { feeds, steps, fetches, lastUses, size, isRandom: random, isRefused: steps.some(isRefused) };
   }
 
-  #tryAction(node: Node, depth: number, unfed: Node[]): Action | undefined {
+  /** @param used The names of the outputs that the plan takes. */
+  #tryNode(node: Node, place: Place, used: ReadonlySet<string>): Planned {
     try {
-      if (node.def.op === 'Const') return { kind: 'constant', constant: this.constantOf(node) };
-      const attrs = this.#isKnown(node.def.op) ? this.#attrsOf(node) : undefined;
-      if (!attrs) this.#unsupported.add(node.def.op, node.name, remedyFor(node.def.op));
-      else if (!isPlaceholder(node)) return this.#actionOf(node, attrs, depth, unfed);
-      else if (attrs.dtype !== 'resource') unfed.push(node);
-      else this.#unsupported.add(node.def.op, node.name, VARIABLES);
+      return this.#planControl(node, place, used) ?? { action: this.#actionOf(node, place) };
     } catch (error) {
-      if (statusOf(error).code !== 'UNIMPLEMENTED') throw atNode(node, error);
-      this.#unsupported.add(node.def.op, node.name, statusOf(error).message);
+      const { code, message } = statusOf(error);
+      if (code !== 'UNIMPLEMENTED') throw atNode(node, error);
+      return { action: { kind: 'refused', why: message } };
     }
-    return undefined;
   }
 
-  #actionOf({ def: { op } }: Node, attrs: Attrs, depth: number, unfed: Node[]): Action {
-    const planOf = (name: unknown): Plan => this.#planCall(name, depth + 1, unfed);
-    if (this.library.has(op)) return { kind: 'call', plan: planOf(op) };
-    const kind = FLOW.get(op);
-    if (kind === 'call') return { kind, plan: planOf(attrs.f) };
-    if (kind === 'if') return { kind, whenTrue: planOf(attrs.then_branch), whenFalse: planOf(attrs.else_branch) };
-    if (kind) return { kind };
-    const isPlugins = isPluginOp(this.ctx, op);
+  /** For a call, a cond or a loop. It computes only the results that are used. */
+  #planControl(node: Node | CondNode | LoopNode, place: Place, used: ReadonlySet<string>): Planned | undefined {
+    const inner = (part: Part): Plan => this.#plan(part, inside(place));
+    if ('loop' in node) {
+      const { test, body, results } = node.loop;
+      return { action: loopAction({ test: inner(test), body: inner(body), results }), gives: node.gives };
+    }
+    if ('branches' in node)
+      return {
+        action: { kind: 'branch', branches: node.branches.map(inner), byIndex: node.byIndex },
+        gives: node.gives,
+      };
+
+    const { op } = node.def;
+    const called = this.library.has(op) ? { kind: 'call' as const, names: [op] } : calledBy(node.def);
+    if (!called) return undefined;
+    const { kind, names } = called;
+    const functions = names.map((name) => this.#functionNamed(name));
+    const count = functions.at(-1)?.fetches.length;
+    if (count === undefined || (kind !== 'loop' && functions.some(({ fetches }) => fetches.length !== count)))
+      throw invalid('it needs branches that give the same number of results.');
+    const wanted = [...functions.at(-1)!.fetches.keys()].filter((i) => used.has(outputOf(node, i).name));
+    const gives = wanted.map((i) => outputOf(node, i));
+    if (kind !== 'loop') {
+      const plans = functions.map((f) => this.#planFunction(f, f.feeds, pick(f.fetches, wanted), place));
+      if (kind === 'call') return { action: { kind, plan: plans[0] }, gives };
+      return { action: { kind: 'branch', branches: plans, byIndex: kind === 'case' }, gives };
+    }
+    const [test, body] = functions;
+    const live = liveVariables(test, body, node.inputs.length, wanted);
+    const [tested, positions] = [pick(test.feeds, live), new Map(live.map((variable, i) => [variable, i]))];
+    const action = loopAction({
+      test: this.#planFunction(test, tested, [...test.fetches, ...tested], place),
+      body: this.#planFunction(body, pick(body.feeds, live), pick(body.fetches, live), place),
+      results: wanted.map((variable) => positions.get(variable)!),
+    });
+    return { action, inputs: pick(node.inputs, live), gives };
+  }
+
+  #actionOf(node: Node, { inFunction }: Place): Action {
+    const { op, attr } = node.def;
+    if (op === 'Const') return { kind: 'constant', constant: this.constantOf(node) };
+    if (isSwitch(node)) {
+      const sides = sidesOf(node);
+      if (sides >= 1 && sides <= LIMITS.listLength) return { kind: 'switch', sides, byIndex: op === '_SwitchN' };
+      throw invalid(`it has ${sides} outputs. Give it from 1 to ${LIMITS.listLength}.`);
+    }
+    if (isMerge(node)) return { kind: 'merge' };
+    const holdsHandles = (types: readonly (number | undefined)[]): boolean =>
+      types.some((type) => ['variant', 'resource'].includes(nameOfType(type)));
+    if (op === 'LoopCond' || (COPIES.has(op) && holdsHandles(attr.T?.list?.type ?? [attr.T?.type])))
+      return { kind: 'forward' };
+    if (isPlaceholder(node)) {
+      if (this.#attrsOf(node).dtype === 'resource') return { kind: 'refused', why: VARIABLES };
+      this.#unfed.push(node);
+      return { kind: 'forward' };
+    }
+    const isPlugins = !isVariableOp(op) && isPluginOp(this.ctx, op);
     const record = isPlugins ? undefined : RECORDS.get(op);
+    const apply = isPlugins ? undefined : findListOp(op);
+    if (!isPlugins && !record && !apply && !findRewrite(op, {})) return { kind: 'refused', why: remedyFor(op) };
+    const attrs = this.#attrsOf(node);
+    if (apply) return { kind: 'list', attrs, apply };
     const rewrite = isPlugins ? undefined : findRewrite(op, attrs);
     if (rewrite) return { kind: 'rewrite', attrs, rewrite };
     for (const [name, value] of record ? Object.entries(attrs) : []) {
@@ -205,40 +242,40 @@ export class Planner {
         );
       def.check(value, name);
     }
-    return { kind: 'op', attrs, outputsAreUnnamed: !record && depth > 0 };
+    return { kind: 'op', attrs, outputsAreUnnamed: !record && inFunction };
   }
 
-  #planCall(name: unknown, depth: number, unfed: Node[]): Plan {
-    const definition = this.library.get(name as string);
+  #functionNamed(name: string | undefined): FunctionBody {
+    const definition = this.library.get(name!);
     if (!definition) throw invalid(`it calls ${show(name)}, which is not in the library. The file may be truncated.`);
-    const { signature, node_def, ret, control_ret = {} } = definition;
-    const known = this.#calls.get(signature!.name);
-    if (known) return known;
-    if (known === null || depth > MAX_CALL_DEPTH)
-      throw invalid(`calls of ${show(name)} form a cycle, or nest over ${MAX_CALL_DEPTH} deep. Unroll them.`);
-    this.#calls.set(signature!.name, null);
-    const args = signature!.input_arg.map(({ name }) => ({ name, op: 'Placeholder', input: [], attr: {} }));
-    const body = this.#bodies.get(definition) ?? new Body([...args, ...node_def], this.library);
-    this.#bodies.set(definition, body);
-    const find = (text: string): Output => {
-      const output = typeof text === 'string' && body.find(text);
-      if (output) return output;
-      throw invalid(`function ${show(name)} returns ${show(text)}, which is not in its body.`);
-    };
-    const feeds = args.map(({ name }) => find(name));
-    const results = signature!.output_arg.map(({ name }) => find(ret[name]));
-    const effects = Object.values(control_ret).map((name) => find(name).node);
-    const plan = this.#plan(feeds, results, effects, depth, unfed);
-    this.#calls.set(signature!.name, plan);
-    return plan;
+    const body = this.#functions.get(name!) ?? functionBodyOf(definition, this.library);
+    this.#functions.set(name!, body);
+    return body;
   }
 
-  #isKnown(op: string): boolean {
-    if (RECORDS.has(op) || FLOW.has(op) || this.library.has(op) || /^Placeholder(V2)?$/.test(op)) return true;
-    return findRewrite(op, {}) !== undefined || (!isVariableOp(op) && isPluginOp(this.ctx, op));
+  #planFunction(f: FunctionBody, feeds: readonly Output[], fetches: readonly Output[], place: Place): Plan {
+    const key = JSON.stringify([f.name, ...[feeds, fetches].map((outputs) => outputs.map(({ name }) => name))]);
+    const known = this.#calls.get(key);
+    if (known) return known;
+    if (this.#open.has(f) || place.depth >= MAX_DEPTH)
+      throw invalid(`calls of ${show(f.name)} form a cycle, or nest over ${MAX_DEPTH} deep. Unroll them.`);
+    const part = { feeds, fetches, targets: f.targets };
+    this.#open.add(f);
+    try {
+      const plan = this.#plan(part, { loops: joinLoops(f.frames, part), inFunction: true, depth: place.depth + 1 });
+      this.#calls.set(key, plan);
+      return plan;
+    } finally {
+      this.#open.delete(f);
+    }
   }
 }
 
-function calleesOf(action: Action): Plan[] {
-  return action.kind === 'call' ? [action.plan] : action.kind === 'if' ? [action.whenTrue, action.whenFalse] : [];
+function pick<T>(items: readonly T[], positions: readonly number[]): T[] {
+  return positions.map((i) => items[i]);
+}
+
+function inside(place: Place): Place {
+  if (place.depth < MAX_DEPTH) return { ...place, depth: place.depth + 1 };
+  throw invalid(`calls, conds and loops nest over ${MAX_DEPTH} deep. Unroll them.`);
 }

@@ -12,8 +12,9 @@ import { HAS_GPU } from '../support/gpu.js';
 import { expectOutputs, RECORDED_GRAPHS, recordedGraph } from './graphs.js';
 
 const FIXED_BATCH = ['convnet', 'mobilenet', 'transformer', 'rewrites', 'reorderings'];
-const DATA_DEPENDENT = ['data_dependent', 'branches', 'branch_functions'];
-const ON_GPU = ['mlp', 'convnet', 'mobilenet', 'transformer', 'shape_arithmetic', 'branches'];
+const DATA_DEPENDENT = ['data_dependent'];
+const LOOPS = RECORDED_GRAPHS.filter((name) => name.startsWith('loop_'));
+const ON_GPU = ['mlp', 'convnet', 'mobilenet', 'transformer', 'shape_arithmetic', 'branches', ...LOOPS];
 
 let ctx: Context;
 let mesh: ParallelHandle;
@@ -60,7 +61,8 @@ describe.each(RECORDED_GRAPHS)('%s', (name) => {
     });
   });
 
-  if (!FIXED_BATCH.includes(name))
+  // The scans' results have the batch on their second axis.
+  if (!FIXED_BATCH.includes(name) && !name.startsWith('loop_scan'))
     test('sharded unevenly', async () => {
       using graph = await loadGraph(ctx, path);
       const model = shardedInference(mesh, (shard: Tensor) => graph.run({ x: shard }));
