@@ -126,10 +126,11 @@ export class Engine {
   }
 
   async #run(session: Ort.InferenceSession, feeds: Parameters<Session['run']>[0]): ReturnType<Session['run']> {
-    const tensors = feeds.map(([name, { dtype, shape, data }]) => [
-      name,
-      new this.#ort.Tensor(dtype as 'float32', data as Float32Array, shape),
-    ]);
+    const tensors = feeds.map(([name, { dtype, shape, data }]) => {
+      const tensor = new this.#ort.Tensor(dtype as 'float32', data as Float32Array, shape);
+      // Where Node has Float16Array, the constructor makes one of the bits, which the native code then takes for empty.
+      return [name, dtype === 'float16' ? Object.defineProperty(tensor, 'data', { value: data }) : tensor];
+    });
     try {
       const results = await session.run(Object.fromEntries(tensors) as Record<string, Ort.Tensor>, {
         logSeverityLevel: 4,
