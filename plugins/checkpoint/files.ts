@@ -136,6 +136,19 @@ export class OpenFiles {
   }
 }
 
+/** A relative path with forward slashes, or undefined if it could lead out of its folder. */
+export function insideFolder(path: string): string | undefined {
+  const segments = /^[/\\]|^[a-z]+:/i.test(path) ? [] : path.split(/[/\\]/);
+  const kept = segments.filter((segment) => segment !== '.' && segment !== '');
+  return kept.length > 0 && !kept.some((segment) => /^(\.|%2e){2}$/i.test(segment)) ? kept.join('/') : undefined;
+}
+
+/** The path of a file that the one at `path` names, or undefined if that name leads out of its folder. */
+export function pathBeside(path: Path, name: string): Path | undefined {
+  const inside = insideFolder(name);
+  return inside === undefined ? undefined : beside(path, inside);
+}
+
 /**
  * The file `name` in the folder of `path`. Links are not followed, since a download cache links each file of a model
  * to a store of its own. A URL keeps its query, which may choose the revision.
@@ -143,7 +156,7 @@ export class OpenFiles {
 export function beside(path: Path, name: string): Path {
   const text = String(path);
   if (!SCHEME.test(text)) return join(dirname(text), name);
-  const [, base, query = ''] = /^(.*?\.json)(\?.*)$/is.exec(text) ?? [text, text];
+  const [, base, query = ''] = /^(.*?\.(?:json|onnx))(\?.*)$/is.exec(text) ?? [text, text];
   const isEncoded = path instanceof URL || /^(file|https?):/i.test(text);
   const segments = isEncoded ? name.split('/').map(encodeURIComponent).join('/') : name;
   return base.slice(0, base.lastIndexOf('/') + 1) + segments + query;

@@ -2,7 +2,7 @@
 import { invalid, option, show } from '../../sdk/index.js';
 import { select, type Contents, type Metadata, type Stored } from './contents.js';
 import { damaged, within } from './file-errors.js';
-import type { OpenFile } from './files.js';
+import { insideFolder, type OpenFile } from './files.js';
 import { parseJson } from './json.js';
 import { CHECKPOINT_LIMITS } from './limits.js';
 
@@ -77,9 +77,8 @@ async function readIndex(file: OpenFile): Promise<Index> {
 
 /** An index may be untrusted, so it may not point at other files on this machine. */
 function checkPath(name: string, path: unknown): string {
-  const segments = typeof path === 'string' && !/^[/\\]|^[a-z]+:/i.test(path) ? path.split(/[/\\]/) : [];
-  const kept = segments.filter((segment) => segment !== '.' && segment !== '');
-  if (kept.length > 0 && !kept.some((segment) => /^(\.|%2e){2}$/i.test(segment))) return kept.join('/');
+  const inside = typeof path === 'string' ? insideFolder(path) : undefined;
+  if (inside !== undefined) return inside;
   throw invalid(
     `its weight_map puts ${show(name)} in ${show(path)}. Give the name of a file in the index's folder, or below it.`,
   );

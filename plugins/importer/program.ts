@@ -56,7 +56,8 @@ export class Program<Plan extends Sized> {
       checkHeap('its trace', Math.min(plan.size, LIMITS.graphNodes) * TRACE_BYTES);
       return execute({ feeds, seed, isTraced: true });
     };
-    this.#traced = ctx.fn(loadedGraph);
+    // A model assigns no variable, so this only lets a loop write over its state.
+    this.#traced = ctx.fn(loadedGraph, { donate: true });
   }
 
   /** Call it inside `runPlaced`. @param variant Runs that differ in it do not share a trace. */

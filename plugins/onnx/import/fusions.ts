@@ -1,0 +1,221 @@
+// Recognises attention, norms and activations that an exporter has spelled out, so that a device gets each as one op.
+import { isFloat, sameShape, sizeOf, type Shape, type Tensor } from '../../../sdk/index.js';
+import { add, attention, gelu, logicalNot, silu, where } from '../../../sdk/ops/index.js';
+import type { Call, Result, Rule } from './call.js';
+import type { Edge, Node } from './graph.js';
+import { either, firstMatch, fixed, named, op, type Match, type Pattern, type Term } from './patterns.js';
+import { normalizeRows } from './rules/normalization.js';
+import { integerProduct } from './rules/quantization.js';
+import { dtypeOf } from './stored-tensor.js';
+import { count, reshapeTo, type Value } from './value.js';
+
+/** It stands for the nodes between its inputs and its output, which run in its place if its rule declines. */
+export interface Fused extends Node {
+  readonly inputs: readonly Edge[];
+  readonly rule: Rule;
+}
+
+/** A fused node's inputs, by the names in its pattern. */
+interface Parts {
+  /** -1 if the pattern matched without it. */
+  readonly at: (name: string) => number;
+  readonly value: (name: string) => Value | undefined;
+  /** The nodes of this op that it stands for. */
+  readonly nodes: (op: string) => Node[];
+  /** Whether each of those Softmax or ReduceMean nodes works along the last axis of this rank. */
+  readonly isAlongRows: (op: string, rank: number) => boolean;
+}
+
+interface Fusion {
+  readonly name: string;
+  /** The ops that it may end in. */
+  readonly roots: readonly string[];
+  readonly pattern: Pattern;
+  /** Its Cast is meant. Otherwise each must be to the dtype that the input `x` has already. */
+  readonly casts?: boolean;
+  readonly rule: (node: Call, parts: Parts) => Result | undefined;
+}
+
+const product = (a: Term, b: Term, c: Term): Pattern =>
+  either(
+    ...[
+      [a, b, c],
+      [a, c, b],
+      [b, c, a],
+    ].map(([p, q, r]) => op('Mul', op('Mul', p, q), r)),
+  );
+
+function activation(name: string, pattern: Pattern, apply: (x: Tensor) => Tensor): Fusion {
+  const rule = (node: Call): Result | undefined => {
+    const { x, wrap } = node.asStored(0);
+    return x.shape.length > 0 && isFloat(x.dtype) ? wrap(apply(x)) : undefined;
+  };
+  return { name, roots: ['Mul'], pattern, rule };
+}
+
+const ERF = op('Erf', either(op('Div', 'x', Math.SQRT2), op('Mul', 'x', Math.SQRT1_2)));
+const CUBE = either(op('Pow', 'x', 3), op('Mul', op('Mul', 'x', 'x'), 'x'));
+const TANH = op('Tanh', op('Mul', Math.sqrt(2 / Math.PI), op('Add', 'x', op('Mul', 0.044715, CUBE))));
+
+/** `_centred` names the value that is divided by its root mean square. */
+function norm(name: string, centred: Term, centres: boolean): Fusion {
+  const meanSquare = op(
+    'Add',
+    op('ReduceMean', either(op('Pow', '_centred', 2), op('Mul', '_centred', '_centred'))),
+    fixed('epsilon'),
+  );
+  const root = op('Sqrt', meanSquare);
+  const inverse = either(op('Reciprocal', root), op('Div', 1, root), op('Pow', meanSquare, -0.5));
+  const unit = either(op('Div', named('_centred', centred), root), op('Mul', named('_centred', centred), inverse));
+  const scaled = op('Mul', unit, fixed('scale'));
+  return {
+    name,
+    roots: ['Add', 'Mul', 'Div'],
+    pattern: either(...(centres ? [op('Add', scaled, fixed('bias'))] : []), scaled, unit),
+    rule(node, { at, value, isAlongRows }) {
+      const [x, epsilon] = [value('x')!, value('epsilon')!];
+      const isRow = (each: Value | undefined): boolean =>
+        !each ||
+        (each.rank <= x.rank &&
+          each.dtype === x.dtype &&
+          sizeOf(each.shape) === x.shape.at(-1) &&
+          each.shape.at(-1) === x.shape.at(-1));
+      if (!isFloat(x.dtype) || !(epsilon.scalar! >= 0) || epsilon.rank > x.rank || !isAlongRows('ReduceMean', x.rank))
+        return undefined;
+      if (!isRow(value('scale')) || !isRow(value('bias'))) return undefined;
+      return normalizeRows(
+        node.with(['x', 'scale', 'bias'].map((each) => node.inputs[at(each)])),
+        x.rank - 1,
+        epsilon.scalar!,
+        centres,
+      );
+    },
+  };
+}
+
+/** Below this, adding a mask's value to a score gives that value, as replacing the score would. */
+const ABSORBING = -1e30;
+
+const scaledBy = (term: Term, name: string): Pattern =>
+  either(op('Mul', term, fixed(`times${name}`)), op('Div', term, fixed(`over${name}`)), term);
+const SCORES = scaledBy(op('MatMul', scaledBy('x', 'Query'), scaledBy('keys', 'Key')), 'Scores');
+const HIDDEN = either(op('Where', 'seen', SCORES, fixed('fill')), op('Where', 'hidden', fixed('fill'), SCORES), SCORES);
+const SOFTMAX = op('Softmax', either(op('Add', HIDDEN, 'mask'), HIDDEN));
+const WEIGHTS = either(op('Where', op('IsNaN', named('_weights', SOFTMAX)), 0, '_weights'), SOFTMAX);
+
+function fitsInto(shape: Shape, whole: Shape): boolean {
+  return (
+    shape.length <= whole.length && shape.every((length, i) => length === 1 || length === whole.at(i - shape.length))
+  );
+}
+
+function fusedAttention(node: Call, { at, value, isAlongRows }: Parts): Result | undefined {
+  const [query, keys, values] = ['x', 'keys', 'values'].map((name) => value(name)!);
+  const { rank, dtype } = query;
+  const batch = query.shape.slice(0, -2);
+  const agrees = (other: Value): boolean =>
+    other.dtype === dtype && other.rank === rank && sameShape(other.shape.slice(0, -2), batch);
+  if (rank < 2 || rank > 4 || !isFloat(dtype) || !agrees(keys) || !agrees(values) || !isAlongRows('Softmax', rank))
+    return undefined;
+  const scores = [...query.shape.slice(0, -1), keys.shape.at(-1)!];
+  const factors = ['Query', 'Key', 'Scores'].flatMap((name) => [`times${name}`, `over${name}`]).filter(value);
+  if (![...factors, 'mask', 'seen', 'hidden', 'fill'].every((name) => fitsInto(value(name)?.shape ?? [], scores)))
+    return undefined;
+  const scale = factors.reduce(
+    (all, name) => all * (value(name)!.scalar ?? NaN) ** (name.startsWith('over') ? -1 : 1),
+    1,
+  );
+  if (
+    !(scale > 0 && scale < Infinity) ||
+    (value('fill') && !(value('fill')!.scalar! < ABSORBING)) ||
+    sizeOf(scores) === 0
+  )
+    return undefined;
+
+  const tensor = (name: string): Tensor | undefined => node.optional(at(name));
+  const hidden = tensor('hidden');
+  const seen = hidden ? logicalNot(hidden) : tensor('seen');
+  const masks = [seen && where(seen, 0, tensor('fill')!), tensor('mask')].filter((each) => each !== undefined);
+  const withHeads = (x: Tensor): Tensor => reshapeTo(x, [...count(4 - rank).fill(1), ...x.shape]);
+  const swapped = [...count(rank - 2), rank - 1, rank - 2];
+  const [q, k, v] = [tensor('x')!, node.tensor(at('keys'), swapped), tensor('values')!].map(withHeads);
+  const y = attention(q, k, v, { scale, mask: masks.length > 1 ? add(masks[0], masks[1]) : masks[0] });
+  return reshapeTo(y, y.shape.slice(4 - rank));
+}
+
+const FUSIONS: readonly Fusion[] = [
+  activation('Gelu', product('x', op('Add', ERF, 1), 0.5), (x) => gelu(x)),
+  activation('Gelu', product('x', op('Add', TANH, 1), 0.5), (x) => gelu(x, { approximate: true })),
+  activation('Silu', op('Mul', 'x', op('Sigmoid', either(op('Mul', 'x', 1), 'x'))), silu),
+  norm('LayerNorm', op('Sub', 'x', op('ReduceMean', 'x')), true),
+  norm('RmsNorm', 'x', false),
+  { name: 'Attention', roots: ['MatMul'], pattern: op('MatMul', WEIGHTS, 'values'), rule: fusedAttention },
+  {
+    // Sums that only become floats need not be exact, so they can use the float32 kernels and narrow weights.
+    name: 'MatMulInteger',
+    roots: ['Cast'],
+    casts: true,
+    pattern: op(
+      'Cast',
+      either(op('MatMulInteger', 'x', 'b', 'xZero', 'bZero'), op('MatMulInteger', 'x', 'b', 'xZero')),
+    ),
+    rule(node, { at, nodes }) {
+      const [cast, ...others] = nodes('Cast');
+      if (others.length > 0 || dtypeOf(cast.attributes.get('to') as number) !== 'float32') return undefined;
+      return integerProduct(node.with(['x', 'b', 'xZero', 'bZero'].map((name) => node.inputs[at(name)])), 'float32');
+    },
+  },
+];
+
+function fuse({ name, rule, casts }: Fusion, output: Edge, { named, inside }: Match): Fused {
+  const nodes = (op: string): Node[] => [...new Set(inside.flatMap(({ node }) => (node?.op === op ? node : [])))];
+  // Later operator sets give a mean's axes as an input.
+  const axes = nodes('ReduceMean').flatMap(({ inputs }) => inputs[1] ?? []);
+  const names = ['x', ...Object.keys(named).filter((each) => each !== 'x' && !each.startsWith('_'))];
+  const inputs = [...names.map((each) => named[each]!), ...axes];
+  const at = (each: string): number => names.indexOf(each);
+  return {
+    name: output.node!.name,
+    op: `fused ${name}`,
+    opset: output.node!.opset,
+    inputs,
+    outputs: [output],
+    attributes: new Map(),
+    rule(node) {
+      const value = (each: string): Value | undefined => (at(each) < 0 ? undefined : node.value(at(each)));
+      const isAlongRows = (op: string, rank: number): boolean =>
+        nodes(op).every(({ attributes, opset, inputs: [, given] }) => {
+          const axis = given
+            ? node.value(inputs.indexOf(given)).scalar
+            : (attributes.get(op === 'Softmax' ? 'axis' : 'axes') ?? (op !== 'Softmax' ? NaN : opset < 13 ? 1 : -1));
+          return rank > 0 && attributes.get('keepdims') !== 0 && ['-1', `${rank - 1}`].includes(String(axis as number));
+        });
+      const changes =
+        !casts &&
+        nodes('Cast').some(({ attributes }) => dtypeOf(attributes.get('to') as number) !== node.value(0).dtype);
+      return changes ? undefined : rule(node, { at, value, nodes, isAlongRows });
+    },
+  };
+}
+
+export class Fusions {
+  readonly #found = new Map<Edge, Fused | undefined>();
+
+  constructor(readonly fed: ReadonlySet<Edge>) {}
+
+  /** The fused node that gives this value, if there is one. */
+  of(edge: Edge): Fused | undefined {
+    if (!this.#found.has(edge)) this.#found.set(edge, this.#find(edge));
+    return this.#found.get(edge);
+  }
+
+  #find(edge: Edge): Fused | undefined {
+    for (const fusion of FUSIONS) {
+      const match = fusion.roots.includes(edge.node!.op) ? firstMatch(fusion.pattern, edge) : undefined;
+      const isOwn = (each: Edge): boolean =>
+        !this.fed.has(each) && (each.stored !== undefined || each.graph === edge.graph);
+      if (match?.inside.every(isOwn)) return fuse(fusion, edge, match);
+    }
+    return undefined;
+  }
+}
