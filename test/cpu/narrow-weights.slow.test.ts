@@ -2,7 +2,7 @@
 import { createContext, type Context, type DType, type Tensor } from 'tensoryard';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import { add, cast, matMul, mul, sum, tanh, transpose } from 'tensoryard/ops';
-import { sizeOf } from 'tensoryard/sdk';
+import { encodeData, sizeOf } from 'tensoryard/sdk';
 import { afterAll, describe, expect, test } from 'vitest';
 import { HAS_BLAS } from '../blas/support.js';
 import { streamFrom } from './kernels/draw.js';
@@ -16,16 +16,17 @@ afterAll(() => Promise.all(contexts.map((ctx) => ctx.close())));
 const STORED = ['float16', 'bfloat16', 'int8', 'uint8'] as const;
 type Spec = readonly [DType, number[]];
 
-function valuesOf([dtype, shape]: Spec, seed: number): Float32Array {
+/** As the dtype stores them, so that no context has to convert them again. */
+function valuesOf([dtype, shape]: Spec, seed: number) {
   const values = new Float32Array(sizeOf(shape));
   const next = streamFrom(seed + values.length);
   const [isInteger, offset] = [dtype.includes('int'), dtype === 'int8' ? 128 : 0];
   for (let i = 0; i < values.length; i++) values[i] = isInteger ? Math.floor(next() * 256) - offset : next() - 0.5;
-  return values;
+  return encodeData(dtype, values);
 }
 
 const make = (ctx: Context, [dtype, shape]: Spec, values = valuesOf([dtype, shape], 1)): Tensor =>
-  ctx.tensor(values, { dtype, shape });
+  ctx.tensor(values, { dtype, shape, bits: values instanceof Uint16Array });
 
 const wide = (x: Tensor) => cast(x, 'float32');
 const productOf = ({ nodes }: { nodes: readonly { name: string; inputs: readonly { dtype: DType }[] }[] }) =>
