@@ -58,7 +58,9 @@ describe.each(PAGES)('%s', (page) => {
   const programs = programsOf(page);
   test.skipIf(CAN_RUN[page] === false).each(programs)('program %$ prints what its comments say', async (code) => {
     const promised = code.match(/(?<=^ *(?:console\.log|ctx\.device\(log).*; \/\/ ).*/gm)!;
-    const printed = await outputOf(node(project({ 'page.mjs': code }, ['@tensorflow']), 'page.mjs'));
+    const printed = await outputOf(
+      node(project({ 'page.mjs': code }, ['@tensorflow', 'onnxruntime-node']), 'page.mjs'),
+    );
     expect(printed.trim().split('\n')).toEqual(promised.map((line) => expect.stringMatching(patternOf(line))));
   });
 

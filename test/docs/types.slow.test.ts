@@ -28,7 +28,7 @@ function filesOf(page: string): [string, string][] {
 test('the examples, and structures of variables, type-check', { timeout: 180_000 }, () => {
   const structures = readFileSync(new URL('fixtures/structures.ts.txt', import.meta.url), 'utf8');
   const files = Object.fromEntries([...PAGES.flatMap(filesOf), ['structures.mts', structures]]);
-  const folder = project(files, ['@tensorflow', '@types', 'vitest']);
+  const folder = project(files, ['@tensorflow', '@types', 'onnxruntime-node', 'vitest']);
   const paths = Object.keys(files).map((path) => join(folder, path));
   const program = ts.createProgram(paths, {
     strict: true,

@@ -7,9 +7,9 @@ import type { Context, OpRecord, Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
-import { exportOnnx, saveOnnx } from 'tensoryard/plugins/onnx';
+import { exportOnnx, loadOnnx, saveOnnx } from 'tensoryard/plugins/onnx';
 import { expect, test } from 'vitest';
-import { expectNoLeaks, expectReject, open } from '../support/core.js';
+import { expectNoLeaks, expectReject, expectThrow, open } from '../support/core.js';
 import { project } from '../support/processes.js';
 import { expectClose, wavy } from './runtime-support.js';
 
@@ -25,16 +25,20 @@ async function runInEngine(bytes: Uint8Array, feeds: Record<string, Tensor>): Pr
   return session.run(Object.fromEntries(tensors), { logSeverityLevel: 4 }).finally(() => session.release());
 }
 
-/** Exports `f` once, and compares the model with it on each list of arguments. */
+/** Exports `f` once, and compares the model with it on each list of arguments, in the engine and imported again. */
 async function expectExports(ctx: Context, f: Fn, calls: Tensor[][], label?: string): Promise<void> {
   const named = (args: Tensor[]) => Object.fromEntries(args.map((x, i) => [`x${i}`, x]));
   const bytes = await exportOnnx(ctx, f, { inputs: named(calls[0]) });
+  using model = await loadOnnx(ctx, bytes, { compile: false });
   for (const args of calls) {
+    const imported = model.run(named(args));
     const results = await runInEngine(bytes, named(args));
     [f(...args)].flat().forEach((expected, i) => {
-      const { type, dims, data } = results[i === 0 ? 'output' : `output_${i}`];
+      const name = i === 0 ? 'output' : `output_${i}`;
+      const { type, dims, data } = results[name];
       expect([type, dims], label).toEqual([expected.dtype, expected.shape]);
       expectClose(data, expected, label);
+      expectClose(imported[name].dataSync(), expected, label);
     });
   }
 }
@@ -129,6 +133,8 @@ test('an index out of range fails the model, though ONNX would count it from the
   const i = ctx.tensor([-1], { dtype: 'int32' });
   const bytes = await exportOnnx(ctx, (at) => ops.gather([1, 2, 3], at), { inputs: { i } });
   await expect(runInEngine(bytes, { i })).rejects.toThrow('an index is not in [0, 3)');
+  using model = await loadOnnx(ctx, bytes);
+  expectThrow(() => model.run({ i }).output.dataSync(), 'INVALID_ARGUMENT');
 });
 
 test("a plugin's op is written from its scalar or its decomposition, and else refused with the others", async () => {

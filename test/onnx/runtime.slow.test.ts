@@ -42,6 +42,12 @@ describe('where the engine, or its optimiser, differs from us', () => {
 
   test.each(['float32', 'float64'] as const)('NaN and infinities in rows of %s', (dtype) => {
     for (const reduce of [ops.max, ops.min, ops.sum]) expectAsOnCpu((x) => reduce(x, 1), rows(dtype));
+    for (const [low, high] of [
+      [-1, 1],
+      [1, -1],
+      [0, NaN],
+    ])
+      expectAsOnCpu((x) => ops.clipByValue(x, low, high), rows(dtype));
     for (const f of [ops.softmax, ops.logSoftmax, ops.relu6]) expectAsOnCpu((x) => f(x), rows(dtype));
   });
 

@@ -10,19 +10,19 @@ const SAME_IN_ONNX: Partial<Record<Expr['op'], string>> = {
   ...{ add: 'Add', sub: 'Sub', mul: 'Mul', div: 'Div', pow: 'Pow', min: 'Min', max: 'Max', and: 'And', or: 'Or' },
 };
 
-const { select, eq, lt, add, sub, mul, div } = expr;
+const { eq, lt, add, sub, mul, div } = expr;
 
 /** The terms that ONNX lacks. Near zero, a ratio makes up for what was rounded away next to 1. */
 const SPELLED_OUT: Partial<Record<Expr['op'], (x: Expr) => Expr>> = {
-  trunc: (x) => select(lt(0, x), expr.floor(x), expr.ceil(x)),
+  trunc: (x) => expr.select(lt(0, x), expr.floor(x), expr.ceil(x)),
   log1p(x) {
     const sum = add(x, 1);
-    return select(expr.and(expr.ne(sum, 1), lt(x, Infinity)), mul(expr.log(sum), div(x, sub(sum, 1))), x);
+    return expr.select(expr.and(expr.ne(sum, 1), lt(x, Infinity)), mul(expr.log(sum), div(x, sub(sum, 1))), x);
   },
   expm1(x) {
     const power = expr.exp(x);
-    const near = select(expr.ne(power, 1), mul(sub(power, 1), div(x, expr.log(power))), x);
-    return select(expr.le(1, expr.abs(x)), sub(power, 1), near);
+    const near = expr.select(expr.ne(power, 1), mul(sub(power, 1), div(x, expr.log(power))), x);
+    return expr.select(expr.le(1, expr.abs(x)), sub(power, 1), near);
   },
 };
 
@@ -64,6 +64,12 @@ export const FLOAT32_RULES: Rules = {
     'Relu Softplus Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh'.split(' ').map((op) => [op, sameOp(op)]),
   ),
   Relu6: (w, [x]) => w.add('Clip', [x, w.scalar(0, x.dtype), w.scalar(6, x.dtype)]),
+  // Where the bounds cross, Clip gives the upper one. MaxPool relies on a Clip never giving -Infinity.
+  ClipByValue(w, [x, low, high]) {
+    const [least, most] = [low, high].map(({ shape, data }) => (data && shape.length === 0 ? Number(data[0]) : NaN));
+    if (Number.isFinite(least) && least <= most) return w.add('Clip', [x, low, high]);
+    return w.add('Max', [w.add('Min', [x, high]), low]);
+  },
   LeakyRelu: (w, [x], { attrs }) => w.add('LeakyRelu', [x], { alpha: attrs.alpha as number }),
   Silu: (w, [x]) => w.add('Mul', [x, w.add('Sigmoid', [x])]),
   Gelu: (w, [x], { attrs }) => w.add('Gelu', [x], { approximate: attrs.approximate ? 'tanh' : 'none' }),

@@ -82,7 +82,7 @@ export class Engine {
   async load(model: Uint8Array, { isLarge, isWhole }: Record<'isLarge' | 'isWhole', boolean>): Promise<Session> {
     const { executionProviders, threads } = this.#options;
     const settings: Ort.InferenceSession.SessionOptions = {
-      executionProviders: executionProviders as Ort.InferenceSession.ExecutionProviderConfig[],
+      executionProviders,
       intraOpNumThreads: isLarge ? threads : 1,
       enableCpuMemArena: isWhole,
       logSeverityLevel: 4,
