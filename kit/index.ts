@@ -22,9 +22,10 @@ export { BufferPool, type PoolRules } from './buffer-pool.js';
 export { isTaping, isTracing, knownValues, loopDeadline } from './control.js';
 export { foldExpr, inputsOf, substitute, termsOf } from './expr.js';
 export { FailureTracker, knownFailure, SUCCEEDED, type Outcome, type Tracked } from './failure-tracker.js';
+export { compositeKernels } from './gpu/composites.js';
 export { planGraph, type PlannedGraph, type PlannedNode } from './gpu/graph.js';
 export { donatedInputs, OpCache, reusedPayloads } from './gpu/in-place.js';
-export { canPlan, canPlanNode, compositeKernels, convertsOperands, planOp } from './gpu/kernels/index.js';
+export { canPlan, canPlanNode, convertsOperands, planOp } from './gpu/kernels/index.js';
 export { calledFunctions, SHARED_FUNCTIONS } from './gpu/library.js';
 export { NARROW_ELEMENTS } from './gpu/narrow.js';
 export { FAULT, type Dispatch, type Plan, type Target, type Tiling } from './gpu/plan.js';
@@ -34,3 +35,4 @@ export { probeInProcess, type ProbeOptions, type ProbeOutcome } from './probe.js
 export { CallMemo, idOf, idRange, packSpec, type CallFormat, type PackedSpec, type RunRequest } from './proxy/calls.js';
 export { buffersToMove, DeviceProxy, type NumberedFailure, type ProxyCommand } from './proxy/proxy.js';
 export type { CommandOptions, Reply, Transport } from './proxy/transport.js';
+export { readInPlace, type TakesStrides, type View, type Viewed } from './views.js';

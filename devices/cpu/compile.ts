@@ -1,4 +1,5 @@
 // Compiles a graph for a CPU device: a run is one command, or runs on the calling thread if it is tiny.
+import { readInPlace } from '../../kit/index.js';
 import {
   clock,
   type CompilerGraph,
@@ -16,7 +17,6 @@ import { callOf, layOut, type ProgramNode } from './program.js';
 import { convertsInputs, kernelOf } from './select.js';
 import type { CpuBuffer, CpuStorage } from './storage.js';
 import { threadedPartOf } from './threaded-kernel.js';
-import { readInPlace } from './views.js';
 
 /** Undefined for what only the dispatching thread can run. */
 export function kernelOfNode(host: DeviceHost, node: GraphNode): CpuKernel | undefined {
@@ -41,7 +41,12 @@ export function compile(engine: Engine, given: CompilerGraph): Program<CpuBuffer
   const known = new Map<GraphNode, CpuKernel>();
   const kernelFor = (node: GraphNode) =>
     known.get(node) ?? known.set(node, kernelOfNode(engine.host, node)!).get(node)!;
-  const graph = given.keepsNodes ? given : joinMaps(readInPlace(given, kernelFor), kernelFor);
+  const graph = given.keepsNodes
+    ? given
+    : joinMaps(
+        readInPlace(given, (node) => kernelFor(node).takesStrides),
+        kernelFor,
+      );
   const kernels = graph.nodes.map(kernelFor);
   const donatable = given.inputs.flatMap(({ donatable }, i) => (donatable ? [i] : []));
   if (donatable.length === 0) return compileFor(engine, graph, kernels, []);

@@ -1,4 +1,5 @@
 // What a fast CPU kernel is, and what it may use on the thread that runs it.
+import type { TakesStrides } from '../../kit/index.js';
 import {
   bytesOf,
   sizeOf,
@@ -83,8 +84,7 @@ export interface CpuKernel {
   readonly packing?: Packing;
   /** Whether an output, by default the first, may have the address of this input. It must not fail once it has written anything. */
   overwrites?(op: OpSpec, input: number, output?: number): boolean;
-  /** Whether an operand may be a view with these strides. Operands count the inputs, and then the outputs. */
-  readonly takesStrides?: (operand: number, strides: readonly number[]) => boolean;
+  readonly takesStrides?: TakesStrides;
   /** For a tiny call that is repeated: the whole of it as a function of the output's and up to two inputs' addresses. */
   shortcut?(op: OpSpec, machine: Machine): Shortcut | undefined;
 }

@@ -1,9 +1,8 @@
 // The nodes that a CPU device makes of a graph's, and its joining of elementwise ones into a map with several outputs.
-import { Grouping, substitute } from '../../kit/index.js';
+import { Grouping, substitute, type Viewed } from '../../kit/index.js';
 import { expr, sameShape, type Expr, type Graph, type GraphInput, type GraphNode } from '../../sdk/index.js';
 import { SHARED_RECORDS, type CpuKernel } from './kernel.js';
 import { MapKernel, MAX_OPERANDS } from './kernels/map.js';
-import type { Viewed } from './views.js';
 
 export interface CpuNode extends GraphNode {
   /** The expression of each output, if it stands for several elementwise nodes. */

@@ -16,7 +16,13 @@ import type { Kernels } from './kernels.js';
 import { TYPES } from './options.js';
 import { generatedTask, type Task } from './task.js';
 
-const TARGET: Target = { types: TYPES, maxBuffers: 96, maxGroupSize: 512, subgroupSize: 32, tiling: 'workgroup' };
+export const TARGET: Target = {
+  types: TYPES,
+  maxBuffers: 96,
+  maxGroupSize: 512,
+  subgroupSize: 32,
+  tiling: 'workgroup',
+};
 
 /** A node of a graph, with the task that runs it. */
 export interface TaskNode extends PlannedNode {

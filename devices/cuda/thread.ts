@@ -17,6 +17,7 @@ import { NativeError, resultOf } from './native.js';
 import { DTYPES, type CudaCard, type CudaOptions, type CudaStatus } from './options.js';
 import { Peers, type Loan } from './peers.js';
 import { CudaProgram } from './program.js';
+import { TARGET } from './tasks.js';
 
 /** How long a thread that is being stopped waits for the card. */
 const DRAIN_MS = 3000;
@@ -100,7 +101,7 @@ export default function openCard(options: CudaOptions): PhysicalDevice<CudaTenso
     copyIn: guarded((tensor) => engine.copyIn(tensor)),
     copyOut: guarded((tensor, spec) => engine.copyOut(tensor, spec)),
     execute,
-    kernels: compositeKernels(execute),
+    kernels: compositeKernels(TARGET, (op) => engine.host.record(op), execute),
     compile: guarded((graph) => {
       const program = new CudaProgram(engine, graph, counts);
       programs.add(program);

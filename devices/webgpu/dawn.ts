@@ -98,15 +98,16 @@ const RAISED_LIMITS = [
   'maxComputeWorkgroupsPerDimension',
 ] as const;
 
-/** A device with the adapter's own maxima for the limits that kernels meet. */
+/** A device with the adapter's own maxima for the limits that kernels meet, and with subgroups if it has them. */
 export async function openAdapter(
   choice: AdapterChoice | undefined,
 ): Promise<{ adapter: GPUAdapter; device: GPUDevice }> {
   const adapter = await findAdapter(choice);
   if (!adapter) throw new StatusError('UNAVAILABLE', NO_ADAPTER);
   const requiredLimits = Object.fromEntries(RAISED_LIMITS.map((limit) => [limit, adapter.limits[limit]]));
+  const requiredFeatures = (['subgroups'] as const).filter((feature) => adapter.features.has(feature));
   try {
-    return { adapter, device: await adapter.requestDevice({ requiredLimits }) };
+    return { adapter, device: await adapter.requestDevice({ requiredLimits, requiredFeatures }) };
   } catch (cause) {
     const message = `${adapter.info.description} does not open: ${statusOf(cause).message} Check its driver, or choose another adapter.`;
     throw new StatusError('UNAVAILABLE', message, { cause });

@@ -36,7 +36,7 @@ export interface GpuTensor extends Tracked {
 export class Engine {
   /** Desktop systems reset a GPU that takes two seconds over one submission. */
   readonly maxPassWork: number;
-  readonly #host: DeviceHost;
+  readonly host: DeviceHost;
   readonly #failures: FailureTracker;
   readonly #pipelines: Pipelines;
   readonly #queue: Queue;
@@ -48,7 +48,7 @@ export class Engine {
   constructor(device: GPUDevice, host: DeviceHost, { maxTensorBytes: maxBytes, software }: OpenAdapter, limit: number) {
     const maxWork = software ? BATCH_WORK.software : BATCH_WORK.hardware;
     this.maxPassWork = 8 * maxWork;
-    this.#host = host;
+    this.host = host;
     this.#failures = new FailureTracker(host);
     this.#pipelines = new Pipelines(device);
     const queue = (this.#queue = new Queue(device, this.#pipelines, maxWork, this.#failures));
@@ -109,7 +109,7 @@ export class Engine {
 
   /** Queues a job, and gives its outputs. */
   async run(job: Job, op: DeviceOp<GpuTensor>): Promise<GpuTensor[]> {
-    const [queue, pool, host, pipelines] = [this.#queue, this.#pool, this.#host, this.#pipelines];
+    const [queue, pool, host, pipelines] = [this.#queue, this.#pool, this.host, this.#pipelines];
     const inputs = op.inputs.map(({ payload }): GpuTensor | undefined => payload);
     const reused = reusedPayloads(op, job.overwrites);
     // The buffers of earlier runs are claimed first, or the allocations below could take them.

@@ -21,6 +21,7 @@ import { describeAdapter, listAdapters, NO_ADAPTER, openAdapter } from './dawn.j
 import { Engine, type GpuTensor } from './engine.js';
 import { jobOfGraph, jobOfOp, type Job } from './job.js';
 import { DTYPES, TYPES, type WebgpuOptions, type WebgpuStatus } from './options.js';
+import { subgroupSizeOf } from './subgroups.js';
 import { print, type Pass } from './wgsl/print.js';
 
 /** The uniforms have no room for the strides of more buffers. */
@@ -58,13 +59,15 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
   const opening = openAdapter(options.adapter);
   const { adapter, device } = await opening;
   const info = describeAdapter(adapter);
+  const maxGroupSize = device.limits.maxComputeInvocationsPerWorkgroup >= 256 ? 256 : 128;
+  const tiling = options.tiling ?? (info.software ? 'register' : 'workgroup');
   const target: Target = {
     types: TYPES,
     wordsOnly: true,
-    maxGroupSize: device.limits.maxComputeInvocationsPerWorkgroup >= 256 ? 256 : 128,
-    subgroupSize: 1,
+    maxGroupSize,
+    subgroupSize: tiling === 'workgroup' && !isEnding ? await calls.track(subgroupSizeOf(device, maxGroupSize)) : 1,
     maxBuffers: Math.min(device.limits.maxStorageBuffersPerShaderStage, MAX_BUFFERS),
-    tiling: options.tiling ?? (info.software ? 'register' : 'workgroup'),
+    tiling,
   };
 
   const maxGroups = device.limits.maxComputeWorkgroupsPerDimension;
@@ -87,6 +90,7 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
       driver: info.description,
       vendor: info.vendor,
       software: info.software,
+      subgroupSize: target.subgroupSize,
     },
     fuses: true,
     fusesCasts: true,
@@ -104,7 +108,7 @@ export default async function openGpu(options: WebgpuOptions): Promise<PhysicalD
     copyIn: (tensor) => calls.track(engine!.copyIn(tensor)),
     copyOut: (tensor, spec) => calls.track(engine!.copyOut(tensor, spec)),
     execute,
-    kernels: compositeKernels(execute),
+    kernels: compositeKernels(target, (op) => engine!.host.record(op), execute),
     compile(graph, host) {
       const job = jobOfGraph(
         graph,

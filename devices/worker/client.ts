@@ -149,6 +149,7 @@ export class DeviceClient {
 
   /** Tells the other end that a plugin's op has taken the name of a standard one. */
   forgetRecord(op: string): void {
+    this.#support.clear();
     this.#proxy.sendCleanup(['forgetRecord', op]);
   }
 

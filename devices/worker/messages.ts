@@ -135,7 +135,7 @@ export function plainNode({ kind, name, attrs, device, inputs, outputs, hasEffec
 }
 
 export function plainGraph(
-  { inputs, nodes, outputs, fingerprint }: CompilerGraph,
+  { inputs, nodes, outputs, fingerprint, donates, keepsNodes }: CompilerGraph,
   mapNode: (node: GraphNode) => GraphNode,
 ): CompilerGraph {
   return {
@@ -148,5 +148,7 @@ export function plainGraph(
     nodes: nodes.map((node) => plainNode(mapNode(node))),
     outputs: outputs.map(plainInput),
     fingerprint,
+    donates,
+    keepsNodes,
   };
 }

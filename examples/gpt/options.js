@@ -17,6 +17,7 @@ export const options = program
   .argument('[text]', "a UTF-8 file to learn from (default: this manual's pages)")
   .option('--steps <n>', 'stop after this many batches in all', count, 300)
   .option('--devices <list>', 'a number of CPU devices, or names such as CPU:0,GPU:0 (default: 2, or as --mesh needs)')
+  .addOption(new Option('--gpu <kind>', 'what runs GPU:n (default: cuda if it has a card)').choices(['cuda', 'webgpu']))
   .option('--mesh <axes>', 'such as data=2,model=2 (default: all devices along data)', axes)
   .option('--fsdp', 'shard the weights and the optimizer along data too')
   .addOption(new Option('--dtype <name>', 'of products').choices(['float32', 'bfloat16', 'float16']).default('float32'))

@@ -6,13 +6,16 @@ import {
   sizeOf,
   type CompilerGraph,
   type Expr,
+  type Graph,
   type GraphInput,
   type GraphNode,
   type OpRecord,
 } from '../../sdk/index.js';
 import { inputsOf, substitute } from '../expr.js';
 import { Grouping, type Group, type NodeForm } from '../grouping.js';
+import { readInPlace } from '../views.js';
 import { chooseOverwrites, isSameSize, type Step } from './in-place.js';
+import { stridesOfAttention } from './kernels/attention.js';
 import { widened } from './kernels/formula.js';
 import { expressionOf, MAX_ELEMENTS, overwritableInputs, planOp } from './kernels/index.js';
 import { REDUCTION_NAMES } from './kernels/monoids.js';
@@ -40,18 +43,19 @@ export interface PlannedGraph {
 
 /** A node as an expression over `domain`, and what is then done along rows of `columns`, in the wide dtype. */
 interface Form extends NodeForm {
-  readonly finish?: (rows: Rows, x: Expr) => Expr;
+  readonly finish?: (rows: Rows, x: Expr, read: (input: GraphInput) => Expr) => Expr;
 }
 
 type RecordOf = (op: string) => OpRecord | undefined;
 
 /** A graph whose nodes `canPlanNode` accepts. */
 export function planGraph(target: Target, recordOf: RecordOf, graph: CompilerGraph): PlannedGraph {
-  const lean =
-    target.tiling === 'register' ? graph : recompute(graph, (node) => expressionOf(recordOf(node.name), node));
+  let lean: Graph = graph.keepsNodes ? graph : readInPlace(graph, stridesOfAttention);
+  if (!graph.keepsNodes && target.tiling === 'workgroup')
+    lean = recompute(lean, (node) => expressionOf(recordOf(node.name), node));
   const grouping = new Grouping(
     lean,
-    (node) => formOf(target, recordOf, node),
+    (node) => (graph.keepsNodes ? undefined : formOf(target, recordOf, node)),
     // A tensor that is read both in fours and one by one is bound twice.
     (_, inputs, outputs) =>
       inputs.length + inputs.filter(({ shape }) => sizeOf(shape) > 1).length + outputs.length <= target.maxBuffers,
@@ -112,7 +116,10 @@ function formOf(target: Target, recordOf: RecordOf, node: GraphNode): Form | und
   const columns = isReduction ? sizeOf(domain) / sizeOf(outputs[0].shape) : domain.at(-1)!;
   if (columns < 2 || !holdsRows(target, columns)) return undefined;
   const form = { expr: fusion?.expr ?? expr.input(0, inputs[0].dtype), domain, columns };
-  if (!isReduction) return { ...form, finish: ROW_FORMS[core.name] };
+  if (!isReduction) {
+    const vectors = fusion ? [] : inputs.slice(1);
+    return { ...form, finish: (rows, x, read) => ROW_FORMS[core.name](rows, x, vectors.map(read), core.attrs) };
+  }
   const marked = reducedAxes(core).filter((_, axis) => domain[axis] > 1);
   if (marked.lastIndexOf(false) > marked.indexOf(true)) return undefined;
   return {
@@ -132,7 +139,7 @@ function kernelOfGroup(target: Target, { nodes, size, columns }: Group, grouping
       made.get(id) ?? rows.load({ dtype, shape, slot: slots.get(id)! }, domain);
     const value = substitute(root, (term) => (term.op === 'input' ? read(node.inputs[term.index]) : undefined));
     const [{ id, dtype }] = node.outputs;
-    made.set(id, finish ? expr.cast(finish(rows, widened(value)), dtype) : value);
+    made.set(id, finish ? expr.cast(finish(rows, widened(value), read), dtype) : value);
   }
   return {
     node: { ...nodes[0], fusion: undefined },

@@ -26,6 +26,8 @@ export interface Target {
  */
 export interface Value extends InputSpec {
   readonly slot: number;
+  /** Only for a kernel that takes views: where it lies in the slot's tensor, in elements. */
+  readonly view?: { readonly first: number; readonly strides: readonly number[] };
 }
 
 export interface Call extends OpSpec {

@@ -23,6 +23,16 @@ describe.runIf(HAS_CUDA)('on a CUDA device', () => {
       expect(Number(/test accuracy: ([\d.]+)%/.exec(printed)![1])).toBeGreaterThan(75);
     },
   );
+
+  test.runIf(ON_CARD).each(['data=2', 'model=2'])(
+    'the GPT trains on a mesh of %s',
+    { timeout: 300_000 },
+    async (mesh) => {
+      const args = ['--gpu', 'cuda', '--devices', 'GPU:0,GPU:1', '--mesh', mesh, '--steps', '100'];
+      const printed = await outputOf(nodeWith({}, 'examples/gpt/index.js', ...args));
+      expect(Number([...printed.matchAll(/loss ([\d.]+)/g)].at(-1)![1])).toBeLessThan(3);
+    },
+  );
 });
 
 testWithNvrtc();

@@ -67,6 +67,7 @@ describe.skipIf(!HAS_GPU)('adapters', () => {
         driver: description,
         vendor,
         software,
+        subgroupSize: software ? 1 : expect.any(Number),
       });
     }
     await expectReject(webgpuDevice({ adapter: 'Voodoo' }), 'NOT_FOUND', 'Voodoo', ADAPTERS[0].name);

@@ -145,6 +145,11 @@ export function testTiles(fixture: GpuFixture): void {
     return check(fixture, { name: 'BatchMatMulV2', inputs: [a, b] });
   });
 
+  test('so many tiles that each is larger', () => {
+    const [a, b] = [tensorOf('int32', [256, 65, 3], (i) => i % 1009), tensorOf('int32', [3, 17], (i) => 20 - i)];
+    return check(fixture, { name: 'BatchMatMulV2', inputs: [a, b] });
+  });
+
   test.each([
     { result: [3, 7, 5, 19], attrs: { strides: [1, 2, 3, 1], padding: 'SAME' } },
     { result: [3, 9, 12, 19], attrs: { strides: [1, 1, 1, 1], dilations: [1, 2, 3, 1], padding: 'VALID' } },

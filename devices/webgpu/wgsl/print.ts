@@ -41,6 +41,7 @@ export function print(dispatch: Dispatch, maxGroups: number, maxWork: number): P
 function sourceOf(dispatch: Dispatch): string {
   const { buffers, groupSize } = dispatch;
   const declarations = [
+    ...(dispatch.body.includes('subgroupShuffleXor(') ? ['enable subgroups;'] : []),
     `struct Uniforms { zero: u32, width: u32, first: u32, end: u32, ${dispatch.uniforms.map(({ type }, i) => `p${i}: ${type}`).join(', ')} }`,
     '@group(0) @binding(0) var<uniform> P: Uniforms;',
     ...buffers.map(({ type, access }, i) => {

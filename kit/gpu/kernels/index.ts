@@ -1,5 +1,6 @@
 // Which calls have a kernel, and the plan for each. Nothing here needs a GPU, so the dispatching thread asks it too.
 import {
+  bytesPerElement,
   expr,
   isNarrow,
   sizeOf,
@@ -7,15 +8,16 @@ import {
   widen,
   type Expr,
   type GraphNode,
-  type Kernel,
   type OpRecord,
   type OpSpec,
-  type Shape,
   type Support,
+  type TensorSpec,
 } from '../../../sdk/index.js';
+import type { View, Viewed } from '../../views.js';
 import { isSameSize } from '../in-place.js';
-import { Plan, type KernelTable, type Target } from '../plan.js';
+import { Plan, type Call, type KernelTable, type Target, type Value } from '../plan.js';
 import { inputsOf, termsOf } from '../../expr.js';
+import { ATTENTION_KERNELS } from './attention.js';
 import { CONVOLUTION_KERNELS } from './convolution.js';
 import { COPY_KERNELS } from './copy.js';
 import { CREATION_KERNELS } from './creation.js';
@@ -27,13 +29,14 @@ import { POOLING_KERNELS } from './pooling.js';
 import { RANDOM_KERNELS } from './random.js';
 import { MAX_TOP_K_LENGTH, reduce, REDUCE_KERNELS, reducedAxes, SCAN_KERNELS } from './reduce.js';
 import { segmentSum, sumsSegments } from './segments.js';
-import { SOFTMAX_KERNELS } from './softmax.js';
+import { ROW_KERNELS } from './softmax.js';
 
 const PRODUCTS = new Map(Object.entries({ ...MATMUL_KERNELS, ...CONVOLUTION_KERNELS }));
 /** Kernels that take narrow dtypes as they are. */
 const NARROW_KERNELS: KernelTable = {
   ...REDUCE_KERNELS,
-  ...SOFTMAX_KERNELS,
+  ...ROW_KERNELS,
+  ...ATTENTION_KERNELS,
   ...COPY_KERNELS,
   ...INDEXING_KERNELS,
   ...BITWISE_KERNELS,
@@ -66,7 +69,7 @@ function canRender(types: Target['types'], root: Expr): boolean {
   });
 }
 
-export type FusedOp = OpSpec & Pick<GraphNode, 'fusion'>;
+export type FusedOp = OpSpec & Pick<GraphNode, 'fusion'> & { readonly viewed?: Viewed };
 
 /** The op as one expression, if it is that. */
 export function expressionOf(record: OpRecord | undefined, { inputs, attrs, fusion }: FusedOp): Expr | undefined {
@@ -104,20 +107,6 @@ export function canPlan(types: Target['types'], record: OpRecord | undefined, op
   return !narrow || takesNarrow || `its ${op.name} kernel does not take ${narrow.dtype}`;
 }
 
-/** For a device's `kernels`: a composite op reaches it whole only if it is named there. */
-export function compositeKernels<Payload>(run: Kernel<Payload>['run']): Record<string, Kernel<Payload>> {
-  return {
-    DynamicSlice: { run },
-    DynamicUpdateSlice: { run },
-    Bitcast: { run },
-    StatelessRandomUniformInt: { run },
-    StatelessRandomSlice: {
-      supports: ({ attrs }) => sizeOf(attrs.shape as Shape) <= 2 ** 32 || 'it draws from up to 2^32 values',
-      run,
-    },
-  };
-}
-
 /** A tail with more buffers than fit beside the product's is a map of its own. */
 function planTail(plan: Plan, core: OpSpec, expression: Expr): void {
   const {
@@ -131,6 +120,25 @@ function planTail(plan: Plan, core: OpSpec, expression: Expr): void {
   const product = plan.temporary(output.dtype, output.shape);
   multiply(plan, plan.call, { output: product });
   map(plan, { expr: expression, inputs: [...inputs, product] }, output);
+}
+
+/** The call as its kernel sees it, with the slots of the node's `call`. */
+function viewedCall(call: Call, { op, views }: Viewed): Call {
+  const locate = ({ dtype, shape }: TensorSpec, { slot }: Value, view: View | undefined): Value => {
+    const inElements = (bytes: number): number => bytes / bytesPerElement(dtype);
+    return {
+      dtype,
+      shape,
+      slot,
+      view: view && { first: inElements(view.first), strides: view.strides.map(inElements) },
+    };
+  };
+  const written = views.slice(op.inputs.length);
+  return {
+    ...call,
+    inputs: op.inputs.map((input, i) => locate(input, call.inputs[i], views[i])),
+    outputs: op.outputs.map((output, i) => locate(output, call.outputs[written[i]!.id], written[i])),
+  };
 }
 
 /** The inputs that the op's first output can be written over, the likeliest first. */
@@ -168,6 +176,6 @@ export function planOp(
     reduce(plan, core.name, core.inputs[0].shape, reducedAxes(core), { expr: fusion.expr, inputs }, outputs[0]);
   } else if (fusion) planTail(plan, fusion.core!, fusion.expr);
   else if (PRODUCTS.has(op.name)) PRODUCTS.get(op.name)!(plan, plan.call, { output: outputs[0] });
-  else KERNELS.get(op.name)!(plan, plan.call);
+  else KERNELS.get(op.name)!(plan, op.viewed ? viewedCall(plan.call, op.viewed) : plan.call);
   return plan;
 }

@@ -1,12 +1,13 @@
 // The template for matrix products. Convolutions use it too, since an operand is anything that can be read by line and step.
-import { isFloat, widen, type DType } from '../../../sdk/index.js';
+import { widen, type DType } from '../../../sdk/index.js';
 import { arithmetic } from '../expression.js';
 import { encoded } from '../narrow.js';
 import type { Plan, Value } from '../plan.js';
-import { ceilDiv, GROUP_SIZE, lines, type Shader } from '../shader.js';
+import { ceilDiv, lines, type Shader } from '../shader.js';
 import { fold, foldPartials, type Fold } from './fold.js';
 import { defineFormula, type Formula } from './formula.js';
 import { sumOf } from './monoids.js';
+import { eachResult, multiplyAll, slabProduct, type Side, type TileShape } from './slabs.js';
 
 /** Names of functions. The element is `at(line(batch, index) + step(k))`, so that neither part is found twice. */
 export interface Reader {
@@ -38,14 +39,10 @@ export interface Destination {
   readonly tail?: Formula;
 }
 
-interface Tiles {
-  /** Threads in a workgroup, down and across. */
-  readonly threads: readonly [number, number];
-  /** Results for each thread. They lie a workgroup's height or width apart, so that neighbours read neighbours. */
-  readonly each: readonly [number, number];
+interface Tiles extends TileShape {
   /** Enough workgroups to fill the adapter. */
   readonly enough: number;
-  /** Statements that add steps `begin` to `end` into the sums. */
+  /** Statements that declare the sums `s0_0`, `s0_1` and so on, over the steps from `begin` up to `end`. */
   accumulate(shader: Shader, product: Product, dtype: DType): string;
 }
 
@@ -53,57 +50,27 @@ interface Tiles {
 const MAX_SPAN = 4096;
 const MIN_SPAN = 256;
 const MAX_PARTIALS = 1 << 24;
-const TILE_DEPTH = 16;
+/** With fewer of the largest tiles than this, a large GPU has too few threads to hide its waits for memory. */
+const MIN_LARGE_TILES = 512;
 
-const sums = ([height, width]: Tiles['each'], line: (y: number, x: number) => string): string =>
-  lines(height, (y) => lines(width, (x) => line(y, x)));
-const multiply = (each: Tiles['each'], dtype: DType): string =>
-  sums(each, (y, x) => `s${y}_${x} = ${isFloat(dtype) ? 'f' : 'i'}_mad(a${y}, b${x}, s${y}_${x});`);
-
-/** For GPUs: the workgroup loads a slab of each operand into its shared memory, where every thread reads it. */
-function workgroupTiles({ columns }: Product): Tiles {
-  const threads = columns > 16 ? ([8, 16] as const) : ([32, 4] as const);
-  const each = columns > 16 ? ([8, 4] as const) : ([4, 4] as const);
-  const slab = (shader: Shader, operand: Operand, side: number, dtype: DType) => {
-    const type = shader.typeOf(dtype);
-    const [name, origin, limit] = side === 0 ? ['a', 'top', 'rows'] : ['b', 'left', 'columns'];
-    const size = threads[side] * each[side];
-    const loads = (size * TILE_DEPTH) / GROUP_SIZE;
-    const { line, step, at } = operand.reader(shader, dtype);
-    // A thread keeps to one step or to one line, so that neighbouring threads read neighbouring elements.
-    const place = (n: number) =>
-      operand.alongSteps
-        ? [`(lane / ${TILE_DEPTH}u + ${(n * GROUP_SIZE) / TILE_DEPTH}u)`, `(lane % ${TILE_DEPTH}u)`]
-        : [`(lane % ${size}u)`, `(lane / ${size}u + ${(n * GROUP_SIZE) / size}u)`];
-    const shared = shader.share(type, (size + 1) * TILE_DEPTH);
-    return {
-      prepare: lines(
-        loads,
-        (n) => `let line_${name}${n} = ${line}(batch, min(${origin} + ${place(n)[0]}, ${limit} - 1u));`,
-      ),
-      load: lines(loads, (n) => {
-        const [index, k] = place(n);
-        const element = `${at}(line_${name}${n} + ${step}(min(base + ${k}, end - 1u)))`;
-        return `${shared}[${k} * ${size + 1}u + ${index}] = select(${type}(), ${element}, base + ${k} < end);`;
-      }),
-      read: lines(
-        each[side],
-        (n) =>
-          `let ${name}${n} = ${shared}[k * ${size + 1}u + ${side === 0 ? 'down' : 'across'} + ${n * threads[side]}u];`,
-      ),
-    };
-  };
+/** For GPUs. */
+function workgroupTiles({ batches, rows, columns }: Product): Tiles {
+  const isLarge = batches * ceilDiv(rows, 64) * ceilDiv(columns, 64) >= MIN_LARGE_TILES;
+  const shape: TileShape =
+    columns > 16 ? { threads: [8, 16], each: [isLarge ? 8 : 4, 4] } : { threads: [32, 4], each: [4, 4] };
   const accumulate: Tiles['accumulate'] = (shader, product, dtype) => {
-    const [a, b] = [product.a, product.b].map((operand, side) => slab(shader, operand, side, dtype));
-    return `${a.prepare}\n${b.prepare}
-    for (var base = begin; base < end; base += ${TILE_DEPTH}u) {
-      ${a.load}\n${b.load}
-      workgroupBarrier();
-      for (var k = 0u; k < ${TILE_DEPTH}u; k++) {\n${a.read}\n${b.read}\n${multiply(each, dtype)}\n}
-      workgroupBarrier();
-    }`;
+    const sideOf = (operand: Operand, origin: string, limit: string): Side => {
+      const { line, step, at } = operand.reader(shader, dtype);
+      return {
+        alongSteps: operand.alongSteps,
+        line: (index) => `${line}(batch, min(${origin} + ${index}, ${limit} - 1u))`,
+        at: (start, k) => `${at}(${start} + ${step}(${k}))`,
+      };
+    };
+    const [a, b] = [sideOf(product.a, 'top', 'rows'), sideOf(product.b, 'left', 'columns')];
+    return slabProduct(shader, dtype, shape)('s', a, b, 'begin', 'end');
   };
-  return { threads, each, enough: 256, accumulate };
+  return { ...shape, enough: 256, accumulate };
 }
 
 /**
@@ -115,14 +82,15 @@ function registerTiles({ rows, columns }: Product): Tiles {
   const each = [rows > 8 ? 16 : 8, columns > 16 ? 4 : ceilDiv(columns, 8)] as const;
   const accumulate: Tiles['accumulate'] = (shader, product, dtype) => {
     const [a, b] = [product.a, product.b].map((operand) => operand.reader(shader, dtype));
-    return `${lines(each[0], (y) => `let line_a${y} = ${a.line}(batch, min(top + ${y}u, rows - 1u));`)}
+    return `${eachResult(each, (y, x) => `var s${y}_${x} = ${shader.typeOf(dtype)}();`)}
+    ${lines(each[0], (y) => `let line_a${y} = ${a.line}(batch, min(top + ${y}u, rows - 1u));`)}
     ${lines(each[1], (x) => `let line_b${x} = ${b.line}(batch, min(left + across + ${x * threads[1]}u, columns - 1u));`)}
     for (var k = begin; k < end; k++) {
       let step_a = ${a.step}(k);
       let step_b = ${b.step}(k);
       ${lines(each[1], (x) => `let b${x} = ${b.at}(line_b${x} + step_b);`)}
       ${lines(each[0], (y) => `let a${y} = ${a.at}(line_a${y} + step_a);`)}
-      ${multiply(each, dtype)}
+      ${multiplyAll(each, dtype, 's')}
     }`;
   };
   return { threads, each, enough: 8, accumulate };
@@ -190,9 +158,8 @@ export function multiplyInto(plan: Plan, product: Product, to: Destination): voi
   let end = min(begin + ${shader.u32(span)}, ${shader.u32(depth)});
   let down = ${threads[0] > 1 ? `lane / ${threads[1]}u` : '0u'};
   let across = lane % ${threads[1]}u;
-  ${sums(each, (y, x) => `var s${y}_${x} = ${type}();`)}
   ${tiles.accumulate(shader, product, dtype)}
-  var totals = array<${type}, ${each[0] * each[1]}>(${sums(each, (y, x) => `s${y}_${x}`).replaceAll('\n', ', ')});
+  var totals = array<${type}, ${each[0] * each[1]}>(${eachResult(each, (y, x) => `s${y}_${x}`).replaceAll('\n', ', ')});
   for (var n = 0u; n < ${each[0] * each[1]}u; n++) {
     let row = top + down + n / ${each[1]}u * ${threads[0]}u;
     let column = left + across + n % ${each[1]}u * ${threads[1]}u;

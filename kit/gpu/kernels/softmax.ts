@@ -1,5 +1,5 @@
-// Softmax and the cross-entropies, as expressions over rows.
-import { expr, invalid, sizeOf, type Expr, type Shape } from '../../../sdk/index.js';
+// Softmax, the cross-entropies and the normalisations, as expressions over rows.
+import { expr, invalid, sizeOf, type Attrs, type Expr, type Shape } from '../../../sdk/index.js';
 import type { Kernel, KernelTable, Plan, Value } from '../plan.js';
 import { checkElements, isOutside } from './check.js';
 import { range } from './creation.js';
@@ -21,10 +21,26 @@ function normalised(rows: Rows, x: Expr): { probability: Expr; log: Expr } {
   };
 }
 
-/** Ops of one input and one output, which can join a larger kernel over the same rows. Their results are wide. */
-export const ROW_FORMS: Readonly<Record<string, (rows: Rows, x: Expr) => Expr>> = {
+/** @param vectors The op's inputs after the first. */
+type RowForm = (rows: Rows, x: Expr, vectors: readonly Expr[], attrs: Attrs) => Expr;
+
+/** With a bias, each row is centred first. */
+const normalisation: RowForm = (rows, x, vectors, { epsilon }) => {
+  const [scale, bias] = vectors.map(widened) as [Expr, Expr?];
+  const mean = (of: Expr): Expr => expr.div(rows.reduce('Sum', of), rows.columns!);
+  const wide = widened(x);
+  const centred = bias ? expr.sub(wide, mean(wide)) : wide;
+  const factor = expr.div(1, expr.sqrt(expr.add(mean(expr.mul(centred, centred)), epsilon as number)));
+  const scaled = expr.mul(expr.mul(centred, factor), scale);
+  return bias ? expr.add(scaled, bias) : scaled;
+};
+
+/** Ops of one output, which can join a larger kernel over the same rows. Their results are wide. */
+export const ROW_FORMS: Readonly<Record<string, RowForm>> = {
   Softmax: (rows, x) => normalised(rows, x).probability,
   LogSoftmax: (rows, x) => normalised(rows, x).log,
+  LayerNorm: normalisation,
+  RmsNorm: normalisation,
 };
 
 /** Where no lane group can hold a row, each reduction and each output is a pass over the inputs. */
@@ -56,12 +72,14 @@ function overRows(plan: Plan, shape: Shape, build: (rows: Rows) => void): void {
   else planPasses(plan, rows, shape);
 }
 
-const rowKernel: Kernel = (plan, { name, inputs: [x], outputs: [y] }) =>
-  overRows(plan, x.shape, (rows) => rows.store(y, ROW_FORMS[name](rows, rows.load(x, x.shape))));
+const rowKernel: Kernel = (plan, { name, inputs, outputs: [y], attrs }) =>
+  overRows(plan, y.shape, (rows) => {
+    const [x, ...vectors] = inputs.map((input) => rows.load(input, y.shape));
+    rows.store(y, ROW_FORMS[name](rows, x, vectors, attrs));
+  });
 
-export const SOFTMAX_KERNELS: KernelTable = {
-  Softmax: rowKernel,
-  LogSoftmax: rowKernel,
+export const ROW_KERNELS: KernelTable = {
+  ...Object.fromEntries(Object.keys(ROW_FORMS).map((name) => [name, rowKernel])),
 
   SoftmaxCrossEntropyWithLogits(plan, { inputs: [logits, labels], outputs: [loss, backprop] }) {
     overRows(plan, backprop.shape, (rows) => {

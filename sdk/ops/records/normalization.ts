@@ -58,9 +58,12 @@ function normalizationOps<Name extends string>(name: Name, centers: boolean) {
     sharding: { axes: '..._,_,..._->..._,_', piecewise: true },
     outputs: ['dx', ...vectors.map((each) => `d${each}`)],
     decompose({ inputs: [x, scale, dy], attrs }) {
-      const [[normalized, factor], scaled] = [normalize(x, attrs.epsilon), ops.mul(dy, scale)];
-      const dx = ops.mul(ops.sub(center(scaled), ops.mul(normalized, rowMean(ops.mul(scaled, normalized)))), factor);
-      return [dx, ...[ops.mul(dy, normalized), dy].slice(0, vectors.length).map((terms) => sumTo(terms, scale.shape))];
+      const [normalized, factor] = normalize(x, attrs.epsilon);
+      // In this order each step shares a tensor with an earlier one, so a compiler can make one kernel of them.
+      const weighted = ops.mul(dy, normalized);
+      const along = ops.mul(normalized, rowMean(ops.mul(weighted, scale)));
+      const dx = ops.mul(ops.sub(center(ops.mul(dy, scale)), along), factor);
+      return [dx, ...[weighted, dy].slice(0, vectors.length).map((terms) => sumTo(terms, scale.shape))];
     },
   });
   const forward = defineOp({
