@@ -15,6 +15,8 @@ export interface Executor {
   readonly trace?: object;
   /** Nothing that it is given will ever run, so not even a real tensor is copied. */
   readonly isDry?: boolean;
+  /** What it is given now may never run, as in a branch. A failure there counts only if its result is used. */
+  readonly mayNotRun?: boolean;
   /** An op that a kernel of a physical device has accepted. */
   kernel(call: Call, op: DescribedOp, device: Driver, runner: Runner): TensorHandle[];
   /** An op that was placed on a custom device. */

@@ -68,8 +68,8 @@ export function fold(call: Call, op: OpSpec, device: Driver): TensorHandle[] {
       device: device.name,
     });
     for (const { storage } of outputs) storage.poison(error);
-    // An op that is only explained has not failed.
-    if (call.runtime.executor.isDry) call.runtime.failures.observe(error);
+    // An op that is only explained, or is in a branch, has not failed yet.
+    if (call.runtime.executor.mayNotRun) call.runtime.failures.observe(error);
   }
   return outputs;
 }

@@ -58,7 +58,11 @@ export function regionOf<Options extends { readonly donation?: Donation }>(
   const outputs = region.outputs.filter(({ id }) => id !== ABSENT);
   return [
     { ...region, outputs },
-    { ...options, donation: options.donation && { inputs: new Set(state) } },
+    {
+      ...options,
+      ...(node.name === 'Cond' && { inBranch: true }),
+      donation: options.donation && { inputs: new Set(state) },
+    },
   ];
 }
 

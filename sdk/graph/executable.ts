@@ -24,6 +24,8 @@ import { idsUsedBy } from './uses.js';
 export interface ExecutableOptions {
   readonly fuses: boolean;
   readonly donation?: Donation;
+  /** It is in a branch, which may never be taken. */
+  readonly inBranch?: boolean;
 }
 
 export class Executable {
@@ -47,7 +49,7 @@ export class Executable {
     this.#variables = usesVariables ? [...builder.variables].filter(({ disposed }) => !disposed) : [];
     try {
       const unfused = mergeCommonSubexpressions(removeDeadCode(traced));
-      const optimised = this.#optimise(unfused, builder, options.fuses);
+      const optimised = this.#optimise(unfused, builder, options);
       const used = new Set(idsUsedBy(optimised));
       for (const [id, tensor] of constants) if (!used.has(id) && constants.delete(id)) tensor.dispose();
       const regions = new Map<GraphNode, Executable[]>();
@@ -136,7 +138,7 @@ export class Executable {
     return device.isCustom ? compileCustom(stretch) : compilePhysical(stretch);
   }
 
-  #optimise(unfused: Graph, builder: GraphBuilder, fuses: boolean): Graph {
+  #optimise(unfused: Graph, builder: GraphBuilder, { fuses, inBranch }: ExecutableOptions): Graph {
     const runtime = this.#runtime;
     const constants = this.#constants;
     const evaluate = (node: GraphNode): void => {
@@ -152,7 +154,10 @@ export class Executable {
       accepts: (node) => compiles(runtime, node),
       newId: () => builder.newId(),
     });
-    const folded = foldConstants(lean, (id) => constants.has(id), evaluate);
+    // An index or a divisor can make an op fail, which must not happen before its branch is taken.
+    const isFoldable = (id: number): boolean =>
+      constants.has(id) && !(inBranch && /^int(32|64)$/.test(constants.get(id)!.dtype));
+    const folded = foldConstants(lean, isFoldable, evaluate);
     return fuse(fuses ? foldTransposes(folded, (node) => takesProduct(runtime, node)) : folded, {
       recordOf: (op) => runtime.ops.find(op)?.record,
       scalarOf: (id) => builder.scalars.get(id),

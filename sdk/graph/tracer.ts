@@ -42,6 +42,10 @@ export class Tracer implements Executor {
     return this.builder.scope;
   }
 
+  get mayNotRun(): boolean {
+    return this.isDry || this.builder.regionDepth > 0;
+  }
+
   /** Puts the writes to variables in the graph. */
   finish(): void {
     this.#variables.flush();
