@@ -13,6 +13,8 @@ const OPS_BY_OUTPUTS = {
   'handle flow': 'TensorArrayV3',
   'value lengths': 'TensorArrayConcatV2 TensorArrayConcatV3',
   'out idx': 'ListDiff',
+  'selected_indices valid_outputs': 'NonMaxSuppressionV4',
+  'selected_indices selected_scores valid_outputs': 'NonMaxSuppressionV5',
   'y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3':
     'FusedBatchNormV2 FusedBatchNorm _FusedBatchNormEx',
 };

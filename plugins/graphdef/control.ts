@@ -1,7 +1,7 @@
 // Runs conds and loops: by their values where those are known, and otherwise as regions of the trace.
 import { isTaping, isTracing, loopDeadline } from '../../kit/index.js';
 import { invalid, isTensor, statusOf } from '../../sdk/index.js';
-import { checkHeap, Constant } from '../importer/index.js';
+import { checkHeap, Constant, TRACE_BYTES } from '../importer/index.js';
 import { traceBranches, traceLoop, type RunState } from './regions.js';
 import type { BranchAction, LoopAction, Plan } from './steps.js';
 import { forward, knownNumbersOf, release, tensorOf, untraceable, type Value } from './values.js';
@@ -13,8 +13,6 @@ import { forward, knownNumbersOf, release, tensorOf, untraceable, type Value } f
 const UNROLLED = { iterations: 32, steps: 4096 };
 /** The steps that a trace may repeat where it has no such choice. With more, the graph runs op by op. */
 const MAX_REPEATED_STEPS = 16_384;
-/** Heap bytes for a step while it is traced and compiled. */
-const TRACE_BYTES = 3000;
 
 /** The branch that a selector chooses. An index that is out of range chooses the last. */
 export function sideOf(selector: number, sides: number, byIndex: boolean): number {

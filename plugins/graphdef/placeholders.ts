@@ -20,7 +20,7 @@ export function describePlaceholder(node: Node, producer: number): GraphInputInf
 }
 
 /** The attributes that may give an output's dtype, the surest first. */
-const DTYPE_ATTRS = ['dtype', 'DstT', 'out_type', 'output_type', 'Tout', 'Tparams', 'T', 'Tidx'];
+const DTYPE_ATTRS = ['dtype', 'element_dtype', 'DstT', 'out_type', 'output_type', 'Tout', 'Tparams', 'T', 'Tidx'];
 
 /** The dtype of a node's numeric output, as far as the node states it. */
 function statedDtype({ node: { def }, index }: Output): string | undefined {
@@ -29,7 +29,8 @@ function statedDtype({ node: { def }, index }: Output): string | undefined {
     const type = types.find((each) => each);
     return type === undefined ? undefined : nameOfType(type);
   };
-  if (/^(Shape|ShapeN|Size|Rank|Bucketize)$/.test(def.op)) return first('out_type') ?? 'int32';
+  if (/^(Shape|ShapeN|Size|Rank|Bucketize|Tensor(ListLength|ArraySizeV\d))$/.test(def.op))
+    return first('out_type') ?? 'int32';
   if (/^(ArgMax|ArgMin|Where)$/.test(def.op)) return first('output_type') ?? 'int64';
   if (/^(TopK|TopKV2|ListDiff|Merge)$/.test(def.op) && index === 1) return first('index_type', 'out_idx') ?? 'int32';
   return /^Resize(Bilinear|Bicubic)$/.test(def.op) ? 'float32' : first(...DTYPE_ATTRS);

@@ -8,7 +8,7 @@ export { EXPORT_OPTIONS, freeze, type Exportable, type ExportOptions, type Froze
 export { checkArray, checkHeap } from './heap.js';
 export { inOrder } from './order.js';
 export { branchResults, graphsOf } from './pieces.js';
-export { Program, programCache, runPlaced, type Run } from './program.js';
+export { Program, programCache, runPlaced, TRACE_BYTES, type Run } from './program.js';
 export { CONTEXT, loadFrom, SOURCE } from './source.js';
 export { Unsupported } from './unsupported.js';
 export { readInts } from './values.js';

@@ -18,7 +18,7 @@ import { checkHeap } from './heap.js';
 /** Sets of feeds and fetches whose compiled graphs are kept. */
 const MAX_PROGRAMS = 32;
 /** Heap bytes for a node while it is traced and compiled. A graph with no room for that runs op by op. */
-const TRACE_BYTES = 3000;
+export const TRACE_BYTES = 3000;
 /**
  * The codes with which a trace fails when a shape or a branch depends on data, or the graph is too large. The graph then
  * runs op by op, where a failure with any other cause happens again.

@@ -1,6 +1,7 @@
 // TensorFlow's ops that are written in ours, by name.
 import type { Attrs } from '../../../sdk/index.js';
 import { ARRAYS } from './arrays.js';
+import { DETECTION } from './detection.js';
 import { erfc } from './erfc.js';
 import { LAYERS, OTHER_LAYOUTS } from './layers.js';
 import { MATH, RANDOM } from './math.js';
@@ -18,6 +19,7 @@ const REWRITES = new Map(
     ...ARRAYS,
     ...SEGMENTS,
     ...LAYERS,
+    ...DETECTION,
     Erfc: widened(erfc),
   }),
 );
