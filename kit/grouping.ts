@@ -19,6 +19,8 @@ export interface NodeForm {
   readonly expr: Expr;
   readonly domain: Shape;
   readonly columns?: number;
+  /** It costs less than a launch, so it may join a like node with which it shares nothing. */
+  readonly isLight?: boolean;
 }
 
 /** How many nodes apart the members of a group may be. A later node would hold its result in memory for too long. */
@@ -110,8 +112,8 @@ export class Grouping<Form extends NodeForm> {
     this.#placed.add(node);
   }
 
-  /** Whether it saves a pass over memory, and each thread has all that it needs of the group's values. */
-  #fits({ nodes, size, columns }: Group, { inputs }: GraphNode, { domain, columns: own }: Form): boolean {
+  /** Whether it saves a pass over memory or a launch, and each thread has all that it needs of the group's values. */
+  #fits({ nodes, size, columns }: Group, { inputs }: GraphNode, { domain, columns: own, isLight }: Form): boolean {
     const isWhole = sizeOf(domain) === size;
     if (isWhole ? own && columns && own !== columns : own || !columns || sizeOf(domain) !== size / columns)
       return false;
@@ -123,6 +125,7 @@ export class Grouping<Form extends NodeForm> {
       const [along, ...others] = coalesce(domain, [broadcastStrides(shape, domain.length)]);
       return isWhole && along.length === columns && along.strides[0] === 0 && others.length <= 1;
     };
-    return (size === 1 || made.length > 0 || inputs.some(isShared)) && made.every(isAtHand);
+    const savesLaunch = size === 1 || (isLight === true && this.forms.get(nodes[0])!.isLight === true);
+    return (savesLaunch || made.length > 0 || inputs.some(isShared)) && made.every(isAtHand);
   }
 }

@@ -9,24 +9,27 @@ import {
   type Support,
 } from '../../sdk/index.js';
 import { fusesAttention } from './kernels/attention.js';
+import { canPlan } from './kernels/index.js';
+import { BITWISE_KERNELS } from './kernels/map.js';
 import { holdsRows } from './kernels/rows.js';
 import type { Target } from './plan.js';
 
 type Condition = (target: Target, op: OpSpec) => Support;
 
-const always: Condition = () => true;
 const fitsLaneGroup: Condition = (target, { inputs: [{ shape }] }) =>
   holdsRows(target, shape.at(-1)!) || 'its threads cannot hold a whole row';
 
+const WHOLE = [
+  ...['Gelu', 'Silu', 'DynamicSlice', 'DynamicUpdateSlice', 'Bitcast', 'StatelessRandomUniformInt'],
+  ...Object.keys(BITWISE_KERNELS),
+];
+
+/** These are taken whole only in some calls. */
 const CONDITIONS: Readonly<Record<string, Condition>> = {
   Attention: fusesAttention,
   AttentionGrad: fusesAttention,
   LayerNorm: fitsLaneGroup,
   RmsNorm: fitsLaneGroup,
-  DynamicSlice: always,
-  DynamicUpdateSlice: always,
-  Bitcast: always,
-  StatelessRandomUniformInt: always,
   StatelessRandomSlice: (_, { attrs }) => sizeOf(attrs.shape as Shape) <= 2 ** 32 || 'it draws from up to 2^32 values',
 };
 
@@ -37,8 +40,11 @@ export function compositeKernels<Payload>(
   run: Kernel<Payload>['run'],
 ): Record<string, Kernel<Payload>> {
   const standard = new Set<OpRecord | undefined>(STANDARD_OPS);
-  // A plugin may give an op of its own one of these names.
-  const supports = (op: OpSpec): Support =>
-    standard.has(recordOf(op.name)) ? CONDITIONS[op.name](target, op) : `it has no kernel for this ${op.name}`;
-  return Object.fromEntries(Object.keys(CONDITIONS).map((name) => [name, { supports, run }]));
+  function supports(op: OpSpec): Support {
+    const record = recordOf(op.name);
+    // A plugin may give an op of its own one of these names.
+    if (!standard.has(record)) return `it has no kernel for this ${op.name}`;
+    return op.name in CONDITIONS ? CONDITIONS[op.name](target, op) : canPlan(target.types, record, op);
+  }
+  return Object.fromEntries([...WHOLE, ...Object.keys(CONDITIONS)].map((name) => [name, { supports, run }]));
 }

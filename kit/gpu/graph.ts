@@ -20,7 +20,7 @@ import { widened } from './kernels/formula.js';
 import { expressionOf, MAX_ELEMENTS, overwritableInputs, planOp } from './kernels/index.js';
 import { REDUCTION_NAMES } from './kernels/monoids.js';
 import { reducedAxes } from './kernels/reduce.js';
-import { holdsRows, planRows, Rows } from './kernels/rows.js';
+import { holdsRows, MIN_VECTOR_MAP, planRows, Rows } from './kernels/rows.js';
 import { ROW_FORMS } from './kernels/softmax.js';
 import { Plan, type Overwrites, type Target } from './plan.js';
 import { recompute } from './recompute.js';
@@ -53,9 +53,10 @@ export function planGraph(target: Target, recordOf: RecordOf, graph: CompilerGra
   let lean: Graph = graph.keepsNodes ? graph : readInPlace(graph, stridesOfAttention);
   if (!graph.keepsNodes && target.tiling === 'workgroup')
     lean = recompute(lean, (node) => expressionOf(recordOf(node.name), node));
+  const results = new Set(graph.outputs.map(({ id }) => id));
   const grouping = new Grouping(
     lean,
-    (node) => (graph.keepsNodes ? undefined : formOf(target, recordOf, node)),
+    (node) => (graph.keepsNodes ? undefined : formOf(target, recordOf, node, results)),
     // A tensor that is read both in fours and one by one is bound twice.
     (_, inputs, outputs) =>
       inputs.length + inputs.filter(({ shape }) => sizeOf(shape) > 1).length + outputs.length <= target.maxBuffers,
@@ -103,12 +104,14 @@ function kernelOfNode(target: Target, recordOf: RecordOf, node: GraphNode): Grap
   };
 }
 
-function formOf(target: Target, recordOf: RecordOf, node: GraphNode): Form | undefined {
+function formOf(target: Target, recordOf: RecordOf, node: GraphNode, results: ReadonlySet<number>): Form | undefined {
   const { fusion, inputs, outputs } = node;
   if (node.hasEffects || outputs.length !== 1 || sizeOf(outputs[0].shape) === 0) return undefined;
   if ([...inputs, ...outputs].some(({ shape }) => sizeOf(shape) > MAX_ELEMENTS)) return undefined;
   const whole = expressionOf(recordOf(node.name), node);
-  if (whole) return { expr: whole, domain: outputs[0].shape };
+  // Such are the updates of a model's many small variables. A result is kept anyway, so making it early holds no memory.
+  const isLight = results.has(outputs[0].id) && sizeOf(outputs[0].shape) < MIN_VECTOR_MAP;
+  if (whole) return { expr: whole, domain: outputs[0].shape, isLight };
   const [core, isMean] = [fusion?.core ?? node, node.name === 'Mean'];
   const isReduction = REDUCTION_NAMES.includes(core.name) || (isMean && isFloat(outputs[0].dtype));
   if (!isReduction && !Object.hasOwn(ROW_FORMS, core.name)) return undefined;

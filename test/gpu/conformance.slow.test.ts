@@ -15,8 +15,16 @@ test.skipIf(!HAS_GPU)('the WebGPU device conforms', { timeout: 300_000 }, async 
   );
   expect(whole.sort()).toEqual([
     'Bitcast',
+    'BitwiseAnd',
+    'BitwiseOr',
+    'BitwiseXor',
     'DynamicSlice',
     'DynamicUpdateSlice',
+    'Gelu',
+    'Invert',
+    'LeftShift',
+    'RightShift',
+    'Silu',
     'StatelessRandomSlice',
     'StatelessRandomUniformInt',
   ]);

@@ -1,12 +1,12 @@
-// Attention and the normalisations as kernels of their own, against their decompositions in float64 on the CPU.
+// The composite ops that are kernels of their own on a GPU, and an optimizer's fused update, against the CPU.
 import fc from 'fast-check';
-import type { Context, Tensor } from 'tensoryard';
+import { sgd, type Context, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
 import { profiler } from 'tensoryard/plugins/profiler';
 import { attr, defineOp, type HostTensor } from 'tensoryard/sdk';
 import { beforeAll, expect, test } from 'vitest';
 import { Draw, streamFrom, tensorOf, type Call } from '../cpu/kernels/draw.js';
-import { difference, runOn } from '../cpu/kernels/reference.js';
+import { difference, referenceOf, runOn } from '../cpu/kernels/reference.js';
 import { SEED, SOAK } from '../support/soak.js';
 
 interface GpuFixture {
@@ -155,6 +155,40 @@ export function testLayers(fixture: GpuFixture, isWhole: boolean): void {
     const [x, scale, bias] = [noise(2, 3, columns), noise(columns), tensorOf('float32', [columns], (i) => i % 3)];
     await check({ name: 'LayerNorm', inputs: [x, scale, bias], attrs: { epsilon: 0.01 } });
     await check({ name: 'RmsNorm', inputs: [x, scale], attrs: { epsilon: 0.5 } });
+  });
+
+  test.each(isWhole ? (['int32', 'int8', 'int64', 'uint8'] as const) : (['int32', 'int8'] as const))(
+    'each bitwise op on %s is one kernel',
+    async (dtype) => {
+      const edges = [0, 1, -1, 7, 8, 31, 32, 63, 64, -128, 2 ** 31 - 1, -(2 ** 31), 2 ** 52 + 5];
+      const [x, y] = [[edges.length, 1], [edges.length]].map((shape) => tensorOf(dtype, shape, (i) => edges[i]));
+      for (const name of ['BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift', 'Invert']) {
+        const call = { name, inputs: name === 'Invert' ? [x] : [x, y] };
+        const run = async () => expect((await runOn(fixture.ctx, call))[0].data).toEqual(referenceOf(call)[0].data);
+        expect(await kernelsOf(run)).toEqual([name]);
+      }
+    },
+  );
+
+  test('an activation is one kernel', async () => {
+    const inputs = [tensorOf('float32', [41], (i) => (i - 20) / 3)];
+    for (const approximate of [false, true]) await check({ name: 'Gelu', inputs, attrs: { approximate } });
+    await check({ name: 'Silu', inputs });
+  });
+
+  test('the updates of small variables of one size are one kernel', async () => {
+    const { ctx, gpu } = fixture;
+    const stepOn = (device: string) =>
+      ctx.device(device, () => {
+        const variables = tensorsOf(noise(6), noise(2, 3)).map((x) => ctx.variable(x));
+        const [optimizer, gradients] = [sgd(variables, { learningRate: 0.5 }), tensorsOf(noise(6), noise(2, 3))];
+        const step = ctx.fn((given: Tensor[]) => optimizer.apply(given), { donate: true });
+        return () => (step(gradients), variables.flatMap((each) => [...each.read().dataSync()]));
+      });
+    const [onGpu, onCpu] = [gpu.name, 'CPU:0'].map(stepOn);
+    expect(onGpu()).toEqual(onCpu());
+    const wanted = onCpu();
+    expect((await kernelsOf(() => expect(onGpu()).toEqual(wanted))).length).toBe(1);
   });
 
   test("a plugin's op is not mistaken for the standard one of its name", async () => {
