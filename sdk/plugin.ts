@@ -11,7 +11,6 @@ export const definePlugin: <P extends StrictPlugin>(plugin: P & StrictPlugin) =>
 export { wrapDevice, type Next, type RunGraph, type WrappedOp, type Wrapper } from './context/wrap.js';
 
 export {
-  ALL_TYPES,
   allocate,
   decodeData,
   encodeData,

@@ -1,5 +1,5 @@
 // A wrapper: it stores nothing, and sees each op on its way to another device. This one counts them.
-import { ALL_TYPES, wrapDevice, type Device } from 'tensoryard/plugin';
+import { NUMBER_TYPES, wrapDevice, type Device } from 'tensoryard/plugin';
 
 export interface DeviceOptions {
   /** Default: `__TYPE__:0`. */
@@ -22,8 +22,8 @@ export default function createDevice({ name = '__TYPE__:0', over = 'CPU:0' }: De
   return wrapDevice<DeviceMethods>({
     name,
     over,
-    // Without this, float16, bfloat16 and int8 tensors are refused.
-    dtypes: ALL_TYPES,
+    // Without a list, tensors of the last three are refused.
+    dtypes: [...NUMBER_TYPES, 'bool', 'string', 'float16', 'bfloat16', 'int8'],
     // The inputs are unwrapped and borrowed. `next` takes any op, so a wrapper may also replace one.
     execute(op, next) {
       counts.set(op.name, (counts.get(op.name) ?? 0) + 1);
