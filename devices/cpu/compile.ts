@@ -20,6 +20,14 @@ import { threadedPartOf } from './threaded-kernel.js';
 
 /** Undefined for what only the dispatching thread can run. */
 export function kernelOfNode(host: DeviceHost, node: GraphNode): CpuKernel | undefined {
+  if (!chosen.has(node)) chosen.set(node, chooseKernel(host, node));
+  return chosen.get(node);
+}
+
+/** A node is asked about while it is fused, while its graph is cut into stretches, and when it is compiled. */
+const chosen = new WeakMap<GraphNode, CpuKernel | undefined>();
+
+function chooseKernel(host: DeviceHost, node: GraphNode): CpuKernel | undefined {
   const { kernel, fusion } = node;
   const threaded = typeof kernel === 'object' ? threadedPartOf(kernel.code) : undefined;
   if ((kernel && !threaded) || hasStrings(node) || !(fusion ?? sharedRecordOf(host, node.name))) return undefined;
@@ -38,13 +46,15 @@ export function kernelOfNode(host: DeviceHost, node: GraphNode): CpuKernel | und
 const MAX_LAYOUTS = 4;
 
 export function compile(engine: Engine, given: CompilerGraph): Program<CpuBuffer> {
-  const known = new Map<GraphNode, CpuKernel>();
-  const kernelFor = (node: GraphNode) =>
-    known.get(node) ?? known.set(node, kernelOfNode(engine.host, node)!).get(node)!;
+  const kernelFor = (node: GraphNode): CpuKernel => kernelOfNode(engine.host, node)!;
   const graph = given.keepsNodes
     ? given
     : joinMaps(
-        readInPlace(given, (node) => kernelFor(node).takesStrides),
+        // Spreading `given` would compute its fingerprint.
+        readInPlace(
+          { inputs: given.inputs, nodes: given.nodes, outputs: given.outputs, donates: given.donates },
+          (node) => kernelFor(node).takesStrides,
+        ),
         kernelFor,
       );
   const kernels = graph.nodes.map(kernelFor);

@@ -54,7 +54,7 @@ export class PlacementLog {
   /** Ops that `run` leads to become the children of `placement`. An op that throws is not reported. */
   record<T>(placement: Explanation, run: () => T): T {
     const children: Explanation[] = [];
-    const [outer, notes] = [this.#notes, {}];
+    const [outer, notes] = [this.#notes, {} as LayoutNotes];
     let result: T;
     this.#notes = notes;
     try {
@@ -62,7 +62,8 @@ export class PlacementLog {
     } finally {
       this.#notes = outer;
     }
-    this.#tell(withChildren({ ...placement, ...notes }, children));
+    const isPlain = children.length === 0 && !notes.collectives && !notes.layouts;
+    this.#tell(isPlain ? placement : withChildren({ ...placement, ...notes }, children));
     return result;
   }
 

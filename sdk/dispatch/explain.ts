@@ -72,21 +72,23 @@ export function explainPlacement(
   request: Request | undefined,
   withSteps = false,
 ): Explanation {
-  const step = {
+  // Every traced op is explained, and spreading an object would take much of that time.
+  const stepBy = (by: Explanation['by'], copies: InputCopy[] = [], children: Explanation[] = []): Explanation => ({
     op: call.signature.name,
     requested: request?.text ?? '',
     device: device.name,
     reason,
-    copies: [],
-    children: [],
-  };
-  if (device.isCustom) return { ...step, by: getsPieces(device, call) ? 'decomposition' : 'custom' };
-  if (variesByPart(call)) return { ...step, by: 'kernel', copies: copiesTo(call, device) };
+    copies,
+    children,
+    by,
+  });
+  if (device.isCustom) return stepBy(getsPieces(device, call) ? 'decomposition' : 'custom');
+  if (variesByPart(call)) return stepBy('kernel', copiesTo(call, device));
   const op = describeCall(call);
   const strategy = chooseStrategy(call, op, device);
   if (strategy.how !== 'fallback') {
     const children = withSteps && strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [];
-    return { ...step, by: runBy(strategy), copies: strategy.how === 'fold' ? [] : copiesTo(call, device), children };
+    return stepBy(runBy(strategy), strategy.how === 'fold' ? [] : copiesTo(call, device), children);
   }
   const { host } = call.runtime.devices;
   const bytesBack = op.outputs.reduce((sum, spec) => sum + (device.stores(spec.dtype) ? bytesOf(spec) : 0), 0);

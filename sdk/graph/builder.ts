@@ -130,7 +130,7 @@ export class GraphBuilder {
   /** Adds a node whose outputs are like `templates`, which are borrowed, and returns stand-ins for them. */
   add(node: NewNode, templates: readonly TensorHandle[]): TensorHandle[] {
     const outputs = templates.map((like) => this.#newValue(like));
-    if (!this.isRehearsing) this.#append({ ...node, device: node.device.name, outputs });
+    if (!this.isRehearsing) this.#append(Object.assign({}, node, { device: node.device.name, outputs }));
     return templates.map((like, i) => this.#standInLike(like, outputs[i]));
   }
 

@@ -3,6 +3,8 @@ import type { Graph, GraphInput, GraphNode } from '../../contract/graph.js';
 import { keyOfAttrs } from '../../core/kernel-states.js';
 
 export function mergeCommonSubexpressions(graph: Graph): Graph {
+  /** The first node of each op and inputs. Its whole key, which costs more, is made only if another follows. */
+  const firsts = new Map<string, GraphNode | null>();
   const earlier = new Map<string, GraphNode>();
   const replacements = new Map<number, number>();
   const replace = (input: GraphInput): GraphInput =>
@@ -11,6 +13,12 @@ export function mergeCommonSubexpressions(graph: Graph): Graph {
     const node = { ...original, inputs: original.inputs.map(replace) };
     // A variable may have been written between two reads.
     if (node.hasEffects || node.kind === 'variable' || node.regions) return [node];
+    let outline = node.name;
+    for (const { id } of node.inputs) outline += ` ${id}`;
+    const first = firsts.get(outline);
+    firsts.set(outline, first === undefined ? node : null);
+    if (first === undefined) return [node];
+    if (first) earlier.set(keyOf(first), first);
     const key = keyOf(node);
     const twin = earlier.get(key);
     if (!twin) return (earlier.set(key, node), [node]);

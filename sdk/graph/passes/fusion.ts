@@ -44,7 +44,8 @@ class Fuser {
   readonly #producers: Map<number, GraphNode>;
   readonly #positions = new Map<GraphNode, number>();
   readonly #results: Set<number>;
-  readonly #elementwise = new Map<GraphNode, boolean>();
+  readonly #taken = new Map<GraphNode, boolean>();
+  readonly #uses = new Map<number, GraphInput[]>();
 
   constructor(
     graph: Graph,
@@ -56,11 +57,19 @@ class Fuser {
     graph.nodes.forEach((node, position) => this.#positions.set(node, position));
   }
 
+  /** A device mostly takes the whole group. Only if it does not is it asked about each member. */
   fuseInto(root: GraphNode): GraphNode | undefined {
+    const hopeful = this.#fuseInto(root, true);
+    return hopeful === null ? this.#fuseInto(root, false)! : hopeful;
+  }
+
+  /** Null if the device refused what was hoped for. */
+  #fuseInto(root: GraphNode, isHopeful: boolean): GraphNode | undefined | null {
+    const mayJoin = (node: GraphNode): boolean => this.#hasForm(node) && (isHopeful || this.#isTaken(node));
     const isReduction = REDUCTIONS.has(root.name) && this.#isPlain(root) && !root.kernel;
-    if (!isReduction && !this.#isElementwise(root)) return undefined;
+    if (!isReduction && !mayJoin(root)) return undefined;
     const domain = isReduction ? root.inputs[0] : root.outputs[0];
-    const { group, frontier } = this.#grow(root, domain);
+    const { group, frontier } = this.#grow(root, domain, mayJoin);
     const chain = [...group]
       .filter((node) => !isReduction || node !== root)
       .sort((a, b) => this.#positions.get(a)! - this.#positions.get(b)!);
@@ -76,7 +85,9 @@ class Fuser {
     if (!isReduction && (chain.length > 1 || root.name === 'Pow')) tries.push(['map', undefined]);
     for (const [kind, core] of tries) {
       const fused = this.#join(root, chain, kind, core);
-      if (!this.rules.accepts(fused)) continue;
+      const isTaken = this.rules.accepts(fused);
+      if (!isTaken && isHopeful) return null;
+      if (!isTaken) continue;
       for (const node of core ? [...chain, core] : chain) this.absorbed.add(node);
       return fused;
     }
@@ -87,18 +98,33 @@ class Fuser {
     return node.kind === 'kernel' && !node.hasEffects && node.outputs.length === 1 && this.rules.mayFuse(node);
   }
 
-  #isElementwise(node: GraphNode): boolean {
-    let answer = this.#elementwise.get(node);
-    if (answer === undefined) {
-      const terms = node.inputs.map(({ dtype }, i) => expr.input(i, dtype));
-      const hasForm =
-        this.#isPlain(node) &&
-        !node.kernel &&
-        node.inputs.length <= MAX_INPUTS &&
-        this.#scalarForm(node, terms) !== undefined;
-      this.#elementwise.set(node, (answer = hasForm && this.rules.accepts(this.#join(node, [node], 'map', undefined))));
-    }
-    return answer;
+  #hasForm(node: GraphNode): boolean {
+    if (
+      !this.#isPlain(node) ||
+      node.kernel ||
+      node.inputs.length > MAX_INPUTS ||
+      !this.rules.recordOf(node.name)?.scalar
+    )
+      return false;
+    return (
+      this.#scalarForm(
+        node,
+        node.inputs.map(({ dtype }, i) => expr.input(i, dtype)),
+      ) !== undefined
+    );
+  }
+
+  #isTaken(node: GraphNode): boolean {
+    if (!this.#taken.has(node)) this.#taken.set(node, this.rules.accepts(this.#join(node, [node], 'map', undefined)));
+    return this.#taken.get(node)!;
+  }
+
+  /** The same for each use of a value under one shape. */
+  #keyOf(input: GraphInput): GraphInput {
+    const uses = this.#uses.get(input.id) ?? [];
+    const earlier = uses.find(({ shape }) => sameShape(shape, input.shape));
+    if (!earlier) this.#uses.set(input.id, [...uses, input]);
+    return earlier ?? input;
   }
 
   #scalarForm(node: GraphNode, terms: readonly Expr[]): Expr | undefined {
@@ -119,20 +145,28 @@ class Fuser {
   }
 
   /** The largest group that ends in `root`, and the nodes outside it that make its inputs. */
-  #grow(root: GraphNode, domain: TensorSpec): { group: Set<GraphNode>; frontier: GraphNode[] } {
-    const [group, frontier] = [new Set<GraphNode>(), new Set<GraphNode>()];
-    let outside = new Set<string>();
-    const outsideWith = ({ inputs, outputs }: GraphNode): Set<string> => {
-      const keys = new Set(outside);
-      keys.delete(keyOf(outputs[0]));
-      for (const input of inputs) if (!input.value) keys.add(keyOf(input));
-      return keys;
-    };
+  #grow(
+    root: GraphNode,
+    domain: TensorSpec,
+    isElementwise: (node: GraphNode) => boolean,
+  ): { group: Set<GraphNode>; frontier: GraphNode[] } {
+    const [group, frontier, outside] = [new Set<GraphNode>(), new Set<GraphNode>(), new Set<GraphInput>()];
+    const newInputsOf = ({ inputs }: GraphNode): Set<GraphInput> =>
+      new Set(
+        inputs
+          .filter(({ value }) => !value)
+          .map((input) => this.#keyOf(input))
+          .filter((key) => !outside.has(key)),
+      );
+    // A node's output is among the group's inputs until it joins.
+    const hasRoomFor = (node: GraphNode): boolean =>
+      outside.size + node.inputs.length <= MAX_INPUTS || outside.size - 1 + newInputsOf(node).size <= MAX_INPUTS;
     const mayJoin = (node: GraphNode): boolean =>
-      this.#isPrivateTo(group, node, domain) && this.#isElementwise(node) && outsideWith(node).size <= MAX_INPUTS;
+      this.#isPrivateTo(group, node, domain) && isElementwise(node) && hasRoomFor(node);
     let next: GraphNode | undefined = root;
     while (next) {
-      outside = outsideWith(next);
+      outside.delete(this.#keyOf(next.outputs[0]));
+      for (const input of next.inputs) if (!input.value) outside.add(this.#keyOf(input));
       group.add(next);
       frontier.delete(next);
       for (const { id } of next.inputs) if (this.#producers.has(id)) frontier.add(this.#producers.get(id)!);
@@ -145,21 +179,23 @@ class Fuser {
     const product = kind === 'tail' ? core : undefined;
     const made = new Set([...chain, ...(product ? [product] : [])].map(({ outputs }) => outputs[0].id));
     const outside = chain.flatMap(({ inputs }) => inputs.filter(({ id, value }) => !value && !made.has(id)));
-    const extra = [...new Map(outside.map((input) => [keyOf(input), input])).values()];
+    const extra = [...new Map(outside.map((input) => [this.#keyOf(input), input])).values()];
     const inputs = [...(product?.inputs ?? []), ...extra];
     const terms = new Map(
-      extra.map((input, i) => [keyOf(input), expr.input(inputs.length - extra.length + i, input.dtype)]),
+      extra.map((input, i) => [this.#keyOf(input), expr.input(inputs.length - extra.length + i, input.dtype)]),
     );
-    if (product) terms.set(keyOf(product.outputs[0]), expr.input(inputs.length, product.outputs[0].dtype));
+    if (product) terms.set(this.#keyOf(product.outputs[0]), expr.input(inputs.length, product.outputs[0].dtype));
     for (const node of chain) {
       // A scalar form never uses a host input.
-      const operands = node.inputs.map((input) => terms.get(keyOf(input)) ?? expr.constant(0, input.dtype));
-      terms.set(keyOf(node.outputs[0]), this.#scalarForm(node, operands)!);
+      const operands = node.inputs.map((input) =>
+        input.value ? expr.constant(0, input.dtype) : terms.get(this.#keyOf(input))!,
+      );
+      terms.set(this.#keyOf(node.outputs[0]), this.#scalarForm(node, operands)!);
     }
     const names = chain.map(({ name }) => name);
     const fusion = {
       kind,
-      expr: terms.get(keyOf(chain.at(-1)!.outputs[0]))!,
+      expr: terms.get(this.#keyOf(chain.at(-1)!.outputs[0]))!,
       // A product whose casts have been fused has its core already.
       core:
         core &&
@@ -168,8 +204,4 @@ class Fuser {
     };
     return { ...root, name: core?.name ?? 'Map', attrs: core?.attrs ?? {}, kernel: core?.kernel, inputs, fusion };
   }
-}
-
-function keyOf({ id, shape }: GraphInput): string {
-  return `${id} ${shape.join()}`;
 }
