@@ -2,19 +2,31 @@
 //
 // With a channel multiplier, each input channel is first repeated that often, so that the passes see one filter for
 // each channel. The input's gradient sums over the repeats.
-import { resolveWindow, sizeOf, type OpSpec, type Shape } from '../../../sdk/index.js';
+import { resolveWindow, sizeOf, type OpSpec, type Shape, type WindowGeometry } from '../../../sdk/index.js';
 import { F32 } from '../codegen/lanes.js';
 import type { CpuKernel, KernelStep } from '../kernel.js';
 import type { Machine } from '../machine.js';
 import { copyStep } from './blocks.js';
 import { bytesOfAxis, foldSteps, foldWorkspace, type FoldedAxis } from './fold.js';
 import { ceilDiv, withTail, type KernelTable } from './steps.js';
-import { canRun, inverted, lineRunner, tapCost, tapStep, windowTaps, type TapPass } from './taps.js';
+import {
+  canRun,
+  inverted,
+  lineRunner,
+  tapCost,
+  tapStep,
+  windowAt,
+  windowTaps,
+  type TapPass,
+  type TapPlaces,
+} from './taps.js';
+import { machineCodeFor } from './tiles.js';
 
 /** The filter's gradient is summed over runs of about this many pixels, and then over the runs. */
 const PIXELS_PER_RUN = 512;
 
 interface Depthwise {
+  readonly window: WindowGeometry;
   readonly pass: TapPass;
   /** The input with its channels repeated. */
   readonly repeats: FoldedAxis;
@@ -23,7 +35,8 @@ interface Depthwise {
 }
 
 function depthwiseOf({ attrs, outputs }: OpSpec, images: Shape, filter: Shape): Depthwise | undefined {
-  const { batch, rows, columns } = resolveWindow(images, filter, attrs);
+  const window = resolveWindow(images, filter, attrs);
+  const { batch, rows, columns } = window;
   const [, , channels, multiplier] = filter;
   const tapBytes = channels * multiplier * 4;
   const pass: TapPass = {
@@ -35,7 +48,7 @@ function depthwiseOf({ attrs, outputs }: OpSpec, images: Shape, filter: Shape): 
   };
   if (outputs[0].dtype !== 'float32' || !canRun(pass) || !canRun(inverted(pass))) return undefined;
   const repeats = { outer: sizeOf(images), length: multiplier, inner: 1 };
-  return { pass, repeats, repeatBytes: multiplier === 1 ? 0 : bytesOfAxis(repeats, F32) };
+  return { window, pass, repeats, repeatBytes: multiplier === 1 ? 0 : bytesOfAxis(repeats, F32) };
 }
 
 /** The steps that repeat the channels of the images at `address`, and where they leave them. */
@@ -51,6 +64,57 @@ function repeatChannels(
   return [[copyStep(machine, 4, [{ shape: [outer, length], to, from: { address, strides: [4, 0] } }])], room];
 }
 
+/** Neighbouring pixels with the same taps, which are all but those at the edges, are made together. */
+function stepInMachineCode(
+  machine: Machine,
+  { pass, window: { batch, rows, columns } }: Depthwise,
+  { to, from, extra }: Required<TapPlaces>,
+): KernelStep | undefined {
+  const code = machineCodeFor(machine, tapCost(pass))?.depthwise;
+  if (!code || pass.target[3] % code.lanes !== 0) return undefined;
+  const pixelBytes = pass.target[3] * 4;
+  const lineBytes = columns.input * pixelBytes;
+  const steps = {
+    pixelBytes,
+    pixelStep: columns.stride * pixelBytes,
+    lineStep: rows.dilation * lineBytes,
+    tapStep: columns.dilation * pixelBytes,
+    size: columns.size,
+  };
+  const runs: ({ column: number; width: number } & ReturnType<typeof windowAt>)[] = [];
+  for (let column = 0; column < columns.output; column++) {
+    const [x, last] = [windowAt(columns, column), runs.at(-1)];
+    if (last?.first === x.first && last.end === x.end) last.width++;
+    else runs.push({ column, width: 1, ...x });
+  }
+  const makeLine = (line: number): void => {
+    const y = windowAt(rows, line % rows.output);
+    const source =
+      from + (Math.floor(line / rows.output) * rows.input + y.start) * lineBytes + y.first * steps.lineStep;
+    for (const { column, width, start, first, end } of runs) {
+      const [target, weights] = [
+        to + (line * columns.output + column) * pixelBytes,
+        extra + (y.first * columns.size + first) * pixelBytes,
+      ];
+      code.run(
+        target,
+        source + start * pixelBytes + first * steps.tapStep,
+        weights,
+        width,
+        steps,
+        y.end - y.first,
+        end - first,
+      );
+    }
+  };
+  return {
+    units: batch * rows.output,
+    run(begin, end) {
+      for (let line = begin; line < end; line++) makeLine(line);
+    },
+  };
+}
+
 function forwardKernel(depthwise: Depthwise): CpuKernel {
   return {
     cost: () => tapCost(depthwise.pass),
@@ -58,7 +122,8 @@ function forwardKernel(depthwise: Depthwise): CpuKernel {
     appliesTail: true,
     plan({ inputs: [images, filter], outputs, workspace, tail }, machine) {
       const [steps, from] = repeatChannels(machine, depthwise, images.address, workspace);
-      const step = tapStep(machine, depthwise.pass, { to: outputs[0].address, from, extra: filter.address });
+      const places = { to: outputs[0].address, from, extra: filter.address };
+      const step = stepInMachineCode(machine, depthwise, places) ?? tapStep(machine, depthwise.pass, places);
       return [...steps, withTail(step, tail)];
     },
   };

@@ -30,16 +30,24 @@ export interface TapPlaces {
 
 const tapCode = template<TapCode, [TapKind]>(renderTaps);
 
+/** Where an output's window starts, and which of its taps lie in the image. */
+export function windowAt(
+  { input, size, stride, dilation, before }: WindowAxis,
+  target: number,
+): { start: number; first: number; end: number } {
+  const start = target * stride - before;
+  const first = Math.min(size, Math.max(0, Math.ceil(-start / dilation)));
+  return { start, first, end: Math.max(first, Math.min(size, Math.ceil((input - start) / dilation))) };
+}
+
 /** The taps of a window that lie in the image. `weightOf` is given the tap's place in the window, and how many do. */
 export function windowTaps(axis: WindowAxis, weightOf: (tap: number, count: number) => number = () => 0): AxisTaps {
-  const { input, output, size, stride, dilation, before } = axis;
+  const { input, output, size, dilation } = axis;
   return {
     count: output * Math.min(size, input),
     list(tap) {
       for (let target = 0; target < output; target++) {
-        const start = target * stride - before;
-        const first = Math.max(0, Math.ceil(-start / dilation));
-        const end = Math.min(size, Math.ceil((input - start) / dilation));
+        const { start, first, end } = windowAt(axis, target);
         for (let place = first; place < end; place++)
           tap(target, start + place * dilation, weightOf(place, end - first));
       }

@@ -56,9 +56,28 @@ export interface TileCode {
   ): void;
 }
 
+/** Distances in bytes. `pixelStep` is between the inputs of neighbouring outputs, and `size` is the filter's width. */
+export type DepthwiseSteps = Readonly<Record<'pixelBytes' | 'pixelStep' | 'lineStep' | 'tapStep' | 'size', number>>;
+
+export interface DepthwiseCode {
+  /** The channels must be a multiple of this. */
+  readonly lanes: number;
+  /** Makes `width` pixels of a line, each from `lines` by `taps` taps. `from` and `weights` are those of the first tap. */
+  run(
+    to: number,
+    from: number,
+    weights: number,
+    width: number,
+    steps: DepthwiseSteps,
+    lines: number,
+    taps: number,
+  ): void;
+}
+
 /** Inner loops in the processor's own instructions, for float32 results. */
 export interface MachineCode {
   readonly tiles: TileCode;
+  readonly depthwise: DepthwiseCode;
   thin(dtype: DType, rows: number, transposed: boolean): ThinMatmulCode;
 }
 

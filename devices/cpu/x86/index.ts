@@ -3,7 +3,8 @@ import { uninterrupted } from '../../worker/index.js';
 import type { MachineCode } from '../kernels/tiles.js';
 import type { Machine } from '../machine.js';
 import { createParameters } from './assembler.js';
-import { machineCodeOf, tilesOf, type Linker, type Routine } from './products.js';
+import type { Linker, Routine } from './linker.js';
+import { machineCodeOf, tilesOf } from './products.js';
 import type { MachineCodeSetting } from './setting.js';
 import { findInstructions, loadSystem, type NativeFunction } from './system.js';
 

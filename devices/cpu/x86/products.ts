@@ -6,6 +6,8 @@ import { ceilDiv } from '../kernels/steps.js';
 import type { Layout, MachineCode, TileCode } from '../kernels/tiles.js';
 import type { Machine } from '../machine.js';
 import { maskOf } from './assembler.js';
+import { depthwiseOf } from './depthwise.js';
+import { idOf, type Linker } from './linker.js';
 import {
   alongRowsRoutine,
   dotsRoutine,
@@ -21,23 +23,16 @@ import {
   vectorBytes,
 } from './routines.js';
 
-export type Routine = (...parameters: number[]) => void;
-
-/** Gives the routine that has this id in every thread, and calls `emit` if there is none yet. */
-export type Linker = (id: number, emit: () => Uint8Array) => Routine;
-
 const DTYPES: readonly DType[] = ['float32', 'float16', 'bfloat16', 'int8', 'uint8'];
 /** Sums that a dot product of a few rows keeps in registers. */
 const DOT_SUMS = 8;
 /** Of each strip of a packed A. */
 const PACKED_A: Layout = { transposed: true, pitch: 4 * TILE_ROWS };
 
-/** One of 6 families of routines, and three numbers below 9 that pick its variant. */
-const idOf = (family: number, a: number, b: number, c: number): number => ((family * 9 + a) * 9 + b) * 9 + c;
-
 export function machineCodeOf(machine: Machine, link: Linker, isWide: boolean): MachineCode {
   return {
     tiles: tilesOf(link, isWide),
+    depthwise: depthwiseOf(link),
     thin: (dtype, rows, transposed) => (transposed ? dots(link, dtype, rows) : alongRows(machine, link, dtype, rows)),
   };
 }

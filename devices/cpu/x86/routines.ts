@@ -15,13 +15,13 @@ export const LANES = 8;
 export const THIN_LINES = 4;
 const CACHE_LINE = 64;
 
-interface Lines {
+export interface Lines {
   at(line: number, offset?: number): Memory;
-  advance(bytes: number): void;
+  advance(bytes: number | Memory): void;
 }
 
 /** Pointers to `count` lines. One register reaches three of them. */
-function linesFrom(x: Assembler, start: Register, pitch: Register, count: number): Lines {
+export function linesFrom(x: Assembler, start: Register, pitch: Register, count: number): Lines {
   const pointers = [x.copy(start)];
   while (3 * pointers.length < count) {
     const next = x.copy(pitch);
@@ -34,7 +34,8 @@ function linesFrom(x: Assembler, start: Register, pitch: Register, count: number
       ...at(pointers[Math.floor(line / 3)], offset),
       ...(line % 3 > 0 && { index: pitch, scale: (line % 3) as 1 | 2 }),
     }),
-    advance: (bytes) => pointers.forEach((pointer) => x.advance(pointer, bytes)),
+    advance: (bytes) =>
+      pointers.forEach((pointer) => (typeof bytes === 'number' ? x.advance(pointer, bytes) : x.add(pointer, bytes))),
   };
 }
 
@@ -76,7 +77,7 @@ function rowsFrom(x: Assembler, table: Register, pitch: Memory, count: number): 
   for (const pointer of pointers) x.follow(pointer);
   return {
     at: (row, offset) => at(pointers[row], offset),
-    advance: (bytes) => pointers.forEach((pointer) => x.advance(pointer, bytes)),
+    advance: (bytes: number) => pointers.forEach((pointer) => x.advance(pointer, bytes)),
   };
 }
 

@@ -1,6 +1,7 @@
 // Whether a context's CPU devices use machine code, and what all the threads of the process share of it.
 import { isMainThread } from 'node:worker_threads';
 import { StatusError, statusOf, type Context, type DeviceHost } from '../../../sdk/index.js';
+import { MAX_ROUTINES } from './linker.js';
 import { findInstructions, type InstructionSet } from './system.js';
 
 export type MachineCodeStatus =
@@ -15,8 +16,6 @@ export interface MachineCodeSetting {
 }
 
 const VARIABLE = 'TENSORYARD_MACHINE_CODE';
-/** Above every id that `products.ts` makes. */
-const MAX_ROUTINES = 6 * 9 ** 3;
 
 /** A context is `settled` once one of its devices has started a thread without machine code. */
 const contexts = new WeakMap<Context, 'on' | 'settled'>();

@@ -4,8 +4,10 @@ import { describe, expect, test } from 'vitest';
 /* eslint-disable tensoryard/layering -- The emitter is under test, and the package does not export it. */
 import { INT8_FACTOR } from '../../../devices/cpu/codegen/thin-matmul.js';
 import { Assembler, at } from '../../../devices/cpu/x86/assembler.js';
+import { depthwiseRoutine } from '../../../devices/cpu/x86/depthwise.js';
 import { linker, multipliesRightly, sharedLoader } from '../../../devices/cpu/x86/index.js';
-import { machineCodeOf, tilesOf, type Linker } from '../../../devices/cpu/x86/products.js';
+import type { Linker } from '../../../devices/cpu/x86/linker.js';
+import { machineCodeOf, tilesOf } from '../../../devices/cpu/x86/products.js';
 import {
   alongRowsRoutine,
   dotsRoutine,
@@ -68,13 +70,14 @@ describe.runIf(HAS_OBJDUMP)('objdump', () => {
     ]);
   });
 
-  test('finds only the intended instructions in packing and thin products', () => {
+  test('finds only the intended instructions in packing, thin products and depthwise convolutions', () => {
     const routines = DTYPES.flatMap((dtype) => [
       ...[16, 64].flatMap((width) => [packRoutine(dtype, width), transposingPackRoutine(dtype, width)]),
       alongRowsRoutine(dtype, 4, 8),
       dotsRoutine(dtype, 4, 2),
       dotsRoutine(dtype, 1, 8),
     ]);
+    routines.push(depthwiseRoutine(6, 2), depthwiseRoutine(1, 1));
     const codes = disassemble(routines);
     expect(codes).toHaveLength(routines.length);
     expect([...new Set(codes.flat().map(({ name }) => name))].sort().join(' ')).toBe(
@@ -247,6 +250,45 @@ describe.runIf(INSTRUCTIONS)('between guard pages', () => {
           4 * columns,
         ),
       );
+    }
+  });
+
+  test('depthwise convolutions', () => {
+    const machine = guardedMachine();
+    const { depthwise } = codeOn(machine, false);
+    for (const i of range(60)) {
+      const [width, channels, size, stride, isAtEnd] = [
+        1 + (i % 15),
+        8 * (1 + (i % 4)),
+        1 + (i % 3),
+        1 + (i % 2),
+        i % 7 < 3,
+      ];
+      const line = (width - 1) * stride + size;
+      const [from, weights, to] = [2 * line, 2 * size, width].map((pixels, slot) => {
+        const address = isAtEnd ? (slot + 1) * SLOT - PAGE - 4 * pixels * channels : slot * SLOT + PAGE;
+        (machine.view('float32', address, pixels * channels) as Float32Array).set(
+          range(pixels * channels).map((at) => aAt(slot, at)),
+        );
+        return address;
+      });
+      const pixelBytes = 4 * channels;
+      depthwise.run(
+        to,
+        from,
+        weights,
+        width,
+        { pixelBytes, pixelStep: stride * pixelBytes, lineStep: line * pixelBytes, tapStep: pixelBytes, size },
+        2,
+        size,
+      );
+      const expected = range(width * channels).map((at) =>
+        range(2 * size).reduce((sum, tap) => {
+          const pixel = Math.floor(tap / size) * line + Math.floor(at / channels) * stride + (tap % size);
+          return sum + aAt(0, pixel * channels + (at % channels)) * aAt(1, tap * channels + (at % channels));
+        }, 0),
+      );
+      expect([...(machine.view('float32', to, width * channels) as Float32Array)]).toEqual(expected);
     }
   });
 

@@ -271,7 +271,9 @@ function convolution(draw: Draw, name: string): Omit<Call, 'name'> {
   const size = draw.oneOf([3, 3], [1, 1], [draw.int(1, 4), draw.int(1, 4)]);
   const dilations = size.map(() => draw.oneOf(1, 1, 2));
   const span = size.map((length, axis) => (length - 1) * dilations[axis] + 1);
-  const image = imageShape(draw, span, depthwise ? 60_000 : 30_000);
+  const drawn = imageShape(draw, span, depthwise ? 60_000 : 30_000);
+  // Machine code takes whole vectors of channels.
+  const image = depthwise && drawn[3] > 16 ? drawn.with(3, drawn[3] - (drawn[3] % 8)) : drawn;
   const filter = [...size, image[3], depthwise ? draw.oneOf(1, 1, 2, 3) : draw.int(1, 20)];
   const attrs = { ...slide(draw, span, ['SAME', 'VALID', 'EXPLICIT']), dilations: [1, ...dilations, 1] };
   const result = outputShape(resolveWindow(image, filter, attrs), filter[3] * (depthwise ? image[3] : 1));
