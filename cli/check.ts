@@ -5,22 +5,22 @@ import { pathToFileURL } from 'node:url';
 import { processDevice, workerDevice } from '../devices/worker/index.js';
 import { invalid, show, type Device, type Eventually } from '../index.js';
 import { checkDevice, formatReport, type CheckDeviceOptions } from '../testing/index.js';
+import type { ModelFlags, ModelReport } from './check-model.js';
 import { reportOfChild, reportToParent } from './check-process.js';
 import { isChild } from './child.js';
 import { importModule, locate, projectOf } from './modules.js';
 
-import { EXIT_MISTAKE } from './output.js';
+import { EXIT_MISTAKE, print } from './output.js';
 import { isPlugin, withSettings, type SettingsFlags } from './settings.js';
 
-export interface CheckFlags extends SettingsFlags {
+export interface CheckFlags extends SettingsFlags, ModelFlags {
   readonly export?: string;
   readonly options?: unknown;
   readonly worker?: boolean;
   readonly process?: boolean;
   readonly only?: readonly string[];
   readonly skip?: readonly string[];
-  readonly tolerance?: number;
-  readonly timeout?: number;
+
   readonly verbose?: boolean;
 }
 
@@ -78,7 +78,21 @@ function withSkips(
   };
 }
 
+async function checkWithModel(specifier: string, flags: CheckFlags): Promise<void> {
+  const { checkModel, formatModelReport } = await import('./check-model.js');
+  const work = async (): Promise<ModelReport> => {
+    const report = await withSettings(flags, async (settings) =>
+      checkModel(await factoryIn(specifier, flags), flags, settings),
+    );
+    if (report.difference) process.exitCode = 1;
+    return report;
+  };
+  await print(flags.json, work, formatModelReport);
+}
+
 export async function check(specifier: string, flags: CheckFlags): Promise<void> {
+  if (flags.model !== undefined) return checkWithModel(specifier, flags);
+  if (flags.input) throw invalid('--input feeds a model. Name one with --model.');
   if (isChild) {
     return reportToParent((onCheckFor) =>
       withSettings(flags, async ({ context, check: settings }) => {

@@ -70,6 +70,17 @@ commandWithPlugins('check')
   .option('--tolerance <number>', 'the relative error allowed in floats', parseNumber)
   .option('--timeout <ms>', 'how long one call on the device may take (default: 10000)', parseNumber)
   .option('--verbose', 'list every op, skip and failure')
+  .addOption(
+    new Option(
+      '--model <file>',
+      "instead, tell how the device runs an ONNX model or a GraphDef, and the first op that differs from the CPU's",
+    ).conflicts(['only', 'skip']),
+  )
+  .option(
+    '--input <name=file>',
+    'with --model: feed a file of tensors, as `run` does, and not made-up values (repeatable)',
+    collect,
+  )
   .action((module: string, flags: CheckFlags) => check(module, flags));
 
 commandWithPlugins('devices')
@@ -79,8 +90,8 @@ commandWithPlugins('devices')
   .action((flags: DevicesFlags) => listDevices(flags));
 
 commandWithPlugins('run')
-  .description('run a frozen TensorFlow GraphDef on files of tensors')
-  .argument('<graph>', 'a binary GraphDef, such as model.pb')
+  .description('run an ONNX model or a frozen TensorFlow GraphDef on files of tensors')
+  .argument('<graph>', 'a file such as model.onnx or model.pb')
   .option(
     '--input <name=file>',
     'feed a .npy file, or a tensor of a .npz, .safetensors or index.json as file#key; an evident name or key may be left out (repeatable)',

@@ -13,7 +13,7 @@ import {
   type ValueType,
 } from '../index.js';
 import { describeCheckpoint, loadNpy, loadTensors, withOpenFile } from '../plugins/checkpoint/index.js';
-import type { LoadedGraph } from '../plugins/graphdef/index.js';
+import type { Model } from './model.js';
 
 const MAX_STEM_LENGTH = 200;
 
@@ -26,12 +26,10 @@ interface Source {
   readonly key?: string;
 }
 
-const outputName = (name: string): string => (/:\d+$/.test(name) ? name : `${name}:0`);
-
 /** The feeds by name, on CPU:0. */
 export async function readInputs(
   ctx: Context,
-  graph: LoadedGraph,
+  graph: Model,
   flags: readonly string[] = [],
 ): Promise<[string, Tensor][]> {
   const feeds = new Map<string, Tensor>();
@@ -50,20 +48,23 @@ export async function readInputs(
 }
 
 /** A flag is `name=file#key`, and the name and the key may be left out where they are evident. */
-async function sourcesOf(ctx: Context, { inputs }: LoadedGraph, flag: string): Promise<Source[]> {
+async function sourcesOf(ctx: Context, model: Model, flag: string): Promise<Source[]> {
+  const { inputs } = model;
   const required = inputs.filter(({ optional }) => !optional).map(({ name }) => name);
   const [, given, path = '', key]: (string | undefined)[] = FLAG.exec(flag)!;
   const unclear = (): Error =>
     invalid(`--input is ${show(flag)}. Give name=file.npy; the graph's inputs are ${show(required)}.`);
   if (given === '' || path === '') throw unclear();
-  const name = given === undefined ? (required.length === 1 ? required[0] : undefined) : outputName(given);
+  const name = given === undefined ? (required.length === 1 ? required[0] : undefined) : model.fullName(given);
   if (key !== undefined || (await isNpy(ctx, path))) {
     if (name === undefined) throw unclear();
     return [{ name, path, key }];
   }
   const keys = Object.keys((await describeCheckpoint(ctx, path)).tensors);
   const wanted = given === undefined ? inputs.map(({ name }) => name) : [name];
-  const named = keys.map((key) => ({ name: outputName(key), path, key })).filter(({ name }) => wanted.includes(name));
+  const named = keys
+    .map((key) => ({ name: model.fullName(key), path, key }))
+    .filter(({ name }) => wanted.includes(name));
   if (named.length > 0) return named;
   if (name !== undefined && keys.length === 1) return [{ name, path, key: keys[0] }];
   throw invalid(

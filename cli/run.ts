@@ -1,4 +1,4 @@
-// `tensoryard run`: runs a frozen graph on .npy files.
+// `tensoryard run`: runs an ONNX model or a frozen graph on .npy files.
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { shardedInference, type ParallelHandle } from '../devices/parallel/index.js';
@@ -13,9 +13,9 @@ import {
   type TensorSpec,
 } from '../index.js';
 import { saveNpy } from '../plugins/checkpoint/index.js';
-import { loadGraph, type LoadedGraph } from '../plugins/graphdef/index.js';
 import { profiler } from '../plugins/profiler/index.js';
 import { record, type PlacedOp } from '../testing/index.js';
+import { openModel, type Model } from './model.js';
 import { print, table } from './output.js';
 import { deviceNames, openDevices, withCpus, type GpuKind } from './run-devices.js';
 import { fileNamesOf, makeFolder, readInputs } from './run-files.js';
@@ -56,7 +56,7 @@ interface Report {
 
 const PREVIEW_LENGTH = 8;
 
-function runSharded(mesh: ParallelHandle, graph: LoadedGraph, feeds: [string, Tensor][], fetches: string[]): Tensor[] {
+function runSharded(mesh: ParallelHandle, graph: Model, feeds: [string, Tensor][], fetches: string[]): Tensor[] {
   const batch = feeds.filter(([, { shape }]) => shape.length > 0);
   if (batch.length === 0)
     throw invalid('A list of devices shares out a batch, but no --input has one. Name one device.');
@@ -94,7 +94,7 @@ async function deliver(ctx: Context, name: string, tensor: Tensor, file: string 
 async function runGraph(path: string, flags: RunFlags, settings: Settings): Promise<Report> {
   const names = deviceNames(flags.device);
   await using ctx = await createContext(withCpus(settings.context, names));
-  const graph = await loadGraph(ctx, path, { devices: flags.nodeDevices ?? (names.length > 0 ? 'clear' : 'keep') });
+  const graph = await openModel(ctx, path, flags.nodeDevices ?? (names.length > 0 ? 'clear' : 'keep'));
   const fetches = [...(flags.fetch ?? graph.outputs)];
   if (fetches.length === 0) throw invalid(`${path} has no evident outputs. Name one with --fetch.`);
   const feeds = await readInputs(ctx, graph, flags.input);
