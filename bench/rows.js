@@ -23,6 +23,12 @@ export const ROWS = {
   'mesh-op': ['Row fan-out on a mesh of two', 'mesh', 'tinyAdd'],
   decode: ['One token through 100M weights, in each dtype', 'decode', 'decode'],
   'tfjs-model': ['MobileNetV2 through the TF.js bridge', 'tfjs', 'tfjsModel'],
+  onnx: ['ONNX models', 'onnx', 'onnx'],
+  'new-shape': [
+    "The event loop's time in the first call of row onnx's OCR model at each new width, from 264 to 376",
+    'onnx',
+    'newShape',
+  ],
   gpu: ['512 cubed and read back, on one WebGPU adapter', 'gpu', 'gpu'],
   'null-backend': ["One dispatch on Dawn's null backend, which computes nothing", 'gpu', 'nullBackend'],
   remote: ['A chain of tiny ops on a cluster task', 'remote', 'remote'],
@@ -39,4 +45,4 @@ export const RECORDED_APART = ['threads', 'cuda', 'webgpu'];
 
 export const USUAL_ROWS = Object.keys(ROWS).filter((row) => !RECORDED_APART.includes(row));
 
-export const WITH_LINES = ['matmul-shapes', ...RECORDED_APART];
+export const WITH_LINES = ['matmul-shapes', 'onnx', ...RECORDED_APART];

@@ -1,6 +1,7 @@
 // The hardware and the versions behind a run.
 import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { availableParallelism, cpus } from 'node:os';
 import { blasStatus, machineCodeStatus } from 'tensoryard/plugins/blas';
 import { USUAL_ROWS } from './rows.js';
@@ -35,6 +36,9 @@ export function describeSetting(python, rows) {
       : 'no native BLAS',
     ...(usual || rows.includes('webgpu') ? [`TF.js ${devDependencies['@tensorflow/tfjs-core']}`] : []),
     ...(usual ? [`jax-js ${devDependencies['@jax-js/jax']}`] : []),
+    ...(rows.includes('onnx')
+      ? [`ONNX Runtime ${createRequire(import.meta.url)('onnxruntime-node/package.json').version}`]
+      : []),
     ...(python === undefined
       ? []
       : [versionIn(python, 'TensorFlow', 'import tensorflow; print(tensorflow.__version__)')]),
