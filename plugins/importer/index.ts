@@ -12,3 +12,4 @@ export { Program, programCache, runPlaced, TRACE_BYTES, type Run } from './progr
 export { CONTEXT, loadFrom, SOURCE } from './source.js';
 export { Unsupported } from './unsupported.js';
 export { readInts } from './values.js';
+export { suppressOverlaps, type Box } from './boxes.js';

@@ -1,7 +1,7 @@
 // What detectors do with their boxes. The boxes are read, and the choices are made here in TensorFlow's float32 steps.
 import { formatShape, invalid, sameShape, type Attrs, type Tensor } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
-import { checkArray } from '../../importer/index.js';
+import { checkArray, suppressOverlaps, type Box } from '../../importer/index.js';
 import { count, type Rewrite, type Rewrites, type RewriteTools } from './rewrite.js';
 
 const { fround, max, min } = Math;
@@ -14,53 +14,14 @@ function checkBoxes(boxes: Tensor, beside: Tensor): void {
   throw invalid(`its boxes are ${formatShape(boxes.shape)}, beside ${formatShape(beside.shape)}. Give [n,4] and [n].`);
 }
 
-interface Candidate {
-  readonly index: number;
-  /** Top, left, bottom and right. */
-  readonly edges: readonly number[];
-  score: number;
-  /** How many of the chosen boxes it has been compared with. */
-  compared: number;
-}
-
-const areaOf = ([top, left, bottom, right]: readonly number[]): number =>
-  fround(max(fround(bottom - top), 0) * max(fround(right - left), 0));
-
-/** Their intersection over their union. */
-function overlapOf({ edges: a }: Candidate, { edges: b }: Candidate): number {
-  const shared = areaOf([max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])]);
-  return shared > 0 ? fround(shared / fround(fround(areaOf(a) + areaOf(b)) - shared)) : 0;
-}
-
-/** The best comes last, and among equals the first box. */
-const byScore = (a: Candidate, b: Candidate): number => a.score - b.score || b.index - a.index;
-
-/** With a sigma above 0, an overlap lowers a score. Otherwise one over the threshold drops the box. */
-function suppress(inputs: readonly Tensor[], attrs: Attrs, { ints }: RewriteTools): Candidate[] {
+function suppress(inputs: readonly Tensor[], attrs: Attrs, { ints }: RewriteTools): Box[] {
   checkBoxes(inputs[0], inputs[1]);
   const defaults = [attrs.iou_threshold ?? 0.5, -Infinity, 0] as number[];
   const [threshold, lowest, sigma] = defaults.map((value, i) => (inputs[3 + i] ? ints(3 + i)[0] : value));
   const [corners, [most]] = [ints(0), ints(2)];
   if (!(threshold >= 0 && threshold <= 1 && sigma >= 0 && most >= 0))
     throw invalid('it needs an iou_threshold from 0 to 1, and no negative max_output_size or soft_nms_sigma.');
-  const candidates = ints(1).map((score, index): Candidate => {
-    const [y1, x1, y2, x2] = corners.slice(4 * index, 4 * index + 4);
-    return { index, score, edges: [min(y1, y2), min(x1, x2), max(y1, y2), max(x1, x2)], compared: 0 };
-  });
-  const waiting = candidates.filter(({ score }) => score > lowest).sort(byScore);
-  const chosen: Candidate[] = [];
-  for (let box; chosen.length < most && (box = waiting.pop());) {
-    const { score } = box;
-    for (let i = chosen.length - 1; i >= box.compared && box.score > lowest; i--) {
-      const overlap = overlapOf(box, chosen[i]);
-      if (sigma > 0) box.score = fround(box.score * fround(Math.exp((-0.5 / sigma) * overlap * overlap)));
-      else if (overlap > threshold) box.score = -Infinity;
-    }
-    box.compared = chosen.length;
-    if (box.score === score) chosen.push(box);
-    else if (box.score > lowest) waiting.splice(waiting.findLastIndex((other) => byScore(other, box) < 0) + 1, 0, box);
-  }
-  return chosen;
+  return suppressOverlaps(corners, ints(1), { most, threshold, lowest, sigma });
 }
 
 /** The versions differ in how many inputs they have, and in which of these outputs. */

@@ -1,13 +1,28 @@
-// Recognises attention, norms and activations that an exporter has spelled out, so that a device gets each as one op.
+// Recognises attention, norms and activations that an exporter has spelled out, so that a device gets each as one op, and
+// folds batch norms into convolutions.
 import { isFloat, sameShape, sizeOf, type Shape, type Tensor } from '../../../sdk/index.js';
-import { add, attention, gelu, logicalNot, silu, where } from '../../../sdk/ops/index.js';
-import type { Call, Result, Rule } from './call.js';
+import {
+  add,
+  attention,
+  biasAdd,
+  gelu,
+  logicalNot,
+  mul,
+  rsqrt,
+  silu,
+  sub,
+  where,
+  zeros,
+} from '../../../sdk/ops/index.js';
+import { Call, type Result, type Rule } from './call.js';
 import type { Edge, Node } from './graph.js';
 import { either, firstMatch, fixed, named, op, type Match, type Pattern, type Term } from './patterns.js';
+import { convolve } from './rules/convolution.js';
 import { normalizeRows } from './rules/normalization.js';
 import { integerProduct } from './rules/quantization.js';
+import { alongAxis } from './rules/shared.js';
 import { dtypeOf } from './stored-tensor.js';
-import { count, reshapeTo, type Value } from './value.js';
+import { channelsLast, count, reshapeTo, Value } from './value.js';
 
 /** It stands for the nodes between its inputs and its output, which run in its place if its rule declines. */
 export interface Fused extends Node {
@@ -33,6 +48,8 @@ interface Fusion {
   readonly pattern: Pattern;
   /** Its Cast is meant. Otherwise each must be to the dtype that the input `x` has already. */
   readonly casts?: boolean;
+  /** The op whose attributes it has. That must not be computed twice, so no value inside may have another use. */
+  readonly core?: string;
   readonly rule: (node: Call, parts: Parts) => Result | undefined;
 }
 
@@ -143,12 +160,66 @@ function fusedAttention(node: Call, { at, value, isAlongRows }: Parts): Result |
   return reshapeTo(y, y.shape.slice(4 - rank));
 }
 
+const CONV = either(op('Conv', 'x', fixed('filter'), fixed('bias')), op('Conv', 'x', fixed('filter')));
+const BIASED = either(op('Add', CONV, fixed('added')), CONV);
+const NORMED = op('BatchNormalization', BIASED, ...['scale', 'shift', 'mean', 'variance'].map(fixed));
+const SCALED = op('Mul', BIASED, fixed('scale'));
+
+/** A factor and a shift for each channel of a convolution's result go into its weights, once. */
+function scaledConvolution(node: Call, { at, value, nodes }: Parts): Result | undefined {
+  const [[batchNorm], filter] = [nodes('BatchNormalization'), value('filter')!];
+  const names = ['filter', 'scale', 'bias', 'added', 'shift', 'mean', 'variance'].filter(value);
+  const perChannel = filter.shape.map((_, axis) => (axis === 1 ? filter.shape[0] : 1));
+  const suits = (name: string): boolean => {
+    const { known, dtype, shape } = value(name)!;
+    const isVector = name === 'bias' || (batchNorm && name !== 'added');
+    return (
+      known !== undefined &&
+      dtype === 'float32' &&
+      (name === 'filter' || (isVector ? sameShape(shape, [filter.shape[0]]) : fitsInto(shape, perChannel)))
+    );
+  };
+  const settings = batchNorm && new Call(node.ctx, node.runner, batchNorm, []);
+  if (!names.every(suits) || settings?.flag('training_mode')) return undefined;
+  const epsilon = settings?.attr('epsilon', 1e-5);
+  const partsOf = (tensors: Tensor[]): Record<string, Tensor | undefined> & Record<'filter' | 'factor', Tensor> => {
+    const parts = Object.fromEntries(
+      names.map((name, i) => [name, i === 0 ? tensors[0] : reshapeTo(tensors[i], [sizeOf(tensors[i].shape)])]),
+    );
+    return {
+      ...parts,
+      filter: tensors[0],
+      factor: batchNorm ? mul(parts.scale, rsqrt(add(parts.variance, epsilon))) : parts.scale,
+    };
+  };
+  const y = convolve(node, names.map(at), (...tensors) => {
+    const { filter, factor } = partsOf(tensors);
+    return mul(filter, alongAxis(factor, 0, filter.shape.length));
+  });
+  const bias = node.derive(
+    names.map(at),
+    (...tensors) => {
+      const { bias = 0, added = 0, mean = 0, shift = 0, factor } = partsOf(tensors);
+      return add(mul(sub(add(add(zeros(factor.context, [filter.shape[0]]), bias), added), mean), factor), shift);
+    },
+    'bias',
+  );
+  return new Value(biasAdd(y, bias), channelsLast(filter.rank));
+}
+
 const FUSIONS: readonly Fusion[] = [
   activation('Gelu', product('x', op('Add', ERF, 1), 0.5), (x) => gelu(x)),
   activation('Gelu', product('x', op('Add', TANH, 1), 0.5), (x) => gelu(x, { approximate: true })),
   activation('Silu', op('Mul', 'x', op('Sigmoid', either(op('Mul', 'x', 1), 'x'))), silu),
   norm('LayerNorm', op('Sub', 'x', op('ReduceMean', 'x')), true),
   norm('RmsNorm', 'x', false),
+  {
+    name: 'Conv',
+    roots: ['Add', 'Mul', 'BatchNormalization'],
+    pattern: either(NORMED, op('Add', SCALED, fixed('shift')), SCALED),
+    core: 'Conv',
+    rule: scaledConvolution,
+  },
   { name: 'Attention', roots: ['MatMul'], pattern: op('MatMul', WEIGHTS, 'values'), rule: fusedAttention },
   {
     // Sums that only become floats need not be exact, so they can use the float32 kernels and narrow weights.
@@ -167,7 +238,7 @@ const FUSIONS: readonly Fusion[] = [
   },
 ];
 
-function fuse({ name, rule, casts }: Fusion, output: Edge, { named, inside }: Match): Fused {
+function fuse({ name, rule, casts, core }: Fusion, output: Edge, { named, inside }: Match): Fused {
   const nodes = (op: string): Node[] => [...new Set(inside.flatMap(({ node }) => (node?.op === op ? node : [])))];
   // Later operator sets give a mean's axes as an input.
   const axes = nodes('ReduceMean').flatMap(({ inputs }) => inputs[1] ?? []);
@@ -180,7 +251,7 @@ function fuse({ name, rule, casts }: Fusion, output: Edge, { named, inside }: Ma
     opset: output.node!.opset,
     inputs,
     outputs: [output],
-    attributes: new Map(),
+    attributes: core ? nodes(core)[0].attributes : new Map(),
     rule(node) {
       const value = (each: string): Value | undefined => (at(each) < 0 ? undefined : node.value(at(each)));
       const isAlongRows = (op: string, rank: number): boolean =>
@@ -214,7 +285,8 @@ export class Fusions {
       const match = fusion.roots.includes(edge.node!.op) ? firstMatch(fusion.pattern, edge) : undefined;
       const isOwn = (each: Edge): boolean =>
         !this.fed.has(each) && (each.stored !== undefined || each.graph === edge.graph);
-      if (match?.inside.every(isOwn)) return fuse(fusion, edge, match);
+      const isPrivate = (each: Edge): boolean => !fusion.core || each === edge || each.uses === 1;
+      if (match?.inside.every((each) => isOwn(each) && isPrivate(each))) return fuse(fusion, edge, match);
     }
     return undefined;
   }

@@ -23,6 +23,8 @@ export interface Edge {
   readonly graph: Graph;
   node?: Node;
   stored?: Stored;
+  /** How many inputs of nodes it is. */
+  uses: number;
 }
 
 export type Attribute = number | string | readonly number[] | readonly string[] | Stored | Graph;
@@ -261,7 +263,7 @@ const OMITTED = { name: '' } as Edge;
 
 function define(edges: Map<string, Edge | undefined>, name: string, graph: Graph): Edge {
   if (edges.has(name)) throw damaged(`two values are named ${show(name)}`);
-  const edge = { name, graph, node: undefined, stored: undefined };
+  const edge = { name, graph, node: undefined, stored: undefined, uses: 0 };
   edges.set(name, edge);
   return edge;
 }
@@ -274,5 +276,6 @@ function need(scope: Scope, name: string, user: string): Edge {
 
 function link(node: Node): void {
   const linked = { ...node, inputs: node.inputs.map((input) => (input === OMITTED ? undefined : input)) };
+  for (const input of linked.inputs) if (input) input.uses++;
   for (const output of node.outputs) if (output) output.node = linked;
 }

@@ -74,7 +74,9 @@ export function tensorsIn(items: readonly (Item | undefined)[]): Tensor[] {
 
 export function count(length: number, start = 0): number[] {
   checkArray('the positions along an axis', length);
-  return Array.from({ length }, (_, i) => start + i);
+  const numbers: number[] = [];
+  for (let i = 0; i < length; i++) numbers.push(start + i);
+  return numbers;
 }
 
 export const channelsLast = (rank: number): Order => [0, ...count(rank - 2, 2), 1];
@@ -87,7 +89,7 @@ export const reshapeTo = (x: Tensor, shape: Shape): Tensor =>
 
 /** `x`, which is in order `from`, in order `to`. If that has more axes, `x` is broadcast to them with lengths of 1. */
 export function arrange(x: Tensor, from: Order | undefined, to: Order | undefined): Tensor {
-  if (from === to) return x;
+  if (from === to || (from && to && sameShape(from, to))) return x;
   const added = (to?.length ?? x.shape.length) - x.shape.length;
   const shape = [...count(added).fill(1), ...x.shape];
   const held = [...count(added), ...(from ?? count(x.shape.length)).map((axis) => axis + added)];

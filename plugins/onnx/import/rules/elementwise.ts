@@ -33,6 +33,8 @@ function clip(node: Call): Result {
     if (node.opset < 11) return node.attr(name, i === 0 ? -FLOAT32_MAX : FLOAT32_MAX);
     return node.has(i + 1) ? (node.literal(i + 1) ?? reshapeTo(node.tensor(i + 1), [])) : undefined;
   });
+  // Its bounds are constants of the kernel, which is quicker.
+  if (low === 0 && high === 6) return wrap(ops.relu6(x));
   if (typeof low === 'number' && typeof high === 'number' && low <= high) return wrap(ops.clipByValue(x, low, high));
   const raised = low === undefined ? x : ops.maximum(x, low);
   return wrap(high === undefined ? raised : ops.minimum(raised, high));

@@ -18,15 +18,18 @@ interface ResizedAxis {
   readonly region: readonly [number, number];
 }
 
+/** Scales are float32, so a quotient that should be whole is so only once it is rounded as one. */
+const over = (position: number, scale: number): number => Math.fround(position / scale);
+
 /** From an output element to its position in the input. */
 const COORDINATES = {
-  half_pixel: (i, { scale }) => (i + 0.5) / scale - 0.5,
+  half_pixel: (i, { scale }) => over(i + 0.5, scale) - 0.5,
   half_pixel_symmetric: (i, { input, output, exact, scale }) =>
-    (input / 2) * (1 - output / exact) + (i + 0.5) / scale - 0.5,
-  pytorch_half_pixel: (i, { scale, output }) => (output > 1 ? (i + 0.5) / scale - 0.5 : 0),
+    (input / 2) * (1 - output / exact) + over(i + 0.5, scale) - 0.5,
+  pytorch_half_pixel: (i, { scale, output }) => (output > 1 ? over(i + 0.5, scale) - 0.5 : 0),
   align_corners: (i, { input, exact }) => (exact === 1 ? 0 : (i * (input - 1)) / (exact - 1)),
-  asymmetric: (i, { scale }) => i / scale,
-  tf_half_pixel_for_nn: (i, { scale }) => (i + 0.5) / scale,
+  asymmetric: (i, { scale }) => over(i, scale),
+  tf_half_pixel_for_nn: (i, { scale }) => over(i + 0.5, scale),
   tf_crop_and_resize: (i, { input, exact, region: [start, end] }) =>
     (start + (end - start) * (exact === 1 ? 0.5 : i / (exact - 1))) * (input - 1),
 } satisfies Record<string, (i: number, axis: ResizedAxis) => number>;

@@ -1,5 +1,6 @@
 // Ops whose results have a shape that depends on data. They read that data, so a model with one runs op by op.
 import { formatShape, invalid, sameShape, sizeOf, stridesOf, StatusError } from '../../../../sdk/index.js';
+import { suppressOverlaps } from '../../../importer/index.js';
 import { type Call, type Result, type Rules } from '../call.js';
 import { arrange, count, knownInts, reshapeTo } from '../value.js';
 import { takeAlong } from './shared.js';
@@ -15,33 +16,24 @@ function nonMaxSuppression(node: Call): Result {
   const [[images, classes, boxes], shape] = [node.value(1).shape, node.value(0).shape];
   if (!sameShape(shape, [images, boxes, 4]))
     throw invalid(`the boxes ${formatShape(shape)} do not suit the scores ${formatShape(node.value(1).shape)}.`);
-  const [corners, scores] = [node.numbers(0), node.numbers(1)];
-  const [most, maxOverlap, minScore] = [node.number(2, 0), node.number(3, 0), node.number(4, -Infinity)];
-  const isCentred = node.flag('center_point_box');
-  const spansOf = (box: number): number[][] =>
-    [0, 1].map((axis) => {
-      const [a, b] = [corners[4 * box + axis], corners[4 * box + axis + 2]];
-      return isCentred ? [a - b / 2, a + b / 2] : [Math.min(a, b), Math.max(a, b)];
-    });
-  const areaOf = (spans: number[][]): number => spans.reduce((area, [low, high]) => area * Math.max(0, high - low), 1);
-  const overlaps = (a: number[][], b: number[][]): boolean => {
-    const shared = areaOf(a.map(([low, high], axis) => [Math.max(low, b[axis][0]), Math.min(high, b[axis][1])]));
-    return Math.fround(shared / (areaOf(a) + areaOf(b) - shared)) > maxOverlap;
+  const [given, scores] = [node.numbers(0), node.numbers(1)];
+  const options = {
+    most: node.number(2, 0),
+    threshold: node.number(3, 0),
+    lowest: node.number(4, -Infinity),
+    sigma: 0,
   };
-  const selected: number[] = [];
-  for (let row = 0; row < images * classes && boxes > 0; row++) {
-    const [image, kept] = [Math.floor(row / classes), [] as number[][][]];
-    const scoreOf = (box: number): number => scores[row * boxes + box];
-    for (const box of count(boxes)
-      .filter((each) => scoreOf(each) > minScore)
-      .sort((a, b) => scoreOf(b) - scoreOf(a))) {
-      if (kept.length >= most) break;
-      const spans = spansOf(image * boxes + box);
-      if (kept.some((other) => overlaps(spans, other))) continue;
-      kept.push(spans);
-      selected.push(image, row % classes, box);
-    }
-  }
+  const cornerAt = (i: number): number => (i % 4 < 2 ? given[i] - given[i + 2] / 2 : given[i - 2] + given[i] / 2);
+  const corners = node.flag('center_point_box') ? given.map((_, i) => Math.fround(cornerAt(i))) : given;
+  const selected = count(boxes > 0 ? images * classes : 0).flatMap((row) => {
+    const image = Math.floor(row / classes);
+    const chosen = suppressOverlaps(
+      corners.slice(4 * boxes * image, 4 * boxes * (image + 1)),
+      scores.slice(boxes * row, boxes * (row + 1)),
+      options,
+    );
+    return chosen.flatMap(({ index }) => [image, row % classes, index]);
+  });
   return knownInts(selected, [selected.length / 3, 3]);
 }
 
