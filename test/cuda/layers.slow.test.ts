@@ -4,6 +4,6 @@ import { testLayers } from '../gpu/layer-tests.js';
 import { sharedGpu } from './devices.js';
 import { HAS_CUDA, testWithNvrtc } from './support.js';
 
-describe.runIf(HAS_CUDA)('on a CUDA device', () => testLayers(sharedGpu(), true));
+describe.runIf(HAS_CUDA)('on a CUDA device', () => testLayers(sharedGpu(), { isWhole: true, has64Bits: true }));
 
 testWithNvrtc();

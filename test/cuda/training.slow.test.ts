@@ -25,12 +25,14 @@ describe.runIf(HAS_CUDA)('on a CUDA device', () => {
   );
 
   test.runIf(ON_CARD).each(['data=2', 'model=2'])(
-    'the GPT trains on a mesh of %s',
+    'the GPT trains on a mesh of %s as on CPUs',
     { timeout: 300_000 },
     async (mesh) => {
-      const args = ['--gpu', 'cuda', '--devices', 'GPU:0,GPU:1', '--mesh', mesh, '--steps', '100'];
-      const printed = await outputOf(nodeWith({}, 'examples/gpt/index.js', ...args));
-      expect(Number([...printed.matchAll(/loss ([\d.]+)/g)].at(-1)![1])).toBeLessThan(3);
+      async function lossOn(devices: string): Promise<number> {
+        const args = ['--gpu', 'cuda', '--devices', devices, '--mesh', mesh, '--steps', '5'];
+        return Number(/5\/5 +loss ([\d.]+)/.exec(await outputOf(nodeWith({}, 'examples/gpt/index.js', ...args)))![1]);
+      }
+      expect(await lossOn('GPU:0,GPU:1')).toBeCloseTo(await lossOn('2'), 2);
     },
   );
 });

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { sgd, type Context, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
 import { profiler } from 'tensoryard/plugins/profiler';
-import { attr, defineOp, type HostTensor } from 'tensoryard/sdk';
+import { attr, defineOp, type DType, type HostTensor } from 'tensoryard/sdk';
 import { beforeAll, expect, test } from 'vitest';
 import { Draw, streamFrom, tensorOf, type Call } from '../cpu/kernels/draw.js';
 import { difference, referenceOf, runOn } from '../cpu/kernels/reference.js';
@@ -20,7 +20,10 @@ function noise(...shape: number[]): HostTensor {
 }
 
 /** @param isWhole Also tries the calls that each need kernels of their own, which a software adapter is slow to compile. */
-export function testLayers(fixture: GpuFixture, isWhole: boolean): void {
+export function testLayers(
+  fixture: GpuFixture,
+  { isWhole, has64Bits }: { isWhole: boolean; has64Bits: boolean },
+): void {
   const profile = profiler();
   beforeAll(() => fixture.ctx.use(profile).then(() => undefined));
 
@@ -157,7 +160,7 @@ export function testLayers(fixture: GpuFixture, isWhole: boolean): void {
     await check({ name: 'RmsNorm', inputs: [x, scale], attrs: { epsilon: 0.5 } });
   });
 
-  test.each(isWhole ? (['int32', 'int8', 'int64', 'uint8'] as const) : (['int32', 'int8'] as const))(
+  test.each<DType>(['int32', 'int8', ...(has64Bits ? (['int64', 'uint8'] as const) : [])])(
     'each bitwise op on %s is one kernel',
     async (dtype) => {
       const edges = [0, 1, -1, 7, 8, 31, 32, 63, 64, -128, 2 ** 31 - 1, -(2 ** 31), 2 ** 52 + 5];

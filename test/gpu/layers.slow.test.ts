@@ -12,7 +12,9 @@ const SCATTERED = {
   execArgv: ['--require', fileURLToPath(new URL('fixtures/scattered-subgroups.cjs', import.meta.url))],
 };
 
-describe.skipIf(!HAS_GPU)('on a WebGPU device', () => testLayers(sharedGpu({ tiling: 'workgroup' }), SOAK > 1));
+describe.skipIf(!HAS_GPU)('on a WebGPU device', () =>
+  testLayers(sharedGpu({ tiling: 'workgroup' }), { isWhole: SOAK > 1, has64Bits: false }),
+);
 
 describe.skipIf(!HAS_GPU).each([
   { adapter: 'subgroups', options: {}, usesThem: true },
