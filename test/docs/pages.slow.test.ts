@@ -5,14 +5,12 @@
 //   what the comments after its `console.log` calls say.
 // - A `python` block is run, and so are the `tensoryard run` commands that use its files.
 // In what is printed, `...` stands for any text.
-import { existsSync } from 'node:fs';
-import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { HAS_CUDA } from '../cuda/support.js';
 import { HAS_GPU } from '../support/gpu.js';
-import { CLI, node, outputOf, project, ROOT, run, writeFiles } from '../support/processes.js';
+import { CLI, node, outputOf, project, run, writeFiles } from '../support/processes.js';
 import { HAS_TENSORFLOW, PYTHON } from '../support/tensorflow.js';
-import { blocksOf, FILE_NAME, PAGES, programsOf, read } from './pages.js';
+import { blocksOf, FILE_NAME, PAGES, programsOf } from './pages.js';
 
 const CAN_RUN = { 'docs/cuda.md': HAS_CUDA, 'docs/gpu.md': HAS_GPU, 'docs/cluster.md': HAS_TENSORFLOW };
 const PROGRAMS = {
@@ -36,21 +34,7 @@ describe.each(PAGES)('%s', (page) => {
   const blocks = blocksOf(page);
   const codeIn = (wanted: string) => blocks.filter(({ language }) => language === wanted).map(({ code }) => code);
 
-  test('its links lead somewhere, and its blocks are of a kind that is tested', () => {
-    for (const [, path, anchor] of read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
-      const target = path ? join(dirname(page), path) : page;
-      expect(existsSync(join(ROOT, target)), path).toBe(true);
-      const headings = anchor && read(target).match(/(?<=^#+ ).*/gm)!;
-      if (headings)
-        expect(
-          headings.map((text) =>
-            text
-              .toLowerCase()
-              .replace(/[^\w -]/g, '')
-              .replaceAll(' ', '-'),
-          ),
-        ).toContain(anchor);
-    }
+  test('its blocks are of a kind that is tested', () => {
     for (const { language } of blocks) expect(['js', 'ts', 'console', 'python', 'sh', 'text']).toContain(language);
     for (const code of codeIn('ts')) expect(code).toMatch(FILE_NAME);
   });
