@@ -287,6 +287,8 @@ export class Context implements ContextInterface {
     const runtime = this.#open();
     const chosen = options?.device === undefined ? undefined : stackOf(runtime.devices.get(options.device));
     await runtime.scheduler.wait(drain(runtime, chosen ?? runtime.devices.all), options?.signal);
+    // A thread that had finished already was not waited for, so its earlier answers may still hold tensors.
+    runtime.scheduler.advance();
     runtime.failures.throwUnobserved((device) => chosen?.some(({ name }) => name === device) ?? true);
   }
 

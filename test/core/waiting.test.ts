@@ -139,3 +139,15 @@ test('a finished CPU tensor can be read while an unrelated copy from an asynchro
   ctx.tensor(3, { device: 'ACME:0' }).to('CPU:0');
   expect(finished.dataSync()).toEqual(Float32Array.of(1, 2));
 });
+
+test('sync frees what an earlier wait held, also when the device finished before it was called', async () => {
+  const ctx = await open();
+  const result = keepBusy(ctx, 'CPU:0');
+  const ready = result.ready();
+  result.dispose();
+  await Promise.resolve();
+  // Blocks, so that the device's answer is not collected.
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+  await expectNoLeaks(ctx);
+  await ready;
+});
