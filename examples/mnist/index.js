@@ -6,6 +6,7 @@ import { argMax, sparseSoftmaxCrossEntropy } from 'tensoryard/ops';
 import { Checkpoint } from './checkpoint.js';
 import { batchOf, loadDigits, PIXELS, shuffled } from './data.js';
 import { openDevices } from './devices.js';
+import { StepLog } from './first-step.js';
 import { MODELS } from './models.js';
 import { readOptions } from './options.js';
 import { Progress } from './progress.js';
@@ -26,7 +27,8 @@ const [train, test] = [loadDigits('train'), loadDigits('t10k')];
 
 const { ctx, components } = await openDevices(options);
 const parallel = await ctx.register(parallelDevice({ components }));
-const logger = await ctx.register(loggingDevice({ over: parallel }));
+const stepLog = new StepLog();
+const logger = await ctx.register(loggingDevice({ over: parallel, sink: stepLog.sink }));
 
 const model = ctx.device(parallel, () => MODELS[options.model](ctx));
 const { variables } = model;
@@ -80,6 +82,7 @@ async function trainFrom(first) {
       const [x, y] = [tensorOf(images), ctx.tensor(labels)];
       return ctx.device(step === first ? logger : parallel, () => trainStep(x, y)).array();
     });
+    if (step === first) stepLog.summarise();
     // Waiting for the step before this one keeps the devices busy while the next batch is put together.
     await shown;
     shown = loss.then((value) => progress.update(step + 1, BATCH, value));

@@ -31,7 +31,9 @@ test('the tensor-parallel example splits its weights and learns as one device do
 
 test('MNIST reaches 97% with its defaults, and shows where its first step ran', { timeout: 180_000 }, async () => {
   const output = await node(MNIST);
-  expect(output).toMatch(/^\[LOG:0\] MatMul\(float32\[64,784\].* on CPU:0, CPU:1$/m);
+  expect(output).toMatch(/^ +\[LOG:0\] MatMul\(float32\[64,784\].* on CPU:0, CPU:1$/m);
+  expect(output).toMatch(/^ +\d+ ran on CPU:0 and CPU:1: MatMul, /m);
+  expect(output.split('\n').findIndex((line) => line.startsWith('step '))).toBeLessThan(12);
   expect(output).toMatch(/^step \d+\/\d+ +loss [\d.]+ +\d+ samples\/s$/m);
   expect(Number(/test accuracy: (\d+\.\d)%\n$/.exec(output)![1])).toBeGreaterThanOrEqual(97);
 });
