@@ -51,7 +51,7 @@ export function eachIn(ctx, compute) {
 export function atMost(figures, ours, limit, peer) {
   if (!figures[ours] || !figures[peer]) return undefined;
   const ratio = figures[ours].median / figures[peer].median;
-  return { ours, peer, ratio, limit, met: ratio <= limit };
+  return { ours, peer, ratio, limit, met: figures[peer].median > 0 && ratio <= limit };
 }
 
 /** The side that a user gets who sets nothing. */

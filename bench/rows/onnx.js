@@ -40,14 +40,16 @@ export async function* onnx({ small, lines }) {
       'PP-OCRv4 recognition of a line of 48 x 320',
       () => readFileSync(ocr.recognitionPath),
       line(small ? 32 : 320),
+      1.1,
     ],
     bert: [
       `A BERT of ${sizes.layers} layers and width ${sizes.width}, on ${sizes.length} tokens`,
       () => bertModel(sizes),
       sentence(sizes),
+      1,
     ],
   };
-  for (const [name, [work, bytesOf, inputs]] of Object.entries(models)) {
+  for (const [name, [work, bytesOf, inputs, limit]] of Object.entries(models)) {
     if (lines && !lines.includes(name)) continue;
     const [ctx, bytes] = [await createContext(), bytesOf()];
     const ours = runner(ctx, await loadOnnx(ctx, bytes));
@@ -64,7 +66,7 @@ export async function* onnx({ small, lines }) {
       { tensoryard: each(() => ours(inputs)), 'ONNX Runtime': each(theirs) },
       { turnMs: 150, pauseMs: SPIN_MS },
     );
-    yield { line: name, work, figures, targets: [atMost(figures, 'tensoryard', 1.1, 'ONNX Runtime')] };
+    yield { line: name, work, figures, targets: [atMost(figures, 'tensoryard', limit, 'ONNX Runtime')] };
     await Promise.all([session.release(), ctx.close()]);
   }
 }
