@@ -9,6 +9,7 @@ export { checkArray, checkHeap } from './heap.js';
 export { inOrder } from './order.js';
 export { branchResults, graphsOf } from './pieces.js';
 export { Program, programCache, runPlaced, TRACE_BYTES, type Run } from './program.js';
+export { byRow, reduceSegments, type Combine } from './segments.js';
 export { CONTEXT, loadFrom, SOURCE } from './source.js';
 export { Unsupported } from './unsupported.js';
 export { readInts } from './values.js';

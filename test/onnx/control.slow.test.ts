@@ -94,6 +94,12 @@ describe.each<[string, ModelParts, Record<string, Values>, 'in line' | 'Cond' | 
     'While',
   ],
   ['a loop that never starts', loop('y = Loop(n, yes, x)', COUNTED, ['next']), { x, n: scalar(0, 'int64') }, 'While'],
+  [
+    'a counted loop that breaks, with no condition of its own',
+    loop('y = Loop(n, , x)', HALVING, ['next'], { n: scalar(9, 'int64') }),
+    { x },
+    'While',
+  ],
   ['a loop that ends by its data', loop('y = Loop(, yes, x)', HALVING, ['next']), { x }, 'While'],
   ['the same with outputs', loop('y, rows = Loop(, yes, x)', HALVING, ['next', 'row']), { x }, 'op by op'],
   [

@@ -155,6 +155,11 @@ describe('corners', () =>
       { x: floats([2, 4]), u: floats([2, 3], 2) },
     ],
     [
+      'a scatter of 100,000 updates that keeps the largest',
+      { nodes: [node('y = ScatterElements(x, i, u)', { reduction: 'max' })] },
+      { x: floats([300, 50]), i: values('int64', [2000, 50], (i) => (i * 7) % 293), u: floats([2000, 50], 2) },
+    ],
+    [
       'GatherND in batches',
       { nodes: [node('y = GatherND(x, i)', { batch_dims: 1 })] },
       { x: image, i: values('int64', [2, 3, 2], (i) => (i % 5) - 2) },
@@ -362,6 +367,38 @@ describe('8-bit models', () => {
       ONE_STEP,
     ],
     [
+      'QLinearWhere',
+      {
+        weights: steps,
+        nodes: inAndOut('c = Less(x, s)', 'r = com.microsoft.QLinearWhere(c, q, s, z, q, t, o, t, o)'),
+      },
+      { x: image },
+      ONE_STEP,
+    ],
+    [
+      'values that are not finite',
+      { weights: steps, outputs: { y: 'uint8' }, nodes: ['y = QuantizeLinear(x, s, z)'] },
+      { x: values('float32', [4], [NaN, Infinity, -Infinity, 1]) },
+    ],
+    ...[[2], [2, 12]].map((shape): Case => [
+      `DynamicQuantizeLSTM with scales of shape ${shape}`,
+      {
+        weights: {
+          ...{ w: bytes('uint8', [2, 5, 12]), r: bytes('uint8', [2, 3, 12], 2), b: floats([2, 24]) },
+          ...{ s: values('float32', shape, (i) => 0.004 + i * 1e-4), t: values('float32', shape, () => 0.007) },
+          z: values('uint8', shape, () => 120),
+        },
+        nodes: [
+          node('y = com.microsoft.DynamicQuantizeLSTM(x, w, r, b, , , , , s, z, t, z)', {
+            hidden_size: 3,
+            direction: 'bidirectional',
+          }),
+        ],
+      },
+      { x: floats([4, 2, 5]) },
+      1e-4,
+    ]),
+    [
       'DynamicQuantizeMatMul',
       { weights: { ...shifted, b: floats([64]) }, nodes: ['y = com.microsoft.DynamicQuantizeMatMul(x, w, ws, wz, b)'] },
       { x: floats([3, 80]) },
@@ -389,6 +426,30 @@ describe("what ONNX Runtime's optimizer leaves", () => {
       'SkipSimplifiedLayerNormalization(x, x, g, b)',
     ].map((call): Case => [call, { weights, nodes: [`y = com.microsoft.${call}`] }, { x }]),
     ['FusedMatMul', { nodes: [node('y = com.microsoft.FusedMatMul(x, x)', { transA: 1, alpha: float(0.5) })] }, { x }],
+    [
+      'FusedConv',
+      {
+        weights: { w: floats([4, 4, 1, 1]), b: floats([4], 2) },
+        nodes: [
+          node('a = com.microsoft.FusedConv(x, w, b)', { activation: 'Clip', activation_params: float([-0.5, 1]) }),
+          node('y = com.microsoft.FusedConv(a, w, b, x)', { activation: 'Relu' }),
+        ],
+      },
+      { x: image },
+    ],
+    [
+      'FusedGemm',
+      {
+        nodes: [
+          node('y = com.microsoft.FusedGemm(x, x)', {
+            transB: 1,
+            activation: 'LeakyRelu',
+            activation_alpha: float(0.3),
+          }),
+        ],
+      },
+      { x: floats([5, 6]) },
+    ],
     ['SimplifiedLayerNormalization', { weights, nodes: ['y = SimplifiedLayerNormalization(x, g)'] }, { x }],
   ]);
 });
@@ -402,6 +463,7 @@ describe('what follows a convolution', () => {
     k: scalar(3),
     row: floats([4], 7),
   };
+  const isConvolution = (op: string) => op.endsWith('Conv2D');
   const conv = (inputs: string) => node(`a = Conv(${inputs})`, { group: 2 });
 
   test.each([
@@ -416,7 +478,43 @@ describe('what follows a convolution', () => {
     ['a factor, where the result is also needed without it', false, [conv('x, w'), 'e = Mul(a, c)', 'y = Sub(e, a)']],
   ])('%s is folded into its weights: %s', async (title, isFolded, nodes) => {
     const ops = await run(title, { weights, nodes }, { x: image });
-    expect([ops.includes('Mul'), ops.filter((op) => op.endsWith('Conv2D')).length]).toEqual([!isFolded, 1]);
+    expect([ops.includes('Mul'), ops.filter(isConvolution).length]).toEqual([!isFolded, 1]);
+  });
+
+  test.each([
+    [
+      'a group norm as PyTorch writes it',
+      [0, 'Rsqrt'],
+      ['g = Reshape(a, groups)', 'n = InstanceNormalization(g, pair, pair)', 'all = Shape(a)', 'e = Reshape(n, all)'],
+    ],
+    [
+      'a layer norm over channels',
+      [0, 'LayerNorm'],
+      [
+        ...['u = ReduceMean(a, one)', 'd = Sub(a, u)', 'p = Mul(d, d)', 'q = ReduceMean(p, one)', 'r = Add(q, k)'],
+        ...['root = Sqrt(r)', 'n = Div(d, root)', 'o = Mul(c, n)', 'e = Add(o, c)'],
+      ],
+    ],
+    [
+      'a shuffle of channels',
+      [1, 'Transpose'],
+      [
+        'g = Reshape(a, split)',
+        node('n = Transpose(g)', { perm: [0, 2, 1, 3, 4] }),
+        'all = Shape(a)',
+        'e = Reshape(n, all)',
+      ],
+    ],
+  ] as const)('%s stays channels-last', async (title, [moves, op], nodes) => {
+    const more = { groups: ints(0, 2, -1), split: ints(2, 2, 2, 3, 4), pair: floats([2]), one: ints(1) };
+    const parts = {
+      weights: { ...weights, ...more },
+      nodes: [conv('x, w'), ...nodes, node('y = Conv(e, w)', { group: 2 })],
+    };
+    const ops = await run(title, parts, { x: image });
+    const between = ops.slice(ops.findIndex(isConvolution), ops.findLastIndex(isConvolution));
+    expect(between).toContain(op);
+    expect(between.filter((each) => each === 'Transpose')).toHaveLength(moves);
   });
 });
 
@@ -488,6 +586,20 @@ describe('spelled-out ops', () => {
     ['attention that replaces hidden scores', 'Attention', attention('low')],
   ])('%s is recognised', async (title, op, nodes) => {
     expect(await run(title, { weights, nodes }, { x })).toContain(op);
+  });
+
+  test('a float16 layer norm that is widened inside is recognised', async () => {
+    const nodes = [
+      ...[
+        'm = ReduceMean(x, last)',
+        'n = Sub(x, m)',
+        node('d = Cast(n)', { to: 1 }),
+        ...layerNorm('last', 'g').slice(2, 7),
+      ],
+      ...[node('h = Cast(u)', { to: 10 }), 'y = Mul(h, g)'],
+    ];
+    const parts = { weights: { ...weights, g: floats([16], 2, 1, 'float16') }, outputs: { y: 'float16' }, nodes };
+    expect(await run('', parts, { x: floats([3, 16], 1, 1, 'float16') }, 2e-3)).toContain('LayerNorm');
   });
 
   test.each([

@@ -1,9 +1,9 @@
 // Reductions over the rows that share an id.
 import { DTYPES, invalid, type DType, type Tensor, type ValueType } from '../../../sdk/index.js';
 import * as ops from '../../../sdk/ops/index.js';
+import { byRow, reduceSegments, type Combine } from '../../importer/index.js';
 import { merged, scalarLike, UNEVEN, widened, type Rewrite, type Rewrites } from './rewrite.js';
 
-type Combine = (earlier: Tensor, later: Tensor) => Tensor;
 /** Reduces the rows of `x` into `segments` rows. */
 type Reduce = (x: Tensor, ids: Tensor, segments: number) => Tensor;
 
@@ -20,23 +20,6 @@ function rangeOf(dtype: DType): readonly (number | bigint)[] {
   return greatest ? [-greatest, greatest] : DTYPES[dtype as ValueType].range!;
 }
 
-/** One value for each row of `x`, shaped to broadcast against it. */
-const byRow = (values: Tensor, x: Tensor): Tensor =>
-  ops.reshape(
-    values,
-    x.shape.map((n, i) => (i === 0 ? n : 1)),
-  );
-
-/** Moves the rows of `x` by `distance` places towards the end, and fills the gap. */
-function shift(x: Tensor, distance: number, value: number): Tensor {
-  const paddings = x.shape.map((_, i) => [i === 0 ? distance : 0, 0]);
-  return ops.slice(
-    ops.pad(x, paddings, value),
-    x.shape.map(() => 0),
-    x.shape,
-  );
-}
-
 const sum: Reduce = (x, ids, segments) => ops.unsortedSegmentSum(x, ids, segments);
 
 function average(divisor: (size: Tensor) => Tensor): Reduce {
@@ -47,23 +30,13 @@ function average(divisor: (size: Tensor) => Tensor): Reduce {
   };
 }
 
-/** Sorts the rows by id, scans each run of them, and takes the runs' ends. Negative ids are dropped. */
 function reduceBy(combine: Combine, emptyOf: (dtype: DType) => number | bigint): Reduce {
   return (x, nested, segments) => {
     const [length, rest] = [merged(nested.shape), x.shape.slice(nested.shape.length)];
     if (length < 0) throw invalid(UNEVEN);
     const empty = scalarLike(x, emptyOf(x.dtype));
     if (length === 0) return ops.broadcastTo(empty, [segments, ...rest]);
-    const { values: ids, indices: order } = ops.topK(ops.reshape(nested, [length]), length);
-    let scanned = ops.gather(ops.reshape(x, [length, ...rest]), order);
-    // Each step doubles the span that a row covers.
-    for (let span = 1; span < length; span *= 2) {
-      const isSameRun = byRow(ops.equal(shift(ids, span, -1), ids), scanned);
-      scanned = ops.where(isSameRun, combine(shift(scanned, span, 0), scanned), scanned);
-    }
-    const sizes = sum(ops.ones(x.context, [length], 'int32'), ids, segments);
-    const ends = ops.gather(scanned, ops.maximum(ops.sub(ops.cumsum(sizes, 0, { reverse: true }), 1), 0));
-    return ops.where(byRow(ops.greater(sizes, 0), ends), ends, empty);
+    return reduceSegments(combine, ops.reshape(x, [length, ...rest]), ops.reshape(nested, [length]), segments, empty);
   };
 }
 

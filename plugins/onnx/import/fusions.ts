@@ -1,6 +1,6 @@
 // Recognises attention, norms and activations that an exporter has spelled out, so that a device gets each as one op, and
 // folds batch norms into convolutions.
-import { isFloat, sameShape, sizeOf, type Shape, type Tensor } from '../../../sdk/index.js';
+import { holdsBits, isFloat, sameShape, sizeOf, type Shape, type Tensor } from '../../../sdk/index.js';
 import {
   add,
   attention,
@@ -18,9 +18,9 @@ import { Call, type Result, type Rule } from './call.js';
 import type { Edge, Node } from './graph.js';
 import { either, firstMatch, fixed, named, op, type Match, type Pattern, type Term } from './patterns.js';
 import { convolve } from './rules/convolution.js';
-import { normalizeRows } from './rules/normalization.js';
+import { groupNorm, normalizeRows } from './rules/normalization.js';
 import { integerProduct } from './rules/quantization.js';
-import { alongAxis } from './rules/shared.js';
+import { alongAxis, widened } from './rules/shared.js';
 import { dtypeOf } from './stored-tensor.js';
 import { channelsLast, count, reshapeTo, Value } from './value.js';
 
@@ -37,8 +37,8 @@ interface Parts {
   readonly value: (name: string) => Value | undefined;
   /** The nodes of this op that it stands for. */
   readonly nodes: (op: string) => Node[];
-  /** Whether each of those Softmax or ReduceMean nodes works along the last axis of this rank. */
-  readonly isAlongRows: (op: string, rank: number) => boolean;
+  /** The one axis that all those Softmax or ReduceMean nodes work along and keep, if there is one. */
+  readonly axisOf: (op: string, rank: number) => number | undefined;
 }
 
 interface Fusion {
@@ -46,12 +46,14 @@ interface Fusion {
   /** The ops that it may end in. */
   readonly roots: readonly string[];
   readonly pattern: Pattern;
-  /** Its Cast is meant. Otherwise each must be to the dtype that the input `x` has already. */
+  /** Its rule sees to its Casts. Otherwise each must be to the dtype that the input `x` has already. */
   readonly casts?: boolean;
   /** The op whose attributes it has. That must not be computed twice, so no value inside may have another use. */
   readonly core?: string;
-  readonly rule: (node: Call, parts: Parts) => Result | undefined;
+  readonly rule: (node: Call, parts: Parts) => ReturnType<Rule>;
 }
+
+const targetOf = ({ attributes }: Node): string => dtypeOf(attributes.get('to') as number);
 
 const product = (a: Term, b: Term, c: Term): Pattern =>
   either(
@@ -89,25 +91,43 @@ function norm(name: string, centred: Term, centres: boolean): Fusion {
     name,
     roots: ['Add', 'Mul', 'Div'],
     pattern: either(...(centres ? [op('Add', scaled, fixed('bias'))] : []), scaled, unit),
-    rule(node, { at, value, isAlongRows }) {
+    casts: true,
+    rule(node, { at, value, nodes, axisOf }) {
       const [x, epsilon] = [value('x')!, value('epsilon')!];
+      const axis = axisOf('ReduceMean', x.rank);
+      // Exporters widen the middle of a 16-bit norm, as our op does. The scale shows that the result is narrow again.
+      const keepsValues = nodes('Cast')
+        .map(targetOf)
+        .every(
+          (to) => to === x.dtype || (value('scale') && (to === 'float64' || (to === 'float32' && holdsBits(x.dtype)))),
+        );
+      if (!isFloat(x.dtype) || !keepsValues || !(epsilon.scalar! >= 0) || epsilon.rank > x.rank) return undefined;
+      // A norm over channels is one over rows too, where the channels are stored last.
+      const isLast = axis === x.rank - 1;
+      if (axis === undefined || !(isLast || axis === x.order?.at(-1))) return undefined;
+      const order = isLast ? undefined : x.order;
+      const row = x.shape.map((length, i) => (i === axis ? length : 1));
       const isRow = (each: Value | undefined): boolean =>
-        !each ||
-        (each.rank <= x.rank &&
-          each.dtype === x.dtype &&
-          sizeOf(each.shape) === x.shape.at(-1) &&
-          each.shape.at(-1) === x.shape.at(-1));
-      if (!isFloat(x.dtype) || !(epsilon.scalar! >= 0) || epsilon.rank > x.rank || !isAlongRows('ReduceMean', x.rank))
-        return undefined;
+        !each || (each.dtype === x.dtype && fitsInto(each.shape, row) && sizeOf(each.shape) === x.shape[axis]);
       if (!isRow(value('scale')) || !isRow(value('bias'))) return undefined;
-      return normalizeRows(
-        node.with(['x', 'scale', 'bias'].map((each) => node.inputs[at(each)])),
-        x.rank - 1,
-        epsilon.scalar!,
-        centres,
-      );
+      const operands = ['x', 'scale', 'bias'].map((each) => value(each) && node.tensor(at(each), order));
+      return new Value(normalizeRows(node.with(operands), x.rank - 1, epsilon.scalar!, centres), order);
     },
   };
+}
+
+const GROUPED = op('InstanceNormalization', op('Reshape', 'x', fixed('groups')), fixed('scale'), fixed('bias'));
+
+/** PyTorch's form of a group norm, whose reshapes would otherwise turn the tensor there and back. */
+function normalizeGroups(node: Call, { at, value }: Parts): ReturnType<Rule> {
+  const { shape } = value('x')!;
+  if (!value('groups')!.known || !value('shape')!.known || !sameShape(node.numbers(at('shape')), shape))
+    return undefined;
+  const [batch, groups, ...rest] = node.numbers(at('groups'));
+  if (![0, shape[0]].includes(batch) || !(groups > 0) || shape[1] % groups !== 0 || rest.join() !== '-1')
+    return undefined;
+  const operands = node.with(['x', 'scale', 'bias'].map(value));
+  return widened((wide) => groupNorm(wide, groups, false))(operands);
 }
 
 /** Below this, adding a mask's value to a score gives that value, as replacing the score would. */
@@ -126,13 +146,20 @@ function fitsInto(shape: Shape, whole: Shape): boolean {
   );
 }
 
-function fusedAttention(node: Call, { at, value, isAlongRows }: Parts): Result | undefined {
+function fusedAttention(node: Call, { at, value, axisOf }: Parts): Result | undefined {
   const [query, keys, values] = ['x', 'keys', 'values'].map((name) => value(name)!);
   const { rank, dtype } = query;
   const batch = query.shape.slice(0, -2);
   const agrees = (other: Value): boolean =>
     other.dtype === dtype && other.rank === rank && sameShape(other.shape.slice(0, -2), batch);
-  if (rank < 2 || rank > 4 || !isFloat(dtype) || !agrees(keys) || !agrees(values) || !isAlongRows('Softmax', rank))
+  if (
+    rank < 2 ||
+    rank > 4 ||
+    !isFloat(dtype) ||
+    !agrees(keys) ||
+    !agrees(values) ||
+    axisOf('Softmax', rank) !== rank - 1
+  )
     return undefined;
   const scores = [...query.shape.slice(0, -1), keys.shape.at(-1)!];
   const factors = ['Query', 'Key', 'Scores'].flatMap((name) => [`times${name}`, `over${name}`]).filter(value);
@@ -214,6 +241,13 @@ const FUSIONS: readonly Fusion[] = [
   norm('LayerNorm', op('Sub', 'x', op('ReduceMean', 'x')), true),
   norm('RmsNorm', 'x', false),
   {
+    name: 'GroupNorm',
+    roots: ['Reshape'],
+    pattern: op('Reshape', GROUPED, fixed('shape')),
+    core: 'InstanceNormalization',
+    rule: normalizeGroups,
+  },
+  {
     name: 'Conv',
     roots: ['Add', 'Mul', 'BatchNormalization'],
     pattern: either(NORMED, op('Add', SCALED, fixed('shift')), SCALED),
@@ -232,7 +266,7 @@ const FUSIONS: readonly Fusion[] = [
     ),
     rule(node, { at, nodes }) {
       const [cast, ...others] = nodes('Cast');
-      if (others.length > 0 || dtypeOf(cast.attributes.get('to') as number) !== 'float32') return undefined;
+      if (others.length > 0 || targetOf(cast) !== 'float32') return undefined;
       return integerProduct(node.with(['x', 'b', 'xZero', 'bZero'].map((name) => node.inputs[at(name)])), 'float32');
     },
   },
@@ -254,17 +288,19 @@ function fuse({ name, rule, casts, core }: Fusion, output: Edge, { named, inside
     attributes: core ? nodes(core)[0].attributes : new Map(),
     rule(node) {
       const value = (each: string): Value | undefined => (at(each) < 0 ? undefined : node.value(at(each)));
-      const isAlongRows = (op: string, rank: number): boolean =>
-        nodes(op).every(({ attributes, opset, inputs: [, given] }) => {
-          const axis = given
+      const axisOf = (op: string, rank: number): number | undefined => {
+        const [first, ...others] = nodes(op).map(({ attributes, opset, inputs: [, given] }) => {
+          const stated = given
             ? node.value(inputs.indexOf(given)).scalar
             : (attributes.get(op === 'Softmax' ? 'axis' : 'axes') ?? (op !== 'Softmax' ? NaN : opset < 13 ? 1 : -1));
-          return rank > 0 && attributes.get('keepdims') !== 0 && ['-1', `${rank - 1}`].includes(String(axis as number));
+          const [axis, ...more] = [stated].flat();
+          if (typeof axis !== 'number' || more.length > 0 || attributes.get('keepdims') === 0) return NaN;
+          return axis < 0 ? axis + rank : axis;
         });
-      const changes =
-        !casts &&
-        nodes('Cast').some(({ attributes }) => dtypeOf(attributes.get('to') as number) !== node.value(0).dtype);
-      return changes ? undefined : rule(node, { at, value, nodes, isAlongRows });
+        return first >= 0 && first < rank && others.every((axis) => axis === first) ? first : undefined;
+      };
+      const changes = !casts && nodes('Cast').some((cast) => targetOf(cast) !== node.value(0).dtype);
+      return changes ? undefined : rule(node, { at, value, nodes, axisOf });
     },
   };
 }

@@ -27,7 +27,7 @@ export interface Loop {
   step(index: Value, goesOn: Value, state: readonly Item[]): Step;
 }
 
-export const TRUE = knownBool(true);
+const TRUE = knownBool(true);
 
 export function truthOf(node: Call, flag: Value): boolean {
   return node.with([flag]).number(0) !== 0;

@@ -102,19 +102,24 @@ export function arrange(x: Tensor, from: Order | undefined, to: Order | undefine
   );
 }
 
-/** The order in which a value can take a new shape without moving: if each run of axes that merges lies together. */
-export function orderAfterReshape({ shape: before, order }: Value, after: Shape): Order | undefined {
+/**
+ * How a value can take a new shape and keep its order, if each run of axes that merges lies together. It is put in order `from`, which
+ * moves data only within such a run, as a shuffle of channels does. The result is then in order `to`.
+ */
+export function ordersOfReshape({ shape: before, order }: Value, after: Shape): { from: Order; to: Order } | undefined {
   if (!order || sizeOf(before) === 0 || sizeOf(before) !== sizeOf(after)) return undefined;
   const long = count(before.length).filter((axis) => before[axis] !== 1);
   const stored = order.filter((axis) => before[axis] !== 1);
-  const runs: { readonly place: number; readonly axes: number[] }[] = [{ place: -1, axes: [] }];
+  const runs: { readonly from: number[]; readonly to: number[] }[] = [{ from: [], to: [] }];
   let [next, taken, made] = [0, 1, 1];
   for (const [axis, length] of after.entries()) {
-    if (taken === made && length !== 1) runs.push({ place: stored.indexOf(long[next]), axes: [] });
-    const isFirst = (): boolean => stored.indexOf(long[next]) === runs.at(-1)!.place;
-    for (made *= length; taken < made; taken *= before[long[next++]])
-      if (!isFirst() && stored.indexOf(long[next]) !== stored.indexOf(long[next - 1]) + 1) return undefined;
-    runs.at(-1)!.axes.push(axis);
+    if (taken === made && length !== 1) runs.push({ from: [], to: [] });
+    for (made *= length; taken < made; taken *= before[long[next++]]) runs.at(-1)!.from.push(long[next]);
+    runs.at(-1)!.to.push(axis);
   }
-  return runs.sort((a, b) => a.place - b.place).flatMap(({ axes }) => axes);
+  const placesOf = ({ from }: (typeof runs)[number]): number[] => from.map((axis) => stored.indexOf(axis));
+  if (runs.map(placesOf).some((places) => Math.max(...places) - Math.min(...places) >= places.length)) return undefined;
+  runs.sort((a, b) => (placesOf(a)[0] ?? -1) - (placesOf(b)[0] ?? -1));
+  const moved = runs.flatMap(({ from }) => from);
+  return { from: order.map((axis) => (before[axis] === 1 ? axis : moved.shift()!)), to: runs.flatMap(({ to }) => to) };
 }

@@ -4,7 +4,7 @@ import * as ops from '../../../../sdk/ops/index.js';
 import { type Call, type Result, type Rules } from '../call.js';
 import { describe, type Graph } from '../graph.js';
 import { count, knownBool, knownInts, Sequence, Value, type Item, type Order } from '../value.js';
-import { asTensors, orUntraceable, rowAt, runLoop, TRUE, truthOf } from '../loops.js';
+import { asTensors, orUntraceable, rowAt, runLoop, truthOf } from '../loops.js';
 import { isSupported } from '../stored-tensor.js';
 import { reshaped } from './shapes.js';
 import { concat, split } from './slicing.js';
@@ -46,8 +46,8 @@ function loop(node: Call): Result[] {
         ...state,
       ]);
       const [flag, ...outputs] = valuesOf(node, results.toSpliced(1, state.length));
-      // Without a condition of its own, a loop ignores its body's.
-      return { goesOn: node.has(1) || !node.has(0) ? flag : TRUE, state: results.slice(1, 1 + state.length), outputs };
+      // Runtimes heed the body's condition even if the node has none, and exporters write `break` so.
+      return { goesOn: flag, state: results.slice(1, 1 + state.length), outputs };
     },
   });
   return [...state, ...(stacked.length > 0 ? stacked : noRows(node, body, 1 + initial.length))];

@@ -11,6 +11,7 @@ import {
   type Tensor,
 } from '../../../../sdk/index.js';
 import * as ops from '../../../../sdk/ops/index.js';
+import { reduceSegments } from '../../../importer/index.js';
 import { type Call, type Result, type Rules } from '../call.js';
 import { reshapeTo } from '../value.js';
 import { alongAxis, indicesOf, sliceAxis } from './shared.js';
@@ -96,14 +97,10 @@ function scatter(node: Call, table: Shape, numbers: Tensor): Tensor {
   const reduction = node.choice('reduction', 'none', 'add', 'mul', 'max', 'min');
   if (reduction === 'none') return reshapeTo(ops.scatterUpdate(old, ops.expandDims(ids, 1), updates), data.shape);
   if (reduction === 'add') return reshapeTo(ops.add(old, ops.unsortedSegmentSum(updates, ids, table[0])), data.shape);
-  // Each update is combined with all that share its row, so those then write the same values.
-  const isSameRow = reshapeTo(ops.equal(ops.expandDims(ids, 1), ids), [rows, rows, ...table.slice(1).map(() => 1)]);
-  const before = ops.gather(old, ids);
-  const others = ops.where(isSameRow, updates, reduction === 'mul' ? 1 : ops.expandDims(before, 1));
-  const [reduce, combine] = { mul: [ops.prod, ops.mul], max: [ops.max, ops.maximum], min: [ops.min, ops.minimum] }[
-    reduction
-  ];
-  return reshapeTo(ops.scatterUpdate(old, ops.expandDims(ids, 1), combine(before, reduce(others, 1))), data.shape);
+  if (rows === 0) return data;
+  const combine = { mul: ops.mul, max: ops.maximum, min: ops.minimum }[reduction];
+  const reduced = reduceSegments(combine, updates, ids, table[0], reduction === 'mul' ? 1 : old);
+  return reshapeTo(combine(old, reduced), data.shape);
 }
 
 function scatterElements(node: Call, axis: number): Result {

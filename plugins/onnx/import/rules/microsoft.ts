@@ -3,15 +3,18 @@ import { StatusError, type Tensor } from '../../../../sdk/index.js';
 import * as ops from '../../../../sdk/ops/index.js';
 import { itemsOf, Call, type Result, type Rule, type Rules } from '../call.js';
 import { count, Value } from '../value.js';
+import { CONVOLUTION } from './convolution.js';
+import { quantizedLstm } from './recurrent.js';
 import { castTo, elementwise, widened } from './shared.js';
 import { ACTIVATIONS, ELEMENTWISE } from './elementwise.js';
 import { normalizeRows } from './normalization.js';
 import { averagePool } from './pooling.js';
-import { scaledProduct } from './products.js';
+import { PRODUCTS, scaledProduct } from './products.js';
 import { dequantize, integerProduct, pick, QUANTIZATION, quantizeDynamically, requantize } from './quantization.js';
 import { REDUCTIONS } from './reductions.js';
 import { concat } from './slicing.js';
 
+const only = (rule: Rule, node: Call): Result => itemsOf(rule(node)!)[0];
 const dequantized = (node: Call, first: number): Value => dequantize(pick(node, first, first + 1, first + 2));
 
 /** `rule` between 8-bit tensors. Each operand comes with a scale and a zero point, and the result's follow. */
@@ -22,8 +25,7 @@ function quantized(rule: Rule, operands = 1): Rule {
         'UNIMPLEMENTED',
         'channels_last = 1 is not supported. Use the model from before it was optimized.',
       );
-    const [y] = itemsOf(rule(node.with(count(operands).map((i) => dequantized(node, 3 * i))))!);
-    return requantize(node, y, 3 * operands);
+    return requantize(node, only(rule, node.with(count(operands).map((i) => dequantized(node, 3 * i)))), 3 * operands);
   };
 }
 
@@ -56,6 +58,19 @@ function skipNorm(centres: boolean): Rule {
   };
 }
 
+const FUSED_ACTIVATIONS: typeof ACTIVATIONS = {
+  ...ACTIVATIONS,
+  Clip: [ops.clipByValue, { min: -Infinity, max: Infinity }],
+};
+
+/** Applies the activation that the node names. @param parameter Reads one of that activation's attributes. */
+function activated(node: Call, y: Result, parameter: (name: string, absent: number, i: number) => number): Result {
+  if (!node.node.attributes.has('activation')) return y;
+  const [compute, defaults = {}] = FUSED_ACTIVATIONS[node.choice('activation', ...Object.keys(FUSED_ACTIVATIONS))];
+  const { x, wrap } = node.with([y]).asStored(0);
+  return wrap(compute(x, ...Object.entries(defaults).map(([name, absent], i) => parameter(name, absent, i))));
+}
+
 const OPS: Rules = {
   Gelu: ELEMENTWISE.Gelu,
   BiasGelu: (node) => ops.gelu(plus(node, node.tensor(0), 1)),
@@ -63,6 +78,13 @@ const OPS: Rules = {
   QuickGelu: widened(elementwise(([x], node) => ACTIVATIONS.Swish[0](x, node.attr('alpha', 1.702)))),
   SkipLayerNormalization: skipNorm(true),
   SkipSimplifiedLayerNormalization: skipNorm(false),
+  FusedConv(node) {
+    const y = only(CONVOLUTION.Conv, node);
+    const sum = node.has(3) ? only(ELEMENTWISE.Add, node.with([y, node.inputs[3]])) : y;
+    return activated(node, sum, (_, absent, i) => node.ints('activation_params')?.[i] ?? absent);
+  },
+  FusedGemm: (node) =>
+    activated(node, only(PRODUCTS.Gemm, node), (name, absent) => node.attr(`activation_${name}`, absent)),
   FusedMatMul(node) {
     if (!node.flag('transBatchA') && !node.flag('transBatchB')) return scaledProduct(node);
     throw new StatusError(
@@ -86,7 +108,14 @@ const OPS: Rules = {
     const parts = count((node.inputs.length - 2) / 3).map((i) => dequantized(node, 2 + 3 * i));
     return requantize(node, concat(node.with(parts), node.attr('axis')), 0);
   },
+  QLinearWhere: (node) =>
+    requantize(
+      node,
+      only(ELEMENTWISE.Where, node.with([node.inputs[0], dequantized(node, 1), dequantized(node, 4)])),
+      7,
+    ),
   QGemm: gemm,
+  DynamicQuantizeLSTM: quantizedLstm,
   MatMulIntegerToFloat: productAsFloats,
   DynamicQuantizeMatMul(node) {
     const [[a, scale, zero], [, b, bScale, bZero, bias]] = [quantizeDynamically(node), node.inputs];

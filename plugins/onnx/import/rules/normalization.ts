@@ -104,9 +104,10 @@ function batchNorm(node: Call): Result[] {
   return [wrap(scaledAndShifted(node, ops.mul(centred, inverseRoot(variance, epsilon)))), ...running];
 }
 
-function groupNorm(node: Call): Result {
+/** @param isPerChannel Otherwise the scale and the bias have a value for each group. */
+export function groupNorm(node: Call, groups: number, isPerChannel: boolean): Result {
   const { x, at, wrap } = node.asStored(0);
-  const [groups, axis] = [node.attr('num_groups'), at(1)];
+  const axis = at(1);
   const grouped = reshapeTo(x, checkShape(x.shape.toSpliced(axis, 1, groups, x.shape[axis] / groups), 'the groups'));
   const batchAxis = at(0) + +(at(0) > axis);
   const y = standardized(
@@ -114,7 +115,7 @@ function groupNorm(node: Call): Result {
     count(grouped.shape.length).filter((each) => each !== axis && each !== batchAxis),
     node.attr('epsilon', EPSILON),
   );
-  if (node.opset >= 21) return wrap(scaledAndShifted(node, reshapeTo(y, x.shape)));
+  if (isPerChannel) return wrap(scaledAndShifted(node, reshapeTo(y, x.shape)));
   const [scale, bias] = [1, 2].map((input) => alongAxis(node.tensor(input), axis, grouped.shape.length));
   return wrap(reshapeTo(ops.add(ops.mul(y, scale), bias), x.shape));
 }
@@ -145,7 +146,7 @@ export const NORMALIZATION: Rules = {
   // ONNX Runtime's name for it, which it puts in ONNX's own domain.
   SimplifiedLayerNormalization: rmsNorm,
   BatchNormalization: widened(batchNorm),
-  GroupNormalization: widened(groupNorm),
+  GroupNormalization: widened((node) => groupNorm(node, node.attr('num_groups'), node.opset >= 21)),
   InstanceNormalization: widened((node) => {
     const { x, at, wrap } = node.asStored(0);
     return wrap(

@@ -49,7 +49,9 @@ export function quantize(node: Call, axis = node.attr('axis', 1)): Value {
   const precision = node.dtype('precision', node.value(1).dtype as ValueType);
   const steps = ops.round(castTo(ops.div(castTo(x, precision), parameter(node, 1, precision, axis)), 'float32'));
   const shifted = isZero(node, 2) ? steps : ops.add(steps, parameter(node, 2, 'float32', axis));
-  return wrap(ops.cast(ops.clipByValue(shifted, Number(range[0]), Number(range[1])), dtype));
+  const [least, most] = range.map(Number);
+  // A NaN takes the lowest step, as in ONNX Runtime.
+  return wrap(ops.cast(ops.where(ops.greater(shifted, least), ops.minimum(shifted, most), least), dtype));
 }
 
 /** The inputs are the integers, the scale and the zero point. */

@@ -3,6 +3,7 @@ import { formatSpec, invalid, sameShape, show, StatusError, type Tensor } from '
 import * as ops from '../../../../sdk/ops/index.js';
 import { type Call, type Rule, type Rules } from '../call.js';
 import { count, reshapeTo, Value } from '../value.js';
+import { dequantize, quantizeDynamically } from './quantization.js';
 import { alongAxis, castTo, padOrCrop, sliceAxis, widened } from './shared.js';
 import { asTensors, rowAt, runLoop } from '../loops.js';
 import { ACTIVATIONS } from './elementwise.js';
@@ -16,6 +17,8 @@ interface Direction {
   readonly activations: readonly Activation[];
   /** This direction's slice of an input, if there is one. */
   weights(input: number, compute?: (slice: Tensor) => Tensor, key?: string): Tensor | undefined;
+  /** The product with this direction's matrix in an input. */
+  times(input: number): (x: Tensor) => Tensor;
 }
 
 interface Cell {
@@ -37,9 +40,9 @@ const RNN: Cell = {
   gates: 1,
   activations: ['Tanh'],
   initial: [5],
-  prepare(_, { weights, activations: [f] }) {
-    const recurrent = weights(RECURRENT, (slice) => ops.transpose(slice))!;
-    return (x, [h]) => [f(ops.add(ops.matMul(h, recurrent), x))];
+  prepare(_, { times, activations: [f] }) {
+    const recur = times(RECURRENT);
+    return (x, [h]) => [f(ops.add(recur(h), x))];
   },
 };
 
@@ -73,14 +76,14 @@ const LSTM: Cell = {
   gates: 4,
   activations: ['Sigmoid', 'Tanh', 'Tanh'],
   initial: [5, 6],
-  prepare(node, { weights, activations: [f, g, last] }) {
-    const recurrent = weights(RECURRENT, (slice) => ops.transpose(slice))!;
+  prepare(node, { weights, times, activations: [f, g, last] }) {
+    const recur = times(RECURRENT);
     const given = weights(7);
     const peepholes = given && ops.split(given, 3);
     const gate = (sum: Tensor, i: number, cell: Tensor): Tensor =>
       f(peepholes ? ops.add(sum, ops.mul(peepholes[i], cell)) : sum);
     return (x, [h, c]) => {
-      const [input, output, forget, candidate] = ops.split(ops.add(ops.matMul(h, recurrent), x), 4, 1);
+      const [input, output, forget, candidate] = ops.split(ops.add(recur(h), x), 4, 1);
       const admitted = gate(input, 0, c);
       const cell = ops.add(
         ops.mul(node.flag('input_forget') ? ops.sub(1, admitted) : gate(forget, 2, c), c),
@@ -143,10 +146,7 @@ function runDirection(
       cell.lateBias?.(node) ? padOrCrop(sliceAxis(second, 0, 0, 2 * hidden), [[0, hidden]]) : second,
     );
   });
-  const product = ops.matMul(
-    ordered(x),
-    weights(WEIGHTS, (slice) => ops.transpose(slice))!,
-  );
+  const product = direction.times(WEIGHTS)(ordered(x));
   const projected = bias ? ops.add(product, bias) : product;
   const isActive =
     lengths &&
@@ -174,11 +174,20 @@ function runDirection(
   ];
 }
 
-function layer(cell: Cell): Rule {
+/** Its 8-bit matrices lie transposed, with their scales and zero points after an LSTM's inputs. Each operand is rounded to 8 bits. */
+function quantizedProduct(node: Call, input: number, weights: Direction['weights']): (x: Tensor) => Tensor {
+  const [matrix, scale, zero] = [input, 6 + 2 * input, 7 + 2 * input].map((each) => weights(each));
+  const factor = node.tensorOf(dequantize(node.with([matrix, scale, zero])));
+  return (x) => ops.matMul(node.tensorOf(dequantize(node.with(quantizeDynamically(node.with([x]))))), factor);
+}
+
+function layer(cell: Cell, isQuantized = false): Rule {
   return widened((node) => {
     const way = node.choice('direction', 'forward', 'reverse', 'bidirectional');
-    const [directions, hidden] = [way === 'bidirectional' ? 2 : 1, node.value(RECURRENT).shape[2]];
-    if (node.value(0).rank !== 3 || !sameShape(node.value(RECURRENT).shape, [directions, cell.gates * hidden, hidden]))
+    const given = node.value(RECURRENT).shape;
+    const recurrent = isQuantized ? [given[0], ...given.slice(1).reverse()] : given;
+    const [directions, hidden] = [way === 'bidirectional' ? 2 : 1, recurrent[2]];
+    if (node.value(0).rank !== 3 || !sameShape(recurrent, [directions, cell.gates * hidden, hidden]))
       throw invalid(
         `the input ${formatSpec(node.value(0))} and the recurrent weights ${formatSpec(node.value(RECURRENT))} do not suit a ${way} layer.`,
       );
@@ -192,7 +201,12 @@ function layer(cell: Cell): Rule {
       const initial = cell.initial.map((input) =>
         node.has(input) ? pick(node.tensor(input, order)) : ops.zeros(node.ctx, [x.shape[1], hidden], x.dtype),
       );
-      const direction = { hidden, weights, activations: activations.slice(d * cell.activations.length) };
+      const times: Direction['times'] = (input) => {
+        if (isQuantized) return quantizedProduct(node, input, weights);
+        const matrix = weights(input, (slice) => ops.transpose(slice))!;
+        return (operand) => ops.matMul(operand, matrix);
+      };
+      const direction = { hidden, weights, times, activations: activations.slice(d * cell.activations.length) };
       return runDirection(node, cell, direction, x, initial, way === 'reverse' || d === 1);
     });
     return results[0].map((first, output) => {
@@ -209,5 +223,7 @@ function layer(cell: Cell): Rule {
     });
   });
 }
+
+export const quantizedLstm = layer(LSTM, true);
 
 export const RECURRENT_LAYERS: Rules = { RNN: layer(RNN), GRU: layer(GRU), LSTM: layer(LSTM) };

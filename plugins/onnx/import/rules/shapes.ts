@@ -16,7 +16,7 @@ import {
 } from '../../../../sdk/index.js';
 import * as ops from '../../../../sdk/ops/index.js';
 import { type Call, type Result, type Rule, type Rules } from '../call.js';
-import { count, knownInts, orderAfterReshape, reshapeTo, Value } from '../value.js';
+import { count, knownInts, ordersOfReshape, reshapeTo, Value } from '../value.js';
 import { castTo, distinctAxes } from './shared.js';
 
 /** The value under another shape, in its own order if it need not move for that. */
@@ -24,15 +24,10 @@ export function reshaped(node: Call, value: Value, shape: Shape): Value {
   if (sizeOf(shape) !== sizeOf(value.shape) || shape.some((length) => length < 0))
     throw invalid(`${formatSpec(value)} cannot take the shape ${formatShape(shape)}.`);
   if (sameShape(shape, value.shape)) return value;
-  const order = orderAfterReshape(value, shape);
-  if (!order) return new Value(reshapeTo(node.tensorOf(value), shape));
-  return new Value(
-    reshapeTo(
-      value.tensor!,
-      order.map((axis) => shape[axis]),
-    ),
-    order,
-  );
+  const orders = ordersOfReshape(value, shape);
+  if (!orders) return new Value(reshapeTo(node.tensorOf(value), shape));
+  const stored = orders.to.map((axis) => shape[axis]);
+  return new Value(reshapeTo(node.tensorOf(value, orders.from), stored), orders.to);
 }
 
 function reshape(node: Call): Result {
