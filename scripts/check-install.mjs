@@ -62,6 +62,18 @@ const CHECKS = {
     assert.equal(await node(app, write('first.mjs', [example])), promised.join(''));
   },
 
+  async "the README's placement test passes"() {
+    const [, example] = /```js\n(\/\/ mesh\.test\.mjs\n[^]*?)```/.exec(
+      readFileSync(join(installed, 'README.md'), 'utf8'),
+    );
+    assert.match(await node(app, '--test', write('mesh.test.mjs', [example])), /pass 1\n/);
+  },
+
+  async 'the GPT trains on the manual'() {
+    const output = await node(app, join(installed, 'examples/gpt'), '--mesh', 'data=2,model=2', '--steps', '2');
+    assert.match(output, /step 2\/2 +loss \d/);
+  },
+
   async 'the main job fetches its data and trains'() {
     const args = [join(installed, 'examples/mnist'), '--steps', '60'];
     const output = await run(app, process.execPath, args, { XDG_CACHE_HOME: join(app, 'cache') });
