@@ -37,12 +37,23 @@ export interface ModelReport extends ProgramReport {
   readonly inputs: Readonly<Record<string, string>>;
 }
 
-/** Tried in turn for the dynamic axes after the first, until the model runs. */
-const LENGTHS = [32, 8, 1];
+/** Tried in turn for the dynamic axes after the first, until the model runs. The last suits a decoder, whose cache starts empty. */
+const LENGTHS = [
+  { floats: 32, others: 32 },
+  { floats: 8, others: 8 },
+  { floats: 1, others: 1 },
+  { floats: 0, others: 8 },
+];
 
 /** Seeded floats, or ones, which are valid as tokens and as a mask. */
-function sampleOf(ctx: Context, { name, dtype, shape }: GraphInputInfo, length: number, seed: number): Tensor {
+function sampleOf(
+  ctx: Context,
+  { name, dtype, shape }: GraphInputInfo,
+  tried: (typeof LENGTHS)[number],
+  seed: number,
+): Tensor {
   if (!shape || dtype === 'string') throw invalid(`no values can be made up for ${show(name)}`);
+  const length = isFloat(dtype as ValueType) ? tried.floats : tried.others;
   const lengths = Int32Array.from(shape, (stated, axis) => (stated >= 0 ? stated : axis === 0 ? 1 : length));
   return isFloat(dtype as ValueType)
     ? randomNormal(ctx, lengths, { seed, dtype: dtype as 'float32' })
@@ -53,13 +64,18 @@ async function feedsFor(ctx: Context, model: Model, flags: ModelFlags): Promise<
   const given = Object.fromEntries(await readInputs(ctx, model, flags.input));
   const missing = model.inputs.filter(({ name, optional }) => !optional && !Object.hasOwn(given, name));
   const faults: string[] = [];
-  for (const length of missing.length > 0 ? LENGTHS : []) {
+  for (const lengths of missing.length > 0 ? LENGTHS : []) {
     try {
+      if (lengths.floats === 0 && missing.every(({ dtype }) => isFloat(dtype as ValueType))) break;
       const feeds = {
         ...given,
-        ...Object.fromEntries(missing.map((input, i) => [input.name, sampleOf(ctx, input, length, i)])),
+        ...Object.fromEntries(missing.map((input, i) => [input.name, sampleOf(ctx, input, lengths, i)])),
       };
-      await ctx.tidy(() => Promise.all(model.run(feeds, model.outputs).map((result) => result.ready())));
+      await ctx.tidy(async () => {
+        const results = model.run(feeds, model.outputs);
+        if (lengths.floats === 0 && results.some(({ shape }) => shape.includes(0))) throw invalid('a result is empty.');
+        await Promise.all(results.map((result) => result.ready()));
+      });
       return feeds;
     } catch (error) {
       if (statusOf(error).code === 'UNIMPLEMENTED') throw error;

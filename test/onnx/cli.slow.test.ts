@@ -1,11 +1,11 @@
 // `tensoryard run` and `tensoryard check --model` on ONNX models, and the example.
-import { copyFileSync } from 'node:fs';
+import { copyFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { loadNpy, saveNpy } from 'tensoryard/plugins/checkpoint';
 import { expect, test } from 'vitest';
 import { open } from '../support/core.js';
 import { CLI, node, outputOf, project, ROOT } from '../support/processes.js';
-import { expectResults, tensorOf } from './models.js';
+import { expectResults, model, node as onnxNode, tensorOf } from './models.js';
 import { recordedModel } from './recorded.js';
 
 const bert = recordedModel('bert-script');
@@ -83,6 +83,22 @@ test('check --model asks for inputs that it cannot make up', async () => {
     path,
   );
   expect([status, stderr]).toEqual([2, expect.stringContaining('Give real ones with --input')]);
+});
+
+test('check --model gives a decoder an empty cache', async () => {
+  const folder = project({ 'npu.mjs': deviceFile() });
+  const [ints, past] = ['int32', 'float32'].map((dtype) => ({ dtype, shape: [-1, -1] }));
+  const nodes = [
+    ...['ids', 'mask'].map((name) => onnxNode(`${name}_float = Cast(${name})`, { to: 1 })),
+    onnxNode('all = Concat(past, ids_float)', { axis: 1 }),
+    onnxNode('y = Gemm(all, mask_float)', { transB: 1 }),
+  ];
+  writeFileSync(
+    join(folder, 'decoder.onnx'),
+    model({ inputs: { ids: ints, mask: ints, past }, outputs: ['y'], nodes }),
+  );
+  const printed = await outputOf(node(folder, CLI, 'check', './npu.mjs', '--model', 'decoder.onnx'));
+  expect(printed).toContain('ids int32[1,8], mask int32[1,8], past float32[1,0]');
 });
 
 test('the example reads its picture', async () => {

@@ -37,7 +37,7 @@ const { root } = protobuf.parse(
     repeated Node node = 7; repeated Opset opset_import = 9; optional string domain = 10; repeated Attribute attribute_proto = 11;
   }
   message Model {
-    optional int64 ir_version = 1; optional Graph graph = 7; repeated Opset opset_import = 8;
+    optional int64 ir_version = 1; optional string producer_name = 2; optional Graph graph = 7; repeated Opset opset_import = 8;
     repeated Entry metadata_props = 14; repeated Function functions = 25;
   }`,
   { keepCase: true },
@@ -151,11 +151,12 @@ export function graph({ inputs = {}, outputs, weights = {}, nodes, sparse }: Gra
 
 export interface ModelParts extends GraphParts {
   readonly opset?: number;
+  readonly producer?: string;
   readonly functions?: object[];
   readonly metadata?: Record<string, string>;
 }
 
-export function model({ opset = 21, functions, metadata = {}, ...parts }: ModelParts): Uint8Array {
+export function model({ opset = 21, producer, functions, metadata = {}, ...parts }: ModelParts): Uint8Array {
   const opset_import = [
     { domain: '', version: opset },
     ...['com.microsoft', 'local'].map((domain) => ({ domain, version: 1 })),
@@ -163,7 +164,7 @@ export function model({ opset = 21, functions, metadata = {}, ...parts }: ModelP
   const metadata_props = Object.entries(metadata).map(([key, value]) => ({ key, value }));
   return root
     .lookupType('Model')
-    .encode({ ir_version: 10, graph: graph(parts), opset_import, functions, metadata_props })
+    .encode({ ir_version: 10, producer_name: producer, graph: graph(parts), opset_import, functions, metadata_props })
     .finish();
 }
 

@@ -159,6 +159,30 @@ describe('corners', () =>
       { nodes: [node('y = ScatterElements(x, i, u)', { reduction: 'max' })] },
       { x: floats([300, 50]), i: values('int64', [2000, 50], (i) => (i * 7) % 293), u: floats([2000, 50], 2) },
     ],
+    ...[
+      [0.5, 1.3],
+      [1.1, 1.1],
+    ].flatMap((scales) =>
+      ['align_corners', 'half_pixel'].map((mode): Case => [
+        `PyTorch's resize by ${scales} with ${mode}`,
+        {
+          producer: 'pytorch',
+          weights: { s: values('float32', [4], [1, 1, ...scales]) },
+          nodes: [node('y = Resize(x, , s)', { mode: 'linear', coordinate_transformation_mode: mode })],
+        },
+        { x: image },
+      ]),
+    ),
+    [
+      'a slice backwards to the largest integer',
+      { weights: { back: ints(-1), end: ints(2 ** 31 - 1) }, nodes: ['y = Slice(x, back, end, back, back)'] },
+      { x: image },
+    ],
+    [
+      'Einsum that broadcasts a labelled axis',
+      { nodes: [node('y = Einsum(x, u)', { equation: 'b...ij, b...jk -> b...ik' })] },
+      { x: image, u: floats([1, 4, 1, 3]) },
+    ],
     [
       'GatherND in batches',
       { nodes: [node('y = GatherND(x, i)', { batch_dims: 1 })] },
@@ -231,6 +255,15 @@ describe('corners', () =>
       { x: image },
     ],
   ]));
+
+test.each([node('y = LRN(x)', { size: 1e8 }), node('y = SplitToSequence(x)', { axis: 1 })])(
+  '$op_type refuses millions of parts at once',
+  async (only) => {
+    using loaded = await loadOnnx(ctx, model({ inputs: { x: 'float32' }, outputs: ['y'], nodes: [only] }));
+    using x = tensorOf(ctx, floats([1, 3e6, 0]));
+    expect(() => loaded.run({ x })).toThrow('tensors, over the limit of 65536');
+  },
+);
 
 describe('recurrent layers', () =>
   each(

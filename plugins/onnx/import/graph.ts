@@ -39,6 +39,8 @@ export interface Node {
   readonly inputs: readonly (Edge | undefined)[];
   readonly outputs: readonly (Edge | undefined)[];
   readonly attributes: ReadonlyMap<string, Attribute>;
+  /** The program that wrote the model, as in `pytorch`. */
+  readonly producer?: string;
 }
 
 export class Graph {
@@ -91,11 +93,13 @@ export class GraphBuilder {
   readonly #functions = new Map<string, FunctionProto>();
   /** A function's tensors are shared by its calls. */
   readonly #tensors = new Map<Uint8Array, StoredTensor>();
+  readonly #producer: string | undefined;
   #nodes = 0;
   #uncheckedBytes = 0;
   #sparseBytes = 0;
 
   constructor(model: ModelProto & { readonly graph: GraphProto }) {
+    this.#producer = model.producer_name;
     for (const each of model.functions ?? [])
       this.#functions.set(keyOf(domainOf(each), each.name, each.overload), each);
     this.main = this.#graph(model.graph, { find: () => undefined, opsets: model.opset_import, depth: 0 });
@@ -167,6 +171,7 @@ export class GraphBuilder {
       inputs,
       outputs,
       attributes,
+      producer: this.#producer,
     });
   }
 

@@ -3,7 +3,7 @@ import { checkShape, invalid, sizeOf, StatusError, type Tensor } from '../../../
 import * as ops from '../../../../sdk/ops/index.js';
 import { type Call, type Result, type Rule, type Rules } from '../call.js';
 import { count, reshapeTo } from '../value.js';
-import { alongAxis, castTo, padOrCrop, sliceAxis, widened } from './shared.js';
+import { alongAxis, castTo, checkParts, padOrCrop, sliceAxis, widened } from './shared.js';
 import { meanOf, sumOf } from './reductions.js';
 
 const EPSILON = 1e-5;
@@ -127,6 +127,7 @@ function localResponse(node: Call): Result {
   const [before, after] = [Math.floor((size - 1) / 2), Math.ceil((size - 1) / 2)].map((reach) =>
     Math.min(reach, channels),
   );
+  checkParts(before + after + 1);
   const squares = padOrCrop(
     ops.square(x),
     x.shape.map((_, i) => (i === axis ? [before, after] : [0, 0])),

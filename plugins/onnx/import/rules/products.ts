@@ -1,5 +1,5 @@
 // Matrix products, and the losses of a classifier.
-import { invalid, type Tensor } from '../../../../sdk/index.js';
+import { invalid, sameShape, type Tensor } from '../../../../sdk/index.js';
 import * as ops from '../../../../sdk/ops/index.js';
 import { type Call, type Result, type Rules } from '../call.js';
 import { Value, withLast } from '../value.js';
@@ -19,6 +19,27 @@ function gemm(node: Call): Result {
   const [product, beta] = [scaledProduct(node), node.attr('beta', 1)];
   if (!node.has(2) || beta === 0) return product;
   return ops.add(product, beta === 1 ? node.tensor(2) : ops.mul(node.tensor(2), beta));
+}
+
+/** A length of 1 broadcasts against the other axes of its label. */
+function einsum(node: Call): Result {
+  const equation = node.text('equation').replaceAll(' ', '');
+  const [terms, operands] = [equation.split('->')[0].split(','), node.inputs.map((_, i) => node.tensor(i))];
+  const labels = operands.map(({ shape }, i) => {
+    const [front, back = ''] = terms.at(i)?.split('...') ?? [''];
+    return shape.map(
+      (_, axis) => front.at(axis) ?? (shape.length - axis <= back.length ? back.at(axis - shape.length) : undefined),
+    );
+  });
+  const lengths = new Map<string | undefined, number>();
+  operands.forEach(({ shape }, i) =>
+    labels[i].forEach((label, axis) => label && shape[axis] !== 1 && lengths.set(label, shape[axis])),
+  );
+  const whole = operands.map((x, i) => {
+    const shape = x.shape.map((length, axis) => (length === 1 ? (lengths.get(labels[i][axis]) ?? 1) : length));
+    return sameShape(shape, x.shape) ? x : ops.broadcastTo(x, shape);
+  });
+  return ops.einsum(equation, ...whole);
 }
 
 /** @param logarithms Of the probabilities, with the classes last. */
@@ -42,7 +63,7 @@ function negativeLikelihood(node: Call, logarithms: Tensor): Tensor {
 export const PRODUCTS: Rules = {
   MatMul: (node) => ops.matMul(node.tensor(0), node.tensor(1)),
   Gemm: gemm,
-  Einsum: (node) => ops.einsum(node.text('equation').replaceAll(' ', ''), ...node.inputs.map((_, i) => node.tensor(i))),
+  Einsum: einsum,
   NegativeLogLikelihoodLoss: widened((node) =>
     negativeLikelihood(node, node.tensor(0, withLast(node.value(0).rank, 1))),
   ),

@@ -66,7 +66,7 @@ function axesOf(node: Call, { x, at }: AsStored, isOld: boolean): ResizedAxis[] 
       'tf_crop_and_resize'
       ? given(1)
       : undefined;
-  return axes.map((axis, i) => {
+  const resized = axes.map((axis, i): ResizedAxis => {
     const [input, scale] = [
       x.shape[axis],
       policy === 'stretch' ? scales[i] : (policy === 'not_larger' ? Math.min : Math.max)(...scales),
@@ -83,6 +83,10 @@ function axesOf(node: Call, { x, at }: AsStored, isOld: boolean): ResizedAxis[] 
       region: [regions?.[i] ?? 0, regions?.[i + axes.length] ?? 1],
     };
   });
+  if (node.node.producer !== 'pytorch') return resized;
+  // ONNX defines another result than PyTorch means where a scale gives no whole length. ONNX Runtime gives PyTorch's.
+  if (resized.every(({ input, output }) => input === output)) return [];
+  return resized.map((axis) => ({ ...axis, exact: axis.output }));
 }
 
 function interpolate(

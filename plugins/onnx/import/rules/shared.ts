@@ -4,9 +4,11 @@ import {
   holdsBits,
   invalid,
   isInteger,
+  LIMITS,
   normalizeAxis,
   show,
   sizeOf,
+  StatusError,
   type DType,
   type Operand,
   type Shape,
@@ -65,6 +67,15 @@ export function widened(rule: Rule): Rule {
         : item,
     );
   };
+}
+
+/** Refuses a list of tensors that no op would take, before the time is spent on making it. */
+export function checkParts(parts: number): void {
+  if (parts > LIMITS.listLength)
+    throw new StatusError(
+      'RESOURCE_EXHAUSTED',
+      `it would take ${parts} tensors, over the limit of ${LIMITS.listLength}. Work in pieces.`,
+    );
 }
 
 /** Counted from the front. */

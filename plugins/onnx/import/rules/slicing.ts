@@ -3,7 +3,7 @@ import { formatSpec, invalid, normalizeAxis, sameShape, show, sizeOf, type Tenso
 import * as ops from '../../../../sdk/ops/index.js';
 import { type Call, type Result, type Rules } from '../call.js';
 import { count, reshapeTo, Value } from '../value.js';
-import { castTo, distinctAxes, padOrCrop, takeAlong } from './shared.js';
+import { castTo, checkParts, distinctAxes, padOrCrop, takeAlong } from './shared.js';
 
 function slice(node: Call): Result {
   const { x, at, wrap } = node.asStored(0);
@@ -18,7 +18,9 @@ function slice(node: Call): Result {
     const clamp = (position: number, least: number): number =>
       Math.min(Math.max(position < 0 ? position + length : position, least), length - +isBack);
     const start = clamp(starts[i], 0);
-    size[axis] = Math.max(0, Math.ceil((clamp(ends[i], isBack ? -1 : 0) - start) / steps[i]));
+    // Some exporters write the largest integer for "to the end" in either direction, which ONNX Runtime accepts.
+    const end = isBack && ends[i] >= 2 ** 31 - 1 ? -1 : clamp(ends[i], isBack ? -1 : 0);
+    size[axis] = Math.max(0, Math.ceil((end - start) / steps[i]));
     begin[axis] = size[axis] > 0 ? start : 0;
     strides[axis] = size[axis] > 1 ? steps[i] : 1;
   });
@@ -60,6 +62,7 @@ export function split(node: Call, sizes: number | readonly number[]): Value[] {
   const { x, at, wrap } = node.asStored(0);
   const axis = at(node.attr('axis', 0));
   const length = x.shape[axis];
+  if (typeof sizes === 'number') checkParts(Math.ceil(length / sizes));
   const lengths =
     typeof sizes === 'number'
       ? count(Math.ceil(length / sizes)).map((i) => Math.min(sizes, length - i * sizes))
