@@ -24,7 +24,7 @@ export interface Loop {
   /** About how many nodes a step has. */
   readonly size: number;
   /** Borrows the state. @param index One integer, which is known unless the loop is traced whole. */
-  step(index: Value, goesOn: Value, state: readonly Item[]): Step;
+  readonly step: (index: Value, goesOn: Value, state: readonly Item[]) => Step;
 }
 
 const TRUE = knownBool(true);

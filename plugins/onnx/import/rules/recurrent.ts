@@ -16,9 +16,9 @@ interface Direction {
   readonly hidden: number;
   readonly activations: readonly Activation[];
   /** This direction's slice of an input, if there is one. */
-  weights(input: number, compute?: (slice: Tensor) => Tensor, key?: string): Tensor | undefined;
+  readonly weights: (input: number, compute?: (slice: Tensor) => Tensor, key?: string) => Tensor | undefined;
   /** The product with this direction's matrix in an input. */
-  times(input: number): (x: Tensor) => Tensor;
+  readonly times: (input: number) => (x: Tensor) => Tensor;
 }
 
 interface Cell {
