@@ -94,7 +94,8 @@ const WORKS = {
     ),
   ],
   devices: [
-    6,
+    20,
+
     async (_, count, atPeak) => {
       const ctx = await portableContext({ cpus: count });
       const parallel = await ctx.register(parallelDevice({ components: ctx.listDevices().map(({ name }) => name) }));
