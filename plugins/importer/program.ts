@@ -1,6 +1,6 @@
 // Runs a model's plan: as a traced function where it can be traced, and otherwise op by op.
 import { randomInt } from 'node:crypto';
-import { LruCache } from '../../kit/index.js';
+import { isTracing, LruCache } from '../../kit/index.js';
 import {
   isTensor,
   isVariable,
@@ -65,8 +65,10 @@ export class Program<Plan extends Sized> {
     const seed = this.plan.isRandom
       ? this.ctx.tensor(Int32Array.of(randomInt(2 ** 31), randomInt(2 ** 30)))
       : undefined;
+    // Inside the program's own traced function, no value can be read, whether or not the model compiles.
+    if (!this.compiles) return this.execute({ feeds, seed, isTraced: feeds.some(isTracing) });
     const eagerly = (): Tensor[] => this.execute({ feeds, seed, isTraced: false });
-    if (!this.compiles || this.#eagerDevices.has(device)) return eagerly();
+    if (this.#eagerDevices.has(device)) return eagerly();
     try {
       return this.#traced(feeds, seed, variant);
     } catch (error) {

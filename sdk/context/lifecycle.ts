@@ -84,6 +84,12 @@ function createDriver(runtime: Runtime, device: Device): Driver {
   };
   const [wrapped, parts] = [over === undefined ? undefined : below(over), components.map(below)];
   checkNesting(device.name, wrapped ? [wrapped] : parts);
+  const mesh = parts.find(({ backing }) => backing.hasLayouts);
+  if (mesh) {
+    throw invalid(
+      `${device.name} cannot be registered: ${mesh.label} is a group whose tensors have no parts to take. Make one mesh, with one more axis.`,
+    );
+  }
   return new Driver(runtime, device, name, wrapped, parts, createHost);
 }
 

@@ -137,6 +137,12 @@ export class Driver {
     return dtypes ? dtype === 'resource' || dtypes.includes(dtype) : !isNarrow(dtype);
   }
 
+  /** Where a value that is meant for it is kept. Without fallback, copying it there gives the error. */
+  homeFor(dtype: DType): Driver {
+    const { devices, options } = this.runtime;
+    return this.isCustom || this.stores(dtype) || !options.fallback ? this : devices.host;
+  }
+
   /** A dtype of the op that it does not store. Host inputs do not count. */
   unstoredTypeOf({ inputs, outputs }: Pick<OpSpec, 'inputs' | 'outputs'>): DType | undefined {
     if (this.#storesAll) return undefined;

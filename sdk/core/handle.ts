@@ -72,7 +72,8 @@ export class TensorHandle implements Tensor {
   }
 
   get backing(): Driver {
-    return this.inner?.backing ?? this.storage.device.backing;
+    const { device } = this.storage;
+    return device.over ? (this.inner?.backing ?? device.backing.homeFor(this.dtype)) : device;
   }
 
   /** On a wrapper, the tensor inside, once it is there. Borrowed. */

@@ -5,7 +5,7 @@ import { invalid, type StatusError } from '../base/status.js';
 import { isTensor } from '../contract/tensor.js';
 import { CustomCall } from './custom-call.js';
 import type { TensorHandle } from './handle.js';
-import { throwIfPoisoned, whenReadable } from './order.js';
+import { keepUntil, throwIfPoisoned, whenReadable } from './order.js';
 import type { Scope } from './scope.js';
 
 /** What is borrowed must not be changed, and is valid only while the tensor's storage lives. */
@@ -27,6 +27,8 @@ export function readValues(
       ? chain(whenReady(tensor), () => copyOut(tensor, mode, caller))
       : copyOut(tensor, mode, caller);
   if (!device.isCustom) return out as Eventual<TensorData>;
+  // The tensor may be disposed of between the wait and the copy.
+  if (out instanceof Future) keepUntil(out, [tensor]);
   return chain(out, (out) =>
     isTensor(out)
       ? ensure(

@@ -9,7 +9,7 @@ import { Storage } from '../core/storage.js';
 import { unplacedTensor } from './check.js';
 import { isSmallInteger } from './fold.js';
 import { placeByRequest } from './placement.js';
-import { copyTo, homeFor } from './transfer.js';
+import { copyTo } from './transfer.js';
 
 /**
  * A new tensor on the requested device.
@@ -22,7 +22,7 @@ export function createLiteral(
   request: Request | undefined,
 ): TensorHandle {
   const placement = placeByRequest(runtime, request);
-  const device = homeFor(given.dtype, placement.device);
+  const device = placement.device.homeFor(given.dtype);
   // An idle physical device has taken its copy by the time that this returns.
   const borrows = !isBorrowed || (!device.isCustom && device.lane.idle && !isSmallInteger(given));
   using literal = unplacedTensor(runtime, borrows ? given : { ...given, data: copyOf(given.dtype, given.data) });
@@ -55,7 +55,7 @@ export function adoptMemory(
   onFree: () => void,
 ): TensorHandle {
   const { dtype, shape } = memory;
-  const inPlace = adoptInPlace(memory, homeFor(dtype, placeByRequest(runtime, request).device));
+  const inPlace = adoptInPlace(memory, placeByRequest(runtime, request).device.homeFor(dtype));
   if (inPlace) {
     inPlace.onFree = onFree;
     return new TensorHandle(dtype, Object.freeze(shape), inPlace);

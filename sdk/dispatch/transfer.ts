@@ -1,5 +1,4 @@
 // Gets a tensor's values to a device: by a mirror that is there already, or by one copy after another.
-import type { DType } from '../base/dtype.js';
 import type { Driver } from '../core/driver.js';
 import { TensorHandle } from '../core/handle.js';
 import type { Storage } from '../core/storage.js';
@@ -7,12 +6,6 @@ import type { Storage } from '../core/storage.js';
 /** Whether using `tensor` on a physical device would take a copy from another device now. */
 export function needsCopy({ storage }: TensorHandle, device: Driver): boolean {
   return storage.device !== device && !storage.isVirtual && !usableMirror(storage, device);
-}
-
-/** Where a value that is meant for `device` is kept. Without fallback, copying it there gives the error. */
-export function homeFor(dtype: DType, device: Driver): Driver {
-  const { devices, options } = device.runtime;
-  return device.isCustom || device.stores(dtype) || !options.fallback ? device : devices.host;
 }
 
 function usableMirror(storage: Storage, device: Driver): Storage | undefined {
@@ -45,9 +38,9 @@ export function copyTo(tensor: TensorHandle, device: Driver, literal = false): T
   }
   if (storage.device.isCustom) {
     using below = tensor.runtime.executor.copyOffCustom(tensor);
-    return below.storage.device === device ? below.share() : copyTo(below, device);
+    return below.storage.device === device ? below.share() : copyTo(below, device, literal && !device.isCustom);
   }
-  if (literal) device = homeFor(dtype, device);
+  if (literal) device = device.homeFor(dtype);
   if (storage.device === device && !storage.isVirtual) return tensor.share();
   return new TensorHandle(dtype, shape, usableMirror(storage, device)?.retain() ?? copyStorage(tensor, device));
 }

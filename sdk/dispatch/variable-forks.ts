@@ -6,7 +6,6 @@ import type { TensorHandle } from '../core/handle.js';
 import { throwIfPoisoned } from '../core/order.js';
 import { setValue, Storage } from '../core/storage.js';
 import { pendOn } from './produce.js';
-import { homeFor } from './transfer.js';
 
 /** The handles on physical devices behind `handle`. Undefined if a device on the way does not show them. */
 function leavesOf(handle: TensorHandle): TensorHandle[] | undefined {
@@ -46,7 +45,7 @@ export function forkVariable(handle: TensorHandle, writes: boolean, done: Future
 function writeBack(fork: Storage, real: TensorHandle, done: Future<unknown>): void {
   const cell = real.storage.cell!;
   const shape = cell.value?.shape ?? real.shape;
-  const device = homeFor(cell.dtype, real.storage.device);
+  const device = real.storage.device.homeFor(cell.dtype);
   const later = new Storage(device, bytesOf({ dtype: cell.dtype, shape }), 'kernel');
   const fill = (): void => {
     const written = fork.cell!.value;

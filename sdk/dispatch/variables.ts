@@ -7,7 +7,7 @@ import type { Driver } from '../core/driver.js';
 import { TensorHandle } from '../core/handle.js';
 import { forgetVariable, setValue, Storage } from '../core/storage.js';
 import { checkAssignable } from '../ops/variable-ops.js';
-import { homeFor, residentOn } from './transfer.js';
+import { residentOn } from './transfer.js';
 
 /** An update replaces the variable's value, so the device may write over that if nothing else holds it. */
 const THE_VARIABLE = new Set([0]);
@@ -33,7 +33,7 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
       if (!current) throw new StatusError('FAILED_PRECONDITION', absent);
       return [new TensorHandle(cell.dtype, current.shape, current.storage.retain())];
     case 'AssignVariableOp':
-      setValue(cell, { storage: residentOn(value, homeFor(cell.dtype, device)), shape: value.shape });
+      setValue(cell, { storage: residentOn(value, device.homeFor(cell.dtype)), shape: value.shape });
       return [];
     case 'DestroyResourceOp':
       if (!current && !attrs.ignore_lookup_error) throw new StatusError('NOT_FOUND', absent);
@@ -55,7 +55,7 @@ export function runVariableOp(call: Call, op: OpSpec, placed: Driver): TensorHan
         'silent',
         THE_VARIABLE,
       )[0];
-      setValue(cell, { storage: residentOn(updated, homeFor(cell.dtype, device)), shape: current.shape });
+      setValue(cell, { storage: residentOn(updated, device.homeFor(cell.dtype)), shape: current.shape });
       return [];
     }
   }

@@ -13,7 +13,6 @@ import type { Runtime } from '../core/runtime.js';
 import { Storage, type Cell } from '../core/storage.js';
 import { isRagged } from '../dispatch/check.js';
 import { isSmallInteger } from '../dispatch/fold.js';
-import { homeFor } from '../dispatch/transfer.js';
 
 /** A node, with what it takes to run it again. */
 export interface TracedNode extends GraphNode {
@@ -85,9 +84,9 @@ export class GraphBuilder {
 
   /** A tensor without values, which is no value of the graph until a node makes it. */
   standIn({ dtype, shape }: TensorSpec, device: Driver): TensorHandle {
-    if (device.over) return this.wrap(this.standIn({ dtype, shape }, device.over), device);
+    if (device.over) return this.wrap(this.standIn({ dtype, shape }, device.over.homeFor(dtype)), device);
     if (device.custom.traceable && !isRagged({ dtype, shape })) {
-      const parts = device.components.map((component) => this.standIn({ dtype, shape }, homeFor(dtype, component)));
+      const parts = device.components.map((component) => this.standIn({ dtype, shape }, component.homeFor(dtype)));
       const packed = this.rehearse(() => packParts(device, parts, { dtype, shape }));
       disposeAll(parts);
       return packed;
@@ -116,7 +115,7 @@ export class GraphBuilder {
       const message = `ctx.fn cannot trace it: its variable is not yet ready on ${wrapper.label}. Make it outside the function, and await ctx.sync() before the first call.`;
       throw storage.error ?? new StatusError('FAILED_PRECONDITION', message);
     }
-    this.#inner.set(storage, this.standIn(tensor, wrapper.over!));
+    this.#inner.set(storage, this.standIn(tensor, wrapper.over!.homeFor(tensor.dtype)));
     return this.#inner.get(storage)!;
   }
 

@@ -56,8 +56,9 @@ function traceRegion(tracer: Tracer, block: Block | undefined, state: readonly T
 
 /** `tensor` where `like` is, since what follows is traced for one place. */
 function placedLike(where: string, tensor: TensorHandle, like: TensorHandle): TensorHandle {
-  const moved = tensor.device === like.device ? tensor : moveTensor(tensor, like.storage.device);
-  const [placed] = layOutLike([moved], [like], 'exact', where);
+  const move = (x: TensorHandle): TensorHandle => (x.device === like.device ? x : moveTensor(x, like.storage.device));
+  // In the scope of a wrapper, a new layout lands on that wrapper.
+  const placed = move(layOutLike([move(tensor)], [like], 'exact', where)[0]);
   const partsOf = ({ parts }: TensorHandle): string | undefined => parts?.map(formatSpec).join(', ');
   if (partsOf(placed) === partsOf(like)) return placed;
   throw invalid(

@@ -4,7 +4,6 @@ import type { GraphInput } from '../contract/graph.js';
 import { TensorHandle } from '../core/handle.js';
 import { setValue, type Cell } from '../core/storage.js';
 import { isRagged } from '../dispatch/check.js';
-import { homeFor } from '../dispatch/transfer.js';
 import type { GraphBuilder } from './builder.js';
 
 interface Shadow {
@@ -41,7 +40,7 @@ export class TracedVariables {
     const input = builder.use(handle);
     let read: Cell['value'];
     if (shape) {
-      using like = builder.standIn({ dtype, shape }, homeFor(dtype, storage.device));
+      using like = builder.standIn({ dtype, shape }, storage.device.homeFor(dtype));
       const node = {
         kind: 'variable',
         name: 'ReadVariableOp',

@@ -3,6 +3,7 @@ import { createContext, type Context, type DType, type Tensor, type Variable } f
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import * as ops from 'tensoryard/ops';
 import { afterAll, expect, test } from 'vitest';
+import { seeds } from '../support/soak.js';
 import { noise, single, threaded } from './contexts.js';
 import { streamFrom } from './kernels/draw.js';
 
@@ -175,7 +176,7 @@ test.each([
   { side: 4, contexts: [single] },
   { side: 130, contexts: [threaded, native] },
 ])('random steps on matrices of side $side give the same bits with donation', async ({ side, contexts }) => {
-  for (let seed = 1; seed <= 16; seed++) {
+  for (const seed of seeds(16)) {
     for (const ctx of contexts) {
       const wanted = await trajectory(ctx, seed, side, false);
       expect((await trajectory(ctx, seed, side, [0])).equals(wanted), `seed ${seed}`).toBe(true);

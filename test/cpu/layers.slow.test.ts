@@ -5,6 +5,7 @@ import * as ops from 'tensoryard/ops';
 import { profiler } from 'tensoryard/plugins/profiler';
 import type { HostTensor } from 'tensoryard/sdk';
 import { afterAll, describe, expect, test } from 'vitest';
+import { runs } from '../support/soak.js';
 import { Draw, streamFrom, tensorOf, type Call } from './kernels/draw.js';
 import { difference, runOn } from './kernels/reference.js';
 
@@ -42,7 +43,7 @@ async function check(call: Call): Promise<void> {
 const checkRandom = (numRuns: number, make: (draw: Draw) => Call) =>
   fc.assert(
     fc.asyncProperty(fc.noBias(fc.gen()), (generate) => check(make(new Draw(generate, false)))),
-    { seed: 18, numRuns, endOnFailure: true },
+    { ...runs(numRuns), endOnFailure: true },
   );
 
 const small = (draw: Draw, shape: number[], bound = 1) => draw.values('float32', shape, { range: [-bound, bound] });
@@ -201,6 +202,6 @@ describe('moves', () => {
       };
       await launches(f, shape);
     });
-    return fc.assert(property, { seed: 18, numRuns: 80, endOnFailure: true });
+    return fc.assert(property, { ...runs(80), endOnFailure: true });
   });
 });

@@ -4,6 +4,7 @@ import { createContext, type DType } from 'tensoryard';
 import { hasFastKernel } from 'tensoryard/devices/cpu';
 import { decodeData, DTYPES, encodeData, widen, type HostTensor, type ValueType } from 'tensoryard/sdk';
 import { afterAll, describe, expect, test } from 'vitest';
+import { runs } from '../support/soak.js';
 import { CALLS } from './kernels/calls.js';
 import { Draw, ints, streamFrom, tensorOf, type Call } from './kernels/draw.js';
 import { referenceOf, resolve } from './kernels/reference.js';
@@ -105,7 +106,7 @@ test.each(Object.keys(CALLS))('%s is right in narrow dtypes, and is not left to 
       });
     }
   });
-  await fc.assert(property, { seed: 16, numRuns: 8, endOnFailure: true });
+  await fc.assert(property, { ...runs(8), endOnFailure: true });
 });
 
 test.each(HALVES)('a long sum of %s accumulates in float32', async (dtype) => {

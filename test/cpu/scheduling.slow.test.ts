@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { type Context, type Tensor } from 'tensoryard';
 import * as ops from 'tensoryard/ops';
 import { expect, test } from 'vitest';
+import { runs } from '../support/soak.js';
 import { difference } from './kernels/reference.js';
 import { single, threaded, noise } from './contexts.js';
 
@@ -51,7 +52,7 @@ test('random graphs, whose values share memory, give the same bits on any number
     };
     return expectSameBits(body, Array(3).fill([SIDE, SIDE]));
   });
-  return fc.assert(property, { seed: 16, numRuns: 6, endOnFailure: true });
+  return fc.assert(property, { ...runs(6), endOnFailure: true });
 });
 
 test('so does a program of thousands of nodes, large and tiny', () =>

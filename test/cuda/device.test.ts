@@ -189,6 +189,18 @@ describe.runIf(HAS_CUDA)('memory', () => {
     },
   );
 
+  test.runIf(ON_STAND_IN)(
+    'is asked for by an op on 2^31 - 1 elements, and one on more is refused for its size',
+    async () => {
+      const ctx = await open();
+      standIn.with('memoryBytes', 2 ** 33);
+      const [gpu] = await addGpus(ctx, [0], { memoryLimit: 16 << 20 });
+      const spread = (...shape: number[]) => ops.any(ops.broadcastTo(ctx.tensor(true, { device: gpu }), shape)).data();
+      await expectReject(spread(2 ** 31 - 1), 'RESOURCE_EXHAUSTED', 'memoryLimit');
+      await expectReject(spread(2, 2 ** 30), 'RESOURCE_EXHAUSTED', `up to ${2 ** 31 - 1} elements`);
+    },
+  );
+
   test.runIf(ON_CARD)('that no card has is refused by the driver, and the device goes on', async () => {
     const ctx = await open();
     const [gpu] = await addGpus(ctx, [0]);

@@ -1,6 +1,18 @@
 // Names, devices, structures, graphs and tapes: things work at each limit, and are refused past it.
-import { attr, defineOp, grad, LIMITS, sgd, wrapDevice, type DeviceRef, type Tensor } from 'tensoryard';
+import {
+  attr,
+  cond,
+  defineOp,
+  grad,
+  LIMITS,
+  sgd,
+  whileLoop,
+  wrapDevice,
+  type DeviceRef,
+  type Tensor,
+} from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
+import { meshDevice } from 'tensoryard/devices/mesh';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { expect, test } from 'vitest';
@@ -68,6 +80,19 @@ test('replicas, however nesting multiplies them', async () => {
     await expectReject(group('MORE:0', components), 'INVALID_ARGUMENT', `over ${LIMITS.replicas} devices`);
 });
 
+test('the axes and devices of a mesh', async () => {
+  const ctx = await open();
+  const mesh = async (name: string, sizes: number[]) => {
+    const axes = Object.fromEntries(sizes.map((size, i) => [`a${i}`, size]));
+    return ctx.register(meshDevice({ name, axes, devices: new Array(sizes.reduce((a, b) => a * b)).fill('CPU:0') }));
+  };
+  const largest = await mesh('MESH:0', [4, 4, 2, 2, 2, 2, 2, 2]);
+  expect(largest.blocksOf(largest.distribute(1, []))).toHaveLength(LIMITS.replicas);
+  expect(await ops.sum(largest.distribute([1, 2, 3, 4, 5], [['a0', 'a7']])).array()).toBe(15);
+  await expectReject(mesh('MESH:1', new Array(9).fill(1)), 'INVALID_ARGUMENT', 'up to 8 axes');
+  await expectReject(mesh('MESH:1', [41, 25]), 'INVALID_ARGUMENT', `over ${LIMITS.replicas} devices`);
+});
+
 test('structureDepth and structureItems', async () => {
   const ctx = await open();
   const mesh = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
@@ -114,4 +139,32 @@ test('functionDepth', async () => {
   expectThrow(() => negate(x, LIMITS.functionDepth + 1), 'RESOURCE_EXHAUSTED', `over ${LIMITS.functionDepth} deep`);
   expect(ctx.memory().tensors).toBe(1);
   expect(await negate(x, LIMITS.functionDepth).array()).toBe(3);
+});
+
+test.each([
+  ['cond', 'eager'],
+  ['cond', 'traced'],
+  ['whileLoop', 'eager'],
+  ['whileLoop', 'traced'],
+])('functionDepth counts each %s (%s)', async (kind, mode) => {
+  const ctx = await open();
+  const negate = (x: Tensor, depth: number): Tensor => {
+    if (depth === 0) return ops.neg(x);
+    if (kind === 'cond')
+      return cond(
+        ops.greater(x, 0),
+        () => negate(x, depth - 1),
+        () => x,
+      );
+    return whileLoop(
+      (y) => ops.greater(y, 0),
+      (y) => negate(y, depth - 1),
+      x,
+    );
+  };
+  const [f, most] = mode === 'eager' ? [negate, LIMITS.functionDepth] : [ctx.fn(negate), LIMITS.functionDepth - 1];
+  const x = ctx.tensor(3);
+  expectThrow(() => ctx.tidy(() => f(x, most + 1)), 'RESOURCE_EXHAUSTED', `over ${LIMITS.functionDepth} deep`);
+  expect(ctx.memory().tensors).toBe(1);
+  expect(await f(x, most).array()).toBe(-3);
 });

@@ -2,9 +2,8 @@
 import { cond, remat, valueAndGrad } from 'tensoryard';
 import * as T from 'tensoryard/ops';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { seeds } from '../support/soak.js';
 import { expectClose, GRIDS, openMesh, randomLayout, seeded } from './support.js';
-
-const PROGRAMS = 60 * Number(process.env.TENSORYARD_SOAK ?? 1);
 
 /** Each takes a tensor of rank 1 or more. `fresh` gives a new input of a shape, and `lay` changes a layout. */
 const STEPS = [
@@ -58,7 +57,7 @@ describe.each(Object.entries(GRIDS))('on a %s mesh', (name, axes) => {
   test.each(['eager', 'traced', 'traced under a tape'])('%s', async (mode) => {
     const { ctx, mesh } = await openMesh(axes);
     onTestFinished(() => ctx.close());
-    for (let n = 0; n < PROGRAMS; n++) {
+    for (const n of seeds(60)) {
       const seed = n + 1e5 * parseInt(name) + 1e4 * mode.length;
       const layouts = seeded(-seed);
       const lay = (x) => mesh.distribute(x, randomLayout(layouts, axes, x.shape.length));

@@ -10,6 +10,8 @@ const FAULTS = {
     if (isMainThread) throw host.lost('injected fault');
     process.exit(1);
   },
+  /** Only for a device in a process of its own. */
+  crash: () => process.kill(process.pid, 'SIGKILL'),
   stall() {
     if (isMainThread) return new Promise(() => {});
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);

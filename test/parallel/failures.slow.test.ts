@@ -3,6 +3,7 @@ import { StatusError, type Tensor } from 'tensoryard';
 import { parallelDevice, type ParallelHandle } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { expect, test } from 'vitest';
+import { seeds } from '../support/soak.js';
 import { KINDS, type Kind } from './components.js';
 import { openContext, replicasOf, seeded } from './support.js';
 import { CODES, FAULTS, timeoutFor } from './faults.js';
@@ -73,7 +74,7 @@ async function inject(seed: number): Promise<void> {
 }
 
 // Ten at a time, so that their deadlines pass together.
-test.each(Array.from({ length: 20 }, (_, batch) => 10 * batch))('random faults, ten from seed %i', async (first) => {
+test.each(seeds(20).map((batch) => 10 * batch))('random faults, ten from seed %i', async (first) => {
   const outcomes = await Promise.allSettled(Array.from({ length: 10 }, (_, i) => inject(first + i)));
   for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
 });

@@ -102,7 +102,8 @@ export class GraphBuilder {
     this.#producer = model.producer_name;
     for (const each of model.functions ?? [])
       this.#functions.set(keyOf(domainOf(each), each.name, each.overload), each);
-    this.main = this.#graph(model.graph, { find: () => undefined, opsets: model.opset_import, depth: 0 });
+    // The main graph is inside nothing, so its own depth is 0.
+    this.main = this.#graph(model.graph, { find: () => undefined, opsets: model.opset_import, depth: -1 });
   }
 
   #graph(proto: GraphProto, outer: Omit<Scope, 'graph'>): Graph {

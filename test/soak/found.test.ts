@@ -1,0 +1,94 @@
+// Cases that the random programs have found, each at its smallest.
+import { ALL_TYPES, cond, whileLoop, wrapDevice, type Context, type Tensor } from 'tensoryard';
+import { loggingDevice } from 'tensoryard/devices/logging';
+import { meshDevice } from 'tensoryard/devices/mesh';
+import { parallelDevice } from 'tensoryard/devices/parallel';
+import * as ops from 'tensoryard/ops';
+import { exportOnnx, loadOnnx } from 'tensoryard/plugins/onnx';
+import { expect, test } from 'vitest';
+import arrayDevice from '../parallel/array-device.mjs';
+import { expectNoLeaks, expectReject, open } from '../support/core.js';
+import { addWrapper } from '../support/core-devices.js';
+
+const addMesh = (ctx: Context, devices = ['CPU:0', 'CPU:1']) => ctx.register(meshDevice({ axes: { x: 2 }, devices }));
+const doubledIfPositive = (x: Tensor): Tensor =>
+  cond(
+    ops.greater(ops.sum(x), 0),
+    () => ops.add(x, x),
+    () => ops.neg(x),
+  );
+
+test('a tensor on a mesh can be disposed of while it is read', async () => {
+  const ctx = await open();
+  await ctx.register(arrayDevice({ async: true }));
+  const x = (await addMesh(ctx, ['ARRAY:0', 'CPU:0'])).distribute([1, 2, 3], ['x']);
+  const values = x.array();
+  x.dispose();
+  expect(await values).toEqual([1, 2, 3]);
+  await expectNoLeaks(ctx);
+});
+
+test('a group takes a dtype that the device under a wrapped component does not store', async () => {
+  const ctx = await open();
+  await ctx.register(arrayDevice({ dtypes: ['float32'] }));
+  await addWrapper(ctx, 'WRAP:0', 'ARRAY:0');
+  const mesh = await addMesh(ctx, ['WRAP:0', 'CPU:0']);
+  expect(
+    await ctx
+      .fn(doubledIfPositive)(mesh.distribute([1, 2], ['x']))
+      .array(),
+  ).toEqual([2, 4]);
+  const byHand = mesh.local((part) => ops.neg(part), { inputs: [['x']], outputs: [['x']] });
+  for (const f of [byHand, ctx.fn(byHand)])
+    expect(await f(mesh.distribute(Int32Array.of(1, 2), ['x'])).array()).toEqual([-1, -2]);
+});
+
+test('a traced loop may change a layout under a wrapper', async () => {
+  const ctx = await open();
+  const mesh = await addMesh(ctx);
+  await addWrapper(ctx, 'WRAP:0', mesh.name);
+  const f = ctx.fn((x: Tensor) =>
+    whileLoop(
+      (y) => ops.less(ops.sum(y), 10),
+      (y) => mesh.distribute(ops.add(y, y), []),
+      x,
+    ),
+  );
+  const x = mesh.distribute([1, 2], ['x']);
+  expect(await ctx.device('WRAP:0', () => f(x)).array()).toEqual([4, 8]);
+});
+
+test('an op is explained in pieces through a wrapper over a mesh', async () => {
+  const ctx = await open();
+  const mesh = await addMesh(ctx);
+  const over = await ctx.register(
+    wrapDevice({ name: 'WRAP:0', over: mesh, dtypes: ALL_TYPES, compile: (_, next) => next }),
+  );
+  const log = await ctx.register(loggingDevice({ over, sink() {} }));
+  const x = mesh.distribute([1, 2, 3], ['x']);
+  const y = ctx.device(log, () => ops.dynamicUpdateSlice(x, [7], Int32Array.of(1)));
+  expect(await y.array()).toEqual([1, 7, 3]);
+});
+
+test('a mesh is refused as a component, bare or wrapped', async () => {
+  const ctx = await open();
+  const { name } = await addMesh(ctx);
+  await addWrapper(ctx, 'WRAP:0', name);
+  for (const component of [name, 'WRAP:0'])
+    await expectReject(
+      ctx.register(parallelDevice({ components: ['CPU:0', component] })),
+      'INVALID_ARGUMENT',
+      'one more axis',
+    );
+});
+
+test('a model that does not compile itself can still branch inside a traced function', async () => {
+  const ctx = await open();
+  const x = ctx.tensor([1, 2]);
+  using model = await loadOnnx(ctx, await exportOnnx(ctx, doubledIfPositive, { inputs: { x } }), { compile: false });
+  const f = ctx.fn((x: Tensor) => model.run({ x }).output);
+  expect([await f(x).array(), await f(ctx.tensor([-1, -2])).array()]).toEqual([
+    [2, 4],
+    [1, 2],
+  ]);
+});
