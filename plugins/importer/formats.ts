@@ -20,7 +20,6 @@ const FORMATS = [
   /* eslint-enable no-control-regex */
   [/^.{4}TFL3/s, 'a TensorFlow Lite model'],
   [/^.{4}ORTM/s, "a model in ONNX Runtime's .ort format", 'Use the .onnx file that it was made from.'],
-  // eslint-disable-next-line no-control-regex
   [/^[^\n].{3}\0{4}\{"/s, 'a safetensors file, which holds weights and no graph'],
   [/^GGUF/, 'a GGUF file'],
   [/^\x93NUMPY/, 'a NumPy array'],

@@ -15,7 +15,6 @@ import {
   node,
   scalar,
   tensorOf,
-  values,
   type ModelParts,
   type Values,
 } from './models.js';

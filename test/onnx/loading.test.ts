@@ -7,7 +7,7 @@ import { loadOnnx } from 'tensoryard/plugins/onnx';
 import { describe, expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectThrow, open } from '../support/core.js';
 import { project, ROOT } from '../support/processes.js';
-import { float, floats, graph, ints, model, node, tensorProto, values, type ModelParts } from './models.js';
+import { float, floats, ints, model, node, tensorProto, values, type ModelParts } from './models.js';
 
 const ADD: ModelParts = {
   inputs: { x: { dtype: 'float32', shape: [-1] } },

@@ -72,8 +72,8 @@ function constant(wanted: number): Pattern {
 export function op(name: string, ...terms: Term[]): Pattern {
   const patterns = terms.map(patternOf);
   function* each(inputs: readonly (Edge | undefined)[], match: Match, i = 0): Iterable<Match> {
-    if (i === patterns.length) return yield match;
-    if (inputs[i]) for (const found of patterns[i](inputs[i]!, match)) yield* each(inputs, found, i + 1);
+    if (i === patterns.length) yield match;
+    else if (inputs[i]) for (const found of patterns[i](inputs[i], match)) yield* each(inputs, found, i + 1);
   }
   return function* (edge, match) {
     for (const [alias, found] of aliasesOf(edge, match)) {

@@ -71,18 +71,21 @@ export const ACTIVATIONS: Readonly<
   Tanh: [ops.tanh],
   Softplus: [ops.softplus],
   LeakyRelu: [ops.leakyRelu, { alpha: 0.01 }],
-  ThresholdedRelu: [(x, alpha) => ops.where(ops.greater(x, alpha), x, 0), { alpha: 1 }],
-  Softsign: [(x) => ops.div(x, ops.add(ops.abs(x), 1))],
+  ThresholdedRelu: [(x: Tensor, alpha: number): Tensor => ops.where(ops.greater(x, alpha), x, 0), { alpha: 1 }],
+  Softsign: [(x: Tensor): Tensor => ops.div(x, ops.add(ops.abs(x), 1))],
   HardSigmoid: [hardSigmoid, { alpha: 0.2, beta: 0.5 }],
-  HardSwish: [(x) => ops.mul(x, hardSigmoid(x, 1 / 6, 0.5))],
-  Elu: [(x, alpha) => scaledElu(x, alpha), { alpha: 1 }],
-  Celu: [(x, alpha) => scaledElu(x, alpha, ops.div(x, alpha)), { alpha: 1 }],
+  HardSwish: [(x: Tensor): Tensor => ops.mul(x, hardSigmoid(x, 1 / 6, 0.5))],
+  Elu: [(x: Tensor, alpha: number): Tensor => scaledElu(x, alpha), { alpha: 1 }],
+  Celu: [(x: Tensor, alpha: number): Tensor => scaledElu(x, alpha, ops.div(x, alpha)), { alpha: 1 }],
   Selu: [
-    (x, alpha, gamma) => ops.mul(scaledElu(x, alpha), gamma),
+    (x: Tensor, alpha: number, gamma: number): Tensor => ops.mul(scaledElu(x, alpha), gamma),
     { alpha: 1.6732631921768188, gamma: 1.0507010221481323 },
   ],
-  Mish: [(x) => ops.mul(x, ops.tanh(ops.softplus(x)))],
-  Swish: [(x, alpha) => (alpha === 1 ? ops.silu(x) : ops.mul(x, ops.sigmoid(ops.mul(x, alpha)))), { alpha: 1 }],
+  Mish: [(x: Tensor): Tensor => ops.mul(x, ops.tanh(ops.softplus(x)))],
+  Swish: [
+    (x: Tensor, alpha: number): Tensor => (alpha === 1 ? ops.silu(x) : ops.mul(x, ops.sigmoid(ops.mul(x, alpha)))),
+    { alpha: 1 },
+  ],
 };
 
 export const ELEMENTWISE: Rules = {
