@@ -57,6 +57,7 @@ export async function importModule(url: string): Promise<Record<string, unknown>
     // Node says neither the file nor the line of a syntax error in an import.
     else if (!isTypeScript && cause instanceof SyntaxError)
       remedy = '. A module must be JavaScript in UTF-8; node --check FILE shows the line.';
+    else if (/\.(onnx|pb)$/.test(url)) remedy = '. To check a model, run: tensoryard check DEVICE_MODULE --model FILE';
     const message = `${url} cannot be loaded: ${statusOf(cause).message}${remedy}`;
     throw new StatusError('INVALID_ARGUMENT', message, { cause });
   }

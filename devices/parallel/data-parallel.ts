@@ -34,6 +34,15 @@ export interface DataParallelOptions<Variables extends Nested<Variable>, Batch e
 const MESH = option.rule('the handle that ctx.register gave for a parallel device', (value) =>
   Array.isArray((value as Partial<ParallelHandle> | null)?.replicas),
 );
+
+function checkHandle(where: string, handle: unknown): void {
+  if (typeof (handle as { distribute?: unknown } | null)?.distribute === 'function')
+    throw invalid(
+      `${where}: the device is a mesh, which needs no ${where}. Split the batch with mesh.distribute, and write the code as for one device.`,
+    );
+  checkValue(where, 'the device', handle, MESH);
+}
+
 const OPTIMIZER = option.rule(
   'an object with apply(gradients), such as the result of sgd or adam',
   (value) => option.object.accepts(value) && typeof (value as { apply?: unknown }).apply === 'function',
@@ -55,7 +64,7 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
   options: DataParallelOptions<Variables, Batch>,
 ): BatchFunction<Batch, Tensor> {
   const name = 'dataParallelStep';
-  checkValue(name, 'the device', mesh, MESH);
+  checkHandle(name, mesh);
   checkOptions(name, options, OPTIONS);
   const { loss, variables, optimizer } = options;
   const sources = valuesIn(name, variables).map((variable) => checkReplicated(mesh, variable));
@@ -100,7 +109,7 @@ export function dataParallelStep<Variables extends Nested<Variable>, Batch exten
     if (sharded < 0) return replicas.guard(() => step(...batch));
     throw invalid(
       `${name}: variable ${sharded}, ${formatSpec(sources[sharded])}, is sharded, so its replicas differ in what they stand for. ` +
-        `Make each variable with ctx.variable(mesh.replicate(value)). For sharded variables, write the step with a tape.`,
+        `Make each variable with ctx.variable(parallel.replicate(value)). For sharded variables, write the step with a tape.`,
     );
   };
 }
@@ -111,7 +120,7 @@ export function shardedInference<Batch extends unknown[] = Tensor[], Result exte
   model: (...shards: Batch) => Result,
 ): BatchFunction<Batch, Result> {
   const name = 'shardedInference';
-  checkValue(name, 'the device', mesh, MESH);
+  checkHandle(name, mesh);
   checkValue(name, 'the model', model, option.function);
   const infer = (pass: Pass<Batch>): { result: Result; rows: Tensor[] } => {
     const result = model(...pass.shards);
@@ -141,7 +150,7 @@ function checkReplicated(mesh: ParallelHandle, variable: unknown): Variable {
   if (isVariable(variable) && variable.handle.backingDevice === mesh.name && isFloat(variable.dtype)) return variable;
   throw invalid(
     `dataParallelStep: ${show(variable)} is not a float variable on ${shortName(mesh.name)}. ` +
-      `Make each with ctx.variable(mesh.replicate(value)).`,
+      `Make each with ctx.variable(parallel.replicate(value)).`,
   );
 }
 

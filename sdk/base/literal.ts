@@ -1,4 +1,5 @@
 // Between JavaScript values and host tensors.
+import { types } from 'node:util';
 import { TENSOR_BRAND, VARIABLE_BRAND, type Branded } from './brands.js';
 import {
   allocate,
@@ -175,6 +176,7 @@ function remedy(value: unknown, dtype: ValueType): string {
     return 'Move a tensor with .to(device), and join tensors with stack or concat.';
   if (value === undefined)
     return `Give ${dtype === 'bool' ? 'booleans' : dtype === 'string' ? 'strings' : 'numbers'}; an argument or an element is missing.`;
+  if (types.isPromise(value)) return 'Await it first.';
   if (dtype === 'bool') return 'Give true or false.';
   if (dtype === 'string') return 'Give strings only.';
   const range = DTYPES[dtype].range;

@@ -153,7 +153,7 @@ function parseSegment(segment: string, shortTypes: readonly string[], fail: (why
       return { type: /^[cg]pu$/.test(first) ? first.toUpperCase() : identifier(first), index: number(second) };
   }
   const type = shortTypes.find((t) => t === key) ?? shortTypes.find((t) => t.toLowerCase() === key.toLowerCase());
-  if (type === undefined) fail(`${show(key)} is neither a segment nor a known device type`);
+  if (type === undefined) fail(`${show(key)} is neither a segment nor the type of a registered device`);
   return { type, index: number(values[0] ?? '*') };
 }
 

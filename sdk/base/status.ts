@@ -75,12 +75,20 @@ export function invalid(message: string): StatusError {
   return new StatusError('INVALID_ARGUMENT', message);
 }
 
+const MAX_SHOWN_ITEMS = 12;
+
 /** Any value as one short line, for messages. */
 export function show(value: unknown): string {
   if (types.isPromise(value)) return 'an unawaited promise';
+  const holdsPromise =
+    !types.isProxy(value) &&
+    Array.isArray(value) &&
+    value.length <= MAX_SHOWN_ITEMS &&
+    Object.values(Object.getOwnPropertyDescriptors(value)).some((item) => types.isPromise(item.value));
+  if (holdsPromise) return 'an array with an unawaited promise in it';
   const text = inspect(value, {
     depth: 2,
-    maxArrayLength: 12,
+    maxArrayLength: MAX_SHOWN_ITEMS,
     maxStringLength: 100,
     breakLength: Infinity,
     compact: true,

@@ -1,9 +1,10 @@
 // Registering devices, waiting for them and closing them.
 import { chain, ensure, isThenable, recover, settleAll, type Eventual } from '../base/async/future.js';
+import { NARROW_TYPES } from '../base/dtype.js';
 import { LIMITS } from '../base/limits.js';
 import { isObject } from '../base/options.js';
 import { invalid, show, StatusError, statusOf } from '../base/status.js';
-import type { CustomDevice, Device, DeviceHandle } from '../contract/device.js';
+import type { CustomDevice, Device, DeviceHandle, PhysicalDevice } from '../contract/device.js';
 import { Driver } from '../core/driver.js';
 import type { Runtime } from '../core/runtime.js';
 import { checkDevice } from './define.js';
@@ -58,6 +59,27 @@ export async function register(runtime: Runtime, device: Device): Promise<Device
   }
 }
 
+/** Kernels that would never run. Their ops would fall back and give right values, so nothing else shows the mistake. */
+function warnOfIdleKernels(runtime: Runtime, device: PhysicalDevice): void {
+  const warn = (text: string): void => runtime.options.onWarning(`${device.name} ${text}`);
+  if (!device.kernels && !device.execute && 'kernel' in device)
+    warn('has a member named kernel. Is it meant to be kernels?');
+  const kernels = Object.entries(device.kernels ?? {});
+  for (const [op] of kernels) {
+    if (runtime.ops.find(op) || device.ops?.some((record) => record.name === op)) continue;
+    // It may be for an op that is defined later, so only a near miss is taken for a typo.
+    const meant = runtime.ops.nearest(op);
+    if (meant) warn(`has a kernel for ${op}, which is not an op. Is it meant for ${meant}?`);
+  }
+  const narrow = device.dtypes
+    ? []
+    : NARROW_TYPES.filter((dtype) => kernels.some(([, kernel]) => kernel?.dtypes?.includes(dtype)));
+  if (narrow.length > 0)
+    warn(
+      `has kernels for ${narrow.join(', ')}, which it does not store. List what it stores in the device's own dtypes.`,
+    );
+}
+
 function createDriver(runtime: Runtime, device: Device): Driver {
   const { devices } = runtime;
   runtime.checkOpen();
@@ -67,13 +89,7 @@ function createDriver(runtime: Runtime, device: Device): Driver {
     const message = `${device.name} is already registered. Choose another name or index, or unregister that device first.`;
     throw new StatusError('ALREADY_EXISTS', message, { device: name.toString() });
   }
-  for (const op of device.kind === 'custom' ? [] : Object.keys(device.kernels ?? {})) {
-    if (runtime.ops.find(op) || device.ops?.some((record) => record.name === op)) continue;
-    // It may be for an op that is defined later, so only a near miss is taken for a typo.
-    const meant = runtime.ops.nearest(op);
-    if (meant)
-      runtime.options.onWarning(`${device.name} has a kernel for ${op}, which is not an op. Is it meant for ${meant}?`);
-  }
+  if (device.kind !== 'custom') warnOfIdleKernels(runtime, device);
   const { over, components = [] } = device as CustomDevice;
   const below = (ref: NonNullable<typeof over>): Driver => {
     try {

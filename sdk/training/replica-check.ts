@@ -89,7 +89,7 @@ export class ReplicaCheck {
       const variable = `variable ${this.#handles.indexOf(handle)}, ${formatSpec({ dtype: replica.dtype, shape: handle.shape })}`;
       throw invalid(
         `${this.#where}: the replicas of ${variable}, differ: that on ${shortName(replica.device)} is not the first one's equal. ` +
-          `Make each variable with ctx.variable(mesh.replicate(value)), or assign it mesh.broadcast(variable). ` +
+          `Make each variable with ctx.variable(parallel.replicate(value)), or assign it parallel.broadcast(variable). ` +
           `For sharded variables, write the step with a tape.`,
       );
     });

@@ -80,9 +80,11 @@ describe('check', () => {
     const folder = project({
       'plugin.mjs': `${plugin('GPU')}\nexport const make = () => {};`,
       'bad.mjs': 'export default (;',
+      'model.onnx': '',
     });
     await expectMistake(cli(folder, 'check', 'absent.mjs'), 'absent.mjs does not exist');
     await expectMistake(cli(folder, 'check', 'bad.mjs'), 'bad.mjs cannot be loaded');
+    await expectMistake(cli(folder, 'check', 'model.onnx'), '--model FILE');
     await expectMistake(cli(folder, 'check', 'plugin.mjs'), 'makes a new device', 'make with --export');
   });
 });

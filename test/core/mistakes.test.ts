@@ -1,7 +1,8 @@
 import { createContext, StatusError } from 'tensoryard';
 import { cpuDevice } from 'tensoryard/devices/cpu';
 import { loggingDevice } from 'tensoryard/devices/logging';
-import { add, zeros } from 'tensoryard/ops';
+import { parallelDevice } from 'tensoryard/devices/parallel';
+import { add, randomNormal, zeros } from 'tensoryard/ops';
 import { expect, test } from 'vitest';
 import { expectNoLeaks, expectReject, expectThrow, open } from '../support/core.js';
 
@@ -22,6 +23,15 @@ test.each<Mistake>([
   ['a ragged operand', (ctx) => add(ctx.tensor(1), [[1], []]), 'input 1', 'same length'],
   ['an array inside itself', (ctx) => ctx.tensor(endless), 'nested over 32', 'inside itself'],
   ['mixed values', (ctx) => ctx.tensor([1, 'a']), "values[1] is 'a'", 'Give numbers only'],
+  ['a promise for values', (ctx) => ctx.tensor(Promise.resolve([1])), 'an unawaited promise', 'Await it'],
+  [
+    'a promise among devices',
+    () => parallelDevice({ components: ['CPU:0', Promise.resolve() as never] }),
+    'an array with an unawaited promise',
+    'ctx.register',
+  ],
+  ['a device that is not registered', (ctx) => ctx.tensor(1, { device: 'ACME:0' }), 'ACME', 'a registered device'],
+  ['no seed', (ctx) => randomNormal(ctx, [2], undefined as never), 'the seed is missing', 'a whole number'],
   ['no values', (ctx) => ctx.tensor(), 'undefined', 'Give numbers'],
   ['tensors as values', (ctx) => ctx.tensor([ctx.tensor(1)]), 'Tensor float32[]', 'stack'],
   ['a fraction as an integer', (ctx) => ctx.tensor(1.5, { dtype: 'int32' }), '1.5', 'whole numbers'],
@@ -92,4 +102,21 @@ test('a result too large for any device is RESOURCE_EXHAUSTED', async () => {
   const ctx = await open();
   expectThrow(() => zeros(ctx, [2 ** 20, 2 ** 20]), 'RESOURCE_EXHAUSTED', '[1048576,1048576]');
   expectThrow(() => zeros(ctx, [2 ** 15, 2 ** 16]), 'RESOURCE_EXHAUSTED', 'no room');
+});
+
+const half = { Neg: { dtypes: ['float16'], run: () => [] } };
+test.each([
+  [{ kernel: half }, ['ACME:0 has a member named kernel. Is it meant to be kernels?']],
+  [{ kernels: half }, [expect.stringContaining('ACME:0 has kernels for float16, which it does not store')]],
+  [{ kernels: half, dtypes: ['float16'] }, []],
+])('kernels that would never run get a warning (%#)', async (members, expected) => {
+  const warnings: string[] = [];
+  const ctx = await open({ onWarning: (text) => warnings.push(text) });
+  await ctx.register({
+    name: 'ACME:0',
+    copyIn: ({ data }: any) => data,
+    copyOut: (data: any) => data,
+    ...members,
+  } as any);
+  expect(warnings).toEqual(expected);
 });

@@ -138,7 +138,7 @@ test('mistakes are refused with nothing changed or leaked', async () => {
   const before = ctx.memory();
   const mistakes: [() => unknown, string][] = [
     [() => dataParallelStep('PARALLEL:0' as never, good), 'the handle'],
-    [() => stepWith({ variables: { weight: plain } }), 'mesh.replicate(value)'],
+    [() => stepWith({ variables: { weight: plain } }), 'parallel.replicate(value)'],
     [() => stepWith({ variables: undefined }), 'variables is missing'],
     [() => stepWith({ optimizer: sgd }), 'apply(gradients)'],
     [() => stepWith({})(), 'the batch is []'],

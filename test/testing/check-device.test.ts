@@ -162,5 +162,6 @@ test('mistakes in the arguments reject', async () => {
   await refused({ precision: { float32: 'int8' } }, 'precision');
   await refused({ context: { cpu: 2 } }, 'unknown option');
   await refused({ only: ['exp'] }, 'matches no check');
+  await refused({ only: ['Exp,Neg'] }, 'Commas do not separate');
   await expectReject(checkDevice(roughExp, { signal: AbortSignal.abort() }), 'CANCELLED');
 });

@@ -105,7 +105,10 @@ export async function checkDevice(
   if (options.only && passed + failures.length + skips.length === 0) {
     throw invalid(
       `checkDevice: only is ${show(options.only)}, which matches no check of ${device}. ` +
-        "Give parts of ids such as 'op/MatMul/float32', 'storage' or 'behaviour/leaks'; ops that fall back have none.",
+        "Give parts of ids such as 'op/MatMul/float32', 'storage' or 'behaviour/leaks'; ops that fall back have none." +
+        (options.only.some((pattern) => typeof pattern === 'string' && pattern.includes(','))
+          ? ' Commas do not separate patterns: give each as an item, or with an --only, of its own.'
+          : ''),
     );
   }
   return { device, passed, skipped: skips.length, failures, skips, ...covered };

@@ -54,7 +54,9 @@ export type Recorded<T> = T extends PromiseLike<infer Value> ? Promise<Recording
 function placedOps(step: Explanation, top: Explanation = step, through: readonly string[] = []): PlacedOp[] {
   const { op, device, by, declined, copies, children } = step;
   if (by === 'custom' && children.length > 0) {
-    return children.flatMap((child) => placedOps(child, top, [...through, device]));
+    // A mesh passes an op to itself when it moves blocks.
+    const path = through.at(-1) === device ? through : [...through, device];
+    return children.flatMap((child) => placedOps(child, top, path));
   }
   const bytesCopied = copies.reduce((sum, { bytes }) => sum + bytes, declined?.bytesBack ?? 0);
   const [requested, reason] = [top.requested, declined ? 'fallback' : top.reason] as const;

@@ -146,17 +146,26 @@ export function leaksNothing(where: string, recording: Recording): Verdict {
   };
 }
 
+const LAYOUT = option.rule("an array such as ['data', null], or { axes, partial } with two arrays", (layout) => {
+  const { axes, partial = [] } = (layout ?? {}) as { axes?: unknown; partial?: unknown };
+  return Array.isArray(layout) || (Array.isArray(axes) && Array.isArray(partial));
+});
+
 export function hasLayout(where: string, value: Tensor | Variable, expected: ExpectedLayout): Verdict {
   checkValue(where, 'the value', value, VALUE);
   const mesh = meshOf(value);
   if (!mesh) throw invalid(`${where}: ${show(value)} is on no mesh, so it has no layout. Use mesh.distribute.`);
-  const { axes, partial = [] } = (Array.isArray(expected) ? { axes: expected } : (expected ?? {})) as Exclude<
+  checkValue(where, 'the layout', expected, LAYOUT);
+  const { axes, partial = [] } = (Array.isArray(expected) ? { axes: expected } : expected) as Exclude<
     ExpectedLayout,
     LayoutSpec
   >;
-  checkValue(where, 'the layout', axes, option.array);
   // A name that the mesh lacks is refused, or a negated typo would pass.
-  for (const name of [...axes.flat(), ...partial]) if (name !== null && name !== undefined) mesh.axis(name);
+  const names = Object.keys(mesh.axes);
+  for (const name of [...axes.flat(), ...partial]) {
+    if (name !== null && name !== undefined && !names.includes(name))
+      throw invalid(`${where}: the mesh has no axis ${show(name)}. Its axes are ${names.join(', ')}.`);
+  }
   const actual = mesh.layoutOf(value);
   const textOf = (entries: LayoutSpec, sums: readonly string[]): string =>
     `[${Array.from({ length: Math.max(entries.length, value.shape.length) }, (_, i) => [entries[i] ?? []].flat().join('*') || '_').join()}]${sums.length > 0 ? ` partial(${sums.toSorted().join()})` : ''}`;
@@ -211,9 +220,19 @@ export function communicates(where: string, subject: Recording | Explanation, op
     : collectives.length > 0;
   const lines = (): string[] =>
     collectives.map(({ kind, axis, bytes, cause }) => `${kind} over ${axis}, ${bytes} bytes, for ${cause}`);
-  return {
-    pass,
-    message: () =>
-      `Expected it ${pass ? 'not ' : ''}to communicate${options ? ` within ${show(options)}` : ''}, but it made ${collectives.length} collectives of ${bytes} bytes in all${collectives.length > 0 ? ':' : '.'}${listOf(lines())}`,
+  const message = (): string => {
+    const wanted =
+      kinds?.length === 0
+        ? `${pass ? '' : 'not '}to communicate`
+        : `${pass ? 'not ' : ''}to communicate${options ? ` within ${show(options)}` : ''}`;
+    const { length } = collectives;
+    if (length > 0)
+      return `Expected it ${wanted}, but it made ${length} collective${length > 1 ? 's' : ''} of ${bytes} bytes in all:${listOf(lines())}`;
+    const hint =
+      kinds && !kinds.includes('allReduce')
+        ? ''
+        : ' A sum over a split axis is all-reduced only when an op needs its total.';
+    return `Expected it ${wanted}, but it made no collectives.${pass ? '' : hint}`;
   };
+  return { pass, message };
 }

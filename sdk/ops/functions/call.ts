@@ -61,7 +61,11 @@ export function lengthAt(operand: Operand, axis: number): number | undefined {
 }
 
 /** A seed as an operand. The stream from int32 words is the same as from int64 ones, which not every device stores. */
-export function seedOf(seed: Operand = []): Operand {
+export function seedOf(op: string, seed: Operand | undefined): Operand {
+  if (seed === undefined) {
+    const message = `${op}: the seed is missing. Random ops keep no state, so give one: a whole number, or two.`;
+    throw new StatusError('INVALID_ARGUMENT', message, { op });
+  }
   const pair = typeof seed === 'number' ? [seed, 0] : seed;
   const fits =
     Array.isArray(pair) && pair.length <= 2 && pair.every((word) => typeof word === 'number' && (word | 0) === word);

@@ -49,7 +49,7 @@ export interface RandomOptions {
 
 function random(ctx: Context, op: string, shape: Operand, options: RandomOptions): Tensor {
   const { seed, dtype } = known(op, options, 'seed', 'dtype');
-  return callIn(ctx, op, [shape, seedOf(seed)], { dtype });
+  return callIn(ctx, op, [shape, seedOf(op, seed)], { dtype });
 }
 
 /** Values drawn evenly from `[0, 1)`: TensorFlow's stream for this seed. */
@@ -76,7 +76,12 @@ export function randomUniformInt(
   options: RandomIntOptions,
 ): Tensor {
   const { seed, dtype } = known('randomUniformInt', options, 'seed', 'dtype');
-  return callIn(ctx, `${STANDARD_PREFIX}StatelessRandomUniformInt`, [shape, seedOf(seed), min, max], { dtype });
+  return callIn(
+    ctx,
+    `${STANDARD_PREFIX}StatelessRandomUniformInt`,
+    [shape, seedOf('StatelessRandomUniformInt', seed), min, max],
+    { dtype },
+  );
 }
 
 /**
@@ -84,7 +89,7 @@ export function randomUniformInt(
  * `seed` is as for `randomUniform`.
  */
 export const categorical = (logits: Operand, count: Operand, seed: Operand): Tensor =>
-  callComposite('Categorical', [logits, count, seedOf(seed)]);
+  callComposite('Categorical', [logits, count, seedOf('Categorical', seed)]);
 
 /** Does nothing. Graphs use it to gather control dependencies. */
 export function noOp(ctx: Context): void {

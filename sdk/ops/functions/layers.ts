@@ -141,7 +141,7 @@ export const rmsNorm = (x: Operand, scale: Operand, options?: NormOptions): Tens
 
 /** Zeroes each element with probability `rate`, and divides the others by `1 - rate`. `seed` is as for `randomUniform`. */
 export const dropout = (x: Operand, rate: number, seed: Operand): Tensor =>
-  callComposite('Dropout', [x, seedOf(seed)], { rate });
+  callComposite('Dropout', [x, seedOf('Dropout', seed)], { rate });
 
 export interface AttentionOptions {
   /** Hides later keys. The last query lines up with the last key, so earlier keys may come from a cache. */
