@@ -45,6 +45,8 @@ const PATH = option.rule(
   (value) => value instanceof URL || (typeof value === 'string' && value !== ''),
 );
 
+const NAME = option.rule('a string', (value) => typeof value === 'string');
+
 export function checkTarget(where: string, ctx: Context, path: Path): void {
   checkValue(where, 'the first argument', ctx, CONTEXT);
   checkValue(where, 'the path', path, PATH);
@@ -145,6 +147,8 @@ export function insideFolder(path: string): string | undefined {
 
 /** The path of a file that the one at `path` names, or undefined if that name leads out of its folder. */
 export function pathBeside(path: Path, name: string): Path | undefined {
+  checkValue('pathBeside', 'the path', path, PATH);
+  checkValue('pathBeside', 'the name', name, NAME);
   const inside = insideFolder(name);
   return inside === undefined ? undefined : beside(path, inside);
 }

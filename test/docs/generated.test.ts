@@ -16,7 +16,9 @@ test.each([
 test('some test runs each example', () => {
   const files = readdirSync(join(ROOT, 'test'), { recursive: true, encoding: 'utf8' });
   const tests = files.filter((path) => path.endsWith('.test.ts')).map((path) => read(join('test', path)));
-  const examples = readdirSync(join(ROOT, 'examples')).filter((name) => name !== 'is-main.mjs');
+  const examples = readdirSync(join(ROOT, 'examples')).filter(
+    (name) => name !== 'is-main.mjs' && !name.endsWith('.png'),
+  );
   const untested = examples.filter((name) => !tests.some((text) => text.includes(name)));
   expect(untested).toEqual([]);
 });
