@@ -219,9 +219,13 @@ function bringInputs(
   distinct.forEach((i, n) => keepSum(mesh, op.inputs[i], values[i]!, moved[n]));
   const results = new Map(distinct.map((i, n) => [i, moved[n]]));
   firsts.reverse();
-  return op.inputs.map(({ payload, tensor }, i) =>
-    values[i] ? results.get(firsts.pop()!)! : payload ? assemble(space, payload) : tensor,
-  );
+  return op.inputs.map(({ payload, tensor }, i) => {
+    if (values[i]) return results.get(firsts.pop()!)!;
+    if (!payload) return tensor;
+    // One device's wrapper cannot meet another's in an op.
+    const whole = assemble(space, payload);
+    return whole.device === whole.backingDevice ? whole : space.move(whole, 'CPU:0');
+  });
 }
 
 /** Hands over the outputs. */

@@ -152,6 +152,8 @@ class Estimate {
     let bytes = isNode || type.name === 'ArgDef' ? BYTES.node : BYTES.message;
     while (this.reader.pos < end) {
       const tag = this.reader.uint32();
+      // A file of zeros, as a download leaves that never began, would otherwise be read to its end.
+      if (tag >>> 3 === 0) throw new Error('a field has the number 0');
       bytes += this.#ofField(type.fieldsById[tag >>> 3], tag & 7, end, depth);
     }
     if (isNode) this.#items = outer;

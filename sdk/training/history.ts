@@ -27,6 +27,8 @@ interface Entry {
   readonly checked: Future<void>;
   state: 'unchecked' | 'checking' | 'good' | 'failed';
   failure?: StatusError;
+  /** That of the first failed entry after this one. Later steps may fail for reasons of their own. */
+  nextFailure?: StatusError;
 }
 
 type StepResults = readonly (TensorHandle | null)[];
@@ -152,10 +154,12 @@ export class History implements StepLog, Evictable, VariableWatcher {
         const message = `recover: no sound values are left to go back to${this.#wasDonated ? ', since the step was traced with donate' : ''}. Restore a checkpoint, or assign the variables and the optimizer's state. The cause: ${loss.message.replace(` ${REMEDY}`, '')}`;
         throw new StatusError('FAILED_PRECONDITION', message, { cause: loss });
       }
+      const first = lastGood!.nextFailure ?? failure;
+      lastGood!.nextFailure = undefined;
       lastGood!.snapshot.restore();
       this.#latest = { ...lastGood!, step: undefined };
-      failures.observe(failure);
-      return failure;
+      for (const each of [first, failure]) failures.observe(each);
+      return first;
     }
   }
 
@@ -290,6 +294,7 @@ export class History implements StepLog, Evictable, VariableWatcher {
     entry.failure = failure;
     const place = this.#entries.indexOf(entry);
     if (place < 0) return;
+    if (failure && place > 0) this.#entries[place - 1].nextFailure ??= failure;
     if (failure) this.#entries.splice(place, 1)[0].snapshot.release();
     else this.#drop(place);
     if (!failure && entry.endsStep) this.#supersede(entry);

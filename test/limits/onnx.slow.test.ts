@@ -99,8 +99,8 @@ test('fields and list items in one node', async () => {
 
 test.runIf(SOAK > 1)('nodes (in a soak)', async () => {
   const unused = (count: number, op: string) => Array.from({ length: count }, (_, i) => `v${i} = ${op}(x)`);
-  const functions = [local('F', [...NEG.nodes, ...unused(998, 'Neg')])];
-  // Each call counts 1,000: itself and its body.
+  const functions = [local('F', [...NEG.nodes, ...unused(997, 'Neg')])];
+  // Each call counts 1,000: itself, its output and its body.
   const nodes = (count: number) => ({
     functions,
     nodes: [...unused(999, 'local.F'), ...NEG.nodes, ...unused(count - 999_001, 'Neg').map((text) => `u${text}`)],

@@ -1,5 +1,5 @@
 // Cases that the random programs have found, each at its smallest.
-import { ALL_TYPES, cond, whileLoop, wrapDevice, type Context, type Tensor } from 'tensoryard';
+import { ALL_TYPES, cond, sgd, whileLoop, wrapDevice, type Context, type Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { meshDevice } from 'tensoryard/devices/mesh';
 import { parallelDevice } from 'tensoryard/devices/parallel';
@@ -91,4 +91,26 @@ test('a model that does not compile itself can still branch inside a traced func
     [2, 4],
     [1, 2],
   ]);
+});
+
+test('a mesh of wrappers takes a shape that is on the mesh', async () => {
+  const ctx = await open();
+  for (const k of [0, 1]) await addWrapper(ctx, `WRAP:${k}`, `CPU:${k}`);
+  const mesh = await addMesh(ctx, ['WRAP:0', 'WRAP:1']);
+  const f = (x: Tensor) => ctx.device(mesh, () => ctx.execute('Tile', [x, ctx.tensor(Int32Array.of(2))])[0]);
+  for (const each of [f, ctx.fn(f)]) expect(await each(mesh.distribute([1, 2], ['x'])).array()).toEqual([1, 2, 1, 2]);
+});
+
+test('recover gives the error of the first failed step, though a later one failed elsewhere', async () => {
+  const ctx = await open();
+  await ctx.register(arrayDevice({ fault: 'throw', at: 'Mul' }));
+  const group = await ctx.register(parallelDevice({ components: ['CPU:0', 'ARRAY:0'] }));
+  const weights = ctx.variable(group.replicate(5));
+  const optimizer = sgd(weights, { learningRate: 1 });
+  for (const divisor of [1, 0]) {
+    const factor = ops.cast(ops.floorDiv(1, group.replicate(ctx.tensor(divisor, { dtype: 'int32' }))), 'float32');
+    optimizer.apply(factor);
+  }
+  expect(await optimizer.recover()).toMatchObject({ code: 'ABORTED' });
+  expect(group.unpack(weights).map((part) => part.dataSync()[0])).toEqual([5, 5]);
 });
