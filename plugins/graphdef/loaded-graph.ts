@@ -80,7 +80,7 @@ export class LoadedGraph implements Disposable {
    */
   run(feeds: Readonly<Record<string, Operand>> = {}, fetches: readonly string[] = this.outputs): Tensor[] {
     const ctx = this.#ctx;
-    checkValue('run', 'the feeds', feeds, FEEDS);
+    checkValue('run', 'feeds', feeds, FEEDS);
     checkValue('run', 'the list of fetches', fetches, option.listOf(option.string));
     try {
       const names = Object.keys(feeds).sort();

@@ -48,7 +48,7 @@ test('a model tells its inputs, outputs, weights and metadata, and any value can
   expectThrow(() => loaded.run({ X: [1] }), 'NOT_FOUND', "no 'X' to feed", "inputs are [ 'x' ]");
   expectThrow(() => loaded.run({ x: [[1]] }), 'INVALID_ARGUMENT', "feed 'x' is float32[1,1]", 'float32[-1]');
   expectThrow(() => loaded.run({ x: [1, 2, 3] }), 'INVALID_ARGUMENT', "node 't'", '[3]');
-  expectThrow(() => loaded.run([1] as any), 'INVALID_ARGUMENT', 'the feeds');
+  expectThrow(() => loaded.run([1] as any), 'INVALID_ARGUMENT', 'feeds');
   loaded.dispose();
   expectThrow(() => loaded.run({ x: [1, 2] }), 'FAILED_PRECONDITION', 'disposed');
   await expectNoLeaks(ctx);

@@ -120,7 +120,7 @@ export class OnnxModel implements Disposable {
     fetches: readonly string[] = this.outputs,
   ): Record<string, Tensor> {
     const ctx = this.#ctx;
-    checkValue('run', 'the feeds', feeds, FEEDS);
+    checkValue('run', 'feeds', feeds, FEEDS);
     checkValue('run', 'the list of fetches', fetches, option.listOf(option.string));
     try {
       const [names, unique] = [Object.keys(feeds).sort(), [...new Set(fetches)]];
