@@ -8,7 +8,8 @@ export function readInts(tensor: Tensor): number[] {
   const { components, hasLayouts } = ctx.device(tensor.backingDevice, () => ctx.currentDevice());
   const num = hasLayouts ? 0 : components.length;
   checkArray('the values of an input', sizeOf(tensor.shape));
-  if (num === 0) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
+  // A wrapper's tensor that has no values has no parts either, and reading it says why.
+  if (num === 0 || tensor.failed) return Array.from(tensor.dataSync() as ArrayLike<unknown>, Number);
   // The parts are only compared. Unpack them detached, or a function on uneven shards would refuse it as a collective.
   const unpack = (): Tensor[] => ctx.device(tensor.device, () => ctx.execute('UnpackParts', [tensor], { num }));
   const [first, ...others] = ctx.detached(() => ctx.tidy(() => unpack().map(readInts), { spareDevices: true }));

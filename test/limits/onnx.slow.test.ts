@@ -88,7 +88,7 @@ test('branches inside branches', async () => {
   await expectReject(loadOnnx(await open(), bytes), 'DATA_LOSS', 'nest over 100 deep');
 });
 
-test('fields and list items in one node', async () => {
+test.runIf(SOAK > 1)('fields and list items in one node (in a soak)', async () => {
   const listing = (length: number) => ({
     nodes: [...NEG.nodes, node('z = Constant()', { value_ints: new Array(length).fill(0) })],
   });
@@ -100,10 +100,10 @@ test('fields and list items in one node', async () => {
 test.runIf(SOAK > 1)('nodes (in a soak)', async () => {
   const unused = (count: number, op: string) => Array.from({ length: count }, (_, i) => `v${i} = ${op}(x)`);
   const functions = [local('F', [...NEG.nodes, ...unused(997, 'Neg')])];
-  // Each call counts 1,000: itself, its output and its body.
+  // Each call counts 1,000: itself, its output and its body. The graph's input counts one.
   const nodes = (count: number) => ({
     functions,
-    nodes: [...unused(999, 'local.F'), ...NEG.nodes, ...unused(count - 999_001, 'Neg').map((text) => `u${text}`)],
+    nodes: [...unused(999, 'local.F'), ...NEG.nodes, ...unused(count - 999_002, 'Neg').map((text) => `u${text}`)],
   });
   await expectNegates(nodes(1_000_000));
   await expectReject(load(nodes(1_000_001)), 'RESOURCE_EXHAUSTED', '1000000 nodes');

@@ -4,8 +4,10 @@ import { loggingDevice } from 'tensoryard/devices/logging';
 import { meshDevice } from 'tensoryard/devices/mesh';
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
+import { loadGraph } from 'tensoryard/plugins/graphdef';
 import { exportOnnx, loadOnnx } from 'tensoryard/plugins/onnx';
 import { expect, test } from 'vitest';
+import { expectOutputs, recordedGraph } from '../graphdef/graphs.js';
 import arrayDevice from '../parallel/array-device.mjs';
 import { expectNoLeaks, expectReject, open } from '../support/core.js';
 import { addWrapper } from '../support/core-devices.js';
@@ -113,4 +115,19 @@ test('recover gives the error of the first failed step, though a later one faile
   }
   expect(await optimizer.recover()).toMatchObject({ code: 'ABORTED' });
   expect(group.unpack(weights).map((part) => part.dataSync()[0])).toEqual([5, 5]);
+});
+
+test('a graph branches on data under a wrapper over a parallel device', async () => {
+  const ctx = await open();
+  const group = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
+  await addWrapper(ctx, 'WRAP:0', group.name);
+  const { path, x, outputs } = recordedGraph('branch_functions');
+  using graph = await loadGraph(ctx, path, { devices: 'clear' });
+  const results = ctx.device('WRAP:0', () =>
+    graph.run({ x: ctx.tensor(x.data, { shape: x.shape }) }, Object.keys(outputs)),
+  );
+  await expectOutputs(
+    results.map((each) => group.unpack(each)[1]),
+    outputs,
+  );
 });

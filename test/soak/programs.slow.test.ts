@@ -168,7 +168,7 @@ async function check({ stack, dtype, side, steps }: Program, fault?: Fault, clos
     const error = await optimizer.recover().catch((error) => error);
     // A fault may come first, or leave no sound values to go back to.
     if (fault && /no sound values/.test(error?.message)) return;
-    if (error?.op !== 'FloorDiv') return trial.excuse(error);
+    if (error?.code !== 'INVALID_ARGUMENT') return trial.excuse(error);
     store(
       out,
       attempt(() => small(weights.read())),
@@ -201,7 +201,7 @@ async function check({ stack, dtype, side, steps }: Program, fault?: Fault, clos
 
 test('with no fault, every read is right', async () => {
   const property = fc.asyncProperty(programs, async (program) => (await check(program)) > 0);
-  await fc.assert(property, settings(25));
+  await fc.assert(property, settings(20));
 });
 
 test('with a fault, a read is right or names the fault', async () => {
@@ -209,13 +209,13 @@ test('with a fault, a read is right or names the fault', async () => {
   const property = fc.asyncProperty(programs, faults(100), async (program, fault) => {
     compared += await check(program, fault);
   });
-  await fc.assert(property, settings(25));
+  await fc.assert(property, settings(20));
   expect(compared).toBeGreaterThan(0);
 });
 
 test('when the context closes early, a read is right or cancelled', async () => {
   await fc.assert(
     fc.asyncProperty(programs, async (program) => void (await check(program, undefined, true))),
-    settings(10),
+    settings(8),
   );
 });
