@@ -2,11 +2,13 @@
 import { fileURLToPath } from 'node:url';
 import { expect, test, vi } from 'vitest';
 import { node, outputOf } from '../support/processes.js';
-import { sized } from '../support/soak.js';
+import { sized, SOAK } from '../support/soak.js';
 
 vi.setConfig({ testTimeout: 240_000 });
 
 const PROGRAMS = fileURLToPath(new URL('programs', import.meta.url));
+/** Ops for the slower devices. The first half must fill the 4,096 errors that a process's proxy remembers. */
+const SOAK_ONLY: Record<string, number> = { mesh: 300_000, process: 840_000 };
 
 async function measure(program: string, ...args: unknown[]) {
   const ending = node(PROGRAMS, '--expose-gc', program, ...args.map(String));
@@ -22,10 +24,10 @@ test('1,000 contexts are opened and closed', async () => {
   expect(end.residentMb - warm.residentMb).toBeLessThan(60);
 });
 
-test.each(['cpu', 'wrapper', 'parallel', 'worker'])(
+test.each(['cpu', 'wrapper', 'parallel', 'worker', ...(SOAK > 1 ? Object.keys(SOAK_ONLY) : [])])(
   'memory stays flat over a long run on a %s device',
   async (kind) => {
-    const { warm, end } = await measure('long-run.mjs', kind, sized(60_000, 2_000_000));
+    const { warm, end } = await measure('long-run.mjs', kind, sized(60_000, SOAK_ONLY[kind] ?? 2_000_000));
     expect(end).toMatchObject({ tensors: warm.tensors, bytes: warm.bytes });
     expect(end.heapMb - warm.heapMb).toBeLessThan(1.5);
     expect(end.residentMb - warm.residentMb).toBeLessThan(40);
