@@ -125,3 +125,15 @@ test.each(HALVES)('a long sum of %s accumulates in float32', async (dtype) => {
   ])
     expect((await run(call))[0]).toEqual(referenceOf(call)[0].data);
 });
+
+test.each(HALVES)('in %s, a NaN is the extreme only if it comes first', async (dtype) => {
+  const rows = [
+    [1, 5, NaN, -2, 0],
+    [NaN, 5, 1, -2, 0],
+    [-Infinity, NaN, -Infinity, -Infinity, NaN],
+  ];
+  const found = (name: string) =>
+    ctx.tidy(() => ctx.execute(name, [ctx.tensor(rows, { dtype }), 1], { output_type: 'int32' })[0].array());
+  expect(await found('ArgMax')).toEqual([1, 0, 0]);
+  expect(await found('ArgMin')).toEqual([3, 0, 0]);
+});

@@ -1,5 +1,5 @@
 // Ops that walk along one axis: the position of an extreme, running sums and products, and the largest few.
-import { allocate, INDEX_TYPES, NUMBER_TYPES, type DType } from '../../base/dtype.js';
+import { allocate, INDEX_TYPES, isFloat, NUMBER_TYPES, type DType } from '../../base/dtype.js';
 import { formatShape, normalizeAxis, sizeOf, type Shape } from '../../base/shape.js';
 import { invalid } from '../../base/status.js';
 import { attr } from '../../contract/attrs.js';
@@ -67,8 +67,13 @@ function argExtremeOp<Name extends string>(
       const last = x.shape[axis] - 1;
       const toEnd = indexTable(last + 1, (i) => last - i);
       const shape = x.shape.map((length, other) => (other === axis ? length : 1));
-      const winners = ops.equal(x, extreme(x, axis, { keepDims: true }));
-      const distances = ops.where(winners, ops.constant(x.context, { dtype: 'int32', shape, data: toEnd }), 0);
+      const table = (data: typeof toEnd) => ops.constant(x.context, { dtype: 'int32', shape, data });
+      // As in the reference, a NaN wins only by coming first.
+      const isNumber = isFloat(x.dtype) ? ops.equal(x, x) : undefined;
+      const numbers = isNumber ? ops.where(isNumber, x, beats(1, 0) ? -Infinity : Infinity) : x;
+      const winners = ops.equal(numbers, extreme(numbers, axis, { keepDims: true }));
+      let distances = ops.where(winners, table(toEnd), 0);
+      if (isNumber) distances = ops.where(isNumber, distances, table(toEnd.map((value, i) => (i === 0 ? value : 0))));
       const positions = ops.sub(last, ops.max(distances, axis));
       return [attrs.output_type === 'int32' ? positions : ops.cast(positions, attrs.output_type)];
     },
