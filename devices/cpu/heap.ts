@@ -17,6 +17,8 @@ const BINS = 112;
 const PROBES_PER_BIN = 8;
 /** A block that is a little too large is given whole, so that it comes back whole. This bounds what that wastes. */
 const MAX_SPARE = 1 << 20;
+/** Blocks of the smallest size have the first page to themselves, so that a scalar does not split the room for a large tensor. */
+const SCALAR_BYTES = PAGE_BYTES;
 
 /** Exact sizes up to 112 bytes, then four bins for each doubling. */
 function binOf(size: number): number {
@@ -33,6 +35,9 @@ export class Heap {
   /** The most that `usedBytes` has been. */
   peakBytes = 0;
   readonly #bins = Array.from({ length: BINS }, (): Block[] => []);
+  /** Free blocks of the first page, the longest free first. */
+  readonly #scalars: Block[] = [];
+  #scalarsMade = 0;
   #memory: WebAssembly.Memory | undefined;
   #capacity: number;
   #freeCount = 0;
@@ -44,17 +49,21 @@ export class Heap {
     readonly start: number,
     readonly limit: number,
   ) {
-    this.top = start;
+    this.top = start + SCALAR_BYTES;
     this.#memory = memory;
     this.#capacity = memory.buffer.byteLength;
   }
 
   get maxBytes(): number {
-    return Math.min(this.limit, MAX_PAGES * PAGE_BYTES - SLACK - this.start);
+    return Math.min(this.limit, MAX_PAGES * PAGE_BYTES - SLACK - SCALAR_BYTES - this.start);
   }
 
   get usedBytes(): number {
-    return this.top - this.start - this.#freeBytes;
+    return this.reservedBytes - this.#freeBytes - this.#scalars.length * ALIGNMENT;
+  }
+
+  get reservedBytes(): number {
+    return this.top - this.start - SCALAR_BYTES + this.#scalarsMade * ALIGNMENT;
   }
 
   /**
@@ -62,34 +71,49 @@ export class Heap {
    * @param isWrittenNow The block is to be written at once, rather than by a command queued after all others.
    */
   allocate(bytes: number, done: number, isWrittenNow: boolean): Block {
-    const block = this.#find(bytes, done, isWrittenNow);
+    const size = Math.max(ALIGNMENT, Math.ceil(bytes / ALIGNMENT) * ALIGNMENT);
+    const usableUpTo = isWrittenNow ? done : Infinity;
+    const room = this.maxBytes - this.usedBytes;
+    const block =
+      size > room
+        ? undefined
+        : (size === ALIGNMENT && this.#takeScalar(usableUpTo)) || this.#find(size, done, usableUpTo);
+    if (!block) {
+      const why = size > room ? '' : ` ${room} are free, but not in one piece.`;
+      throw new StatusError('RESOURCE_EXHAUSTED', `no room for ${bytes} bytes in its ${this.maxBytes}.${why}`);
+    }
     this.peakBytes = Math.max(this.peakBytes, this.usedBytes);
     return block;
   }
 
-  #find(bytes: number, done: number, isWrittenNow: boolean): Block {
-    const size = Math.max(ALIGNMENT, Math.ceil(bytes / ALIGNMENT) * ALIGNMENT);
-    const usableUpTo = isWrittenNow ? done : Infinity;
-    const end = this.start + this.maxBytes;
-    let block = size <= end ? this.#take(size, usableUpTo, PROBES_PER_BIN) : undefined;
+  #takeScalar(usableUpTo: number): Block | undefined {
+    const free = this.#scalars;
+    if (free.length > 0 && free[free.length - 1].lastUse <= usableUpTo) return free.pop();
+    if (free.length > 0 && free[0].lastUse <= usableUpTo) return free.shift();
+    if (this.#scalarsMade * ALIGNMENT === SCALAR_BYTES) return undefined;
+    return { address: this.start + this.#scalarsMade++ * ALIGNMENT, size: ALIGNMENT, lastUse: 0 };
+  }
+
+  #find(size: number, done: number, usableUpTo: number): Block | undefined {
+    const end = this.start + SCALAR_BYTES + this.maxBytes;
+    let block = this.#take(size, usableUpTo, PROBES_PER_BIN);
     if (block) return block;
     const lastResort = this.top + size > end;
     // Merging sorts all free blocks. That cost is amortised over the frees since the last merge, or over a large tensor.
     const due =
       this.#freedSinceMerge > 0 && (this.#freedSinceMerge * 8 >= this.#freeCount || size >= this.#freeCount * 256);
-    if (size <= end && (lastResort || (due && this.#freeBytes * 2 >= size))) {
+    if (lastResort || (due && this.#freeBytes * 2 >= size)) {
       this.#merge(done, usableUpTo);
       block = this.#take(size, usableUpTo, Infinity);
     }
-    if (block) return block;
-    if (this.top + size > end)
-      throw new StatusError('RESOURCE_EXHAUSTED', `no room for ${bytes} bytes in its ${end - this.start}.`);
+    if (block || this.top + size > end) return block;
     this.#growTo(this.top + size + SLACK);
     this.top += size;
     return { address: this.top - size, size, lastUse: 0 };
   }
 
   free(block: Block): void {
+    if (block.address < this.start + SCALAR_BYTES) return void this.#scalars.push(block);
     this.#freedSinceMerge++;
     this.#put(block);
   }

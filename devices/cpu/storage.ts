@@ -75,7 +75,7 @@ export class CpuStorage {
     memoryLimit: number,
   ) {
     const start = scratchOf(threads + 1);
-    const memory = takeMemory(start + PAGE_BYTES);
+    const memory = takeMemory(start + 2 * PAGE_BYTES);
     this.queue = new CommandQueue(host, memory, threads);
     this.heap = new Heap(memory, start, memoryLimit);
     this.#machine = new Machine(memory, scratchOf(threads));
@@ -87,8 +87,8 @@ export class CpuStorage {
   }
 
   get figures(): Record<string, number> {
-    const { usedBytes, peakBytes, top, start } = this.heap;
-    return { usedBytes, peakBytes, reservedBytes: top - start };
+    const { usedBytes, peakBytes, reservedBytes } = this.heap;
+    return { usedBytes, peakBytes, reservedBytes };
   }
 
   /** @param isWrittenNow It is to be written at once, rather than by the next command. */

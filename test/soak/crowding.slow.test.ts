@@ -68,7 +68,7 @@ test('a device that is filled with tensors of any size, again and again, is usab
       await expectNoLeaks(ctx);
     },
   );
-  await fc.assert(property, runs(5));
+  await fc.assert(property, { ...runs(5), examples: [[[9553, 378_071]]] });
 });
 
 test('a large tensor in the place of a slightly larger one leaves the difference free', async () => {
