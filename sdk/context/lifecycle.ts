@@ -165,7 +165,7 @@ function drainOne(driver: Driver): Eventual<void> {
   const sync = (): Eventual<void> =>
     driver.failure || !definition.sync ? undefined : driver.hooks.call('sync', () => definition.sync!(host));
   return recover(
-    () => driver.lane.runLast(sync),
+    () => driver.reads.runLast(() => driver.lane.runLast(sync)),
     (error) => runtime.failures.report(error as StatusError),
   );
 }

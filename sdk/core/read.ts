@@ -27,9 +27,7 @@ export function readValues(
       ? chain(whenReady(tensor), () => copyOut(tensor, mode, caller))
       : copyOut(tensor, mode, caller);
   if (!device.isCustom) return out as Eventual<TensorData>;
-  // The tensor may be disposed of between the wait and the copy.
-  if (out instanceof Future) keepUntil(out, [tensor]);
-  return chain(out, (out) =>
+  const values = chain(out, (out) =>
     isTensor(out)
       ? ensure(
           () => readValues(out, 'own', caller),
@@ -37,6 +35,15 @@ export function readValues(
         )
       : out,
   );
+  return readInSteps(tensor, values);
+}
+
+/** A read that calls several devices in turn keeps its tensor, and `ctx.sync` waits for it even if the program does not. */
+export function readInSteps<T>(tensor: TensorHandle, read: Eventual<T>): Eventual<T> {
+  if (!(read instanceof Future)) return read;
+  keepUntil(read, [tensor]);
+  tensor.storage.device.reads.include(read.after(() => undefined));
+  return read;
 }
 
 /** One call of the device's `copyOut`. A custom device may answer with a tensor, which is then the caller's. */

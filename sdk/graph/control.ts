@@ -6,7 +6,7 @@ import { clock } from '../base/clock.js';
 import { invalid, StatusError } from '../base/status.js';
 import type { Graph, GraphNode } from '../contract/graph.js';
 import { disposeAll, TensorHandle } from '../core/handle.js';
-import { readValues, whenReady } from '../core/read.js';
+import { readInSteps, readValues, whenReady } from '../core/read.js';
 import type { Runtime } from '../core/runtime.js';
 import { Storage } from '../core/storage.js';
 import { runLater } from '../dispatch/later.js';
@@ -69,16 +69,17 @@ export function regionOf<Options extends { readonly donation?: Donation }>(
 /** The value of a bool with one element. On a group, every part must agree. */
 export function truthOf(predicate: TensorHandle): Eventual<boolean> {
   if (!predicate.backing.hasParts) return chain(readValues(predicate, 'own'), (data) => data[0] !== 0);
-  return chain(whenReady(predicate), () => {
+  const truth = chain(whenReady(predicate), () => {
     const truths = predicate.contents!.filter(({ shape }) => !shape.includes(0)).map(truthOf);
     return chain(settleAll(truths), () => {
-      const values = new Set(truths.map((truth) => (truth instanceof Future ? truth.get() : truth)));
+      const values = new Set(truths.map((each) => (each instanceof Future ? each.get() : each)));
       if (values.size === 1) return values.has(true);
       throw invalid(
         'The predicate differs between the components, which must all take the same path. Reduce it first, or use where.',
       );
     });
   });
+  return readInSteps(predicate, truth);
 }
 
 /** A function that throws once the loop, or one around it, should stop. */

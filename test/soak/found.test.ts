@@ -1,4 +1,5 @@
 // Cases that the random programs have found, each at its smallest.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ALL_TYPES, cond, sgd, whileLoop, wrapDevice, type Context, type Tensor } from 'tensoryard';
 import { loggingDevice } from 'tensoryard/devices/logging';
 import { meshDevice } from 'tensoryard/devices/mesh';
@@ -6,10 +7,11 @@ import { parallelDevice } from 'tensoryard/devices/parallel';
 import * as ops from 'tensoryard/ops';
 import { loadGraph } from 'tensoryard/plugins/graphdef';
 import { exportOnnx, loadOnnx } from 'tensoryard/plugins/onnx';
+import { fakeDevice } from 'tensoryard/testing';
 import { expect, test } from 'vitest';
 import { expectOutputs, recordedGraph } from '../graphdef/graphs.js';
 import arrayDevice from '../parallel/array-device.mjs';
-import { expectNoLeaks, expectReject, open } from '../support/core.js';
+import { expectNoLeaks, expectReject, expectThrow, open } from '../support/core.js';
 import { addWrapper } from '../support/core-devices.js';
 
 const addMesh = (ctx: Context, devices = ['CPU:0', 'CPU:1']) => ctx.register(meshDevice({ axes: { x: 2 }, devices }));
@@ -27,6 +29,28 @@ test('a tensor on a mesh can be disposed of while it is read', async () => {
   const values = x.array();
   x.dispose();
   expect(await values).toEqual([1, 2, 3]);
+  await expectNoLeaks(ctx);
+});
+
+test.each(['mesh', 'wrapper'])('sync waits for a read of a %s that the program has given up', async (top) => {
+  const ctx = await open();
+  // The read gets to its second step only when the first device, which is drained last, has finished.
+  await ctx.register(fakeDevice({ name: 'SLOW:0', delayMs: 10 }));
+  const array = arrayDevice();
+  await ctx.register({ ...array, copyOut: (...args) => sleep(10).then(() => array.copyOut(...args)) });
+  const mesh = await addMesh(ctx, ['ARRAY:0', 'SLOW:0']);
+  if (top === 'wrapper') await addWrapper(ctx, 'WRAP:0', mesh.name);
+  const inScope = <T>(work: () => T) => ctx.tidy(() => ctx.device(top === 'mesh' ? mesh : 'WRAP:0', work));
+  expectThrow(
+    () => inScope(() => doubledIfPositive(mesh.distribute([1, 2], ['x']))),
+    'FAILED_PRECONDITION',
+    'cannot block',
+  );
+  await expectNoLeaks(ctx);
+  const controller = new AbortController();
+  const read = inScope(() => ops.neg(mesh.distribute([1, 2], ['x'])).data({ signal: controller.signal }));
+  controller.abort();
+  await expectReject(read, 'CANCELLED');
   await expectNoLeaks(ctx);
 });
 
