@@ -168,9 +168,14 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
   }
 
   // It takes a composite op whole if `supports` lists it, or if there is nothing to compute.
-  const composites = [...STANDARD_OPS, ...(ops ?? [])].filter(
-    ({ name, composite }) => composite && (Array.isArray(supports) ? supports.includes(name) : !values && !supports),
+  const records = [...STANDARD_OPS, ...(ops ?? [])];
+  const listed: readonly string[] | undefined = Array.isArray(supports) ? supports : undefined;
+  const composites = records.filter(
+    ({ name, composite }) => composite && (listed?.includes(name) ?? (!values && !supports)),
   );
+  // As the names of kernels, these get the warning that any device gets for a typo.
+  const unknown = listed?.filter((op) => !records.some(({ name }) => name === op)) ?? [];
+  let ownHost: DeviceHost;
 
   return defineDevice<FakeBuffer, FakeMethods>({
     name,
@@ -184,7 +189,13 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     copyOut: values ? ({ data }) => data : refuseRead,
     ...(!values && { family: WITHOUT_VALUES, copyFrom: (source: TensorSpec) => accept(source, NO_DATA) }),
     execute,
-    kernels: Object.fromEntries(composites.map(({ name }) => [name, { run: execute }])),
+    open: (host) => void (ownHost = host),
+    kernels: {
+      ...Object.fromEntries(composites.map(({ name }) => [name, { run: execute }])),
+      ...Object.fromEntries(
+        unknown.map((op) => [op, { run: execute, supports: (spec: OpSpec) => accepts(spec, ownHost) }]),
+      ),
+    },
     release: ({ bytes }) => void (usedBytes -= bytes),
     memory: () => ({ usedBytes }),
     dispose: () => clearTimeout(timer),

@@ -77,9 +77,13 @@ export function invalid(message: string): StatusError {
 
 const MAX_SHOWN_ITEMS = 12;
 
+/** The key of what a message calls an object whose members would tell the reader nothing. */
+export const SHOWN = Symbol('shown');
+
 /** Any value as one short line, for messages. */
 export function show(value: unknown): string {
   if (types.isPromise(value)) return 'an unawaited promise';
+  if (typeof value === 'object' && value && !types.isProxy(value) && SHOWN in value) return value[SHOWN] as string;
   const holdsPromise =
     !types.isProxy(value) &&
     Array.isArray(value) &&

@@ -4,7 +4,7 @@ import { ALL_TYPES, DTYPES, isDataOf, type NumericData } from '../base/dtype.js'
 import { fromBits, toHostTensor, type Literal } from '../base/literal.js';
 import { checkOptions, checkValue, option } from '../base/options.js';
 import { checkShape } from '../base/shape.js';
-import { invalid, show, statusOf } from '../base/status.js';
+import { invalid, show, SHOWN, statusOf } from '../base/status.js';
 import type { Attrs } from '../contract/attrs.js';
 import {
   COPY_POLICIES,
@@ -70,6 +70,7 @@ import { VariableHandle } from './variable.js';
 
 const TENSOR_OPTIONS = { shape: option.any, dtype: option.oneOf(...ALL_TYPES), device: option.device };
 const LITERAL_OPTIONS = { ...TENSOR_OPTIONS, bits: option.boolean };
+const OP_NAME = option.rule("an op's name, such as 'MatMul'", option.string.accepts);
 const CLOSE_OPTIONS = { timeoutMs: option.duration };
 
 export class Context implements ContextInterface {
@@ -207,7 +208,13 @@ export class Context implements ContextInterface {
   }
 
   explain(op: string, inputs: readonly Operand[], attrs?: Attrs): Explanation {
+    checkValue('explain', 'the op', op, OP_NAME);
     return explain(this.#open(), op, inputs, attrs, this.#request(undefined));
+  }
+
+  /** @internal */
+  get [SHOWN](): string {
+    return 'a context';
   }
 
   findOp(name: string): OpRecord | undefined {

@@ -3,7 +3,7 @@ import { chain, ensure, isThenable, recover, settleAll, type Eventual } from '..
 import { NARROW_TYPES } from '../base/dtype.js';
 import { LIMITS } from '../base/limits.js';
 import { isObject } from '../base/options.js';
-import { invalid, show, StatusError, statusOf } from '../base/status.js';
+import { invalid, show, SHOWN, StatusError, statusOf } from '../base/status.js';
 import type { CustomDevice, Device, DeviceHandle, PhysicalDevice } from '../contract/device.js';
 import { Driver } from '../core/driver.js';
 import type { Runtime } from '../core/runtime.js';
@@ -45,7 +45,10 @@ export async function register(runtime: Runtime, device: Device): Promise<Device
     runtime.ops.addAll(device.ops ?? []);
     devices.add(driver);
     devicesChanged(runtime);
-    return Object.freeze({ ...(methods as object), name: driver.name });
+    const { name, label } = driver;
+    return Object.freeze(
+      Object.defineProperty({ ...(methods as object), name }, SHOWN, { value: `the handle of ${label}` }),
+    );
   } catch (error) {
     try {
       if (driver) await driver.close(error as StatusError, DEFAULT_CLOSE_TIMEOUT_MS);

@@ -14,6 +14,14 @@ endless.push(endless);
 
 test.each<Mistake>([
   ['a misspelt device', (ctx) => ctx.device('CUP:0', () => 1), 'CUP:0', 'a type among CPU'],
+  [
+    'options for a dtype',
+    (ctx) => zeros(ctx, [2], { device: 'CPU:1' } as never),
+    "dtype is { device: 'CPU:1' }",
+    'ctx.device',
+  ],
+  ['a function to explain', (ctx) => ctx.explain(add, []), 'explain: the op is [Function', "such as 'MatMul'"],
+  ['a context for an operand', (ctx) => add(ctx, ctx.tensor(1)), 'the value is a context,', 'Give numbers'],
   ['a number for a device', (ctx) => ctx.tensor(1).to(0), 'is 0', "such as 'CPU:0'"],
   ['an undefined scope', (ctx) => ctx.device(undefined, () => 1), 'missing', 'Give a device name'],
   ['a scope without a function', (ctx) => ctx.device('CPU:0'), 'missing', 'Give a function'],
@@ -119,4 +127,10 @@ test.each([
     ...members,
   } as any);
   expect(warnings).toEqual(expected);
+});
+
+test("a message names a device's handle, and does not list its members", async () => {
+  const ctx = await open();
+  const group = await ctx.register(parallelDevice({ components: ['CPU:0', 'CPU:1'] }));
+  expectThrow(() => zeros(group as never, [2]), 'INVALID_ARGUMENT', 'the first argument is the handle of PARALLEL:0.');
 });

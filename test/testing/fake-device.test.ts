@@ -46,3 +46,12 @@ test('64 of them run collectives and composite ops in any dtype', async () => {
   expect(total).toMatchObject({ dtype: 'bfloat16', shape: [8, 16, 2048, 128] });
   expect(components[63].executed().at(-1)).toMatch(/Attention$/);
 });
+
+test("a near miss of an op's name in supports gets a warning", async () => {
+  const warnings: string[] = [];
+  const ctx = await open({ onWarning: (message) => void warnings.push(message) });
+  const gpu = await ctx.register(fakeDevice({ supports: ['Add', 'MatMul', 'AnOpDefinedLater'] }));
+  expect(warnings).toEqual([expect.stringContaining('Add, which is not an op. Is it meant for AddV2?')]);
+  ctx.device(gpu, () => matMul(ctx.tensor([[2]]), [[3]]));
+  expect(gpu.executed()).toEqual(['MatMul']);
+});
