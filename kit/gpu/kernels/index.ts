@@ -28,7 +28,7 @@ import { MATMUL_KERNELS } from './matmul.js';
 import { POOLING_KERNELS } from './pooling.js';
 import { RANDOM_KERNELS } from './random.js';
 import { MAX_TOP_K_LENGTH, reduce, REDUCE_KERNELS, reducedAxes, SCAN_KERNELS } from './reduce.js';
-import { segmentSum, sumsSegments } from './segments.js';
+import { segmentSum } from './segments.js';
 import { ROW_KERNELS } from './softmax.js';
 
 const PRODUCTS = new Map(Object.entries({ ...MATMUL_KERNELS, ...CONVOLUTION_KERNELS }));
@@ -95,8 +95,6 @@ export function canPlanNode(types: Target['types'], { fusion }: GraphNode): bool
 export function canPlan(types: Target['types'], record: OpRecord | undefined, op: OpSpec): Support {
   if (op.name === 'TopKV2' && op.inputs[0].shape.at(-1)! > MAX_TOP_K_LENGTH)
     return `its TopKV2 kernel takes rows of up to ${MAX_TOP_K_LENGTH} elements`;
-  if (op.name === 'UnsortedSegmentSum' && !sumsSegments(op))
-    return 'it sums so many elements into so many segments only in float32 and int32';
 
   const expression = expressionOf(record, op);
   if (expression) return canRender(types, expression) || `it has no kernel for this ${op.name}`;

@@ -1,5 +1,5 @@
 // Sums rows into segments, to the same bits in whatever order the threads run.
-import { aroundAxis, invalid, sizeOf, type OpSpec } from '../../../sdk/index.js';
+import { aroundAxis, invalid, sizeOf, type DType } from '../../../sdk/index.js';
 import type { Kernel, Plan, Value } from '../plan.js';
 import type { Shader } from '../shader.js';
 import { checkElements, isOutside } from './check.js';
@@ -11,15 +11,10 @@ import { sumOf } from './monoids.js';
 const MAX_FOLDED_SEGMENTS = 32;
 /** What 64 bits have left beside a sign and a mantissa. */
 const SPARE_BITS = 39;
-/** Elements that the threads of a fold may read between them. */
-const MAX_FOLDED = 2 ** 37;
+/** A sum of float64 terms, each scaled to under 4, may fill this many bits. */
+const DOUBLE_BITS = 60;
 
-/** Atomic additions are of 32 bits. */
-const scatters = ({ outputs: [{ dtype, shape }] }: OpSpec): boolean =>
-  shape[0] > MAX_FOLDED_SEGMENTS && (dtype === 'float32' || dtype === 'int32');
-
-export const sumsSegments = (op: OpSpec): boolean =>
-  scatters(op) || op.outputs[0].shape[0] * sizeOf(op.inputs[0].shape) <= MAX_FOLDED;
+const bitsOfCount = (count: number): number => 32 - Math.clz32(count);
 
 /** Runs `statements` for each element `x` of the data that belongs to a segment, and so to element `r` of the output. */
 function scatter(plan: Plan, statements: (shader: Shader) => string): void {
@@ -35,9 +30,45 @@ function scatter(plan: Plan, statements: (shader: Shader) => string): void {
   shader.forEach(sizeOf(data.shape), body, 16);
 }
 
-function scatterIntegers(plan: Plan, output: Value): void {
+/** Sums of 32 bits that start at zero, one for each element of the output. */
+function counters(plan: Plan, count: number): Value[] {
+  const values = Array.from({ length: count }, () => plan.temporary('int32', plan.call.outputs[0].shape));
+  for (const value of values) fillWithZeros(plan, value);
+  return values;
+}
+
+/** Atomic additions are of 32 bits, so a term of 64 is added as a `vec2<u32>` of its lower and upper halves. */
+function addWide(shader: Shader, halves: readonly Value[], term: string): string {
+  const [lower, upper] = halves.map((half) => `&${shader.atomic(half)}[r]`);
+  return `{ let term = ${term};
+  let before = atomicAdd(${lower}, term.x);
+  atomicAdd(${upper}, wide_add(vec2<u32>(before, 0u), term).y); }`;
+}
+
+const wideAt = (shader: Shader, halves: readonly Value[]): string =>
+  `vec2<u32>(${halves.map((half) => `${shader.read(half, 'u32')}[i]`).join(', ')})`;
+
+/** Runs `statements` for each element `i` of the output. */
+function finish(plan: Plan, statements: (shader: Shader) => string): void {
+  const shader = plan.shader();
+  shader.forEach(sizeOf(plan.call.outputs[0].shape), statements(shader), 16);
+}
+
+function scatterInt32(plan: Plan, output: Value): void {
   fillWithZeros(plan, output);
-  scatter(plan, (shader) => `atomicAdd(&${shader.atomic(output)}[r], bitcast<u32>(x));`);
+  scatter(plan, (shader) => `atomicAdd(&${shader.atomic(output)}[r], u32(x));`);
+}
+
+function scatterUint8(plan: Plan, output: Value): void {
+  const sums = plan.temporary('int32', output.shape);
+  scatterInt32(plan, sums);
+  finish(plan, (shader) => `${shader.write(output)}[i] = ${shader.typeOf('uint8')}(${shader.read(sums)}[i] & 255);`);
+}
+
+function scatterInt64(plan: Plan, output: Value): void {
+  const halves = counters(plan, 2);
+  scatter(plan, (shader) => addWide(shader, halves, 'bitcast<vec2<u32>>(x)'));
+  finish(plan, (shader) => `${shader.write(output)}[i] = bitcast<i64>(${wideAt(shader, halves)});`);
 }
 
 /**
@@ -45,30 +76,66 @@ function scatterIntegers(plan: Plan, output: Value): void {
  * sum's largest term, and the terms are added in a fixed point that is scaled to it. If that term is not finite, the
  * lower word notes the signs of the infinities instead.
  */
-function scatterFloats(plan: Plan, rows: number, output: Value): void {
-  const halves = [0, 1].map(() => plan.temporary('int32', output.shape));
-  const lift = SPARE_BITS - (32 - Math.clz32(rows));
-  for (const value of [output, ...halves]) fillWithZeros(plan, value);
+function scatterFloat32(plan: Plan, output: Value, rows: number): void {
+  const halves = counters(plan, 2);
+  const lift = SPARE_BITS - bitsOfCount(rows);
+  fillWithZeros(plan, output);
   scatter(plan, (shader) => `atomicMax(&${shader.atomic(output)}[r], magnitude(x));`);
-  scatter(plan, (shader) => {
-    const [lower, upper] = halves.map((half) => `&${shader.atomic(half)}[r]`);
-    return `let largest = ${shader.read(output, 'u32')}[r];
-    if (is_finite(bitcast<f32>(largest))) {
-      let term = to_fixed(x, largest, ${shader.u32(lift)});
-      let before = atomicAdd(${lower}, term.x);
-      atomicAdd(${upper}, wide_add(vec2<u32>(before, 0u), term).y);
-    } else if (!is_finite(x)) {
-      atomicOr(${lower}, 1u << (bitcast<u32>(x) >> 31u));
-    }`;
+  scatter(
+    plan,
+    (shader) => `let largest = ${shader.read(output, 'u32')}[r];
+    if (is_finite(bitcast<f32>(largest))) ${addWide(shader, halves, `to_fixed(x, largest, ${shader.u32(lift)})`)}
+    else if (!is_finite(x)) { atomicOr(&${shader.atomic(halves[0])}[r], 1u << (bitcast<u32>(x) >> 31u)); }`,
+  );
+  finish(plan, (shader) => {
+    const sums = shader.write(output, 'u32');
+    return `let largest = ${sums}[i];
+    let fixed = ${wideAt(shader, halves)};
+    let special = select(largest | ((fixed.x >> 1u) << 31u), 0x7fc00000u, fixed.x == 3u);
+    let sum = bitcast<u32>(from_fixed(fixed, largest, ${shader.u32(lift)}));
+    ${sums}[i] = select(special, sum, is_finite(bitcast<f32>(largest)));`;
   });
-  const shader = plan.shader();
-  const [sums, [lower, upper]] = [shader.write(output, 'u32'), halves.map((half) => `${shader.read(half, 'u32')}[i]`)];
-  const body = `let largest = ${sums}[i];
-  let special = select(largest | ((${lower} >> 1u) << 31u), 0x7fc00000u, ${lower} == 3u);
-  let sum = bitcast<u32>(from_fixed(vec2<u32>(${lower}, ${upper}), largest, ${shader.u32(lift)}));
-  ${sums}[i] = select(special, sum, is_finite(bitcast<f32>(largest)));`;
-  shader.forEach(sizeOf(output.shape), body, 16);
 }
+
+/** As for float32, with the whole part and the fraction of each scaled term in a sum of its own. A NaN counts as both infinities. */
+function scatterFloat64(plan: Plan, output: Value, rows: number): void {
+  const [exponents, ...words] = counters(plan, 5);
+  const [wholes, fractions] = [words.slice(0, 2), words.slice(2)];
+  const scaleAt = (shader: Shader, at: string): string => `let exponent = ${shader.read(exponents, 'u32')}[${at}];
+  let scale = bitcast<f64>(u64(2047u - exponent) << 52u);
+  let lift = ${shader.constant('float64', 2 ** (DOUBLE_BITS - bitsOfCount(rows)))};`;
+  scatter(
+    plan,
+    (shader) => `atomicMax(&${shader.atomic(exponents)}[r], max(u32(bitcast<u64>(x) >> 52u) & 2047u, 1u));`,
+  );
+  scatter(
+    plan,
+    (shader) => `${scaleAt(shader, 'r')}
+    if (exponent < 2047u) {
+      let scaled = x * scale * lift;
+      ${addWide(shader, wholes, 'bitcast<vec2<u32>>(i64(scaled))')}
+      ${addWide(shader, fractions, 'bitcast<vec2<u32>>(i64((scaled - f_trunc(scaled)) * lift))')}
+    } else if (!is_finite(x)) {
+      atomicOr(&${shader.atomic(wholes[0])}[r], u32(!(x < 0)) | (u32(!(x > 0)) << 1u));
+    }`,
+  );
+  finish(
+    plan,
+    (shader) => `${scaleAt(shader, 'i')}
+    let whole = bitcast<i64>(${wideAt(shader, wholes)});
+    let sum = (f64(whole) + f64(bitcast<i64>(${wideAt(shader, fractions)})) / lift) / lift / scale;
+    let special = f64(select(0.0f, infinity(), (whole & 1) != 0) - select(0.0f, infinity(), (whole & 2) != 0));
+    ${shader.write(output)}[i] = select(special, sum, exponent < 2047u);`,
+  );
+}
+
+const SCATTERS: Partial<Record<DType, (plan: Plan, output: Value, rows: number) => void>> = {
+  int32: scatterInt32,
+  uint8: scatterUint8,
+  int64: scatterInt64,
+  float32: scatterFloat32,
+  float64: scatterFloat64,
+};
 
 export const segmentSum: Kernel = (plan, { inputs: [data, ids], outputs: [output] }) => {
   const { length, inner } = aroundAxis(output.shape, 0);
@@ -78,8 +145,7 @@ export const segmentSum: Kernel = (plan, { inputs: [data, ids], outputs: [output
     (shader) => `x >= ${shader.constant(ids.dtype, length)}`,
     (row, id) => invalid(`segment_ids[${row}] = ${id} is not in [0, ${length}). Raise num_segments.`),
   );
-  if (scatters(plan.call))
-    return data.dtype === 'float32' ? scatterFloats(plan, sizeOf(ids.shape), output) : scatterIntegers(plan, output);
+  if (length > MAX_FOLDED_SEGMENTS) return SCATTERS[data.dtype]!(plan, output, sizeOf(ids.shape));
   const monoid = sumOf(plan, data.dtype);
   fold(plan, {
     monoid,
