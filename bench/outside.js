@@ -7,9 +7,10 @@ import { blasStatus } from 'tensoryard/plugins/blas';
 import { assertClose } from './measure.js';
 import { decode, encode } from './protocol.js';
 
-// After their work a library's threads spin, which would slow the next side. OpenBLAS's do so for 2^28 cycles.
+// After their work a library's threads spin, which would slow the next side. OpenBLAS's do so for 2^28 cycles,
+// and ONNX Runtime's for about 50 ms.
 export const SPIN_MS = 25;
-export const BLAS_SPIN_MS = 150;
+export const LONG_SPIN_MS = 150;
 
 const LOG_KEPT = 3000;
 

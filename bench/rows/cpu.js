@@ -1,7 +1,7 @@
 // The default CPU device beside PyTorch, on work that is too large for the JavaScript peers.
 import { threadsEach } from 'tensoryard/devices/cpu';
 import { measureLines } from '../lines.js';
-import { BLAS_SPIN_MS, blasProgram, pytorchProgram, SPIN_MS } from '../outside.js';
+import { LONG_SPIN_MS, blasProgram, pytorchProgram, SPIN_MS } from '../outside.js';
 import * as workloads from '../workloads.js';
 
 const sizesOf = ({ small }) => workloads.SIZES[small ? 'small' : 'full'];
@@ -43,7 +43,7 @@ export function matmulShapes(options) {
     limits: { 'PyTorch or cblas_sgemm': 1.05 },
   }));
   const peers = { cblas_sgemm: { program: blasProgram() } };
-  return onCpu(lines, options, { peers, pauseMs: BLAS_SPIN_MS, rounds: 7 });
+  return onCpu(lines, options, { peers, pauseMs: LONG_SPIN_MS, rounds: 7 });
 }
 
 export function threads(options) {

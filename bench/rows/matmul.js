@@ -2,7 +2,7 @@
 import { parallelDevice } from 'tensoryard/devices/parallel';
 import { matMul } from 'tensoryard/ops';
 import { assertClose, atMost, defaultSide, each, eachIn, fastest, measure, sample } from '../measure.js';
-import { BLAS_SPIN_MS, directBlas, pytorch, tensorflow } from '../outside.js';
+import { LONG_SPIN_MS, directBlas, pytorch, tensorflow } from '../outside.js';
 import { jaxSide, nativeContext, ourSide, portableContext, tfjsSide, upload } from '../sides.js';
 
 const N = 1024;
@@ -47,7 +47,7 @@ export async function matmul(options) {
     PyTorch: await pytorch('matmul', task),
     cblas_sgemm: await directBlas(task),
   };
-  const figures = await measure(sides, { rounds: 11, turnMs: 100, pauseMs: BLAS_SPIN_MS });
+  const figures = await measure(sides, { rounds: 11, turnMs: 100, pauseMs: LONG_SPIN_MS });
   const faster = fastest(figures, ['PyTorch', 'cblas_sgemm']);
   const overhead = faster === 'cblas_sgemm' ? undefined : atMost(figures, 'native', 1 / 0.9, 'cblas_sgemm');
   return { figures, flops, targets: [overhead, atMost(figures, defaultSide(figures), 1.05, faster)] };

@@ -6,7 +6,7 @@ import { createContext } from 'tensoryard';
 import { loadOnnx } from 'tensoryard/plugins/onnx';
 import { bertModel, MINILM } from '../bert.js';
 import { assertClose, atMost, each, measure, sampleValues, summary } from '../measure.js';
-import { SPIN_MS } from '../outside.js';
+import { LONG_SPIN_MS } from '../outside.js';
 
 const line = (width) => ({
   x: { dtype: 'float32', shape: [1, 3, 48, width], data: sampleValues(3 * 48 * width, 1, 2) },
@@ -64,7 +64,7 @@ export async function* onnx({ small, lines }) {
     assertClose(await ours(inputs), await theirs());
     const figures = await measure(
       { tensoryard: each(() => ours(inputs)), 'ONNX Runtime': each(theirs) },
-      { turnMs: 150, pauseMs: SPIN_MS },
+      { turnMs: 150, pauseMs: LONG_SPIN_MS },
     );
     yield { line: name, work, figures, targets: [atMost(figures, 'tensoryard', limit, 'ONNX Runtime')] };
     await Promise.all([session.release(), ctx.close()]);
