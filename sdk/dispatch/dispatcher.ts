@@ -13,7 +13,7 @@ import { describeCall, labelError, prepareCall } from './check.js';
 import { getsPieces, runPieces } from './composite.js';
 import { explainCopy, explainPlacement } from './explain.js';
 import { fold, isAboutShapes } from './fold.js';
-import { runPhysical } from './physical.js';
+import { decide, hasCustomInput, runPhysical } from './physical.js';
 import { place, type Placement } from './placement.js';
 import { copyTo } from './transfer.js';
 
@@ -86,8 +86,10 @@ function runObserved(
   request: Request | undefined,
   policy: CopyPolicy,
 ): TensorHandle[] {
-  return call.runtime.placements.record(explainPlacement(call, placement, request), () =>
-    runOn(placement.device, call, request, policy),
+  const { device } = placement;
+  const decided = device.isCustom || hasCustomInput(call) ? undefined : decide(call, device);
+  return call.runtime.placements.record(explainPlacement(call, placement, request, false, decided), () =>
+    decided ? runPhysical(call, device, policy, decided) : runOn(device, call, request, policy),
   );
 }
 

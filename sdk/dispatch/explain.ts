@@ -12,9 +12,9 @@ import type { Runtime } from '../core/runtime.js';
 import { Storage } from '../core/storage.js';
 import { describeCall, labelError, prepareCall, variesByPart } from './check.js';
 import { getsPieces } from './composite.js';
-import { checkCopies, placedInputs } from './physical.js';
+import { checkCopies, decide, placedInputs, type Decision } from './physical.js';
 import { place, type Placement } from './placement.js';
-import { chooseStrategy, dryRun, type DecomposedOp, type Strategy } from './strategy.js';
+import { dryRun, type DecomposedOp, type Strategy } from './strategy.js';
 import { needsCopy } from './transfer.js';
 
 /** What would happen to an op, down to the physical devices. It throws what the op would throw. */
@@ -71,6 +71,7 @@ export function explainPlacement(
   { device, reason }: Placement,
   request: Request | undefined,
   withSteps = false,
+  decided?: Decision,
 ): Explanation {
   // Every traced op is explained, and spreading an object would take much of that time.
   const stepBy = (by: Explanation['by'], copies: InputCopy[] = [], children: Explanation[] = []): Explanation => ({
@@ -84,8 +85,7 @@ export function explainPlacement(
   });
   if (device.isCustom) return stepBy(getsPieces(device, call) ? 'decomposition' : 'custom');
   if (variesByPart(call)) return stepBy('kernel', copiesTo(call, device));
-  const op = describeCall(call);
-  const strategy = chooseStrategy(call, op, device);
+  const { op, strategy } = decided ?? decide(call, device);
   if (strategy.how !== 'fallback') {
     const children = withSteps && strategy.how === 'decomposition' ? explainSteps(strategy.steps, device) : [];
     return stepBy(runBy(strategy), strategy.how === 'fold' ? [] : copiesTo(call, device), children);

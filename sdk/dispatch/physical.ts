@@ -13,16 +13,31 @@ import { describeCall, readHostInputs, unplacedTensor } from './check.js';
 import { computeOnHost, fold, rememberResults } from './fold.js';
 import { runKernel } from './kernel-call.js';
 import { runLater } from './later.js';
-import { chooseStrategy } from './strategy.js';
+import { chooseStrategy, type Strategy } from './strategy.js';
 import { copyTo, residentOn, toPhysical } from './transfer.js';
 import { runVariableOp } from './variables.js';
 
-export function runPhysical(call: Call, device: Driver, policy: CopyPolicy): TensorHandle[] {
-  const { signature, inputs } = call;
-  let fromCustom = false;
-  for (let i = 0; i < inputs.length; i++) fromCustom ||= inputs[i].storage.device.isCustom;
+/** An op's outputs, and how its device is to make them. */
+export interface Decision {
+  readonly op: DescribedOp;
+  readonly strategy: Strategy;
+}
+
+export function decide(call: Call, device: Driver): Decision {
+  const op = describeCall(call);
+  return { op, strategy: chooseStrategy(call, op, device) };
+}
+
+export function hasCustomInput({ inputs }: Call): boolean {
+  for (let i = 0; i < inputs.length; i++) if (inputs[i].storage.device.isCustom) return true;
+  return false;
+}
+
+/** @param decided Only for a call with no input on a custom device. */
+export function runPhysical(call: Call, device: Driver, policy: CopyPolicy, decided?: Decision): TensorHandle[] {
   if (policy !== 'silent') checkCopies(call, device, policy, call.runtime.options.onWarning);
-  return fromCustom && signature.role !== 'group'
+  if (decided) return runDescribed(call, decided.op, device, decided.strategy);
+  return hasCustomInput(call) && call.signature.role !== 'group'
     ? runCopiedOut(call, device)
     : runDescribed(call, describeCall(call), device);
 }
@@ -64,8 +79,12 @@ export function checkCopies(call: Call, device: Driver, policy: CopyPolicy, warn
   }
 }
 
-function runDescribed(call: Call, op: DescribedOp, device: Driver): TensorHandle[] {
-  const strategy = chooseStrategy(call, op, device);
+function runDescribed(
+  call: Call,
+  op: DescribedOp,
+  device: Driver,
+  strategy = chooseStrategy(call, op, device),
+): TensorHandle[] {
   switch (strategy.how) {
     case 'kernel':
       if (strategy.hostInputs) readHostInputs(call, op, strategy.hostInputs);
