@@ -97,7 +97,7 @@ export const WHOLE_IF_FAST: readonly string[] = ['Attention', 'LayerNorm', 'RmsN
 
 /** Composite ops that have a generated kernel, or whose reference kernel is one pass where their pieces are many. */
 export const TAKEN_WHOLE: readonly string[] = [
-  ...['Gelu', 'Silu', 'DynamicSlice', 'DynamicUpdateSlice', 'Cumprod', 'TensorScatterUpdate'],
+  ...['Gelu', 'Silu', 'HardSwish', 'DynamicSlice', 'DynamicUpdateSlice', 'Cumprod', 'TensorScatterUpdate'],
   ...['Bitcast', 'BitwiseAnd', 'BitwiseOr', 'BitwiseXor', 'LeftShift', 'RightShift'],
   ...['StatelessRandomSlice', 'StatelessRandomUniformInt'],
   ...WHOLE_IF_FAST,

@@ -20,7 +20,7 @@ const fitsLaneGroup: Condition = (target, { inputs: [{ shape }] }) =>
   holdsRows(target, shape.at(-1)!) || 'its threads cannot hold a whole row';
 
 const WHOLE = [
-  ...['Gelu', 'Silu', 'DynamicSlice', 'DynamicUpdateSlice', 'Bitcast', 'StatelessRandomUniformInt'],
+  ...['Gelu', 'Silu', 'HardSwish', 'DynamicSlice', 'DynamicUpdateSlice', 'Bitcast', 'StatelessRandomUniformInt'],
   ...Object.keys(BITWISE_KERNELS),
 ];
 

@@ -21,6 +21,7 @@ test.skipIf(!HAS_GPU)('the WebGPU device conforms', { timeout: 300_000 }, async 
     'DynamicSlice',
     'DynamicUpdateSlice',
     'Gelu',
+    'HardSwish',
     'Invert',
     'LeftShift',
     'RightShift',

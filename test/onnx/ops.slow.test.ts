@@ -557,6 +557,8 @@ describe('spelled-out ops', () => {
     one: 1,
     two: 2,
     three: 3,
+    zero: 0,
+    six: 6,
     root2: Math.SQRT2,
     tiny: 1e-5,
     k: 0.044715,
@@ -594,6 +596,8 @@ describe('spelled-out ops', () => {
     'y = MatMul(p, x)',
   ];
 
+  const ramp = (most: string) => ['a = Add(x, three)', `r = Clip(a, zero, ${most})`];
+
   test.each([
     [
       'GELU by erf',
@@ -614,12 +618,32 @@ describe('spelled-out ops', () => {
         'y = Mul(v, u)',
       ],
     ],
+    ['hard swish by a clip', 'HardSwish', [...ramp('six'), 'm = Mul(x, r)', 'y = Div(m, six)']],
+    [
+      'hard swish by a hard sigmoid',
+      'HardSwish',
+      [node('s = HardSigmoid(x)', { alpha: float(1 / 6) }), 'y = Mul(s, x)'],
+    ],
     ['layer norm', 'LayerNorm', layerNorm('last', 'g')],
     ['layer norm with a scale that is no row', 'LayerNorm', layerNorm('last', 'wide')],
     ['attention that replaces hidden scores', 'Attention', attention('low')],
   ])('%s is recognised', async (title, op, nodes) => {
     expect(await run(title, { weights, nodes }, { x })).toContain(op);
   });
+
+  test.each([6, 5])(
+    "hard swish is recognised by a clip's attributes only if they are 0 and 6: here %d",
+    async (max) => {
+      const nodes = [
+        'a = Add(x, three)',
+        node('r = Clip(a)', { min: float(0), max: float(max) }),
+        'm = Mul(x, r)',
+        'y = Div(m, six)',
+      ];
+      const ran = await run('', { opset: 10, weights, nodes }, { x: floats([3, 16], 1, 8) });
+      expect(ran.includes('HardSwish')).toBe(max === 6);
+    },
+  );
 
   test('a float16 layer norm that is widened inside is recognised', async () => {
     const nodes = [
@@ -641,6 +665,8 @@ describe('spelled-out ops', () => {
       'Gelu',
       ['a = Div(x, two)', 'e = Erf(a)', 'p = Add(one, e)', 'h = Mul(x, half)', 'y = Mul(h, p)'],
     ],
+    ['hard swish with another bound', 'HardSwish', [...ramp('two'), 'm = Mul(x, r)', 'y = Div(m, six)']],
+    ['hard swish with another slope', 'HardSwish', ['s = HardSigmoid(x)', 'y = Mul(s, x)']],
     ['a norm along another axis', 'LayerNorm', layerNorm('other', 'g')],
     ['attention whose hidden scores still count', 'Attention', attention('mild')],
     ['attention with a softmax down the columns', 'Attention', attention('low', 1)],

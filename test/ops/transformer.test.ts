@@ -33,6 +33,7 @@ const CALLS: [() => Tensor, string, number[]][] = [
   [() => ops.gelu(ctx.tensor(1)), 'float32[]', [0.841345]],
   [() => ops.gelu(ctx.tensor(1), { approximate: true }), 'float32[]', [0.841192]],
   [() => ops.silu(ctx.tensor(1)), 'float32[]', [0.731059]],
+  [() => ops.hardSwish(ctx.tensor([-1.5, 1, 4])), 'float32[3]', [-0.375, 0.666667, 4]],
   [() => ops.layerNorm(ctx.tensor([1, 7]), [5, 10], [0, 1], { epsilon: 16 }), 'float32[2]', [-3, 7]],
   [() => ops.rmsNorm(ctx.tensor([1, 7]), [5, 10]), 'float32[2]', [1, 14]],
   [() => ops.attention(q(1, 2), k, v), 'float32[1,2,1,1]', [14, 14]],

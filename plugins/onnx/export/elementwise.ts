@@ -61,7 +61,7 @@ const sameOp =
  */
 export const FLOAT32_RULES: Rules = {
   ...Object.fromEntries(
-    'Relu Softplus Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh'.split(' ').map((op) => [op, sameOp(op)]),
+    'Relu HardSwish Softplus Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh'.split(' ').map((op) => [op, sameOp(op)]),
   ),
   Relu6: (w, [x]) => w.add('Clip', [x, w.scalar(0, x.dtype), w.scalar(6, x.dtype)]),
   // Where the bounds cross, Clip gives the upper one. MaxPool relies on a Clip never giving -Infinity.

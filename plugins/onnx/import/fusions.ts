@@ -6,6 +6,7 @@ import {
   attention,
   biasAdd,
   gelu,
+  hardSwish,
   logicalNot,
   mul,
   rsqrt,
@@ -64,17 +65,39 @@ const product = (a: Term, b: Term, c: Term): Pattern =>
     ].map(([p, q, r]) => op('Mul', op('Mul', p, q), r)),
   );
 
-function activation(name: string, pattern: Pattern, apply: (x: Tensor) => Tensor): Fusion {
-  const rule = (node: Call): Result | undefined => {
+/** @param suits Whether the attributes of the nodes, which a pattern does not see, are the right ones. */
+function activation(
+  name: string,
+  pattern: Pattern,
+  apply: (x: Tensor) => Tensor,
+  suits?: (parts: Parts) => boolean,
+): Fusion {
+  const rule = (node: Call, parts: Parts): Result | undefined => {
     const { x, wrap } = node.asStored(0);
-    return x.shape.length > 0 && isFloat(x.dtype) ? wrap(apply(x)) : undefined;
+    return x.shape.length > 0 && isFloat(x.dtype) && (suits?.(parts) ?? true) ? wrap(apply(x)) : undefined;
   };
-  return { name, roots: ['Mul'], pattern, rule };
+  return { name, roots: ['Mul', 'Div'], pattern, rule };
 }
 
 const ERF = op('Erf', either(op('Div', 'x', Math.SQRT2), op('Mul', 'x', Math.SQRT1_2)));
 const CUBE = either(op('Pow', 'x', 3), op('Mul', op('Mul', 'x', 'x'), 'x'));
 const TANH = op('Tanh', op('Mul', Math.sqrt(2 / Math.PI), op('Add', 'x', op('Mul', 0.044715, CUBE))));
+
+const RAMP = either(op('Clip', op('Add', 'x', 3), 0, 6), op('Clip', op('Add', 'x', 3)));
+const HARD_SWISH = either(
+  op('Div', op('Mul', 'x', RAMP), 6),
+  op('Mul', 'x', either(op('Div', RAMP, 6), op('HardSigmoid', 'x'))),
+  product('x', RAMP, 1 / 6),
+);
+
+function isHardSwish({ nodes }: Parts): boolean {
+  // Before opset 11, a clip's bounds are attributes.
+  const isRamp = ({ inputs, opset, attributes }: Node): boolean =>
+    opset < 11 ? attributes.get('min') === 0 && attributes.get('max') === 6 : inputs[1] !== undefined;
+  const isGate = ({ attributes }: Node): boolean =>
+    Math.abs((attributes.get('alpha') as number) * 6 - 1) < 1e-6 && (attributes.get('beta') ?? 0.5) === 0.5;
+  return nodes('Clip').every(isRamp) && nodes('HardSigmoid').every(isGate);
+}
 
 /** `_centred` names the value that is divided by its root mean square. */
 function norm(name: string, centred: Term, centres: boolean): Fusion {
@@ -238,6 +261,7 @@ const FUSIONS: readonly Fusion[] = [
   activation('Gelu', product('x', op('Add', ERF, 1), 0.5), (x) => gelu(x)),
   activation('Gelu', product('x', op('Add', TANH, 1), 0.5), (x) => gelu(x, { approximate: true })),
   activation('Silu', op('Mul', 'x', op('Sigmoid', either(op('Mul', 'x', 1), 'x'))), silu),
+  activation('HardSwish', HARD_SWISH, hardSwish, isHardSwish),
   norm('LayerNorm', op('Sub', 'x', op('ReduceMean', 'x')), true),
   norm('RmsNorm', 'x', false),
   {
@@ -273,7 +297,8 @@ const FUSIONS: readonly Fusion[] = [
 ];
 
 function fuse({ name, rule, casts, core }: Fusion, output: Edge, { named, inside }: Match): Fused {
-  const nodes = (op: string): Node[] => [...new Set(inside.flatMap(({ node }) => (node?.op === op ? node : [])))];
+  const members = [...new Set(inside.flatMap(({ node }) => node ?? []))];
+  const nodes = (op: string): Node[] => members.filter((node) => node.op === op);
   // Later operator sets give a mean's axes as an input.
   const axes = nodes('ReduceMean').flatMap(({ inputs }) => inputs[1] ?? []);
   const names = ['x', ...Object.keys(named).filter((each) => each !== 'x' && !each.startsWith('_'))];

@@ -29,6 +29,8 @@ export const gelu = (x: Operand, options?: { approximate?: boolean }): Tensor =>
   callComposite('Gelu', [x], known('gelu', options, 'approximate'));
 /** `x * sigmoid(x)`, also known as swish. */
 export const silu = (x: Operand): Tensor => callComposite('Silu', [x]);
+/** `x * relu6(x + 3) / 6`, which mobile networks use in place of `silu`. */
+export const hardSwish = (x: Operand): Tensor => callComposite('HardSwish', [x]);
 /** `log(1 + exp(x))`, without overflow. */
 export const softplus = (x: Operand): Tensor => call('Softplus', [x]);
 /** `1 / (1 + exp(-x))`. */

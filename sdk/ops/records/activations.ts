@@ -5,7 +5,7 @@ import { expr, type Expr } from '../../contract/expr.js';
 import { defineOp } from '../../contract/op.js';
 import type { Tensor } from '../../contract/tensor.js';
 import { binaryOp, mapElements, unaryOp } from './shared/elementwise.js';
-import { sample, values } from './shared/samples.js';
+import { between, sample, values } from './shared/samples.js';
 import { input, likeFirstInput } from './shared/signature.js';
 import * as ops from '../index.js';
 
@@ -62,6 +62,17 @@ export const ACTIVATION_OPS = [
         const gate = ops.sigmoid(x);
         return ops.mul(dy, ops.add(gate, ops.mul(x, sigmoidSlope(gate))));
       },
+    ],
+  }),
+  unaryOp('HardSwish', {
+    types: FLOAT_TYPES,
+    names: ['features'],
+    output: 'activations',
+    domains: [between(-4.01, 4.01)],
+    scalar: (x) => expr.mul(x, expr.mul(expr.min(expr.max(expr.add(x, 3), 0), 6), 1 / 6)),
+    decompose: (x) => ops.mul(x, ops.mul(ops.relu6(ops.add(x, 3)), 1 / 6)),
+    gradients: [
+      (dy, x) => ops.where(ops.less(x, 3), ops.reluGrad(ops.mul(dy, ops.add(ops.div(x, 3), 0.5)), ops.add(x, 3)), dy),
     ],
   }),
   unaryOp('Relu', {

@@ -343,6 +343,7 @@ function block(draw: Draw) {
 export const COMPOSITE_CALLS: Family = {
   Gelu: (draw) => ({ inputs: [draw.values(floatType(draw), draw.shape())], attrs: { approximate: draw.bool() } }),
   Silu: (draw) => ({ inputs: [draw.values(floatType(draw), draw.shape())] }),
+  HardSwish: (draw) => ({ inputs: [draw.values(floatType(draw), draw.shape(), { range: [-5, 5] })] }),
   DynamicSlice(draw) {
     const { x, sizes, starts } = block(draw);
     return { inputs: [x, starts, ints(sizes)], exact: true };

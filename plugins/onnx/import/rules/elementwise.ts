@@ -74,7 +74,7 @@ export const ACTIVATIONS: Readonly<
   ThresholdedRelu: [(x: Tensor, alpha: number): Tensor => ops.where(ops.greater(x, alpha), x, 0), { alpha: 1 }],
   Softsign: [(x: Tensor): Tensor => ops.div(x, ops.add(ops.abs(x), 1))],
   HardSigmoid: [hardSigmoid, { alpha: 0.2, beta: 0.5 }],
-  HardSwish: [(x: Tensor): Tensor => ops.mul(x, hardSigmoid(x, 1 / 6, 0.5))],
+  HardSwish: [ops.hardSwish],
   Elu: [(x: Tensor, alpha: number): Tensor => scaledElu(x, alpha), { alpha: 1 }],
   Celu: [(x: Tensor, alpha: number): Tensor => scaledElu(x, alpha, ops.div(x, alpha)), { alpha: 1 }],
   Selu: [
