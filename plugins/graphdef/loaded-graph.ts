@@ -87,7 +87,8 @@ export class LoadedGraph implements Disposable {
       const values = names.map((name) => feeds[name]);
       const program = this.#programFor(names, fetches, values.some(isTaped));
       // The compiled graphs have captured those uploads.
-      if (this.#parts!.planner.dropFailedUploads()) for (const each of this.#programs.values()) each.dropTraces();
+      if (this.#parts!.planner.weights.dropFailedUploads())
+        for (const each of this.#programs.values()) each.dropTraces();
       return runPlaced(ctx, values, (device) => this.#runOn(device, program, values));
     } catch (cause) {
       throw prefixed('run', cause);

@@ -11,7 +11,7 @@ import {
   type Context,
   type TensorSpec,
 } from '../../sdk/index.js';
-import { atNode, checkHeap, Constant } from '../importer/index.js';
+import { atNode, checkHeap, Constant, Weights } from '../importer/index.js';
 import { isMerge, isSwitch, outputOf, type Frames, type Joined, type Node, type Output, type Part } from './body.js';
 import { sidesOf, type CondNode } from './conds.js';
 import { joinLoops, type LoopNode } from './frames.js';
@@ -65,7 +65,7 @@ export function isPluginOp(ctx: Context, op: string): boolean {
 export const isPlaceholder = ({ def }: Node): boolean => /^Placeholder(V2)?$/.test(def.op);
 
 export class Planner {
-  readonly #constants = new Map<Node, Constant>();
+  readonly weights = new Weights<Node>();
   readonly #attrs = new Map<Node, Attrs>();
   readonly #functions = new Map<string, FunctionBody>();
   #constantBytes = 0;
@@ -93,26 +93,18 @@ export class Planner {
 
   /** Cached by node, so that plans share their uploads. */
   constantOf(node: Node): Constant {
-    let constant = this.#constants.get(node);
+    let constant = this.weights.get(node);
     if (constant) return constant;
     const { value } = node.def.attr;
     if (value?.value !== 'tensor') throw invalid('it has no value.');
     constant = new Constant(new StoredTensor(value), this.deviceOf(node.def));
     this.#countBytes(constant);
-    this.#constants.set(node, constant);
+    this.weights.set(node, constant);
     return constant;
   }
 
-  /** True if some weights had failed to reach a device, and will be sent again. */
-  dropFailedUploads(): boolean {
-    let dropped = false;
-    for (const constant of this.#constants.values()) dropped = constant.dropFailed() || dropped;
-    return dropped;
-  }
-
   dispose(): void {
-    for (const constant of this.#constants.values()) constant.dispose();
-    this.#constants.clear();
+    this.weights.dispose();
     this.#attrs.clear();
     this.#functions.clear();
   }

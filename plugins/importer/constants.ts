@@ -85,3 +85,18 @@ export class Constant {
     this.#uploads.clear();
   }
 }
+
+/** The constants that last as long as a model. */
+export class Weights<Key> extends Map<Key, Constant> {
+  /** True if some had failed to reach a device, and will be sent again. */
+  dropFailedUploads(): boolean {
+    let dropped = false;
+    for (const constant of this.values()) dropped = constant.dropFailed() || dropped;
+    return dropped;
+  }
+
+  dispose(): void {
+    for (const constant of this.values()) constant.dispose();
+    this.clear();
+  }
+}

@@ -1,5 +1,5 @@
 // What the GraphDef and ONNX plugins share. It is not an entry of the package.
-export { Constant, type Stored } from './constants.js';
+export { Constant, Weights, type Stored } from './constants.js';
 export { Codec, WIRE, type List } from './codec.js';
 export { atNode, prefixed } from './errors.js';
 export { feedsRule, fits, guardFixedBatch, toFeed, type GraphInputInfo } from './feeds.js';

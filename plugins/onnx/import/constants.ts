@@ -14,7 +14,7 @@ import {
   type TensorSpec,
   type ValueType,
 } from '../../../sdk/index.js';
-import { Constant, type Stored } from '../../importer/index.js';
+import { Constant, Weights, type Stored } from '../../importer/index.js';
 import { storedOf } from './graph.js';
 
 /** A result may have this many elements, or as many as its inputs. A larger one is left to the device. */
@@ -34,7 +34,7 @@ interface Memo {
 
 export class Constants {
   /** Those that last as long as the model. The others depend on a run's shapes. */
-  readonly #kept = new Map<Stored, Constant>();
+  readonly kept = new Weights<Stored>();
   readonly #memos = new Map<object, Map<string, Memo>>();
   /** A context of its own, whose one device is the reference kernels. */
   #host!: Context;
@@ -63,7 +63,7 @@ export class Constants {
   }
 
   keep(stored: Stored): Stored {
-    if (!this.#kept.has(stored)) this.#kept.set(stored, new Constant(stored));
+    if (!this.kept.has(stored)) this.kept.set(stored, new Constant(stored));
     return stored;
   }
 
@@ -73,12 +73,12 @@ export class Constants {
 
   /** Whether `tensorOf` lends it. Otherwise its tensor belongs to the current `tidy`. */
   isKept(stored: Stored): boolean {
-    return this.#kept.has(stored);
+    return this.kept.has(stored);
   }
 
   /** On the scope's device. */
   tensorOf(ctx: Context, stored: Stored): Tensor {
-    const constant = this.isHost(ctx) ? undefined : this.#kept.get(stored);
+    const constant = this.isHost(ctx) ? undefined : this.kept.get(stored);
     if (constant) return constant.on(ctx, ctx.currentDevice());
     const { dtype, shape, data } = stored.read();
     return ctx.tensor(data, { dtype: dtype as ValueType, shape, bits: holdsBits(dtype) });
@@ -103,22 +103,14 @@ export class Constants {
     } catch {
       // If the fault is the model's, the device reports it.
     }
-    if (memo || !inputs.every((input) => this.#kept.has(input))) return tensors?.map(storedOf);
+    if (memo || !inputs.every((input) => this.kept.has(input))) return tensors?.map(storedOf);
     const results = tensors?.map((tensor, i) => this.keep(held(tensor, evaluate, i)));
     this.#memos.set(owner, (this.#memos.get(owner) ?? new Map<string, Memo>()).set(key, { inputs, results }));
     return results;
   }
 
-  /** True if some weights had failed to reach a device, and will be sent again. */
-  dropFailedUploads(): boolean {
-    let dropped = false;
-    for (const constant of this.#kept.values()) dropped = constant.dropFailed() || dropped;
-    return dropped;
-  }
-
   dispose(): void {
-    for (const constant of this.#kept.values()) constant.dispose();
-    this.#kept.clear();
+    this.kept.dispose();
     this.#memos.clear();
     void this.#host.close().catch(() => undefined);
   }

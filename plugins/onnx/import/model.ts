@@ -126,7 +126,8 @@ export class OnnxModel implements Disposable {
       const [names, unique] = [Object.keys(feeds).sort(), [...new Set(fetches)]];
       const program = this.#programFor(names, unique);
       // The compiled graphs have captured those uploads.
-      if (this.#parts!.constants.dropFailedUploads()) for (const each of this.#programs.values()) each.dropTraces();
+      if (this.#parts!.constants.kept.dropFailedUploads())
+        for (const each of this.#programs.values()) each.dropTraces();
       const [values, inputs] = [names.map((name) => feeds[name]), names.map((name) => this.#declared.get(name))];
       const results = runPlaced(ctx, values, (device) => {
         const tensors = names.map((name, i) => checkEven(name, toFeed(ctx, name, values[i], inputs[i])));
