@@ -153,8 +153,21 @@ export function stackOf(driver: Driver): Driver[] {
   return [...stack];
 }
 
-/** Settles when the work now queued on `drivers` has ended. Failures are left in `runtime.failures`. */
-export function drain(runtime: Runtime, drivers: readonly Driver[]): Eventual<void> {
+/**
+ * Settles when the work now queued on `drivers` has ended. Failures are left in `runtime.failures`.
+ *
+ * A read takes up to two steps through each custom device, and a step may reach a device that has been drained. So
+ * while there are such reads it goes round again. It never waits for the read itself, which may be waiting for it.
+ */
+export function drain(runtime: Runtime, drivers: readonly Driver[], rounds?: number): Eventual<void> {
+  return chain(drainEach(runtime, drivers), () => {
+    if (runtime.readsInSteps === 0) return;
+    const left = rounds ?? 2 * drivers.filter(({ isCustom }) => isCustom).length;
+    if (left > 0) return runtime.scheduler.nextTurn().after(() => drain(runtime, drivers, left - 1));
+  });
+}
+
+function drainEach(runtime: Runtime, drivers: readonly Driver[]): Eventual<void> {
   let drained: Eventual<void> = undefined;
   // Last registered first: what a custom device still has to run lands on the devices below it.
   for (const driver of runtime.devices.all.reverse()) {
@@ -168,7 +181,7 @@ function drainOne(driver: Driver): Eventual<void> {
   const sync = (): Eventual<void> =>
     driver.failure || !definition.sync ? undefined : driver.hooks.call('sync', () => definition.sync!(host));
   return recover(
-    () => driver.reads.runLast(() => driver.lane.runLast(sync)),
+    () => driver.lane.runLast(sync),
     (error) => runtime.failures.report(error as StatusError),
   );
 }

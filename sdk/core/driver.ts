@@ -27,8 +27,6 @@ export class Driver {
   /** The device at the bottom of its stack of wrappers: itself, unless it has `over`. */
   readonly backing: Driver;
   readonly lane: Lane;
-  /** Holds the reads that go through it to other devices. Only draining waits for them. */
-  readonly reads: Lane;
   readonly store: Store;
   readonly host: LiveHost;
   readonly hooks: Hooks;
@@ -63,7 +61,6 @@ export class Driver {
     this.isCustom = definition.kind === 'custom';
     this.backing = over?.backing ?? this;
     this.lane = new Lane(runtime.scheduler, this.isCustom);
-    this.reads = new Lane(runtime.scheduler, this.isCustom);
     this.store = new Store(!this.isCustom && parsedName.job === 'localhost' ? runtime.localMemory : undefined);
     this.hooks = new Hooks(this);
     this.calls = new DeviceCalls(this, this.hooks);

@@ -38,11 +38,13 @@ export function readValues(
   return readInSteps(tensor, values);
 }
 
-/** A read that calls several devices in turn keeps its tensor, and `ctx.sync` waits for it even if the program does not. */
+/** A read that calls several devices in turn keeps its tensor, and is counted so that `drain` can follow it. */
 export function readInSteps<T>(tensor: TensorHandle, read: Eventual<T>): Eventual<T> {
   if (!(read instanceof Future)) return read;
+  const { runtime } = tensor;
   keepUntil(read, [tensor]);
-  tensor.storage.device.reads.include(read.after(() => undefined));
+  runtime.readsInSteps++;
+  read.whenSettled(() => runtime.readsInSteps--);
   return read;
 }
 

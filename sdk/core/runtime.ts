@@ -96,6 +96,8 @@ export class Runtime {
   executor: Executor;
   /** Traced functions that are running inside one another. */
   functionDepth = 0;
+  /** Reads of custom devices' tensors that have yet to end. */
+  readsInSteps = 0;
   /** Changes whenever devices or kernels do, and with them the graphs that functions should have. */
   epoch = 0;
   readonly variableUses = new VariableUses();

@@ -54,6 +54,30 @@ test.each(['mesh', 'wrapper'])('sync waits for a read of a %s that the program h
   await expectNoLeaks(ctx);
 });
 
+test('sync ends although a read is waiting for it, or never ends', async () => {
+  const ctx = await open();
+  const [array, waiting] = [arrayDevice(), [] as (() => void)[]];
+  let isStuck = false;
+  await ctx.register({
+    ...array,
+    copyOut(payload, spec, host) {
+      const later = host.defer();
+      if (!isStuck) waiting.push(() => later.resolve(array.copyOut(payload, spec, host)));
+      return later;
+    },
+    sync: () => waiting.splice(0).forEach((answer) => answer()),
+  });
+  await addWrapper(ctx, 'WRAP:0', 'ARRAY:0');
+  const x = ctx.tensor([1, 2], { device: 'WRAP:0' });
+  const read = x.array();
+  await ctx.sync();
+  expect(await read).toEqual([1, 2]);
+  isStuck = true;
+  const never = x.array({ signal: AbortSignal.timeout(1) });
+  await expectReject(never, 'DEADLINE_EXCEEDED');
+  await ctx.sync();
+});
+
 test('a group takes a dtype that the device under a wrapped component does not store', async () => {
   const ctx = await open();
   await ctx.register(arrayDevice({ dtypes: ['float32'] }));
