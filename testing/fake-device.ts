@@ -174,8 +174,10 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     ({ name, composite }) => composite && (listed?.includes(name) ?? (!values && !supports)),
   );
   // As the names of kernels, these get the warning that any device gets for a typo.
-  const unknown = listed?.filter((op) => !records.some(({ name }) => name === op)) ?? [];
-  let ownHost: DeviceHost;
+  const stem = (op: string): string => op.toLowerCase().replace(/v\d$/, '');
+  const nearMisses = (listed ?? []).filter(
+    (op) => !records.some(({ name }) => name === op) && records.some(({ name }) => stem(name) === stem(op)),
+  );
 
   return defineDevice<FakeBuffer, FakeMethods>({
     name,
@@ -189,13 +191,9 @@ export function fakeDevice(options?: FakeDeviceOptions): PhysicalDevice<FakeBuff
     copyOut: values ? ({ data }) => data : refuseRead,
     ...(!values && { family: WITHOUT_VALUES, copyFrom: (source: TensorSpec) => accept(source, NO_DATA) }),
     execute,
-    open: (host) => void (ownHost = host),
-    kernels: {
-      ...Object.fromEntries(composites.map(({ name }) => [name, { run: execute }])),
-      ...Object.fromEntries(
-        unknown.map((op) => [op, { run: execute, supports: (spec: OpSpec) => accepts(spec, ownHost) }]),
-      ),
-    },
+    kernels: Object.fromEntries(
+      [...composites.map(({ name }) => name), ...nearMisses].map((op) => [op, { run: execute }]),
+    ),
     release: ({ bytes }) => void (usedBytes -= bytes),
     memory: () => ({ usedBytes }),
     dispose: () => clearTimeout(timer),

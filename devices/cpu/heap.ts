@@ -28,6 +28,11 @@ function binOf(size: number): number {
   return shift * 4 + (units >>> shift);
 }
 
+/** The most that a heap which begins at `start` can hold. */
+export function capacityOf(start: number, limit: number): number {
+  return Math.min(limit, MAX_PAGES * PAGE_BYTES - SLACK - SCALAR_BYTES - start);
+}
+
 /** Freed blocks are kept in bins by size, since programs repeat their sizes, and are merged only when none fits. */
 export class Heap {
   /** The end of what has been handed out. */
@@ -55,7 +60,7 @@ export class Heap {
   }
 
   get maxBytes(): number {
-    return Math.min(this.limit, MAX_PAGES * PAGE_BYTES - SLACK - SCALAR_BYTES - this.start);
+    return capacityOf(this.start, this.limit);
   }
 
   get usedBytes(): number {
@@ -141,7 +146,7 @@ export class Heap {
         if (last !== block) blocks[i] = last;
         this.#freeCount--;
         this.#freeBytes -= block.size;
-        if (block.size - size > Math.min(size / 8, MAX_SPARE)) {
+        if (block.size - size > Math.min(size / 8, MAX_SPARE) || this.usedBytes > this.maxBytes) {
           this.#put({ address: block.address + size, size: block.size - size, lastUse: block.lastUse });
           block.size = size;
         }

@@ -13,7 +13,8 @@ import { compile, kernelOfNode } from './compile.js';
 import { Engine } from './engine.js';
 import { collective, copyFrom } from './exchange.js';
 import { SHARED_RECORDS, TAKEN_WHOLE, WHOLE_IF_FAST } from './kernel.js';
-import { MAX_PAGES, PAGE_BYTES, scratchOf } from './machine.js';
+import { capacityOf } from './heap.js';
+import { scratchOf } from './machine.js';
 import { hasFastKernel, isFasterWidened } from './select.js';
 import { CpuStorage, type CpuBuffer } from './storage.js';
 
@@ -77,7 +78,7 @@ export function cpuDevice(options: CpuDeviceOptions): PhysicalDevice {
       },
       driver: `WebAssembly SIMD, V8 ${process.versions.v8}`,
       threads,
-      memoryBytes: Math.min(memoryLimit, MAX_PAGES * PAGE_BYTES - scratchOf(threads + 1)),
+      memoryBytes: capacityOf(scratchOf(threads + 1), memoryLimit),
     },
     hostMemory: true,
     ignoresConstants: true,

@@ -36,10 +36,10 @@ function isInt(value: unknown, minimum = -Infinity): value is number {
 
 function checkType(value: unknown, name: string, allowed: readonly DType[]): DType {
   if (allowed.includes(value as DType)) return value as DType;
-  if (typeof value === 'object' && value !== null)
-    throw invalid(
-      `the dtype is ${show(value)}. Give it as a string, such as '${allowed[0]}', and choose a device with ctx.device.`,
-    );
+  if (typeof value === 'object' && value !== null) {
+    const placing = 'device' in value ? ', and choose a device with ctx.device' : '';
+    throw invalid(`the dtype is ${show(value)}. Give ${name} as a string, such as '${allowed[0]}'${placing}.`);
+  }
   throw invalid(
     `dtype ${typeof value === 'string' ? value : show(value)} is not allowed for ${name}. Use ${allowed.join(', ')}; cast converts a tensor.`,
   );

@@ -81,6 +81,16 @@ test('a large tensor in the place of a slightly larger one leaves the difference
   expect(ctx.memory().bytes).toBe(62 << 20);
 });
 
+test('scalars count against the limit, even beside a tensor that takes the place of a larger one', async () => {
+  const ctx = await open();
+  const small = await ctx.register(cpuDevice({ name: 'SMALL:0', threads: 1, memoryLimit: 1024 }));
+  const floats = (length: number) => ctx.tensor(new Float32Array(length), { device: small });
+  floats(256).dispose();
+  [1, 1, 1, 1, 240].forEach(floats);
+  expect(ctx.memory({ detail: true }).devices[small.name].detail).toMatchObject({ usedBytes: 1024, peakBytes: 1024 });
+  expectThrow(() => floats(1), 'RESOURCE_EXHAUSTED');
+});
+
 describe('a loop that never awaits or disposes ends in RESOURCE_EXHAUSTED, and can then go on', () => {
   test.each(Object.keys(HOMES).filter((home) => !home.includes('asynchronous')))('on %s', async (home) => {
     const ctx = await open({ memoryLimit: 8 << 20 });

@@ -11,7 +11,7 @@ import { sumOf } from './monoids.js';
 const MAX_FOLDED_SEGMENTS = 32;
 /** What 64 bits have left beside a sign and a mantissa. */
 const SPARE_BITS = 39;
-/** A sum of float64 terms, each scaled to under 4, may fill this many bits. */
+/** What 64 bits have left beside a sign and a float64 term that is scaled to under 4, with one to spare. */
 const DOUBLE_BITS = 60;
 
 const bitsOfCount = (count: number): number => 32 - Math.clz32(count);
