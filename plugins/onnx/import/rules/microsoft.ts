@@ -3,9 +3,10 @@ import { StatusError, type Tensor } from '../../../../sdk/index.js';
 import * as ops from '../../../../sdk/ops/index.js';
 import { itemsOf, Call, type Result, type Rule, type Rules } from '../call.js';
 import { count, Value } from '../value.js';
+import { BLOCK_QUANTIZATION } from './block-quantization.js';
 import { CONVOLUTION } from './convolution.js';
 import { quantizedLstm } from './recurrent.js';
-import { castTo, elementwise, widened } from './shared.js';
+import { castTo, elementwise, plus, widened } from './shared.js';
 import { ACTIVATIONS, ELEMENTWISE } from './elementwise.js';
 import { normalizeRows } from './normalization.js';
 import { averagePool } from './pooling.js';
@@ -13,6 +14,7 @@ import { PRODUCTS, scaledProduct } from './products.js';
 import { dequantize, integerProduct, pick, QUANTIZATION, quantizeDynamically, requantize } from './quantization.js';
 import { REDUCTIONS } from './reductions.js';
 import { concat } from './slicing.js';
+import { TRANSFORMERS } from './transformers.js';
 
 const only = (rule: Rule, node: Call): Result => itemsOf(rule(node)!)[0];
 const dequantized = (node: Call, first: number): Value => dequantize(pick(node, first, first + 1, first + 2));
@@ -28,8 +30,6 @@ function quantized(rule: Rule, operands = 1): Rule {
     return requantize(node, only(rule, node.with(count(operands).map((i) => dequantized(node, 3 * i)))), 3 * operands);
   };
 }
-
-const plus = (node: Call, x: Tensor, input: number): Tensor => (node.has(input) ? ops.add(x, node.tensor(input)) : x);
 
 /** The inputs are two integer operands, their scales, their zero points and a bias. */
 function productAsFloats(node: Call): Tensor {
@@ -72,6 +72,8 @@ function activated(node: Call, y: Result, parameter: (name: string, absent: numb
 }
 
 const OPS: Rules = {
+  ...TRANSFORMERS,
+  ...BLOCK_QUANTIZATION,
   Gelu: ELEMENTWISE.Gelu,
   BiasGelu: (node) => ops.gelu(plus(node, node.tensor(0), 1)),
   FastGelu: (node) => ops.gelu(plus(node, node.tensor(0), 1), { approximate: true }),

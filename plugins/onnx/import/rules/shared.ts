@@ -137,3 +137,38 @@ export function indicesOf(indices: Tensor, lengths: number | readonly number[]):
   const counted = ops.where(ops.less(small, 0), ops.add(small, lengths), small);
   return ops.where(ops.less(counted, 0), lengths, counted);
 }
+
+/** The rows of a table at a model's indices. */
+export const rowsOf = (table: Tensor, indices: Tensor): Tensor => ops.gather(table, indicesOf(indices, table.shape[0]));
+
+export const plus = (node: Call, x: Tensor, input: number): Tensor =>
+  node.has(input) ? ops.add(x, node.tensor(input)) : x;
+
+/** What a rule implements of an op that gains inputs and attributes without a new version. */
+export interface Form {
+  readonly inputs: number;
+  readonly outputs: number;
+  readonly attributes: readonly string[];
+  /** Attributes that change nothing as long as they have these values. */
+  readonly idle?: Readonly<Record<string, number | string>>;
+}
+
+/** `rule`, for the nodes that use nothing beyond `form`. */
+export function ofForm({ inputs, outputs, attributes, idle = {} }: Form, rule: Rule): Rule {
+  return (node) => {
+    const beyond = (what: string, list: readonly unknown[], most: number): string[] =>
+      list.flatMap((each, i) => (each && i >= most ? `${what} ${i}` : []));
+    const others = [
+      ...beyond('input', node.node.inputs, inputs),
+      ...beyond('output', node.node.outputs, outputs),
+      ...[...node.node.attributes].flatMap(([name, value]) =>
+        attributes.includes(name) || idle[name] === value ? [] : `attribute ${show(name)}`,
+      ),
+    ];
+    if (others.length === 0) return rule(node);
+    throw new StatusError(
+      'UNIMPLEMENTED',
+      `its ${others.join(', ')} is not supported. Use the model from before it was optimized.`,
+    );
+  };
+}
