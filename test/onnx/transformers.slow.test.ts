@@ -1,10 +1,24 @@
 // The layers and packed weights of ONNX Runtime's own domain that transformers use, against ONNX Runtime.
+import { join } from 'node:path';
+import { InferenceSession } from 'onnxruntime-node';
 import { createContext, type Context } from 'tensoryard';
 import { loadOnnx } from 'tensoryard/plugins/onnx';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { expectReject } from '../support/core.js';
-import { float, floats, mapValues, model, node, scalar, tensorOf, values, type Values } from './models.js';
-import { expectAsOrt } from './ort.js';
+import { project } from '../support/processes.js';
+import {
+  expectResults,
+  float,
+  floats,
+  mapValues,
+  model,
+  node,
+  scalar,
+  tensorOf,
+  values,
+  type Values,
+} from './models.js';
+import { expectAsOrt, runOnOrt } from './ort.js';
 
 let ctx: Context;
 beforeAll(async () => void (ctx = await createContext({ threads: 1 })));
@@ -27,8 +41,19 @@ function partsOf(...[, call, attributes, feeds, weights]: Case) {
   return { outputs, weights, nodes: [node(call.replace(' = ', ' = com.microsoft.'), attributes)] };
 }
 
+/** Each case runs as it is, and as ONNX Runtime saves it, with every attribute's default written out. */
 const each = (cases: Case[]) =>
-  test.each(cases)('%s', async (...given) => void (await expectAsOrt(ctx, partsOf(...given), given[3], given[5])));
+  test.each(cases)('%s', async (...given) => {
+    const [parts, [, , , feeds, , tolerance = 1e-5]] = [partsOf(...given), given];
+    await expectAsOrt(ctx, parts, feeds, tolerance);
+    const bytes = model({ inputs: mapValues(feeds, ({ dtype, shape }) => ({ dtype, shape })), ...parts });
+    const optimizedModelFilePath = join(project(), 'saved.onnx');
+    const options = { graphOptimizationLevel: 'extended', optimizedModelFilePath, logSeverityLevel: 4 } as const;
+    await (await InferenceSession.create(bytes, options)).release();
+    using saved = await loadOnnx(ctx, optimizedModelFilePath);
+    const expected = await runOnOrt(bytes, feeds);
+    await ctx.tidy(() => expectResults(saved.run(mapValues(feeds, (x) => tensorOf(ctx, x))), expected, tolerance));
+  });
 
 async function run(...given: Case): Promise<unknown> {
   const inputs = mapValues(given[3], ({ dtype }) => dtype);
@@ -180,6 +205,13 @@ describe('grouped queries', () => {
     ['a second prompt', ...rotary, step(3, 4, [7]), tables],
     ['interleaved pairs', rotary[0], { ...rotary[1], rotary_interleaved: 1 }, step(2, 4, [6]), tables],
     ['a window', call(), { ...heads, local_window_size: 3 }, step(4, 4, [8])],
+
+    [
+      'a bias for a part of a fixed cache',
+      call(', , , , bias'),
+      heads,
+      { ...step(1, 9, [5]), bias: floats([1, 4, 1, 5], 6) },
+    ],
     ['a cap and a scale', call(), { ...heads, softcap: float(0.5), scale: float(0.7) }, step(2, 4, [6])],
     [
       'positions and a bias',
@@ -206,9 +238,36 @@ describe('grouped queries', () => {
     ],
   ]);
 
+  test("a window over a padded prompt gives the real tokens' results, and finite ones for the padding", async () => {
+    const given: Case = ['', call(), { ...heads, local_window_size: 2, softcap: float(3) }, step(5, 0, [5, 2])];
+    const bytes = model({ inputs: mapValues(given[3], ({ dtype }) => dtype), ...partsOf(...given) });
+    const [found, { y }] = [[...((await run(...given)) as Float32Array)], await runOnOrt(bytes, given[3])];
+    const real = (5 + 2) * 64;
+    expect(found.slice(0, real)).toEqual([...y.data].slice(0, real).map((value) => expect.closeTo(value, 5)));
+    expect(found.every(Number.isFinite)).toBe(true);
+  });
+
   test('a length that the cache does not hold fails the result', async () => {
     const feeds = { ...step(1, 4, [5]), last: int32([1], 7) };
     await expectReject(run('', call(), heads, feeds), 'INVALID_ARGUMENT', 'GatherV2');
+    const prompt = { ...step(3, 0, [3]), last: int32([1], -1) };
+    await expectReject(run('', call(), heads, prompt), 'INVALID_ARGUMENT', 'GatherV2');
+  });
+
+  test('keys of another layer, and a count that cannot be, are refused', async () => {
+    const shared = { ...step(1, 4, [4]), k: floats([1, 0, 32]), v: floats([1, 0, 32]) };
+    await expectReject(run('', call(), heads, shared), 'UNIMPLEMENTED', 'shared with another layer');
+    await expectReject(
+      run('', call(), { ...heads, num_heads: 0 }, step(1, 4, [5])),
+      'INVALID_ARGUMENT',
+      'num_heads is 0',
+    );
+  });
+
+  test('the total length may stay that of a fixed cache', async () => {
+    const feeds = step(1, 9, [4]);
+    const [exact, fixed] = [feeds, { ...feeds, total: scalar(9, 'int32') }];
+    expect(await run('', call(), heads, fixed)).toEqual(await run('', call(), heads, exact));
   });
 
   test('an input or an attribute that it does not know is refused', async () => {
@@ -264,4 +323,15 @@ describe('embeddings', () => {
       weights,
     ],
   ]);
+
+  test('a negative position, and tables for another width, are refused', async () => {
+    const x = floats([2, 3, 16]);
+    await expectReject(
+      run('', call, {}, { x, at: values('int64', [1], [-1]) }, tables),
+      'INVALID_ARGUMENT',
+      'GatherV2',
+    );
+    const narrow = { num_heads: 2, rotary_embedding_dim: 4 };
+    await expectReject(run('', call, narrow, { x, at }, tables), 'INVALID_ARGUMENT', 'rotary_embedding_dim is 4');
+  });
 });

@@ -176,6 +176,13 @@ export class Call {
     return this.#attribute(name, 'a number', isNumber, absent);
   }
 
+  /** A size or a number of parts. */
+  count(name: string, absent?: number): number {
+    const value = this.attr(name, absent);
+    if (Number.isInteger(value) && value > 0 && value < 2 ** 31) return value;
+    throw invalid(`attribute ${name} is ${value}, but must be a whole number from 1 to ${2 ** 31 - 1}.`);
+  }
+
   flag(name: string, absent = false): boolean {
     return this.attr(name, +absent) !== 0;
   }

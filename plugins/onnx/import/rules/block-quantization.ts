@@ -34,8 +34,8 @@ function unpackedRows(bytes: Tensor, bits: number, length: number): Tensor {
 }
 
 function product(node: Call): Result {
-  const [x, bits, block] = [node.tensor(0), bitsOf(node, 1), node.attr('block_size')];
-  const [depth, columns, places] = [node.attr('K'), node.attr('N'), 8 / bits];
+  const [x, bits, block] = [node.tensor(0), bitsOf(node, 1), node.count('block_size')];
+  const [depth, columns, places] = [node.count('K'), node.count('N'), 8 / bits];
   if (x.shape.at(-1) !== depth) throw invalid(`input 0 is ${formatSpec(x)}, but K is ${depth}.`);
   if (node.has(4))
     throw new StatusError('UNIMPLEMENTED', 'g_idx is not supported. Quantize without reordering the rows.');
@@ -63,7 +63,7 @@ function product(node: Call): Result {
 }
 
 function gather(node: Call): Result {
-  const [{ rank, shape }, bits, block] = [node.value(0), bitsOf(node, 0), node.attr('block_size', 128)];
+  const [{ rank, shape }, bits, block] = [node.value(0), bitsOf(node, 0), node.count('block_size', 128)];
   if (![0, -rank].includes(node.attr('gather_axis', 0)) || ![-1, rank - 1].includes(node.attr('quantize_axis', 1)))
     throw new StatusError(
       'UNIMPLEMENTED',
@@ -83,7 +83,12 @@ function gather(node: Call): Result {
 export const BLOCK_QUANTIZATION: Rules = {
   // `accuracy_level` allows narrower arithmetic, and does not demand it.
   MatMulNBits: ofForm(
-    { inputs: 6, outputs: 1, attributes: ['K', 'N', 'bits', 'block_size', 'accuracy_level'] },
+    {
+      inputs: 6,
+      outputs: 1,
+      attributes: ['K', 'N', 'bits', 'block_size', 'accuracy_level'],
+      idle: { weight_prepacked: 0 },
+    },
     product,
   ),
   GatherBlockQuantized: ofForm(

@@ -150,7 +150,7 @@ export interface Form {
   readonly outputs: number;
   readonly attributes: readonly string[];
   /** Attributes that change nothing as long as they have these values. */
-  readonly idle?: Readonly<Record<string, number | string>>;
+  readonly idle?: Readonly<Record<string, number | string | readonly number[]>>;
 }
 
 /** `rule`, for the nodes that use nothing beyond `form`. */
@@ -162,13 +162,13 @@ export function ofForm({ inputs, outputs, attributes, idle = {} }: Form, rule: R
       ...beyond('input', node.node.inputs, inputs),
       ...beyond('output', node.node.outputs, outputs),
       ...[...node.node.attributes].flatMap(([name, value]) =>
-        attributes.includes(name) || idle[name] === value ? [] : `attribute ${show(name)}`,
+        attributes.includes(name) || [idle[name]].flat().includes(value as number) ? [] : `attribute ${show(name)}`,
       ),
     ];
     if (others.length === 0) return rule(node);
     throw new StatusError(
       'UNIMPLEMENTED',
-      `its ${others.join(', ')} is not supported. Use the model from before it was optimized.`,
+      `it has ${others.join(' and ')}, which is not supported. Export the model without that.`,
     );
   };
 }

@@ -13,10 +13,14 @@ import type { Call, Result, Rules } from '../call.js';
 import { count, reshapeTo } from '../value.js';
 import { attendInStages, likeFirst, rotate, withHeads } from './attention.js';
 import { normalizeRows } from './normalization.js';
-import { castTo, ofForm, plus, rowsOf, scalarOf, widened } from './shared.js';
+import { castTo, ofForm, padOrCrop, plus, rowsOf, scalarOf, widened } from './shared.js';
 
 const positions = ({ ctx }: Call, length: number): Tensor => ops.range(ctx, 0, length, 1, 'int32');
 const scaleOf = (node: Call, query: Tensor): number => node.attr('scale', 0) || query.shape[3] ** -0.5;
+
+/** As `rowsOf`, but a negative index fails too. */
+const lookUp = (table: Tensor, indices: Tensor): Tensor =>
+  rowsOf(table, ops.where(ops.less(indices, 0), table.shape[0], indices));
 
 /** What to add to the scores for padding. The mask has a flag for each key, or each example's end and then perhaps its start. */
 function paddingOf(node: Call, given: Tensor, query: Tensor, keys: number): Tensor {
@@ -43,7 +47,7 @@ function attend(
   past: readonly Tensor[],
   masks: readonly [number, number],
 ): Tensor[] {
-  const [query, ...added] = projected.map((x) => withHeads(x, () => node.attr('num_heads')));
+  const [query, ...added] = projected.map((x) => withHeads(x, () => node.count('num_heads')));
   const causal = node.flag('unidirectional');
   if (causal && added[0].shape[2] !== query.shape[2])
     throw new StatusError('UNIMPLEMENTED', 'unidirectional attention to another sequence is not supported.');
@@ -61,6 +65,7 @@ function attend(
 function attention(node: Call): Result[] {
   const all = plus(node, ops.matMul(node.tensor(0), node.tensor(1)), 2);
   const projected = ops.split(all, node.ints('qkv_hidden_sizes') ?? 3, 2);
+  if (projected.length !== 3) throw invalid(`qkv_hidden_sizes has ${projected.length} sizes, but must have three.`);
   const [y, ...present] = attend(node, projected, node.has(4) ? ops.unstack(node.tensor(4)) : [], [3, 5]);
   return node.wants(1) ? [y, ops.stack(present)] : [y];
 }
@@ -78,8 +83,10 @@ function multiHeadAttention(node: Call): Result[] {
 
 /** @param tables The first of the two inputs that hold cosines and sines. @param places `[batch, length]`. */
 function rotated(node: Call, x: Tensor, tables: number, places: Tensor, isInterleaved: boolean): Tensor {
-  const angles = [tables, tables + 1].map((input) => rowsOf(node.tensor(input), places));
-  return rotate(x, angles, node.attr('rotary_embedding_dim', 0) || 2 * angles[0].shape[2], isInterleaved);
+  const angles = [tables, tables + 1].map((input) => lookUp(node.tensor(input), places));
+  const [turned, stated] = [2 * node.value(tables).shape[1], node.attr('rotary_embedding_dim', 0)];
+  if (stated === 0 || stated === turned) return rotate(x, angles, turned, isInterleaved);
+  throw invalid(`rotary_embedding_dim is ${stated}, but the tables have angles for ${turned} elements.`);
 }
 
 /** `[1, length]`: the positions from the first element of `start` on. */
@@ -111,7 +118,7 @@ function extended(node: Call, old: Tensor | undefined, added: Tensor, before: Te
 
 /** Causal attention with a cache that either grows, or has a fixed size. Each example has a length of its own. */
 function groupQueryAttention(node: Call): Result[] {
-  const [heads, keyHeads, total] = [node.attr('num_heads'), node.attr('kv_num_heads'), node.number(6)];
+  const [heads, keyHeads, total] = [node.count('num_heads'), node.count('kv_num_heads'), node.number(6)];
   const [given, key, value] = node.has(1)
     ? [heads, keyHeads, keyHeads].map((each, input) => withHeads(node.tensor(input), () => each))
     : ops.split(
@@ -120,11 +127,16 @@ function groupQueryAttention(node: Call): Result[] {
         1,
       );
   const [batch, , length] = given.shape;
+  if (key.shape[2] !== length)
+    throw new StatusError(
+      'UNIMPLEMENTED',
+      'keys that are shared with another layer are not supported. Give one for each query.',
+    );
   const [slots] = checkShape([Math.max(total, node.has(3) ? node.value(3).shape[2] : 0)], 'the cache');
   if (total < length) throw invalid(`total_sequence_length is ${total}, but there are ${length} new tokens.`);
   const last = reshapeTo(node.tensor(5), [batch, 1]);
   // The examples of a first prompt all begin at 0, and the shorter ones are padded at the end.
-  const before = total === length ? ops.zerosLike(last) : ops.sub(last, length - 1);
+  const before = total === length ? ops.minimum(last, 0) : ops.sub(last, length - 1);
   const places = ops.add(before, positions(node, length));
   const stated = node.optional(9);
   const angles = stated && total === length ? placesFrom(node, stated, length) : (stated ?? places);
@@ -136,14 +148,28 @@ function groupQueryAttention(node: Call): Result[] {
     extended(node, node.optional(4), value, before, slots),
   ];
 
-  const newest = reshapeTo(ops.minimum(places, last), [batch, 1, length, 1]);
-  const [age, window] = [ops.sub(newest, positions(node, slots)), node.attr('local_window_size', -1)];
-  const seen = ops.logicalAnd(ops.greaterEqual(age, 0), ops.less(age, window < 0 ? slots : window));
-  const mask = plus(node, ops.where(seen, scalarOf(query, 0), -Infinity), 10);
+  const [slot, window] = [positions(node, slots), node.attr('local_window_size', -1)];
+  const byQuery = (x: Tensor): Tensor => reshapeTo(x, [batch, 1, length, 1]);
+  const earlier = ops.lessEqual(slot, byQuery(ops.minimum(places, last)));
+  const seen =
+    window < 0 ? earlier : ops.logicalAnd(earlier, ops.less(ops.sub(byQuery(places), slot), Math.min(window, slots)));
+  const bias = node.optional(10);
+  if (bias && (bias.shape.length !== 4 || bias.shape[3] < total))
+    throw invalid(`the bias is ${formatSpec(bias)}, but must be [batch, heads, queries, ${total}].`);
+  // A bias need not reach the slots that are not in use.
+  const whole =
+    bias &&
+    padOrCrop(bias, [
+      [0, 0],
+      [0, 0],
+      [0, 0],
+      [0, slots - bias.shape[3]],
+    ]);
+  const mask = ops.where(seen, whole ?? scalarOf(query, 0), -Infinity);
   const [scale, cap] = [scaleOf(node, query), node.attr('softcap', 0)];
   const y =
     cap > 0
-      ? attendInStages(query, keys, values, scale, cap, mask)[0]
+      ? ops.where(ops.any(seen, -1, { keepDims: true }), attendInStages(query, keys, values, scale, cap, mask)[0], 0)
       : ops.attention(query, keys, values, { scale, mask });
   return [likeFirst(node, y), keys, values];
 }
@@ -152,8 +178,8 @@ function groupQueryAttention(node: Call): Result[] {
 function embeddings(node: Call): Result[] {
   const [batch, length] = node.value(0).shape;
   const places = node.optional(8) ?? positions(node, length);
-  const placed = ops.add(rowsOf(node.tensor(2), node.tensor(0)), rowsOf(node.tensor(3), places));
-  const sum = node.has(1) ? ops.add(placed, rowsOf(node.tensor(4), node.tensor(1))) : placed;
+  const placed = ops.add(lookUp(node.tensor(2), node.tensor(0)), lookUp(node.tensor(3), places));
+  const sum = node.has(1) ? ops.add(placed, lookUp(node.tensor(4), node.tensor(1))) : placed;
   const tokens = node.has(7)
     ? ops.sum(ops.cast(ops.equal(node.tensor(7), 1), 'int32'), 1)
     : ops.zeros(node.ctx, [batch], 'int32');
@@ -189,8 +215,17 @@ export const TRANSFORMERS: Rules = {
         'local_window_size',
         'do_rotary',
         'rotary_interleaved',
+        'qk_norm_epsilon',
       ],
-      idle: { smooth_softmax: 0, qk_output: 0, k_quant_type: 'NONE', v_quant_type: 'NONE' },
+      idle: {
+        causal: 1,
+        smooth_softmax: [0, -1],
+        sliding_window_cache: 0,
+        kv_cache_bit_width: 0,
+        qk_output: 0,
+        k_quant_type: 'NONE',
+        v_quant_type: 'NONE',
+      },
     },
     widened(groupQueryAttention),
   ),
