@@ -1,7 +1,7 @@
 // Long runs leave nothing behind. Each has a process of its own, whose memory and threads can be counted.
 import { fileURLToPath } from 'node:url';
 import { expect, test, vi } from 'vitest';
-import { node, outputOf } from '../support/processes.js';
+import { outputOf, run } from '../support/processes.js';
 import { sized, SOAK } from '../support/soak.js';
 
 vi.setConfig({ testTimeout: 240_000 });
@@ -11,7 +11,16 @@ const PROGRAMS = fileURLToPath(new URL('programs', import.meta.url));
 const SOAK_ONLY: Record<string, number> = { mesh: 300_000, process: 840_000 };
 
 async function measure(program: string, ...args: unknown[]) {
-  const ending = node(PROGRAMS, '--expose-gc', program, ...args.map(String));
+  // Left to itself, glibc comes to keep some 150 MB of freed buffers, in steps that may fall between the two readings.
+  const ending = run(
+    PROGRAMS,
+    'env',
+    'MALLOC_MMAP_THRESHOLD_=131072',
+    process.execPath,
+    '--expose-gc',
+    program,
+    ...args.map(String),
+  );
   const figures = JSON.parse(await outputOf(ending));
   expect((await ending).stderr).toBe('');
   return figures;
