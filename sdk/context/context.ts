@@ -70,7 +70,7 @@ import { VariableHandle } from './variable.js';
 
 const TENSOR_OPTIONS = { shape: option.any, dtype: option.oneOf(...ALL_TYPES), device: option.device };
 const LITERAL_OPTIONS = { ...TENSOR_OPTIONS, bits: option.boolean };
-const OP_NAME = option.rule("an op's name, such as 'MatMul'", option.string.accepts);
+const OP_NAME = option.rule("an op's name, such as 'MatMul'", (value) => typeof value === 'string');
 const CLOSE_OPTIONS = { timeoutMs: option.duration };
 
 export class Context implements ContextInterface {
